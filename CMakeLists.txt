@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.20)
+project(ptq VERSION 0.1.0 DESCRIPTION "Post-training quantization engine" LANGUAGES C)
+
+option(PTQ_TESTS "Build the C tests (needs cmocka)" OFF)
+option(PTQ_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PTQ_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Matching a runtime bit for bit means that every fused multiply-add is spelled out.
+add_compile_options(-ffp-contract=off -fno-math-errno
+  -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
+  $<$<BOOL:${PTQ_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE)
+if(PTQ_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -g -O1 -UNDEBUG -fno-omit-frame-pointer)
+  add_link_options(${sanitizers})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET openblas yaml-0.1 jansson libzip)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kernels/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+
+# Only these folders are compiled for a wider instruction set, so the binary stays portable.
+file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.c)
+file(GLOB avx512_sources CONFIGURE_DEPENDS kernels/avx512/*.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
+else()
+  list(REMOVE_ITEM library_sources ${avx2_sources} ${avx512_sources})
+endif()
+
+add_library(ptq STATIC ${library_sources})
+target_include_directories(ptq PUBLIC include PRIVATE . src)
+target_compile_definitions(ptq PRIVATE PTQ_VERSION_TEXT="${PROJECT_VERSION}")
+target_link_libraries(ptq PRIVATE PkgConfig::DEPENDENCIES Threads::Threads m)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(cli_sources)
+  add_executable(quantize ${cli_sources})
+  target_link_libraries(quantize PRIVATE ptq)
+endif()
+
+if(PTQ_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,135 @@
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+/* Every allocation gets a block to itself, so that the sanitizer sees an overrun. */
+enum { BLOCK_BYTES = 0 };
+#else
+enum { BLOCK_BYTES = 32 * 1024 };
+#endif
+
+struct ptq_arena_block {
+    struct ptq_arena_block *next;
+    uint8_t *free, *end;
+};
+
+static void *take(struct ptq_arena_block *block, size_t bytes)
+{
+    const size_t alignment = bytes >= PTQ_ALIGNMENT ? PTQ_ALIGNMENT : _Alignof(max_align_t);
+    const size_t padding = -(uintptr_t)block->free % alignment;
+    const size_t room = (size_t)(block->end - block->free);
+
+    if (padding > room || bytes > room - padding)
+        return NULL;
+    block->free += padding + bytes;
+    return block->free - bytes;
+}
+
+static struct ptq_arena_block *new_block(size_t bytes)
+{
+    struct ptq_arena_block *block;
+    size_t total;
+
+    if (!ptq_size_add(bytes, sizeof *block + PTQ_ALIGNMENT, &total) || total > PTRDIFF_MAX)
+        return NULL;
+    block = calloc(1, total);
+    if (block) {
+        block->free = (uint8_t *)(block + 1);
+        block->end = (uint8_t *)block + total;
+    }
+    return block;
+}
+
+void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
+{
+    size_t bytes;
+
+    if (!ptq_size_mul(count, size, &bytes))
+        return NULL;
+    void *memory = arena->blocks && BLOCK_BYTES ? take(arena->blocks, bytes) : NULL;
+    if (memory)
+        return memory;
+
+    const bool alone = bytes + 1 > BLOCK_BYTES / 4;
+    struct ptq_arena_block *block = new_block(alone ? bytes : BLOCK_BYTES);
+    if (!block)
+        return NULL;
+    /* A large allocation goes behind the first block, whose free room stays in use. */
+    struct ptq_arena_block **link = alone && arena->blocks ? &arena->blocks->next : &arena->blocks;
+    block->next = *link;
+    *link = block;
+    return take(block, bytes);
+}
+
+void *ptq_arena_copy(ptq_arena *arena, const void *data, size_t bytes)
+{
+    void *copy = ptq_arena_alloc(arena, bytes, 1);
+
+    if (copy && bytes)
+        memcpy(copy, data, bytes);
+    return copy;
+}
+
+char *ptq_arena_text(ptq_arena *arena, const char *text, size_t length)
+{
+    char *copy = ptq_arena_alloc(arena, length + 1, 1);
+
+    if (copy && length)
+        memcpy(copy, text, length);
+    return copy;
+}
+
+char *ptq_arena_printf(ptq_arena *arena, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    const int length = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+
+    char *text = length < 0 ? NULL : ptq_arena_alloc(arena, (size_t)length + 1, 1);
+    if (text) {
+        va_start(args, format);
+        vsnprintf(text, (size_t)length + 1, format, args);
+        va_end(args);
+    }
+    return text;
+}
+
+void *ptq_arena_grow(ptq_arena *arena, const void *items, size_t *capacity, size_t item_size)
+{
+    const size_t wider = *capacity ? 2 * *capacity : 2;
+    void *grown = ptq_arena_alloc(arena, wider, item_size);
+
+    if (!grown)
+        return NULL;
+    if (*capacity)
+        memcpy(grown, items, *capacity * item_size);
+    *capacity = wider;
+    return grown;
+}
+
+void ptq_arena_adopt(ptq_arena *arena, ptq_arena *other)
+{
+    struct ptq_arena_block **end = &other->blocks;
+
+    while (*end)
+        end = &(*end)->next;
+    *end = arena->blocks;
+    arena->blocks = other->blocks;
+    other->blocks = NULL;
+}
+
+void ptq_arena_free(ptq_arena *arena)
+{
+    while (arena->blocks) {
+        struct ptq_arena_block *block = arena->blocks;
+
+        arena->blocks = block->next;
+        free(block);
+    }
+}

@@ -1,0 +1,56 @@
+#include "base/mapping.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static ptq_status map_descriptor(int descriptor, const char *path, ptq_status blame,
+                                 ptq_bytes *file, ptq_error *err)
+{
+    static const uint8_t nothing[1];
+    struct stat status;
+
+    if (fstat(descriptor, &status) != 0)
+        return ptq_fail(err, PTQ_ERR_IO, "%s: cannot read it: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return ptq_fail(err, blame, "%s: it is %s; give the path of a file", path,
+                        S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+
+    const size_t size = (size_t)status.st_size;
+    const void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nothing;
+    if (data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+        return ptq_fail(err, PTQ_ERR_IO, "%s: cannot map it: %s", path, strerror(errno));
+    *file = (ptq_bytes){data, size};
+    return PTQ_OK;
+}
+
+ptq_status ptq_file_map(const char *path, ptq_status blame, ptq_bytes *file, ptq_error *err)
+{
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    if (descriptor < 0)
+        return ptq_fail(err, blame, "%s: cannot open it: %s; check the path", path,
+                        strerror(errno));
+    const ptq_status status = map_descriptor(descriptor, path, blame, file, err);
+    close(descriptor);
+    return status;
+}
+
+void ptq_file_unmap(ptq_bytes *file)
+{
+    if (file->size)
+        munmap((void *)file->data, file->size);
+    *file = (ptq_bytes){0};
+}
+
+void ptq_file_release(ptq_bytes part)
+{
+    const size_t into_page = (uintptr_t)part.data % (size_t)sysconf(_SC_PAGESIZE);
+
+    if (part.size)
+        madvise((void *)(part.data - into_page), part.size + into_page, MADV_DONTNEED);
+}

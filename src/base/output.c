@@ -1,0 +1,168 @@
+#include "base/output.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A wrong path is the user's to mend; anything else is the system's failure. */
+static ptq_status cannot_write(const char *path, int cause, ptq_error *err)
+{
+    const bool wrong_path =
+        cause == ENOTDIR || cause == EISDIR || cause == ENAMETOOLONG || cause == ENOENT;
+
+    return ptq_fail(err, wrong_path ? PTQ_ERR_USAGE : PTQ_ERR_IO, "%s: cannot write it: %s; %s",
+                    path, strerror(cause),
+                    wrong_path ? "choose another path" : "check the space and the permissions");
+}
+
+static bool join(char path[PATH_MAX], const char *folder, size_t folder_length, const char *name)
+{
+    return snprintf(path, PATH_MAX, "%.*s%s", (int)folder_length, folder, name) < PATH_MAX;
+}
+
+static size_t folder_length(const char *path)
+{
+    return (size_t)(ptq_path_name(path) - path);
+}
+
+/* A failure here shows when the staging folder is made. */
+static void make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+}
+
+ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_error *err)
+{
+    const char *name = ptq_path_name(destination);
+    char folder[PATH_MAX];
+    struct stat status;
+
+    *staging = (ptq_staging){.destination = destination};
+    if (stat(destination, &status) == 0 ? !S_ISREG(status.st_mode) : !*name)
+        return ptq_fail(err, PTQ_ERR_USAGE, "%s: it is not a regular file; name a file to write",
+                        destination);
+    if (strlen(destination) + sizeof ".ptq-XXXXXX/" > PATH_MAX || strlen(name) > NAME_MAX)
+        return cannot_write(destination, ENAMETOOLONG, err);
+    join(folder, destination, folder_length(destination), ".ptq-XXXXXX");
+    make_parents(folder);
+    if (!mkdtemp(folder))
+        return cannot_write(destination, errno, err);
+    join(staging->folder, folder, strlen(folder), "/");
+    join(staging->path, staging->folder, strlen(staging->folder), name);
+    return PTQ_OK;
+}
+
+static ptq_status publish_one(const ptq_staging *staging, const char *name, ptq_error *err)
+{
+    char from[PATH_MAX], to[PATH_MAX];
+
+    if (!join(from, staging->folder, strlen(staging->folder), name) ||
+        !join(to, staging->destination, folder_length(staging->destination), name))
+        return cannot_write(staging->destination, ENAMETOOLONG, err);
+    return rename(from, to) == 0 ? PTQ_OK : cannot_write(to, errno, err);
+}
+
+static const char *next_file(DIR *folder)
+{
+    const struct dirent *entry = readdir(folder);
+
+    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0))
+        entry = readdir(folder);
+    return entry ? entry->d_name : NULL;
+}
+
+ptq_status ptq_staging_publish(ptq_staging *staging, ptq_error *err)
+{
+    const char *main_name = ptq_path_name(staging->path);
+    DIR *folder = opendir(staging->folder);
+    ptq_status status = PTQ_OK;
+
+    if (!folder)
+        return cannot_write(staging->destination, errno, err);
+    /* The main file goes last, so that it never names a file that is not there. */
+    for (const char *name = next_file(folder); name && !status; name = next_file(folder))
+        if (strcmp(name, main_name) != 0)
+            status = publish_one(staging, name, err);
+    closedir(folder);
+    return status ? status : publish_one(staging, main_name, err);
+}
+
+void ptq_staging_close(ptq_staging *staging)
+{
+    DIR *folder = staging->folder[0] ? opendir(staging->folder) : NULL;
+
+    if (folder) {
+        for (const char *name = next_file(folder); name; name = next_file(folder))
+            unlinkat(dirfd(folder), name, 0);
+        closedir(folder);
+        rmdir(staging->folder);
+    }
+    staging->folder[0] = 0;
+}
+
+ptq_status ptq_sink_open(ptq_sink *sink, const char *path, ptq_error *err)
+{
+    *sink = (ptq_sink){.file = fopen(path, "wbe")};
+    return sink->file ? PTQ_OK : cannot_write(path, errno, err);
+}
+
+void ptq_sink_write(ptq_sink *sink, const void *data, size_t size)
+{
+    if (size && !sink->failure && fwrite(data, 1, size, sink->file) != size)
+        sink->failure = errno ? errno : EIO;
+    sink->size += size;
+}
+
+ptq_status ptq_sink_close(ptq_sink *sink, ptq_error *err)
+{
+    if (sink->file && fclose(sink->file) != 0 && !sink->failure)
+        sink->failure = errno;
+    sink->file = NULL;
+    if (sink->failure)
+        return ptq_fail(err, PTQ_ERR_IO, "writing failed: %s; check the space on the disk",
+                        strerror(sink->failure));
+    return PTQ_OK;
+}
+
+static ptq_status write_staged(ptq_staging *staging, const char *path, const void *data,
+                               size_t size, ptq_error *err)
+{
+    ptq_sink sink;
+
+    PTQ_TRY(ptq_staging_open(staging, path, err));
+    PTQ_TRY(ptq_sink_open(&sink, staging->path, err));
+    ptq_sink_write(&sink, data, size);
+    PTQ_TRY_AT(ptq_sink_close(&sink, err), err, "%s", path);
+    return ptq_staging_publish(staging, err);
+}
+
+ptq_status ptq_file_replace(const char *path, const void *data, size_t size, ptq_error *err)
+{
+    ptq_staging staging;
+    const ptq_status status = write_staged(&staging, path, data, size, err);
+
+    ptq_staging_close(&staging);
+    return status;
+}
+
+const char *ptq_path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
+bool ptq_path_same(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}

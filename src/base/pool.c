@@ -1,0 +1,146 @@
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct worker {
+    ptq_pool *pool;
+    pthread_t thread;
+} worker;
+
+struct ptq_pool {
+    pthread_mutex_t lock; /* guards everything below */
+    pthread_cond_t changed;
+    bool closing;
+
+    ptq_task task;
+    void *context;
+    size_t next, count, running;
+    size_t failed_index;
+    ptq_status status;
+    ptq_error *err;
+
+    size_t size;
+    worker workers[];
+};
+
+/* Takes tasks until none is left. Called, and returns, with the lock held. */
+static void drain(ptq_pool *pool, size_t worker_index)
+{
+    while (pool->next < pool->count) {
+        const size_t index = pool->next++;
+        ptq_error err;
+
+        pool->running++;
+        pthread_mutex_unlock(&pool->lock);
+        const ptq_status status = pool->task(pool->context, index, worker_index, &err);
+        pthread_mutex_lock(&pool->lock);
+        pool->running--;
+        if (status != PTQ_OK && index < pool->failed_index) {
+            pool->failed_index = index;
+            pool->status = status;
+            *pool->err = err;
+            pool->next = pool->count;
+        }
+        if (pool->next == pool->count && !pool->running)
+            pthread_cond_broadcast(&pool->changed);
+    }
+}
+
+static void *serve(void *argument)
+{
+    const worker *self = argument;
+    ptq_pool *pool = self->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->closing) {
+        if (pool->next < pool->count)
+            drain(pool, (size_t)(self - pool->workers));
+        else
+            pthread_cond_wait(&pool->changed, &pool->lock);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+static size_t usable_cpus(void)
+{
+    cpu_set_t cpus;
+
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
+}
+
+ptq_status ptq_pool_create(size_t threads, ptq_pool **pool, ptq_error *err)
+{
+    enum { MOST_THREADS = 1024 };
+
+    if (threads > MOST_THREADS)
+        return ptq_fail(err, PTQ_ERR_USAGE, "%zu threads are too many; ask for at most %d", threads,
+                        MOST_THREADS);
+    threads = threads ? threads : usable_cpus();
+
+    ptq_pool *made = calloc(1, sizeof *made + threads * sizeof(worker));
+    if (!made)
+        return ptq_no_memory(err);
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_cond_init(&made->changed, NULL);
+    for (made->size = 1; made->size < threads; made->size++) {
+        worker *next = &made->workers[made->size];
+
+        next->pool = made;
+        const int failure = pthread_create(&next->thread, NULL, serve, next);
+        if (failure) {
+            ptq_pool_free(made);
+            return ptq_fail(err, PTQ_ERR_MEMORY, "cannot start %zu threads: %s; ask for fewer",
+                            threads, strerror(failure));
+        }
+    }
+    *pool = made;
+    return PTQ_OK;
+}
+
+void ptq_pool_free(ptq_pool *pool)
+{
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 1; i < pool->size; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+size_t ptq_pool_size(const ptq_pool *pool)
+{
+    return pool ? pool->size : 1;
+}
+
+ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *context, ptq_error *err)
+{
+    if (ptq_pool_size(pool) == 1 || count == 1) {
+        for (size_t index = 0; index < count; index++)
+            PTQ_TRY(task(context, index, 0, err));
+        return PTQ_OK;
+    }
+
+    pthread_mutex_lock(&pool->lock);
+    pool->task = task;
+    pool->context = context;
+    pool->next = 0;
+    pool->count = pool->failed_index = count;
+    pool->status = PTQ_OK;
+    pool->err = err;
+    pthread_cond_broadcast(&pool->changed);
+    drain(pool, 0);
+    while (pool->running)
+        pthread_cond_wait(&pool->changed, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    return pool->status;
+}

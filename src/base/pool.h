@@ -1,0 +1,24 @@
+/* A small thread pool. The calling thread is worker 0. */
+#ifndef PTQ_BASE_POOL_H
+#define PTQ_BASE_POOL_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+typedef struct ptq_pool ptq_pool;
+
+typedef ptq_status (*ptq_task)(void *context, size_t index, size_t worker, ptq_error *err);
+
+/* With 0 threads, one for each CPU that the process may use. */
+ptq_status ptq_pool_create(size_t threads, ptq_pool **pool, ptq_error *err);
+void ptq_pool_free(ptq_pool *pool);
+
+/* A NULL pool is the calling thread alone. */
+size_t ptq_pool_size(const ptq_pool *pool);
+
+/* Runs `task` for each index below `count`, handed out in rising order. Stops at a failure, and
+ * reports that of the lowest index, whatever the thread count. A task must not use the pool. */
+ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *context, ptq_error *err);
+
+#endif

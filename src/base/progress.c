@@ -1,0 +1,52 @@
+#include "base/progress.h"
+
+#include <stdatomic.h>
+#include <time.h>
+
+typedef struct stage_run {
+    const ptq_progress *progress;
+    const char *stage;
+    size_t count;
+    ptq_task task;
+    void *context;
+    atomic_size_t done;
+} stage_run;
+
+static ptq_status report(const stage_run *run, size_t done, ptq_error *err)
+{
+    const ptq_progress *progress = run->progress;
+
+    if (!progress || !progress->report ||
+        progress->report(progress->user, run->stage, done, run->count))
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_CANCELLED, "cancelled");
+}
+
+static ptq_status run_and_report(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    stage_run *run = context;
+
+    PTQ_TRY(run->task(run->context, index, worker, err));
+    const size_t done = atomic_fetch_add(&run->done, 1) + 1;
+    return worker == 0 && done < run->count ? report(run, done, err) : PTQ_OK;
+}
+
+ptq_status ptq_progress_run(const ptq_progress *progress, const char *stage, ptq_pool *pool,
+                            size_t count, ptq_task task, void *context, ptq_error *err)
+{
+    stage_run run = {progress, stage, count, task, context, 0};
+
+    if (!count)
+        return PTQ_OK;
+    PTQ_TRY(report(&run, 0, err));
+    PTQ_TRY(ptq_pool_run(pool, count, run_and_report, &run, err));
+    return report(&run, count, err);
+}
+
+double ptq_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,22 @@
+/* How long work tells its caller where it is, and learns that it should stop. */
+#ifndef PTQ_BASE_PROGRESS_H
+#define PTQ_BASE_PROGRESS_H
+
+#include "base/pool.h"
+
+#include <stdbool.h>
+
+typedef struct ptq_progress {
+    /* Called on the thread that started the work; returns false to cancel it. May be NULL. */
+    bool (*report)(void *user, const char *stage, size_t done, size_t total);
+    void *user;
+} ptq_progress;
+
+/* ptq_pool_run, reporting as `stage`. `progress` may be NULL. */
+ptq_status ptq_progress_run(const ptq_progress *progress, const char *stage, ptq_pool *pool,
+                            size_t count, ptq_task task, void *context, ptq_error *err);
+
+/* Seconds on a clock that never steps. */
+double ptq_seconds(void);
+
+#endif

@@ -1,0 +1,105 @@
+/* The settings of one job, as plain data. In every enum the first value is the default. */
+#ifndef PTQ_CONFIG_OPTIONS_H
+#define PTQ_CONFIG_OPTIONS_H
+
+#include "base/arena.h"
+
+typedef enum ptq_target_name {
+    PTQ_TARGET_FROM_FORMAT,
+    PTQ_TARGET_ONNXRUNTIME,
+    PTQ_TARGET_LITERT,
+    PTQ_TARGET_LITERT_REFERENCE,
+    PTQ_TARGET_LITERT_MICRO,
+} ptq_target_name;
+
+typedef enum ptq_effort { PTQ_EFFORT_STANDARD, PTQ_EFFORT_FAST, PTQ_EFFORT_BEST } ptq_effort;
+typedef enum ptq_weight_type {
+    PTQ_WEIGHTS_INT8,
+    PTQ_WEIGHTS_INT4,
+    PTQ_WEIGHTS_FLOAT
+} ptq_weight_type;
+typedef enum ptq_granularity { PTQ_BY_CHANNEL, PTQ_BY_TENSOR, PTQ_BY_BLOCK } ptq_granularity;
+
+typedef enum ptq_activation_type {
+    PTQ_ACTIVATIONS_INT8,
+    PTQ_ACTIVATIONS_INT16,
+    PTQ_ACTIVATIONS_DYNAMIC,
+    PTQ_ACTIVATIONS_FLOAT,
+} ptq_activation_type;
+
+typedef enum ptq_interface { PTQ_INTERFACE_FLOAT, PTQ_INTERFACE_INTEGER } ptq_interface;
+typedef enum ptq_saturation { PTQ_SATURATION_AVOID, PTQ_SATURATION_ALLOW } ptq_saturation;
+
+typedef enum ptq_range_method {
+    PTQ_RANGE_AUTO,
+    PTQ_RANGE_MINMAX,
+    PTQ_RANGE_PERCENTILE,
+    PTQ_RANGE_ENTROPY,
+    PTQ_RANGE_MSE,
+} ptq_range_method;
+
+typedef enum ptq_on_miss { PTQ_ON_MISS_FAIL, PTQ_ON_MISS_SEARCH } ptq_on_miss;
+
+/* How one layer is quantized. */
+typedef struct ptq_scheme {
+    struct {
+        ptq_weight_type type;
+        ptq_granularity granularity;
+        int64_t block_size;
+    } weights;
+    struct {
+        ptq_activation_type type;
+        bool symmetric;
+    } activations;
+} ptq_scheme;
+
+/* Changes the scheme of the nodes that it matches. */
+typedef struct ptq_rule {
+    const char *name;  /* a shell pattern; NULL matches every name */
+    const char *op;    /* NULL matches every operator */
+    const char *place; /* where it was written, as "job.yaml:12" */
+    ptq_scheme scheme;
+    uint32_t given; /* which of the scheme's keys it sets: see ptq_rule_apply */
+} ptq_rule;
+
+/* NAN is no requirement. */
+typedef struct ptq_requirements {
+    double sqnr_db, agreement, accuracy_drop;
+} ptq_requirements;
+
+/* Text that was not given is NULL. Paths are ready to open. */
+typedef struct ptq_options {
+    ptq_arena arena;
+    const char *model, *output;
+    ptq_target_name target;
+    ptq_effort effort;
+    ptq_scheme scheme;
+    ptq_interface interface;
+    ptq_saturation saturation;
+    struct {
+        const char *data;
+        int64_t samples; /* 0: all */
+        ptq_range_method method;
+        double percentile;
+        const char *signature;
+    } calibration;
+    PTQ_LIST(ptq_rule) rules;
+    struct {
+        const char *data;
+        const char *labels;      /* as written: an array's name, or a file's */
+        const char *labels_path; /* the same as a path */
+        ptq_requirements require;
+        ptq_on_miss on_miss;
+    } check;
+    struct {
+        const char *json;
+    } report;
+} ptq_options;
+
+ptq_options ptq_options_default(void);
+void ptq_options_free(ptq_options *options);
+
+/* Overwrites in `scheme` the keys that `rule` sets. */
+void ptq_rule_apply(const ptq_rule *rule, ptq_scheme *scheme);
+
+#endif

@@ -1,0 +1,49 @@
+/* Samples for a model, read one at a time from NumPy files, so memory does not grow with them.
+ *
+ * A sample is one run of the model: a row of the arrays, or as many as a fixed batch size takes. */
+#ifndef PTQ_DATA_SAMPLES_H
+#define PTQ_DATA_SAMPLES_H
+
+#include "graph/graph.h"
+
+typedef struct ptq_samples ptq_samples;
+
+typedef struct ptq_samples_spec {
+    const char *path;       /* an .npz, an .npy or a folder of them */
+    const ptq_graph *graph; /* whose inputs the arrays bind to */
+    size_t limit;           /* the most samples to use; 0 for all */
+    bool whole_if_fits;     /* arrays that fit the inputs as they are make one sample */
+} ptq_samples_spec;
+
+/* Checks every array's name, type and shape against the inputs. There is at least one sample. */
+ptq_status ptq_samples_open(const ptq_samples_spec *spec, ptq_samples **samples, ptq_error *err);
+void ptq_samples_close(ptq_samples *samples);
+
+size_t ptq_samples_count(const ptq_samples *samples);
+
+/* Rows at the end that did not fill a batch, and are not used. */
+size_t ptq_samples_left_over(const ptq_samples *samples);
+
+typedef enum ptq_samples_cut {
+    PTQ_CUT_NONE,    /* the arrays are fed whole */
+    PTQ_CUT_BATCHES, /* they have the inputs' rank, and are cut along axis 0 */
+    PTQ_CUT_ROWS,    /* they have one rank more, and each row is a whole input */
+} ptq_samples_cut;
+
+ptq_samples_cut ptq_samples_cut_of(const ptq_samples *samples);
+
+/* Fills a tensor for each of the graph's inputs, of its type, in `arena`. Thread-safe. */
+ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                            ptq_tensor *inputs, ptq_error *err);
+
+/* The class of each row of each sample: sample i has those from first[i] up to first[i + 1]. */
+typedef struct ptq_labels {
+    const int64_t *classes;
+    const size_t *first;
+} ptq_labels;
+
+/* From the array called `name` in the samples' files, or else from the CSV file at `path`. */
+ptq_status ptq_labels_read(const ptq_samples *samples, const char *name, const char *path,
+                           ptq_arena *arena, ptq_labels *labels, ptq_error *err);
+
+#endif

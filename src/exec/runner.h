@@ -1,0 +1,27 @@
+/* One thread's buffers for running a program. It plans once for each set of input shapes. */
+#ifndef PTQ_EXEC_RUNNER_H
+#define PTQ_EXEC_RUNNER_H
+
+#include "exec/program.h"
+
+typedef struct ptq_runner ptq_runner;
+
+/* Sees each node's outputs as soon as they exist, in the layout of the run. Nodes that only
+ * compute shapes run while planning, and are not shown. */
+typedef struct ptq_tap {
+    ptq_status (*after_node)(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                             ptq_error *err);
+    void *user;
+} ptq_tap;
+
+ptq_status ptq_runner_create(const ptq_program *program, ptq_runner **runner, ptq_error *err);
+void ptq_runner_free(ptq_runner *runner);
+
+/* `inputs` are in the range's order and aligned. `tap` may be NULL. */
+ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
+                          ptq_error *err);
+
+/* The range's outputs, plain. They hold until the next run, and while the inputs do. */
+const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner);
+
+#endif

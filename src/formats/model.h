@@ -1,0 +1,32 @@
+/* Model files, whatever their format. */
+#ifndef PTQ_FORMATS_MODEL_H
+#define PTQ_FORMATS_MODEL_H
+
+#include "target/target.h"
+
+typedef struct ptq_model {
+    ptq_arena arena;
+    const char *path;
+    ptq_format format;
+    const char *description;   /* such as "ONNX, opset 11, from pytorch 1.7" */
+    PTQ_LIST(ptq_bytes) files; /* mapped: the model, then its external data */
+    ptq_graph *graph;          /* linked and in execution order; the caller may edit it */
+    const void *source;        /* the format's own record */
+} ptq_model;
+
+/* Tells the format from the content. An operator that we cannot run still loads. `signature`
+ * picks among a model's entry points; NULL is the first. */
+ptq_status ptq_model_read(const char *path, const char *signature, ptq_model **model,
+                          ptq_error *err);
+void ptq_model_free(ptq_model *model);
+
+/* With its external data. */
+uint64_t ptq_model_bytes(const ptq_model *model);
+
+/* Writes `graph`, which is the model's own or an edited copy of it, linked and not fused. All that
+ * the graph does not describe comes from the source's records. External data goes beside `path`.
+ * May edit `graph`, keeping its meaning. */
+ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const char *path,
+                           ptq_error *err);
+
+#endif

@@ -1,0 +1,154 @@
+#include "graph/strided.h"
+
+#include <string.h>
+
+ptq_strides ptq_tensor_strides(const ptq_tensor *tensor)
+{
+    const ptq_shape *shape = &tensor->shape;
+    const bool channels_last = tensor->layout == PTQ_CHANNELS_LAST;
+    ptq_strides strides = {{[1] = 1}};
+    int64_t step = channels_last ? shape->dims[1] : 1;
+
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (channels_last && axis == 1)
+            continue;
+        strides.of[axis] = step;
+        step *= shape->dims[axis];
+    }
+    return strides;
+}
+
+ptq_strides ptq_broadcast_strides(const ptq_tensor *tensor, const ptq_shape *shape)
+{
+    const ptq_strides own = ptq_tensor_strides(tensor);
+    const int missing = shape->rank - tensor->shape.rank;
+    ptq_strides strides = {{0}};
+
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        strides.of[missing + axis] = tensor->shape.dims[axis] == 1 ? 0 : own.of[axis];
+    return strides;
+}
+
+bool ptq_layouts_coincide(const ptq_shape *shape)
+{
+    return shape->rank < 3 || shape->dims[1] == 1 || ptq_shape_span(shape, 2, shape->rank) == 1;
+}
+
+/* The axes longer than 1, by rising stride. Returns how many there are. */
+static int sort_axes(const ptq_shape *shape, const ptq_strides *strides, int *axes)
+{
+    int count = 0;
+
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (shape->dims[axis] == 1)
+            continue;
+        int at = count++;
+        for (; at > 0 && strides->of[axes[at - 1]] > strides->of[axis]; at--)
+            axes[at] = axes[at - 1];
+        axes[at] = axis;
+    }
+    return count;
+}
+
+ptq_walk ptq_walk_start(const ptq_shape *shape, const ptq_strides *views, int view_count)
+{
+    ptq_walk walk = {.done = ptq_shape_count(shape) == 0, .length = 1, .view_count = view_count};
+    int axes[PTQ_MAX_RANK];
+    const int axis_count = sort_axes(shape, &views[0], axes);
+    int64_t *dim = &walk.length, *steps = walk.step;
+
+    for (int view = 0; view < view_count; view++)
+        steps[view] = axis_count ? views[view].of[axes[0]] : 1;
+    for (int i = 0; i < axis_count; i++) {
+        bool merges = true;
+
+        for (int view = 0; view < view_count; view++)
+            merges &= views[view].of[axes[i]] == steps[view] * *dim;
+        if (!merges) {
+            dim = &walk.dims[walk.outer_rank];
+            steps = walk.strides[walk.outer_rank++];
+            *dim = 1;
+            for (int view = 0; view < view_count; view++)
+                steps[view] = views[view].of[axes[i]];
+        }
+        *dim *= shape->dims[axes[i]];
+    }
+    return walk;
+}
+
+/* The two innermost axes of a copy, with steps in elements. */
+typedef struct plane {
+    int64_t rows, columns;
+    int64_t to_row, to_column, from_row, from_column;
+} plane;
+
+/* Inlined for each constant `size`. Tiles keep a transpose's reads and writes in the cache. */
+static inline void copy_plane(uint8_t *to, const uint8_t *from, plane p, int64_t size)
+{
+    enum { TILE = 64 };
+
+    if (p.to_column == 1 && p.from_column == 1) {
+        for (int64_t row = 0; row < p.rows; row++)
+            memcpy(to + row * p.to_row * size, from + row * p.from_row * size, p.columns * size);
+        return;
+    }
+    for (int64_t first = 0; first < p.columns; first += TILE) {
+        const int64_t end = PTQ_MIN(first + TILE, p.columns);
+
+        for (int64_t row = 0; row < p.rows; row++)
+            for (int64_t column = first; column < end; column++)
+                memcpy(to + (row * p.to_row + column * p.to_column) * size,
+                       from + (row * p.from_row + column * p.from_column) * size, size);
+    }
+}
+
+/* Takes the innermost outer axis out of the walk, to be looped over with the row. */
+static plane take_plane(ptq_walk *walk)
+{
+    enum { SHORT_ROW = 8 };
+    plane p = {1, walk->length, 0, walk->step[0], 0, walk->step[1]};
+
+    if (!walk->outer_rank)
+        return p;
+    p.rows = walk->dims[0];
+    p.to_row = walk->strides[0][0];
+    p.from_row = walk->strides[0][1];
+    walk->dims[0] = 1;
+    if (p.columns < SHORT_ROW && p.rows > p.columns)
+        return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
+    return p;
+}
+
+void ptq_copy_strided(void *to, const ptq_strides *to_strides, const void *from,
+                      const ptq_strides *from_strides, const ptq_shape *shape, size_t element_size)
+{
+    ptq_walk walk = ptq_walk_start(shape, (ptq_strides[]){*to_strides, *from_strides}, 2);
+    const plane p = take_plane(&walk);
+
+    for (; !walk.done; ptq_walk_next(&walk)) {
+        uint8_t *target = (uint8_t *)to + walk.offset[0] * (int64_t)element_size;
+        const uint8_t *source = (const uint8_t *)from + walk.offset[1] * (int64_t)element_size;
+
+        if (element_size == 1)
+            copy_plane(target, source, p, 1);
+        else if (element_size == 2)
+            copy_plane(target, source, p, 2);
+        else if (element_size == 4)
+            copy_plane(target, source, p, 4);
+        else
+            copy_plane(target, source, p, 8);
+    }
+}
+
+void ptq_tensor_copy(const ptq_tensor *to, const ptq_tensor *from)
+{
+    if (to->layout != from->layout) {
+        const ptq_strides to_strides = ptq_tensor_strides(to);
+        const ptq_strides from_strides = ptq_tensor_strides(from);
+
+        ptq_copy_strided(to->data, &to_strides, from->data, &from_strides, &to->shape,
+                         ptq_dtype_size(to->type));
+    } else if (ptq_tensor_count(to)) {
+        memcpy(to->data, from->data, ptq_tensor_bytes(to));
+    }
+}

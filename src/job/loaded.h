@@ -1,0 +1,20 @@
+/* A model made ready to run: read, folded, fused and packed. */
+#ifndef PTQ_JOB_LOADED_H
+#define PTQ_JOB_LOADED_H
+
+#include "exec/program.h"
+#include "formats/model.h"
+
+typedef struct ptq_loaded {
+    ptq_model *model; /* its graph is folded */
+    const ptq_target *target;
+    ptq_graph *fused;
+    ptq_program *program;
+} ptq_loaded;
+
+/* Close it whatever the status. */
+ptq_status ptq_loaded_open(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                           const char *signature, ptq_target_name target, ptq_error *err);
+void ptq_loaded_close(ptq_loaded *loaded);
+
+#endif

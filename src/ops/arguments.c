@@ -1,0 +1,95 @@
+#include "ops/arguments.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const ptq_tensor *input(const ptq_call *call, size_t slot)
+{
+    return slot < call->in_count ? call->in[slot] : NULL;
+}
+
+ptq_status ptq_expect_type(const ptq_call *call, size_t slot, ptq_dtype type, ptq_error *err)
+{
+    const ptq_tensor *in = input(call, slot);
+
+    if (!in || in->type == type)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "input %zu is %s, where %s is supported", slot,
+                    ptq_dtypes[in->type].name, ptq_dtypes[type].name);
+}
+
+ptq_status ptq_expect_rank(const ptq_call *call, size_t slot, int least, int most, ptq_error *err)
+{
+    const ptq_tensor *in = input(call, slot);
+
+    if (!in || (in->shape.rank >= least && in->shape.rank <= most))
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "input %zu has shape %s, but needs at %s %d dimensions",
+                    slot, ptq_shape_print(&in->shape).text,
+                    in->shape.rank < least ? "least" : "most",
+                    in->shape.rank < least ? least : most);
+}
+
+ptq_status ptq_expect_count(const ptq_call *call, size_t slot, size_t count, ptq_error *err)
+{
+    const ptq_tensor *in = input(call, slot);
+
+    if (!in || ptq_tensor_count(in) == count)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "input %zu has shape %s, but needs %zu elements", slot,
+                    ptq_shape_print(&in->shape).text, count);
+}
+
+ptq_status ptq_resolve_axis(int64_t given, int rank, int *axis, ptq_error *err)
+{
+    if (given < -rank || given >= rank)
+        return ptq_fail(err, PTQ_ERR_MODEL, "axis %" PRId64 " is outside rank %d", given, rank);
+    *axis = (int)(given < 0 ? given + rank : given);
+    return PTQ_OK;
+}
+
+ptq_status ptq_call_ints(ptq_call *call, size_t slot, const char *name, ptq_ints *list,
+                         ptq_error *err)
+{
+    const ptq_tensor *in = input(call, slot);
+    int64_t *items;
+
+    if (!in) {
+        *list = name ? ptq_attr_ints(call->node, name) : (ptq_ints){0};
+        return PTQ_OK;
+    }
+    if (ptq_dtypes[in->type].is_float)
+        return ptq_fail(err, PTQ_ERR_MODEL, "input %zu is %s, but must hold integers", slot,
+                        ptq_dtypes[in->type].name);
+    const size_t count = ptq_tensor_count(in);
+    PTQ_NEW(items, call->arena, count, err);
+    for (size_t i = 0; i < count; i++)
+        items[i] = ptq_tensor_int(in, i);
+    *list = (ptq_ints){items, count};
+    return PTQ_OK;
+}
+
+ptq_status ptq_resolve_axes(ptq_ints given, int rank, uint32_t *mask, ptq_error *err)
+{
+    *mask = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        int axis;
+
+        PTQ_TRY(ptq_resolve_axis(given.items[i], rank, &axis, err));
+        if (*mask & 1U << axis)
+            return ptq_fail(err, PTQ_ERR_MODEL, "axis %d is listed twice", axis);
+        *mask |= 1U << axis;
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_attr_choice(const ptq_node *node, const char *name, const char *const *choices,
+                           int *choice, ptq_error *err)
+{
+    const char *text = ptq_attr_text(node, name, choices[0]);
+
+    for (*choice = 0; choices[*choice]; ++*choice)
+        if (strcmp(choices[*choice], text) == 0)
+            return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "%s '%s' is not supported", name, text);
+}

@@ -1,0 +1,27 @@
+/* Checks that most operators make on their inputs and attributes. */
+#ifndef PTQ_OPS_ARGUMENTS_H
+#define PTQ_OPS_ARGUMENTS_H
+
+#include "ops/op.h"
+
+/* Each passes when the input is absent. */
+ptq_status ptq_expect_type(const ptq_call *call, size_t slot, ptq_dtype type, ptq_error *err);
+ptq_status ptq_expect_rank(const ptq_call *call, size_t slot, int least, int most, ptq_error *err);
+ptq_status ptq_expect_count(const ptq_call *call, size_t slot, size_t count, ptq_error *err);
+
+/* Turns an axis that may count from the end into one below `rank`. */
+ptq_status ptq_resolve_axis(int64_t given, int rank, int *axis, ptq_error *err);
+
+/* A list that newer opsets give as input `slot` and older ones as attribute `name` (which may be
+ * NULL). For `infer`, with `slot` among the shape inputs. Empty when there is neither. */
+ptq_status ptq_call_ints(ptq_call *call, size_t slot, const char *name, ptq_ints *list,
+                         ptq_error *err);
+
+/* Resolves a list of axes into a mask, refusing repeats. */
+ptq_status ptq_resolve_axes(ptq_ints given, int rank, uint32_t *mask, ptq_error *err);
+
+/* The place of a text attribute in the NULL-ended `choices`, whose first entry is the default. */
+ptq_status ptq_attr_choice(const ptq_node *node, const char *name, const char *const *choices,
+                           int *choice, ptq_error *err);
+
+#endif

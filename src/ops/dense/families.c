@@ -1,0 +1,5 @@
+#include "ops/families.h"
+
+const ptq_op *const ptq_dense_families[] = {
+    NULL,
+};

@@ -1,0 +1,72 @@
+#include "ops/families.h"
+
+#include <string.h>
+
+static const ptq_op *const *const folders[] = {ptq_dense_families, ptq_math_families,
+                                               ptq_shape_families};
+
+/* The operator called `name`, or without a name the one at `index`. */
+static const ptq_op *search(const char *name, size_t index)
+{
+    for (size_t folder = 0; folder < PTQ_COUNT(folders); folder++)
+        for (const ptq_op *const *family = folders[folder]; *family; family++)
+            for (const ptq_op *op = *family; op->name; op++)
+                if (name ? op->name[0] == name[0] && strcmp(op->name, name) == 0 : index-- == 0)
+                    return op;
+    return NULL;
+}
+
+const ptq_op *ptq_op_find(const char *name)
+{
+    return search(name, 0);
+}
+
+const ptq_op *ptq_op_at(size_t index)
+{
+    return search(NULL, index);
+}
+
+static ptq_status check_counts(const ptq_op *op, const ptq_node *node, ptq_error *err)
+{
+    const bool variadic = op->max_inputs == PTQ_ANY_COUNT;
+    const size_t needed = PTQ_MAX(op->min_inputs, variadic ? node->inputs.count : 0);
+    const size_t most_outputs = PTQ_MAX(op->max_outputs, 1);
+
+    for (size_t slot = 0; slot < needed; slot++)
+        if (!ptq_node_input(node, slot))
+            return ptq_fail(err, PTQ_ERR_MODEL, "input %zu is missing", slot);
+    if (!variadic && node->inputs.count > op->max_inputs)
+        return ptq_fail(err, PTQ_ERR_MODEL, "it has %zu inputs, and at most %d are supported",
+                        node->inputs.count, op->max_inputs);
+    if (!node->outputs.count)
+        return ptq_fail(err, PTQ_ERR_MODEL, "it has no output");
+    if (most_outputs != PTQ_ANY_COUNT && node->outputs.count > most_outputs)
+        return ptq_fail(err, PTQ_ERR_MODEL, "it has %zu outputs, and at most %zu are supported",
+                        node->outputs.count, most_outputs);
+    return PTQ_OK;
+}
+
+ptq_status ptq_op_for(const ptq_node *node, const ptq_op **op, ptq_error *err)
+{
+    const ptq_op *found = ptq_op_find(node->op);
+
+    if (!found)
+        return ptq_fail(err, PTQ_ERR_MODEL, "the operator is not supported");
+    PTQ_TRY(check_counts(found, node, err));
+    if (found->accepts)
+        PTQ_TRY(found->accepts(node, err));
+    if (node->fusion.inputs) {
+        found = found->integer;
+        if (!found)
+            return ptq_fail(err, PTQ_ERR_MODEL, "the operator has no integer form");
+        if (found->accepts)
+            PTQ_TRY(found->accepts(node, err));
+    }
+    *op = found;
+    return PTQ_OK;
+}
+
+bool ptq_op_is_data_input(const ptq_op *op, size_t slot)
+{
+    return (op->data_inputs ? op->data_inputs : PTQ_INPUT(0)) & PTQ_INPUT(slot);
+}

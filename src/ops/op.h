@@ -1,0 +1,97 @@
+/* An operator: its shape rule, its arithmetic and what quantization may do with it.
+ *
+ * The executor calls `pack` once for a node, `infer` once for each set of input shapes, and `run`
+ * for each sample. It puts the node's name before any message. */
+#ifndef PTQ_OPS_OP_H
+#define PTQ_OPS_OP_H
+
+#include "graph/node.h"
+#include "kernels/kernels.h"
+#include "target/target.h"
+
+typedef struct ptq_call {
+    const ptq_node *node;
+    const ptq_kernels *kernels;
+    const ptq_target *target;
+
+    /* An optional input that was left out is NULL; `in` has at least `max_inputs` entries, unless
+     * that is PTQ_ANY_COUNT. Data is aligned. `out` has `max_outputs` entries likewise, and those
+     * from `out_count` on are not wanted. */
+    const ptq_tensor *const *in;
+    ptq_tensor *out;
+    size_t in_count, out_count;
+
+    ptq_arena *arena;     /* for what `pack` and `infer` keep */
+    const void *packed;   /* set by `pack`; shared by all threads */
+    uint32_t absorbed;    /* set by `pack`: the inputs whose data is not needed again */
+    void *state;          /* set by `infer`; one thread's own */
+    size_t scratch_bytes; /* set by `infer` */
+    void *scratch;        /* for `run`; aligned to PTQ_ALIGNMENT, and not zeroed */
+} ptq_call;
+
+typedef ptq_status (*ptq_op_step)(ptq_call *call, ptq_error *err);
+
+typedef enum ptq_layout_need {
+    PTQ_NEEDS_PLAIN,         /* every input arrives plain */
+    PTQ_NEEDS_CHANNELS_LAST, /* input 0 arrives so, from rank 3, and the rest plain */
+    PTQ_TAKES_ANY_LAYOUT,    /* it goes by each input's tag, or its strides */
+} ptq_layout_need;
+
+enum { PTQ_ANY_COUNT = 255 };
+
+/* Sets of inputs. The last bit stands for all the inputs from there on. */
+#define PTQ_INPUT(slot) ((uint32_t)1 << PTQ_MIN((slot), 31))
+#define PTQ_INPUTS_FROM(slot) (UINT32_MAX << (slot))
+
+typedef struct ptq_op ptq_op;
+
+struct ptq_op {
+    const char *name;
+    /* The first `min_inputs` are present, and with PTQ_ANY_COUNT all are. 0 outputs means 1. */
+    uint8_t min_inputs, max_inputs, max_outputs;
+    ptq_layout_need layout;
+    /* The inputs whose values `infer` reads. It must not touch the data of the others. */
+    uint32_t shape_inputs;
+    /* The inputs that carry activations, where not input 0 alone. Only these are quantized. */
+    uint32_t data_inputs;
+    /* Its result depends on its inputs' shapes and not on their values. */
+    bool reads_shapes_only;
+    /* It needs no half-precision code: float16 and bfloat16 inputs arrive as float32, and
+     * float32 outputs are rounded back to the type of the first such input. */
+    bool widens_halves;
+    /* Its float `run` honours the clamp in `node->fusion`. An integer one always does. */
+    bool fuses_clamp;
+    /* Free for a family whose members share their functions. */
+    const void *variant;
+
+    /* Optional. Says why a node is beyond the operator, from its attributes and constants. On an
+     * integer operator, a refusal only leaves the node in float between its conversions. */
+    ptq_status (*accepts)(const ptq_node *node, ptq_error *err);
+    /* Optional. Sees the constant inputs alone, whose data is gone afterwards; the rest are NULL.
+     */
+    ptq_op_step pack;
+    /* Sets each output's type, shape and layout (plain unless set), and rejects all that a model
+     * can get wrong. Input shapes are valid; the executor checks the outputs'. */
+    ptq_op_step infer;
+    /* Not called when every output is empty. NULL where output 0 is input 0's memory. Fails only
+     * on bad values, such as an index out of range. Buffers may move between calls. */
+    ptq_op_step run;
+
+    /* Its form for a node whose `fusion.inputs` is set; that needs no name or counts. Activations
+     * of 8 bits always arrive and leave as uint8, with a per-tensor type. Operators that only move
+     * or pick codes have none: they run on uint8 as on any type. */
+    const ptq_op *integer;
+};
+
+/* NULL for an operator that we lack. */
+const ptq_op *ptq_op_find(const char *name);
+
+/* Every operator, by rising index, until NULL. */
+const ptq_op *ptq_op_at(size_t index);
+
+/* The operator that runs `node`, in its integer form if fused so, or the reason that none can. */
+ptq_status ptq_op_for(const ptq_node *node, const ptq_op **op, ptq_error *err);
+
+bool ptq_op_is_data_input(const ptq_op *op, size_t slot);
+
+#endif

@@ -1,0 +1,61 @@
+/* What a job found, as plain data. NAN is a figure that was not measured. */
+#ifndef PTQ_REPORT_REPORT_H
+#define PTQ_REPORT_REPORT_H
+
+#include "base/arena.h"
+
+typedef struct ptq_output_report {
+    const char *name;
+    double sqnr_db, cosine, max_abs_error, agreement; /* sqnr_db is infinite for no error */
+} ptq_output_report;
+
+typedef struct ptq_layer_report {
+    const char *name, *op;
+    /* Short forms of the quantized types, such as "int8 per channel"; "float" where there is none.
+     * `weights` is NULL for a layer without any. */
+    const char *weights, *input, *output;
+    uint64_t weight_count;
+    double weight_sqnr_db; /* of the rounded weights */
+    double sqnr_db;        /* of its output, with the errors of all the layers before it */
+    double drop_db;        /* how much lower that is than at its noisiest input */
+    const char *reason;    /* why it stayed float; NULL if it did not */
+} ptq_layer_report;
+
+typedef struct ptq_requirement_report {
+    const char *key;    /* as under check.require */
+    const char *output; /* the worst one; NULL where it is about the whole model */
+    double required, measured;
+    bool met;
+} ptq_requirement_report;
+
+typedef struct ptq_warning {
+    const char *text;
+    bool prominent; /* the model is probably unusable */
+} ptq_warning;
+
+typedef struct ptq_report {
+    ptq_arena arena; /* holds all of it */
+    const char *model, *target;
+    const char *output; /* where the model went: NAME.rejected.EXT after a miss */
+    bool passed;
+    bool dry_run; /* nothing was written or measured; `layers` shows what would be done */
+    double seconds;
+
+    size_t calibration_samples;
+    size_t check_samples; /* 0: unchecked */
+    bool checked_on_calibration;
+
+    struct {
+        uint64_t float_bytes, quantized_bytes;
+        double bits_per_weight;
+    } size;
+    struct {
+        double of_float, of_quantized;
+    } accuracy;
+    PTQ_LIST(ptq_output_report) outputs;
+    PTQ_LIST(ptq_layer_report) layers;
+    PTQ_LIST(ptq_requirement_report) requirements;
+    PTQ_LIST(ptq_warning) warnings;
+} ptq_report;
+
+#endif

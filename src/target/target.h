@@ -1,0 +1,42 @@
+/* What a runtime demands of a quantized model, as constant data. */
+#ifndef PTQ_TARGET_TARGET_H
+#define PTQ_TARGET_TARGET_H
+
+#include "config/options.h"
+#include "graph/graph.h"
+
+typedef enum ptq_format { PTQ_FORMAT_ONNX, PTQ_FORMAT_TFLITE } ptq_format;
+
+typedef enum ptq_integer_role {
+    PTQ_WEIGHTED,   /* multiplies by constant weights */
+    PTQ_RESCALES,   /* each input and the output may have a type of its own */
+    PTQ_SAME_SCALE, /* moves or picks codes, so its inputs and outputs share one type */
+} ptq_integer_role;
+
+/* An operator that the runtime runs on integers. */
+typedef struct ptq_integer_rule {
+    const char *op;
+    ptq_integer_role role;
+    bool float_output; /* its integer kernel can also give a float result */
+} ptq_integer_rule;
+
+typedef struct ptq_target {
+    const char *name;
+    ptq_format format;
+    ptq_dtype activation_storage; /* at 8 bits */
+    /* On some CPUs it adds each pair of neighbouring products in 16 bits, with saturation. */
+    bool saturates_pairs;
+    const ptq_integer_rule *rules;
+    size_t rule_count;
+} ptq_target;
+
+extern const ptq_target ptq_target_onnxruntime;
+
+/* The named target, or the usual one for the format. Fails where the two do not go together. */
+ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,
+                             ptq_error *err);
+
+/* NULL where the runtime has no integer kernel for the node. */
+const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node *node);
+
+#endif
