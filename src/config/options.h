@@ -70,6 +70,7 @@ typedef struct ptq_requirements {
 /* Text that was not given is NULL. Paths are ready to open. */
 typedef struct ptq_options {
     ptq_arena arena;
+    const char *source; /* the config file */
     const char *model, *output;
     ptq_target_name target;
     ptq_effort effort;
@@ -98,6 +99,9 @@ typedef struct ptq_options {
 
 ptq_options ptq_options_default(void);
 void ptq_options_free(ptq_options *options);
+
+/* Fails without the keys that every job needs. */
+ptq_status ptq_options_require_paths(const ptq_options *options, ptq_error *err);
 
 /* Overwrites in `scheme` the keys that `rule` sets. */
 void ptq_rule_apply(const ptq_rule *rule, ptq_scheme *scheme);

@@ -1,0 +1,117 @@
+#include "config/keys.h"
+
+#include <assert.h>
+#include <string.h>
+
+#define FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
+#define OPTION(member) .owner = PTQ_OF_OPTIONS, FIELD(ptq_options, member)
+#define SCHEME(member) .owner = PTQ_OF_SCHEME, FIELD(ptq_scheme, member)
+#define RULE(member) .owner = PTQ_OF_RULE, FIELD(ptq_rule, member)
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+const ptq_key ptq_keys[] = {
+    {"model", PTQ_KEY_PATH, OPTION(model), .example = "model.onnx", .help = "The float model."},
+    {"output", PTQ_KEY_PATH, OPTION(output), .example = "out/model-int8.onnx",
+     .help = "The quantized model."},
+    {"target", PTQ_KEY_CHOICE, OPTION(target),
+     .choices = WORDS("auto", "onnxruntime", "litert", "litert-reference", "litert-micro"),
+     .unsupported = WORDS("compressed-tensors", "gguf"),
+     .help = "The runtime that will run the output; auto goes by the file format."},
+    {"effort", PTQ_KEY_CHOICE, OPTION(effort), .choices = WORDS("standard", "fast", "best"),
+     .help = "Fast makes one pass over the samples. Standard and best do what fast does."},
+
+    {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
+     .choices = WORDS("int8", "int4", "float"), .help = "How weights are stored."},
+    {"weights.granularity", PTQ_KEY_CHOICE, SCHEME(weights.granularity),
+     .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},
+    {"weights.block_size", PTQ_KEY_COUNT, SCHEME(weights.block_size), .min = 1, .max = INT32_MAX,
+     .example = "32", .help = "Weights in a block, with granularity block."},
+    {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
+     .choices = WORDS("int8", "int16", "dynamic", "float"),
+     .help = "How activations are stored; float quantizes the weights alone."},
+    {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
+     .help = "Centres each activation's range on zero."},
+
+    {"interface", PTQ_KEY_CHOICE, OPTION(interface), .choices = WORDS("float", "integer"),
+     .help = "Integer makes the model take and return quantized tensors."},
+    {"saturation", PTQ_KEY_CHOICE, OPTION(saturation), .choices = WORDS("avoid", "allow"),
+     .help = "Allow gives full-range weights, which ONNX Runtime gets wrong on x86 without VNNI."},
+
+    {"calibration.data", PTQ_KEY_PATH, OPTION(calibration.data), .example = "calibration.npz",
+     .help = "Typical inputs: an .npz, an .npy or a folder of them."},
+    {"calibration.samples", PTQ_KEY_COUNT, OPTION(calibration.samples), .min = 1, .max = INT32_MAX,
+     .zero_word = "all", .example = "256", .help = "The most samples to use."},
+    {"calibration.method", PTQ_KEY_CHOICE, OPTION(calibration.method),
+     .choices = WORDS("auto", "minmax", "percentile", "entropy", "mse"),
+     .help = "How an activation's range is chosen; auto picks for each tensor."},
+    {"calibration.percentile", PTQ_KEY_REAL, OPTION(calibration.percentile), .min = 50, .max = 100,
+     .example = "99.99", .help = "The percentage of values that the method percentile keeps."},
+    {"calibration.signature", PTQ_KEY_TEXT, OPTION(calibration.signature), .example = "encode",
+     .help = "The entry point of a TFLite model that has several; the first if not given."},
+    {.name = "calibration.statistics", .kind = PTQ_KEY_UNSUPPORTED},
+    {.name = "calibration.state", .kind = PTQ_KEY_UNSUPPORTED},
+    {.name = "images", .kind = PTQ_KEY_UNSUPPORTED},
+
+    {"rules", PTQ_KEY_RULES, OPTION(rules),
+     .example = "[{match: {name: \"/fc/*\"}, weights: {type: float}, activations: {type: float}}]",
+     .help = "Other weights and activations for some layers. The last match wins."},
+    {"match.name", PTQ_KEY_TEXT, RULE(name), .help = "A shell pattern for the layer's name."},
+    {"match.op", PTQ_KEY_TEXT, RULE(op), .help = "The layer's operator, such as Conv."},
+
+    {"check.data", PTQ_KEY_PATH, OPTION(check.data), .example = "validation.npz",
+     .help = "Samples to check on; up to 32 calibration samples if not given."},
+    {"check.labels", PTQ_KEY_LABELS, OPTION(check.labels), .example = "labels",
+     .help = "The samples' classes, for accuracy: an array in the data, or a CSV file."},
+    {"check.require.sqnr_db", PTQ_KEY_REAL, OPTION(check.require.sqnr_db), .min = -1000,
+     .max = 1000, .example = "20",
+     .help = "The least signal-to-noise ratio of each output, in dB."},
+    {"check.require.agreement", PTQ_KEY_REAL, OPTION(check.require.agreement), .min = 0, .max = 1,
+     .example = "0.98", .help = "The least fraction of rows that keep the float model's arg-max."},
+    {"check.require.accuracy_drop", PTQ_KEY_REAL, OPTION(check.require.accuracy_drop), .min = -1,
+     .max = 1, .example = "0.01",
+     .help = "The most accuracy to lose, as a fraction; needs labels."},
+    {"check.on_miss", PTQ_KEY_CHOICE, OPTION(check.on_miss), .choices = WORDS("fail", "search"),
+     .help = "What a missed requirement leads to."},
+    {.name = "check.skip_tokens", .kind = PTQ_KEY_UNSUPPORTED},
+
+    {"report.json", PTQ_KEY_PATH, OPTION(report.json), .example = "out/report.json",
+     .help = "The report, as JSON."},
+    {.name = "report.html", .kind = PTQ_KEY_UNSUPPORTED},
+    {.name = "report.junit", .kind = PTQ_KEY_UNSUPPORTED},
+    {.name = "report.markdown", .kind = PTQ_KEY_UNSUPPORTED},
+    {0},
+};
+
+bool ptq_key_allowed(const ptq_key *key, bool in_rule)
+{
+    return key->owner != (in_rule ? PTQ_OF_OPTIONS : PTQ_OF_RULE);
+}
+
+bool ptq_key_in_section(const ptq_key *key, const char *section)
+{
+    const size_t length = strlen(section);
+
+    return !length || (strncmp(key->name, section, length) == 0 && key->name[length] == '.');
+}
+
+const ptq_key *ptq_key_find(const char *name, bool in_rule)
+{
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        if (ptq_key_allowed(key, in_rule) &&
+            (strcmp(key->name, name) == 0 ||
+             (key->kind == PTQ_KEY_UNSUPPORTED &&
+              ptq_key_in_section(&(ptq_key){.name = name}, key->name))))
+            return key;
+    return NULL;
+}
+
+uint32_t ptq_key_bit(const ptq_key *key)
+{
+    static_assert(sizeof(ptq_scheme) <= 32, "`given` has a bit for each byte of a scheme");
+    return (uint32_t)1 << key->offset;
+}
+
+void ptq_key_copy(const ptq_key *key, void *to, const void *from)
+{
+    memcpy((char *)to + key->offset, (const char *)from + key->offset, key->size);
+}

@@ -1,0 +1,52 @@
+/* The one table of keys. YAML, the setters, the starter config and the reference all read it. */
+#ifndef PTQ_CONFIG_KEYS_H
+#define PTQ_CONFIG_KEYS_H
+
+#include "config/options.h"
+
+typedef enum ptq_key_kind {
+    PTQ_KEY_PATH,
+    PTQ_KEY_TEXT,
+    PTQ_KEY_LABELS, /* kept both as text and as a path */
+    PTQ_KEY_CHOICE,
+    PTQ_KEY_FLAG,
+    PTQ_KEY_COUNT,
+    PTQ_KEY_REAL,
+    PTQ_KEY_RULES,
+    PTQ_KEY_UNSUPPORTED, /* reserved, so that it is not taken for a misspelling */
+} ptq_key_kind;
+
+/* The struct that holds a key's field. A scheme's keys serve both the job and its rules. */
+typedef enum ptq_key_owner { PTQ_OF_OPTIONS, PTQ_OF_SCHEME, PTQ_OF_RULE } ptq_key_owner;
+
+/* Lists of words end with NULL. */
+typedef struct ptq_key {
+    const char *name; /* with its sections, as "check.require.sqnr_db" */
+    ptq_key_kind kind;
+    ptq_key_owner owner;
+    size_t offset, size;
+    const char *const *choices;     /* in the order of the field's enum */
+    const char *const *unsupported; /* reserved choices */
+    double min, max;                /* of a number */
+    const char *zero_word;          /* stands for a count of 0 */
+    const char *example;            /* as YAML; a choice's is its default */
+    const char *help;
+} ptq_key;
+
+/* Ends with a NULL name. The keys of a section are together. */
+extern const ptq_key ptq_keys[];
+
+/* Whether the key may be written in a rule, or else outside one. */
+bool ptq_key_allowed(const ptq_key *key, bool in_rule);
+bool ptq_key_in_section(const ptq_key *key, const char *section);
+
+/* NULL for a section or an unknown name. */
+const ptq_key *ptq_key_find(const char *name, bool in_rule);
+
+/* A scheme key's bit in a rule's `given`. */
+uint32_t ptq_key_bit(const ptq_key *key);
+
+/* Copies the key's field between two of its owners. */
+void ptq_key_copy(const ptq_key *key, void *to, const void *from);
+
+#endif

@@ -1,0 +1,39 @@
+#include "config/options.h"
+
+#include "config/keys.h"
+
+#include <math.h>
+
+ptq_options ptq_options_default(void)
+{
+    return (ptq_options){
+        .scheme.weights.block_size = 32,
+        .calibration.percentile = 99.99,
+        .check.require = {NAN, NAN, NAN},
+    };
+}
+
+void ptq_options_free(ptq_options *options)
+{
+    ptq_arena_free(&options->arena);
+    *options = ptq_options_default();
+}
+
+ptq_status ptq_options_require_paths(const ptq_options *options, ptq_error *err)
+{
+    const char *missing = !options->model ? "model" : !options->output ? "output" : NULL;
+
+    if (!missing)
+        return PTQ_OK;
+    if (!options->source)
+        return ptq_fail(err, PTQ_ERR_CONFIG, "'%s' is not set; give its path", missing);
+    return ptq_fail(err, PTQ_ERR_CONFIG, "%s: '%s' is missing; add a line such as '%s: %s'",
+                    options->source, missing, missing, ptq_key_find(missing, false)->example);
+}
+
+void ptq_rule_apply(const ptq_rule *rule, ptq_scheme *scheme)
+{
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        if (key->owner == PTQ_OF_SCHEME && rule->given & ptq_key_bit(key))
+            ptq_key_copy(key, scheme, &rule->scheme);
+}

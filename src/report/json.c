@@ -1,0 +1,103 @@
+#include "report/json.h"
+
+#include "report/json_values.h"
+
+#include <math.h>
+
+/* JSON has no infinity, and an errorless result must still compare as better than any other. */
+static json_t *decibels(double value)
+{
+    const double errorless = 300;
+
+    return ptq_json_real(value > errorless ? errorless : value);
+}
+
+static json_t *output_json(const ptq_output_report *output)
+{
+    return json_pack("{so so so so so}",                                    //
+                     "name", ptq_json_text(output->name),                   //
+                     "sqnr_db", decibels(output->sqnr_db),                  //
+                     "cosine", ptq_json_real(output->cosine),               //
+                     "max_abs_error", ptq_json_real(output->max_abs_error), //
+                     "agreement", ptq_json_real(output->agreement));
+}
+
+static json_t *layer_json(const ptq_layer_report *layer)
+{
+    return json_pack("{so so so so so sI so so so so}",                 //
+                     "name", ptq_json_text(layer->name),                //
+                     "op", ptq_json_text(layer->op),                    //
+                     "weights", ptq_json_text(layer->weights),          //
+                     "input", ptq_json_text(layer->input),              //
+                     "output", ptq_json_text(layer->output),            //
+                     "weight_count", (json_int_t)layer->weight_count,   //
+                     "weight_sqnr_db", decibels(layer->weight_sqnr_db), //
+                     "sqnr_db", decibels(layer->sqnr_db),               //
+                     "drop_db", ptq_json_real(layer->drop_db),          //
+                     "reason", ptq_json_text(layer->reason));
+}
+
+static json_t *requirement_json(const ptq_requirement_report *requirement)
+{
+    return json_pack("{so so so so sb}",                               //
+                     "key", ptq_json_text(requirement->key),           //
+                     "output", ptq_json_text(requirement->output),     //
+                     "required", ptq_json_real(requirement->required), //
+                     "measured", decibels(requirement->measured),      //
+                     "met", requirement->met);
+}
+
+static json_t *size_json(const ptq_report *report)
+{
+    return json_pack("{sI sI so}",                                                //
+                     "float_bytes", (json_int_t)report->size.float_bytes,         //
+                     "quantized_bytes", (json_int_t)report->size.quantized_bytes, //
+                     "bits_per_weight", ptq_json_real(report->size.bits_per_weight));
+}
+
+static json_t *accuracy_json(const ptq_report *report)
+{
+    if (isnan(report->accuracy.of_float))
+        return json_null();
+    return json_pack("{so so}", "float", ptq_json_real(report->accuracy.of_float), "quantized",
+                     ptq_json_real(report->accuracy.of_quantized));
+}
+
+static json_t *check_json(const ptq_report *report)
+{
+    const char *data = report->checked_on_calibration ? "calibration" : "check";
+
+    return json_pack("{sI ss}", "samples", (json_int_t)report->check_samples, "data",
+                     report->check_samples ? data : "unchecked");
+}
+
+ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error *err)
+{
+    json_t *outputs = json_array(), *layers = json_array();
+    json_t *requirements = json_array(), *warnings = json_array();
+
+    for (size_t i = 0; i < report->outputs.count; i++)
+        outputs = ptq_json_append(outputs, output_json(&report->outputs.items[i]));
+    for (size_t i = 0; i < report->layers.count; i++)
+        layers = ptq_json_append(layers, layer_json(&report->layers.items[i]));
+    for (size_t i = 0; i < report->requirements.count; i++)
+        requirements =
+            ptq_json_append(requirements, requirement_json(&report->requirements.items[i]));
+    for (size_t i = 0; i < report->warnings.count; i++)
+        warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
+
+    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so}",                  //
+                             "passed", report->passed,                                          //
+                             "dry_run", report->dry_run,                                        //
+                             "model", ptq_json_text(report->model),                             //
+                             "output", ptq_json_text(report->output),                           //
+                             "target", ptq_json_text(report->target),                           //
+                             "seconds", ptq_json_real(report->seconds),                         //
+                             "calibration", "samples", (json_int_t)report->calibration_samples, //
+                             "check", check_json(report),                                       //
+                             "size", size_json(report),                                         //
+                             "accuracy", accuracy_json(report),                                 //
+                             "outputs", outputs, "requirements", requirements,                  //
+                             "warnings", warnings, "layers", layers);
+    return ptq_json_print(root, out, err);
+}

@@ -1,0 +1,97 @@
+#include "report/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The length of the UTF-8 character that starts `text`, or 0 where none does. */
+static size_t decode(const uint8_t *text, uint32_t *code)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const size_t length = (size_t)__builtin_clz(~((uint32_t)text[0] << 24));
+
+    *code = text[0] & 0x7fU >> length;
+    if (length < 2 || length > 4)
+        return length == 0;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (text[i] & 0x3f);
+    }
+    const bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code < least[length] || *code > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* With the characters that break a line or reverse its direction, and two that YAML forbids. */
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
+}
+
+static void append(ptq_buffer *out, const char *text, bool keep_controls)
+{
+    ptq_buffer_append(out, "", 0);
+    while (*text) {
+        uint32_t code;
+        const size_t length = decode((const uint8_t *)text, &code);
+
+        if (length && (keep_controls || !is_control(code)))
+            ptq_buffer_append(out, text, length);
+        else if (length > 1)
+            ptq_buffer_printf(out, "\\u%04" PRIx32, code);
+        else
+            ptq_buffer_printf(out, "\\x%02x", (uint8_t)*text);
+        text += PTQ_MAX(length, 1);
+    }
+}
+
+void ptq_text_escape(ptq_buffer *out, const char *text)
+{
+    append(out, text, false);
+}
+
+void ptq_text_repair(ptq_buffer *out, const char *text)
+{
+    append(out, text, true);
+}
+
+void ptq_text_line(ptq_buffer *out, const char *format, ...)
+{
+    va_list args;
+    char *line;
+
+    va_start(args, format);
+    const int length = vasprintf(&line, format, args);
+    va_end(args);
+    if (length < 0) {
+        out->failed = true;
+        return;
+    }
+    ptq_text_escape(out, line);
+    ptq_buffer_append(out, "\n", 1);
+    free(line);
+}
+
+ptq_figure ptq_bytes_figure(uint64_t bytes)
+{
+    static const char *const units[] = {" bytes", " kB", " MB", " GB", " TB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+
+    for (; amount >= 999.95 && unit + 1 < PTQ_COUNT(units); unit++)
+        amount /= 1000;
+    return ptq_real_figure(amount, unit ? 1 : 0, units[unit]);
+}
+
+ptq_figure ptq_real_figure(double value, int decimals, const char *unit)
+{
+    ptq_figure figure = {"-"};
+
+    if (!isnan(value))
+        snprintf(figure.text, sizeof figure.text, fabs(value) < 1e15 ? "%.*f%s" : "%.*e%s",
+                 decimals, value, unit);
+    return figure;
+}
