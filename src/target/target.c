@@ -2,12 +2,33 @@
 
 #include "graph/node.h"
 
+static const ptq_target *const targets[] = {
+    [PTQ_TARGET_ONNXRUNTIME] = &ptq_target_onnxruntime,
+    [PTQ_TARGET_LITERT] = &ptq_target_litert,
+    [PTQ_TARGET_LITERT_REFERENCE] = &ptq_target_litert_reference,
+    [PTQ_TARGET_LITERT_MICRO] = &ptq_target_litert_micro,
+};
+
+static const struct {
+    const char *name;
+    const ptq_target *usual;
+} formats[] = {
+    [PTQ_FORMAT_ONNX] = {"ONNX", &ptq_target_onnxruntime},
+    [PTQ_FORMAT_TFLITE] = {"TFLite", &ptq_target_litert},
+};
+
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,
                              ptq_error *err)
 {
-    if (format != PTQ_FORMAT_ONNX || name > PTQ_TARGET_ONNXRUNTIME)
-        return ptq_fail(err, PTQ_ERR_CONFIG, "only ONNX models and the target onnxruntime work");
-    *target = &ptq_target_onnxruntime;
+    const ptq_target *usual = formats[format].usual;
+    const ptq_target *chosen = name == PTQ_TARGET_FROM_FORMAT ? usual : targets[name];
+
+    if (chosen->format != format)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "the target %s runs %s models, but this model is %s; use the target %s",
+                        chosen->name, formats[chosen->format].name, formats[format].name,
+                        usual->name);
+    *target = chosen;
     return PTQ_OK;
 }
 

@@ -18,6 +18,12 @@ typedef struct ptq_integer_rule {
     const char *op;
     ptq_integer_role role;
     bool float_output; /* its integer kernel can also give a float result */
+    /* The output type that the kernel demands, whatever the data. A scale of 0 leaves it free. */
+    float fixed_scale; /* at 8 bits */
+    int32_t fixed_zero;
+    float fixed_scale16;     /* at 16 bits, where the zero point is 0 */
+    bool per_tensor_weights; /* it takes no scale for each channel */
+    bool lacks_int16;        /* it has no kernel for 16-bit activations */
 } ptq_integer_rule;
 
 typedef struct ptq_target {
@@ -26,11 +32,13 @@ typedef struct ptq_target {
     ptq_dtype activation_storage; /* at 8 bits */
     /* On some CPUs it adds each pair of neighbouring products in 16 bits, with saturation. */
     bool saturates_pairs;
+    bool integer_only; /* an operator left in float is an error */
     const ptq_integer_rule *rules;
     size_t rule_count;
 } ptq_target;
 
 extern const ptq_target ptq_target_onnxruntime;
+extern const ptq_target ptq_target_litert, ptq_target_litert_reference, ptq_target_litert_micro;
 
 /* The named target, or the usual one for the format. Fails where the two do not go together. */
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,
