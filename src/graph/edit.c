@@ -46,6 +46,12 @@ ptq_status ptq_value_set_constant(ptq_graph *graph, ptq_value *value, const ptq_
     return PTQ_OK;
 }
 
+ptq_status ptq_values_add(ptq_values *list, ptq_arena *arena, ptq_value *value, ptq_error *err)
+{
+    PTQ_PUSH(*list, arena, err, value);
+    return PTQ_OK;
+}
+
 ptq_status ptq_node_insert(ptq_graph *graph, ptq_node *before, const char *op, ptq_node **node,
                            ptq_error *err)
 {
@@ -85,7 +91,7 @@ static ptq_status set_slot(ptq_values *list, ptq_arena *arena, size_t slot, ptq_
                            ptq_error *err)
 {
     while (list->count <= slot)
-        PTQ_PUSH(*list, arena, err, NULL);
+        PTQ_TRY(ptq_values_add(list, arena, NULL, err));
     list->items[slot] = value;
     return PTQ_OK;
 }

@@ -19,6 +19,8 @@ ptq_status ptq_constant_derive(ptq_graph *graph, const char *stem, const char *s
 ptq_status ptq_value_set_constant(ptq_graph *graph, ptq_value *value, const ptq_tensor *tensor,
                                   ptq_error *err);
 
+ptq_status ptq_values_add(ptq_values *list, ptq_arena *arena, ptq_value *value, ptq_error *err);
+
 /* Inserts a node with no inputs or outputs before `before`, or at the end of `graph` for NULL. */
 ptq_status ptq_node_insert(ptq_graph *graph, ptq_node *before, const char *op, ptq_node **node,
                            ptq_error *err);

@@ -1,5 +1,6 @@
 #include "graph/qtype.h"
 
+#include <math.h>
 #include <string.h>
 
 static ptq_status make(ptq_qtype *type, ptq_dtype storage, ptq_qtype_kind kind, size_t count,
@@ -58,4 +59,16 @@ bool ptq_qtype_equal(const ptq_qtype *a, const ptq_qtype *b)
         if (a->scales[i] != b->scales[i] || a->zeros[i] != b->zeros[i])
             return false;
     return true;
+}
+
+int64_t ptq_qtype_code(const ptq_qtype *type, float real)
+{
+    const double code = (double)rintf(real / type->scales[0]) + type->zeros[0];
+
+    return (int64_t)fmin(fmax(code, (double)type->min), (double)type->max);
+}
+
+bool ptq_qtype_implies(const ptq_qtype *type, float min, float max)
+{
+    return ptq_qtype_code(type, min) == type->min && ptq_qtype_code(type, max) == type->max;
 }

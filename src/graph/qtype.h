@@ -34,4 +34,10 @@ ptq_status ptq_qtype_per_block(ptq_qtype *type, ptq_dtype storage, const ptq_sha
 
 bool ptq_qtype_equal(const ptq_qtype *a, const ptq_qtype *b);
 
+/* For a per-tensor type: the code of `real`, with ties to even. */
+int64_t ptq_qtype_code(const ptq_qtype *type, float real);
+
+/* Whether quantizing to a per-tensor type gives the same codes with or without this clamp. */
+bool ptq_qtype_implies(const ptq_qtype *type, float min, float max);
+
 #endif

@@ -17,4 +17,9 @@ ptq_status ptq_loaded_open(ptq_loaded *loaded, const ptq_engine *engine, const c
                            const char *signature, ptq_target_name target, ptq_error *err);
 void ptq_loaded_close(ptq_loaded *loaded);
 
+/* The two halves of opening, for a caller that looks at the graph or the data in between. */
+ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                           const char *signature, ptq_target_name target, ptq_error *err);
+ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err);
+
 #endif

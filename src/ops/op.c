@@ -1,4 +1,5 @@
 #include "ops/families.h"
+#include "ops/flip_sign.h"
 
 #include <string.h>
 
@@ -18,7 +19,7 @@ static const ptq_op *search(const char *name, size_t index)
 
 const ptq_op *ptq_op_find(const char *name)
 {
-    return search(name, 0);
+    return strcmp(name, PTQ_FLIP_SIGN) == 0 ? &ptq_op_flip_sign : search(name, 0);
 }
 
 const ptq_op *ptq_op_at(size_t index)

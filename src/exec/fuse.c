@@ -1,0 +1,215 @@
+#include "exec/fuse.h"
+
+#include "exec/unsigned_codes.h"
+#include "graph/conversion.h"
+#include "graph/convert.h"
+
+/* A node as it would be on integers. The graph changes only once its operator accepts that. */
+typedef struct candidate {
+    ptq_node node;
+    const ptq_op *op;
+    const ptq_integer_rule *rule;
+    ptq_node *clamp;
+} candidate;
+
+static bool is_activation_type(const ptq_qtype *type)
+{
+    return type && type->kind == PTQ_PER_TENSOR && type->storage == PTQ_U8;
+}
+
+/* Takes the codes behind each dequantized input. False where an activation has none. */
+static ptq_status take_codes(candidate *c, bool *found, ptq_error *err)
+{
+    ptq_node *node = &c->node;
+    const bool weighted = c->rule->role == PTQ_WEIGHTED;
+
+    *found = false;
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        ptq_value **input = &node->inputs.items[slot];
+        const ptq_qtype **type = &node->fusion.inputs[slot];
+        const bool activation = weighted ? slot == 0 : ptq_op_is_data_input(c->op, slot);
+
+        if (!*input || (!weighted && !activation))
+            continue;
+        if (ptq_node_is((*input)->producer, PTQ_DEQUANTIZE))
+            PTQ_TRY(ptq_conversion_type((*input)->producer, type, err));
+        if (*type)
+            *input = (*input)->producer->inputs.items[0];
+        if (activation)
+            PTQ_TRY(ptq_make_constant_unsigned(node->graph, input, type, err));
+        if (activation ? !is_activation_type(*type) : slot == 1 && !*type)
+            return PTQ_OK;
+    }
+    *found = true;
+    return PTQ_OK;
+}
+
+/* The type of the quantize that alone reads `value`, or NULL. */
+static ptq_status quantized_as(const ptq_value *value, const ptq_qtype **type, ptq_error *err)
+{
+    const ptq_node *consumer = ptq_sole_consumer(value);
+
+    *type = NULL;
+    if (ptq_node_is(consumer, PTQ_QUANTIZE) && value->uses.items[0].slot == 0)
+        PTQ_TRY(ptq_conversion_type(consumer, type, err));
+    if (!is_activation_type(*type))
+        *type = NULL;
+    return PTQ_OK;
+}
+
+/* The Relu or Clip that alone reads the node's one output, or NULL. */
+static ptq_node *clamp_after(const ptq_node *node, ptq_fusion *fusion)
+{
+    ptq_node *next = node->outputs.count == 1 ? ptq_sole_consumer(node->outputs.items[0]) : NULL;
+
+    if (!next || next->graph != node->graph || !ptq_node_output(next, 0) ||
+        !ptq_node_clamp(next, &fusion->min, &fusion->max))
+        return NULL;
+    return next;
+}
+
+/* Finds the quantize after each output. They must all have one type. */
+static ptq_status find_results(candidate *c, bool *found, ptq_error *err)
+{
+    ptq_node *node = &c->node;
+    ptq_fusion *fusion = &node->fusion;
+
+    *found = false;
+    c->clamp = clamp_after(node, fusion);
+    for (size_t slot = 0; slot < node->outputs.count; slot++) {
+        const ptq_qtype *type;
+
+        PTQ_TRY(quantized_as((c->clamp ? c->clamp : node)->outputs.items[slot], &type, err));
+        if (!type || (fusion->output && !ptq_qtype_equal(type, fusion->output))) {
+            c->clamp = NULL;
+            *found = c->rule->float_output;
+            return PTQ_OK;
+        }
+        fusion->output = type;
+    }
+    fusion->clamps = c->clamp && !ptq_qtype_implies(fusion->output, fusion->min, fusion->max);
+    *found = true;
+    return PTQ_OK;
+}
+
+static bool keeps_one_type(const ptq_node *node)
+{
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        if (node->fusion.inputs[slot] &&
+            !ptq_qtype_equal(node->fusion.inputs[slot], node->fusion.output))
+            return false;
+    return !node->fusion.clamps;
+}
+
+/* On codes, Pad fills with the code of its value. */
+static ptq_status quantize_pad_value(ptq_node *pad, bool *done, ptq_error *err)
+{
+    const ptq_qtype *type = pad->fusion.output;
+    const ptq_tensor *given = ptq_node_constant(pad, 2);
+    ptq_tensor code = {.type = type->storage};
+    ptq_value *value;
+
+    *done = given ? ptq_tensor_count(given) == 1 : !ptq_node_input(pad, 2);
+    if (!*done)
+        return PTQ_OK;
+    PTQ_TRY(ptq_tensor_alloc(&code, pad->graph->arena, err));
+    ptq_element_set_int(code.data, code.type, 0,
+                        ptq_qtype_code(type, given ? (float)ptq_tensor_real(given, 0) : 0));
+    PTQ_TRY(ptq_constant_derive(pad->graph, ptq_node_label(pad), "_fill", &code, &value, err));
+    return ptq_node_set_input(pad, 2, value, err);
+}
+
+static ptq_status is_runnable(candidate *c, bool *runnable, ptq_error *err)
+{
+    const ptq_op *integer;
+    ptq_error refusal;
+
+    *runnable = ptq_op_for(&c->node, &integer, &refusal) == PTQ_OK;
+    if (*runnable || c->rule->role != PTQ_SAME_SCALE || c->op->integer || !keeps_one_type(&c->node))
+        return PTQ_OK;
+    c->node.fusion.inputs = NULL; /* the ordinary operator moves the codes */
+    *runnable = true;
+    return ptq_node_is(&c->node, "Pad") ? quantize_pad_value(&c->node, runnable, err) : PTQ_OK;
+}
+
+/* The name of the real tensor that `quantize` encodes. A graph's output keeps its name after the
+ * conversions, and any other tensor before them. */
+static const char *real_name(const ptq_node *quantize)
+{
+    const ptq_value *codes = quantize->outputs.items[0];
+
+    for (size_t i = 0; i < codes->uses.count; i++) {
+        const ptq_node *user = codes->uses.items[i].node;
+        const ptq_value *result = ptq_node_output(user, 0);
+
+        if (ptq_node_is(user, PTQ_DEQUANTIZE) && result && result->is_output)
+            return result->name;
+    }
+    return quantize->inputs.items[0]->name;
+}
+
+static ptq_status commit(ptq_node *node, const candidate *c, ptq_error *err)
+{
+    node->name = ptq_node_label(node);
+    node->inputs = c->node.inputs;
+    node->fusion = c->node.fusion;
+    for (size_t slot = 0; node->fusion.output && slot < node->outputs.count; slot++) {
+        ptq_node *quantize = ptq_sole_consumer((c->clamp ? c->clamp : node)->outputs.items[slot]);
+
+        quantize->outputs.items[0]->alias = real_name(quantize);
+        PTQ_TRY(ptq_node_set_output(node, slot, quantize->outputs.items[0], err));
+        ptq_node_remove(quantize);
+    }
+    if (c->clamp)
+        ptq_node_remove(c->clamp);
+    return PTQ_OK;
+}
+
+static ptq_status fuse_integer(ptq_node *node, const ptq_target *target, ptq_error *err)
+{
+    candidate c = {.node = *node, .rule = ptq_target_rule(target, node)};
+    ptq_arena *arena = node->graph->arena;
+    const size_t count = node->inputs.count;
+    ptq_error refusal;
+    bool fits;
+
+    if (!c.rule || ptq_op_for(node, &c.op, &refusal) != PTQ_OK)
+        return PTQ_OK;
+    c.node.inputs.items = ptq_arena_copy(arena, node->inputs.items, count * sizeof(ptq_value *));
+    c.node.inputs.capacity = count;
+    PTQ_TRY_MEMORY(c.node.inputs.items, err);
+    PTQ_NEW(c.node.fusion.inputs, arena, PTQ_MAX(count, c.op->max_inputs % PTQ_ANY_COUNT), err);
+
+    PTQ_TRY(take_codes(&c, &fits, err));
+    if (fits)
+        PTQ_TRY(find_results(&c, &fits, err));
+    if (fits)
+        PTQ_TRY(is_runnable(&c, &fits, err));
+    return fits ? commit(node, &c, err) : PTQ_OK;
+}
+
+static ptq_status fuse_clamp(ptq_node *node, ptq_error *err)
+{
+    const ptq_op *op = ptq_op_find(node->op);
+    ptq_fusion fusion = {.clamps = true};
+
+    if (!op || !op->fuses_clamp || node->fusion.inputs || node->fusion.output)
+        return PTQ_OK;
+    ptq_node *clamp = clamp_after(node, &fusion);
+    if (!clamp)
+        return PTQ_OK;
+    node->name = ptq_node_label(node);
+    node->fusion = fusion;
+    ptq_node_remove(clamp);
+    return ptq_node_set_output(node, 0, clamp->outputs.items[0], err);
+}
+
+ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err)
+{
+    PTQ_TRY(ptq_make_codes_unsigned(graph, err));
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        PTQ_TRY(fuse_integer(node, target, err));
+        PTQ_TRY(fuse_clamp(node, err));
+    }
+    return ptq_graph_prune(graph, err);
+}

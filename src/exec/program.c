@@ -1,0 +1,245 @@
+#include "exec/steps.h"
+
+#include <stdlib.h>
+
+ptq_status ptq_step_call(const ptq_program *program, const ptq_step *step, ptq_arena *arena,
+                         ptq_call *call, const ptq_tensor ***in, ptq_error *err)
+{
+    const ptq_node *node = step->node;
+    const ptq_op *named = step->delivers ? step->op : ptq_op_find(node->op);
+    const size_t inputs = named->max_inputs == PTQ_ANY_COUNT ? 0 : named->max_inputs;
+    const size_t outputs = named->max_outputs == PTQ_ANY_COUNT ? 0 : named->max_outputs;
+
+    *call = (ptq_call){
+        .node = node,
+        .kernels = program->kernels,
+        .target = program->target,
+        .in_count = node->inputs.count,
+        .out_count = node->outputs.count,
+        .arena = arena,
+        .packed = step->packed,
+        .absorbed = step->absorbed,
+    };
+    PTQ_NEW(*in, arena, PTQ_MAX(inputs, call->in_count), err);
+    PTQ_NEW(call->out, arena, PTQ_MAX(outputs, call->out_count), err);
+    call->in = *in;
+    return PTQ_OK;
+}
+
+ptq_dtype ptq_step_input_type(const ptq_step *step, ptq_dtype type)
+{
+    return step->op->widens_halves && (type == PTQ_F16 || type == PTQ_BF16) ? PTQ_F32 : type;
+}
+
+ptq_status ptq_step_blame(const ptq_step *step, ptq_status status, ptq_error *err)
+{
+    if (status == PTQ_ERR_MODEL)
+        ptq_error_locate(err, "%s node '%s'", step->node->op, ptq_node_label(step->node));
+    return status;
+}
+
+static ptq_status infer_same(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    call->out[0] = *call->in[0];
+    return PTQ_OK;
+}
+
+static const ptq_op delivery = {.name = "output", .max_inputs = 1, .infer = infer_same};
+
+/* A last step for one output, into a value of the program's own. */
+static ptq_status add_delivery(ptq_program *program, ptq_value *output, ptq_error *err)
+{
+    ptq_node *node;
+    ptq_value *plain;
+
+    PTQ_NEW(node, &program->arena, 1, err);
+    PTQ_NEW(plain, &program->arena, 1, err);
+    *plain = (ptq_value){.id = program->value_count++, .name = output->name};
+    *node = (ptq_node){.op = delivery.name, .name = output->name};
+    PTQ_PUSH(node->inputs, &program->arena, err, output);
+    PTQ_PUSH(node->outputs, &program->arena, err, plain);
+    PTQ_PUSH(program->outputs, &program->arena, err, plain);
+    PTQ_PUSH(program->steps, &program->arena, err,
+             (ptq_step){.node = node, .op = &delivery, .delivers = true});
+    return PTQ_OK;
+}
+
+typedef struct value_facts {
+    bool given, needed, available;
+    ptq_timing timing;
+} value_facts;
+
+static bool is_needed(const ptq_node *node, const value_facts *facts)
+{
+    for (size_t slot = 0; slot < node->outputs.count; slot++) {
+        const ptq_value *output = node->outputs.items[slot];
+
+        if (output && facts[output->id].needed && !facts[output->id].given)
+            return true;
+    }
+    return false;
+}
+
+static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
+                               value_facts *facts, ptq_error *err)
+{
+    for (size_t i = 0; i < range->input_count; i++) {
+        facts[range->inputs[i]->id] =
+            (value_facts){.given = true, .available = true, .timing = PTQ_PLANNED};
+        PTQ_PUSH(program->inputs, &program->arena, err, range->inputs[i]);
+    }
+    for (size_t i = 0; i < range->output_count; i++)
+        facts[range->outputs[i]->id].needed = true;
+    for (const ptq_node *node = graph->last; node; node = node->previous)
+        for (size_t slot = is_needed(node, facts) ? node->inputs.count : 0; slot-- > 0;)
+            if (node->inputs.items[slot])
+                facts[node->inputs.items[slot]->id].needed = true;
+
+    PTQ_EACH_NODE (node, graph) {
+        ptq_step step = {.node = node};
+
+        if (!is_needed(node, facts))
+            continue;
+        PTQ_TRY(ptq_step_blame(&step, ptq_op_for(node, &step.op, err), err));
+        PTQ_PUSH(program->steps, &program->arena, err, step);
+    }
+    for (size_t i = 0; i < range->output_count; i++)
+        PTQ_TRY(add_delivery(program, range->outputs[i], err));
+    return PTQ_OK;
+}
+
+static ptq_status time_step(ptq_step *step, value_facts *facts, ptq_error *err)
+{
+    const ptq_node *node = step->node;
+
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_value *input = node->inputs.items[slot];
+
+        if (!input || input->constant)
+            continue;
+        if (!facts[input->id].available)
+            return ptq_fail(err, PTQ_ERR_MODEL, "nothing computes its input '%s'", input->name);
+
+        ptq_timing timing = facts[input->id].timing;
+        if (timing == PTQ_PLANNED && step->op->reads_shapes_only)
+            timing = PTQ_WHILE_PLANNING;
+        else if (timing == PTQ_PLANNED && step->op->shape_inputs & PTQ_INPUT(slot))
+            timing = PTQ_AS_REACHED;
+        step->timing = PTQ_MAX(step->timing, timing);
+    }
+    for (size_t slot = 0; slot < node->outputs.count; slot++)
+        if (node->outputs.items[slot])
+            facts[node->outputs.items[slot]->id] =
+                (value_facts){.available = true, .timing = step->timing};
+    return PTQ_OK;
+}
+
+/* Aligned copies for `pack` go to `passing`; only what `run` will read is kept. */
+static ptq_status pack_with(const ptq_program *program, ptq_step *step, ptq_arena *passing,
+                            ptq_error *err)
+{
+    const size_t count = step->node->inputs.count;
+    const ptq_tensor **in;
+    ptq_tensor *loaded;
+    ptq_call call;
+
+    PTQ_TRY(ptq_step_call(program, step, passing, &call, &in, err));
+    PTQ_NEW(loaded, passing, count, err);
+    for (size_t slot = 0; slot < count; slot++) {
+        const ptq_tensor *constant = ptq_node_constant(step->node, slot);
+
+        if (!constant)
+            continue;
+        PTQ_TRY(ptq_tensor_load(constant, ptq_step_input_type(step, constant->type), passing,
+                                &loaded[slot], err));
+        in[slot] = &loaded[slot];
+    }
+    call.arena = &step->arena;
+    PTQ_TRY(step->op->pack(&call, err));
+    step->packed = call.packed;
+    step->absorbed = call.absorbed;
+    return PTQ_OK;
+}
+
+static ptq_status keep_constants(ptq_step *step, ptq_error *err)
+{
+    PTQ_NEW(step->constants, &step->arena, step->node->inputs.count, err);
+    for (size_t slot = 0; slot < step->node->inputs.count; slot++) {
+        const ptq_tensor *constant = ptq_node_constant(step->node, slot);
+        ptq_tensor *kept;
+
+        if (!constant)
+            continue;
+        if (constant->type == PTQ_NO_TYPE)
+            return ptq_fail(err, PTQ_ERR_MODEL, "the type of input %zu is not supported", slot);
+        const ptq_dtype type = ptq_step_input_type(step, constant->type);
+        PTQ_NEW(kept, &step->arena, 1, err);
+        if (step->absorbed & PTQ_INPUT(slot) || step->op->reads_shapes_only) {
+            *kept = (ptq_tensor){.type = type, .shape = constant->shape};
+            ptq_tensor_release(constant);
+        } else {
+            PTQ_TRY(ptq_tensor_load(constant, type, &step->arena, kept, err));
+        }
+        step->constants[slot] = kept;
+    }
+    return PTQ_OK;
+}
+
+static ptq_status pack_step(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    const ptq_program *program = context;
+    ptq_step *step = &program->steps.items[index];
+    ptq_arena passing = {0};
+    const ptq_status status = step->op->pack ? pack_with(program, step, &passing, err) : PTQ_OK;
+
+    (void)worker;
+    ptq_arena_free(&passing);
+    return ptq_step_blame(step, status ? status : keep_constants(step, err), err);
+}
+
+static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
+                        ptq_pool *pool, ptq_error *err)
+{
+    value_facts *facts;
+
+    program->value_count = graph->root->values.count;
+    PTQ_NEW(facts, &program->arena, program->value_count + range->output_count, err);
+    PTQ_TRY(choose_steps(program, graph, range, facts, err));
+    for (size_t i = 0; i < program->steps.count; i++) {
+        ptq_step *step = &program->steps.items[i];
+
+        PTQ_TRY(ptq_step_blame(step, time_step(step, facts, err), err));
+    }
+    return ptq_pool_run(pool, program->steps.count, pack_step, program, err);
+}
+
+ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
+                              const ptq_target *target, const ptq_engine *engine,
+                              ptq_program **program, ptq_error *err)
+{
+    const ptq_range whole = {graph->inputs.items, graph->outputs.items, graph->inputs.count,
+                             graph->outputs.count};
+    ptq_program *made = calloc(1, sizeof *made);
+
+    PTQ_TRY_MEMORY(made, err);
+    made->kernels = &engine->kernels;
+    made->target = target;
+
+    const ptq_status status = build(made, graph, range ? range : &whole, engine->pool, err);
+    if (status == PTQ_OK)
+        *program = made;
+    else
+        ptq_program_free(made);
+    return status;
+}
+
+void ptq_program_free(ptq_program *program)
+{
+    if (!program)
+        return;
+    for (size_t i = 0; i < program->steps.count; i++)
+        ptq_arena_free(&program->steps.items[i].arena);
+    ptq_arena_free(&program->arena);
+    free(program);
+}

@@ -1,0 +1,152 @@
+#include "exec/runner.h"
+
+#include "exec/binding.h"
+
+#include <stdlib.h>
+
+struct ptq_runner {
+    const ptq_program *program;
+    ptq_arena plan_arena, run_arena;
+    bool planned;
+    ptq_cell *inputs;
+    ptq_cell **cells; /* by value id */
+    ptq_binding *bindings;
+    ptq_tensor *outputs;
+};
+
+ptq_status ptq_runner_create(const ptq_program *program, ptq_runner **runner, ptq_error *err)
+{
+    *runner = calloc(1, sizeof **runner);
+    PTQ_TRY_MEMORY(*runner, err);
+    (*runner)->program = program;
+    return PTQ_OK;
+}
+
+void ptq_runner_free(ptq_runner *runner)
+{
+    if (!runner)
+        return;
+    ptq_arena_free(&runner->plan_arena);
+    ptq_arena_free(&runner->run_arena);
+    free(runner);
+}
+
+/* A step that is bound later may hand its inputs on as views, so they stay to the end. */
+static void keep_inputs(const ptq_binder *binder, const ptq_node *node)
+{
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_value *input = node->inputs.items[slot];
+        const ptq_cell *cell = input ? binder->cells[input->id] : NULL;
+
+        if (cell && cell->lifetime)
+            cell->lifetime->last = SIZE_MAX;
+    }
+}
+
+static ptq_status plan_step(ptq_binder *binder, const ptq_step *step, ptq_binding *binding,
+                            ptq_error *err)
+{
+    if (step->timing == PTQ_AS_REACHED) {
+        keep_inputs(binder, step->node);
+        return PTQ_OK;
+    }
+    binder->at_once = step->timing == PTQ_WHILE_PLANNING;
+    PTQ_TRY(ptq_bind(binder, step, binding, err));
+    if (!binder->at_once)
+        return PTQ_OK;
+    PTQ_TRY(ptq_binding_run(binding, err));
+    for (size_t slot = 0; slot < binding->call.out_count; slot++)
+        binding->results[slot]->ready = true;
+    return PTQ_OK;
+}
+
+static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *err)
+{
+    const ptq_program *program = runner->program;
+    ptq_arena *arena = &runner->plan_arena;
+
+    runner->planned = false;
+    ptq_arena_free(arena);
+    PTQ_NEW(runner->inputs, arena, program->inputs.count, err);
+    PTQ_NEW(runner->cells, arena, program->value_count, err);
+    PTQ_NEW(runner->bindings, arena, program->steps.count, err);
+    PTQ_NEW(runner->outputs, arena, program->outputs.count, err);
+    for (size_t i = 0; i < program->inputs.count; i++) {
+        runner->inputs[i].tensor = inputs[i];
+        runner->cells[program->inputs.items[i]->id] = &runner->inputs[i];
+    }
+
+    ptq_binder binder = {.program = program, .cells = runner->cells, .arena = arena};
+    for (; binder.step_index < program->steps.count; binder.step_index++) {
+        const ptq_step *step = &program->steps.items[binder.step_index];
+        ptq_binding *binding = &runner->bindings[binder.step_index];
+
+        PTQ_TRY(ptq_step_blame(step, plan_step(&binder, step, binding, err), err));
+    }
+    PTQ_TRY(ptq_buffers_place(binder.buffers.items, binder.buffers.count, arena, err));
+    runner->planned = true;
+    return PTQ_OK;
+}
+
+static bool fits_plan(const ptq_runner *runner, const ptq_tensor *inputs)
+{
+    for (size_t i = 0; runner->planned && i < runner->program->inputs.count; i++) {
+        const ptq_tensor *planned = &runner->inputs[i].tensor;
+
+        if (planned->type != inputs[i].type || planned->layout != inputs[i].layout ||
+            !ptq_shape_equal(&planned->shape, &inputs[i].shape))
+            return false;
+    }
+    return runner->planned;
+}
+
+static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding *binding,
+                           ptq_error *err)
+{
+    if (step->timing == PTQ_AS_REACHED) {
+        ptq_binder binder = {.program = runner->program,
+                             .cells = runner->cells,
+                             .arena = &runner->run_arena,
+                             .at_once = true};
+
+        PTQ_TRY(ptq_bind(&binder, step, binding, err));
+    }
+    return ptq_binding_run(binding, err);
+}
+
+static ptq_status show(const ptq_binding *binding, const ptq_tap *tap, ptq_error *err)
+{
+    for (size_t slot = 0; slot < binding->call.out_count; slot++)
+        binding->shown[slot] = binding->results[slot]->tensor;
+    return tap->after_node(tap->user, binding->step->node, binding->shown, err);
+}
+
+ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
+                          ptq_error *err)
+{
+    const ptq_program *program = runner->program;
+
+    ptq_arena_free(&runner->run_arena);
+    if (!fits_plan(runner, inputs))
+        PTQ_TRY(plan(runner, inputs, err));
+    for (size_t i = 0; i < program->inputs.count; i++)
+        runner->inputs[i].tensor.data = inputs[i].data;
+
+    for (size_t i = 0; i < program->steps.count; i++) {
+        const ptq_step *step = &program->steps.items[i];
+
+        if (step->timing == PTQ_WHILE_PLANNING)
+            continue;
+        PTQ_TRY(ptq_step_blame(step, run_step(runner, step, &runner->bindings[i], err), err));
+        if (tap && !step->delivers)
+            PTQ_TRY(show(&runner->bindings[i], tap, err));
+    }
+    for (size_t i = 0; i < program->outputs.count; i++)
+        runner->outputs[i] = runner->cells[program->outputs.items[i]->id]->tensor;
+    return PTQ_OK;
+}
+
+const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner)
+{
+    return runner->outputs;
+}

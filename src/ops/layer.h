@@ -1,0 +1,50 @@
+/* A node that multiplies by constant weights, seen as matrices.
+ *
+ * Each group has a row for each of its output channels. A row runs over the kernel's positions,
+ * and within each over the group's input channels: the order in which integer kernels add. */
+#ifndef PTQ_OPS_LAYER_H
+#define PTQ_OPS_LAYER_H
+
+#include "graph/strided.h"
+#include "ops/op.h"
+
+typedef struct ptq_layer {
+    ptq_node *node;
+    ptq_value *weights; /* a constant */
+    int axis;           /* of the weights: the output channel */
+    size_t groups, taps;
+    size_t group_inputs, group_outputs;
+    size_t rows, columns; /* over all groups; of one row */
+    ptq_strides strides;  /* in the weights, of group, output, tap and input */
+    bool convolves;
+} ptq_layer;
+
+/* Whether the node is a Conv, ConvTranspose, Gemm or MatMul with a constant, non-empty filter or
+ * matrix as its second input. */
+bool ptq_layer_find(ptq_node *node, ptq_layer *layer);
+
+/* The same for weights that reach the node another way, such as through a dequantize. */
+bool ptq_layer_with(ptq_node *node, ptq_value *weights, ptq_layer *layer);
+
+/* The axis of its input and output that holds the channels; -1 is the last. */
+int ptq_layer_channel_axis(const ptq_layer *layer);
+
+/* The weights as float32 rows, in `arena`. */
+ptq_status ptq_layer_read_rows(const ptq_layer *layer, ptq_arena *arena, float **rows,
+                               ptq_error *err);
+
+/* Stores rows of `weights->type` in the weights' own order. */
+void ptq_layer_write_rows(const ptq_layer *layer, const void *rows, const ptq_tensor *weights);
+
+/* Whether the node computes just rows · input + bias, where any bias is a constant for each row. */
+bool ptq_layer_is_plain(const ptq_layer *layer);
+
+/* A plain layer's bias as one float32 for each row, in `arena`; zeros where it has none. */
+ptq_status ptq_layer_read_bias(const ptq_layer *layer, ptq_arena *arena, float **bias,
+                               ptq_error *err);
+
+/* Whether `constant` broadcasts over the layer's output as a scalar or one value for each channel,
+ * without changing its shape. */
+bool ptq_layer_matches_channels(const ptq_layer *layer, const ptq_tensor *constant);
+
+#endif

@@ -1,0 +1,56 @@
+#include "rewrite/layer_edit.h"
+
+#include "graph/convert.h"
+#include "graph/edit.h"
+
+ptq_status ptq_replace_constant(ptq_node *node, size_t slot, const ptq_tensor *tensor,
+                                ptq_error *err)
+{
+    ptq_value *old = ptq_node_input(node, slot), *value;
+
+    if (old && ptq_sole_consumer(old) == node)
+        return ptq_value_set_constant(node->graph, old, tensor, err);
+    PTQ_TRY(ptq_constant_derive(node->graph, old ? old->name : node->inputs.items[1]->name,
+                                old ? "_" : "_bias", tensor, &value, err));
+    PTQ_PUSH(value->uses, node->graph->arena, err, (ptq_use){node, slot});
+    return ptq_node_set_input(node, slot, value, err);
+}
+
+/* Stores float32 `values` as input `slot`, in the float type of the layer's weights. */
+static ptq_status store(const ptq_layer *layer, size_t slot, ptq_tensor values, ptq_error *err)
+{
+    PTQ_TRY(ptq_tensor_load(&values, layer->weights->constant->type, layer->node->graph->arena,
+                            &values, err));
+    return ptq_replace_constant(layer->node, slot, &values, err);
+}
+
+ptq_status ptq_layer_scale_rows(ptq_layer *layer, const float *factors, ptq_error *err)
+{
+    const ptq_tensor *old = layer->weights->constant;
+    ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
+    const ptq_shape shape = {4,
+                             {(int64_t)layer->groups, (int64_t)layer->group_outputs,
+                              (int64_t)layer->taps, (int64_t)layer->group_inputs}};
+    const ptq_strides views[] = {layer->strides, {{(int64_t)layer->group_outputs, 1}}};
+
+    PTQ_TRY(ptq_tensor_alloc(&scaled, layer->node->graph->arena, err));
+    ptq_convert(scaled.data, PTQ_F32, old->data, old->type, ptq_tensor_count(old));
+    ptq_tensor_release(old);
+
+    float *weights = scaled.data;
+    for (ptq_walk w = ptq_walk_start(&shape, views, 2); !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++)
+            weights[w.offset[0] + i] *= factors[w.offset[1] + i * w.step[1]];
+    PTQ_TRY(store(layer, 1, scaled, err));
+    layer->weights = layer->node->inputs.items[1];
+    return PTQ_OK;
+}
+
+ptq_status ptq_layer_set_bias(const ptq_layer *layer, const float *bias, ptq_error *err)
+{
+    ptq_tensor tensor = {.type = PTQ_F32, .shape = {1, {(int64_t)layer->rows}}};
+
+    tensor.data = ptq_arena_copy(layer->node->graph->arena, bias, ptq_tensor_bytes(&tensor));
+    PTQ_TRY_MEMORY(tensor.data, err);
+    return store(layer, 2, tensor, err);
+}
