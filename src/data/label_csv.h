@@ -1,0 +1,26 @@
+/* Labels as text: a row for each sample, `label` or `file,label`. */
+#ifndef PTQ_DATA_LABEL_CSV_H
+#define PTQ_DATA_LABEL_CSV_H
+
+#include "base/arena.h"
+
+#include <math.h>
+
+typedef struct ptq_label_row {
+    const char *file; /* NULL without that column */
+    int64_t label;
+    size_t line;
+} ptq_label_row;
+
+typedef PTQ_LIST(ptq_label_row) ptq_label_rows;
+
+static inline bool ptq_is_class(double value)
+{
+    return value >= 0 && value <= INT32_MAX && value == floor(value);
+}
+
+/* Gives at least one row. */
+ptq_status ptq_label_csv_read(const char *path, ptq_arena *arena, ptq_label_rows *rows,
+                              ptq_error *err);
+
+#endif

@@ -1,0 +1,110 @@
+#include "data/npz_writer.h"
+
+#include "base/output.h"
+#include "data/npy.h"
+
+#include <string.h>
+#include <zip.h>
+
+/* 1 January 1980, the earliest that a zip can say, so that the bytes do not depend on the clock. */
+enum { FIXED_DATE = 1 << 5 | 1 };
+
+static ptq_dtype numpy_type(ptq_dtype type)
+{
+    switch (type) {
+    case PTQ_BF16:
+        return PTQ_F32;
+    case PTQ_I4:
+        return PTQ_I8;
+    case PTQ_U4:
+        return PTQ_U8;
+    default:
+        return type;
+    }
+}
+
+static ptq_status cannot_write(zip_t *zip, ptq_error *err)
+{
+    if (zip_error_code_zip(zip_get_error(zip)) == ZIP_ER_MEMORY)
+        return ptq_no_memory(err);
+    return ptq_fail(err, PTQ_ERR_IO, "cannot write it: %s; check the space on the disk",
+                    zip_strerror(zip));
+}
+
+/* libzip reads the parts only when the archive is closed, so they live in `arena`. */
+static ptq_status make_source(zip_t *zip, const ptq_tensor *tensor, ptq_arena *arena,
+                              zip_source_t **source, ptq_error *err)
+{
+    ptq_buffer header = {0};
+    ptq_tensor values;
+
+    PTQ_TRY(ptq_tensor_load(tensor, numpy_type(tensor->type), arena, &values, err));
+    ptq_npy_print(&values, &header);
+    const zip_buffer_fragment_t parts[] = {
+        {header.failed ? NULL : ptq_arena_copy(arena, header.data, header.size), header.size},
+        {values.data, ptq_tensor_bytes(&values)},
+    };
+    ptq_buffer_free(&header);
+    PTQ_TRY_MEMORY(parts[0].data, err);
+    *source = zip_source_buffer_fragment(zip, parts, PTQ_COUNT(parts), 0);
+    return *source ? PTQ_OK : cannot_write(zip, err);
+}
+
+static ptq_status add_array(zip_t *zip, const char *name, const ptq_tensor *tensor,
+                            ptq_arena *arena, ptq_error *err)
+{
+    const char *entry = ptq_arena_printf(arena, "%s.npy", name);
+    zip_source_t *source;
+
+    PTQ_TRY_MEMORY(entry, err);
+    if (strlen(entry) > UINT16_MAX)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "the name '%.40s...' is too long for an .npz; shorten it in the model",
+                        name);
+    PTQ_TRY(make_source(zip, tensor, arena, &source, err));
+
+    /* A model may list one tensor twice among its outputs. */
+    const zip_int64_t index = zip_file_add(zip, entry, source, ZIP_FL_OVERWRITE);
+    if (index < 0)
+        zip_source_free(source);
+    if (index < 0 || zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) != 0 ||
+        zip_file_set_dostime(zip, (zip_uint64_t)index, 0, FIXED_DATE, 0) != 0)
+        return cannot_write(zip, err);
+    return PTQ_OK;
+}
+
+static ptq_status write_archive(const char *path, const char *const *names,
+                                const ptq_tensor *tensors, size_t count, ptq_error *err)
+{
+    zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_EXCL, NULL);
+    ptq_arena arena = {0};
+    ptq_status status = PTQ_OK;
+
+    PTQ_TRY_MEMORY(zip, err); /* nothing touches the disk yet */
+    for (size_t i = 0; i < count && !status; i++)
+        status = add_array(zip, names[i], &tensors[i], &arena, err);
+    if (!status && zip_close(zip) != 0)
+        status = cannot_write(zip, err);
+    if (status)
+        zip_discard(zip);
+    ptq_arena_free(&arena);
+    return status;
+}
+
+static ptq_status write_staged(ptq_staging *staging, const char *path, const char *const *names,
+                               const ptq_tensor *tensors, size_t count, ptq_error *err)
+{
+    PTQ_TRY(ptq_staging_open(staging, path, err));
+    PTQ_TRY_AT(write_archive(staging->path, names, tensors, count, err), err, "%s", path);
+    return ptq_staging_publish(staging, err);
+}
+
+ptq_status ptq_npz_write(const char *path, const char *const *names, const ptq_tensor *tensors,
+                         size_t count, ptq_error *err)
+{
+    ptq_staging staging;
+    const ptq_status status = write_staged(&staging, path, names, tensors, count, err);
+
+    ptq_staging_close(&staging);
+    return status;
+}

@@ -1,0 +1,69 @@
+#include "data/scratch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *folder(void)
+{
+    const char *chosen = getenv("TMPDIR");
+
+    return chosen && *chosen ? chosen : "/tmp";
+}
+
+static ptq_status cannot_write(ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_IO,
+                    "cannot unpack it into %s: %s; set TMPDIR to a folder with room", folder(),
+                    strerror(errno));
+}
+
+static ptq_status create(ptq_scratch *scratch, ptq_error *err)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s/ptq-XXXXXX", folder());
+    scratch->descriptor = mkostemp(path, O_CLOEXEC);
+    if (scratch->descriptor < 0)
+        return cannot_write(err);
+    unlink(path);
+    scratch->is_open = true;
+    return PTQ_OK;
+}
+
+ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err)
+{
+    if (scratch->size + size <= PTQ_SCRATCH_LIMIT)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_DATA,
+                    "the samples would unpack to more than %" PRIu64
+                    " GiB; use fewer, or save them uncompressed and in C order",
+                    PTQ_SCRATCH_LIMIT >> 30);
+}
+
+ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err)
+{
+    if (!scratch->is_open)
+        PTQ_TRY(create(scratch, err));
+    for (size_t done = 0; done < size;) {
+        const ssize_t written = write(scratch->descriptor, (const char *)data + done, size - done);
+
+        if (written < 0)
+            return cannot_write(err);
+        done += (size_t)written;
+    }
+    scratch->size += size;
+    return PTQ_OK;
+}
+
+void ptq_scratch_close(ptq_scratch *scratch)
+{
+    if (scratch->is_open)
+        close(scratch->descriptor);
+    *scratch = (ptq_scratch){0};
+}

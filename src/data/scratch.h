@@ -1,0 +1,23 @@
+/* A nameless file in $TMPDIR, which goes away with the process however that ends. */
+#ifndef PTQ_DATA_SCRATCH_H
+#define PTQ_DATA_SCRATCH_H
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+/* A small archive can unpack to a thousand times its size, and must not fill the disk. */
+#define PTQ_SCRATCH_LIMIT ((uint64_t)64 << 30)
+
+/* A zeroed one is empty, and makes its file when first written to. */
+typedef struct ptq_scratch {
+    bool is_open;
+    int descriptor;
+    uint64_t size;
+} ptq_scratch;
+
+/* Fails unless `size` more bytes would stay within the limit. */
+ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err);
+ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err);
+void ptq_scratch_close(ptq_scratch *scratch);
+
+#endif
