@@ -99,6 +99,7 @@ static ptq_status list_entries(const archive *npz, const char *path, ptq_arena *
             continue;
         array.name = ptq_arena_text(arena, about.name, (size_t)(dot - about.name));
         PTQ_TRY_MEMORY(array.name, err);
+        array.size = about.size;
 
         const ptq_status status = describe_entry(npz, &about, &array, err);
         if (status == PTQ_ERR_DATA) {

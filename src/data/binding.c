@@ -109,11 +109,6 @@ static ptq_status check_fit(const ptq_array *array, const ptq_value *input, ptq_
     return PTQ_OK;
 }
 
-static size_t size_of(const ptq_array *array)
-{
-    return array->problem ? SIZE_MAX : ptq_shape_count(&array->header.shape);
-}
-
 /* The only array that fits. With none, the one most likely meant, for its fault to be told. */
 static ptq_status guess_array(const ptq_arrays *arrays, const ptq_value *input,
                               const ptq_array **found, ptq_error *err)
@@ -124,7 +119,7 @@ static ptq_status guess_array(const ptq_arrays *arrays, const ptq_value *input,
         const ptq_array *array = &arrays->items[i];
         ptq_samples_cut cut;
 
-        if (size_of(array) > size_of(largest))
+        if (array->size > largest->size)
             largest = array;
         if (check_fit(array, input, &cut, err) != PTQ_OK)
             continue;

@@ -21,7 +21,7 @@ void ptq_samples_close(ptq_samples *samples);
 
 size_t ptq_samples_count(const ptq_samples *samples);
 
-/* Rows at the end that did not fill a batch, and are not used. */
+/* Rows at the ends of files that did not fill a batch, and are not used. */
 size_t ptq_samples_left_over(const ptq_samples *samples);
 
 typedef enum ptq_samples_cut {
