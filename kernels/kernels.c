@@ -1,5 +1,15 @@
 #include "kernels/kernels.h"
 
+static ptq_statistics_kernels statistics_for(ptq_isa isa)
+{
+#ifdef __x86_64__
+    if (isa >= PTQ_ISA_AVX2)
+        return ptq_statistics_avx2;
+#endif
+    (void)isa;
+    return ptq_statistics_scalar;
+}
+
 ptq_kernels ptq_kernels_for(ptq_isa cap)
 {
     const ptq_isa best = ptq_isa_detect();
@@ -9,5 +19,6 @@ ptq_kernels ptq_kernels_for(ptq_isa cap)
         .isa = isa,
         .dense = ptq_dense_kernels_for(isa),
         .vector = ptq_vector_kernels_for(isa),
+        .statistics = statistics_for(isa),
     };
 }

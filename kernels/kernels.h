@@ -3,12 +3,14 @@
 #define PTQ_KERNELS_KERNELS_H
 
 #include "kernels/dense.h"
+#include "kernels/statistics.h"
 #include "kernels/vector.h"
 
 typedef struct ptq_kernels {
     ptq_isa isa;
     ptq_dense_kernels dense;
     ptq_vector_kernels vector;
+    ptq_statistics_kernels statistics;
 } ptq_kernels;
 
 /* The best kernels that this CPU runs, up to `cap`. */

@@ -150,3 +150,10 @@ const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner)
 {
     return runner->outputs;
 }
+
+const ptq_tensor *ptq_runner_peek(const ptq_runner *runner, const ptq_value *input)
+{
+    const ptq_cell *cell = runner->cells[input->id];
+
+    return cell ? &cell->tensor : NULL;
+}

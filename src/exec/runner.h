@@ -24,4 +24,7 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
 /* The range's outputs, plain. They hold until the next run, and while the inputs do. */
 const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner);
 
+/* For a tap: an input of the node that it is shown. NULL for a constant. */
+const ptq_tensor *ptq_runner_peek(const ptq_runner *runner, const ptq_value *input);
+
 #endif

@@ -1,0 +1,113 @@
+#include "calibration/statistics.h"
+
+#include "ops/layer.h"
+
+#include <math.h>
+
+const ptq_node *ptq_final_consumer(const ptq_value *value)
+{
+    const ptq_node *node = ptq_sole_consumer(value);
+
+    while (ptq_node_is(node, "Reshape") || ptq_node_is(node, "Squeeze") ||
+           ptq_node_is(node, "Flatten"))
+        node = ptq_sole_consumer(ptq_node_output(node, 0));
+    return node;
+}
+
+static bool is_clamp(const ptq_node *node)
+{
+    float min, max;
+
+    return ptq_node_clamp(node, &min, &max);
+}
+
+static bool find_plain_layer(ptq_node *node, ptq_layer *layer)
+{
+    return node && ptq_layer_find(node, layer) && !ptq_attr_int(node, "transA", 0);
+}
+
+/* From a layer that reads the value, or else from the one that made it. */
+static void find_channels(const ptq_value *value, ptq_tensor_stats *stats)
+{
+    const ptq_value *raw = is_clamp(value->producer) ? ptq_node_input(value->producer, 0) : value;
+    ptq_layer layer;
+
+    stats->channel_axis = -1;
+    stats->channel_count = 1;
+    if (raw && find_plain_layer(raw->producer, &layer)) {
+        stats->channel_axis = ptq_layer_channel_axis(&layer);
+        stats->channel_count = layer.rows;
+    }
+    for (size_t i = value->uses.count; i-- > 0;)
+        if (value->uses.items[i].slot == 0 && find_plain_layer(value->uses.items[i].node, &layer)) {
+            stats->channel_axis = ptq_layer_channel_axis(&layer);
+            stats->channel_count = layer.groups * layer.group_inputs;
+        }
+}
+
+static ptq_status create_for(const ptq_value *value, ptq_arena *arena, ptq_tensor_stats *stats,
+                             ptq_error *err)
+{
+    const ptq_node *consumer = ptq_sole_consumer(value), *final = ptq_final_consumer(value);
+
+    find_channels(value, stats);
+    PTQ_NEW(stats->channels, arena, stats->channel_count, err);
+    for (size_t c = 0; c < stats->channel_count; c++) {
+        stats->channels[c].min = INFINITY;
+        stats->channels[c].max = -INFINITY;
+    }
+    if (ptq_node_is(consumer, "Add") && is_clamp(ptq_sole_consumer(ptq_node_output(consumer, 0))))
+        PTQ_NEW(stats->effective, arena, 1, err);
+
+    if (ptq_node_is(final, "Softmax") && stats->channel_count > 1) {
+        enum { MOST_ROWS = 512, MOST_VALUES = 1 << 17 };
+        ptq_row_sample *logits;
+
+        PTQ_NEW(logits, arena, 1, err);
+        logits->width = stats->channel_count;
+        logits->capacity = PTQ_MIN(MOST_ROWS, ptq_divide_up(MOST_VALUES, logits->width));
+        PTQ_NEW(logits->keys, arena, logits->capacity, err);
+        PTQ_NEW(logits->rows, arena, logits->capacity * logits->width, err);
+        stats->logits = logits;
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_statistics_create(ptq_statistics *statistics, const ptq_graph *graph,
+                                 const bool *wanted, ptq_error *err)
+{
+    ptq_arena *arena = &statistics->arena;
+
+    statistics->value_count = graph->values.count;
+    PTQ_NEW(statistics->of, arena, statistics->value_count, err);
+    for (size_t id = 0; id < statistics->value_count; id++) {
+        const ptq_value *value = graph->values.items[id];
+
+        if (!value->is_input && (!value->producer || (wanted && !wanted[id])))
+            continue;
+        PTQ_NEW(statistics->of[id], arena, 1, err);
+        PTQ_TRY(create_for(value, arena, statistics->of[id], err));
+    }
+    return PTQ_OK;
+}
+
+const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, const ptq_value *value)
+{
+    const ptq_tensor_stats *stats =
+        value->id < statistics->value_count ? statistics->of[value->id] : NULL;
+
+    return stats && stats->observed ? stats : NULL;
+}
+
+double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel)
+{
+    return ptq_exact_sum_value(&stats->channels[channel].sum) / (double)stats->positions;
+}
+
+double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel)
+{
+    const double mean = ptq_channel_mean(stats, channel);
+    const double squares = ptq_exact_sum_value(&stats->channels[channel].squares);
+
+    return fmax(squares / (double)stats->positions - mean * mean, 0);
+}

@@ -1,0 +1,61 @@
+/* What calibration learns about the folded float graph. Nothing in it depends on the order of the
+ * samples or on the threads that saw them. */
+#ifndef PTQ_CALIBRATION_STATISTICS_H
+#define PTQ_CALIBRATION_STATISTICS_H
+
+#include "base/exact_sum.h"
+#include "calibration/histogram.h"
+#include "graph/graph.h"
+
+typedef struct ptq_channel_stats {
+    float min, max;
+    ptq_exact_sum sum, squares;
+} ptq_channel_stats;
+
+/* Whole rows along the last axis: those with the lowest hashes of sample and position. */
+typedef struct ptq_row_sample {
+    size_t width, count, capacity;
+    uint64_t *keys; /* rising */
+    float *rows;
+} ptq_row_sample;
+
+typedef struct ptq_tensor_stats {
+    bool observed;   /* a sample gave it float values */
+    bool unbounded;  /* some were infinite, NaN or a mask's huge constant; they count as 0 */
+    ptq_shape shape; /* in the first sample that reached it */
+    size_t shape_sample;
+
+    /* A layer's input or output has its channels; any other tensor counts as one. */
+    int channel_axis; /* 1, or -1 for the last */
+    size_t channel_count;
+    uint64_t positions; /* values seen in each channel */
+    ptq_channel_stats *channels;
+
+    ptq_histogram histogram;
+    /* Where it only feeds an Add and a clamp: of the values that would have given the same result
+     * without the clamp. What the clamp removes anyway needs no room in the range. */
+    ptq_histogram *effective;
+    ptq_row_sample *logits; /* where it only feeds a Softmax */
+} ptq_tensor_stats;
+
+typedef struct ptq_statistics {
+    ptq_arena arena;
+    size_t samples;
+    size_t value_count;
+    ptq_tensor_stats **of; /* by value id */
+} ptq_statistics;
+
+/* Makes empty statistics for the values marked in `wanted` (by id), or for all with NULL. */
+ptq_status ptq_statistics_create(ptq_statistics *statistics, const ptq_graph *graph,
+                                 const bool *wanted, ptq_error *err);
+
+/* NULL for a value that was not observed. */
+const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, const ptq_value *value);
+
+double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
+double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);
+
+/* The node that alone uses `value`, looking through reshapes; NULL if there is none. */
+const ptq_node *ptq_final_consumer(const ptq_value *value);
+
+#endif

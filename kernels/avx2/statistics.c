@@ -1,0 +1,59 @@
+#include "kernels/statistics.h"
+
+#include <immintrin.h>
+
+enum { LANES = 8 };
+
+/* Few enough rows that they stay in the first cache while their columns are walked. */
+enum { ROW_BLOCK = 8 };
+
+static inline void add_block(ptq_column_totals totals, const float *x, size_t rows, size_t width)
+{
+    for (size_t i = 0; i + LANES <= width; i += LANES) {
+        __m256 min = _mm256_loadu_ps(totals.min + i), max = _mm256_loadu_ps(totals.max + i);
+        __m256 sum = _mm256_loadu_ps(totals.sum + i), squares = _mm256_loadu_ps(totals.squares + i);
+
+        for (size_t row = 0; row < rows; row++) {
+            const __m256 value = _mm256_loadu_ps(x + row * width + i);
+
+            min = _mm256_min_ps(value, min);
+            max = _mm256_max_ps(value, max);
+            sum = _mm256_add_ps(sum, value);
+            squares = _mm256_add_ps(squares, _mm256_mul_ps(value, value));
+        }
+        _mm256_storeu_ps(totals.min + i, min);
+        _mm256_storeu_ps(totals.max + i, max);
+        _mm256_storeu_ps(totals.sum + i, sum);
+        _mm256_storeu_ps(totals.squares + i, squares);
+    }
+}
+
+static void add_rows(ptq_column_totals totals, const float *x, size_t rows, size_t width)
+{
+    size_t row = 0;
+
+    for (; row + ROW_BLOCK <= rows; row += ROW_BLOCK)
+        add_block(totals, x + row * width, ROW_BLOCK, width);
+    if (row < rows)
+        add_block(totals, x + row * width, rows - row, width);
+    if (width % LANES)
+        ptq_add_columns(totals, x, rows, width, width - width % LANES);
+}
+
+static size_t find_outside(const float *x, size_t count, float low, float high)
+{
+    const __m256 lows = _mm256_set1_ps(low), highs = _mm256_set1_ps(high);
+    size_t i = 0;
+
+    for (; i + LANES <= count; i += LANES) {
+        const __m256 value = _mm256_loadu_ps(x + i);
+        const int outside = _mm256_movemask_ps(_mm256_or_ps(
+            _mm256_cmp_ps(value, lows, _CMP_LT_OQ), _mm256_cmp_ps(value, highs, _CMP_GT_OQ)));
+
+        if (outside)
+            return i + (size_t)__builtin_ctz((unsigned)outside);
+    }
+    return i + ptq_statistics_scalar.find_outside(x + i, count - i, low, high);
+}
+
+const ptq_statistics_kernels ptq_statistics_avx2 = {add_rows, find_outside};
