@@ -1,5 +1,8 @@
 #include "ops/families.h"
 
+#include "ops/shape/tables.h"
+
 const ptq_op *const ptq_shape_families[] = {
-    NULL,
+    ptq_concat_ops,  ptq_depth_ops, ptq_gather_ops, ptq_generate_ops, ptq_pad_ops, ptq_resize_ops,
+    ptq_strided_ops, ptq_view_ops,  NULL,
 };

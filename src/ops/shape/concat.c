@@ -1,0 +1,217 @@
+/* Joining tensors along an axis, and cutting one apart. */
+#include "ops/shape/moving.h"
+#include "ops/shape/tables.h"
+
+#include <math.h>
+
+static bool agree_beside(const ptq_shape *a, const ptq_shape *b, int axis)
+{
+    ptq_shape same_length = *b;
+
+    same_length.dims[axis] = a->dims[axis];
+    return ptq_shape_equal(a, &same_length);
+}
+
+static ptq_status concat_infer(ptq_call *call, ptq_error *err)
+{
+    ptq_tensor *out = call->out;
+    int axis;
+
+    PTQ_TRY(ptq_output_like_input(call, err));
+    /* Exporters start a list from an empty tensor of any shape, and the runtimes skip it. */
+    for (size_t slot = 1; slot < call->in_count && !ptq_tensor_count(out); slot++)
+        if (ptq_tensor_count(call->in[slot]))
+            out->shape = call->in[slot]->shape;
+    const ptq_shape first = out->shape;
+    PTQ_TRY(ptq_resolve_axis(ptq_attr_int(call->node, "axis", INT32_MAX), first.rank, &axis, err));
+    out->shape.dims[axis] = 0;
+    out->layout = PTQ_PLAIN;
+    for (size_t slot = 0; slot < call->in_count && ptq_shape_valid(&out->shape); slot++) {
+        const ptq_tensor *in = call->in[slot];
+
+        PTQ_TRY(ptq_expect_type(call, slot, out->type, err));
+        if (agree_beside(&first, &in->shape, axis)) {
+            out->shape.dims[axis] += in->shape.dims[axis];
+            out->layout = in->layout == PTQ_CHANNELS_LAST ? in->layout : out->layout;
+        } else if (ptq_tensor_count(in) || !ptq_shape_count(&first)) {
+            return ptq_fail(err, PTQ_ERR_MODEL, "shapes %s and %s cannot be joined along axis %d",
+                            ptq_shape_print(&first).text, ptq_shape_print(&in->shape).text, axis);
+        }
+    }
+    return PTQ_OK;
+}
+
+/* For each input of an integer node, the output's code for each of its own. */
+typedef struct recoding {
+    bool needed;
+    uint8_t codes[UINT8_MAX + 1];
+} recoding;
+
+static void copy_recoded(uint8_t *to, const ptq_strides *to_strides, const ptq_tensor *in,
+                         const uint8_t *codes)
+{
+    const ptq_strides views[] = {*to_strides, ptq_tensor_strides(in)};
+
+    for (ptq_walk w = ptq_walk_start(&in->shape, views, 2); !w.done; ptq_walk_next(&w)) {
+        const uint8_t *from = ptq_element_at(in, w.offset[1]);
+        uint8_t *row = to + w.offset[0];
+        const int64_t length = w.length, to_step = w.step[0], from_step = w.step[1];
+
+        if (to_step == 1 && from_step == 1)
+#pragma GCC unroll 8
+            for (int64_t i = 0; i < length; i++)
+                row[i] = codes[from[i]];
+        else
+            for (int64_t i = 0; i < length; i++)
+                row[i * to_step] = codes[from[i * from_step]];
+    }
+}
+
+static ptq_status concat_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *out = call->out;
+    const ptq_strides to_strides = ptq_tensor_strides(out);
+    const recoding *recodings = call->packed;
+    int64_t position = 0;
+    int axis;
+
+    PTQ_TRY(ptq_resolve_axis(ptq_attr_int(call->node, "axis", 0), out->shape.rank, &axis, err));
+    for (size_t slot = 0; slot < call->in_count; slot++) {
+        const ptq_tensor *in = call->in[slot];
+        const ptq_strides from_strides = ptq_tensor_strides(in);
+        uint8_t *to = ptq_element_at(out, position * to_strides.of[axis]);
+
+        if (!ptq_tensor_count(in))
+            continue;
+        if (recodings && recodings[slot].needed)
+            copy_recoded(to, &to_strides, in, recodings[slot].codes);
+        else
+            ptq_copy_strided(to, &to_strides, in->data, &from_strides, &in->shape,
+                             ptq_dtype_size(in->type));
+        position += in->shape.dims[axis];
+    }
+    return PTQ_OK;
+}
+
+static bool is_activation_type(const ptq_qtype *type)
+{
+    return type && type->storage == PTQ_U8 && type->kind == PTQ_PER_TENSOR;
+}
+
+static ptq_status integer_concat_accepts(const ptq_node *node, ptq_error *err)
+{
+    bool fits = is_activation_type(node->fusion.output);
+
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        fits &= is_activation_type(node->fusion.inputs[slot]);
+    return fits ? PTQ_OK
+                : ptq_fail(err, PTQ_ERR_MODEL, "not all its tensors are 8-bit activations");
+}
+
+/* ONNX Runtime's QLinearConcat goes through float32, and rounds ties to even. */
+static uint8_t recode(int code, const ptq_qtype *from, const ptq_fusion *fusion)
+{
+    const ptq_qtype *to = fusion->output;
+    float real = from->scales[0] * (float)(code - from->zeros[0]);
+
+    if (fusion->clamps)
+        real = fminf(fmaxf(real, fusion->min), fusion->max);
+    return (uint8_t)fminf(fmaxf(rintf(real / to->scales[0]) + (float)to->zeros[0], 0), UINT8_MAX);
+}
+
+static ptq_status integer_concat_pack(ptq_call *call, ptq_error *err)
+{
+    const ptq_node *node = call->node;
+    recoding *recodings;
+
+    PTQ_NEW(recodings, call->arena, node->inputs.count, err);
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        for (int code = 0; code <= UINT8_MAX; code++) {
+            recodings[slot].codes[code] = recode(code, node->fusion.inputs[slot], &node->fusion);
+            recodings[slot].needed |= recodings[slot].codes[code] != code;
+        }
+    call->packed = recodings;
+    return PTQ_OK;
+}
+
+static ptq_status integer_concat_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_type(call, 0, PTQ_U8, err));
+    return concat_infer(call, err);
+}
+
+static const ptq_op integer_concat = {
+    .layout = PTQ_TAKES_ANY_LAYOUT,
+    .data_inputs = PTQ_INPUTS_FROM(0),
+    .accepts = integer_concat_accepts,
+    .pack = integer_concat_pack,
+    .infer = integer_concat_infer,
+    .run = concat_run,
+};
+
+static ptq_status split_infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *in = call->in[0];
+    const size_t parts = call->node->outputs.count;
+    ptq_ints lengths;
+    int axis;
+
+    PTQ_TRY(ptq_output_like_input(call, err));
+    PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
+    PTQ_TRY(ptq_call_ints(call, 1, "split", &lengths, err));
+
+    const int64_t even = (int64_t)ptq_divide_up((size_t)in->shape.dims[axis], parts);
+    int64_t left = in->shape.dims[axis];
+    bool fits = lengths.count
+                    ? lengths.count == parts
+                    : ptq_attr_int(call->node, "num_outputs", (int64_t)parts) == (int64_t)parts;
+    for (size_t i = 0; fits && i < parts; i++) {
+        const int64_t length = lengths.count ? lengths.items[i] : PTQ_MIN(even, left);
+
+        fits = length >= 0 && length <= left;
+        left -= fits ? length : 0;
+        if (i < call->out_count) {
+            call->out[i] = (ptq_tensor){.type = in->type, .shape = in->shape, .layout = in->layout};
+            call->out[i].shape.dims[axis] = length;
+        }
+    }
+    if (!fits || left)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "the lengths of its %zu outputs do not add up to axis %d of shape %s",
+                        parts, axis, ptq_shape_print(&in->shape).text);
+    return PTQ_OK;
+}
+
+static ptq_status split_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_strides strides = ptq_tensor_strides(call->in[0]);
+    int64_t position = 0;
+    int axis;
+
+    PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
+    for (size_t i = 0; i < call->out_count; i++) {
+        ptq_copy_view(&call->out[i], call->in[0], position * strides.of[axis], &strides);
+        position += call->out[i].shape.dims[axis];
+    }
+    return PTQ_OK;
+}
+
+const ptq_op ptq_concat_ops[] = {
+    {.name = "Concat",
+     .min_inputs = 1,
+     .max_inputs = PTQ_ANY_COUNT,
+     .layout = PTQ_TAKES_ANY_LAYOUT,
+     .data_inputs = PTQ_INPUTS_FROM(0),
+     .infer = concat_infer,
+     .run = concat_run,
+     .integer = &integer_concat},
+    {.name = "Split",
+     .min_inputs = 1,
+     .max_inputs = 2,
+     .max_outputs = PTQ_ANY_COUNT,
+     .layout = PTQ_TAKES_ANY_LAYOUT,
+     .shape_inputs = PTQ_INPUT(1),
+     .infer = split_infer,
+     .run = split_run},
+    {0},
+};
