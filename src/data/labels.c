@@ -19,7 +19,7 @@ typedef struct label_reader {
  * takes a label for each of its own rows, or else one for all. */
 static size_t labels_per_row(const ptq_sample_file *file, bool by_inner_rows)
 {
-    const ptq_feed *feed = file->binding.pacer;
+    const ptq_feed *feed = file->feeding.pacer;
     const ptq_shape *shape = &feed->array.header.shape;
 
     return by_inner_rows && feed->cut == PTQ_CUT_ROWS && shape->rank > 1 ? (size_t)shape->dims[1]
@@ -28,13 +28,13 @@ static size_t labels_per_row(const ptq_sample_file *file, bool by_inner_rows)
 
 static size_t labels_wanted(const ptq_sample_file *file, bool by_inner_rows)
 {
-    return ptq_rows_count(&file->binding.pacer->array) * labels_per_row(file, by_inner_rows);
+    return ptq_rows_count(&file->feeding.pacer->array) * labels_per_row(file, by_inner_rows);
 }
 
 static ptq_status add_file(label_reader *reader, const ptq_sample_file *file,
                            const int64_t *classes, size_t count, ptq_error *err)
 {
-    const ptq_feed *feed = file->binding.pacer;
+    const ptq_feed *feed = file->feeding.pacer;
     const bool by_inner_rows = count != labels_wanted(file, false);
 
     if (count != labels_wanted(file, by_inner_rows))

@@ -2,11 +2,11 @@
 #ifndef PTQ_DATA_SAMPLE_FILES_H
 #define PTQ_DATA_SAMPLE_FILES_H
 
-#include "data/binding.h"
+#include "data/feeding.h"
 
 typedef struct ptq_sample_file {
     const char *path;
-    ptq_binding binding;
+    ptq_feeding feeding;
     size_t first, used; /* its first sample's index, and how many lie within the limit */
 } ptq_sample_file;
 

@@ -74,8 +74,8 @@ static ptq_status bind_file(ptq_samples *samples, const ptq_samples_spec *spec,
     ptq_status status = ptq_arrays_list(file->path, &listing, &arrays, err);
 
     if (!status)
-        status = ptq_bind(&arrays, &spec->graph->inputs, whole_if_fits, &samples->arena,
-                          &file->binding, err);
+        status = ptq_feeds_bind(&arrays, &spec->graph->inputs, whole_if_fits, &samples->arena,
+                                &file->feeding, err);
     ptq_arena_free(&listing);
     return status;
 }
@@ -84,12 +84,12 @@ static ptq_status take_samples(ptq_samples *samples, size_t limit, ptq_sample_fi
                                ptq_error *err)
 {
     file->first = samples->count;
-    file->used = PTQ_MIN(file->binding.count, limit - samples->count);
+    file->used = PTQ_MIN(file->feeding.count, limit - samples->count);
     samples->count += file->used;
     if (samples->count < limit)
-        samples->left_over += file->binding.left_over;
+        samples->left_over += file->feeding.left_over;
     for (size_t i = 0; file->used && i < samples->input_types.count; i++) {
-        ptq_feed *feed = &file->binding.feeds[i];
+        ptq_feed *feed = &file->feeding.feeds[i];
         const size_t rows = feed->step ? feed->step * file->used : ptq_rows_count(&feed->array);
 
         PTQ_TRY(ptq_rows_prepare(&feed->array, rows, &samples->scratch, err));
@@ -97,10 +97,10 @@ static ptq_status take_samples(ptq_samples *samples, size_t limit, ptq_sample_fi
     return PTQ_OK;
 }
 
-static ptq_status too_few_rows(const ptq_binding *binding, const ptq_values *inputs, ptq_error *err)
+static ptq_status too_few_rows(const ptq_feeding *feeding, const ptq_values *inputs, ptq_error *err)
 {
-    const ptq_feed *feed = binding->pacer;
-    const ptq_value *input = inputs->items[feed - binding->feeds];
+    const ptq_feed *feed = feeding->pacer;
+    const ptq_value *input = inputs->items[feed - feeding->feeds];
 
     ptq_error_set(err,
                   "its shape %s has too few rows for one sample of input '%s', which is %s; "
@@ -129,7 +129,7 @@ static ptq_status index_samples(ptq_samples *samples, const ptq_samples_spec *sp
         PTQ_TRY(bind_file(samples, spec, &files[i], err));
     for (size_t i = 0; i < samples->files.count; i++)
         PTQ_TRY(take_samples(samples, spec->limit ? spec->limit : SIZE_MAX, &files[i], err));
-    return samples->count ? PTQ_OK : too_few_rows(&files[0].binding, inputs, err);
+    return samples->count ? PTQ_OK : too_few_rows(&files[0].feeding, inputs, err);
 }
 
 ptq_status ptq_samples_open(const ptq_samples_spec *spec, ptq_samples **samples, ptq_error *err)
@@ -166,7 +166,7 @@ size_t ptq_samples_left_over(const ptq_samples *samples)
 
 ptq_samples_cut ptq_samples_cut_of(const ptq_samples *samples)
 {
-    return samples->files.items[0].binding.pacer->cut;
+    return samples->files.items[0].feeding.pacer->cut;
 }
 
 static int by_sample(const void *key, const void *item)
@@ -186,7 +186,7 @@ ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena 
     if (!file)
         return ptq_fail(err, PTQ_ERR_USAGE, "%s: it has no sample %zu", samples->path, index);
     for (size_t i = 0; i < samples->input_types.count; i++) {
-        const ptq_feed *feed = &file->binding.feeds[i];
+        const ptq_feed *feed = &file->feeding.feeds[i];
 
         inputs[i] =
             (ptq_tensor){.type = samples->input_types.items[i], .shape = ptq_feed_shape(feed)};

@@ -1,4 +1,4 @@
-#include "data/binding.h"
+#include "data/feeding.h"
 
 #include "data/cast.h"
 
@@ -205,15 +205,15 @@ static size_t sample_count(const ptq_feed *feed)
     return feed->step ? ptq_rows_count(&feed->array) / feed->step : 1;
 }
 
-static ptq_status cut_feeds(ptq_binding *binding, const ptq_values *inputs, ptq_error *err)
+static ptq_status cut_feeds(ptq_feeding *feeding, const ptq_values *inputs, ptq_error *err)
 {
     const ptq_feed *pacer = NULL;
     bool has_values = false;
 
     for (size_t i = 0; i < inputs->count; i++) {
-        ptq_feed *feed = &binding->feeds[i];
+        ptq_feed *feed = &feeding->feeds[i];
 
-        feed->step = choose_step(binding->feeds, inputs, i);
+        feed->step = choose_step(feeding->feeds, inputs, i);
         if (!feed->step)
             continue;
         pacer = pacer ? pacer : feed;
@@ -236,14 +236,14 @@ static ptq_status cut_feeds(ptq_binding *binding, const ptq_values *inputs, ptq_
                                         "its shape %s holds no values; save real samples",
                                         ptq_shape_print(&pacer->array.header.shape).text),
                                err);
-    binding->pacer = pacer;
-    binding->count = sample_count(pacer);
-    binding->left_over = ptq_rows_count(&pacer->array) - binding->count * pacer->step;
+    feeding->pacer = pacer;
+    feeding->count = sample_count(pacer);
+    feeding->left_over = ptq_rows_count(&pacer->array) - feeding->count * pacer->step;
     return PTQ_OK;
 }
 
-ptq_status ptq_bind(const ptq_arrays *arrays, const ptq_values *inputs, bool whole_if_fits,
-                    ptq_arena *arena, ptq_binding *binding, ptq_error *err)
+ptq_status ptq_feeds_bind(const ptq_arrays *arrays, const ptq_values *inputs, bool whole_if_fits,
+                          ptq_arena *arena, ptq_feeding *feeding, ptq_error *err)
 {
     bool fits_whole = true, has_fixed_batch = false;
     ptq_feed *feeds;
@@ -254,9 +254,9 @@ ptq_status ptq_bind(const ptq_arrays *arrays, const ptq_values *inputs, bool who
         fits_whole &= fits_from(&feeds[i].array.header.shape, inputs->items[i], 0);
         has_fixed_batch |= fixed_batch(&feeds[i], inputs->items[i]) > 0;
     }
-    *binding = (ptq_binding){.feeds = feeds, .pacer = feeds, .count = 1};
+    *feeding = (ptq_feeding){.feeds = feeds, .pacer = feeds, .count = 1};
     if (!fits_whole || !whole_if_fits) {
-        const ptq_status status = cut_feeds(binding, inputs, err);
+        const ptq_status status = cut_feeds(feeding, inputs, err);
 
         /* Beside exactly one fixed batch, a dynamic axis 0 of another length is not a batch. */
         if (!status || !fits_whole || !has_fixed_batch)
