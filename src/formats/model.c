@@ -16,7 +16,7 @@ typedef struct format_entry {
 
 /* ONNX has no magic number, so it comes last. */
 static const format_entry formats[] = {
-    {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, NULL},
+    {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, ptq_onnx_write},
 };
 
 #define PICKLE "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"

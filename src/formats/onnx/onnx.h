@@ -10,7 +10,7 @@ ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const char *
                           ptq_error *err);
 
 /* The same, with external data where the file would otherwise pass `most_bytes`. */
-ptq_status ptq_onnx_write_within(const ptq_model *model, ptq_graph *graph, const char *path,
+ptq_status ptq_onnx_write_within(const ptq_model *model, const ptq_graph *graph, const char *path,
                                  uint64_t most_bytes, ptq_error *err);
 
 #endif

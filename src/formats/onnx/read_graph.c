@@ -3,7 +3,8 @@
 
 static ptq_status remember(ptq_arena *arena, ptq_value *value, ptq_bytes record, ptq_error *err)
 {
-    const ptq_onnx_value source = {record, value->constant, value->type, value->shape};
+    const ptq_onnx_value source = {record, value->constant, value->type, value->has_shape,
+                                   value->shape};
 
     value->source = ptq_arena_copy(arena, &source, sizeof source);
     PTQ_TRY_MEMORY(value->source, err);

@@ -41,6 +41,7 @@ typedef struct ptq_onnx_value {
     ptq_bytes record;
     const ptq_tensor *constant;
     ptq_dtype type;
+    bool has_shape;
     ptq_shape shape;
 } ptq_onnx_value;
 
