@@ -1,0 +1,15 @@
+/* ptq, a post-training quantization engine. This header includes all the others.
+ *
+ * Every call that can fail takes a context, returns a ptq_status, and leaves a message for
+ * ptq_context_error. Text that is passed in is copied
+ * where it is kept. The library has no global state, and never prints or exits. */
+#ifndef PTQ_PTQ_H
+#define PTQ_PTQ_H
+
+#include <ptq/config.h>
+#include <ptq/context.h>
+#include <ptq/jobs.h>
+#include <ptq/report.h>
+#include <ptq/status.h>
+
+#endif

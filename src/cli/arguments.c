@@ -1,0 +1,187 @@
+#include "arguments.h"
+
+#include "terminal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BIT(flag) (1U << (flag))
+#define EVERYWHERE (BIT(FLAG_SET) | BIT(FLAG_THREADS) | BIT(FLAG_QUIET) | BIT(FLAG_HELP))
+#define WRITING (BIT(FLAG_DATA) | BIT(FLAG_OUTPUT) | BIT(FLAG_TARGET) | BIT(FLAG_DRY_RUN))
+
+static const struct {
+    const char *name, *value, *help;
+} flags[FLAG_COUNT] = {
+    [FLAG_DATA] = {"--data", "PATH", "Samples: an .npz, an .npy or a folder of them"},
+    [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
+    [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
+    [FLAG_SET] = {"--set", "KEY=VALUE", "Sets a config key to a YAML value; may be repeated"},
+    [FLAG_THREADS] = {"--threads", "N", "Threads to use; by default one for each CPU"},
+    [FLAG_JSON] = {"--json", NULL, "Prints JSON"},
+    [FLAG_DRY_RUN] = {"--dry-run", NULL, "Checks the inputs, and writes nothing"},
+    [FLAG_QUIET] = {"--quiet", NULL, "Prints no progress and no summary"},
+    [FLAG_HELP] = {"--help", NULL, "Prints this help"},
+    [FLAG_VERSION] = {"--version", NULL, "Prints the version"},
+};
+
+static const struct {
+    const char *name, *file, *usage, *help;
+    unsigned allowed, required;
+} commands[] = {
+    [COMMAND_RUN] = {"run", "config or model",
+                     "run CONFIG...\n       quantize run MODEL --data PATH --output FILE",
+                     "Quantizes a model, and checks the result", EVERYWHERE | WRITING, 0},
+    [COMMAND_CHECK] = {"check", "config", "check CONFIG",
+                       "Checks the config's output, whoever made it, against its model",
+                       EVERYWHERE | WRITING, 0},
+    [COMMAND_INIT] = {"init", "model", "init MODEL", "Prints a starter config for a model",
+                      EVERYWHERE, 0},
+    [COMMAND_INSPECT] = {"inspect", "model", "inspect MODEL",
+                         "Lists a model's inputs, outputs, operators and quantized types",
+                         EVERYWHERE | BIT(FLAG_JSON), 0},
+    [COMMAND_INFER] = {"infer", "model", "infer MODEL --data IN.npz --output OUT.npz",
+                       "Runs a float or quantized model", EVERYWHERE | WRITING,
+                       BIT(FLAG_DATA) | BIT(FLAG_OUTPUT)},
+    [COMMAND_BENCH] = {"bench", "model", "bench MODEL",
+                       "Times a model on one thread, in total and by operator",
+                       EVERYWHERE | BIT(FLAG_DATA) | BIT(FLAG_TARGET) | BIT(FLAG_JSON), 0},
+    [COMMAND_NONE] = {"COMMAND", NULL, "COMMAND FILE...",
+                      "Post-training quantization of neural networks",
+                      BIT(FLAG_HELP) | BIT(FLAG_VERSION), 0},
+};
+
+void cli_print_help(cli_command command)
+{
+    printf("%s.\n\nUsage: quantize %s\n", commands[command].help, commands[command].usage);
+    if (command == COMMAND_NONE) {
+        puts("\nCommands:");
+        for (cli_command each = 0; each < COMMAND_NONE; each++)
+            printf("  %-10s%s\n", commands[each].name, commands[each].help);
+    }
+    puts("\nOptions:");
+    for (cli_flag flag = 0; flag < FLAG_COUNT; flag++)
+        if (commands[command].allowed & BIT(flag))
+            printf("  %s %-*s%s\n", flags[flag].name, 17 - (int)strlen(flags[flag].name),
+                   flags[flag].value ? flags[flag].value : "", flags[flag].help);
+    if (command == COMMAND_NONE)
+        puts("\nTo start:\n"
+             "  quantize run model.onnx --data samples.npz --output model-int8.onnx\n"
+             "  quantize init model.onnx > job.yaml\n"
+             "  quantize COMMAND --help");
+    puts("\nPTQ_ISA=scalar|avx2|avx512 caps the kernels.\n"
+         "Exit status: 0 done, 1 a requirement missed, 2 bad input, 3 the system failed.");
+}
+
+static bool refuse(const cli_arguments *arguments, const char *problem, const char *word)
+{
+    const bool known = arguments->command != COMMAND_NONE;
+
+    cli_complain("%s '%s'; see 'quantize %s%s--help'", problem, word,
+                 known ? commands[arguments->command].name : "", known ? " " : "");
+    return false;
+}
+
+static bool take_value(cli_arguments *arguments, cli_flag flag, char *value)
+{
+    arguments->flags[flag] = value;
+    if (flag == FLAG_SET) {
+        char *equals = strchr(value, '=');
+
+        if (!equals)
+            return refuse(arguments, "--set takes KEY=VALUE, not", value);
+        *equals = 0;
+        arguments->settings[arguments->setting_count++] = (cli_setting){value, equals + 1};
+    } else if (flag == FLAG_THREADS) {
+        if (value[strspn(value, "0123456789")])
+            return refuse(arguments, "--threads takes a whole number, not", value);
+        arguments->threads = strtoul(value, NULL, 10);
+    }
+    return true;
+}
+
+/* Reads "--flag", "--flag=value" or "--flag value", and leaves `*word` at the last word used. */
+static bool take_flag(cli_arguments *arguments, char ***word)
+{
+    const char *name = strcmp(**word, "-h") == 0 ? flags[FLAG_HELP].name : **word;
+    char *value = strchr(**word, '=');
+    cli_flag flag = 0;
+
+    if (value)
+        *value++ = 0;
+    while (flag < FLAG_COUNT && strcmp(name, flags[flag].name) != 0)
+        flag++;
+    if (flag == FLAG_COUNT)
+        return refuse(arguments, "unknown option", name);
+    if (!flags[flag].value) {
+        arguments->flags[flag] = "";
+        return !value || refuse(arguments, "no value may follow", name);
+    }
+    if (!value && (*word)[1] && strncmp((*word)[1], "--", 2) != 0)
+        value = *++*word;
+    if (!value || !*value)
+        return refuse(arguments, "a value must follow", name);
+    if (arguments->flags[flag] && (flag == FLAG_DATA || flag == FLAG_OUTPUT))
+        return refuse(arguments, "give one path only, with a single", name);
+    return take_value(arguments, flag, value);
+}
+
+static bool take_command(cli_arguments *arguments, const char *word)
+{
+    if (strcmp(word, "help") == 0) {
+        arguments->flags[FLAG_HELP] = "";
+        return true;
+    }
+    for (cli_command command = 0; command < COMMAND_NONE; command++)
+        if (strcmp(word, commands[command].name) == 0) {
+            arguments->command = command;
+            return true;
+        }
+    return refuse(arguments, "unknown command", word);
+}
+
+static bool check_usage(const cli_arguments *arguments)
+{
+    const cli_command command = arguments->command;
+
+    if (command == COMMAND_NONE) {
+        cli_complain("name a command, such as run, init or inspect; see 'quantize --help'");
+        return false;
+    }
+    for (cli_flag flag = 0; flag < FLAG_COUNT; flag++) {
+        if (arguments->flags[flag] && !(commands[command].allowed & BIT(flag)))
+            return refuse(arguments, "this command does not take", flags[flag].name);
+        if (!arguments->flags[flag] && commands[command].required & BIT(flag))
+            return refuse(arguments, "this command needs", flags[flag].name);
+    }
+    if (!arguments->file_count) {
+        cli_complain("name a %s; see 'quantize %s --help'", commands[command].file,
+                     commands[command].name);
+        return false;
+    }
+    if (arguments->file_count > 1 && command != COMMAND_RUN && command != COMMAND_CHECK)
+        return refuse(arguments, "this command takes one file, and got also", arguments->files[1]);
+    if (arguments->file_count > 1 && arguments->flags[FLAG_OUTPUT])
+        return refuse(arguments, "--output goes with one job, and there is also",
+                      arguments->files[1]);
+    return true;
+}
+
+bool cli_parse(int argc, char **argv, cli_arguments *arguments)
+{
+    bool only_files = false;
+
+    arguments->command = COMMAND_NONE;
+    for (char **word = argv + 1; word < argv + argc; word++) {
+        if (!only_files && strcmp(*word, "--") == 0) {
+            only_files = true;
+        } else if (!only_files && **word == '-') {
+            if (!take_flag(arguments, &word))
+                return false;
+        } else if (arguments->command != COMMAND_NONE) {
+            arguments->files[arguments->file_count++] = *word;
+        } else if (!take_command(arguments, *word)) {
+            return false;
+        }
+    }
+    return arguments->flags[FLAG_HELP] || arguments->flags[FLAG_VERSION] || check_usage(arguments);
+}

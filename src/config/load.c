@@ -1,0 +1,184 @@
+#include "config/load.h"
+
+#include "base/mapping.h"
+#include "base/output.h"
+#include "config/document.h"
+#include "config/values.h"
+
+#include <string.h>
+#include <strings.h>
+
+static ptq_status read_value(ptq_document *document, const ptq_setting *setting, ptq_entry entry,
+                             ptq_error *err);
+
+static const char *unquoted_text(const yaml_node_t *node)
+{
+    const char *text = ptq_yaml_text(node);
+
+    return text && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE ? text : NULL;
+}
+
+static bool is_null(const yaml_node_t *node)
+{
+    const char *text = unquoted_text(node);
+
+    return text && (strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0);
+}
+
+static bool is_blank(const yaml_node_t *node)
+{
+    const char *text = unquoted_text(node);
+
+    return text && !*text;
+}
+
+static ptq_status wrong_type(ptq_document *document, const ptq_setting *setting, ptq_entry entry,
+                             ptq_error *err)
+{
+    const char *found = ptq_yaml_text(entry.value) ? "a single value" : "a zero byte";
+
+    if (entry.value->type != YAML_SCALAR_NODE)
+        found = entry.value->type == YAML_MAPPING_NODE ? "a mapping" : "a list";
+    return ptq_document_blame(document, entry.mark,
+                              ptq_setting_refuse(setting, entry.name, found, err), err);
+}
+
+static ptq_status read_section(ptq_document *document, const ptq_setting *setting,
+                               ptq_entry section, ptq_error *err)
+{
+    ptq_entries entries;
+
+    if (is_blank(section.value))
+        return PTQ_OK;
+    if (section.value->type != YAML_MAPPING_NODE)
+        return wrong_type(document, setting, section, err);
+    PTQ_TRY(ptq_document_entries(document, section.value, &entries, err));
+    for (size_t i = 0; i < entries.count; i++) {
+        ptq_entry entry = entries.items[i];
+
+        /* With two spellings, a key could be given twice unnoticed. */
+        if (strchr(entry.name, '.'))
+            return ptq_document_blame(
+                document, entry.mark,
+                ptq_fail(err, PTQ_ERR_CONFIG, "unknown key '%s'; in YAML, write a.b as a: {b: ...}",
+                         entry.name),
+                err);
+        entry.name = ptq_arena_printf(&document->arena, "%s%s%s", section.name,
+                                      *section.name ? "." : "", entry.name);
+        PTQ_TRY_MEMORY(entry.name, err);
+        PTQ_TRY(read_value(document, setting, entry, err));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status read_rule(ptq_document *document, const ptq_setting *outer,
+                            const yaml_node_t *node, ptq_error *err)
+{
+    ptq_options *options = outer->options;
+    ptq_rule rule = {.place = ptq_document_place(document, node->start_mark, &options->arena)};
+    const ptq_setting setting = {options, &rule, outer->folder};
+
+    PTQ_TRY_MEMORY(rule.place, err);
+    PTQ_TRY(read_section(document, &setting, (ptq_entry){"", node->start_mark, node}, err));
+    if (!rule.given)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: the rule changes nothing; give it 'weights' or 'activations'",
+                        rule.place);
+    PTQ_PUSH(options->rules, &options->arena, err, rule);
+    return PTQ_OK;
+}
+
+static ptq_status read_rules(ptq_document *document, const ptq_setting *setting, ptq_entry rules,
+                             ptq_error *err)
+{
+    if (is_blank(rules.value))
+        return PTQ_OK;
+    if (rules.value->type != YAML_SEQUENCE_NODE)
+        return wrong_type(document, setting, rules, err);
+    ptq_setting_reset(setting, rules.name);
+    for (const yaml_node_item_t *item = rules.value->data.sequence.items.start;
+         item < rules.value->data.sequence.items.top; item++)
+        PTQ_TRY(read_rule(document, setting, yaml_document_get_node(&document->yaml, *item), err));
+    return PTQ_OK;
+}
+
+/* The entry's name is in full, with its sections. */
+static ptq_status read_value(ptq_document *document, const ptq_setting *setting, ptq_entry entry,
+                             ptq_error *err)
+{
+    const char *text = ptq_yaml_text(entry.value);
+    const ptq_key *key;
+
+    PTQ_TRY(ptq_document_blame(document, entry.mark,
+                               ptq_setting_key(setting, entry.name, &key, err), err));
+    if (is_null(entry.value)) {
+        ptq_setting_reset(setting, entry.name);
+        return PTQ_OK;
+    }
+    if (!key)
+        return read_section(document, setting, entry, err);
+    if (key->kind == PTQ_KEY_RULES)
+        return read_rules(document, setting, entry, err);
+    if (!text)
+        return wrong_type(document, setting, entry, err);
+    return ptq_document_blame(document, entry.mark, ptq_setting_parse(setting, key, text, err),
+                              err);
+}
+
+/* `name` is what the document's root stands for; NULL for a whole config. */
+static ptq_status read_document(ptq_document *document, ptq_bytes text, const ptq_setting *setting,
+                                const char *name, ptq_error *err)
+{
+    PTQ_TRY(ptq_document_parse(document, text, err));
+
+    const yaml_node_t *root = yaml_document_get_root_node(&document->yaml);
+    if (!root || is_blank(root))
+        return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %s", document->origin,
+                        name ? "no value; give one, or null for the default"
+                             : "the config is empty; 'quantize init MODEL' prints one");
+    if (name)
+        return read_value(document, setting, (ptq_entry){name, root->start_mark, root}, err);
+    return read_section(document, setting, (ptq_entry){"", root->start_mark, root}, err);
+}
+
+static ptq_status apply(ptq_document *document, ptq_bytes text, const ptq_setting *setting,
+                        const char *name, ptq_error *err)
+{
+    ptq_options before = *setting->options;
+    const ptq_status status = read_document(document, text, setting, name, err);
+
+    if (status != PTQ_OK) {
+        before.arena = setting->options->arena;
+        *setting->options = before;
+    }
+    ptq_document_free(document);
+    return status;
+}
+
+ptq_status ptq_options_load(ptq_options *options, const char *path, ptq_error *err)
+{
+    const size_t folder_length = (size_t)(ptq_path_name(path) - path);
+    const ptq_setting setting = {options, NULL,
+                                 ptq_arena_text(&options->arena, path, folder_length)};
+    const char *source = ptq_arena_text(&options->arena, path, strlen(path));
+    ptq_document document = {.origin = path, .has_lines = true};
+    ptq_bytes text;
+
+    PTQ_TRY_MEMORY(setting.folder && source, err);
+    PTQ_TRY(ptq_file_map(path, PTQ_ERR_CONFIG, &text, err));
+    const ptq_status status = apply(&document, text, &setting, NULL, err);
+    ptq_file_unmap(&text);
+    if (status == PTQ_OK)
+        options->source = source;
+    return status;
+}
+
+ptq_status ptq_options_set_yaml(ptq_options *options, const char *name, const char *yaml,
+                                ptq_error *err)
+{
+    const ptq_setting setting = {.options = options, .folder = ""};
+    ptq_document document = {.origin = ptq_arena_printf(&options->arena, "setting %s", name)};
+
+    PTQ_TRY_MEMORY(document.origin, err);
+    return apply(&document, (ptq_bytes){(const uint8_t *)yaml, strlen(yaml)}, &setting, name, err);
+}

@@ -1,0 +1,14 @@
+/* Options from YAML. Keys that it does not name keep their values, and a failure changes none. */
+#ifndef PTQ_CONFIG_LOAD_H
+#define PTQ_CONFIG_LOAD_H
+
+#include "config/options.h"
+
+/* Paths in the file are relative to its folder. */
+ptq_status ptq_options_load(ptq_options *options, const char *path, ptq_error *err);
+
+/* Sets a key or a section from a YAML value. Paths are relative to the working folder. */
+ptq_status ptq_options_set_yaml(ptq_options *options, const char *name, const char *yaml,
+                                ptq_error *err);
+
+#endif

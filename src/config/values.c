@@ -1,0 +1,250 @@
+#include "config/values.h"
+
+#include "config/nearest.h"
+
+#include <assert.h>
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static const ptq_key *first_of_section(const char *section, bool in_rule)
+{
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        if (ptq_key_allowed(key, in_rule) && ptq_key_in_section(key, section))
+            return key;
+    return NULL;
+}
+
+static ptq_status unknown_key(const char *name, bool in_rule, ptq_error *err)
+{
+    ptq_nearest nearest = {.wanted = name};
+
+    if (strncmp(name, "rules.", strlen("rules.")) == 0)
+        return ptq_fail(err, PTQ_ERR_CONFIG, "unknown key '%s'; set 'rules' as a whole list", name);
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        if (!ptq_key_allowed(key, in_rule) || key->kind == PTQ_KEY_UNSUPPORTED)
+            continue;
+        for (const char *dot = strchr(key->name, '.'); dot; dot = strchr(dot + 1, '.'))
+            ptq_nearest_offer(&nearest, key->name, (size_t)(dot - key->name));
+        ptq_nearest_offer(&nearest, key->name, strlen(key->name));
+    }
+    return ptq_fail(err, PTQ_ERR_CONFIG, "unknown key '%s'%s; the nearest are %s", name,
+                    in_rule ? " in a rule" : "", ptq_nearest_print(&nearest).text);
+}
+
+ptq_status ptq_setting_key(const ptq_setting *setting, const char *name, const ptq_key **key,
+                           ptq_error *err)
+{
+    *key = ptq_key_find(name, setting->rule);
+    if (*key && (*key)->kind == PTQ_KEY_UNSUPPORTED)
+        return ptq_fail(err, PTQ_ERR_CONFIG, "'%s' is not supported by this version; remove it",
+                        (*key)->name);
+    if (*key || (*name && first_of_section(name, setting->rule)))
+        return PTQ_OK;
+    return unknown_key(name, setting->rule, err);
+}
+
+void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
+{
+    static const char *const kinds[] = {
+        [PTQ_KEY_PATH] = "a path",           [PTQ_KEY_TEXT] = "text",
+        [PTQ_KEY_LABELS] = "a name or path", [PTQ_KEY_CHOICE] = "",
+        [PTQ_KEY_FLAG] = "true or false",    [PTQ_KEY_COUNT] = "a whole number",
+        [PTQ_KEY_REAL] = "a number",         [PTQ_KEY_RULES] = "a list of rules",
+        [PTQ_KEY_UNSUPPORTED] = "nothing",
+    };
+
+    ptq_buffer_printf(out, "%s", kinds[key->kind]);
+    for (const char *const *choice = key->choices; choice && *choice; choice++)
+        ptq_buffer_printf(out, "%s%s",
+                          choice == key->choices ? ""
+                          : choice[1]            ? ", "
+                                                 : " or ",
+                          *choice);
+    if (key->kind == PTQ_KEY_COUNT || key->kind == PTQ_KEY_REAL)
+        ptq_buffer_printf(out, " from %.0f to %.0f", key->min, key->max);
+    if (key->zero_word)
+        ptq_buffer_printf(out, ", or %s", key->zero_word);
+}
+
+ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, const char *found,
+                              ptq_error *err)
+{
+    const ptq_key *key = ptq_key_find(name, setting->rule);
+    const char *const whole = setting->rule ? "a rule" : "a config";
+    ptq_buffer wanted = {0};
+
+    if (key)
+        ptq_key_describe(key, &wanted);
+    else
+        ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
+                          first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
+    if (key && key->kind == PTQ_KEY_REAL)
+        ptq_buffer_printf(&wanted, ", such as %s", key->example);
+
+    const ptq_status status = wanted.failed ? ptq_no_memory(err)
+                                            : ptq_fail(err, PTQ_ERR_CONFIG, "%s takes %s; found %s",
+                                                       *name ? name : whole, wanted.data, found);
+    ptq_buffer_free(&wanted);
+    return status;
+}
+
+static ptq_status refuse_text(const ptq_setting *setting, const ptq_key *key, const char *text,
+                              ptq_error *err)
+{
+    const char *found = ptq_arena_printf(&setting->options->arena, "'%.200s'", text);
+
+    PTQ_TRY_MEMORY(found, err);
+    return ptq_setting_refuse(setting, key->name, *text ? found : "no value", err);
+}
+
+static void *owner_of(const ptq_key *key, ptq_options *options, ptq_rule *rule)
+{
+    if (key->owner == PTQ_OF_SCHEME)
+        return rule ? &rule->scheme : &options->scheme;
+    return rule ? (void *)rule : options;
+}
+
+static void store(const ptq_setting *setting, const ptq_key *key, const void *value, size_t size)
+{
+    assert(size == key->size);
+    memcpy((char *)owner_of(key, setting->options, setting->rule) + key->offset, value, size);
+    if (setting->rule && key->owner == PTQ_OF_SCHEME)
+        setting->rule->given |= ptq_key_bit(key);
+}
+
+/* -1 where it is absent. */
+static int index_of(const char *word, const char *const *words)
+{
+    for (int i = 0; words && words[i]; i++)
+        if (strcasecmp(word, words[i]) == 0)
+            return i;
+    return -1;
+}
+
+static ptq_status parse_choice(const ptq_setting *setting, const ptq_key *key, const char *text,
+                               ptq_error *err)
+{
+    const int choice = index_of(text, key->choices);
+
+    if (index_of(text, key->unsupported) >= 0)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s '%s' is not supported by this version; choose another", key->name,
+                        text);
+    if (choice < 0)
+        return refuse_text(setting, key, text, err);
+    store(setting, key, &choice, sizeof choice);
+    return PTQ_OK;
+}
+
+static ptq_status parse_flag(const ptq_setting *setting, const ptq_key *key, const char *text,
+                             ptq_error *err)
+{
+    static const char *const pairs[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+    const int at = index_of(text, pairs);
+    const bool flag = at % 2;
+
+    if (at < 0)
+        return refuse_text(setting, key, text, err);
+    store(setting, key, &flag, sizeof flag);
+    return PTQ_OK;
+}
+
+/* Gives NAN for anything but a decimal number. The host program's locale plays no part. */
+static ptq_status read_decimal(const char *text, double *number, ptq_error *err)
+{
+    const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+    char *end;
+
+    PTQ_TRY_MEMORY(plain, err);
+    *number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    if (*end || text[strspn(text, "0123456789+-.eE")])
+        *number = NAN;
+    return PTQ_OK;
+}
+
+static ptq_status parse_number(const ptq_setting *setting, const ptq_key *key, const char *text,
+                               ptq_error *err)
+{
+    double number = 0;
+
+    if (!key->zero_word || strcasecmp(text, key->zero_word) != 0) {
+        PTQ_TRY(read_decimal(text, &number, err));
+        /* A count has no point, since 1.000 is a thousand to half the world. */
+        if (!(number >= key->min && number <= key->max) ||
+            (key->kind == PTQ_KEY_COUNT && (number != floor(number) || strchr(text, '.'))))
+            return refuse_text(setting, key, text, err);
+    }
+    if (key->kind == PTQ_KEY_COUNT)
+        store(setting, key, &(int64_t){(int64_t)number}, sizeof(int64_t));
+    else
+        store(setting, key, &number, sizeof number);
+    return PTQ_OK;
+}
+
+static ptq_status parse_text(const ptq_setting *setting, const ptq_key *key, const char *text,
+                             ptq_error *err)
+{
+    const char *folder = key->kind == PTQ_KEY_TEXT || *text == '/' ? "" : setting->folder;
+    const char *path = ptq_arena_printf(&setting->options->arena, "%s%s", folder, text);
+
+    PTQ_TRY_MEMORY(path, err);
+    const char *value = key->kind == PTQ_KEY_PATH ? path : path + strlen(folder);
+    store(setting, key, (const void *)&value, sizeof value);
+    if (key->kind == PTQ_KEY_LABELS)
+        setting->options->check.labels_path = path;
+    return PTQ_OK;
+}
+
+ptq_status ptq_setting_parse(const ptq_setting *setting, const ptq_key *key, const char *text,
+                             ptq_error *err)
+{
+    if (!*text)
+        return refuse_text(setting, key, text, err);
+    switch (key->kind) {
+    case PTQ_KEY_PATH:
+    case PTQ_KEY_TEXT:
+    case PTQ_KEY_LABELS:
+        return parse_text(setting, key, text, err);
+    case PTQ_KEY_CHOICE:
+        return parse_choice(setting, key, text, err);
+    case PTQ_KEY_FLAG:
+        return parse_flag(setting, key, text, err);
+    case PTQ_KEY_COUNT:
+    case PTQ_KEY_REAL:
+        return parse_number(setting, key, text, err);
+    default:
+        return refuse_text(setting, key, text, err);
+    }
+}
+
+void ptq_setting_reset(const ptq_setting *setting, const char *name)
+{
+    ptq_options defaults = ptq_options_default();
+
+    /* A rule starts with nothing given, and no key is set twice in it. */
+    if (setting->rule)
+        return;
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        if (!ptq_key_allowed(key, false) ||
+            (strcmp(key->name, name) != 0 && !ptq_key_in_section(key, name)))
+            continue;
+        ptq_key_copy(key, owner_of(key, setting->options, NULL), owner_of(key, &defaults, NULL));
+        if (key->kind == PTQ_KEY_LABELS)
+            setting->options->check.labels_path = NULL;
+    }
+}
+
+ptq_status ptq_options_set(ptq_options *options, const char *name, const char *text, ptq_error *err)
+{
+    const ptq_setting setting = {.options = options, .folder = ""};
+    const ptq_key *key;
+
+    PTQ_TRY(ptq_setting_key(&setting, name, &key, err));
+    if (!key)
+        return ptq_setting_refuse(&setting, name, "a single value", err);
+    return ptq_setting_parse(&setting, key, text, err);
+}

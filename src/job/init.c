@@ -1,0 +1,167 @@
+#include "job/init.h"
+
+#include "base/output.h"
+#include "config/values.h"
+#include "report/inventory.h"
+#include "report/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A made-up length divides by 32, as the strides of most networks need. */
+enum { EXAMPLE_SAMPLES = 16, EXAMPLE_LENGTH = 64 };
+
+/* In double quotes, which YAML and Python read alike. */
+static void quote(const char *text, ptq_buffer *out)
+{
+    ptq_buffer marked = {0};
+
+    ptq_buffer_append(&marked, "\"", 1);
+    for (; *text; text++) {
+        ptq_buffer_append(&marked, "\\", *text == '"' || *text == '\\');
+        ptq_buffer_append(&marked, text, 1);
+    }
+    ptq_buffer_append(&marked, "\"", 1);
+    out->failed |= marked.failed;
+    if (!marked.failed)
+        ptq_text_escape(out, marked.data);
+    ptq_buffer_free(&marked);
+}
+
+/* Whether a row of each array can stand for an input's whole first axis. */
+static bool takes_single_rows(const ptq_values *inputs)
+{
+    for (size_t i = 0; i < inputs->count; i++) {
+        const ptq_shape *shape = &inputs->items[i]->shape;
+
+        if (!inputs->items[i]->has_shape || shape->rank < 2 || shape->dims[0] > 1)
+            return false;
+    }
+    return true;
+}
+
+static void print_array(const ptq_value *input, int first_axis, ptq_buffer *out)
+{
+    const ptq_dtype_traits *type = &ptq_dtypes[input->type];
+    const char *numpy_type = type->bits < 8 ? "int8" : type->name;
+
+    if (input->type == PTQ_BF16 || input->type == PTQ_NO_TYPE)
+        numpy_type = "float32";
+    ptq_buffer_printf(out, "#         ");
+    quote(input->name, out);
+    /* Wider integers are mostly indices or masks, for which 0 and 1 are safe. */
+    if (type->is_float || input->type == PTQ_NO_TYPE)
+        ptq_buffer_printf(out, ": rng.random([n");
+    else
+        ptq_buffer_printf(out, ": rng.integers(0, %d, [n",
+                          input->type == PTQ_U8 || input->type == PTQ_I8 ? (int)type->max + 1 : 2);
+    for (int axis = first_axis; input->has_shape && axis < input->shape.rank; axis++) {
+        const int64_t length = input->shape.dims[axis];
+
+        ptq_buffer_printf(out, ", %" PRId64, length >= 0 ? length : axis ? EXAMPLE_LENGTH : 1);
+    }
+    ptq_buffer_printf(out, "]).astype(\"%s\"),  # ", numpy_type);
+    ptq_value_describe(input, out);
+    ptq_buffer_printf(out, "\n");
+}
+
+static void print_recipe(const ptq_values *inputs, const char *data, ptq_buffer *out)
+{
+    const int first_axis = takes_single_rows(inputs);
+
+    ptq_buffer_printf(out,
+                      "# This Python makes a data file of the right form. Put a few hundred real, "
+                      "preprocessed inputs\n"
+                      "# in place of the random numbers: the result is only as good as they are.\n"
+                      "#\n"
+                      "#     import numpy as np\n"
+                      "#     rng, n = np.random.default_rng(0), %d\n"
+                      "#     np.savez(\"%s\", **{\n",
+                      EXAMPLE_SAMPLES, data);
+    for (size_t i = 0; i < inputs->count; i++)
+        print_array(inputs->items[i], first_axis, out);
+    ptq_buffer_printf(out, "#     })\n");
+}
+
+/* Prints the sections that `key` is in and `previous` is not, and gives its indentation. */
+static int open_sections(const char *key, const char *previous, ptq_buffer *out)
+{
+    const char *part = key;
+    int indent = 0;
+
+    for (const char *dot = strchr(key, '.'); dot; dot = strchr(part, '.')) {
+        if (strncmp(key, previous, (size_t)(dot - key) + 1) != 0)
+            ptq_buffer_printf(out, "%s%*s%.*s:\n", indent ? "" : "\n", indent, "",
+                              (int)(dot - part), part);
+        part = dot + 1;
+        indent += 2;
+    }
+    if (!indent)
+        ptq_buffer_printf(out, "\n");
+    return indent;
+}
+
+/* A key without a value is commented out, with an example. */
+static void print_key(const ptq_key *key, int indent, const char *value, ptq_buffer *out)
+{
+    const char *dot = strrchr(key->name, '.');
+
+    ptq_buffer_printf(out, "%*s## %s\n%*s%s%s: ", indent, "", key->help, indent, "",
+                      value ? "" : "# ", dot ? dot + 1 : key->name);
+    if (value) {
+        quote(value, out);
+    } else if (key->choices) {
+        ptq_buffer_printf(out, "%s  # ", key->choices[0]);
+        ptq_key_describe(key, out);
+    } else {
+        ptq_buffer_printf(out, "%s", key->example);
+    }
+    ptq_buffer_printf(out, "\n");
+}
+
+static const char *output_path(ptq_model *model)
+{
+    const char *name = ptq_path_name(model->path), *dot = strrchr(name, '.');
+
+    return ptq_arena_printf(&model->arena, "out/%.*s-int8.%s",
+                            (int)(dot ? (size_t)(dot - name) : strlen(name)), name,
+                            model->format == PTQ_FORMAT_TFLITE ? "tflite" : "onnx");
+}
+
+static ptq_status print_config(ptq_model *model, const char *signature, ptq_buffer *out,
+                               ptq_error *err)
+{
+    const ptq_options starter = {
+        .model = model->path,
+        .output = output_path(model),
+        .calibration = {.data = ptq_key_find("calibration.data", false)->example,
+                        .signature = signature},
+    };
+    const char *previous = "";
+
+    PTQ_TRY_MEMORY(starter.output, err);
+    ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");
+    ptq_text_line(out, "#");
+    print_recipe(&model->graph->inputs, starter.calibration.data, out);
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        const char *value = NULL;
+
+        if (!ptq_key_allowed(key, false) || key->kind == PTQ_KEY_UNSUPPORTED)
+            continue;
+        if (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)
+            value = *(const char *const *)((const char *)&starter + key->offset);
+        print_key(key, open_sections(key->name, previous, out), value, out);
+        previous = key->name;
+    }
+    return ptq_buffer_check(out, err);
+}
+
+ptq_status ptq_job_init(const ptq_options *options, ptq_buffer *out, ptq_error *err)
+{
+    ptq_model *model;
+
+    PTQ_TRY(ptq_model_read(options->model, options->calibration.signature, &model, err));
+    const ptq_status status = print_config(model, options->calibration.signature, out, err);
+    ptq_model_free(model);
+    return status;
+}

@@ -1,0 +1,135 @@
+#include "job/inspect.h"
+
+#include "graph/conversion.h"
+#include "job/loaded.h"
+#include "report/inventory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Float weights and their codes count; scales, zero points, shapes and axes do not. */
+static bool is_parameter(const ptq_value *value)
+{
+    for (size_t i = 0; value->constant && i < value->uses.count; i++) {
+        const ptq_use use = value->uses.items[i];
+        const bool converts =
+            ptq_node_is(use.node, PTQ_DEQUANTIZE) || ptq_node_is(use.node, PTQ_QUANTIZE);
+
+        if (converts ? use.slot == 0 : ptq_dtypes[value->constant->type].is_float)
+            return true;
+    }
+    return false;
+}
+
+static int commonest_first(const void *a, const void *b)
+{
+    const ptq_operator_count *first = a, *second = b;
+
+    if (first->count != second->count)
+        return first->count < second->count ? 1 : -1;
+    return strcmp(first->op, second->op);
+}
+
+static ptq_status count_operators(const ptq_graph *graph, ptq_inventory *inventory, ptq_error *err)
+{
+    ptq_names counters = {0};
+    size_t nodes = 0;
+
+    PTQ_EACH_NODE_DEEP (node, graph)
+        nodes++;
+    PTQ_NEW(inventory->operators.items, graph->arena, nodes, err);
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        ptq_operator_count *counter = ptq_names_get(&counters, node->op);
+
+        if (!counter) {
+            counter = &inventory->operators.items[inventory->operators.count++];
+            PTQ_TRY(ptq_names_set(&counters, graph->arena, node->op, counter, err));
+        }
+        *counter = (ptq_operator_count){node->op, counter->count + 1};
+    }
+    qsort(inventory->operators.items, inventory->operators.count, sizeof(ptq_operator_count),
+          commonest_first);
+    return PTQ_OK;
+}
+
+static ptq_status list_quantized(const ptq_graph *graph, ptq_inventory *inventory, ptq_error *err)
+{
+    bool *listed;
+
+    PTQ_NEW(listed, graph->arena, graph->values.count, err);
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        const ptq_qtype *type;
+
+        PTQ_TRY(ptq_conversion_type(node, &type, err));
+        if (!type)
+            continue;
+        const ptq_value *codes =
+            ptq_node_is(node, PTQ_QUANTIZE) ? ptq_node_output(node, 0) : ptq_node_input(node, 0);
+        if (!listed[codes->id])
+            PTQ_PUSH(inventory->quantized, graph->arena, err, (ptq_quantized_tensor){codes, type});
+        listed[codes->id] = true;
+    }
+    return PTQ_OK;
+}
+
+static ptq_status list_unsupported(const ptq_graph *graph, ptq_inventory *inventory, ptq_error *err)
+{
+    inventory->unsupported.count = 0;
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        const ptq_op *op;
+        ptq_error why;
+
+        if (ptq_op_for(node, &op, &why) == PTQ_OK)
+            continue;
+        const char *reason = ptq_arena_text(graph->arena, why.message, strlen(why.message));
+        PTQ_TRY_MEMORY(reason, err);
+        PTQ_PUSH(inventory->unsupported, graph->arena, err,
+                 (ptq_unsupported_node){ptq_node_label(node), node->op, reason});
+    }
+    return PTQ_OK;
+}
+
+static ptq_status take_stock(const ptq_model *model, ptq_inventory *inventory, ptq_error *err)
+{
+    const ptq_graph *graph = model->graph;
+
+    inventory->model = model;
+    for (size_t i = 0; i < graph->values.count; i++)
+        if (is_parameter(graph->values.items[i]))
+            inventory->parameters += ptq_tensor_count(graph->values.items[i]->constant);
+    PTQ_TRY(count_operators(graph, inventory, err));
+    PTQ_TRY(list_quantized(graph, inventory, err));
+    return list_unsupported(graph, inventory, err);
+}
+
+/* Jobs run the folded graph, where a refused node may be gone or have the constants that it needs.
+ * Where folding fails, the list for the file as it is stands. */
+static ptq_status forgive_folded(ptq_loaded *folded, const ptq_engine *engine,
+                                 const ptq_options *options, ptq_inventory *inventory,
+                                 ptq_error *err)
+{
+    const ptq_status status = ptq_loaded_read(folded, engine, options->model,
+                                              options->calibration.signature, options->target, err);
+
+    if (status == PTQ_OK)
+        return list_unsupported(folded->model->graph, inventory, err);
+    return status == PTQ_ERR_MODEL ? PTQ_OK : status;
+}
+
+ptq_status ptq_job_inspect(const ptq_engine *engine, const ptq_options *options, bool as_json,
+                           ptq_buffer *out, ptq_error *err)
+{
+    ptq_inventory inventory = {0};
+    ptq_loaded folded = {0};
+    ptq_model *model;
+
+    PTQ_TRY(ptq_model_read(options->model, options->calibration.signature, &model, err));
+    ptq_status status = take_stock(model, &inventory, err);
+    if (status == PTQ_OK && inventory.unsupported.count)
+        status = forgive_folded(&folded, engine, options, &inventory, err);
+    if (status == PTQ_OK)
+        status = (as_json ? ptq_inventory_json : ptq_inventory_text)(&inventory, out, err);
+    ptq_loaded_close(&folded);
+    ptq_model_free(model);
+    return status;
+}

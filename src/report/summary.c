@@ -1,0 +1,291 @@
+#include "report/summary.h"
+
+#include "report/text.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { OUTPUTS_SHOWN = 12, LAYERS_SHOWN = 5, REASONS_SHOWN = 6, NAMES_SHOWN = 3 };
+
+static void blank_line(ptq_buffer *out)
+{
+    ptq_buffer_append(out, "\n", 1);
+}
+
+static ptq_figure decibels(double value)
+{
+    return value == INFINITY ? (ptq_figure){"exact"} : ptq_real_figure(value, 1, " dB");
+}
+
+static ptq_figure percent(double fraction)
+{
+    return ptq_real_figure(100 * fraction, 2, "%");
+}
+
+static const char *verdict(const ptq_report *report)
+{
+    if (!report->passed)
+        return "MISSED";
+    if (report->dry_run)
+        return "DRY RUN";
+    if (!report->check_samples)
+        return "UNCHECKED";
+    return report->requirements.count ? "PASSED" : "DONE";
+}
+
+static void print_job(const ptq_report *report, ptq_buffer *out)
+{
+    const size_t calibrated = report->calibration_samples, checked = report->check_samples;
+
+    ptq_text_line(out, "Model        %s", report->model);
+    ptq_text_line(out, "Output       %s, for %s", report->output, report->target);
+    if (calibrated)
+        ptq_text_line(out, "Calibration  %zu sample%s", calibrated, ptq_plural(calibrated));
+    if (checked)
+        ptq_text_line(out, "Check        %zu sample%s%s", checked, ptq_plural(checked),
+                      report->checked_on_calibration ? " of the calibration data" : "");
+    else if (!report->dry_run)
+        ptq_text_line(out, "Check        unchecked: there are no samples to run");
+}
+
+static void print_outputs(const ptq_report *report, ptq_buffer *out)
+{
+    const size_t count = report->outputs.count;
+
+    if (!count || report->dry_run)
+        return;
+    blank_line(out);
+    ptq_text_line(out, "%10s %9s %10s %10s  %s", "SQNR", "cosine", "max error", "agreement",
+                  "output");
+    for (size_t i = 0; i < PTQ_MIN(count, OUTPUTS_SHOWN); i++) {
+        const ptq_output_report *output = &report->outputs.items[i];
+
+        ptq_text_line(out, "%10s %9s %10.4g %10s  %s", decibels(output->sqnr_db).text,
+                      ptq_real_figure(output->cosine, 5, "").text, output->max_abs_error,
+                      percent(output->agreement).text, output->name);
+    }
+    if (count > OUTPUTS_SHOWN)
+        ptq_text_line(out, "  and %zu more, in the JSON report", count - OUTPUTS_SHOWN);
+}
+
+/* Fills `worst` with the layers that score highest, and gives their number. */
+static size_t rank_layers(const ptq_report *report, double (*score)(const ptq_layer_report *),
+                          const ptq_layer_report *worst[LAYERS_SHOWN + 1])
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < report->layers.count; i++) {
+        const ptq_layer_report *layer = &report->layers.items[i];
+        size_t at = count;
+
+        if (!isfinite(score(layer)))
+            continue;
+        for (; at > 0 && score(worst[at - 1]) < score(layer); at--)
+            worst[at] = worst[at - 1];
+        worst[at] = layer;
+        count = PTQ_MIN(count + 1, LAYERS_SHOWN);
+    }
+    return count;
+}
+
+static double loss_at_output(const ptq_layer_report *layer)
+{
+    return layer->drop_db >= 0.05 ? layer->drop_db : NAN;
+}
+
+static double loss_in_weights(const ptq_layer_report *layer)
+{
+    return layer->weights ? -layer->weight_sqnr_db : NAN;
+}
+
+static void print_worst_layers(const ptq_report *report, ptq_buffer *out)
+{
+    const ptq_layer_report *worst[LAYERS_SHOWN + 1];
+    const size_t count =
+        rank_layers(report, report->check_samples ? loss_at_output : loss_in_weights, worst);
+
+    if (!count || report->dry_run)
+        return;
+    blank_line(out);
+    ptq_text_line(out, "%10s %9s %10s  %s", "drop", "SQNR", "weights", "worst layers");
+    for (size_t i = 0; i < count; i++)
+        ptq_text_line(out, "%10s %9s %10s  %s (%s)", decibels(worst[i]->drop_db).text,
+                      decibels(worst[i]->sqnr_db).text,
+                      decibels(worst[i]->weights ? worst[i]->weight_sqnr_db : NAN).text,
+                      worst[i]->name, worst[i]->op);
+}
+
+static bool has_reason(const ptq_layer_report *layer, const char *reason)
+{
+    return layer->reason && strcmp(layer->reason, reason) == 0;
+}
+
+/* Gives the number of layers that have it. */
+static size_t print_reason(const ptq_report *report, const char *reason, ptq_buffer *out)
+{
+    size_t count = 0;
+
+    ptq_text_line(out, "  %s", reason);
+    ptq_buffer_printf(out, "    ");
+    for (size_t i = 0; i < report->layers.count; i++)
+        if (has_reason(&report->layers.items[i], reason) && count++ < NAMES_SHOWN) {
+            ptq_buffer_printf(out, "%s", count > 1 ? ", " : "");
+            ptq_text_escape(out, report->layers.items[i].name);
+        }
+    if (count > NAMES_SHOWN)
+        ptq_buffer_printf(out, " and %zu more", count - NAMES_SHOWN);
+    blank_line(out);
+    return count;
+}
+
+static void print_float_layers(const ptq_report *report, ptq_buffer *out)
+{
+    const char *shown[REASONS_SHOWN];
+    size_t left = 0, reasons = 0;
+
+    for (size_t i = 0; i < report->layers.count; i++)
+        left += report->layers.items[i].reason != NULL;
+    if (!report->layers.count)
+        return;
+    blank_line(out);
+    ptq_text_line(out, "%zu of %zu layers %s float%s", left, report->layers.count,
+                  report->dry_run ? "would stay" : "stayed", left ? ":" : ".");
+    for (size_t i = 0; i < report->layers.count && reasons < REASONS_SHOWN; i++) {
+        const ptq_layer_report *layer = &report->layers.items[i];
+        size_t seen = 0;
+
+        while (seen < reasons && !has_reason(layer, shown[seen]))
+            seen++;
+        if (layer->reason && seen == reasons) {
+            shown[reasons++] = layer->reason;
+            left -= print_reason(report, layer->reason, out);
+        }
+    }
+    if (left)
+        ptq_text_line(out, "  and %zu for other reasons, in the JSON report", left);
+}
+
+static void append_requirement(const ptq_requirement_report *requirement, ptq_buffer *out)
+{
+    ptq_buffer_printf(out, "%s is %.6g", requirement->key, requirement->measured);
+    if (requirement->output) {
+        ptq_buffer_printf(out, " at ");
+        ptq_text_escape(out, requirement->output);
+    }
+    ptq_buffer_printf(out, " (required: %g)", requirement->required);
+}
+
+static void print_requirements(const ptq_report *report, ptq_buffer *out)
+{
+    if (!report->requirements.count || report->dry_run)
+        return;
+    blank_line(out);
+    for (size_t i = 0; i < report->requirements.count; i++) {
+        ptq_buffer_printf(out, "%-8s", report->requirements.items[i].met ? "met" : "MISSED");
+        append_requirement(&report->requirements.items[i], out);
+        blank_line(out);
+    }
+}
+
+static void print_warnings(const ptq_report *report, ptq_buffer *out)
+{
+    static const char rule[] =
+        "!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!";
+    const ptq_warning *warnings = report->warnings.items;
+
+    if (report->warnings.count)
+        blank_line(out);
+    for (size_t i = 0; i < report->warnings.count; i++)
+        if (!warnings[i].prominent)
+            ptq_text_line(out, "warning: %s", warnings[i].text);
+    for (size_t i = 0; i < report->warnings.count; i++)
+        if (warnings[i].prominent) {
+            ptq_text_line(out, "%s", rule);
+            ptq_text_line(out, "WARNING: %s", warnings[i].text);
+            ptq_text_line(out, "%s", rule);
+        }
+}
+
+static void append_size(const ptq_report *report, ptq_buffer *out)
+{
+    ptq_buffer_printf(out, "%s", ptq_bytes_figure(report->size.float_bytes).text);
+    if (report->size.quantized_bytes)
+        ptq_buffer_printf(out, " -> %s", ptq_bytes_figure(report->size.quantized_bytes).text);
+}
+
+static void append_accuracy(const ptq_report *report, ptq_buffer *out)
+{
+    ptq_buffer_printf(out, "%s -> %s", percent(report->accuracy.of_float).text,
+                      percent(report->accuracy.of_quantized).text);
+}
+
+/* NAN where none was measured. */
+static double lowest_sqnr(const ptq_report *report)
+{
+    double lowest = NAN;
+
+    for (size_t i = 0; i < report->outputs.count; i++)
+        lowest = fmin(lowest, report->outputs.items[i].sqnr_db);
+    return lowest;
+}
+
+static void print_ending(const ptq_report *report, ptq_buffer *out)
+{
+    blank_line(out);
+    if (report->dry_run) {
+        ptq_text_line(out, "%s: nothing was written", verdict(report));
+        return;
+    }
+    ptq_text_line(out, "%s in %.1f s%s", verdict(report), report->seconds,
+                  report->passed ? "" : ": a requirement was not met");
+    ptq_buffer_printf(out, "Size         ");
+    append_size(report, out);
+    if (report->size.quantized_bytes)
+        ptq_buffer_printf(out, ", %.0f%% of the float model",
+                          100.0 * (double)report->size.quantized_bytes /
+                              (double)PTQ_MAX(report->size.float_bytes, 1));
+    if (report->size.bits_per_weight > 0)
+        ptq_buffer_printf(out, ", %.2f bits per weight", report->size.bits_per_weight);
+    blank_line(out);
+    if (!isnan(report->accuracy.of_float)) {
+        ptq_buffer_printf(out, "Accuracy     ");
+        append_accuracy(report, out);
+        blank_line(out);
+    } else if (report->check_samples) {
+        ptq_text_line(out, "Accuracy     needs check.labels; the lowest SQNR is %s",
+                      decibels(lowest_sqnr(report)).text);
+    }
+}
+
+ptq_status ptq_report_summary(const ptq_report *report, ptq_buffer *out, ptq_error *err)
+{
+    print_job(report, out);
+    print_outputs(report, out);
+    print_worst_layers(report, out);
+    print_float_layers(report, out);
+    print_requirements(report, out);
+    print_warnings(report, out);
+    print_ending(report, out);
+    return ptq_buffer_check(out, err);
+}
+
+ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error *err)
+{
+    ptq_buffer_printf(out, "%s, ", verdict(report));
+    ptq_text_escape(out, report->output);
+    ptq_buffer_printf(out, ", ");
+    append_size(report, out);
+    if (!isnan(lowest_sqnr(report)))
+        ptq_buffer_printf(out, ", SQNR %s", decibels(lowest_sqnr(report)).text);
+    if (!isnan(report->accuracy.of_float)) {
+        ptq_buffer_printf(out, ", accuracy ");
+        append_accuracy(report, out);
+    }
+    for (size_t i = 0; i < report->requirements.count && !report->passed; i++)
+        if (!report->requirements.items[i].met) {
+            ptq_buffer_printf(out, "; ");
+            append_requirement(&report->requirements.items[i], out);
+        }
+    blank_line(out);
+    return ptq_buffer_check(out, err);
+}

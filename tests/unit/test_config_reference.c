@@ -1,0 +1,80 @@
+/* Keeps the table in docs/config.md in step with the keys. PTQ_UPDATE_DOCS=1 rewrites it. */
+#include "support/testing.h"
+
+#include "base/mapping.h"
+#include "base/output.h"
+#include "config/values.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char page_path[] = PTQ_SOURCE_DIR "/docs/config.md";
+static const char heading[] = "\n## Keys\n";
+
+static void print_default(const ptq_key *key, ptq_buffer *out)
+{
+    const ptq_options defaults = ptq_options_default();
+    const void *owner = key->owner == PTQ_OF_SCHEME ? (const void *)&defaults.scheme : &defaults;
+    const void *field = (const char *)owner + key->offset;
+
+    if (key->kind == PTQ_KEY_CHOICE)
+        ptq_buffer_printf(out, "%s", key->choices[*(const int *)field]);
+    else if (key->kind == PTQ_KEY_FLAG)
+        ptq_buffer_printf(out, "%s", *(const bool *)field ? "true" : "false");
+    else if (key->kind == PTQ_KEY_COUNT && key->zero_word && !*(const int64_t *)field)
+        ptq_buffer_printf(out, "%s", key->zero_word);
+    else if (key->kind == PTQ_KEY_COUNT)
+        ptq_buffer_printf(out, "%lld", (long long)*(const int64_t *)field);
+    else if (key->kind == PTQ_KEY_REAL && !isnan(*(const double *)field))
+        ptq_buffer_printf(out, "%g", *(const double *)field);
+}
+
+static void print_reference(ptq_buffer *out)
+{
+    ptq_buffer_printf(out, "%s\n| Key | Takes | Default | Meaning |\n|---|---|---|---|\n", heading);
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        if (key->kind == PTQ_KEY_UNSUPPORTED)
+            continue;
+        ptq_buffer_printf(out, "| `%s%s` | ", key->owner == PTQ_OF_RULE ? "rules[]." : "",
+                          key->name);
+        ptq_key_describe(key, out);
+        ptq_buffer_printf(out, " | ");
+        print_default(key, out);
+        ptq_buffer_printf(out, " | %s |\n", key->help);
+    }
+    ptq_buffer_printf(out, "\nThese are reserved, and are an error in this version:\n\n");
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        if (key->kind == PTQ_KEY_UNSUPPORTED)
+            ptq_buffer_printf(out, "- `%s`\n", key->name);
+        for (const char *const *choice = key->unsupported; choice && *choice; choice++)
+            ptq_buffer_printf(out, "- `%s: %s`\n", key->name, *choice);
+    }
+}
+
+static void the_page_ends_with_the_table_of_keys(void **state)
+{
+    ptq_buffer wanted = {0};
+    ptq_bytes page;
+
+    (void)state;
+    assert_ok(ptq_file_map(page_path, PTQ_ERR_IO, &page, err));
+    const uint8_t *table = memmem(page.data, page.size, heading, strlen(heading));
+    assert_non_null(table);
+    ptq_buffer_append(&wanted, page.data, (size_t)(table - page.data));
+    print_reference(&wanted);
+
+    const bool same = wanted.size == page.size && memcmp(wanted.data, page.data, page.size) == 0;
+    if (!same && getenv("PTQ_UPDATE_DOCS"))
+        assert_ok(ptq_file_replace(page_path, wanted.data, wanted.size, err));
+    else if (!same)
+        fail_now("docs/config.md is stale; run this test with PTQ_UPDATE_DOCS=1");
+    ptq_file_unmap(&page);
+    ptq_buffer_free(&wanted);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_ends_with_the_table_of_keys)};
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
