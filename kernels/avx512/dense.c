@@ -1,0 +1,129 @@
+/* The dense kernels on 32 registers of 16 lanes. */
+#include "kernels/dense.h"
+
+#include <immintrin.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum { LANES = 16, MOST_ROWS = 8, MOST_VECTORS = 4 };
+
+typedef __m512 floats;
+typedef uint32_t ints __attribute__((vector_size(64)));
+
+INLINE __mmask16 first_lanes(size_t lanes)
+{
+    return (__mmask16)((1U << lanes) - 1);
+}
+
+INLINE floats load(const void *from, size_t lanes)
+{
+    return _mm512_maskz_loadu_ps(first_lanes(lanes), from);
+}
+
+INLINE void store(void *to, floats value, size_t lanes)
+{
+    _mm512_mask_storeu_ps(to, first_lanes(lanes), value);
+}
+
+INLINE ints load_codes(const uint8_t *from)
+{
+    return (ints)_mm512_cvtepu8_epi32(_mm_loadu_epi8(from));
+}
+
+INLINE void store_codes(uint8_t *to, ints codes, size_t lanes)
+{
+    _mm_mask_storeu_epi8(to, first_lanes(lanes), _mm512_cvtepi32_epi8((__m512i)codes));
+}
+
+INLINE void store_four_as_codes(uint8_t *to, const ints four[4], int32_t zero)
+{
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m512i zeros = _mm512_set1_epi16((int16_t)zero);
+    const __m512i low = _mm512_packs_epi32((__m512i)four[0], (__m512i)four[1]);
+    const __m512i high = _mm512_packs_epi32((__m512i)four[2], (__m512i)four[3]);
+    const __m512i codes =
+        _mm512_packus_epi16(_mm512_add_epi16(low, zeros), _mm512_add_epi16(high, zeros));
+
+    _mm512_storeu_si512(to, _mm512_permutexvar_epi32(order, codes));
+}
+
+INLINE floats splat(float value)
+{
+    return _mm512_set1_ps(value);
+}
+
+INLINE floats splat_step(const uint8_t *from)
+{
+    float step;
+
+    __builtin_memcpy(&step, from, sizeof step);
+    return splat(step);
+}
+
+/* Each gives `b` where either is NaN. */
+INLINE floats smaller(floats a, floats b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+INLINE floats larger(floats a, floats b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE ints nearest(floats value)
+{
+    return (ints)_mm512_cvtps_epi32(value);
+}
+
+INLINE floats to_floats(ints value)
+{
+    return _mm512_cvtepi32_ps((__m512i)value);
+}
+
+INLINE floats add_product(floats sum, floats a, floats b)
+{
+    return _mm512_fmadd_ps(a, b, sum);
+}
+
+INLINE floats add_code_products(floats sum, floats codes, floats weights)
+{
+    const __m512i pairs = _mm512_maddubs_epi16((__m512i)codes, (__m512i)weights);
+
+    return (floats)((ints)sum + (ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
+#include "kernels/dense_simd.h"
+
+/* At most 24 sums, which leaves room for the weights, an input and the integer form's two more. */
+INLINE void gemm(const ptq_gemm_block *block, bool integer)
+{
+    if (block->columns > 3 * LANES)
+        gemm_tiles(block, 6, 4, integer);
+    else if (block->columns > 2 * LANES)
+        gemm_tiles(block, 8, 3, integer);
+    else if (block->columns > LANES)
+        gemm_tiles(block, 8, 2, integer);
+    else
+        gemm_tiles(block, 8, 1, integer);
+}
+
+static void gemm_f32(const ptq_gemm_block *block)
+{
+    gemm(block, false);
+}
+
+static void gemm_u8s8(const ptq_gemm_block *block)
+{
+    gemm(block, true);
+}
+
+const ptq_dense_kernels ptq_dense_avx512 = {
+    .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_f32},
+    .gemm_u8s8 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_u8s8},
+    .depthwise_f32 = depthwise_f32,
+    .depthwise_i32 = depthwise_i32,
+    .scale_to_u8 = scale_to_u8,
+    .scale_to_f32 = scale_to_f32,
+    .centre_u8 = centre_u8,
+};

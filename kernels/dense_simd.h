@@ -1,0 +1,206 @@
+/* The dense loops, written once for any vector width.
+ *
+ * The file that includes this supplies the types `floats` and `ints` of LANES elements, MOST_ROWS
+ * and MOST_VECTORS for its largest tiles, and the few operations that C's vector operators lack.
+ * Every function marked INLINE gets its tile's size as constants, so its loops unroll and its sums
+ * stay in registers. */
+#ifndef PTQ_KERNELS_DENSE_SIMD_H
+#define PTQ_KERNELS_DENSE_SIMD_H
+
+#include "kernels/dense.h"
+
+#include <stdbool.h>
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+enum { CACHE_LINE = 64 };
+
+INLINE floats clamp(floats value, float min, float max)
+{
+    return smaller(splat(max), larger(splat(min), value));
+}
+
+INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, int rows,
+                      int vectors, bool integer)
+{
+    const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
+    const float *start = (const float *)b->start + first * b->start_stride;
+    const float *weights = b->weights;
+    const uint8_t *input[MOST_ROWS];
+    floats sums[MOST_ROWS][MOST_VECTORS];
+
+    UNROLLED
+    for (int r = 0; r < rows; r++, start += b->start_stride) {
+        input[r] = b->input + b->rows[first + r];
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
+    }
+    for (const ptrdiff_t *step = b->steps, *end = step + b->step_count; step < end; step++) {
+        floats columns[MOST_VECTORS];
+
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += CACHE_LINE;
+        UNROLLED
+        for (int v = 0; v < vectors; v++, weights += LANES)
+            columns[v] = load(weights, LANES);
+        UNROLLED
+        for (int r = 0; r < rows; r++) {
+            const floats value = splat_step(input[r] + *step);
+
+            UNROLLED
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = integer ? add_code_products(sums[r][v], value, columns[v])
+                                     : add_product(sums[r][v], value, columns[v]);
+        }
+    }
+
+    const size_t stride = b->sums_stride;
+    const float min = b->min, max = b->max;
+    float *out = (float *)b->sums + first * stride;
+    UNROLLED
+    for (int r = 0; r < rows; r++, out += stride) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            store(out + v * LANES, integer ? sums[r][v] : clamp(sums[r][v], min, max),
+                  v == vectors - 1 ? last_lanes : LANES);
+    }
+}
+
+INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, bool integer)
+{
+    /* A tile fetches a line in each step, so the first few share the next block among them. */
+    const size_t share = b->step_count * CACHE_LINE;
+    const size_t bytes = b->step_count * (size_t)vectors * sizeof(floats);
+    const char *upcoming = b->upcoming;
+    size_t first = 0, fetched = 0;
+
+    for (; first + rows <= b->row_count; first += rows, fetched += share)
+        gemm_tile(b, first, fetched < bytes ? upcoming + fetched : b->weights, rows, vectors,
+                  integer);
+    for (; first + rows / 2 <= b->row_count; first += rows / 2)
+        gemm_tile(b, first, b->weights, rows / 2, vectors, integer);
+    for (; first < b->row_count; first++)
+        gemm_tile(b, first, b->weights, 1, vectors, integer);
+}
+
+INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t channel, int pixels,
+                           size_t lanes, bool integer)
+{
+    const float *input = b->input + first * b->input_stride + channel;
+    const float *weights = b->weights + channel;
+    const floats bias = load((const float *)b->bias + channel, lanes);
+    floats sums[MOST_ROWS];
+
+    UNROLLED
+    for (int p = 0; p < pixels; p++)
+        sums[p] = integer ? splat(0) : bias;
+    for (size_t t = 0; t < b->tap_count; t++, weights += b->weight_stride) {
+        const floats weight = load(weights, lanes);
+        const float *tap = input + b->taps[t];
+
+        UNROLLED
+        for (int p = 0; p < pixels; p++)
+            sums[p] = add_product(sums[p], load(tap + p * b->input_stride, lanes), weight);
+    }
+
+    float *out = (float *)b->sums + first * b->channels + channel;
+    UNROLLED
+    for (int p = 0; p < pixels; p++, out += b->channels)
+        store(out,
+              integer ? (floats)(nearest(sums[p]) + (ints)bias) : clamp(sums[p], b->min, b->max),
+              lanes);
+}
+
+INLINE void depthwise_pixels(const ptq_depthwise_block *b, size_t first, int pixels, bool integer)
+{
+    size_t channel = 0;
+
+    for (; channel + LANES <= b->channels; channel += LANES)
+        depthwise_tile(b, first, channel, pixels, LANES, integer);
+    if (channel < b->channels)
+        depthwise_tile(b, first, channel, pixels, b->channels - channel, integer);
+}
+
+INLINE void depthwise(ptq_depthwise_block b, bool integer)
+{
+    enum { FEW = MOST_ROWS / 2 };
+    size_t first = 0;
+
+    for (; first + MOST_ROWS <= b.pixels; first += MOST_ROWS)
+        depthwise_pixels(&b, first, MOST_ROWS, integer);
+    /* Doing a few pixels twice is quicker than doing the last ones singly. */
+    for (; b.pixels >= FEW && first < b.pixels; first += FEW)
+        depthwise_pixels(&b, first + FEW <= b.pixels ? first : b.pixels - FEW, FEW, integer);
+    for (; first < b.pixels; first++)
+        depthwise_pixels(&b, first, 1, integer);
+}
+
+static void depthwise_f32(const ptq_depthwise_block *block)
+{
+    depthwise(*block, false);
+}
+
+static void depthwise_i32(const ptq_depthwise_block *block)
+{
+    depthwise(*block, true);
+}
+
+INLINE floats scaled(const ptq_scale_block *b, size_t column, size_t lanes)
+{
+    return to_floats((ints)load(b->sums + column, lanes)) * load(b->scales + column, lanes);
+}
+
+/* The code without its zero point. NaN becomes the least. */
+INLINE ints rounded(const ptq_scale_block *b, size_t column, size_t lanes)
+{
+    return nearest(smaller(larger(scaled(b, column, lanes), splat(b->min)), splat(b->max)));
+}
+
+static void scale_to_u8(const ptq_scale_block *block)
+{
+    ptq_scale_block b = *block;
+    uint8_t *out = b.out;
+
+    for (size_t r = 0; r < b.rows; r++, b.sums += b.sums_stride, out += b.out_stride) {
+        size_t c = 0;
+
+        for (; c + 4 * LANES <= b.columns; c += 4 * LANES) {
+            ints four[4];
+
+            UNROLLED
+            for (int v = 0; v < 4; v++)
+                four[v] = rounded(&b, c + v * LANES, LANES);
+            store_four_as_codes(out + c, four, b.zero);
+        }
+        for (; c + LANES <= b.columns; c += LANES)
+            store_codes(out + c, rounded(&b, c, LANES) + (uint32_t)b.zero, LANES);
+        if (c < b.columns)
+            store_codes(out + c, rounded(&b, c, b.columns - c) + (uint32_t)b.zero, b.columns - c);
+    }
+}
+
+static void scale_to_f32(const ptq_scale_block *block)
+{
+    ptq_scale_block b = *block;
+    float *out = b.out;
+
+    for (size_t r = 0; r < b.rows; r++, b.sums += b.sums_stride, out += b.out_stride)
+        for (size_t c = 0; c < b.columns; c += LANES) {
+            const size_t lanes = b.columns - c < LANES ? b.columns - c : LANES;
+
+            store(out + c, clamp(scaled(&b, c, lanes), b.min, b.max), lanes);
+        }
+}
+
+static void centre_u8(float *out, const uint8_t *codes, size_t count, int32_t zero)
+{
+    size_t i = 0;
+
+    for (; i + LANES <= count; i += LANES)
+        store(out + i, to_floats(load_codes(codes + i) - (uint32_t)zero), LANES);
+    for (; i < count; i++)
+        out[i] = (float)(codes[i] - zero);
+}
+
+#endif

@@ -1,0 +1,205 @@
+/* Conv, as a product whose rows are the patches of a padded, channels-last image. */
+#include "ops/dense/dense.h"
+#include "ops/dense/depthwise.h"
+#include "ops/dense/matrix.h"
+
+#include <string.h>
+
+typedef struct conv_weights {
+    const ptq_depthwise *depthwise; /* where set, the rest is not */
+    ptq_matrix matrix;
+    ptq_finish finish;
+} conv_weights;
+
+typedef struct conv_plan {
+    ptq_window window;
+    ptq_depthwise_plan *depthwise;
+    ptq_rows rows;
+    size_t strides[PTQ_ROW_AXES]; /* between the images, planes, lines and pixels that are read */
+    bool copies;
+    size_t copy_at; /* in the scratch */
+} conv_plan;
+
+/* Without groups or dilation a whole row of the kernel is one run, so few channels cost little. */
+static ptq_depth depth_of(const ptq_call *call, const ptq_filter *filter)
+{
+    const ptq_shape *weights = &call->in[PTQ_LAYER_WEIGHTS]->shape;
+    const ptq_ints dilations = ptq_attr_ints(call->node, "dilations");
+    const bool joined =
+        filter->groups == 1 && (!dilations.count || dilations.items[dilations.count - 1] == 1);
+    const size_t taps_per_run = joined ? (size_t)weights->dims[weights->rank - 1] : 1;
+
+    return (ptq_depth){filter->inputs ? filter->taps / taps_per_run : 0,
+                       taps_per_run * filter->inputs, filter->element_size};
+}
+
+static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
+                               const ptq_layer *layer, ptq_arena *arena, const void **packed,
+                               ptq_error *err)
+{
+    const size_t channels = filter->groups * filter->outputs;
+    const ptq_matrix_source source = {
+        .layer = layer,
+        .depth = depth_of(call, filter),
+        .groups = filter->groups,
+        .columns = filter->outputs,
+        .channels = filter->inputs,
+        .group_stride = filter->outputs * filter->inputs * filter->taps,
+        .column_stride = filter->inputs * filter->taps,
+        .channel_stride = filter->taps,
+        .tap_stride = 1,
+    };
+    conv_weights *weights;
+
+    PTQ_NEW(weights, arena, 1, err);
+    *packed = weights;
+    /* Weights that come with each run are planned for before they are seen, as a product. */
+    if (call->absorbed)
+        PTQ_TRY(ptq_depthwise_pack(call, filter, layer, arena, &weights->depthwise, err));
+    if (weights->depthwise)
+        return PTQ_OK;
+    PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->matrix, err));
+    return ptq_finish_create(call, channels, channels, arena, &weights->finish, err);
+}
+
+static ptq_status conv_pack(ptq_call *call, ptq_error *err)
+{
+    return ptq_filter_pack(call, pack_weights, err);
+}
+
+/* The input is read in place, unless it needs pads or the kernels would read beyond it. */
+static ptq_status plan_input(ptq_call *call, const ptq_depth *depth, conv_plan *plan,
+                             ptq_error *err)
+{
+    const ptq_shape *input = &call->in[PTQ_LAYER_INPUT]->shape;
+    ptq_shape padded = {PTQ_ROW_AXES + 1, {input->dims[0], [PTQ_ROW_AXES] = input->dims[1]}};
+
+    plan->copies = ptq_depth_overreads(depth);
+    for (int i = 0; i < PTQ_WINDOW_AXES; i++) {
+        const ptq_window_axis *axis = &plan->window.axes[i];
+
+        padded.dims[1 + i] = axis->before + axis->in + axis->after;
+        plan->copies |= axis->before || axis->after;
+    }
+    ptq_multiply_reserve(call);
+    if (plan->copies) {
+        PTQ_TRY(ptq_reserve_scratch(call, padded, depth->element_size, &plan->copy_at, err));
+        call->scratch_bytes += PTQ_STEP_BYTES;
+    }
+    for (int i = 0; i < PTQ_ROW_AXES; i++)
+        plan->strides[i] = ptq_shape_span(&padded, i + 1, padded.rank) * depth->element_size;
+    return PTQ_OK;
+}
+
+static ptq_status plan_product(ptq_call *call, const ptq_filter *filter, conv_plan *plan,
+                               ptq_error *err)
+{
+    const ptq_depth depth = depth_of(call, filter);
+    const ptq_window_axis *axes = plan->window.axes;
+    ptrdiff_t *steps;
+
+    PTQ_TRY(plan_input(call, &depth, plan, err));
+    PTQ_NEW(steps, call->arena, depth.runs * ptq_run_steps(&depth), err);
+    for (size_t run = 0; run < depth.runs; run++) {
+        size_t tap = run * (filter->taps / depth.runs), start = 0;
+
+        for (int i = PTQ_WIDTH; i >= 0; tap /= (size_t)axes[i--].kernel)
+            start += tap % (size_t)axes[i].kernel * (size_t)axes[i].dilation * plan->strides[1 + i];
+        ptq_depth_place_run(&depth, run, start, steps);
+    }
+    plan->rows = (ptq_rows){{(size_t)call->out->shape.dims[0]}, {plan->strides[0]}, steps};
+    for (int i = 0; i < PTQ_WINDOW_AXES; i++) {
+        plan->rows.counts[1 + i] = (size_t)axes[i].out;
+        plan->rows.strides[1 + i] = (size_t)axes[i].stride * plan->strides[1 + i];
+    }
+    return PTQ_OK;
+}
+
+static ptq_status conv_infer(ptq_call *call, ptq_error *err)
+{
+    const conv_weights *weights = call->packed;
+    ptq_filter filter;
+    conv_plan *plan;
+
+    PTQ_NEW(plan, call->arena, 1, err);
+    call->state = plan;
+    PTQ_TRY(ptq_filter_infer(call, &filter, &plan->window, err));
+    if (!ptq_shape_valid(&call->out->shape) || !ptq_tensor_count(call->out))
+        return PTQ_OK;
+    if (weights && weights->depthwise)
+        return ptq_depthwise_prepare(call, weights->depthwise, &plan->window, &plan->depthwise,
+                                     err);
+    return plan_product(call, &filter, plan, err);
+}
+
+static const uint8_t *copy_padded(const ptq_call *call, const conv_plan *plan)
+{
+    const ptq_qtype **types = call->node->fusion.inputs;
+    const int fill = types ? types[PTQ_LAYER_INPUT]->zeros[0] : 0;
+    const ptq_window_axis *z = plan->window.axes, *y = z + PTQ_HEIGHT, *x = z + PTQ_WIDTH;
+    const size_t *strides = plan->strides, images = plan->rows.counts[0];
+    const size_t line_bytes = (size_t)x->in * strides[3];
+    const uint8_t *from = call->in[PTQ_LAYER_INPUT]->data;
+    uint8_t *const copy = (uint8_t *)call->scratch + plan->copy_at;
+    size_t done = 0;
+
+    for (size_t image = 0; image < images && line_bytes; image++)
+        for (int64_t plane = z->before; plane < z->before + z->in; plane++)
+            for (int64_t line = y->before; line < y->before + y->in; line++, from += line_bytes) {
+                const size_t at = image * strides[0] + (size_t)plane * strides[1] +
+                                  (size_t)line * strides[2] + (size_t)x->before * strides[3];
+
+                memset(copy + done, fill, at - done);
+                memcpy(copy + at, from, line_bytes);
+                done = at + line_bytes;
+            }
+    memset(copy + done, fill, images * strides[0] - done);
+    return copy;
+}
+
+static void convolve(const ptq_call *call, const void *packed)
+{
+    const conv_weights *weights = packed;
+    const conv_plan *plan = call->state;
+
+    if (weights->depthwise)
+        ptq_depthwise_run(call, weights->depthwise, plan->depthwise);
+    else
+        ptq_multiply(&weights->matrix, &weights->finish, &plan->rows,
+                     plan->copies ? copy_padded(call, plan) : call->in[PTQ_LAYER_INPUT]->data,
+                     call->out->data, call->scratch);
+}
+
+static ptq_status conv_run(ptq_call *call, ptq_error *err)
+{
+    return ptq_filter_run(call, pack_weights, convolve, err);
+}
+
+static ptq_status conv_accepts_codes(const ptq_node *node, ptq_error *err)
+{
+    return ptq_layer_accepts_codes(node, 0, err);
+}
+
+static const ptq_op integer_conv = {
+    .layout = PTQ_NEEDS_CHANNELS_LAST,
+    .accepts = conv_accepts_codes,
+    .pack = conv_pack,
+    .infer = conv_infer,
+    .run = conv_run,
+};
+
+const ptq_op ptq_conv_ops[] = {
+    {
+        .name = "Conv",
+        .min_inputs = 2,
+        .max_inputs = 3,
+        .layout = PTQ_NEEDS_CHANNELS_LAST,
+        .widens_halves = true,
+        .fuses_clamp = true,
+        .pack = conv_pack,
+        .infer = conv_infer,
+        .run = conv_run,
+        .integer = &integer_conv,
+    },
+    {0},
+};

@@ -1,0 +1,34 @@
+/* A convolution's weights and geometry, for Conv and ConvTranspose. */
+#ifndef PTQ_OPS_DENSE_FILTER_H
+#define PTQ_OPS_DENSE_FILTER_H
+
+#include "ops/dense/layer.h"
+#include "ops/window.h"
+
+enum { PTQ_DEPTH, PTQ_HEIGHT, PTQ_WIDTH };
+
+typedef struct ptq_filter {
+    size_t groups, inputs, outputs; /* the channels of each group */
+    size_t taps;
+    size_t element_size; /* of the input */
+} ptq_filter;
+
+/* Checks the weights and the bias, and needs no other input. */
+ptq_status ptq_filter_read(const ptq_call *call, ptq_filter *filter, ptq_error *err);
+
+/* Also checks the input, and describes the output. */
+ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *window, ptq_error *err);
+
+/* Packs a layer that has been read into `arena`, in its operator's own form. */
+typedef ptq_status (*ptq_filter_packer)(const ptq_call *call, const ptq_filter *filter,
+                                        const ptq_layer *layer, ptq_arena *arena,
+                                        const void **packed, ptq_error *err);
+
+/* An operator's `pack`, which leaves weights that are not constant alone. */
+ptq_status ptq_filter_pack(ptq_call *call, ptq_filter_packer packer, ptq_error *err);
+
+/* An operator's `run`, which first packs such weights. */
+ptq_status ptq_filter_run(ptq_call *call, ptq_filter_packer packer,
+                          void (*run)(const ptq_call *call, const void *packed), ptq_error *err);
+
+#endif

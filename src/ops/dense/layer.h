@@ -1,0 +1,45 @@
+/* What Conv, ConvTranspose, Gemm and MatMul share: an input, weights and perhaps a bias, all in
+ * float or as codes. */
+#ifndef PTQ_OPS_DENSE_LAYER_H
+#define PTQ_OPS_DENSE_LAYER_H
+
+#include "ops/op.h"
+
+enum { PTQ_LAYER_INPUT, PTQ_LAYER_WEIGHTS, PTQ_LAYER_BIAS };
+
+/* An integer form's `accepts`. Weights may have a scale for each index along `channel_axis`. */
+ptq_status ptq_layer_accepts_codes(const ptq_node *node, int channel_axis, ptq_error *err);
+
+/* Checks the types of the inputs that `call` has, and gives the output's. */
+ptq_status ptq_layer_check_types(const ptq_call *call, ptq_dtype *output, ptq_error *err);
+
+/* For `pack`: whether the weights and the bias are constants, and there is anything to pack. */
+bool ptq_layer_is_constant(const ptq_call *call);
+
+/* A layer's numbers in the form that the packers read. */
+typedef struct ptq_layer {
+    bool integer;
+    const void *weights; /* floats or bytes */
+    uint8_t sign_bit;    /* flipping it makes a byte unsigned */
+    int32_t input_zero;
+    /* By output channel. The zero points are those of the unsigned bytes. */
+    const int32_t *weight_zeros;
+    const void *bias; /* float or int32 */
+} ptq_layer;
+
+/* The bias, if any, has `channels` elements or just one. */
+ptq_status ptq_layer_read(const ptq_call *call, size_t channels, ptq_arena *arena, ptq_layer *layer,
+                          ptq_error *err);
+
+/* An integer weight's distance from its zero point. */
+static inline int ptq_layer_code(const ptq_layer *layer, size_t index, size_t channel)
+{
+    return (((const uint8_t *)layer->weights)[index] ^ layer->sign_bit) -
+           layer->weight_zeros[channel];
+}
+
+/* Adds room for an array of these dimensions to the call's scratch, and gives its offset there. */
+ptq_status ptq_reserve_scratch(ptq_call *call, ptq_shape shape, size_t element_size, size_t *offset,
+                               ptq_error *err);
+
+#endif

@@ -1,0 +1,320 @@
+/* MatMul and Gemm. Codes and constant weights go to our kernels, and the rest to OpenBLAS. */
+#include "graph/strided.h"
+#include "ops/arguments.h"
+#include "ops/dense/dense.h"
+#include "ops/dense/matrix.h"
+
+#include <cblas.h>
+#include <limits.h>
+#include <string.h>
+
+/* One side of the product: a stack of matrices, as they are after any transposing. */
+typedef struct operand {
+    ptq_shape stack;
+    size_t rows, columns;
+    bool transposed;
+} operand;
+
+typedef struct product_weights {
+    ptq_matrix matrix;
+    ptq_finish finish;
+} product_weights;
+
+typedef struct product_plan {
+    operand a, b;
+    ptq_shape stack;
+    ptq_strides strides[2]; /* of `a` and `b` over the stack, in matrices */
+    ptq_rows rows;
+    bool copies;
+    size_t copy_at; /* in the scratch */
+} product_plan;
+
+/* A vector is one row on the left, and one column on the right. */
+static operand operand_of(const ptq_call *call, size_t slot)
+{
+    const ptq_shape *shape = &call->in[slot]->shape;
+    const bool left = slot == PTQ_LAYER_INPUT;
+    const size_t last = (size_t)shape->dims[shape->rank - 1];
+    operand side = {.stack = *shape, .rows = left ? 1 : last, .columns = left ? last : 1};
+
+    side.stack.rank = PTQ_MAX(shape->rank - 2, 0);
+    if (shape->rank > 1) {
+        const size_t before_last = (size_t)shape->dims[shape->rank - 2];
+
+        side.transposed = ptq_attr_int(call->node, left ? "transA" : "transB", 0);
+        side.rows = side.transposed ? last : before_last;
+        side.columns = side.transposed ? before_last : last;
+    }
+    return side;
+}
+
+static const ptq_tensor *bias_of(const ptq_call *call)
+{
+    return call->in_count > PTQ_LAYER_BIAS ? call->in[PTQ_LAYER_BIAS] : NULL;
+}
+
+static bool same_for_each_row(const ptq_shape *bias)
+{
+    return bias->rank < 2 || bias->dims[0] == 1;
+}
+
+static ptq_depth depth_of(const ptq_call *call, const operand *b)
+{
+    return (ptq_depth){1, b->rows, call->node->fusion.inputs ? sizeof(uint8_t) : sizeof(float)};
+}
+
+static ptq_status check_inputs(const ptq_call *call, ptq_dtype *output, ptq_error *err)
+{
+    const bool gemm = ptq_node_is(call->node, "Gemm");
+
+    for (size_t slot = 0; slot < PTQ_LAYER_BIAS; slot++)
+        PTQ_TRY(ptq_expect_rank(call, slot, gemm ? 2 : 1, gemm ? 2 : PTQ_MAX_RANK, err));
+    PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_BIAS, 0, 2, err));
+    return ptq_layer_check_types(call, output, err);
+}
+
+/* Packs matrix `index` of the stack on the right. */
+static ptq_status pack_matrix(const ptq_call *call, const ptq_layer *layer, size_t index,
+                              ptq_arena *arena, product_weights *weights, ptq_error *err)
+{
+    const operand b = operand_of(call, PTQ_LAYER_WEIGHTS);
+    const ptq_matrix_source source = {
+        .layer = layer,
+        .depth = depth_of(call, &b),
+        .groups = 1,
+        .columns = b.columns,
+        .channels = b.rows,
+        .first = index * b.rows * b.columns,
+        .column_stride = b.transposed ? b.rows : 1,
+        .channel_stride = b.transposed ? 1 : b.columns,
+    };
+
+    PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->matrix, err));
+    return ptq_finish_create(call, b.columns, b.columns, arena, &weights->finish, err);
+}
+
+static bool can_pack(const ptq_call *call)
+{
+    const operand b = operand_of(call, PTQ_LAYER_WEIGHTS);
+    const ptq_tensor *bias = bias_of(call);
+
+    if (bias && (!same_for_each_row(&bias->shape) ||
+                 (ptq_tensor_count(bias) != 1 && ptq_tensor_count(bias) != b.columns)))
+        return false;
+    return ptq_shape_count(&b.stack) == 1 &&
+           (call->node->fusion.inputs || ptq_attr_float(call->node, "alpha", 1) == 1);
+}
+
+static ptq_status product_pack(ptq_call *call, ptq_error *err)
+{
+    ptq_arena temporary = {0};
+    product_weights *weights;
+    ptq_dtype output;
+    ptq_layer layer;
+
+    PTQ_TRY(check_inputs(call, &output, err));
+    if (!ptq_layer_is_constant(call) || !can_pack(call)) {
+        /* Our threads go across samples, and OpenBLAS's would change the order of the sums. */
+        if (openblas_get_num_threads() != 1)
+            openblas_set_num_threads(1);
+        return PTQ_OK;
+    }
+    PTQ_NEW(weights, call->arena, 1, err);
+    call->packed = weights;
+    call->absorbed = PTQ_INPUTS_FROM(PTQ_LAYER_WEIGHTS);
+
+    ptq_status status =
+        ptq_layer_read(call, operand_of(call, PTQ_LAYER_WEIGHTS).columns, &temporary, &layer, err);
+    if (status == PTQ_OK)
+        status = pack_matrix(call, &layer, 0, call->arena, weights, err);
+    ptq_arena_free(&temporary);
+    return status;
+}
+
+static ptq_status infer_shape(ptq_call *call, product_plan *plan, ptq_error *err)
+{
+    const ptq_shape *a = &call->in[PTQ_LAYER_INPUT]->shape;
+    const ptq_shape *b = &call->in[PTQ_LAYER_WEIGHTS]->shape;
+    const ptq_tensor *bias = bias_of(call);
+    ptq_shape *out = &call->out->shape, widened;
+
+    if (plan->a.columns != plan->b.rows ||
+        !ptq_shape_broadcast(&plan->a.stack, &plan->b.stack, &plan->stack))
+        return ptq_fail(err, PTQ_ERR_MODEL, "shapes %s and %s cannot be multiplied",
+                        ptq_shape_print(a).text, ptq_shape_print(b).text);
+    *out = plan->stack;
+    if (a->rank > 1)
+        out->dims[out->rank++] = (int64_t)plan->a.rows;
+    if (b->rank > 1)
+        out->dims[out->rank++] = (int64_t)plan->b.columns;
+    if (bias &&
+        !(ptq_shape_broadcast(out, &bias->shape, &widened) && ptq_shape_equal(out, &widened)))
+        return ptq_fail(err, PTQ_ERR_MODEL, "a bias of shape %s does not fit a result of shape %s",
+                        ptq_shape_print(&bias->shape).text, ptq_shape_print(out).text);
+    return PTQ_OK;
+}
+
+/* Our kernels read plain rows, and in whole steps. */
+static ptq_status plan_rows(ptq_call *call, product_plan *plan, ptq_error *err)
+{
+    const ptq_depth depth = depth_of(call, &plan->b);
+
+    ptq_multiply_reserve(call);
+    plan->copies = plan->a.transposed || ptq_depth_overreads(&depth);
+    if (plan->copies) {
+        PTQ_TRY(ptq_reserve_scratch(call, call->in[PTQ_LAYER_INPUT]->shape, depth.element_size,
+                                    &plan->copy_at, err));
+        call->scratch_bytes += PTQ_STEP_BYTES;
+    }
+    return ptq_rows_plain(&depth, plan->a.rows, depth.length * depth.element_size, call->arena,
+                          &plan->rows, err);
+}
+
+static ptq_status product_infer(ptq_call *call, ptq_error *err)
+{
+    product_plan *plan;
+
+    PTQ_TRY(check_inputs(call, &call->out->type, err));
+    PTQ_NEW(plan, call->arena, 1, err);
+    call->state = plan;
+    plan->a = operand_of(call, PTQ_LAYER_INPUT);
+    plan->b = operand_of(call, PTQ_LAYER_WEIGHTS);
+    PTQ_TRY(infer_shape(call, plan, err));
+
+    /* With one matrix on the right, the stack on the left is one tall matrix. */
+    if (call->packed) {
+        plan->a.rows *= ptq_shape_count(&plan->a.stack);
+        return plan_rows(call, plan, err);
+    }
+    plan->strides[0] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->a.stack}, &plan->stack);
+    plan->strides[1] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->b.stack}, &plan->stack);
+    if (call->node->fusion.inputs)
+        return plan_rows(call, plan, err);
+    if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX)
+        return ptq_fail(err, PTQ_ERR_MODEL, "its matrices are too large");
+    return PTQ_OK;
+}
+
+/* Which matrix of one side goes into matrix `index` of the result. */
+static size_t matrix_of(const product_plan *plan, size_t slot, size_t index)
+{
+    size_t matrix = 0;
+
+    for (int axis = plan->stack.rank - 1; axis >= 0; index /= (size_t)plan->stack.dims[axis--])
+        matrix += index % (size_t)plan->stack.dims[axis] * (size_t)plan->strides[slot].of[axis];
+    return matrix;
+}
+
+static const uint8_t *readable_rows(const ptq_call *call)
+{
+    const product_plan *plan = call->state;
+    const ptq_tensor *a = call->in[PTQ_LAYER_INPUT];
+    uint8_t *copy = (uint8_t *)call->scratch + plan->copy_at;
+
+    if (!plan->copies || !ptq_tensor_count(a))
+        return a->data;
+    if (!plan->a.transposed)
+        return memcpy(copy, a->data, ptq_tensor_bytes(a));
+    ptq_copy_strided(copy, &(ptq_strides){{1, a->shape.dims[0]}}, a->data,
+                     &(ptq_strides){{a->shape.dims[1], 1}}, &a->shape, ptq_dtype_size(a->type));
+    return copy;
+}
+
+static ptq_status multiply_codes(const ptq_call *call, ptq_error *err)
+{
+    const product_plan *plan = call->state;
+    const size_t count = ptq_shape_count(&plan->stack);
+    const size_t out_bytes = ptq_tensor_bytes(call->out) / count;
+    const uint8_t *a = readable_rows(call);
+    ptq_arena layer_arena = {0};
+    ptq_layer layer;
+    ptq_status status = ptq_layer_read(call, plan->b.columns, &layer_arena, &layer, err);
+
+    for (size_t i = 0; i < count && status == PTQ_OK; i++) {
+        ptq_arena arena = {0};
+        product_weights weights;
+
+        status =
+            pack_matrix(call, &layer, matrix_of(plan, PTQ_LAYER_WEIGHTS, i), &arena, &weights, err);
+        if (status == PTQ_OK)
+            ptq_multiply(&weights.matrix, &weights.finish, &plan->rows,
+                         a + matrix_of(plan, PTQ_LAYER_INPUT, i) * plan->a.rows * plan->a.columns,
+                         (uint8_t *)call->out->data + i * out_bytes, call->scratch);
+        ptq_arena_free(&arena);
+    }
+    ptq_arena_free(&layer_arena);
+    return status;
+}
+
+static void multiply_floats(const ptq_call *call)
+{
+    const product_plan *plan = call->state;
+    const size_t m = plan->a.rows, k = plan->a.columns, n = plan->b.columns;
+    const size_t count = ptq_shape_count(&plan->stack);
+    const float *a = call->in[PTQ_LAYER_INPUT]->data, *b = call->in[PTQ_LAYER_WEIGHTS]->data;
+    const ptq_tensor *bias = bias_of(call), *out = call->out;
+
+    if (bias) {
+        const ptq_strides to = ptq_tensor_strides(out);
+        const ptq_strides from = ptq_broadcast_strides(bias, &out->shape);
+
+        ptq_copy_strided(out->data, &to, bias->data, &from, &out->shape, sizeof(float));
+    }
+    for (size_t i = 0; i < count; i++)
+        cblas_sgemm(CblasRowMajor, plan->a.transposed ? CblasTrans : CblasNoTrans,
+                    plan->b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k,
+                    ptq_attr_float(call->node, "alpha", 1),
+                    a + matrix_of(plan, PTQ_LAYER_INPUT, i) * m * k,
+                    (int)(plan->a.transposed ? m : PTQ_MAX(k, 1)),
+                    b + matrix_of(plan, PTQ_LAYER_WEIGHTS, i) * k * n,
+                    (int)(plan->b.transposed ? PTQ_MAX(k, 1) : n),
+                    bias ? ptq_attr_float(call->node, "beta", 1) : 0,
+                    (float *)out->data + i * m * n, (int)n);
+    ptq_clamp_output(call);
+}
+
+static ptq_status product_run(ptq_call *call, ptq_error *err)
+{
+    const product_weights *weights = call->packed;
+    const product_plan *plan = call->state;
+
+    if (weights)
+        ptq_multiply(&weights->matrix, &weights->finish, &plan->rows, readable_rows(call),
+                     call->out->data, call->scratch);
+    else if (call->node->fusion.inputs)
+        return multiply_codes(call, err);
+    else
+        multiply_floats(call);
+    return PTQ_OK;
+}
+
+static ptq_status product_accepts_codes(const ptq_node *node, ptq_error *err)
+{
+    const ptq_tensor *weights = ptq_node_constant(node, PTQ_LAYER_WEIGHTS);
+    const ptq_tensor *bias = ptq_node_constant(node, PTQ_LAYER_BIAS);
+    const int last_axis = weights ? PTQ_MAX(weights->shape.rank - 1, 1) : 1;
+
+    if (ptq_node_input(node, PTQ_LAYER_BIAS) &&
+        !(bias && same_for_each_row(&bias->shape) && ptq_attr_float(node, "alpha", 1) == 1 &&
+          ptq_attr_float(node, "beta", 1) == 1))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "its bias needs to be one constant row, with alpha and beta at 1");
+    return ptq_layer_accepts_codes(node, last_axis - (ptq_attr_int(node, "transB", 0) != 0), err);
+}
+
+static const ptq_op integer_product = {
+    .accepts = product_accepts_codes,
+    .pack = product_pack,
+    .infer = product_infer,
+    .run = product_run,
+};
+
+#define PRODUCT(op_name, most_inputs)                                                           \
+    {                                                                                           \
+        .name = (op_name), .min_inputs = 2, .max_inputs = (most_inputs),                        \
+        .data_inputs = PTQ_INPUT(0) | PTQ_INPUT(1), .widens_halves = true, .fuses_clamp = true, \
+        .pack = product_pack, .infer = product_infer, .run = product_run,                       \
+        .integer = &integer_product,                                                            \
+    }
+
+const ptq_op ptq_product_ops[] = {PRODUCT("Gemm", 3), PRODUCT("MatMul", 2), {0}};

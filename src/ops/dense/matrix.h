@@ -1,0 +1,85 @@
+/* Weights packed for the product kernels, and the one driver that multiplies by them. */
+#ifndef PTQ_OPS_DENSE_MATRIX_H
+#define PTQ_OPS_DENSE_MATRIX_H
+
+#include "ops/dense/finish.h"
+#include "ops/dense/layer.h"
+
+/* The depth of a product: `runs` stretches of `length` elements, each contiguous in the input.
+ *
+ * A run of codes is filled out to whole steps with zero weights, so the kernels read up to
+ * PTQ_STEP_BYTES - 1 bytes past it. A run that starts at an odd depth also reads one byte early,
+ * which keeps together the pairs that a quantizer has held under PTQ_PAIR_LIMIT. */
+typedef struct ptq_depth {
+    size_t runs, length;
+    size_t element_size;
+} ptq_depth;
+
+static inline size_t ptq_run_steps(const ptq_depth *depth)
+{
+    return ptq_divide_up(depth->length * depth->element_size, PTQ_STEP_BYTES);
+}
+
+static inline size_t ptq_run_lead(const ptq_depth *depth, size_t run)
+{
+    return run * depth->length * depth->element_size % 2;
+}
+
+static inline bool ptq_depth_overreads(const ptq_depth *depth)
+{
+    return depth->length * depth->element_size % PTQ_STEP_BYTES;
+}
+
+/* Fills in the offsets of one run's steps, given the byte at which it starts. */
+void ptq_depth_place_run(const ptq_depth *depth, size_t run, size_t start, ptrdiff_t *steps);
+
+/* Where a layer keeps the weight of each group, column, tap and input channel. The depth goes by
+ * tap, then by channel. */
+typedef struct ptq_matrix_source {
+    const ptq_layer *layer;
+    ptq_depth depth;
+    size_t groups, columns, channels; /* the last two in each group */
+    size_t first, group_stride, column_stride, tap_stride, channel_stride;
+} ptq_matrix_source;
+
+/* As many columns as a kernel takes at once. */
+typedef struct ptq_panel {
+    size_t first_column, columns;
+    size_t input_offset; /* of its group's channels, in bytes */
+    const uint8_t *weights;
+    size_t step_count;
+    /* Weights too large for one step, alone or as a pair, are shared among repeats of that step.
+     * Where there are repeats, this says which step each packed one is. */
+    const size_t *order;
+} ptq_panel;
+
+typedef struct ptq_matrix {
+    const ptq_gemm_kernel *kernel;
+    const ptq_panel *panels;
+    size_t panel_count, columns;
+    const void *bias; /* for codes, less what the input's zero point adds to each sum */
+} ptq_matrix;
+
+ptq_status ptq_matrix_pack(const ptq_matrix_source *source, const ptq_dense_kernels *kernels,
+                           ptq_arena *arena, ptq_matrix *matrix, ptq_error *err);
+
+enum { PTQ_ROW_AXES = 4 };
+
+/* The left side of a product. Its rows start on a grid, such as a convolution's output pixels. */
+typedef struct ptq_rows {
+    size_t counts[PTQ_ROW_AXES], strides[PTQ_ROW_AXES]; /* in bytes; the last varies fastest */
+    const ptrdiff_t *steps;
+} ptq_rows;
+
+/* The rows of a matrix whose depth is one run, `stride` bytes apart. */
+ptq_status ptq_rows_plain(const ptq_depth *depth, size_t count, size_t stride, ptq_arena *arena,
+                          ptq_rows *rows, ptq_error *err);
+
+/* Keeps the start of the call's scratch for ptq_multiply. */
+void ptq_multiply_reserve(ptq_call *call);
+
+/* Writes [rows][columns]. Without a `finish` these are the sums themselves. */
+void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_rows *rows,
+                  const void *input, void *out, void *scratch);
+
+#endif
