@@ -3,13 +3,21 @@
 #include <inttypes.h>
 #include <string.h>
 
+ptq_status ptq_expect_whole_bytes(const ptq_call *call, size_t slot, ptq_error *err)
+{
+    const ptq_dtype type = call->in[slot]->type;
+
+    if (ptq_dtype_size(type))
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "input %zu is %s, where 8 bits or more are supported", slot,
+                    ptq_dtypes[type].name);
+}
+
 ptq_status ptq_output_like_input(ptq_call *call, ptq_error *err)
 {
     const ptq_tensor *in = call->in[0];
 
-    if (!ptq_dtype_size(in->type))
-        return ptq_fail(err, PTQ_ERR_MODEL, "input 0 is %s, where 8 bits or more are supported",
-                        ptq_dtypes[in->type].name);
+    PTQ_TRY(ptq_expect_whole_bytes(call, 0, err));
     call->out->type = in->type;
     call->out->shape = in->shape;
     call->out->layout = in->layout;

@@ -5,6 +5,8 @@
 #include "graph/strided.h"
 #include "ops/arguments.h"
 
+ptq_status ptq_expect_whole_bytes(const ptq_call *call, size_t slot, ptq_error *err);
+
 /* Gives output 0 the type, shape and layout of input 0, whose elements must be whole bytes. */
 ptq_status ptq_output_like_input(ptq_call *call, ptq_error *err);
 

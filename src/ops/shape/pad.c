@@ -75,11 +75,6 @@ static ptq_status pad_infer(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-static int64_t wrap(int64_t position, int64_t period)
-{
-    return (position % period + period) % period;
-}
-
 static int64_t pad_source(const padding *p, const ptq_shape *shape, int axis, int64_t position)
 {
     const int64_t cropped = PTQ_MAX(-p->before[axis], 0), kept = kept_length(p, shape, axis);
@@ -89,12 +84,9 @@ static int64_t pad_source(const padding *p, const ptq_shape *shape, int axis, in
         return cropped + at;
     if (p->mode == CONSTANT)
         return PTQ_REMAP_FILL;
-    if (p->mode == WRAP)
-        return cropped + wrap(at, kept);
-    if (p->mode == EDGE || kept == 1)
+    if (p->mode == EDGE)
         return cropped + (at < 0 ? 0 : kept - 1);
-    const int64_t period = 2 * (kept - 1), folded = wrap(at, period);
-    return cropped + PTQ_MIN(folded, period - folded);
+    return cropped + (p->mode == WRAP ? ptq_wrap(at, kept) : ptq_reflect(at, kept, false));
 }
 
 static ptq_status pad_run(ptq_call *call, ptq_error *err)

@@ -27,6 +27,19 @@ int64_t *ptq_remap_axis(ptq_remap *remap, const ptq_call *call, int axis)
     return sources;
 }
 
+int64_t ptq_wrap(int64_t position, int64_t length)
+{
+    return (position % length + length) % length;
+}
+
+int64_t ptq_reflect(int64_t position, int64_t length, bool repeats_ends)
+{
+    const int64_t period = PTQ_MAX(2 * (length - !repeats_ends), 1);
+    const int64_t folded = ptq_wrap(position, period);
+
+    return folded < length ? folded : period - folded - repeats_ends;
+}
+
 /* One axis of the output, in memory order, with steps in bytes. */
 typedef struct level {
     int64_t length;

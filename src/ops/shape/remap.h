@@ -19,6 +19,10 @@ void ptq_remap_reserve(ptq_call *call);
 /* For `run`: makes that scratch the sources of `axis`, for the caller to fill in. */
 int64_t *ptq_remap_axis(ptq_remap *remap, const ptq_call *call, int axis);
 
+/* Positions beyond an axis of `length`, brought back by repeating it or by mirroring it. */
+int64_t ptq_wrap(int64_t position, int64_t length);
+int64_t ptq_reflect(int64_t position, int64_t length, bool repeats_ends);
+
 /* The tensors share a type and a rank, in any layouts. `out` is not empty. */
 void ptq_remap_copy(const ptq_tensor *out, const ptq_tensor *in, const ptq_remap *remap);
 

@@ -1,0 +1,287 @@
+/* Reading and writing at positions that another tensor lists.
+ *
+ * Each operator first turns its indices into offsets, of slices that are one piece of memory. */
+#include "graph/convert.h"
+#include "ops/shape/moving.h"
+#include "ops/shape/tables.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { DATA, INDICES, UPDATES };
+enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM };
+
+typedef struct slices {
+    int64_t *offsets;
+    size_t count, length;
+} slices;
+
+typedef struct addressing {
+    /* Checks the indices' shape, and gives that of all the slices together. */
+    ptq_status (*shape)(const ptq_call *call, ptq_shape *shape, ptq_error *err);
+    ptq_status (*locate)(const ptq_call *call, slices *found, ptq_error *err);
+} addressing;
+
+static ptq_status elements_shape(const ptq_call *call, ptq_shape *shape, ptq_error *err)
+{
+    const ptq_shape *data = &call->in[DATA]->shape;
+    int axis;
+
+    PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
+    *shape = call->in[INDICES]->shape;
+    bool fits = shape->rank == data->rank;
+    for (int i = 0; i < data->rank; i++)
+        fits &= i == axis || shape->dims[i] <= data->dims[i];
+    return ptq_expect_fit(call, INDICES, fits, err);
+}
+
+static ptq_status locate_elements(const ptq_call *call, slices *found, ptq_error *err)
+{
+    const ptq_tensor *data = call->in[DATA], *indices = call->in[INDICES];
+    ptq_strides views[] = {ptq_tensor_strides(indices), ptq_tensor_strides(data)};
+    int axis;
+
+    PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
+    const int64_t stride = views[1].of[axis];
+    views[1].of[axis] = 0;
+    *found = (slices){call->scratch, ptq_tensor_count(indices), 1};
+    for (ptq_walk w = ptq_walk_start(&indices->shape, views, 2); !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++) {
+            int64_t index;
+
+            PTQ_TRY(ptq_read_index(indices, w.offset[0] + i, data->shape.dims[axis], &index, err));
+            found->offsets[w.offset[0] + i] = w.offset[1] + i * w.step[1] + index * stride;
+        }
+    return PTQ_OK;
+}
+
+static ptq_status tuples_shape(const ptq_call *call, ptq_shape *shape, ptq_error *err)
+{
+    const ptq_shape *data = &call->in[DATA]->shape, *indices = &call->in[INDICES]->shape;
+    const int64_t batch_axes = ptq_attr_int(call->node, "batch_dims", 0);
+
+    bool fits = batch_axes >= 0 && batch_axes < indices->rank &&
+                batch_axes + indices->dims[indices->rank - 1] <= data->rank;
+    for (int axis = 0; fits && axis < batch_axes; axis++)
+        fits = indices->dims[axis] == data->dims[axis];
+    PTQ_TRY(ptq_expect_fit(call, INDICES, fits, err));
+    PTQ_TRY(ptq_expect_fit(call, INDICES, indices->dims[indices->rank - 1] > 0, err));
+
+    *shape = *indices;
+    const int named = (int)(batch_axes + shape->dims[--shape->rank]);
+    PTQ_TRY(ptq_expect_output_rank((size_t)(shape->rank + data->rank - named), err));
+    for (int axis = named; axis < data->rank; axis++)
+        shape->dims[shape->rank++] = data->dims[axis];
+    return PTQ_OK;
+}
+
+static ptq_status locate_tuples(const ptq_call *call, slices *found, ptq_error *err)
+{
+    const ptq_tensor *indices = call->in[INDICES];
+    const ptq_shape *data = &call->in[DATA]->shape;
+    const int first = (int)ptq_attr_int(call->node, "batch_dims", 0),
+              last = indices->shape.rank - 1;
+    const int end = first + (int)indices->shape.dims[last];
+    const size_t per_batch = ptq_shape_span(&indices->shape, first, last);
+    int64_t at = 0;
+
+    *found = (slices){call->scratch, ptq_shape_span(&indices->shape, 0, last),
+                      ptq_shape_span(data, end, data->rank)};
+    for (size_t i = 0; i < found->count; i++) {
+        int64_t slice = (int64_t)(i / per_batch), index;
+
+        for (int axis = first; axis < end; axis++) {
+            PTQ_TRY(ptq_read_index(indices, at++, data->dims[axis], &index, err));
+            slice = slice * data->dims[axis] + index;
+        }
+        found->offsets[i] = slice * (int64_t)found->length;
+    }
+    return PTQ_OK;
+}
+
+static const addressing *addressing_of(const ptq_call *call)
+{
+    static const addressing by_element = {elements_shape, locate_elements};
+    static const addressing by_tuple = {tuples_shape, locate_tuples};
+
+    return strstr(call->node->op, "Elements") ? &by_element : &by_tuple;
+}
+
+static ptq_status gather_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_output_like_input(call, err));
+    PTQ_TRY(ptq_expect_indices(call, INDICES, err));
+    call->scratch_bytes = ptq_tensor_count(call->in[INDICES]) * sizeof(int64_t);
+    return addressing_of(call)->shape(call, &call->out->shape, err);
+}
+
+static ptq_status gather_run(ptq_call *call, ptq_error *err)
+{
+    slices found;
+
+    PTQ_TRY(addressing_of(call)->locate(call, &found, err));
+    const size_t bytes = found.length * ptq_dtype_size(call->out->type);
+    for (size_t i = 0; i < found.count; i++)
+        memcpy((uint8_t *)call->out->data + i * bytes,
+               ptq_element_at(call->in[DATA], found.offsets[i]), bytes);
+    return PTQ_OK;
+}
+
+static ptq_status read_reduction(const ptq_node *node, int *reduction, ptq_error *err)
+{
+    static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL};
+
+    return ptq_attr_choice(node, "reduction", reductions, reduction, err);
+}
+
+static ptq_status scatter_accepts(const ptq_node *node, ptq_error *err)
+{
+    return read_reduction(node, &(int){0}, err);
+}
+
+static ptq_status scatter_infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_shape *updates = &call->in[UPDATES]->shape;
+
+    PTQ_TRY(gather_infer(call, err));
+    PTQ_TRY(ptq_expect_type(call, UPDATES, call->out->type, err));
+    if (!ptq_shape_equal(updates, &call->out->shape))
+        return ptq_fail(err, PTQ_ERR_MODEL, "the updates have shape %s, but the indices name %s",
+                        ptq_shape_print(updates).text, ptq_shape_print(&call->out->shape).text);
+    call->out->shape = call->in[DATA]->shape;
+    return PTQ_OK;
+}
+
+static double reduce_reals(int reduction, double a, double b)
+{
+    if (reduction == ADD || reduction == MULTIPLY)
+        return reduction == ADD ? a + b : a * b;
+    return isnan(b) || (reduction == MAXIMUM ? b > a : b < a) ? b : a;
+}
+
+static int64_t reduce_integers(int reduction, int64_t a, int64_t b, bool is_signed)
+{
+    if (reduction == ADD || reduction == MULTIPLY)
+        return (int64_t)(reduction == ADD ? (uint64_t)a + (uint64_t)b : (uint64_t)a * (uint64_t)b);
+    const bool greater = is_signed ? b > a : (uint64_t)b > (uint64_t)a;
+    return greater == (reduction == MAXIMUM) ? b : a;
+}
+
+static void reduce_slice(void *to, const void *from, ptq_dtype type, size_t length, int reduction)
+{
+    for (size_t i = 0; i < length; i++)
+        if (ptq_dtypes[type].is_float)
+            ptq_element_set_real(to, type, i,
+                                 reduce_reals(reduction, ptq_element_real(to, type, i),
+                                              ptq_element_real(from, type, i)));
+        else
+            ptq_element_set_int(to, type, i,
+                                reduce_integers(reduction, ptq_element_int(to, type, i),
+                                                ptq_element_int(from, type, i),
+                                                ptq_dtypes[type].is_signed));
+}
+
+static ptq_status scatter_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *out = call->out;
+    slices found;
+    int reduction;
+
+    PTQ_TRY(read_reduction(call->node, &reduction, err));
+    PTQ_TRY(addressing_of(call)->locate(call, &found, err));
+    ptq_tensor_copy(out, call->in[DATA]);
+    for (size_t i = 0; i < found.count; i++) {
+        const uint8_t *from = ptq_element_at(call->in[UPDATES], (int64_t)(i * found.length));
+        uint8_t *to = ptq_element_at(out, found.offsets[i]);
+
+        if (reduction == REPLACE)
+            memcpy(to, from, found.length * ptq_dtype_size(out->type));
+        else
+            reduce_slice(to, from, out->type, found.length, reduction);
+    }
+    return PTQ_OK;
+}
+
+/* The shape that a MaxPool with these attributes would shrink to the input's. */
+static ptq_status unpooled_shape(const ptq_node *node, ptq_shape *shape, ptq_error *err)
+{
+    const ptq_ints kernel = ptq_attr_ints(node, "kernel_shape"), pads = ptq_attr_ints(node, "pads");
+    const ptq_ints strides = ptq_attr_ints(node, "strides");
+    const size_t axes = (size_t)shape->rank - 2;
+    bool fits = kernel.count == axes && (!strides.count || strides.count == axes) &&
+                (!pads.count || pads.count == 2 * axes);
+
+    for (size_t i = 0; fits && i < axes; i++) {
+        const double stride = strides.count ? (double)strides.items[i] : 1;
+        const double padding =
+            pads.count ? (double)pads.items[i] + (double)pads.items[axes + i] : 0;
+        const double length =
+            (double)(shape->dims[2 + i] - 1) * stride + (double)kernel.items[i] - padding;
+
+        fits = length >= 0 && length <= (double)PTQ_MAX_ELEMENTS;
+        shape->dims[2 + i] = fits ? (int64_t)length : 0;
+    }
+    return fits ? PTQ_OK
+                : ptq_fail(err, PTQ_ERR_MODEL, "its kernel, strides and pads do not fit its input");
+}
+
+static ptq_status unpool_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_output_like_input(call, err));
+    PTQ_TRY(ptq_expect_rank(call, DATA, 3, PTQ_MAX_RANK, err));
+    PTQ_TRY(ptq_expect_indices(call, INDICES, err));
+    PTQ_TRY(ptq_expect_fit(call, INDICES,
+                           ptq_shape_equal(&call->in[INDICES]->shape, &call->out->shape), err));
+    if (call->in[2])
+        return ptq_call_shape(call, 2, &call->out->shape, err);
+    return unpooled_shape(call->node, &call->out->shape, err);
+}
+
+static ptq_status unpool_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *in = call->in[DATA], *out = call->out;
+    const int64_t count = (int64_t)ptq_tensor_count(in), room = (int64_t)ptq_tensor_count(out);
+
+    memset(out->data, 0, ptq_tensor_bytes(out));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index;
+
+        PTQ_TRY(ptq_read_index(call->in[INDICES], i, room, &index, err));
+        memcpy(ptq_element_at(out, index), ptq_element_at(in, i), ptq_dtype_size(out->type));
+    }
+    return PTQ_OK;
+}
+
+const ptq_op ptq_scatter_ops[] = {
+    {.name = "GatherElements",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .infer = gather_infer,
+     .run = gather_run},
+    {.name = "GatherND",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .infer = gather_infer,
+     .run = gather_run},
+    {.name = "ScatterElements",
+     .min_inputs = 3,
+     .max_inputs = 3,
+     .data_inputs = PTQ_INPUT(DATA) | PTQ_INPUT(UPDATES),
+     .accepts = scatter_accepts,
+     .infer = scatter_infer,
+     .run = scatter_run},
+    {.name = "ScatterND",
+     .min_inputs = 3,
+     .max_inputs = 3,
+     .data_inputs = PTQ_INPUT(DATA) | PTQ_INPUT(UPDATES),
+     .accepts = scatter_accepts,
+     .infer = scatter_infer,
+     .run = scatter_run},
+    {.name = "MaxUnpool",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .shape_inputs = PTQ_INPUT(2),
+     .infer = unpool_infer,
+     .run = unpool_run},
+    {0},
+};
