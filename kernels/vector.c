@@ -2,5 +2,17 @@
 
 ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa)
 {
-    return (ptq_vector_kernels){isa};
+    ptq_vector_kernels kernels = {0};
+
+    ptq_scalar_enter_floats(&kernels);
+    ptq_scalar_enter_codes(&kernels);
+#ifdef __x86_64__
+    if (isa >= PTQ_ISA_AVX2) {
+        ptq_avx2_enter_floats(&kernels);
+        ptq_avx2_enter_codes(&kernels);
+    }
+#else
+    (void)isa;
+#endif
+    return kernels;
 }

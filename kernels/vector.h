@@ -1,12 +1,132 @@
+/* Loops over contiguous arrays: element-wise functions, sums, pools and 8-bit codes.
+ *
+ * Any count is fine, and nothing needs alignment. An element-wise loop may write over an input of
+ * its output's type. Loops that take or give codes agree bit for bit on every instruction set. */
 #ifndef PTQ_KERNELS_VECTOR_H
 #define PTQ_KERNELS_VECTOR_H
 
 #include "kernels/isa.h"
 
+#include <stddef.h>
+#include <stdint.h>
+
+/* Functions of x and up to two parameters, good to about 1e-6 of the result. NaN stays NaN, and
+ * an exponential too small for a normal float may be 0. */
+typedef enum ptq_unary {
+    PTQ_UNARY_ABS,
+    PTQ_UNARY_CLAMP, /* to [alpha, beta] */
+    PTQ_UNARY_CUBE,
+    PTQ_UNARY_ERF,
+    PTQ_UNARY_EXP, /* of x - alpha */
+    PTQ_UNARY_GELU,
+    PTQ_UNARY_GELU_TANH,
+    PTQ_UNARY_HARD_SIGMOID, /* alpha * x + beta, clamped to [0, 1] */
+    PTQ_UNARY_HARD_SWISH,   /* x times that */
+    PTQ_UNARY_LEAKY_RELU,   /* with slope alpha */
+    PTQ_UNARY_RECIPROCAL,
+    PTQ_UNARY_RESCALE, /* (x - alpha) * beta */
+    PTQ_UNARY_SIGMOID,
+    PTQ_UNARY_SQRT,
+    PTQ_UNARY_SQUARE,
+    PTQ_UNARY_SWISH, /* x * sigmoid(alpha * x) */
+    PTQ_UNARY_TANH,
+    PTQ_UNARY_COUNT
+} ptq_unary;
+
+/* GELU's tanh form is x * sigmoid(LINEAR * x + CUBIC * x^3). */
+#define PTQ_GELU_LINEAR 1.5957691216F
+#define PTQ_GELU_CUBIC 0.0713548163F
+
+typedef struct ptq_function {
+    ptq_unary kind;
+    float alpha, beta;
+} ptq_function;
+
+/* MIN and MAX give NaN where either operand is. */
+typedef enum ptq_binary {
+    PTQ_BINARY_ADD,
+    PTQ_BINARY_SUB,
+    PTQ_BINARY_MUL,
+    PTQ_BINARY_DIV,
+    PTQ_BINARY_MIN,
+    PTQ_BINARY_MAX,
+    PTQ_BINARY_PRELU, /* a, times b where a is negative */
+    PTQ_BINARY_COUNT
+} ptq_binary;
+
+typedef struct ptq_bounds {
+    float min, max;
+} ptq_bounds;
+
+typedef struct ptq_moments {
+    double sum, squares;
+} ptq_moments;
+
+/* Unsigned codes from `min` to `max` that stand for (code - zero) * scale. They are stored XORed
+ * with `flip`, so int8 is uint8 with 128 more in its zero point and a flip of 0x80. */
+typedef struct ptq_coding {
+    float scale;
+    int32_t zero;
+    uint8_t min, max, flip;
+} ptq_coding;
+
+/* The code nearest to fma(a, a_factor, fma(b, b_factor, offset)), within `codes`. */
+typedef struct ptq_code_sum {
+    float a_factor, b_factor, offset;
+    ptq_bounds codes;
+} ptq_code_sum;
+
+/* The code nearest to (a - a_zero) * (b - b_zero) * factor + offset, within `codes`. */
+typedef struct ptq_code_product {
+    int32_t a_zero, b_zero;
+    float factor, offset;
+    ptq_bounds codes;
+} ptq_code_product;
+
+/* The pixels under a pool's window, each of `channels` elements. */
+typedef struct ptq_taps {
+    const void *const *pixels;
+    size_t count, channels;
+} ptq_taps;
+
 typedef struct ptq_vector_kernels {
-    ptq_isa isa;
+    void (*unary)(float *y, const float *x, size_t count, ptq_function function);
+    void (*binary)(float *y, const float *a, const float *b, size_t count, ptq_binary kind,
+                   ptq_bounds clamp);
+    void (*multiply_add)(float *y, const float *x, const float *factors, const float *offsets,
+                         size_t count);
+
+    /* Leaves NaN out. With nothing left, the bounds are infinite and reversed. */
+    ptq_bounds (*extremes)(const float *x, size_t count);
+    ptq_moments (*moments)(const float *x, size_t count);
+    /* Adds each element to its own sum, and its square to its own in `squares` unless NULL. */
+    void (*accumulate)(double *sums, double *squares, const float *x, size_t count);
+
+    void (*max_pool)(float *y, const ptq_taps *taps); /* leaves NaN out */
+    void (*average_pool)(float *y, const ptq_taps *taps, float divisor);
+
+    /* A true division, with ties to even. NaN gives the lowest code. */
+    void (*quantize)(uint8_t *y, const float *x, size_t count, const ptq_coding *coding);
+    void (*dequantize)(float *y, const uint8_t *x, size_t count, const ptq_coding *coding);
+    void (*look_up)(uint8_t *y, const uint8_t *x, size_t count, const uint8_t table[256]);
+    void (*add_codes)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
+                      const ptq_code_sum *sum);
+    void (*multiply_codes)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
+                           const ptq_code_product *product);
+    /* Sets each channel's sum over `pixels` consecutive pixels, at most 2^24. */
+    void (*sum_codes)(uint32_t *sums, const uint8_t *x, size_t pixels, size_t channels);
+    void (*max_pool_codes)(uint8_t *y, const ptq_taps *taps, uint8_t flip);
+    /* Sums real values in tap order, and rounds sum / divisor / scale + zero. Neither flips. */
+    void (*average_pool_codes)(uint8_t *y, const ptq_taps *taps, float divisor,
+                               const ptq_coding *in, const ptq_coding *out);
 } ptq_vector_kernels;
 
 ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa);
+
+/* Each file of loops enters its own into the table. */
+void ptq_scalar_enter_floats(ptq_vector_kernels *kernels);
+void ptq_scalar_enter_codes(ptq_vector_kernels *kernels);
+void ptq_avx2_enter_floats(ptq_vector_kernels *kernels);
+void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
 
 #endif

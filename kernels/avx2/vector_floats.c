@@ -1,0 +1,240 @@
+#include "kernels/avx2/vector_functions.h"
+#include "kernels/vector.h"
+
+INLINE __m256 unary_lanes(__m256 x, ptq_unary kind, __m256 alpha, __m256 beta)
+{
+    switch (kind) {
+    case PTQ_UNARY_ABS:
+        return magnitude(x);
+    case PTQ_UNARY_CLAMP:
+        return clamp(x, alpha, beta);
+    case PTQ_UNARY_CUBE:
+        return x * x * x;
+    case PTQ_UNARY_ERF:
+        return erf_lanes(x);
+    case PTQ_UNARY_EXP:
+        return exp_lanes(x - alpha);
+    case PTQ_UNARY_GELU:
+        return gelu_lanes(x);
+    case PTQ_UNARY_GELU_TANH:
+        return x * sigmoid_lanes(x * (PTQ_GELU_LINEAR + PTQ_GELU_CUBIC * (x * x)));
+    case PTQ_UNARY_HARD_SIGMOID:
+        return clamp(alpha * x + beta, splat(0), splat(1));
+    case PTQ_UNARY_HARD_SWISH:
+        return x * clamp(alpha * x + beta, splat(0), splat(1));
+    case PTQ_UNARY_LEAKY_RELU:
+        return if_below(x, splat(0), alpha * x, x);
+    case PTQ_UNARY_RECIPROCAL:
+        return 1 / x;
+    case PTQ_UNARY_RESCALE:
+        return (x - alpha) * beta;
+    case PTQ_UNARY_SIGMOID:
+        return sigmoid_lanes(x);
+    case PTQ_UNARY_SQRT:
+        return _mm256_sqrt_ps(x);
+    case PTQ_UNARY_SQUARE:
+        return x * x;
+    case PTQ_UNARY_SWISH:
+        return x * sigmoid_lanes(alpha * x);
+    default:
+        return tanh_lanes(x);
+    }
+}
+
+INLINE void unary_loop(float *y, const float *x, size_t count, ptq_unary kind, ptq_function f)
+{
+    const __m256 alpha = splat(f.alpha), beta = splat(f.beta);
+
+    for (; count >= LANES; count -= LANES, x += LANES, y += LANES)
+        _mm256_storeu_ps(y, unary_lanes(_mm256_loadu_ps(x), kind, alpha, beta));
+    if (count)
+        store_floats(y, unary_lanes(load_floats(x, count), kind, alpha, beta), count);
+}
+
+/* Unrolling gives each kind a loop of its own, with no choice left inside it. */
+static void unary(float *y, const float *x, size_t count, ptq_function function)
+{
+#pragma GCC unroll 32
+    for (ptq_unary kind = 0; kind < PTQ_UNARY_COUNT; kind++)
+        if (kind == function.kind)
+            unary_loop(y, x, count, kind, function);
+}
+
+INLINE __m256 binary_lanes(__m256 a, __m256 b, ptq_binary kind)
+{
+    switch (kind) {
+    case PTQ_BINARY_ADD:
+        return a + b;
+    case PTQ_BINARY_SUB:
+        return a - b;
+    case PTQ_BINARY_MUL:
+        return a * b;
+    case PTQ_BINARY_DIV:
+        return a / b;
+    case PTQ_BINARY_MIN:
+        return _mm256_blendv_ps(_mm256_min_ps(a, b), a, _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
+    case PTQ_BINARY_MAX:
+        return _mm256_blendv_ps(_mm256_max_ps(a, b), a, _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
+    default:
+        return if_below(a, splat(0), a * b, a);
+    }
+}
+
+INLINE void binary_step(float *y, const float *a, const float *b, size_t left, ptq_binary kind,
+                        ptq_bounds bounds)
+{
+    const __m256 result = binary_lanes(load_floats(a, left), load_floats(b, left), kind);
+
+    store_floats(y, clamp(result, splat(bounds.min), splat(bounds.max)), left);
+}
+
+static void binary(float *y, const float *a, const float *b, size_t count, ptq_binary wanted,
+                   ptq_bounds bounds)
+{
+    const size_t whole = count - count % LANES;
+
+#pragma GCC unroll 32
+    for (ptq_binary kind = 0; kind < PTQ_BINARY_COUNT; kind++) {
+        if (kind != wanted)
+            continue;
+        for (size_t i = 0; i < whole; i += LANES)
+            binary_step(y + i, a + i, b + i, LANES, kind, bounds);
+        if (whole < count)
+            binary_step(y + whole, a + whole, b + whole, count % LANES, kind, bounds);
+    }
+}
+
+static void multiply_add(float *y, const float *x, const float *factors, const float *offsets,
+                         size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        const size_t left = count - i;
+        const __m256 product = load_floats(x + i, left) * load_floats(factors + i, left);
+
+        store_floats(y + i, product + load_floats(offsets + i, left), left);
+    }
+}
+
+static ptq_bounds extremes(const float *x, size_t count)
+{
+    __m256 min[2] = {splat(INFINITY), splat(INFINITY)}, max[2] = {-min[0], -min[1]};
+    ptq_bounds found = {INFINITY, -INFINITY};
+    size_t i = 0;
+
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        for (size_t half = 0; half < 2; half++) {
+            min[half] = _mm256_min_ps(_mm256_loadu_ps(x + i + half * LANES), min[half]);
+            max[half] = _mm256_max_ps(_mm256_loadu_ps(x + i + half * LANES), max[half]);
+        }
+    }
+    const __m256 least = _mm256_min_ps(min[0], min[1]), most = _mm256_max_ps(max[0], max[1]);
+    for (int lane = 0; i && lane < LANES; lane++) {
+        found.min = least[lane] < found.min ? least[lane] : found.min;
+        found.max = most[lane] > found.max ? most[lane] : found.max;
+    }
+    for (; i < count; i++) {
+        found.min = x[i] < found.min ? x[i] : found.min;
+        found.max = x[i] > found.max ? x[i] : found.max;
+    }
+    return found;
+}
+
+INLINE double total_of(const __m256d parts[4])
+{
+    const __m256d sum = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+
+    return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+}
+
+static ptq_moments moments(const float *x, size_t count)
+{
+    __m256d sums[4] = {{0}}, squares[4] = {{0}};
+    size_t i = 0;
+
+    for (; i + 16 <= count; i += 16) {
+        for (size_t part = 0; part < 4; part++) {
+            const __m256d wide = _mm256_cvtps_pd(_mm_loadu_ps(x + i + 4 * part));
+
+            sums[part] += wide;
+            squares[part] = _mm256_fmadd_pd(wide, wide, squares[part]);
+        }
+    }
+    ptq_moments total = {total_of(sums), total_of(squares)};
+    for (; i < count; i++) {
+        total.sum += x[i];
+        total.squares += (double)x[i] * x[i];
+    }
+    return total;
+}
+
+static void accumulate(double *sums, double *squares, const float *x, size_t count)
+{
+    size_t i = 0;
+
+    for (; i + 4 <= count; i += 4) {
+        const __m256d wide = _mm256_cvtps_pd(_mm_loadu_ps(x + i));
+
+        _mm256_storeu_pd(sums + i, _mm256_loadu_pd(sums + i) + wide);
+        if (squares)
+            _mm256_storeu_pd(squares + i, _mm256_loadu_pd(squares + i) + wide * wide);
+    }
+    for (; i < count; i++) {
+        sums[i] += x[i];
+        if (squares)
+            squares[i] += (double)x[i] * x[i];
+    }
+}
+
+/* The largest of the taps, or their mean, in `vectors` vectors of channels from `first` on. */
+INLINE void pool_step(float *y, ptq_taps taps, size_t first, size_t vectors, size_t left,
+                      const float *divisor)
+{
+    __m256 pooled[4];
+
+    for (size_t v = 0; v < vectors; v++)
+        pooled[v] = splat(divisor ? 0 : -INFINITY);
+    for (size_t tap = 0; tap < taps.count; tap++) {
+        for (size_t v = 0; v < vectors; v++) {
+            const __m256 x = load_floats((const float *)taps.pixels[tap] + first + v * LANES, left);
+
+            pooled[v] = divisor ? _mm256_add_ps(x, pooled[v]) : _mm256_max_ps(x, pooled[v]);
+        }
+    }
+    for (size_t v = 0; v < vectors; v++) {
+        if (divisor)
+            pooled[v] /= *divisor;
+        store_floats(y + first + v * LANES, pooled[v], left);
+    }
+}
+
+INLINE void pool(float *y, ptq_taps taps, const float *divisor)
+{
+    size_t c = 0;
+
+    for (; c + 4 * LANES <= taps.channels; c += 4 * LANES)
+        pool_step(y, taps, c, 4, LANES, divisor);
+    for (; c < taps.channels; c += LANES)
+        pool_step(y, taps, c, 1, taps.channels - c, divisor);
+}
+
+static void max_pool(float *y, const ptq_taps *taps)
+{
+    pool(y, *taps, NULL);
+}
+
+static void average_pool(float *y, const ptq_taps *taps, float divisor)
+{
+    pool(y, *taps, &divisor);
+}
+
+void ptq_avx2_enter_floats(ptq_vector_kernels *kernels)
+{
+    kernels->unary = unary;
+    kernels->binary = binary;
+    kernels->multiply_add = multiply_add;
+    kernels->extremes = extremes;
+    kernels->moments = moments;
+    kernels->accumulate = accumulate;
+    kernels->max_pool = max_pool;
+    kernels->average_pool = average_pool;
+}

@@ -1,0 +1,51 @@
+/* Casts between element types. */
+#include "graph/convert.h"
+#include "ops/math/common.h"
+#include "ops/math/families.h"
+
+static ptq_status cast_accepts(const ptq_node *node, ptq_error *err)
+{
+    if (ptq_attr_type(node, "to", PTQ_NO_TYPE) == PTQ_NO_TYPE)
+        return ptq_fail(err, PTQ_ERR_MODEL, "the type in 'to' is not supported");
+    return PTQ_OK;
+}
+
+static ptq_status infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_dtype to =
+        call->in_count > 1 ? call->in[1]->type : ptq_attr_type(call->node, "to", PTQ_NO_TYPE);
+
+    if (call->in[0]->type == PTQ_NO_TYPE)
+        return ptq_refuse_type(call, 0, err);
+    if (to == PTQ_NO_TYPE)
+        return ptq_refuse_type(call, 1, err);
+    ptq_shape_like_input(call, to);
+    call->scratch_bytes = ptq_keep_nibbles_plain(call);
+    return PTQ_OK;
+}
+
+/* Integer products and images become float32 in bulk, so those two get loops of their own. */
+static ptq_status run(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor x = ptq_prepare_nibbles(call), *out = call->out;
+    const size_t count = ptq_tensor_count(&x);
+
+    (void)err;
+    if (out->type == PTQ_F32 && x.type == PTQ_I32) {
+        for (size_t i = 0; i < count; i++)
+            ((float *)out->data)[i] = (float)((const int32_t *)x.data)[i];
+    } else if (out->type == PTQ_F32 && x.type == PTQ_U8) {
+        call->kernels->vector.dequantize(out->data, x.data, count, &(ptq_coding){.scale = 1});
+    } else {
+        ptq_convert(out->data, out->type, x.data, x.type, count);
+    }
+    return PTQ_OK;
+}
+
+const ptq_op ptq_cast_ops[] = {
+    {"Cast", .min_inputs = 1, .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT,
+     .accepts = cast_accepts, .infer = infer, .run = run},
+    {"CastLike", .min_inputs = 2, .max_inputs = 2, .layout = PTQ_TAKES_ANY_LAYOUT, .infer = infer,
+     .run = run},
+    {0},
+};

@@ -1,0 +1,61 @@
+/* What the arithmetic operators share. */
+#ifndef PTQ_OPS_MATH_COMMON_H
+#define PTQ_OPS_MATH_COMMON_H
+
+#include "ops/arguments.h"
+
+#include <math.h>
+
+#define PTQ_UNBOUNDED ((ptq_bounds){-INFINITY, INFINITY})
+
+/* The `variant` of the node's float operator. It takes a search, so `run` does not ask. */
+const void *ptq_variant(const ptq_node *node);
+
+/* Output 0 gets `type`, and input 0's shape and layout. */
+void ptq_shape_like_input(ptq_call *call, ptq_dtype type);
+
+/* Each is an `infer` for operators that keep input 0's shape: all float32, or all uint8. */
+ptq_status ptq_infer_float_map(ptq_call *call, ptq_error *err);
+ptq_status ptq_infer_code_map(ptq_call *call, ptq_error *err);
+
+/* Always fails, naming the input's type. */
+ptq_status ptq_refuse_type(const ptq_call *call, size_t slot, ptq_error *err);
+
+/* Integer types of whole bytes, without bool. */
+bool ptq_is_whole_integer(ptq_dtype type);
+
+/* An element as an int64 of the same order, which for uint64 is not its value. */
+int64_t ptq_ordered_int(const void *data, ptq_dtype type, size_t index);
+
+/* A 4-bit output is always plain. The first, for `infer`, makes it so and says how many bytes of
+ * scratch the second needs to give input 0 in the output's layout. Both suit any output type. */
+size_t ptq_keep_nibbles_plain(ptq_call *call);
+ptq_tensor ptq_prepare_nibbles(const ptq_call *call);
+
+/* A tensor in memory, as `outer` slabs of `extent` rows along one axis, each of `inner` elements.
+ */
+typedef struct ptq_axis_view {
+    size_t outer, extent, inner;
+} ptq_axis_view;
+
+/* In either layout. An empty tensor has no slabs. */
+ptq_axis_view ptq_view_along(const ptq_tensor *tensor, int axis);
+
+/* Resolves `given`, and keeps input 0's view along that axis as the call's state. */
+ptq_status ptq_infer_view(ptq_call *call, int64_t given, int *axis, ptq_error *err);
+
+/* Where one of the `outer * inner` lines along the axis starts. It steps by `inner`. */
+static inline size_t ptq_line_start(ptq_axis_view view, size_t line)
+{
+    return line / view.inner * view.extent * view.inner + line % view.inner;
+}
+
+/* An `accepts` for integer forms: every input and the output are uint8, with one scale each. */
+ptq_status ptq_accepts_codes(const ptq_node *node, ptq_error *err);
+
+ptq_coding ptq_input_coding(const ptq_node *node, size_t slot);
+
+/* Its range of codes includes the fused clamp. */
+ptq_coding ptq_output_coding(const ptq_call *call);
+
+#endif

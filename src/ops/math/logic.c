@@ -1,0 +1,186 @@
+/* Operators that give or take booleans. */
+#include "ops/math/broadcast.h"
+#include "ops/math/common.h"
+#include "ops/math/families.h"
+
+#include <string.h>
+
+/* What a comparison gives for each order. With NaN it gives false. */
+typedef struct comparison {
+    bool less, equal, greater;
+} comparison;
+
+static void compare_floats(uint8_t *restrict y, const float *a, const float *b, size_t count,
+                           comparison c)
+{
+    for (size_t i = 0; i < count; i++)
+        y[i] = ((a[i] < b[i]) & c.less) | ((a[i] == b[i]) & c.equal) | ((a[i] > b[i]) & c.greater);
+}
+
+static void compare_loop(const void *job, void *out, const void *const *in, size_t count)
+{
+    const ptq_call *call = job;
+    const comparison c = *(const comparison *)call->state;
+    const ptq_dtype type = call->in[0]->type;
+    uint8_t *y = out;
+
+    if (type == PTQ_F32) {
+        compare_floats(y, in[0], in[1], count, c);
+    } else if (type == PTQ_F64) {
+        const double *a = in[0], *b = in[1];
+
+        for (size_t i = 0; i < count; i++)
+            y[i] = a[i] < b[i] ? c.less : a[i] > b[i] ? c.greater : a[i] == b[i] && c.equal;
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            const int64_t a = ptq_ordered_int(in[0], type, i);
+            const int64_t b = ptq_ordered_int(in[1], type, i);
+
+            y[i] = a < b ? c.less : a > b ? c.greater : c.equal;
+        }
+    }
+}
+
+static ptq_status compare_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_one_type(call, 0, err));
+    call->state = (void *)ptq_variant(call->node);
+    return ptq_broadcast_infer(call, PTQ_BOOL, err);
+}
+
+static ptq_status compare_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    ptq_broadcast_run(call, call->in, 2, compare_loop, call);
+    return PTQ_OK;
+}
+
+/* What a connective gives when one of its operands is true, and when both are. */
+typedef struct connective {
+    bool one, both;
+} connective;
+
+static void connect_loop(const void *job, void *out, const void *const *in, size_t count)
+{
+    const connective c = *(const connective *)job;
+    const uint8_t *a = in[0], *b = in[1];
+    uint8_t *y = out;
+
+    for (size_t i = 0; i < count; i++)
+        y[i] = ((!a[i] ^ !b[i]) & c.one) | (!!a[i] & !!b[i] & c.both);
+}
+
+static ptq_status connect_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_type(call, 0, PTQ_BOOL, err));
+    return compare_infer(call, err);
+}
+
+static ptq_status connect_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    ptq_broadcast_run(call, call->in, 2, connect_loop, call->state);
+    return PTQ_OK;
+}
+
+static ptq_status not_infer(ptq_call *call, ptq_error *err)
+{
+    ptq_shape_like_input(call, PTQ_BOOL);
+    return ptq_expect_type(call, 0, PTQ_BOOL, err);
+}
+
+static ptq_status not_run(ptq_call *call, ptq_error *err)
+{
+    const size_t count = ptq_tensor_count(call->out);
+    const uint8_t *x = call->in[0]->data;
+    uint8_t *y = call->out->data;
+
+    (void)err;
+    for (size_t i = 0; i < count; i++)
+        y[i] = !x[i];
+    return PTQ_OK;
+}
+
+static ptq_status classify_infer(ptq_call *call, ptq_error *err)
+{
+    ptq_shape_like_input(call, PTQ_BOOL);
+    return ptq_dtypes[call->in[0]->type].is_float ? PTQ_OK : ptq_refuse_type(call, 0, err);
+}
+
+static ptq_status classify_run(ptq_call *call, ptq_error *err)
+{
+    const bool nan = ptq_node_is(call->node, "IsNaN");
+    const bool negative = !nan && ptq_attr_int(call->node, "detect_negative", 1);
+    const bool positive = !nan && ptq_attr_int(call->node, "detect_positive", 1);
+    const size_t count = ptq_tensor_count(call->out);
+    const ptq_tensor *in = call->in[0];
+    uint8_t *y = call->out->data;
+
+    (void)err;
+    for (size_t i = 0; i < count; i++) {
+        const double x = in->type == PTQ_F32 ? ((float *)in->data)[i] : ptq_tensor_real(in, i);
+
+        y[i] = (nan && isnan(x)) || (negative && x == -INFINITY) || (positive && x == INFINITY);
+    }
+    return PTQ_OK;
+}
+
+static void where_loop(const void *job, void *out, const void *const *in, size_t count)
+{
+    const ptq_tensor *result = job;
+    const size_t size = ptq_dtype_size(result->type);
+    const uint8_t *conditions = in[0];
+
+    if (result->type == PTQ_F32) {
+        const float *if_true = in[1], *if_false = in[2];
+        float *restrict y = out;
+
+        for (size_t i = 0; i < count; i++) {
+            const float a = if_true[i], b = if_false[i]; /* reading both lets it vectorize */
+
+            y[i] = conditions[i] ? a : b;
+        }
+    } else {
+        for (size_t i = 0; i < count; i++)
+            memcpy((char *)out + i * size, (const char *)in[conditions[i] ? 1 : 2] + i * size,
+                   size);
+    }
+}
+
+static ptq_status where_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_type(call, 0, PTQ_BOOL, err));
+    PTQ_TRY(ptq_expect_one_type(call, 1, err));
+    return ptq_broadcast_infer(call, call->in[1]->type, err);
+}
+
+static ptq_status where_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    ptq_broadcast_run(call, call->in, 3, where_loop, call->out);
+    return PTQ_OK;
+}
+
+#define TAKES(count) .min_inputs = (count), .max_inputs = (count), .layout = PTQ_TAKES_ANY_LAYOUT
+#define COMPARES(...)                                                             \
+    TAKES(2), .widens_halves = true, .variant = &(const comparison){__VA_ARGS__}, \
+              .infer = compare_infer, .run = compare_run
+#define CONNECTS(...)                                                              \
+    TAKES(2), .variant = &(const connective){__VA_ARGS__}, .infer = connect_infer, \
+              .run = connect_run
+
+const ptq_op ptq_logic_ops[] = {
+    {"Equal", COMPARES(.equal = true)},
+    {"Less", COMPARES(.less = true)},
+    {"LessOrEqual", COMPARES(.less = true, .equal = true)},
+    {"Greater", COMPARES(.greater = true)},
+    {"GreaterOrEqual", COMPARES(.greater = true, .equal = true)},
+    {"And", CONNECTS(.both = true)},
+    {"Or", CONNECTS(.one = true, .both = true)},
+    {"Xor", CONNECTS(.one = true)},
+    {"Not", TAKES(1), .infer = not_infer, .run = not_run},
+    {"IsNaN", TAKES(1), .infer = classify_infer, .run = classify_run},
+    {"IsInf", TAKES(1), .infer = classify_infer, .run = classify_run},
+    {"Where", TAKES(3), .data_inputs = PTQ_INPUTS_FROM(1), .infer = where_infer, .run = where_run},
+    {0},
+};

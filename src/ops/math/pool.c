@@ -1,0 +1,279 @@
+/* Pools over a sliding window, channels-last. */
+#include "ops/math/common.h"
+#include "ops/math/families.h"
+#include "ops/window.h"
+
+typedef struct pool pool;
+
+/* Pools the pixels under one window into the output, from element `at` on. */
+typedef void pooler(const ptq_call *call, const pool *p, size_t at, const ptq_taps *taps,
+                    float divisor);
+
+/* Along one axis, the taps of one window that fall on the input. */
+typedef struct reach {
+    int64_t first, count;
+    int64_t padded; /* those that fall on the input or its pads */
+} reach;
+
+struct pool {
+    ptq_window window;
+    bool counts_pads, is_global;
+    ptq_coding in, out; /* of the integer form */
+};
+
+static ptq_status infer_window(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *x = call->in[0];
+    size_t most_taps = 1;
+    pool *p;
+
+    PTQ_TRY(ptq_expect_rank(call, 0, 3, 2 + PTQ_WINDOW_AXES, err));
+    PTQ_NEW(p, call->arena, 1, err);
+    PTQ_TRY(ptq_window_read(call->node, &x->shape, ptq_attr_ints(call->node, "kernel_shape"),
+                            &p->window, err));
+    p->counts_pads = ptq_attr_int(call->node, "count_include_pad", 0);
+    p->is_global = true;
+    for (int axis = 0; axis < PTQ_WINDOW_AXES; axis++) {
+        const ptq_window_axis *a = &p->window.axes[axis];
+
+        most_taps *= (size_t)PTQ_MIN(a->kernel, a->in);
+        p->is_global &= a->kernel == a->in && a->out == 1 && !a->before && !a->after;
+    }
+    call->out[0] = (ptq_tensor){
+        .type = x->type,
+        .shape = ptq_window_shape(&p->window, x->shape.dims[0], x->shape.dims[1]),
+        .layout = PTQ_CHANNELS_LAST,
+    };
+    call->state = p;
+    call->scratch_bytes = most_taps * sizeof(void *);
+    return PTQ_OK;
+}
+
+/* How many taps from `start` on lie below `limit`. */
+static int64_t taps_below(const ptq_window_axis *a, int64_t start, int64_t limit)
+{
+    if (limit <= start)
+        return 0;
+    const int64_t room = a->dilation == 1 ? limit - start : (limit - start - 1) / a->dilation + 1;
+    return PTQ_MIN(room, a->kernel);
+}
+
+static reach reach_of(const ptq_window_axis *a, int64_t output)
+{
+    const int64_t start = output * a->stride - a->before, skipped = taps_below(a, start, 0);
+
+    return (reach){start + skipped * a->dilation, taps_below(a, start, a->in) - skipped,
+                   taps_below(a, start, a->in + a->after)};
+}
+
+static size_t list_taps(const void **pixels, const uint8_t *image, size_t pixel_bytes,
+                        const ptq_window_axis *axes, const reach *r)
+{
+    size_t count = 0;
+
+    for (int64_t d = 0; d < r[0].count; d++) {
+        for (int64_t h = 0; h < r[1].count; h++) {
+            const int64_t plane = r[0].first + d * axes[0].dilation;
+            const int64_t row = plane * axes[1].in + r[1].first + h * axes[1].dilation;
+
+            for (int64_t w = 0; w < r[2].count; w++)
+                pixels[count++] =
+                    image + (row * axes[2].in + r[2].first + w * axes[2].dilation) * pixel_bytes;
+        }
+    }
+    return count;
+}
+
+static void slide(const ptq_call *call, pooler *pool_pixel)
+{
+    const pool *p = call->state;
+    const ptq_window_axis *axes = p->window.axes;
+    const ptq_tensor *x = call->in[0];
+    const size_t channels = (size_t)x->shape.dims[1];
+    const size_t pixel_bytes = channels * ptq_dtype_size(x->type);
+    const size_t image_bytes = ptq_shape_span(&x->shape, 2, x->shape.rank) * pixel_bytes;
+    const int64_t rows = axes[0].out * axes[1].out;
+    ptq_taps taps = {call->scratch, 0, channels};
+    size_t at = 0;
+
+    for (int64_t row = 0; row < x->shape.dims[0] * rows; row++) {
+        const uint8_t *image = (const uint8_t *)x->data + row / rows * image_bytes;
+        reach r[] = {reach_of(&axes[0], row % rows / axes[1].out),
+                     reach_of(&axes[1], row % axes[1].out),
+                     {0}};
+
+        for (int64_t column = 0; column < axes[2].out; column++, at += channels) {
+            r[2] = reach_of(&axes[2], column);
+            taps.count = list_taps(call->scratch, image, pixel_bytes, axes, r);
+            pool_pixel(call, p, at, &taps,
+                       p->counts_pads ? (float)r[0].padded * r[1].padded * r[2].padded
+                                      : (float)PTQ_MAX(taps.count, 1));
+        }
+    }
+}
+
+/* The place of pixel number `pixel` within its image, with the first axis varying fastest. */
+static int64_t column_major(const ptq_window_axis *axes, int64_t pixel)
+{
+    const int64_t w = pixel % axes[2].in, row = pixel / axes[2].in;
+
+    return (w * axes[1].in + row % axes[1].in) * axes[0].in + row / axes[1].in;
+}
+
+/* Where each channel's first maximum lies in the plain input. */
+static void find_maxima(const ptq_call *call, const pool *p, size_t at, const ptq_taps *taps)
+{
+    const ptq_tensor *x = call->in[0];
+    const int64_t pixels = (int64_t)ptq_shape_span(&x->shape, 2, x->shape.rank);
+    const int64_t channels = (int64_t)taps->channels, size = (int64_t)ptq_dtype_size(x->type);
+    const bool transposed = ptq_attr_int(call->node, "storage_order", 0);
+    int64_t *indices = (int64_t *)call->out[1].data + at;
+
+    for (int64_t c = 0; c < channels; c++) {
+        indices[c] = -1;
+        for (size_t tap = 0; tap < taps->count && indices[c] < 0; tap++) {
+            const int64_t first = ((const char *)taps->pixels[tap] - (char *)x->data) / size;
+            const int64_t image = first / channels / pixels, pixel = first / channels % pixels;
+
+            if (ptq_tensor_real(x, first + c) == ptq_tensor_real(call->out, at + c))
+                indices[c] = (image * channels + c) * pixels +
+                             (transposed ? column_major(p->window.axes, pixel) : pixel);
+        }
+    }
+}
+
+static void max_pixel(const ptq_call *call, const pool *p, size_t at, const ptq_taps *taps,
+                      float divisor)
+{
+    const ptq_tensor *out = call->out;
+
+    (void)divisor;
+    if (out->type == PTQ_F32)
+        call->kernels->vector.max_pool((float *)out->data + at, taps);
+    else
+        call->kernels->vector.max_pool_codes((uint8_t *)out->data + at, taps,
+                                             out->type == PTQ_I8 ? 0x80 : 0);
+    if (call->out_count > 1)
+        find_maxima(call, p, at, taps);
+}
+
+static ptq_status max_infer(ptq_call *call, ptq_error *err)
+{
+    if (call->in[0]->type != PTQ_U8 && call->in[0]->type != PTQ_I8)
+        PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
+    PTQ_TRY(infer_window(call, err));
+    call->out[1] = call->out[0];
+    call->out[1].type = PTQ_I64;
+    return PTQ_OK;
+}
+
+static ptq_status max_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    slide(call, max_pixel);
+    return PTQ_OK;
+}
+
+static void average_pixel(const ptq_call *call, const pool *p, size_t at, const ptq_taps *taps,
+                          float divisor)
+{
+    (void)p;
+    call->kernels->vector.average_pool((float *)call->out->data + at, taps, divisor);
+}
+
+static ptq_status average_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
+    return infer_window(call, err);
+}
+
+static ptq_status average_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    slide(call, average_pixel);
+    return PTQ_OK;
+}
+
+static ptq_status global_codes_infer(ptq_call *call, ptq_error *err)
+{
+    enum { MOST_PIXELS = 1 << 24 }; /* their codes add up within 32 bits */
+    const ptq_shape *shape = &call->in[0]->shape;
+
+    PTQ_TRY(ptq_expect_rank(call, 0, 3, PTQ_MAX_RANK, err));
+    PTQ_TRY(ptq_infer_code_map(call, err));
+    if (ptq_shape_span(shape, 2, shape->rank) > MOST_PIXELS)
+        return ptq_fail(err, PTQ_ERR_MODEL, "an input of %s is too large to average as integers",
+                        ptq_shape_print(shape).text);
+    for (int axis = 2; axis < shape->rank; axis++)
+        call->out->shape.dims[axis] = 1;
+    call->scratch_bytes = (size_t)shape->dims[1] * (sizeof(uint32_t) + sizeof(float));
+    return PTQ_OK;
+}
+
+/* The one place that rounds a global average, as ONNX Runtime does. */
+static ptq_status global_codes_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_vector_kernels *kernels = &call->kernels->vector;
+    const ptq_tensor *x = call->in[0];
+    const size_t channels = (size_t)x->shape.dims[1];
+    const size_t pixels = ptq_shape_span(&x->shape, 2, x->shape.rank);
+    const ptq_coding in = ptq_input_coding(call->node, 0);
+    ptq_coding out = ptq_output_coding(call);
+    const float factor = in.scale / (out.scale * (float)pixels);
+    uint32_t *sums = call->scratch;
+    float *steps = (float *)(sums + channels);
+
+    (void)err;
+    out.scale = 1;
+    for (int64_t image = 0; image < x->shape.dims[0]; image++) {
+        kernels->sum_codes(sums, (uint8_t *)x->data + image * pixels * channels, pixels, channels);
+        for (size_t c = 0; c < channels; c++)
+            steps[c] = (float)(sums[c] - (int64_t)pixels * in.zero) * factor;
+        kernels->quantize((uint8_t *)call->out->data + image * channels, steps, channels, &out);
+    }
+    return PTQ_OK;
+}
+
+const ptq_op ptq_integer_global_average_pool = {.layout = PTQ_NEEDS_CHANNELS_LAST,
+                                                .accepts = ptq_accepts_codes,
+                                                .infer = global_codes_infer,
+                                                .run = global_codes_run};
+
+/* The one place that rounds a window's average, as ONNX Runtime does. */
+static void average_codes_pixel(const ptq_call *call, const pool *p, size_t at,
+                                const ptq_taps *taps, float divisor)
+{
+    call->kernels->vector.average_pool_codes((uint8_t *)call->out->data + at, taps, divisor, &p->in,
+                                             &p->out);
+}
+
+static ptq_status average_codes_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_type(call, 0, PTQ_U8, err));
+    PTQ_TRY(infer_window(call, err));
+    pool *p = call->state;
+    p->in = ptq_input_coding(call->node, 0);
+    p->out = ptq_output_coding(call);
+    return p->is_global ? global_codes_infer(call, err) : PTQ_OK;
+}
+
+static ptq_status average_codes_run(ptq_call *call, ptq_error *err)
+{
+    if (((const pool *)call->state)->is_global)
+        return global_codes_run(call, err);
+    slide(call, average_codes_pixel);
+    return PTQ_OK;
+}
+
+static const ptq_op average_codes = {.layout = PTQ_NEEDS_CHANNELS_LAST,
+                                     .accepts = ptq_accepts_codes,
+                                     .infer = average_codes_infer,
+                                     .run = average_codes_run};
+
+const ptq_op ptq_pool_ops[] = {
+    {"MaxPool", .min_inputs = 1, .max_inputs = 1, .max_outputs = 2,
+     .layout = PTQ_NEEDS_CHANNELS_LAST, .widens_halves = true, .infer = max_infer, .run = max_run},
+    {"AveragePool", .min_inputs = 1, .max_inputs = 1, .layout = PTQ_NEEDS_CHANNELS_LAST,
+     .widens_halves = true, .infer = average_infer, .run = average_run, .integer = &average_codes},
+    {0},
+};

@@ -1,0 +1,141 @@
+/* Softmax and its logarithm, along any axis. */
+#include "ops/math/common.h"
+#include "ops/math/families.h"
+
+#include <float.h>
+#include <string.h>
+
+static ptq_status infer_axis(ptq_call *call, ptq_error *err)
+{
+    int axis;
+
+    return ptq_infer_view(call, ptq_attr_int(call->node, "axis", -1), &axis, err);
+}
+
+static ptq_status infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_infer_float_map(call, err));
+    PTQ_TRY(infer_axis(call, err));
+    call->scratch_bytes =
+        ((const ptq_axis_view *)call->state)->inner * (sizeof(double) + 2 * sizeof(float));
+    return PTQ_OK;
+}
+
+typedef struct softmax {
+    ptq_axis_view view;
+    bool logarithm;
+} softmax;
+
+static void softmax_row(const ptq_vector_kernels *k, const softmax *s, float *y, const float *x)
+{
+    const size_t count = s->view.extent;
+    const float max = k->extremes(x, count).max;
+
+    k->unary(y, x, count, (ptq_function){PTQ_UNARY_EXP, max, 0});
+    const double sum = k->moments(y, count).sum;
+    if (s->logarithm) {
+        k->unary(y, x, count, (ptq_function){PTQ_UNARY_RESCALE, max, 1});
+        k->unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, log(sum), 1});
+    } else {
+        k->unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, 0, 1 / sum});
+    }
+}
+
+/* Along an outer axis, every column of a slab goes through each step together. */
+static void softmax_columns(const ptq_vector_kernels *k, const softmax *s, float *y, const float *x,
+                            void *scratch)
+{
+    const size_t width = s->view.inner, end = s->view.extent * width;
+    double *sums = memset(scratch, 0, width * sizeof *sums);
+    float *shared = memcpy(sums + width, x, width * sizeof *x);
+
+    for (size_t at = width; at < end; at += width)
+        k->binary(shared, shared, x + at, width, PTQ_BINARY_MAX, PTQ_UNBOUNDED);
+    for (size_t at = 0; at < end; at += width) {
+        float *powers = s->logarithm ? shared + width : y + at;
+
+        k->binary(y + at, x + at, shared, width, PTQ_BINARY_SUB, PTQ_UNBOUNDED);
+        k->unary(powers, y + at, width, (ptq_function){.kind = PTQ_UNARY_EXP});
+        k->accumulate(sums, NULL, powers, width);
+    }
+    for (size_t i = 0; i < width; i++)
+        shared[i] = s->logarithm ? log(sums[i]) : 1 / sums[i];
+    for (size_t at = 0; at < end; at += width)
+        k->binary(y + at, y + at, shared, width, s->logarithm ? PTQ_BINARY_SUB : PTQ_BINARY_MUL,
+                  PTQ_UNBOUNDED);
+}
+
+static ptq_status run(ptq_call *call, ptq_error *err)
+{
+    const softmax *s =
+        &(softmax){*(const ptq_axis_view *)call->state, ptq_node_is(call->node, "LogSoftmax")};
+    const size_t slab = s->view.extent * s->view.inner;
+    const float *x = call->in[0]->data;
+    float *y = call->out->data;
+
+    (void)err;
+    for (size_t o = 0; o < s->view.outer; o++, x += slab, y += slab) {
+        if (s->view.inner == 1)
+            softmax_row(&call->kernels->vector, s, y, x);
+        else
+            softmax_columns(&call->kernels->vector, s, y, x, call->scratch);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status codes_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_infer_code_map(call, err));
+    return infer_axis(call, err);
+}
+
+/* exp(-distance * scale), raised as ONNX Runtime raises it: until a row's sum nearly overflows. */
+static void fill_powers(float powers[256], float scale, size_t extent)
+{
+    const double headroom = fmax(log((double)(FLT_MAX / (float)extent)) - 5, 0) / scale;
+
+    for (int distance = 0; distance < 256; distance++)
+        powers[distance] = (float)exp((headroom - distance) * scale);
+}
+
+/* The one place that chooses a rounding: ONNX Runtime's, whose 1 / scale is a whole number. */
+static ptq_status codes_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_axis_view v = *(const ptq_axis_view *)call->state;
+    const ptq_coding out = ptq_output_coding(call);
+    const float steps = floorf(1 / out.scale);
+    float powers[256];
+
+    (void)err;
+    fill_powers(powers, ptq_input_coding(call->node, 0).scale, v.extent);
+    for (size_t line = 0; line < v.outer * v.inner; line++) {
+        const size_t first = ptq_line_start(v, line);
+        const uint8_t *x = (const uint8_t *)call->in[0]->data + first;
+        uint8_t *y = (uint8_t *)call->out->data + first, max = 0;
+        float sum = 0;
+
+        for (size_t e = 0; e < v.extent; e++)
+            max = PTQ_MAX(max, x[e * v.inner]);
+        for (size_t e = 0; e < v.extent; e++)
+            sum += powers[max - x[e * v.inner]];
+        for (size_t e = 0; e < v.extent; e++) {
+            const float code = rintf(powers[max - x[e * v.inner]] * steps / sum) + (float)out.zero;
+
+            y[e * v.inner] = code > out.min ? (uint8_t)PTQ_MIN(code, out.max) : out.min;
+        }
+    }
+    return PTQ_OK;
+}
+
+static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
+                                .accepts = ptq_accepts_codes,
+                                .infer = codes_infer,
+                                .run = codes_run};
+
+const ptq_op ptq_softmax_ops[] = {
+    {"Softmax", .min_inputs = 1, .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT,
+     .widens_halves = true, .infer = infer, .run = run, .integer = &on_codes},
+    {"LogSoftmax", .min_inputs = 1, .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT,
+     .widens_halves = true, .infer = infer, .run = run},
+    {0},
+};

@@ -1,0 +1,308 @@
+/* Functions of one tensor, element by element. On codes each is a table of 256 entries. */
+#include "graph/convert.h"
+#include "ops/math/common.h"
+#include "ops/math/families.h"
+
+/* float32 uses the kernel where there is one. Whichever function is given serves the rest. */
+typedef struct function {
+    bool has_kernel;
+    ptq_function kernel; /* alpha and beta are defaults, where they have names */
+    const char *alpha_name, *beta_name;
+    double (*real)(double x);
+    double (*shaped)(double x, double alpha, double beta);
+    uint64_t (*integer)(uint64_t x, bool is_negative);
+} function;
+
+static double negate(double x)
+{
+    return -x;
+}
+
+static double reciprocal(double x)
+{
+    return 1 / x;
+}
+
+static double relu(double x)
+{
+    return x < 0 ? 0 : x;
+}
+
+static double sign(double x)
+{
+    return isnan(x) ? x : (x > 0) - (x < 0);
+}
+
+static double softplus(double x)
+{
+    return relu(x) + log1p(exp(-fabs(x)));
+}
+
+static double softsign(double x)
+{
+    return x / (1 + fabs(x));
+}
+
+static double mish(double x)
+{
+    return x * tanh(softplus(x));
+}
+
+static double selu(double x, double alpha, double gamma)
+{
+    return gamma * (x > 0 ? x : alpha * expm1(x));
+}
+
+static double celu(double x, double alpha, double unused)
+{
+    (void)unused;
+    return x > 0 ? x : alpha * expm1(x / alpha);
+}
+
+static double thresholded_relu(double x, double alpha, double unused)
+{
+    (void)unused;
+    return x > alpha ? x : 0;
+}
+
+static uint64_t integer_abs(uint64_t x, bool is_negative)
+{
+    return is_negative ? -x : x;
+}
+
+static uint64_t integer_negate(uint64_t x, bool is_negative)
+{
+    (void)is_negative;
+    return -x;
+}
+
+static uint64_t integer_relu(uint64_t x, bool is_negative)
+{
+    return is_negative ? 0 : x;
+}
+
+static uint64_t integer_sign(uint64_t x, bool is_negative)
+{
+    return is_negative ? UINT64_MAX : x != 0;
+}
+
+/* The node's function, with its attributes filled in. */
+static ptq_status read_function(const ptq_node *node, function *f, ptq_error *err)
+{
+    static const char *const approximations[] = {"none", "tanh", NULL};
+    int approximate = 0;
+
+    *f = *(const function *)ptq_variant(node);
+    if (f->alpha_name)
+        f->kernel.alpha = ptq_attr_float(node, f->alpha_name, f->kernel.alpha);
+    if (f->beta_name)
+        f->kernel.beta = ptq_attr_float(node, f->beta_name, f->kernel.beta);
+    if (f->kernel.kind == PTQ_UNARY_GELU)
+        PTQ_TRY(ptq_attr_choice(node, "approximate", approximations, &approximate, err));
+    if (approximate)
+        f->kernel.kind = PTQ_UNARY_GELU_TANH;
+    return PTQ_OK;
+}
+
+static ptq_status accepts(const ptq_node *node, ptq_error *err)
+{
+    return read_function(node, &(function){0}, err);
+}
+
+static double evaluate(const function *f, double x)
+{
+    return f->real ? f->real(x) : f->shaped(x, f->kernel.alpha, f->kernel.beta);
+}
+
+static void map_floats(const ptq_call *call, const function *f, float *y, const float *x,
+                       size_t count)
+{
+    if (f->has_kernel)
+        call->kernels->vector.unary(y, x, count, f->kernel);
+    else
+        for (size_t i = 0; i < count; i++)
+            y[i] = (float)evaluate(f, x[i]);
+}
+
+static ptq_status infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_dtype type = call->in[0]->type;
+    function *f;
+
+    PTQ_NEW(f, call->arena, 1, err);
+    PTQ_TRY(read_function(call->node, f, err));
+    if (type != PTQ_F32 && !(type == PTQ_F64 && (f->real || f->shaped)) &&
+        !(ptq_is_whole_integer(type) && f->integer))
+        return ptq_refuse_type(call, 0, err);
+    call->state = f;
+    ptq_shape_like_input(call, type);
+    return PTQ_OK;
+}
+
+static ptq_status run(ptq_call *call, ptq_error *err)
+{
+    const function *f = call->state;
+    const ptq_tensor *x = call->in[0];
+    const size_t count = ptq_tensor_count(x);
+    void *y = call->out->data;
+
+    (void)err;
+    if (x->type == PTQ_F32) {
+        map_floats(call, f, y, x->data, count);
+    } else if (x->type == PTQ_F64) {
+        for (size_t i = 0; i < count; i++)
+            ((double *)y)[i] = evaluate(f, ((const double *)x->data)[i]);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            const int64_t value = ptq_tensor_int(x, i);
+            const bool is_negative = ptq_dtypes[x->type].is_signed && value < 0;
+
+            ptq_element_set_int(y, x->type, i, (int64_t)f->integer(value, is_negative));
+        }
+    }
+    return PTQ_OK;
+}
+
+static ptq_status clip_infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_dtype type = call->in[0]->type;
+
+    if (!ptq_dtypes[type].is_float && !ptq_is_whole_integer(type))
+        return ptq_refuse_type(call, 0, err);
+    for (size_t slot = 1; slot <= 2; slot++) {
+        PTQ_TRY(ptq_expect_type(call, slot, type, err));
+        PTQ_TRY(ptq_expect_count(call, slot, 1, err));
+    }
+    ptq_shape_like_input(call, type);
+    return PTQ_OK;
+}
+
+static double clip_bound(const ptq_call *call, size_t slot)
+{
+    if (call->in[slot])
+        return ptq_tensor_real(call->in[slot], 0);
+    return slot == 1 ? -INFINITY : INFINITY;
+}
+
+static void clip_integers(const ptq_call *call)
+{
+    const ptq_tensor *x = call->in[0], *min = call->in[1], *max = call->in[2];
+    const int64_t flip = x->type == PTQ_U64 ? INT64_MIN : 0; /* orders uint64 as int64 */
+    const int64_t least = min ? ptq_tensor_int(min, 0) ^ flip : INT64_MIN;
+    const int64_t most = max ? ptq_tensor_int(max, 0) ^ flip : INT64_MAX;
+    const size_t count = ptq_tensor_count(x);
+
+    for (size_t i = 0; i < count; i++) {
+        const int64_t value = ptq_tensor_int(x, i) ^ flip;
+
+        ptq_element_set_int(call->out->data, x->type, i,
+                            PTQ_MIN(PTQ_MAX(value, least), most) ^ flip);
+    }
+}
+
+static ptq_status clip_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_tensor *x = call->in[0];
+    const size_t count = ptq_tensor_count(x);
+    const double min = clip_bound(call, 1), max = clip_bound(call, 2);
+
+    (void)err;
+    if (x->type == PTQ_F32)
+        call->kernels->vector.unary(call->out->data, x->data, count,
+                                    (ptq_function){PTQ_UNARY_CLAMP, min, max});
+    else if (x->type == PTQ_F64)
+        for (size_t i = 0; i < count; i++)
+            ((double *)call->out->data)[i] = PTQ_MIN(max, PTQ_MAX(min, ((double *)x->data)[i]));
+    else
+        clip_integers(call);
+    return PTQ_OK;
+}
+
+enum { CODES = 256 };
+
+/* The one place that rounds a table: dequantize, apply and quantize, as ONNX Runtime does. */
+static ptq_status table_pack(ptq_call *call, ptq_error *err)
+{
+    const ptq_coding in = ptq_input_coding(call->node, 0), out = ptq_output_coding(call);
+    float reals[CODES];
+    uint8_t *table;
+    function f;
+
+    PTQ_TRY(read_function(call->node, &f, err));
+    PTQ_NEW(table, call->arena, CODES, err);
+    for (int code = 0; code < CODES; code++)
+        table[code] = (uint8_t)code;
+    call->kernels->vector.dequantize(reals, table, CODES, &in);
+    map_floats(call, &f, reals, reals, CODES);
+    call->kernels->vector.quantize(table, reals, CODES, &out);
+    call->packed = table;
+    return PTQ_OK;
+}
+
+static ptq_status table_run(ptq_call *call, ptq_error *err)
+{
+    (void)err;
+    call->kernels->vector.look_up(call->out->data, call->in[0]->data, ptq_tensor_count(call->out),
+                                  call->packed);
+    return PTQ_OK;
+}
+
+static const ptq_op table = {.layout = PTQ_TAKES_ANY_LAYOUT,
+                             .accepts = ptq_accepts_codes,
+                             .pack = table_pack,
+                             .infer = ptq_infer_code_map,
+                             .run = table_run};
+
+#define KERNEL(...) .has_kernel = true, .kernel = {.kind = __VA_ARGS__}
+#define UNARY(...)                                                                             \
+    .min_inputs = 1, .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT, .widens_halves = true,   \
+    .variant = &(const function){__VA_ARGS__}, .accepts = accepts, .infer = infer, .run = run, \
+    .integer = &table
+
+const ptq_op ptq_unary_ops[] = {
+    {"Clip", .min_inputs = 1, .max_inputs = 3, .layout = PTQ_TAKES_ANY_LAYOUT,
+     .widens_halves = true, .infer = clip_infer, .run = clip_run},
+    {"Relu", UNARY(KERNEL(PTQ_UNARY_CLAMP, 0, INFINITY), .real = relu, .integer = integer_relu)},
+    {"LeakyRelu", UNARY(KERNEL(PTQ_UNARY_LEAKY_RELU, 0.01F), .alpha_name = "alpha")},
+    {"Sigmoid", UNARY(KERNEL(PTQ_UNARY_SIGMOID))},
+    {"HardSigmoid",
+     UNARY(KERNEL(PTQ_UNARY_HARD_SIGMOID, 0.2F, 0.5F), .alpha_name = "alpha", .beta_name = "beta")},
+    {"HardSwish", UNARY(KERNEL(PTQ_UNARY_HARD_SWISH, 1.0F / 6, 0.5F))},
+    {"Swish", UNARY(KERNEL(PTQ_UNARY_SWISH, 1), .alpha_name = "alpha")},
+    {"Gelu", UNARY(KERNEL(PTQ_UNARY_GELU))},
+    {"Elu", UNARY(.shaped = selu, .kernel = {.alpha = 1, .beta = 1}, .alpha_name = "alpha")},
+    {"Selu", UNARY(.shaped = selu, .kernel = {.alpha = 1.67326319F, .beta = 1.05070102F},
+                   .alpha_name = "alpha", .beta_name = "gamma")},
+    {"Celu", UNARY(.shaped = celu, .kernel.alpha = 1, .alpha_name = "alpha")},
+    {"ThresholdedRelu",
+     UNARY(.shaped = thresholded_relu, .kernel.alpha = 1, .alpha_name = "alpha")},
+    {"Softplus", UNARY(.real = softplus)},
+    {"Softsign", UNARY(.real = softsign)},
+    {"Mish", UNARY(.real = mish)},
+
+    {"Abs", UNARY(KERNEL(PTQ_UNARY_ABS), .real = fabs, .integer = integer_abs)},
+    {"Neg", UNARY(KERNEL(PTQ_UNARY_RESCALE, 0, -1), .real = negate, .integer = integer_negate)},
+    {"Sign", UNARY(.real = sign, .integer = integer_sign)},
+    {"Floor", UNARY(.real = floor)},
+    {"Ceil", UNARY(.real = ceil)},
+    {"Round", UNARY(.real = rint)},
+    {"Reciprocal", UNARY(KERNEL(PTQ_UNARY_RECIPROCAL), .real = reciprocal)},
+    {"Sqrt", UNARY(KERNEL(PTQ_UNARY_SQRT), .real = sqrt)},
+    {"Exp", UNARY(KERNEL(PTQ_UNARY_EXP), .real = exp)},
+    {"Log", UNARY(.real = log)},
+    {"Erf", UNARY(KERNEL(PTQ_UNARY_ERF), .real = erf)},
+
+    {"Sin", UNARY(.real = sin)},
+    {"Cos", UNARY(.real = cos)},
+    {"Tan", UNARY(.real = tan)},
+    {"Asin", UNARY(.real = asin)},
+    {"Acos", UNARY(.real = acos)},
+    {"Atan", UNARY(.real = atan)},
+    {"Sinh", UNARY(.real = sinh)},
+    {"Cosh", UNARY(.real = cosh)},
+    {"Tanh", UNARY(KERNEL(PTQ_UNARY_TANH), .real = tanh)},
+    {"Asinh", UNARY(.real = asinh)},
+    {"Acosh", UNARY(.real = acosh)},
+    {"Atanh", UNARY(.real = atanh)},
+    {0},
+};
