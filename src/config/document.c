@@ -34,6 +34,8 @@ ptq_status ptq_document_blame(ptq_document *document, yaml_mark_t mark, ptq_stat
 static ptq_status syntax_error(ptq_document *document, const yaml_parser_t *parser, ptq_bytes text,
                                ptq_error *err)
 {
+    static const char remedy[] = "use plain spaces, not tabs or non-breaking ones, and quote text "
+                                 "that holds ': ' or starts with *, @ or `";
     yaml_mark_t mark = parser->problem_mark;
 
     if (parser->error == YAML_MEMORY_ERROR)
@@ -44,13 +46,12 @@ static ptq_status syntax_error(ptq_document *document, const yaml_parser_t *pars
         return fail_at(document, mark, err, "not YAML text: %s; a config is saved as UTF-8",
                        parser->problem);
     }
-    if (parser->context && parser->context_mark.line != mark.line && document->has_lines)
-        return fail_at(document, mark, err,
-                       "bad YAML: %s, %s from line %zu; check the indentation, quotes and brackets",
-                       parser->problem, parser->context, parser->context_mark.line + 1);
-    return fail_at(document, mark, err,
-                   "bad YAML: %s; indent with spaces, and quote text that holds ': ', * or @",
-                   parser->problem);
+    /* What is left open shows only where the parser gives up, often lines later. */
+    if (parser->context && parser->context_mark.line != mark.line)
+        return fail_at(document, mark, err, "bad YAML: %s, %s from line %zu; %s", parser->problem,
+                       parser->context, parser->context_mark.line + 1, remedy);
+    return fail_at(document, mark, err, "bad YAML at column %zu: %s; %s", mark.column + 1,
+                   parser->problem, remedy);
 }
 
 typedef struct extent {

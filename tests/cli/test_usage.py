@@ -1,0 +1,76 @@
+"""Help, bad usage, and the public headers."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMANDS = ["run", "check", "init", "inspect", "infer", "bench"]
+
+
+def test_version(quantize):
+    assert re.fullmatch(r"quantize \d+\.\d+\.\d+\n", quantize("--version").stdout)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_and_the_manual_cover_each_command(quantize, command):
+    manual = (ROOT / "docs/cli.md").read_text()
+    page = quantize(command, "--help").stdout
+    assert f"\n  {command} " in quantize("-h").stdout
+    assert f"Usage: quantize {command} " in page
+    assert f"`quantize {command} " in manual
+    for flag in re.findall(r"^  (--[a-z-]+)", page, re.MULTILINE):
+        assert flag in manual
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "name a command"),
+        (["rnu"], "unknown command 'rnu'"),
+        (["\x1b[2J"], r"unknown command '\x1b[2J'"),
+        (["run"], "name a config or model"),
+        (["run", "a.yaml", "--fast"], "unknown option '--fast'"),
+        (["run", "a.yaml", "--json"], "does not take '--json'"),
+        (["run", "a.yaml", "--quiet=no"], "no value may follow"),
+        (["run", "a.yaml", "--data", "--quiet"], "a value must follow '--data'"),
+        (["run", "a.yaml", "--data=a", "--data=b"], "one path only"),
+        (["run", "a.yaml", "--threads", "-1"], "whole number"),
+        (["run", "a.yaml", "--threads", "99999"], "too many"),
+        (["run", "a.yaml", "--set", "effort"], "KEY=VALUE"),
+        (["run", "a.yaml", "b.yaml", "--output", "q"], "one job"),
+        (["run", "a.yaml"], "a.yaml: cannot open it"),
+        (["run", "m.onnx", "--data", "d.npz"], "'output' is not set"),
+        (["run", "m.onnx", "--set", "efort=fast"], "the nearest are 'effort'"),
+        (["infer", "m.onnx", "--data", "d.npz"], "needs '--output'"),
+        (["bench", "m.onnx", "--target", "tpu"], "found 'tpu'"),
+        (["inspect", "a", "b"], "takes one file"),
+        (["inspect", "--", "-\n.onnx"], r"-\x0a.onnx: cannot open it"),
+    ],
+)
+def test_bad_usage_gets_one_line(quantize, tmp_path, arguments, words):
+    done = quantize(*arguments, expect=2, cwd=tmp_path)
+    assert words in done.stderr
+    assert done.stderr.count("\n") == 1
+    assert not done.stdout
+
+
+def test_an_unknown_instruction_set_is_refused(quantize):
+    done = quantize("inspect", "m.onnx", expect=2, env={"PTQ_ISA": "sse9"})
+    assert "PTQ_ISA: unknown instruction set 'sse9'; choose from scalar, avx2" in done.stderr
+
+
+@pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])
+def test_each_public_header_compiles_alone(compiler, standard):
+    if not shutil.which(compiler):
+        pytest.skip(f"no {compiler}")
+    for header in (ROOT / "include/ptq").iterdir():
+        flags = [f"-std={standard}", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"]
+        subprocess.run(
+            [compiler, *flags, f"-I{ROOT}/include", "-x", standard[:-2], "-"],
+            input=f"#include <ptq/{header.name}>\n".encode(),
+            check=True,
+        )
