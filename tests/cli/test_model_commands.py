@@ -8,6 +8,7 @@ import textwrap
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+
 from tiny_models import random_rows, save_graph, save_linear, tensor
 
 HOSTILE = 'a"\\\n\x1b[2J\u00e9\U0001f600'
