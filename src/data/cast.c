@@ -21,15 +21,41 @@ static bool value_kept(const ptq_tensor *source, const ptq_tensor *result, size_
     return ptq_dtypes[result->type].is_float ? !isinf(after) || isinf(before) : after == before;
 }
 
+/* Pixels and NumPy's default type are what samples usually come in, so they get plain loops.
+ * False when a value may have overflowed. */
+static bool usual_to_f32(const ptq_tensor *source, float *restrict to)
+{
+    const size_t count = ptq_tensor_count(source);
+    const uint8_t *pixels = source->data;
+    const double *reals = source->data;
+    int infinite = 0;
+
+    if (source->type == PTQ_U8) {
+        for (size_t i = 0; i < count; i++)
+            to[i] = pixels[i];
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            to[i] = (float)reals[i];
+            infinite |= fabsf(to[i]) == INFINITY;
+        }
+    }
+    return !infinite;
+}
+
 ptq_status ptq_cast(const ptq_tensor *source, ptq_dtype type, ptq_arena *arena, ptq_tensor *result,
                     ptq_error *err)
 {
     const size_t count = ptq_tensor_count(source);
+    bool is_safe = holds_every_value(source->type, type);
 
-    PTQ_TRY(ptq_tensor_load(source, type, arena, result, err));
-    if (holds_every_value(source->type, type))
-        return PTQ_OK;
-    for (size_t i = 0; i < count; i++)
+    if (type == PTQ_F32 && (source->type == PTQ_U8 || source->type == PTQ_F64)) {
+        *result = (ptq_tensor){.type = type, .shape = source->shape};
+        PTQ_TRY(ptq_tensor_alloc(result, arena, err));
+        is_safe = usual_to_f32(source, result->data);
+    } else {
+        PTQ_TRY(ptq_tensor_load(source, type, arena, result, err));
+    }
+    for (size_t i = 0; !is_safe && i < count; i++)
         if (!value_kept(source, result, i))
             return ptq_fail(err, PTQ_ERR_DATA,
                             "its value %.15g is outside the range of %s, which the model takes; "
