@@ -239,10 +239,15 @@ const ptq_op ptq_integer_global_average_pool = {.layout = PTQ_NEEDS_CHANNELS_LAS
                                                 .infer = global_codes_infer,
                                                 .run = global_codes_run};
 
-/* The one place that rounds a window's average, as ONNX Runtime does. */
+/* The one place that rounds a window's average, as ONNX Runtime does. Unlike its float pool, that
+ * counts the part of a window that ceil_mode puts beyond the pads. */
 static void average_codes_pixel(const ptq_call *call, const pool *p, size_t at,
                                 const ptq_taps *taps, float divisor)
 {
+    const ptq_window_axis *axes = p->window.axes;
+
+    if (p->counts_pads)
+        divisor = (float)axes[0].kernel * axes[1].kernel * axes[2].kernel;
     call->kernels->vector.average_pool_codes((uint8_t *)call->out->data + at, taps, divisor, &p->in,
                                              &p->out);
 }
