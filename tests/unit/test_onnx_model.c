@@ -202,6 +202,7 @@ static bool loads(ptq_bytes file)
 static void damage_gives_a_model_or_an_error(void **state)
 {
     const ptq_bytes whole = varied_model();
+    const int64_t last = (int64_t)whole.size - 1;
     size_t survivors = 0;
     uint64_t seed = 7;
 
@@ -215,8 +216,8 @@ static void damage_gives_a_model_or_an_error(void **state)
 
         /* Bytes from elsewhere in the file are often valid tags, lengths and names. */
         for (int change = 0; change <= round % 3; change++)
-            data[random_bits(&seed) % whole.size] =
-                round % 2 ? (uint8_t)random_bits(&seed) : data[random_bits(&seed) % whole.size];
+            data[random_int(&seed, 0, last)] =
+                round % 2 ? (uint8_t)random_bits(&seed) : data[random_int(&seed, 0, last)];
         survivors += loads((ptq_bytes){data, whole.size});
     }
     assert_in_range(survivors, 100, 2900);

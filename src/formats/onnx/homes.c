@@ -9,14 +9,14 @@ typedef struct name_scope {
 
 static const ptq_graph *parent(const ptq_graph *graph)
 {
-    return graph->owner ? graph->owner->graph : NULL;
+    return graph->owner->graph;
 }
 
 static bool encloses(const ptq_graph *outer, const ptq_graph *inner)
 {
-    while (inner && inner != outer)
+    while (inner->owner && inner != outer)
         inner = parent(inner);
-    return inner;
+    return inner == outer;
 }
 
 /* Moves each value's home outwards until `graph` sees it. */
@@ -28,7 +28,7 @@ static void make_visible(const ptq_values *values, const ptq_graph *graph, ptq_o
         const ptq_graph **home = &homes->graphs[values->items[i]->id];
         if (!*home)
             *home = graph;
-        while (!encloses(*home, graph))
+        while ((*home)->owner && !encloses(*home, graph))
             *home = parent(*home);
     }
 }

@@ -37,34 +37,15 @@ static float real_from(uint64_t bits)
     return real;
 }
 
-static ptq_status read_ints(ptq_arena *arena, ptq_bytes record, ptq_attribute *attribute,
-                            ptq_error *err)
+/* NULL when memory runs out. */
+static void *read_list(ptq_arena *arena, ptq_numbers numbers, size_t width, size_t *count)
 {
-    ptq_numbers numbers = {record, ONNX_ATTRIBUTE_INTS, .type = PTQ_WIRE_VARINT};
-    int64_t *items;
-    uint64_t bits;
+    *count = ptq_numbers_count(numbers);
 
-    PTQ_NEW(items, arena, ptq_numbers_count(numbers), err);
-    while (ptq_numbers_next(&numbers, &bits))
-        items[attribute->count++] = (int64_t)bits;
-    attribute->kind = PTQ_ATTR_INTS;
-    attribute->integers = items;
-    return PTQ_OK;
-}
-
-static ptq_status read_floats(ptq_arena *arena, ptq_bytes record, ptq_attribute *attribute,
-                              ptq_error *err)
-{
-    ptq_numbers numbers = {record, ONNX_ATTRIBUTE_FLOATS, .type = PTQ_WIRE_FIXED32};
-    float *items;
-    uint64_t bits;
-
-    PTQ_NEW(items, arena, ptq_numbers_count(numbers), err);
-    while (ptq_numbers_next(&numbers, &bits))
-        items[attribute->count++] = real_from(bits);
-    attribute->kind = PTQ_ATTR_FLOATS;
-    attribute->reals = items;
-    return PTQ_OK;
+    void *items = ptq_arena_alloc(arena, *count, width);
+    if (items)
+        ptq_numbers_copy(numbers, items, width);
+    return items;
 }
 
 static ptq_status read_text(ptq_arena *arena, ptq_bytes bytes, const char **text, ptq_error *err)
@@ -119,6 +100,8 @@ static ptq_status read_subgraph(const ptq_onnx_scope *outer, int depth, ptq_node
 static ptq_status read_content(const ptq_onnx_scope *scope, int depth, ptq_node *node,
                                ptq_bytes record, ptq_attribute *attribute, ptq_error *err)
 {
+    const ptq_numbers ints = {record, ONNX_ATTRIBUTE_INTS, .type = PTQ_WIRE_VARINT};
+    const ptq_numbers floats = {record, ONNX_ATTRIBUTE_FLOATS, .type = PTQ_WIRE_FIXED32};
     ptq_arena *arena = scope->reader->arena;
 
     switch (ptq_wire_get(record, ONNX_ATTRIBUTE_KIND).bits) {
@@ -134,9 +117,13 @@ static ptq_status read_content(const ptq_onnx_scope *scope, int depth, ptq_node 
         return read_text(arena, ptq_wire_get(record, ONNX_ATTRIBUTE_TEXT).bytes, &attribute->text,
                          err);
     case ONNX_KIND_INTS:
-        return read_ints(arena, record, attribute, err);
+        attribute->kind = PTQ_ATTR_INTS;
+        attribute->integers = read_list(arena, ints, sizeof(int64_t), &attribute->count);
+        return attribute->integers ? PTQ_OK : ptq_no_memory(err);
     case ONNX_KIND_FLOATS:
-        return read_floats(arena, record, attribute, err);
+        attribute->kind = PTQ_ATTR_FLOATS;
+        attribute->reals = read_list(arena, floats, sizeof(float), &attribute->count);
+        return attribute->reals ? PTQ_OK : ptq_no_memory(err);
     case ONNX_KIND_TEXTS:
         return read_texts(arena, record, attribute, err);
     case ONNX_KIND_TENSOR:

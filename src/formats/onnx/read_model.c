@@ -1,3 +1,4 @@
+#include "base/mapping.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/raise.h"
 #include "formats/onnx/reader.h"
@@ -108,5 +109,7 @@ ptq_status ptq_onnx_read(ptq_model *model, const char *signature, ptq_error *err
                         signature);
     const ptq_status status = read_model(&reader, err);
     ptq_arena_free(&reader.scratch);
+    /* Touching a record brings in the weights around it. */
+    ptq_file_release(model->files.items[0]);
     return status;
 }

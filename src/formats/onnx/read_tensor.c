@@ -1,8 +1,6 @@
 #include "base/mapping.h"
 #include "formats/onnx/reader.h"
 
-#include <string.h>
-
 static ptq_status read_dims(ptq_bytes record, ptq_shape *shape, ptq_error *err)
 {
     ptq_numbers dims = {record, ONNX_TENSOR_DIMS, .type = PTQ_WIRE_VARINT};
@@ -43,15 +41,13 @@ static ptq_status decode_list(ptq_arena *arena, ptq_bytes record, ptq_tensor *te
 {
     const ptq_onnx_type *type = &ptq_onnx_types[tensor->type];
     const size_t width = PTQ_MAX(ptq_dtype_size(tensor->type), 1);
-    ptq_numbers numbers = {record, type->list, .type = type->wire};
+    const ptq_numbers numbers = {record, type->list, .type = type->wire};
     const size_t found = ptq_numbers_count(numbers) * width;
-    uint64_t bits;
 
     if (found != ptq_tensor_bytes(tensor))
         return wrong_size(tensor, found, err);
     PTQ_TRY(ptq_tensor_alloc(tensor, arena, err));
-    for (uint8_t *at = tensor->data; ptq_numbers_next(&numbers, &bits); at += width)
-        memcpy(at, &bits, width);
+    ptq_numbers_copy(numbers, tensor->data, width);
     if (found >= PTQ_SMALLEST_MAPPED)
         ptq_file_release(record);
     return PTQ_OK;

@@ -124,6 +124,14 @@ size_t ptq_numbers_count(ptq_numbers numbers)
     return count;
 }
 
+void ptq_numbers_copy(ptq_numbers numbers, void *to, size_t width)
+{
+    uint64_t bits;
+
+    for (uint8_t *at = to; ptq_numbers_next(&numbers, &bits); at += width)
+        memcpy(at, &bits, width);
+}
+
 bool ptq_wire_is_text(ptq_bytes bytes, const char *text)
 {
     return bytes.size == strlen(text) && (!bytes.size || memcmp(bytes.data, text, bytes.size) == 0);

@@ -44,6 +44,9 @@ typedef struct ptq_numbers {
 bool ptq_numbers_next(ptq_numbers *numbers, uint64_t *bits);
 size_t ptq_numbers_count(ptq_numbers numbers);
 
+/* Stores the low `width` bytes of each. */
+void ptq_numbers_copy(ptq_numbers numbers, void *to, size_t width);
+
 bool ptq_wire_is_text(ptq_bytes bytes, const char *text);
 
 #endif
