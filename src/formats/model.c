@@ -2,6 +2,7 @@
 
 #include "base/mapping.h"
 #include "formats/onnx/onnx.h"
+#include "formats/tflite/tflite.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ typedef struct format_entry {
 
 /* ONNX has no magic number, so it comes last. */
 static const format_entry formats[] = {
+    {PTQ_FORMAT_TFLITE, ptq_tflite_recognizes, ptq_tflite_read, ptq_tflite_write},
     {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, ptq_onnx_write},
 };
 

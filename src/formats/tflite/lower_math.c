@@ -1,0 +1,213 @@
+/* Operators whose operands need no rearranging: arithmetic, reductions and conversions. */
+#include "formats/tflite/lowering.h"
+
+#include <string.h>
+
+/* The principal, on the operands that the table lists. */
+static ptq_value *listed_principal(ptq_lowering *l)
+{
+    const char *operands = l->builtin->operands;
+    const size_t count = operands ? strlen(operands) : l->op->inputs.count;
+    ptq_value **inputs = ptq_arena_alloc(l->graph->arena, count, sizeof *inputs);
+
+    if (!inputs) {
+        PTQ_LOWER_TRY(l, ptq_no_memory(l->err));
+        return NULL;
+    }
+    for (size_t slot = 0; slot < count; slot++)
+        inputs[operands ? (size_t)(operands[slot] - '0') : slot] = ptq_lower_operand(l, slot);
+    return ptq_lower_principal(l, inputs, count);
+}
+
+void ptq_lower_plain(ptq_lowering *l)
+{
+    ptq_lower_result(l, 0, ptq_lower_activated(l, listed_principal(l)));
+}
+
+void ptq_lower_concatenation(ptq_lowering *l)
+{
+    ptq_value *joined = listed_principal(l);
+
+    ptq_lower_set_int(l, "axis", ptq_tflite_int(l->op, 0, 0));
+    ptq_lower_result(l, 0, joined);
+}
+
+void ptq_lower_gather(ptq_lowering *l)
+{
+    if (ptq_tflite_int(l->op, TFL_GATHER_BATCH_DIMS, 0)) {
+        ptq_lower_opaque(l);
+        return;
+    }
+    ptq_value *picked = listed_principal(l);
+    ptq_lower_set_int(l, "axis", ptq_tflite_int(l->op, TFL_GATHER_AXIS, 0));
+    ptq_lower_result(l, 0, picked);
+}
+
+void ptq_lower_leaky_relu(ptq_lowering *l)
+{
+    ptq_value *result = listed_principal(l);
+
+    ptq_lower_set_float(l, "alpha", ptq_tflite_float(l->op, 0));
+    ptq_lower_result(l, 0, result);
+}
+
+void ptq_lower_gelu(ptq_lowering *l)
+{
+    ptq_value *result = listed_principal(l);
+
+    ptq_lower_set_text(l, "approximate", ptq_tflite_byte(l->op, 0) ? "tanh" : "none");
+    ptq_lower_result(l, 0, result);
+}
+
+void ptq_lower_not_equal(ptq_lowering *l)
+{
+    ptq_value *equal = listed_principal(l);
+
+    ptq_lower_result(l, 0, ptq_lower_adapter(l, "Not", &equal, 1));
+}
+
+void ptq_lower_rsqrt(ptq_lowering *l)
+{
+    ptq_value *root = listed_principal(l);
+
+    ptq_lower_result(l, 0, ptq_lower_adapter(l, "Reciprocal", &root, 1));
+}
+
+void ptq_lower_select(ptq_lowering *l)
+{
+    /* A vector of conditions picks whole rows, which is not how Where broadcasts. */
+    if (ptq_lower_operand_shape(l, 0).rank == 1 && ptq_lower_operand_shape(l, 1).rank > 1)
+        ptq_lower_opaque(l);
+    else
+        ptq_lower_plain(l);
+}
+
+/* SQUARE and SQUARED_DIFFERENCE. */
+void ptq_lower_square(ptq_lowering *l)
+{
+    ptq_value *base = ptq_lower_operand(l, 0), *subtrahend = ptq_lower_optional(l, 1);
+
+    if (subtrahend)
+        base = ptq_lower_node(l, PTQ_TFLITE_STANDALONE, "Sub", PTQ_VALUES(base, subtrahend));
+    ptq_lower_result(l, 0, ptq_lower_node(l, PTQ_TFLITE_STANDALONE, "Mul", PTQ_VALUES(base, base)));
+}
+
+void ptq_lower_softmax(ptq_lowering *l)
+{
+    const float beta = ptq_tflite_float(l->op, 0);
+    ptq_value *logits = ptq_lower_operand(l, 0);
+
+    if (beta != 1) {
+        ptq_value *factor = ptq_lower_scalar(l, PTQ_F32, beta);
+
+        logits = ptq_lower_node(l, PTQ_TFLITE_STANDALONE, "Mul", PTQ_VALUES(logits, factor));
+    }
+    ptq_lower_result(l, 0, ptq_lower_principal(l, &logits, 1));
+}
+
+/* A list of axes, which TFLite also takes as a scalar and with repeats. */
+static ptq_value *reduced_axes(ptq_lowering *l)
+{
+    const int rank = ptq_lower_operand_shape(l, 0).rank;
+    int64_t axes[2 * PTQ_MAX_RANK];
+    size_t count, kept = 0;
+
+    if (!ptq_lower_read_ints(l, 1, axes, PTQ_COUNT(axes), &count))
+        return ptq_lower_operand(l, 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t seen = 0;
+
+        axes[kept] = axes[i] < 0 && axes[i] >= -rank ? axes[i] + rank : axes[i];
+        while (axes[seen] != axes[kept])
+            seen++;
+        kept += seen == kept;
+    }
+    return ptq_lower_list(l, axes, kept);
+}
+
+void ptq_lower_reduce(ptq_lowering *l)
+{
+    ptq_value *input = ptq_lower_operand(l, 0);
+    ptq_value *reduced = ptq_lower_principal(l, PTQ_VALUES(input, reduced_axes(l)));
+
+    ptq_lower_set_int(l, "keepdims", ptq_tflite_byte(l->op, 0) != 0);
+    ptq_lower_set_int(l, "noop_with_empty_axes", 1);
+    ptq_lower_result(l, 0, reduced);
+}
+
+void ptq_lower_arg_extreme(ptq_lowering *l)
+{
+    int64_t axis = 0;
+    size_t count;
+
+    if (!ptq_lower_read_ints(l, 1, &axis, 1, &count)) {
+        ptq_lower_opaque(l);
+        return;
+    }
+    ptq_value *place = listed_principal(l);
+    ptq_lower_set_int(l, "axis", axis);
+    ptq_lower_set_int(l, "keepdims", 0);
+    ptq_lower_result(l, 0, ptq_lower_cast_to_result(l, PTQ_TFLITE_ADAPTER, place));
+}
+
+/* ONNX's OneHot counts a negative index from the end, but here it matches no class. */
+void ptq_lower_one_hot(ptq_lowering *l)
+{
+    const int rank = ptq_lower_operand_shape(l, 0).rank;
+    const int64_t axis = ptq_tflite_int(l->op, 0, 0);
+    int64_t column[PTQ_MAX_RANK] = {-1, 1, 1, 1, 1, 1, 1, 1};
+
+    if (axis < -1 || axis > rank || rank == PTQ_MAX_RANK) {
+        ptq_lower_opaque(l);
+        return;
+    }
+    ptq_value *indices = ptq_lower_operand(l, 0), *depth = ptq_lower_operand(l, 1);
+    ptq_value *on = ptq_lower_operand(l, 2), *off = ptq_lower_operand(l, 3);
+    if (l->status)
+        return;
+    const ptq_dtype index_type = indices->type;
+    indices = ptq_lower_adapter(l, "Unsqueeze", PTQ_VALUES(indices, ptq_lower_list(l, &axis, 1)));
+
+    ptq_value *zero = ptq_lower_scalar(l, PTQ_I32, 0), *one = ptq_lower_scalar(l, PTQ_I32, 1);
+    ptq_value *classes = ptq_lower_adapter(l, "Range", PTQ_VALUES(zero, depth, one));
+    ptq_value *shape = ptq_lower_list(l, column, axis < 0 ? 1 : (size_t)(rank + 1 - axis));
+    classes = ptq_lower_adapter(l, "Reshape", PTQ_VALUES(classes, shape));
+    classes = ptq_lower_cast_to(l, PTQ_TFLITE_ADAPTER, classes, index_type);
+
+    ptq_value *hits = ptq_lower_adapter(l, "Equal", PTQ_VALUES(indices, classes));
+    ptq_lower_result(l, 0, ptq_lower_principal(l, PTQ_VALUES(hits, on, off)));
+}
+
+void ptq_lower_cast(ptq_lowering *l)
+{
+    const ptq_lowered_tensor *input = ptq_lower_tensor(l, 0);
+
+    if (ptq_tflite_is_quantized(ptq_lower_result_tensor(l, 0)->record) ||
+        (input && ptq_tflite_is_quantized(input->record)))
+        ptq_lower_opaque(l);
+    else
+        ptq_lower_result(
+            l, 0, ptq_lower_cast_to_result(l, PTQ_TFLITE_PRINCIPAL, ptq_lower_operand(l, 0)));
+}
+
+void ptq_lower_quantize(ptq_lowering *l)
+{
+    if (ptq_tflite_is_quantized(ptq_lower_result_tensor(l, 0)->record))
+        ptq_lower_result(l, 0, ptq_lower_operand(l, 0));
+    else
+        ptq_lower_opaque(l);
+}
+
+void ptq_lower_dequantize(ptq_lowering *l)
+{
+    ptq_lowered_tensor *input = ptq_lower_tensor(l, 0), *result = ptq_lower_result_tensor(l, 0);
+
+    if (!input || result->value->type != PTQ_F32)
+        ptq_lower_opaque(l);
+    else if (ptq_lower_is_constant(input))
+        result->expands = input; /* Each use takes the constant in its own order of axes. */
+    else if (ptq_tflite_is_quantized(input->record))
+        ptq_lower_dequantized(l, input, result->value);
+    else
+        ptq_lower_cast(l);
+}

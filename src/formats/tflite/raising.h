@@ -1,0 +1,73 @@
+/* Turning a graph with explicit conversions back into a subgraph of the file.
+ *
+ * Tensors are made when an operator first needs them. So a conversion becomes an operator only
+ * where something reads its result, and not where an integer operator has absorbed it. */
+#ifndef PTQ_FORMATS_TFLITE_RAISING_H
+#define PTQ_FORMATS_TFLITE_RAISING_H
+
+#include "formats/tflite/operators.h"
+#include "formats/tflite/source.h"
+#include "graph/conversion.h"
+
+enum { PTQ_NO_TENSOR = -1 };
+
+typedef struct ptq_raising {
+    ptq_graph *graph;
+    ptq_arena *arena;
+    const ptq_tflite_source *source;
+    const ptq_tflite_subgraph *original;
+    ptq_tflite_subgraph made;
+
+    /* Indices in `made`. */
+    int32_t *tensor_of; /* by value */
+    int32_t *codes_of;  /* by dequantized value: its constant codes */
+    int32_t *copy_of;   /* by tensor of the original */
+} ptq_raising;
+
+/* What an operator needs of a constant. */
+typedef struct ptq_constant_need {
+    ptq_tflite_order order;
+    const ptq_tflite_tensor *original; /* lends its name; may be NULL */
+    bool keeps_shape; /* and its shape, where an adapter was folded into the data */
+    bool takes_int4, wants_int64;
+    int channel_axis; /* from 1: the kernel reads a scale for each index of this axis of the file */
+} ptq_constant_need;
+
+/* raise_tensors.c */
+
+/* The type of the codes that `value` is dequantized from, or NULL. */
+ptq_status ptq_raise_type_behind(const ptq_value *value, const ptq_qtype **type, ptq_error *err);
+
+/* Each gives a tensor's index: for a value, and for the codes behind a dequantized value. */
+ptq_status ptq_raise_value(ptq_raising *r, const ptq_value *value, const ptq_constant_need *need,
+                           int32_t *index, ptq_error *err);
+ptq_status ptq_raise_codes(ptq_raising *r, const ptq_value *value, const ptq_constant_need *need,
+                           int32_t *index, ptq_error *err);
+
+/* `type` is NULL for a constant that is not quantized. */
+ptq_status ptq_raise_constant(ptq_raising *r, ptq_tensor constant, const ptq_qtype *type,
+                              const char *name, const ptq_constant_need *need, int32_t *index,
+                              ptq_error *err);
+
+/* A tensor of the original, as it is. */
+ptq_status ptq_raise_copy(ptq_raising *r, int32_t original, int32_t *index, ptq_error *err);
+
+/* A computed tensor like `record` that holds codes of `type`, or real numbers for NULL. */
+ptq_status ptq_raise_activation(ptq_raising *r, ptq_tflite_tensor record, const ptq_qtype *type,
+                                int32_t *index, ptq_error *err);
+ptq_status ptq_raise_tensor(ptq_raising *r, ptq_tflite_tensor record, int32_t *index,
+                            ptq_error *err);
+
+/* Appends an operator without options, whose result is like its input but for its type. */
+ptq_status ptq_raise_unary(ptq_raising *r, int32_t code, int32_t input, const ptq_qtype *type,
+                           int32_t *output, ptq_error *err);
+
+/* raise_operators.c */
+
+ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err);
+
+/* versions.c: the least version of an operator that covers its tensors and options. */
+
+int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite_operator *op);
+
+#endif

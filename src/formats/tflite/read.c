@@ -1,0 +1,187 @@
+#include "formats/tflite/lowering.h"
+#include "formats/tflite/tflite.h"
+
+#include "base/buffer.h"
+
+#include <string.h>
+
+bool ptq_tflite_recognizes(ptq_bytes file)
+{
+    return file.size >= 8 && memcmp(file.data + 4, TFL_IDENTIFIER, 4) == 0;
+}
+
+static ptq_status refuse_signature(const ptq_tflite_file *file, const char *key, ptq_error *err)
+{
+    ptq_buffer keys = {0};
+
+    for (size_t i = 0; i < file->signatures.count && keys.size < sizeof err->message; i++)
+        ptq_buffer_printf(&keys, "%s'%s'", i ? ", " : "", file->signatures.items[i].key);
+    ptq_error_set(err, "it has no signature '%s'; it has %s", key, keys.size ? keys.data : "none");
+    ptq_buffer_free(&keys);
+    return PTQ_ERR_CONFIG;
+}
+
+/* NULL for a file without signatures, whose first subgraph is the model. */
+static ptq_status find_signature(const ptq_tflite_file *file, const char *key,
+                                 const ptq_tflite_signature **signature, ptq_error *err)
+{
+    *signature = NULL;
+    for (size_t i = 0; i < file->signatures.count && !*signature; i++)
+        if (!key || strcmp(file->signatures.items[i].key, key) == 0)
+            *signature = &file->signatures.items[i];
+    return key && !*signature ? refuse_signature(file, key, err) : PTQ_OK;
+}
+
+enum { LONGEST_NAME = 4096 }; /* names are copied often, and one text may serve every tensor */
+
+static ptq_status declare(ptq_lowering *l, const ptq_tflite_subgraph *subgraph, size_t index,
+                          ptq_error *err)
+{
+    const ptq_tflite_tensor *record = &subgraph->tensors.items[index];
+    const char *name = record->name ? record->name : "";
+    ptq_value *value;
+
+    if (l->tensors[index].value)
+        return PTQ_OK;
+    if (!name[0] || strnlen(name, LONGEST_NAME) == LONGEST_NAME)
+        name = ptq_arena_printf(l->graph->arena, "tensor_%zu", index);
+    else if (ptq_names_get(&l->graph->taken_names, name))
+        name = ptq_arena_printf(l->graph->arena, "%s_%zu", name, index);
+    PTQ_TRY_MEMORY(name, err);
+    PTQ_TRY(ptq_value_derive(l->graph, name, "", &value, err));
+    value->source = record;
+    value->type = ptq_tflite_dtype(record);
+    value->shape = ptq_tflite_shape(record);
+    value->has_shape = record->has_rank || record->shape.count;
+    l->tensors[index] = (ptq_lowered_tensor){.record = record, .value = value};
+    return PTQ_OK;
+}
+
+/* Inputs and outputs come first, so that they keep their names where those repeat. */
+static ptq_status declare_tensors(ptq_lowering *l, const ptq_tflite_subgraph *subgraph,
+                                  ptq_error *err)
+{
+    for (size_t i = 0; i < subgraph->inputs.count; i++) {
+        const size_t index = (size_t)ptq_flat_int_at(subgraph->inputs, i);
+
+        if (l->tensors[index].value)
+            return ptq_fail(err, PTQ_ERR_MODEL, "it lists the input '%s' twice",
+                            l->tensors[index].value->name);
+        PTQ_TRY(declare(l, subgraph, index, err));
+        l->tensors[index].is_computed = l->tensors[index].value->has_shape = true;
+        PTQ_PUSH(l->graph->inputs, l->graph->arena, err, l->tensors[index].value);
+    }
+    for (size_t i = 0; i < subgraph->outputs.count; i++)
+        PTQ_TRY(declare(l, subgraph, (size_t)ptq_flat_int_at(subgraph->outputs, i), err));
+    for (size_t index = 0; index < subgraph->tensors.count; index++)
+        PTQ_TRY(declare(l, subgraph, index, err));
+    return PTQ_OK;
+}
+
+static bool is_ordinary(const ptq_lowering *l, const ptq_lowered_tensor *tensor)
+{
+    return !tensor || (ptq_tflite_dtype(tensor->record) && !tensor->record->is_exotic &&
+                       (!tensor->record->is_variable || l->builtin->lower == ptq_lower_lstm));
+}
+
+static bool lowers(const ptq_lowering *l)
+{
+    const ptq_tflite_builtin *builtin = l->builtin;
+    const bool splits = builtin->op && strcmp(builtin->op, "Split") == 0;
+    bool ordinary =
+        builtin->lower && !l->op->is_exotic &&
+        (splits ? l->op->outputs.count > 0 : l->op->outputs.count == 1) &&
+        (!builtin->fuses || ptq_tflite_byte(l->op, builtin->fused_field) < TFL_FUSED_TANH);
+
+    for (size_t slot = 0; slot < l->op->inputs.count; slot++)
+        ordinary &= is_ordinary(l, ptq_lower_tensor(l, slot));
+    for (size_t slot = 0; slot < l->op->outputs.count; slot++)
+        ordinary &= is_ordinary(l, ptq_lower_result_tensor(l, slot));
+    return ordinary;
+}
+
+static ptq_status lower_operator(ptq_lowering *l, const ptq_tflite_operator *op, ptq_error *err)
+{
+    l->op = op;
+    l->builtin = ptq_tflite_builtin_of(op->code);
+    PTQ_NEW(l->origins, l->graph->arena, PTQ_TFLITE_ROLE_COUNT, err);
+    for (int role = 0; role < PTQ_TFLITE_ROLE_COUNT; role++)
+        l->origins[role] = (ptq_tflite_origin){.op = op, .role = (ptq_tflite_role)role};
+
+    if (lowers(l))
+        l->builtin->lower(l);
+    else
+        ptq_lower_opaque(l);
+    for (size_t slot = 0; slot < op->outputs.count; slot++) {
+        ptq_lowered_tensor *result = ptq_lower_result_tensor(l, slot);
+
+        if (result->is_computed || result->value->constant || result->record->data.size)
+            ptq_lower_fail(l, "its output '%s' already has a value", result->value->name);
+        result->is_computed = true;
+    }
+    return l->status;
+}
+
+static ptq_status lower_subgraph(ptq_lowering *l, const ptq_tflite_subgraph *subgraph,
+                                 ptq_error *err)
+{
+    PTQ_TRY(declare_tensors(l, subgraph, err));
+    for (size_t i = 0; i < subgraph->operators.count; i++)
+        PTQ_TRY_AT(lower_operator(l, &subgraph->operators.items[i], err), err, "operator %zu (%s)",
+                   i, l->builtin->name ? l->builtin->name : "unknown");
+    for (size_t i = 0; i < subgraph->outputs.count; i++) {
+        ptq_value *output = ptq_lower_stored(l, &l->tensors[ptq_flat_int_at(subgraph->outputs, i)]);
+
+        PTQ_TRY(l->status);
+        PTQ_PUSH(l->graph->outputs, l->graph->arena, err, output);
+    }
+    return PTQ_OK;
+}
+
+static void set_aliases(const ptq_lowering *l, const ptq_tflite_bindings *bindings)
+{
+    for (size_t i = 0; i < bindings->count; i++)
+        l->tensors[bindings->items[i].tensor].value->alias = bindings->items[i].name;
+}
+
+static const char *describe(ptq_arena *arena, const ptq_tflite_file *file,
+                            const ptq_tflite_signature *signature)
+{
+    if (file->signatures.count > 1 && signature)
+        return ptq_arena_printf(arena, "TFLite, signature '%s' of %zu", signature->key,
+                                file->signatures.count);
+    return "TFLite";
+}
+
+ptq_status ptq_tflite_read(ptq_model *model, const char *signature_key, ptq_error *err)
+{
+    ptq_arena *arena = &model->arena;
+    const ptq_tflite_signature *signature;
+    ptq_tflite_source *source;
+    ptq_lowering l = {.err = err};
+
+    PTQ_NEW(source, arena, 1, err);
+    PTQ_TRY(ptq_tflite_parse(model->files.items[0], arena, &source->file, err));
+    PTQ_TRY(find_signature(&source->file, signature_key, &signature, err));
+    source->subgraph = signature ? signature->subgraph : 0;
+
+    const ptq_tflite_subgraph *subgraph = &source->file.subgraphs.items[source->subgraph];
+    PTQ_TRY(ptq_graph_create(arena, &l.graph, err));
+    PTQ_NEW(l.tensors, arena, subgraph->tensors.count, err);
+    PTQ_NEW(source->value_ids, arena, subgraph->tensors.count, err);
+    PTQ_TRY(lower_subgraph(&l, subgraph, err));
+    for (size_t index = 0; index < subgraph->tensors.count; index++) {
+        const ptq_lowered_tensor *tensor = &l.tensors[index];
+        const ptq_value *real = tensor->real[PTQ_TFLITE_AS_STORED];
+
+        source->value_ids[index] = (tensor->expands && real ? real : tensor->value)->id;
+    }
+    if (signature)
+        set_aliases(&l, &signature->inputs);
+
+    l.graph->source = subgraph;
+    model->graph = l.graph;
+    model->source = source;
+    PTQ_TRY_MEMORY(model->description = describe(arena, &source->file, signature), err);
+    return ptq_graph_link(l.graph, err);
+}

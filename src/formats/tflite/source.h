@@ -1,0 +1,38 @@
+/* What the reader leaves for the writer.
+ *
+ * A value's `source` is a ptq_tflite_tensor, and a node's is a ptq_tflite_origin. */
+#ifndef PTQ_FORMATS_TFLITE_SOURCE_H
+#define PTQ_FORMATS_TFLITE_SOURCE_H
+
+#include "formats/tflite/file.h"
+
+/* An operator of the file may lower to several nodes. */
+typedef enum ptq_tflite_role {
+    /* The one node that takes its data. It is written as that operator. */
+    PTQ_TFLITE_PRINCIPAL,
+    /* It adapts an operand or a result of the principal, as the operator does by itself. It is not
+     * written: in the file its output is its first input. */
+    PTQ_TFLITE_ADAPTER,
+    /* It is an operator in its own right, like a node that a rewrite has added. */
+    PTQ_TFLITE_STANDALONE,
+    PTQ_TFLITE_OPAQUE, /* an operator that does not lower, with its operands as they are stored */
+    PTQ_TFLITE_ROLE_COUNT
+} ptq_tflite_role;
+
+typedef struct ptq_tflite_origin {
+    const ptq_tflite_operator *op;
+    ptq_tflite_role role;
+    const char *lowered_to; /* a principal's `op`, which tells whether a rewrite has replaced it */
+} ptq_tflite_origin;
+
+typedef struct ptq_tflite_source {
+    ptq_tflite_file file;
+    uint32_t subgraph;
+    size_t *value_ids; /* by tensor index */
+} ptq_tflite_source;
+
+/* An int attribute of a node whose float input the runtime quantizes on the fly. */
+#define PTQ_TFLITE_DYNAMIC_INPUT "dynamic_input"
+enum { PTQ_TFLITE_SYMMETRIC = 1, PTQ_TFLITE_ASYMMETRIC };
+
+#endif
