@@ -190,6 +190,7 @@ static void set_hostile_attributes(test_graph *g, ptq_value *y)
         "start",         "end",          "antialias",  "exclude_outside",
         "align_corners", "output_width", "upper",      "allowzero"};
     static const char *const modes[] = {"reflect", "wrap", "linear", "cubic", "CRD", "max"};
+    static const char *const reductions[] = {"none", "mul", "mean"};
     static const char *const transforms[] = {"tf_crop_and_resize", "align_corners",
                                              "half_pixel_symmetric"};
 
@@ -200,7 +201,7 @@ static void set_hostile_attributes(test_graph *g, ptq_value *y)
         set_text(y, "mode", PICK(g, modes));
     if (random_int(&g->seed, 0, 1))
         set_text(y, "coordinate_transformation_mode", PICK(g, transforms));
-    set_text(y, "reduction", random_int(&g->seed, 0, 1) ? "mul" : "none");
+    set_text(y, "reduction", PICK(g, reductions));
     set_text(y, "padding_mode", random_int(&g->seed, 0, 1) ? "reflection" : "zeros");
 }
 

@@ -1,8 +1,7 @@
 /* Joining tensors along an axis, and cutting one apart. */
+#include "ops/math/common.h"
 #include "ops/shape/moving.h"
 #include "ops/shape/tables.h"
-
-#include <math.h>
 
 static bool agree_beside(const ptq_shape *a, const ptq_shape *b, int axis)
 {
@@ -41,14 +40,16 @@ static ptq_status concat_infer(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
+enum { CODE_COUNT = UINT8_MAX + 1 };
+
 /* For each input of an integer node, the output's code for each of its own. */
 typedef struct recoding {
     bool needed;
-    uint8_t codes[UINT8_MAX + 1];
+    uint8_t codes[CODE_COUNT];
 } recoding;
 
-static void copy_recoded(uint8_t *to, const ptq_strides *to_strides, const ptq_tensor *in,
-                         const uint8_t *codes)
+static void copy_recoded(const ptq_kernels *kernels, uint8_t *to, const ptq_strides *to_strides,
+                         const ptq_tensor *in, const uint8_t *codes)
 {
     const ptq_strides views[] = {*to_strides, ptq_tensor_strides(in)};
 
@@ -58,9 +59,7 @@ static void copy_recoded(uint8_t *to, const ptq_strides *to_strides, const ptq_t
         const int64_t length = w.length, to_step = w.step[0], from_step = w.step[1];
 
         if (to_step == 1 && from_step == 1)
-#pragma GCC unroll 8
-            for (int64_t i = 0; i < length; i++)
-                row[i] = codes[from[i]];
+            kernels->vector.look_up(row, from, (size_t)length, codes);
         else
             for (int64_t i = 0; i < length; i++)
                 row[i * to_step] = codes[from[i * from_step]];
@@ -84,7 +83,7 @@ static ptq_status concat_run(ptq_call *call, ptq_error *err)
         if (!ptq_tensor_count(in))
             continue;
         if (recodings && recodings[slot].needed)
-            copy_recoded(to, &to_strides, in, recodings[slot].codes);
+            copy_recoded(call->kernels, to, &to_strides, in, recodings[slot].codes);
         else
             ptq_copy_strided(to, &to_strides, in->data, &from_strides, &in->shape,
                              ptq_dtype_size(in->type));
@@ -93,43 +92,24 @@ static ptq_status concat_run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-static bool is_activation_type(const ptq_qtype *type)
-{
-    return type && type->storage == PTQ_U8 && type->kind == PTQ_PER_TENSOR;
-}
-
-static ptq_status integer_concat_accepts(const ptq_node *node, ptq_error *err)
-{
-    bool fits = is_activation_type(node->fusion.output);
-
-    for (size_t slot = 0; slot < node->inputs.count; slot++)
-        fits &= is_activation_type(node->fusion.inputs[slot]);
-    return fits ? PTQ_OK
-                : ptq_fail(err, PTQ_ERR_MODEL, "not all its tensors are 8-bit activations");
-}
-
-/* ONNX Runtime's QLinearConcat goes through float32, and rounds ties to even. */
-static uint8_t recode(int code, const ptq_qtype *from, const ptq_fusion *fusion)
-{
-    const ptq_qtype *to = fusion->output;
-    float real = from->scales[0] * (float)(code - from->zeros[0]);
-
-    if (fusion->clamps)
-        real = fminf(fmaxf(real, fusion->min), fusion->max);
-    return (uint8_t)fminf(fmaxf(rintf(real / to->scales[0]) + (float)to->zeros[0], 0), UINT8_MAX);
-}
-
+/* As in ONNX Runtime's QLinearConcat, each code goes through float32. */
 static ptq_status integer_concat_pack(ptq_call *call, ptq_error *err)
 {
-    const ptq_node *node = call->node;
+    const ptq_coding to = ptq_output_coding(call);
     recoding *recodings;
 
-    PTQ_NEW(recodings, call->arena, node->inputs.count, err);
-    for (size_t slot = 0; slot < node->inputs.count; slot++)
-        for (int code = 0; code <= UINT8_MAX; code++) {
-            recodings[slot].codes[code] = recode(code, node->fusion.inputs[slot], &node->fusion);
-            recodings[slot].needed |= recodings[slot].codes[code] != code;
-        }
+    PTQ_NEW(recodings, call->arena, call->in_count, err);
+    for (size_t slot = 0; slot < call->in_count; slot++) {
+        const ptq_coding from = ptq_input_coding(call->node, slot);
+        uint8_t *codes = recodings[slot].codes;
+        float reals[CODE_COUNT];
+
+        for (int code = 0; code < CODE_COUNT; code++)
+            reals[code] = from.scale * (float)(code - from.zero);
+        call->kernels->vector.quantize(codes, reals, CODE_COUNT, &to);
+        for (int code = 0; code < CODE_COUNT; code++)
+            recodings[slot].needed |= codes[code] != code;
+    }
     call->packed = recodings;
     return PTQ_OK;
 }
@@ -143,7 +123,7 @@ static ptq_status integer_concat_infer(ptq_call *call, ptq_error *err)
 static const ptq_op integer_concat = {
     .layout = PTQ_TAKES_ANY_LAYOUT,
     .data_inputs = PTQ_INPUTS_FROM(0),
-    .accepts = integer_concat_accepts,
+    .accepts = ptq_accepts_codes,
     .pack = integer_concat_pack,
     .infer = integer_concat_infer,
     .run = concat_run,

@@ -1,4 +1,4 @@
-/* Places are computed in float32 and in ONNX Runtime's order, which decides the ties. */
+/* Places are computed in ONNX Runtime's precision and order, which decide the ties. */
 #include "ops/shape/resampling.h"
 
 #include <math.h>
@@ -54,7 +54,7 @@ float ptq_resample_place(const ptq_resampling *how, const ptq_resized_axis *axis
 
     switch (ptq_axis_is_resized(axis) ? how->transform : ASYMMETRIC) {
     case SYMMETRIC:
-        return from / 2 * (1 - to / (axis->scale * from)) + centre - 0.5F;
+        return (float)(from / 2 * (1 - to / (axis->scale * from)) + (x + 0.5) / axis->scale - 0.5);
     case PYTORCH:
         return axis->to > 1 ? centre - 0.5F : 0;
     case ALIGN_CORNERS:

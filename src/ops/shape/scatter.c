@@ -1,25 +1,17 @@
 /* Reading and writing at positions that another tensor lists.
  *
  * Each operator first turns its indices into offsets, of slices that are one piece of memory. */
-#include "graph/convert.h"
-#include "ops/shape/moving.h"
 #include "ops/shape/tables.h"
+#include "ops/shape/update.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { DATA, INDICES, UPDATES };
-enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM };
-
-typedef struct slices {
-    int64_t *offsets;
-    size_t count, length;
-} slices;
 
 typedef struct addressing {
     /* Checks the indices' shape, and gives that of all the slices together. */
     ptq_status (*shape)(const ptq_call *call, ptq_shape *shape, ptq_error *err);
-    ptq_status (*locate)(const ptq_call *call, slices *found, ptq_error *err);
+    ptq_status (*locate)(const ptq_call *call, ptq_slices *found, ptq_error *err);
 } addressing;
 
 static ptq_status elements_shape(const ptq_call *call, ptq_shape *shape, ptq_error *err)
@@ -35,7 +27,7 @@ static ptq_status elements_shape(const ptq_call *call, ptq_shape *shape, ptq_err
     return ptq_expect_fit(call, INDICES, fits, err);
 }
 
-static ptq_status locate_elements(const ptq_call *call, slices *found, ptq_error *err)
+static ptq_status locate_elements(const ptq_call *call, ptq_slices *found, ptq_error *err)
 {
     const ptq_tensor *data = call->in[DATA], *indices = call->in[INDICES];
     ptq_strides views[] = {ptq_tensor_strides(indices), ptq_tensor_strides(data)};
@@ -44,7 +36,7 @@ static ptq_status locate_elements(const ptq_call *call, slices *found, ptq_error
     PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
     const int64_t stride = views[1].of[axis];
     views[1].of[axis] = 0;
-    *found = (slices){call->scratch, ptq_tensor_count(indices), 1};
+    *found = (ptq_slices){call->scratch, ptq_tensor_count(indices), 1};
     for (ptq_walk w = ptq_walk_start(&indices->shape, views, 2); !w.done; ptq_walk_next(&w))
         for (int64_t i = 0; i < w.length; i++) {
             int64_t index;
@@ -65,7 +57,6 @@ static ptq_status tuples_shape(const ptq_call *call, ptq_shape *shape, ptq_error
     for (int axis = 0; fits && axis < batch_axes; axis++)
         fits = indices->dims[axis] == data->dims[axis];
     PTQ_TRY(ptq_expect_fit(call, INDICES, fits, err));
-    PTQ_TRY(ptq_expect_fit(call, INDICES, indices->dims[indices->rank - 1] > 0, err));
 
     *shape = *indices;
     const int named = (int)(batch_axes + shape->dims[--shape->rank]);
@@ -75,7 +66,7 @@ static ptq_status tuples_shape(const ptq_call *call, ptq_shape *shape, ptq_error
     return PTQ_OK;
 }
 
-static ptq_status locate_tuples(const ptq_call *call, slices *found, ptq_error *err)
+static ptq_status locate_tuples(const ptq_call *call, ptq_slices *found, ptq_error *err)
 {
     const ptq_tensor *indices = call->in[INDICES];
     const ptq_shape *data = &call->in[DATA]->shape;
@@ -85,8 +76,8 @@ static ptq_status locate_tuples(const ptq_call *call, slices *found, ptq_error *
     const size_t per_batch = ptq_shape_span(&indices->shape, first, last);
     int64_t at = 0;
 
-    *found = (slices){call->scratch, ptq_shape_span(&indices->shape, 0, last),
-                      ptq_shape_span(data, end, data->rank)};
+    *found = (ptq_slices){call->scratch, ptq_shape_span(&indices->shape, 0, last),
+                          ptq_shape_span(data, end, data->rank)};
     for (size_t i = 0; i < found->count; i++) {
         int64_t slice = (int64_t)(i / per_batch), index;
 
@@ -109,15 +100,19 @@ static const addressing *addressing_of(const ptq_call *call)
 
 static ptq_status gather_infer(ptq_call *call, ptq_error *err)
 {
+    const ptq_shape *indices = &call->in[INDICES]->shape;
+
     PTQ_TRY(ptq_output_like_input(call, err));
     PTQ_TRY(ptq_expect_indices(call, INDICES, err));
-    call->scratch_bytes = ptq_tensor_count(call->in[INDICES]) * sizeof(int64_t);
+    /* Empty tuples each name the whole tensor. */
+    call->scratch_bytes = sizeof(int64_t) * PTQ_MAX(ptq_shape_count(indices),
+                                                    ptq_shape_span(indices, 0, indices->rank - 1));
     return addressing_of(call)->shape(call, &call->out->shape, err);
 }
 
 static ptq_status gather_run(ptq_call *call, ptq_error *err)
 {
-    slices found;
+    ptq_slices found;
 
     PTQ_TRY(addressing_of(call)->locate(call, &found, err));
     const size_t bytes = found.length * ptq_dtype_size(call->out->type);
@@ -127,78 +122,37 @@ static ptq_status gather_run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status read_reduction(const ptq_node *node, int *reduction, ptq_error *err)
-{
-    static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL};
-
-    return ptq_attr_choice(node, "reduction", reductions, reduction, err);
-}
-
 static ptq_status scatter_accepts(const ptq_node *node, ptq_error *err)
 {
-    return read_reduction(node, &(int){0}, err);
+    return ptq_read_reduction(node, &(int){0}, err);
 }
 
 static ptq_status scatter_infer(ptq_call *call, ptq_error *err)
 {
     const ptq_shape *updates = &call->in[UPDATES]->shape;
+    int reduction;
 
+    PTQ_TRY(ptq_read_reduction(call->node, &reduction, err));
     PTQ_TRY(gather_infer(call, err));
     PTQ_TRY(ptq_expect_type(call, UPDATES, call->out->type, err));
     if (!ptq_shape_equal(updates, &call->out->shape))
         return ptq_fail(err, PTQ_ERR_MODEL, "the updates have shape %s, but the indices name %s",
                         ptq_shape_print(updates).text, ptq_shape_print(&call->out->shape).text);
     call->out->shape = call->in[DATA]->shape;
-    return PTQ_OK;
-}
-
-static double reduce_reals(int reduction, double a, double b)
-{
-    if (reduction == ADD || reduction == MULTIPLY)
-        return reduction == ADD ? a + b : a * b;
-    return isnan(b) || (reduction == MAXIMUM ? b > a : b < a) ? b : a;
-}
-
-static int64_t reduce_integers(int reduction, int64_t a, int64_t b, bool is_signed)
-{
-    if (reduction == ADD || reduction == MULTIPLY)
-        return (int64_t)(reduction == ADD ? (uint64_t)a + (uint64_t)b : (uint64_t)a * (uint64_t)b);
-    const bool greater = is_signed ? b > a : (uint64_t)b > (uint64_t)a;
-    return greater == (reduction == MAXIMUM) ? b : a;
-}
-
-static void reduce_slice(void *to, const void *from, ptq_dtype type, size_t length, int reduction)
-{
-    for (size_t i = 0; i < length; i++)
-        if (ptq_dtypes[type].is_float)
-            ptq_element_set_real(to, type, i,
-                                 reduce_reals(reduction, ptq_element_real(to, type, i),
-                                              ptq_element_real(from, type, i)));
-        else
-            ptq_element_set_int(to, type, i,
-                                reduce_integers(reduction, ptq_element_int(to, type, i),
-                                                ptq_element_int(from, type, i),
-                                                ptq_dtypes[type].is_signed));
+    call->state = ptq_update_workspace(call->out, reduction, call->arena);
+    return call->state ? PTQ_OK : ptq_no_memory(err);
 }
 
 static ptq_status scatter_run(ptq_call *call, ptq_error *err)
 {
     const ptq_tensor *out = call->out;
-    slices found;
+    ptq_slices found;
     int reduction;
 
-    PTQ_TRY(read_reduction(call->node, &reduction, err));
+    PTQ_TRY(ptq_read_reduction(call->node, &reduction, err));
     PTQ_TRY(addressing_of(call)->locate(call, &found, err));
     ptq_tensor_copy(out, call->in[DATA]);
-    for (size_t i = 0; i < found.count; i++) {
-        const uint8_t *from = ptq_element_at(call->in[UPDATES], (int64_t)(i * found.length));
-        uint8_t *to = ptq_element_at(out, found.offsets[i]);
-
-        if (reduction == REPLACE)
-            memcpy(to, from, found.length * ptq_dtype_size(out->type));
-        else
-            reduce_slice(to, from, out->type, found.length, reduction);
-    }
+    ptq_update_slices(out, &found, call->in[UPDATES], reduction, call->state);
     return PTQ_OK;
 }
 

@@ -1,0 +1,106 @@
+#include "ops/shape/update.h"
+
+#include "graph/convert.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN };
+
+ptq_status ptq_read_reduction(const ptq_node *node, int *reduction, ptq_error *err)
+{
+    static const char *const reductions[] = {"none", "add", "mul", "max", "min", "mean", NULL};
+
+    return ptq_attr_choice(node, "reduction", reductions, reduction, err);
+}
+
+static double reduce_reals(int reduction, double a, double b)
+{
+    if (reduction == ADD || reduction == MULTIPLY)
+        return reduction == ADD ? a + b : a * b;
+    return isnan(b) || (reduction == MAXIMUM ? b > a : b < a) ? b : a;
+}
+
+static int64_t reduce_integers(int reduction, int64_t a, int64_t b, bool is_signed)
+{
+    if (reduction == ADD || reduction == MULTIPLY)
+        return (int64_t)(reduction == ADD ? (uint64_t)a + (uint64_t)b : (uint64_t)a * (uint64_t)b);
+    const bool greater = is_signed ? b > a : (uint64_t)b > (uint64_t)a;
+    return greater == (reduction == MAXIMUM) ? b : a;
+}
+
+static void reduce_slice(void *to, const void *from, ptq_dtype type, size_t length, int reduction)
+{
+    for (size_t i = 0; i < length; i++)
+        if (ptq_dtypes[type].is_float)
+            ptq_element_set_real(to, type, i,
+                                 reduce_reals(reduction, ptq_element_real(to, type, i),
+                                              ptq_element_real(from, type, i)));
+        else
+            ptq_element_set_int(to, type, i,
+                                reduce_integers(reduction, ptq_element_int(to, type, i),
+                                                ptq_element_int(from, type, i),
+                                                ptq_dtypes[type].is_signed));
+}
+
+/* Wide enough that the mean of any elements is right. */
+typedef struct total {
+    long double real;
+    __int128 integer;
+    int64_t count;
+} total;
+
+void *ptq_update_workspace(const ptq_tensor *target, int reduction, ptq_arena *arena)
+{
+    return ptq_arena_alloc(arena, reduction == MEAN ? ptq_tensor_count(target) : 0, sizeof(total));
+}
+
+static void add_to_total(total *sum, const ptq_tensor *tensor, size_t index)
+{
+    const int64_t integer = ptq_tensor_int(tensor, index);
+
+    sum->real += ptq_tensor_real(tensor, index);
+    sum->integer += tensor->type == PTQ_U64 ? (__int128)(uint64_t)integer : integer;
+    sum->count++;
+}
+
+/* The element that was there counts once. Integers round down. */
+static void average_slices(const ptq_tensor *target, const ptq_slices *slices,
+                           const ptq_tensor *updates, total *totals)
+{
+    const size_t count = ptq_tensor_count(target);
+
+    memset(totals, 0, count * sizeof *totals);
+    for (size_t slice = 0; slice < slices->count; slice++)
+        for (size_t i = 0; i < slices->length; i++)
+            add_to_total(totals + slices->offsets[slice] + i, updates, slice * slices->length + i);
+    for (size_t i = 0; i < count; i++) {
+        total *sum = &totals[i];
+
+        add_to_total(sum, target, i);
+        if (ptq_dtypes[target->type].is_float)
+            ptq_element_set_real(target->data, target->type, i, (double)(sum->real / sum->count));
+        else
+            ptq_element_set_int(
+                target->data, target->type, i,
+                (int64_t)(sum->integer / sum->count - (sum->integer % sum->count < 0)));
+    }
+}
+
+void ptq_update_slices(const ptq_tensor *target, const ptq_slices *slices,
+                       const ptq_tensor *updates, int reduction, void *workspace)
+{
+    if (reduction == MEAN) {
+        average_slices(target, slices, updates, workspace);
+        return;
+    }
+    for (size_t i = 0; i < slices->count; i++) {
+        const uint8_t *from = ptq_element_at(updates, (int64_t)(i * slices->length));
+        uint8_t *to = ptq_element_at(target, slices->offsets[i]);
+
+        if (reduction == REPLACE)
+            memcpy(to, from, slices->length * ptq_dtype_size(target->type));
+        else
+            reduce_slice(to, from, target->type, slices->length, reduction);
+    }
+}
