@@ -1,0 +1,117 @@
+"""ONNX's own node tests, for every operator that docs/operators.md lists."""
+
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"
+ROWS = [line.split("|") for line in PAGE.read_text().splitlines() if line.startswith("|")]
+SUPPORTED = sorted(name for row in ROWS for name in re.findall(r"`(\w+)`", row[1]))
+
+OLDEST_OPSET = 7
+
+# The only reasons for which a case may be refused: an operator, and words of the message.
+REFUSALS = {
+    "BatchNormalization": "training_mode is not supported|outputs, and at most 1",
+    "Dropout": "export the model for inference",
+    "Gelu": "is float64",
+    "Gemm": "input 0 has shape .* 2 dimensions",
+    "LogSoftmax": "is float64",
+}
+
+# ONNX Runtime contradicts what these cases expect, and we follow it: here, the part of a window
+# that ceil_mode adds is never counted as padding.
+JUDGED_BY_THE_RUNTIME = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
+
+
+def nodes_of(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                yield from nodes_of(attribute.g)
+
+
+def operators_of(case):
+    return {node.op_type for node in nodes_of(case.model.graph)}
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value)
+
+
+def fits_a_data_file(case):
+    """NumPy files hold no sequences, optionals or types of under 8 bits, and we hold no text."""
+    graph = case.model.graph
+    if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
+        return False
+    inputs, outputs = case.data_sets[0]
+    types = {as_array(value).dtype for value in [*inputs, *outputs]}
+    return all(kind.isbuiltin == 1 and kind.kind in "biuf" for kind in types)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return collect_testcases(None)
+
+
+def run_case(quantize, case, folder):
+    """True if the case passes, and False if it is refused for a known reason."""
+    graph = case.model.graph
+    inputs, outputs = case.data_sets[0]
+    model, data, result = folder / "model.onnx", folder / "in.npz", folder / "out.npz"
+    # A case declares the opset in which its operator last changed, however long ago.
+    for opset in case.model.opset_import:
+        opset.version = max(opset.version, OLDEST_OPSET)
+    onnx.save(case.model, model)
+    feeds = {value.name: as_array(x) for value, x in zip(graph.input, inputs, strict=True)}
+    np.savez(data, **feeds)
+    if case.name in JUDGED_BY_THE_RUNTIME:
+        outputs = onnxruntime.InferenceSession(model).run(None, feeds)
+    command = ("infer", model, "--data", data, "--output", result, "--quiet", "--threads", 1)
+    try:
+        quantize(*command)
+    except AssertionError as error:
+        excuses = [REFUSALS[name] for name in operators_of(case) & REFUSALS.keys()]
+        if not any(re.search(words, str(error)) for words in excuses):
+            raise
+        quantize(*command, expect=2)
+        return False
+    with np.load(result) as arrays:
+        for value, expected in zip(graph.output, outputs, strict=True):
+            want, got = as_array(expected), arrays[value.name]
+            if want.dtype.kind == "f":
+                np.testing.assert_allclose(got, want, case.rtol, case.atol, strict=True)
+            else:
+                np.testing.assert_array_equal(got, want, strict=True)
+    return True
+
+
+def test_every_operator_passes_its_cases(quantize, cases, tmp_path):
+    passed, failures, tally = set(), [], Counter()
+    for case in cases:
+        operators = operators_of(case)
+        if not operators <= set(SUPPORTED) or not fits_a_data_file(case):
+            continue
+        try:
+            ran = run_case(quantize, case, tmp_path)
+            passed |= operators if ran else set()
+            tally["passed" if ran else "refused"] += 1
+        except AssertionError as error:
+            failures.append(f"{case.name}: {' '.join(str(error).split())[:400]}")
+    print(f"{len(SUPPORTED)} operators: {dict(tally)}")
+    assert not failures, "\n".join(failures)
+    assert sorted(passed) == SUPPORTED
