@@ -53,7 +53,9 @@ class Model:
 
     def codes(self, shape, constant=False):
         codes = self.random.integers(0, 256, shape, np.uint8)
-        return self.call("DequantizeLinear", codes if constant else self.input(codes), *self.coding())
+        return self.call(
+            "DequantizeLinear", codes if constant else self.input(codes), *self.coding()
+        )
 
     def build(self, opset):
         inputs = [
@@ -62,7 +64,9 @@ class Model:
         ]
         outputs = map(helper.make_empty_tensor_value_info, self.outputs)
         graph = helper.make_graph(self.nodes, "cases", inputs, list(outputs), self.constants)
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+        model = helper.make_model(
+            graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]
+        )
         return onnx.shape_inference.infer_shapes(model)
 
 
@@ -201,7 +205,10 @@ def test_pools(m, compare):
 def test_conversions(m, compare, channels_last):
     x = m.call("Identity", m.image(SHAPE, channels_last))
     groupings = [((), {})] + [((SHAPE[axis],), {"axis": axis}) for axis in range(4)]
-    groupings += [((2, 3, 9, 11), {"block_size": 16}), ((2, 38, 9, 3), {"block_size": 4, "axis": 3})]
+    groupings += [
+        ((2, 3, 9, 11), {"block_size": 16}),
+        ((2, 38, 9, 3), {"block_size": 4, "axis": 3}),
+    ]
     for storage in [TensorProto.UINT8, TensorProto.INT8, TensorProto.INT16, TensorProto.INT4]:
         for shape, attributes in groupings:
             scale = m.floats(*shape, low=0.02, high=0.8)

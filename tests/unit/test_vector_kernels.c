@@ -47,8 +47,8 @@ static size_t out_bytes(const trial *t)
 static void run_trials(void **state)
 {
     check *const *run = *state;
-    trial t = {.kernels = {ptq_kernels_for(PTQ_ISA_SCALAR).vector,
-                           ptq_kernels_for(PTQ_ISA_COUNT).vector}};
+    trial t = {
+        .kernels = {ptq_kernels_for(PTQ_ISA_SCALAR).vector, ptq_kernels_for(PTQ_ISA_COUNT).vector}};
 
     for (size_t round = 0; round < 10 * LONGEST; round++) {
         t.count = 1 + round % LONGEST;
@@ -99,7 +99,8 @@ static void unary(trial *t)
         const float alpha = kind == PTQ_UNARY_EXP ? 0 : random_float(&t->seed, -1, 1);
 
         for (int k = 0; k < 2; k++)
-            t->kernels[k].unary(t->out[k], t->reals[0], t->count, (ptq_function){kind, alpha, 0.5F});
+            t->kernels[k].unary(t->out[k], t->reals[0], t->count,
+                                (ptq_function){kind, alpha, 0.5F});
         /* Far down GELU's tail, the rounding of x^2 is magnified. */
         assert_same_floats(t, kind == PTQ_UNARY_GELU ? 1e-5 : 1e-6);
     }
@@ -222,7 +223,13 @@ static void code_pools(trial *t)
     assert_same_bytes(t);
 }
 
-#define TRIALS(function) {#function, run_trials, NULL, NULL, &(check *){function}}
+#define TRIALS(function)                              \
+    {                                                 \
+#function, run_trials, NULL, NULL, &(check *) \
+        {                                             \
+            function                                  \
+        }                                             \
+    }
 
 int main(void)
 {

@@ -240,15 +240,11 @@ static ptq_status pow_run(ptq_call *call, ptq_error *err)
 
 #define BROADCASTS(least, most) \
     .min_inputs = (least), .max_inputs = (most), .layout = PTQ_TAKES_ANY_LAYOUT
-#define COMBINES(kind)                                    \
-    .widens_halves = true, .variant = &(const ptq_binary) \
-    {                                                     \
-        kind                                              \
-    }
-#define PAIR(kind)                                                                            \
-    BROADCASTS(2, 2), COMBINES(kind), .data_inputs = PTQ_INPUTS_FROM(0), .fuses_clamp = true, \
-                                      .infer = infer, .run = run
-#define MANY(kind) BROADCASTS(1, PTQ_ANY_COUNT), COMBINES(kind), .data_inputs = PTQ_INPUTS_FROM(0)
+#define COMBINES(kind) .variant = &(const ptq_binary){kind}, .widens_halves = true
+#define ALL_DATA .data_inputs = PTQ_INPUTS_FROM(0)
+#define PAIR(kind) \
+    .fuses_clamp = true, .infer = infer, .run = run, ALL_DATA, BROADCASTS(2, 2), COMBINES(kind)
+#define MANY(kind) ALL_DATA, BROADCASTS(1, PTQ_ANY_COUNT), COMBINES(kind)
 
 const ptq_op ptq_arithmetic_ops[] = {
     {"Add", PAIR(PTQ_BINARY_ADD), .integer = &ptq_integer_add},

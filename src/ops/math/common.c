@@ -96,10 +96,11 @@ static bool is_plain_uint8(const ptq_qtype *type)
 
 ptq_status ptq_accepts_codes(const ptq_node *node, ptq_error *err)
 {
+    const ptq_op *op = ptq_op_find(node->op);
     bool fits = is_plain_uint8(node->fusion.output);
 
     for (size_t slot = 0; slot < node->inputs.count; slot++)
-        fits &= is_plain_uint8(node->fusion.inputs[slot]);
+        fits &= !ptq_op_is_data_input(op, slot) || is_plain_uint8(node->fusion.inputs[slot]);
     if (fits)
         return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL, "its integer form needs 8-bit tensors of one scale each");

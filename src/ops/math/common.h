@@ -50,7 +50,7 @@ static inline size_t ptq_line_start(ptq_axis_view view, size_t line)
     return line / view.inner * view.extent * view.inner + line % view.inner;
 }
 
-/* An `accepts` for integer forms: every input and the output are uint8, with one scale each. */
+/* An `accepts` for integer forms: data inputs and the output are uint8, with one scale each. */
 ptq_status ptq_accepts_codes(const ptq_node *node, ptq_error *err);
 
 ptq_coding ptq_input_coding(const ptq_node *node, size_t slot);

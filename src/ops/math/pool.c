@@ -37,7 +37,7 @@ static ptq_status infer_window(ptq_call *call, ptq_error *err)
         const ptq_window_axis *a = &p->window.axes[axis];
 
         most_taps *= (size_t)PTQ_MIN(a->kernel, a->in);
-        p->is_global &= a->kernel == a->in && a->out == 1 && !a->before && !a->after;
+        p->is_global &= a->kernel == a->in && a->dilation == 1 && !a->before && !a->after;
     }
     call->out[0] = (ptq_tensor){
         .type = x->type,
@@ -84,6 +84,12 @@ static size_t list_taps(const void **pixels, const uint8_t *image, size_t pixel_
     return count;
 }
 
+static void shift_taps(const void **pixels, size_t count, int64_t bytes)
+{
+    for (size_t tap = 0; tap < count; tap++)
+        pixels[tap] = (const uint8_t *)pixels[tap] + bytes;
+}
+
 static void slide(const ptq_call *call, pooler *pool_pixel)
 {
     const pool *p = call->state;
@@ -103,8 +109,14 @@ static void slide(const ptq_call *call, pooler *pool_pixel)
                      {0}};
 
         for (int64_t column = 0; column < axes[2].out; column++, at += channels) {
+            const reach previous = r[2];
+
             r[2] = reach_of(&axes[2], column);
-            taps.count = list_taps(call->scratch, image, pixel_bytes, axes, r);
+            if (taps.count && previous.count && r[2].count == previous.count)
+                shift_taps(call->scratch, taps.count,
+                           (r[2].first - previous.first) * (int64_t)pixel_bytes);
+            else
+                taps.count = list_taps(call->scratch, image, pixel_bytes, axes, r);
             pool_pixel(call, p, at, &taps,
                        p->counts_pads ? (float)r[0].padded * r[1].padded * r[2].padded
                                       : (float)PTQ_MAX(taps.count, 1));

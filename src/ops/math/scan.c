@@ -17,7 +17,7 @@ static ptq_status arg_infer(ptq_call *call, ptq_error *err)
     const ptq_shape *in = &call->in[0]->shape;
     const bool keeps = ptq_attr_int(call->node, "keepdims", 1);
     ptq_shape shape = {0};
-    int axis;
+    int axis = 0;
 
     PTQ_TRY(view_lines(call, ptq_attr_int(call->node, "axis", 0), &axis, err));
     if (!in->dims[axis])

@@ -92,7 +92,7 @@ static ptq_status codes_infer(ptq_call *call, ptq_error *err)
 /* exp(-distance * scale), raised as ONNX Runtime raises it: until a row's sum nearly overflows. */
 static void fill_powers(float powers[256], float scale, size_t extent)
 {
-    const double headroom = fmax(log((double)(FLT_MAX / (float)extent)) - 5, 0) / scale;
+    const double headroom = fmax((double)logf(FLT_MAX / (float)extent) - 5, 0) / scale;
 
     for (int distance = 0; distance < 256; distance++)
         powers[distance] = (float)exp((headroom - distance) * scale);

@@ -101,6 +101,9 @@ static ptq_status read_function(const ptq_node *node, function *f, ptq_error *er
         PTQ_TRY(ptq_attr_choice(node, "approximate", approximations, &approximate, err));
     if (approximate)
         f->kernel.kind = PTQ_UNARY_GELU_TANH;
+    if (f->kernel.kind == PTQ_UNARY_CLAMP &&
+        !ptq_node_clamp(node, &f->kernel.alpha, &f->kernel.beta))
+        return ptq_fail(err, PTQ_ERR_MODEL, "its integer form needs constant bounds");
     return PTQ_OK;
 }
 
@@ -220,6 +223,12 @@ static ptq_status clip_run(ptq_call *call, ptq_error *err)
 
 enum { CODES = 256 };
 
+static ptq_status table_accepts(const ptq_node *node, ptq_error *err)
+{
+    PTQ_TRY(accepts(node, err));
+    return ptq_accepts_codes(node, err);
+}
+
 /* The one place that rounds a table: dequantize, apply and quantize, as ONNX Runtime does. */
 static ptq_status table_pack(ptq_call *call, ptq_error *err)
 {
@@ -248,7 +257,7 @@ static ptq_status table_run(ptq_call *call, ptq_error *err)
 }
 
 static const ptq_op table = {.layout = PTQ_TAKES_ANY_LAYOUT,
-                             .accepts = ptq_accepts_codes,
+                             .accepts = table_accepts,
                              .pack = table_pack,
                              .infer = ptq_infer_code_map,
                              .run = table_run};
@@ -261,8 +270,9 @@ static const ptq_op table = {.layout = PTQ_TAKES_ANY_LAYOUT,
 
 const ptq_op ptq_unary_ops[] = {
     {"Clip", .min_inputs = 1, .max_inputs = 3, .layout = PTQ_TAKES_ANY_LAYOUT,
-     .widens_halves = true, .infer = clip_infer, .run = clip_run},
-    {"Relu", UNARY(KERNEL(PTQ_UNARY_CLAMP, 0, INFINITY), .real = relu, .integer = integer_relu)},
+     .widens_halves = true, .variant = &(const function){KERNEL(PTQ_UNARY_CLAMP)},
+     .infer = clip_infer, .run = clip_run, .integer = &table},
+    {"Relu", UNARY(KERNEL(PTQ_UNARY_CLAMP), .real = relu, .integer = integer_relu)},
     {"LeakyRelu", UNARY(KERNEL(PTQ_UNARY_LEAKY_RELU, 0.01F), .alpha_name = "alpha")},
     {"Sigmoid", UNARY(KERNEL(PTQ_UNARY_SIGMOID))},
     {"HardSigmoid",

@@ -1,0 +1,55 @@
+/* A unary function on codes must equal its float form between the two conversions. */
+#include "support/graphs.h"
+
+#include "exec/fuse.h"
+#include "graph/conversion.h"
+
+static ptq_value *call_function(test_graph *g, const char *op, ptq_value *x, const float *bounds)
+{
+    if (!bounds)
+        return graph_call(g, op, VALUES(x));
+    ptq_value *min = graph_constant(g, PTQ_F32, (ptq_shape){0}, &bounds[0]);
+    ptq_value *max = graph_constant(g, PTQ_F32, (ptq_shape){0}, &bounds[1]);
+    return graph_call(g, op, VALUES(x, min, max));
+}
+
+/* With a Relu after it, which the table must take in. */
+static void check_table(const char *op, const float *bounds)
+{
+    const ptq_integer_rule rule = {.op = op, .role = PTQ_RESCALES};
+    ptq_target target = ptq_target_onnxruntime;
+    test_graph *g = graph_new();
+    const ptq_tensor codes = graph_tensor(g, PTQ_U8, SHAPE(3, 1001), NULL);
+    ptq_qtype in, out;
+
+    target.rules = &rule;
+    target.rule_count = 1;
+    assert_ok(ptq_qtype_per_tensor(&in, PTQ_U8, 0.04F, 120, &g->arena, err));
+    assert_ok(ptq_qtype_per_tensor(&out, PTQ_U8, 0.013F, 70, &g->arena, err));
+    ptq_value *x = graph_convert(g, PTQ_DEQUANTIZE, graph_input(g, "x", PTQ_U8, codes.shape), &in);
+    ptq_value *y = call_function(g, op, x, bounds);
+    graph_output(g, graph_convert(g, PTQ_QUANTIZE, graph_call(g, "Relu", VALUES(y)), &out));
+
+    const ptq_tensor *want = graph_run(g, &codes);
+    assert_ok(ptq_fuse(g->graph, &target, err));
+    assert_ptr_equal(g->graph->first, g->graph->last);
+    assert_memory_equal(want->data, graph_run(g, &codes)->data, ptq_tensor_bytes(want));
+    graph_free(g);
+}
+
+static void tables_equal_their_functions(void **state)
+{
+    static const char *const ops[] = {"Relu", "HardSwish", "Tanh", "Gelu", "Elu", "Neg", "Sin"};
+
+    (void)state;
+    for (size_t i = 0; i < PTQ_COUNT(ops); i++)
+        check_table(ops[i], NULL);
+    check_table("Clip", (float[]){-1, 1.5F});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(tables_equal_their_functions)};
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
