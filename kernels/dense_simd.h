@@ -10,6 +10,7 @@
 #include "kernels/dense.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 #define UNROLLED _Pragma("GCC unroll 8")
 
@@ -20,8 +21,16 @@ INLINE floats clamp(floats value, float min, float max)
     return smaller(splat(max), larger(splat(min), value));
 }
 
-INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, int rows,
-                      int vectors, bool integer)
+INLINE floats splat_step(const uint8_t *from)
+{
+    float step;
+
+    memcpy(&step, from, sizeof step);
+    return splat(step);
+}
+
+INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, size_t pace,
+                      int rows, int vectors, bool integer)
 {
     const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
     const float *start = (const float *)b->start + first * b->start_stride;
@@ -40,7 +49,7 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
         floats columns[MOST_VECTORS];
 
         __builtin_prefetch(upcoming, 0, 2);
-        upcoming += CACHE_LINE;
+        upcoming += pace;
         UNROLLED
         for (int v = 0; v < vectors; v++, weights += LANES)
             columns[v] = load(weights, LANES);
@@ -69,19 +78,19 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
 
 INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, bool integer)
 {
-    /* A tile fetches a line in each step, so the first few share the next block among them. */
-    const size_t share = b->step_count * CACHE_LINE;
-    const size_t bytes = b->step_count * (size_t)vectors * sizeof(floats);
+    /* The whole tiles share the fetching of the next block evenly: a burst would stall them. */
+    const size_t tiles = b->row_count / rows, step_bytes = (size_t)vectors * sizeof(floats);
+    const size_t pace =
+        tiles * CACHE_LINE > step_bytes ? (step_bytes + tiles - 1) / tiles : CACHE_LINE;
     const char *upcoming = b->upcoming;
-    size_t first = 0, fetched = 0;
+    size_t first = 0;
 
-    for (; first + rows <= b->row_count; first += rows, fetched += share)
-        gemm_tile(b, first, fetched < bytes ? upcoming + fetched : b->weights, rows, vectors,
-                  integer);
+    for (; first + rows <= b->row_count; first += rows, upcoming += pace * b->step_count)
+        gemm_tile(b, first, upcoming, pace, rows, vectors, integer);
     for (; first + rows / 2 <= b->row_count; first += rows / 2)
-        gemm_tile(b, first, b->weights, rows / 2, vectors, integer);
+        gemm_tile(b, first, b->weights, 0, rows / 2, vectors, integer);
     for (; first < b->row_count; first++)
-        gemm_tile(b, first, b->weights, 1, vectors, integer);
+        gemm_tile(b, first, b->weights, 0, 1, vectors, integer);
 }
 
 INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t channel, int pixels,

@@ -2,6 +2,7 @@
 #include "kernels/dense.h"
 
 #include <immintrin.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -40,7 +41,7 @@ INLINE void store_codes(uint8_t *to, ints codes, size_t lanes)
                                           _mm256_extracti128_si256((__m256i)codes, 1));
     const int64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
 
-    __builtin_memcpy(to, &bytes, lanes);
+    memcpy(to, &bytes, lanes);
 }
 
 INLINE void store_four_as_codes(uint8_t *to, const ints four[4], int32_t zero)
@@ -58,14 +59,6 @@ INLINE void store_four_as_codes(uint8_t *to, const ints four[4], int32_t zero)
 INLINE floats splat(float value)
 {
     return _mm256_set1_ps(value);
-}
-
-INLINE floats splat_step(const uint8_t *from)
-{
-    float step;
-
-    __builtin_memcpy(&step, from, sizeof step);
-    return splat(step);
 }
 
 /* Each gives `b` where either is NaN. */

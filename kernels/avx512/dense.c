@@ -52,14 +52,6 @@ INLINE floats splat(float value)
     return _mm512_set1_ps(value);
 }
 
-INLINE floats splat_step(const uint8_t *from)
-{
-    float step;
-
-    __builtin_memcpy(&step, from, sizeof step);
-    return splat(step);
-}
-
 /* Each gives `b` where either is NaN. */
 INLINE floats smaller(floats a, floats b)
 {
@@ -119,8 +111,8 @@ static void gemm_u8s8(const ptq_gemm_block *block)
 }
 
 const ptq_dense_kernels ptq_dense_avx512 = {
-    .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_f32},
-    .gemm_u8s8 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_u8s8},
+    .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 512, .run = gemm_f32},
+    .gemm_u8s8 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 512, .run = gemm_u8s8},
     .depthwise_f32 = depthwise_f32,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,

@@ -296,6 +296,15 @@ static void depthwise_sums_stay_exact_beyond_a_floats_digits(void **state)
     }
 }
 
+static ptq_shape last_axes(ptq_shape shape, int rank)
+{
+    ptq_shape last = {.rank = rank};
+
+    for (int i = 0; i < rank; i++)
+        last.dims[i] = shape.dims[shape.rank - rank + i];
+    return last;
+}
+
 static void gemm_matches_plain_loops(void **state)
 {
     (void)state;
@@ -306,36 +315,29 @@ static void gemm_matches_plain_loops(void **state)
         const bool flip_a = one_in(&t, 3), flip_b = one_in(&t, 2), plain = seed % 4;
         const int64_t bias_rows = plain ? 1 : m, bias_columns = one_in(&t, 4) ? 1 : n;
         const float alpha = plain || one_in(&t, 2) ? 1 : 0.5F, beta = t.integer ? 1 : 2;
+        const int64_t stack = pick(&t, 1, 2);
+        const ptq_shape a = flip_a ? SHAPE(stack, k, m) : SHAPE(stack, m, k);
 
-        add_operand(&t, flip_a ? SHAPE(k, m) : SHAPE(m, k), false, -1);
+        add_operand(&t, last_axes(a, 1 + (int)stack), false, -1);
         add_operand(&t, flip_b ? SHAPE(n, k) : SHAPE(k, n), !one_in(&t, 4), !flip_b);
         if (!one_in(&t, 4))
             add_operand(&t, SHAPE(bias_rows, bias_columns), t.integer || !one_in(&t, 4), -1);
-        add_node(&t, "Gemm", SHAPE(m, n));
+        add_node(&t, "Gemm", last_axes(SHAPE(stack, m, n), 1 + (int)stack));
         assert_ok(ptq_attr_set_int(t.node, "transA", flip_a, err));
         assert_ok(ptq_attr_set_int(t.node, "transB", flip_b, err));
         assert_ok(ptq_attr_set_float(t.node, "alpha", alpha, err));
         assert_ok(ptq_attr_set_float(t.node, "beta", beta, err));
 
-        for (int64_t i = 0; i < m * n; i++) {
-            const int64_t row = i / n, column = i % n;
+        for (int64_t i = 0; i < stack * m * n; i++) {
+            const int64_t first = i / n / m * m * k, row = i / n % m, column = i % n;
 
             t.sums[i] = beta * at(&t, 2, row % bias_rows * bias_columns + column % bias_columns, 0);
             for (int64_t j = 0; j < k; j++)
-                t.sums[i] += alpha * at(&t, 0, flip_a ? j * m + row : row * k + j, 0) *
+                t.sums[i] += alpha * at(&t, 0, first + (flip_a ? j * m + row : row * k + j), 0) *
                              at(&t, 1, flip_b ? column * k + j : j * n + column, column);
         }
         trial_check(&t, (size_t)n, 1);
     }
-}
-
-static ptq_shape last_axes(ptq_shape shape, int rank)
-{
-    ptq_shape last = {.rank = rank};
-
-    for (int i = 0; i < rank; i++)
-        last.dims[i] = shape.dims[shape.rank - rank + i];
-    return last;
 }
 
 static void matmul_broadcasts_as_numpy_does(void **state)
@@ -411,7 +413,7 @@ static void assert_refused(const char *op, ptq_shape input, ptq_shape weights,
     graph_free(t.g);
 }
 
-#define GROUP(n) ((ptq_attribute){.name = "group", .kind = PTQ_ATTR_INT, .integer = (n)})
+#define INT(key, n) ((ptq_attribute){.name = (key), .kind = PTQ_ATTR_INT, .integer = (n)})
 #define PAIR(key, n)  \
     ((ptq_attribute){ \
         .name = (key), .kind = PTQ_ATTR_INTS, .count = 2, .integers = (int64_t[]){(n), (n)}})
@@ -421,11 +423,12 @@ static void impossible_nodes_are_refused(void **state)
     const ptq_shape image = SHAPE(1, 4, 5, 5), filter = SHAPE(4, 4, 3, 3);
 
     (void)state;
-    assert_refused("Conv", image, SHAPE(4, 3, 3, 3), GROUP(1), "does not fit weights");
-    assert_refused("Conv", image, SHAPE(4, 4, 3), GROUP(1), "does not fit weights");
-    assert_refused("Conv", image, SHAPE(4, 4), GROUP(1), "at least 3 dimensions");
-    assert_refused("Conv", image, filter, GROUP(0), "do not make 0 groups");
-    assert_refused("Conv", image, filter, GROUP(3), "do not make 3 groups");
+    assert_refused("Conv", image, SHAPE(4, 3, 3, 3), INT("group", 1), "does not fit weights");
+    assert_refused("Conv", image, SHAPE(4, 4, 3), INT("group", 1), "does not fit weights");
+    assert_refused("Conv", image, SHAPE(4, 4), INT("group", 1), "at least 3 dimensions");
+    assert_refused("Conv", image, filter, INT("group", 0), "do not make 0 groups");
+    assert_refused("Conv", image, filter, INT("group", 3), "do not make 3 groups");
+    assert_refused("Conv", image, filter, INT("ceil_mode", 1), "for pools only");
     assert_refused("Conv", image, filter, PAIR("strides", 0), "strides holds 0");
     assert_refused("Conv", image, filter, PAIR("dilations", INT64_MAX), "dilations holds");
     assert_refused("Conv", image, filter, PAIR("dilations", 4), "a window of 9 does not fit");
@@ -433,9 +436,9 @@ static void impossible_nodes_are_refused(void **state)
     assert_refused("Conv", image, filter, PAIR("kernel_shape", 2), "kernel_shape disagrees");
     assert_refused("ConvTranspose", image, filter, PAIR("strides", 1 << 20), "impossible size");
     assert_refused("ConvTranspose", SHAPE(1, 4, 2), SHAPE(4, 1, 1), PAIR("pads", 2), "larger");
-    assert_refused("Gemm", image, SHAPE(5, 2), GROUP(1), "at most 2 dimensions");
-    assert_refused("MatMul", image, SHAPE(4, 2), GROUP(1), "[1, 4, 5, 5] and [4, 2] cannot");
-    assert_refused("MatMul", image, SHAPE(3, 5, 2), GROUP(1), "cannot be multiplied");
+    assert_refused("Gemm", image, SHAPE(1, 5, 2), INT("group", 1), "at most 2 dimensions");
+    assert_refused("MatMul", image, SHAPE(4, 2), INT("group", 1), "[1, 4, 5, 5] and [4, 2] cannot");
+    assert_refused("MatMul", image, SHAPE(3, 5, 2), INT("group", 1), "cannot be multiplied");
 }
 
 int main(void)

@@ -124,7 +124,7 @@ static ptq_status conv_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(plan, call->arena, 1, err);
     call->state = plan;
     PTQ_TRY(ptq_filter_infer(call, &filter, &plan->window, err));
-    if (!ptq_shape_valid(&call->out->shape) || !ptq_tensor_count(call->out))
+    if (!ptq_layer_will_run(call))
         return PTQ_OK;
     if (weights && weights->depthwise)
         return ptq_depthwise_prepare(call, weights->depthwise, &plan->window, &plan->depthwise,

@@ -29,6 +29,7 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
                                ptq_error *err)
 {
     const size_t channels = filter->groups * filter->outputs;
+    const size_t taps = filter->inputs ? filter->taps : 0;
     ptq_layer unbiased = *layer;
     ptq_matrix_source source = {
         .layer = &unbiased,
@@ -43,11 +44,11 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
     transposed_weights *weights;
 
     PTQ_NEW(weights, arena, 1, err);
-    PTQ_NEW(weights->taps, arena, filter->taps, err);
+    PTQ_NEW(weights->taps, arena, taps, err);
     weights->bias = ptq_arena_copy(arena, layer->bias, channels * sizeof(int32_t));
     unbiased.bias = ptq_arena_alloc(arena, channels, sizeof(int32_t));
     PTQ_TRY_MEMORY(weights->bias && unbiased.bias, err);
-    for (; source.first < filter->taps; source.first++)
+    for (; source.first < taps; source.first++)
         PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->taps[source.first],
                                 err));
     *packed = weights;
@@ -67,6 +68,8 @@ static ptq_status transposed_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(plan, call->arena, 1, err);
     call->state = plan;
     PTQ_TRY(ptq_filter_infer(call, &filter, &plan->window, err));
+    if (!ptq_layer_will_run(call))
+        return PTQ_OK;
 
     const ptq_depth depth = depth_of(&filter);
     const int64_t width = plan->window.axes[PTQ_WIDTH].in;

@@ -52,6 +52,9 @@ ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *wind
          memcmp(stated.items, kernel.items, kernel.count * sizeof *kernel.items) != 0))
         return ptq_fail(err, PTQ_ERR_MODEL, "kernel_shape disagrees with weights of shape %s",
                         ptq_shape_print(weights).text);
+    /* A last window that overhangs would read beyond the pads. */
+    if (ptq_attr_int(call->node, "ceil_mode", 0))
+        return ptq_fail(err, PTQ_ERR_MODEL, "ceil_mode is for pools only");
     PTQ_TRY((is_transposed(call) ? ptq_window_read_transposed
                                  : ptq_window_read)(call->node, input, kernel, window, err));
 

@@ -69,6 +69,11 @@ bool ptq_layer_is_constant(const ptq_call *call)
            (!ptq_node_input(call->node, PTQ_LAYER_BIAS) || call->in[PTQ_LAYER_BIAS]);
 }
 
+bool ptq_layer_will_run(const ptq_call *call)
+{
+    return ptq_shape_valid(&call->out->shape) && ptq_tensor_count(call->out);
+}
+
 static double bias_at(const ptq_call *call, size_t channel)
 {
     const ptq_tensor *bias = call->in_count > PTQ_LAYER_BIAS ? call->in[PTQ_LAYER_BIAS] : NULL;

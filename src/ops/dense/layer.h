@@ -16,6 +16,9 @@ ptq_status ptq_layer_check_types(const ptq_call *call, ptq_dtype *output, ptq_er
 /* For `pack`: whether the weights and the bias are constants, and there is anything to pack. */
 bool ptq_layer_is_constant(const ptq_call *call);
 
+/* For `infer`: whether the output is possible and not empty, so that a run is worth planning. */
+bool ptq_layer_will_run(const ptq_call *call);
+
 /* A layer's numbers in the form that the packers read. */
 typedef struct ptq_layer {
     bool integer;

@@ -55,7 +55,7 @@ static const ptq_tensor *bias_of(const ptq_call *call)
 
 static bool same_for_each_row(const ptq_shape *bias)
 {
-    return bias->rank < 2 || bias->dims[0] == 1;
+    return bias->rank < 2 || ptq_shape_span(bias, 0, bias->rank - 1) == 1;
 }
 
 static ptq_depth depth_of(const ptq_call *call, const operand *b)
@@ -67,9 +67,8 @@ static ptq_status check_inputs(const ptq_call *call, ptq_dtype *output, ptq_erro
 {
     const bool gemm = ptq_node_is(call->node, "Gemm");
 
-    for (size_t slot = 0; slot < PTQ_LAYER_BIAS; slot++)
-        PTQ_TRY(ptq_expect_rank(call, slot, gemm ? 2 : 1, gemm ? 2 : PTQ_MAX_RANK, err));
-    PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_BIAS, 0, 2, err));
+    PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_INPUT, 1, PTQ_MAX_RANK, err));
+    PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_WEIGHTS, gemm ? 2 : 1, gemm ? 2 : PTQ_MAX_RANK, err));
     return ptq_layer_check_types(call, output, err);
 }
 
@@ -180,6 +179,8 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     plan->a = operand_of(call, PTQ_LAYER_INPUT);
     plan->b = operand_of(call, PTQ_LAYER_WEIGHTS);
     PTQ_TRY(infer_shape(call, plan, err));
+    if (!ptq_layer_will_run(call))
+        return PTQ_OK;
 
     /* With one matrix on the right, the stack on the left is one tall matrix. */
     if (call->packed) {
@@ -215,8 +216,11 @@ static const uint8_t *readable_rows(const ptq_call *call)
         return a->data;
     if (!plan->a.transposed)
         return memcpy(copy, a->data, ptq_tensor_bytes(a));
-    ptq_copy_strided(copy, &(ptq_strides){{1, a->shape.dims[0]}}, a->data,
-                     &(ptq_strides){{a->shape.dims[1], 1}}, &a->shape, ptq_dtype_size(a->type));
+
+    const int64_t depth = a->shape.dims[a->shape.rank - 2], rows = a->shape.dims[a->shape.rank - 1];
+    const ptq_shape shape = {3, {(int64_t)ptq_shape_count(&plan->a.stack), rows, depth}};
+    ptq_copy_strided(copy, &(ptq_strides){{rows * depth, depth, 1}}, a->data,
+                     &(ptq_strides){{rows * depth, 1, rows}}, &shape, ptq_dtype_size(a->type));
     return copy;
 }
 

@@ -47,21 +47,26 @@ static void find_places(const packer *p)
     }
 }
 
+/* A step is one channel of one tap. A few channels go through all their taps together, since those
+ * are neighbours in the source. */
 static ptq_status pack_floats(const packer *p, size_t origin, ptq_panel *panel, ptq_error *err)
 {
+    const ptq_matrix_source source = *p->source;
     const size_t width = ptq_round_up(panel->columns, p->kernel->lanes);
-    const float *weights = (const float *)p->source->layer->weights + origin;
     float *packed;
 
     PTQ_NEW(packed, p->arena, p->step_count * width, err);
-    for (size_t first = 0; first < p->step_count; first += GATHERED_STEPS) {
-        const size_t end = PTQ_MIN(first + GATHERED_STEPS, p->step_count);
+    for (size_t first = 0; first < source.channels; first += GATHERED_STEPS) {
+        const size_t count = PTQ_MIN(GATHERED_STEPS, source.channels - first);
 
-        for (size_t column = 0; column < panel->columns; column++) {
-            const float *from = weights + column * p->source->column_stride;
+        for (size_t step = first; step < p->step_count; step += source.channels) {
+            const float *from = (const float *)source.layer->weights + origin + p->places[step];
+            float *to = packed + step * width;
 
-            for (size_t step = first; step < end; step++)
-                packed[step * width + column] = from[p->places[step]];
+            for (size_t column = 0; column < panel->columns; column++)
+                for (size_t i = 0; i < count; i++)
+                    to[i * width + column] =
+                        from[column * source.column_stride + i * source.channel_stride];
         }
     }
     panel->weights = (const uint8_t *)packed;
