@@ -4,14 +4,34 @@
 
 #include <math.h>
 
-const ptq_node *ptq_final_consumer(const ptq_value *value)
+const ptq_node *ptq_only_reader(const ptq_value *value)
 {
-    const ptq_node *node = ptq_sole_consumer(value);
+    const ptq_node *reader = NULL;
 
-    while (ptq_node_is(node, "Reshape") || ptq_node_is(node, "Squeeze") ||
-           ptq_node_is(node, "Flatten"))
-        node = ptq_sole_consumer(ptq_node_output(node, 0));
-    return node;
+    for (size_t i = 0; i < value->uses.count; i++) {
+        const ptq_node *node = value->uses.items[i].node;
+
+        if (ptq_node_is(node, "Shape"))
+            continue;
+        if (reader)
+            return NULL;
+        reader = node;
+    }
+    return value->is_output ? NULL : reader;
+}
+
+const ptq_value *ptq_after_reshapes(const ptq_value *value, bool reordered)
+{
+    for (;;) {
+        const ptq_node *node = ptq_only_reader(value);
+        const bool reshapes = ptq_node_is(node, "Reshape") || ptq_node_is(node, "Squeeze") ||
+                              ptq_node_is(node, "Flatten");
+
+        if (!(reshapes || (reordered && ptq_node_is(node, "Transpose"))) ||
+            !ptq_node_output(node, 0))
+            return value;
+        value = ptq_node_output(node, 0);
+    }
 }
 
 static bool is_clamp(const ptq_node *node)
@@ -48,7 +68,8 @@ static void find_channels(const ptq_value *value, ptq_tensor_stats *stats)
 static ptq_status create_for(const ptq_value *value, ptq_arena *arena, ptq_tensor_stats *stats,
                              ptq_error *err)
 {
-    const ptq_node *consumer = ptq_sole_consumer(value), *final = ptq_final_consumer(value);
+    const ptq_node *consumer = ptq_sole_consumer(value);
+    const ptq_node *final = ptq_only_reader(ptq_after_reshapes(value, false));
 
     find_channels(value, stats);
     PTQ_NEW(stats->channels, arena, stats->channel_count, err);

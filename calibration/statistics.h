@@ -55,7 +55,11 @@ const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, cons
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
 double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);
 
-/* The node that alone uses `value`, looking through reshapes; NULL if there is none. */
-const ptq_node *ptq_final_consumer(const ptq_value *value);
+/* The one node that reads the values of `value`, and not only its shape; NULL if there is none. */
+const ptq_node *ptq_only_reader(const ptq_value *value);
+
+/* What `value` has become after the reshapes, and with `reordered` transposes, that alone read it.
+ */
+const ptq_value *ptq_after_reshapes(const ptq_value *value, bool reordered);
 
 #endif

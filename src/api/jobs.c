@@ -54,8 +54,6 @@ static ptq_status fill_report(reporting_job job, ptq_context *context, const ptq
     PTQ_TRY(read_options(options, &dry_run, err));
     PTQ_TRY(ptq_options_require_paths(&config->options, err));
     PTQ_TRY(ptq_api_start_threads(context));
-    if (!job)
-        return ptq_fail(err, PTQ_ERR_USAGE, "run and check are not part of this build");
     PTQ_TRY(job(&context->engine, &config->options, dry_run, report, err));
     return ptq_api_log(context, report->warnings.items, report->warnings.count);
 }
@@ -76,14 +74,14 @@ ptq_status ptq_run(ptq_context *context, const ptq_config *config, const ptq_job
                    ptq_report **report)
 {
     PTQ_NEED(context, config && report);
-    return make_report(NULL, context, config, options, report);
+    return make_report(ptq_job_quantize, context, config, options, report);
 }
 
 ptq_status ptq_check(ptq_context *context, const ptq_config *config, const ptq_job_options *options,
                      ptq_report **report)
 {
     PTQ_NEED(context, config && report);
-    return make_report(NULL, context, config, options, report);
+    return make_report(ptq_job_check, context, config, options, report);
 }
 
 static ptq_status infer(ptq_context *context, const ptq_config *config,

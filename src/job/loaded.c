@@ -10,19 +10,23 @@ ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const c
     PTQ_TRY(ptq_model_read(path, signature, &loaded->model, err));
     PTQ_TRY_AT(ptq_target_choose(target, loaded->model->format, &loaded->target, err), err, "%s",
                path);
+    PTQ_TRY(ptq_census_take(loaded->model->graph, &loaded->census, err));
     return ptq_fold(loaded->model->graph, loaded->target, engine, err);
+}
+
+ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err)
+{
+    PTQ_TRY(ptq_graph_copy(loaded->model->graph, &loaded->model->arena, &loaded->fused, err));
+    return ptq_fuse(loaded->fused, loaded->target, err);
 }
 
 ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err)
 {
-    ptq_model *model = loaded->model;
-
-    PTQ_TRY(ptq_graph_copy(model->graph, &model->arena, &loaded->fused, err));
-    PTQ_TRY(ptq_fuse(loaded->fused, loaded->target, err));
+    PTQ_TRY(ptq_loaded_fuse(loaded, err));
     PTQ_TRY(ptq_fold_constants(loaded->fused, true, loaded->target, engine, err));
     PTQ_TRY_AT(
         ptq_program_create(loaded->fused, NULL, loaded->target, engine, &loaded->program, err), err,
-        "%s", model->path);
+        "%s", loaded->model->path);
     return PTQ_OK;
 }
 
@@ -38,4 +42,31 @@ void ptq_loaded_close(ptq_loaded *loaded)
     ptq_program_free(loaded->program);
     ptq_model_free(loaded->model);
     *loaded = (ptq_loaded){0};
+}
+
+ptq_status ptq_loaded_saturation_warning(const ptq_loaded *loaded, const char **warning,
+                                         ptq_error *err)
+{
+    const ptq_node *first = NULL;
+    size_t count = 0;
+
+    *warning = NULL;
+    PTQ_EACH_NODE_DEEP (node, loaded->fused) {
+        bool breaks = false;
+        ptq_layer layer;
+
+        if (loaded->target->saturates_pairs && node->fusion.inputs && ptq_layer_find(node, &layer))
+            PTQ_TRY(ptq_breaks_pair_limit(&layer, &breaks, err));
+        first = breaks && !count ? node : first;
+        count += breaks;
+    }
+    if (!first)
+        return PTQ_OK;
+    *warning =
+        ptq_arena_printf(&loaded->model->arena,
+                         "the weights of %zu layer%s, from '%s' on, saturate in %s on x86 CPUs "
+                         "without VNNI, where results will be worse than these; quantize with "
+                         "saturation: avoid to run there",
+                         count, count == 1 ? "" : "s", ptq_node_label(first), loaded->target->name);
+    return *warning ? PTQ_OK : ptq_no_memory(err);
 }

@@ -2,11 +2,13 @@
 #ifndef PTQ_JOB_LOADED_H
 #define PTQ_JOB_LOADED_H
 
+#include "check/census.h"
 #include "exec/program.h"
 #include "formats/model.h"
 
 typedef struct ptq_loaded {
     ptq_model *model; /* its graph is folded */
+    ptq_census census;
     const ptq_target *target;
     ptq_graph *fused;
     ptq_program *program;
@@ -21,5 +23,12 @@ void ptq_loaded_close(ptq_loaded *loaded);
 ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
                            const char *signature, ptq_target_name target, ptq_error *err);
 ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err);
+
+/* In place of packing, for a model that will not run. */
+ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err);
+
+/* For a fused model: says so if its weights break the pair limit, and otherwise gives NULL. */
+ptq_status ptq_loaded_saturation_warning(const ptq_loaded *loaded, const char **warning,
+                                         ptq_error *err);
 
 #endif

@@ -58,6 +58,17 @@ bool ptq_layer_find(ptq_node *node, ptq_layer *layer)
     return ptq_layer_with(node, ptq_node_input(node, 1), layer);
 }
 
+bool ptq_node_multiplies(const ptq_node *node)
+{
+    return ptq_node_is(node, "Conv") || ptq_node_is(node, "ConvTranspose") ||
+           ptq_node_is(node, "Gemm") || ptq_node_is(node, "MatMul");
+}
+
+bool ptq_layer_is_depthwise(const ptq_layer *layer)
+{
+    return layer->groups > 1 && layer->group_inputs == 1 && layer->group_outputs == 1;
+}
+
 int ptq_layer_channel_axis(const ptq_layer *layer)
 {
     return layer->convolves && !layer->node->channels_last ? 1 : -1;
@@ -70,19 +81,26 @@ static ptq_tensor rows_view(const ptq_layer *layer)
                                    (int64_t)layer->taps, (int64_t)layer->group_inputs}}};
 }
 
-ptq_status ptq_layer_read_rows(const ptq_layer *layer, ptq_arena *arena, float **rows,
-                               ptq_error *err)
+void ptq_layer_copy_rows(const ptq_layer *layer, const ptq_tensor *weights, void *rows)
 {
     const ptq_tensor view = rows_view(layer);
     const ptq_strides strides = ptq_tensor_strides(&view);
+
+    ptq_copy_strided(rows, &strides, weights->data, &layer->strides, &view.shape,
+                     ptq_dtype_size(weights->type));
+    ptq_tensor_release(weights);
+}
+
+ptq_status ptq_layer_read_rows(const ptq_layer *layer, ptq_arena *arena, float **rows,
+                               ptq_error *err)
+{
     ptq_tensor weights = *layer->weights->constant;
 
     /* A strided copy takes unaligned memory, so float32 needs no loading. */
     if (weights.type != PTQ_F32)
         PTQ_TRY(ptq_tensor_load(&weights, PTQ_F32, arena, &weights, err));
     PTQ_NEW(*rows, arena, layer->rows * layer->columns, err);
-    ptq_copy_strided(*rows, &strides, weights.data, &layer->strides, &view.shape, sizeof(float));
-    ptq_tensor_release(&weights);
+    ptq_layer_copy_rows(layer, &weights, *rows);
     return PTQ_OK;
 }
 

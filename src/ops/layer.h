@@ -26,12 +26,20 @@ bool ptq_layer_find(ptq_node *node, ptq_layer *layer);
 /* The same for weights that reach the node another way, such as through a dequantize. */
 bool ptq_layer_with(ptq_node *node, ptq_value *weights, ptq_layer *layer);
 
+/* Whether it is one of those four operators, whatever its inputs. */
+bool ptq_node_multiplies(const ptq_node *node);
+
+bool ptq_layer_is_depthwise(const ptq_layer *layer);
+
 /* The axis of its input and output that holds the channels; -1 is the last. */
 int ptq_layer_channel_axis(const ptq_layer *layer);
 
 /* The weights as float32 rows, in `arena`. */
 ptq_status ptq_layer_read_rows(const ptq_layer *layer, ptq_arena *arena, float **rows,
                                ptq_error *err);
+
+/* Copies `weights`, of any type from 8 bits up, into rows of that type. */
+void ptq_layer_copy_rows(const ptq_layer *layer, const ptq_tensor *weights, void *rows);
 
 /* Stores rows of `weights->type` in the weights' own order. */
 void ptq_layer_write_rows(const ptq_layer *layer, const void *rows, const ptq_tensor *weights);

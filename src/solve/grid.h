@@ -3,6 +3,7 @@
 #define PTQ_SOLVE_GRID_H
 
 #include "base/sizes.h"
+#include "kernels/dense.h"
 
 typedef struct ptq_grid {
     int min, max;     /* the codes */
@@ -11,9 +12,6 @@ typedef struct ptq_grid {
     bool pair_limit;  /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
     bool half_scales; /* scales are exact in float16 */
 } ptq_grid;
-
-/* Two products of an input of 255 then fit in 16 bits. */
-enum { PTQ_PAIR_LIMIT = 128 };
 
 typedef struct ptq_grid_step {
     float scale;

@@ -50,8 +50,9 @@ static const ptq_integer_rule rules[] = {
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
 
-#define LITERT_FILES                                                           \
-    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .rules = rules, \
+#define LITERT_FILES                                                                     \
+    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .prefers_integers = true, \
+    .symmetric_int16 = true, .half_block_scales = true, .rules = rules,                  \
     .rule_count = PTQ_COUNT(rules)
 
 /* The default interpreter, which hands most operators to XNNPACK. */

@@ -1,6 +1,15 @@
 /* What ONNX Runtime's CPU provider fuses between DequantizeLinear and QuantizeLinear. */
 #include "target/target.h"
 
+#include "graph/node.h"
+
+#include <string.h>
+
+static bool picks_nearest(const ptq_node *resize)
+{
+    return strcmp(ptq_attr_text(resize, "mode", "nearest"), "nearest") == 0;
+}
+
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
     {.op = "Gemm", .role = PTQ_WEIGHTED, .float_output = true},
@@ -22,7 +31,7 @@ static const ptq_integer_rule rules[] = {
     {.op = "MaxPool", .role = PTQ_SAME_SCALE},
     {.op = "ReduceMax", .role = PTQ_SAME_SCALE},
     {.op = "Reshape", .role = PTQ_SAME_SCALE},
-    {.op = "Resize", .role = PTQ_SAME_SCALE},
+    {.op = "Resize", .role = PTQ_SAME_SCALE, .suits = picks_nearest},
     {.op = "Slice", .role = PTQ_SAME_SCALE},
     {.op = "Split", .role = PTQ_SAME_SCALE},
     {.op = "Squeeze", .role = PTQ_SAME_SCALE},
@@ -37,6 +46,7 @@ const ptq_target ptq_target_onnxruntime = {
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
+    .widens_int4 = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),
 };

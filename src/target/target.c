@@ -35,7 +35,8 @@ ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_
 const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node *node)
 {
     for (size_t i = 0; i < target->rule_count; i++)
-        if (ptq_node_is(node, target->rules[i].op))
+        if (ptq_node_is(node, target->rules[i].op) &&
+            (!target->rules[i].suits || target->rules[i].suits(node)))
             return &target->rules[i];
     return NULL;
 }

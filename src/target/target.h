@@ -24,6 +24,8 @@ typedef struct ptq_integer_rule {
     float fixed_scale16;     /* at 16 bits, where the zero point is 0 */
     bool per_tensor_weights; /* it takes no scale for each channel */
     bool lacks_int16;        /* it has no kernel for 16-bit activations */
+    /* Where set, the kernel takes only the nodes that pass. */
+    bool (*suits)(const ptq_node *node);
 } ptq_integer_rule;
 
 typedef struct ptq_target {
@@ -32,6 +34,11 @@ typedef struct ptq_target {
     ptq_dtype activation_storage; /* at 8 bits */
     /* On some CPUs it adds each pair of neighbouring products in 16 bits, with saturation. */
     bool saturates_pairs;
+    /* Every operator that can run on integers should, and not only those between layers. */
+    bool prefers_integers;
+    bool symmetric_int16; /* 16-bit activations have no zero point */
+    bool widens_int4;     /* its integer kernels need int4 weights cast to int8, at load time */
+    bool half_block_scales;
     bool integer_only; /* an operator left in float is an error */
     const ptq_integer_rule *rules;
     size_t rule_count;

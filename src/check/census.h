@@ -1,0 +1,19 @@
+/* What a model's file stores for its weights. */
+#ifndef PTQ_CHECK_CENSUS_H
+#define PTQ_CHECK_CENSUS_H
+
+#include "ops/layer.h"
+
+typedef struct ptq_census {
+    uint64_t weights;                  /* a shared one counts once */
+    uint64_t bytes;                    /* with their scales, zero points and padding */
+    const char *first_stored_as_codes; /* the name of a quantized weight; NULL if all are float */
+} ptq_census;
+
+/* For a graph as it was read: folding would widen packed weights. */
+ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error *err);
+
+/* Whether a layer's constant int8 codes can saturate on x86 without VNNI. */
+ptq_status ptq_breaks_pair_limit(const ptq_layer *layer, bool *breaks, ptq_error *err);
+
+#endif

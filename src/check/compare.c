@@ -1,0 +1,177 @@
+#include "check/compare.h"
+
+#include "check/ports.h"
+#include "check/probes.h"
+#include "exec/runner.h"
+
+#include <inttypes.h>
+
+typedef struct worker {
+    ptq_runner *reference, *quantized;
+    ptq_arena sample_arena;
+    ptq_readings readings;
+    ptq_measure *outputs;
+    ptq_tally tally;
+} worker;
+
+typedef struct comparer {
+    const ptq_trial *trial;
+    ptq_port *inputs, *outputs;
+    ptq_probes probes;
+    worker *workers;
+} comparer;
+
+static ptq_status keep_output(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                              ptq_error *err)
+{
+    (void)err;
+    if (node->outputs.items[0])
+        ptq_readings_keep(user, node->outputs.items[0], outputs);
+    return PTQ_OK;
+}
+
+static ptq_status compare_output(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                                 ptq_error *err)
+{
+    (void)err;
+    if (node->outputs.items[0])
+        ptq_readings_compare(user, node->outputs.items[0], outputs);
+    return PTQ_OK;
+}
+
+/* The first output holds a row of scores for each label. */
+static ptq_status score_labels(const ptq_labels *labels, size_t sample, const ptq_tensor *want,
+                               const ptq_tensor *got, ptq_tally *tally, ptq_error *err)
+{
+    const size_t first = labels->first[sample], rows = labels->first[sample + 1] - first;
+    const size_t count = ptq_tensor_count(want), classes = rows ? count / rows : 0;
+
+    if (classes < 2 || classes * rows != count)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "labels need a first output with a score for each class, but it has shape "
+                        "%s; leave out check.labels",
+                        ptq_shape_print(&want->shape).text);
+    for (size_t row = 0; row < rows; row++) {
+        const int64_t label = labels->classes[first + row];
+
+        if (label < 0 || (uint64_t)label >= classes)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "the label of row %zu is %" PRId64 ", but the model's classes are 0 to "
+                            "%zu; count the classes from 0",
+                            first + row, label, classes - 1);
+        tally->right_in_float +=
+            ptq_argmax((const float *)want->data + row * classes, classes) == (size_t)label;
+        tally->right_quantized +=
+            ptq_argmax((const float *)got->data + row * classes, classes) == (size_t)label;
+    }
+    tally->labelled += rows;
+    return PTQ_OK;
+}
+
+static ptq_status measure_output(const comparer *c, worker *self, size_t sample, size_t index,
+                                 ptq_error *err)
+{
+    const ptq_port *port = &c->outputs[index];
+    ptq_tensor want, got;
+
+    PTQ_TRY(ptq_tensor_load(&ptq_runner_outputs(self->reference)[index], PTQ_F32,
+                            &self->sample_arena, &want, err));
+    PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index],
+                            &self->sample_arena, &got, err));
+    if (!ptq_shape_equal(&want.shape, &got.shape)) {
+        self->tally.misshapen++;
+        return PTQ_OK;
+    }
+
+    const size_t count = ptq_tensor_count(&want);
+    const size_t width = want.shape.rank ? (size_t)want.shape.dims[want.shape.rank - 1] : 1;
+    ptq_measure_add(&self->outputs[index], want.data, got.data, count);
+    ptq_measure_add_rows(&self->outputs[index], want.data, got.data, count ? count / width : 0,
+                         width);
+    if (index == 0 && c->trial->labels)
+        return score_labels(c->trial->labels, sample, &want, &got, &self->tally, err);
+    return PTQ_OK;
+}
+
+static ptq_status compare_sample(void *context, size_t index, size_t worker_index, ptq_error *err)
+{
+    const comparer *c = context;
+    const ptq_graph *graph = c->trial->reference.graph;
+    const size_t sample = c->trial->chosen[index];
+    worker *self = &c->workers[worker_index];
+    ptq_tensor *inputs, *encoded;
+
+    ptq_arena_free(&self->sample_arena);
+    self->readings.sample = sample;
+    PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
+    PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
+    PTQ_TRY(ptq_samples_read(c->trial->samples, sample, &self->sample_arena, inputs, err));
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        ptq_readings_keep(&self->readings, graph->inputs.items[i], &inputs[i]);
+        PTQ_TRY(ptq_port_encode(&c->inputs[i], &inputs[i], &self->sample_arena,
+                                &encoded[c->inputs[i].index], err));
+    }
+    PTQ_TRY(ptq_runner_run(self->reference, inputs, &(ptq_tap){keep_output, &self->readings}, err));
+    PTQ_TRY(
+        ptq_runner_run(self->quantized, encoded, &(ptq_tap){compare_output, &self->readings}, err));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        PTQ_TRY(measure_output(c, self, sample, i, err));
+    return PTQ_OK;
+}
+
+static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_trial *trial = c->trial;
+    const ptq_graph *reference = trial->reference.graph, *quantized = trial->quantized.graph;
+
+    PTQ_TRY(
+        ptq_ports_pair(&reference->inputs, &quantized->inputs, "inputs", arena, &c->inputs, err));
+    PTQ_TRY(ptq_ports_pair(&reference->outputs, &quantized->outputs, "outputs", arena, &c->outputs,
+                           err));
+    PTQ_TRY(
+        ptq_probes_place(&c->probes, trial->reference.fused, trial->quantized.fused, arena, err));
+    for (size_t i = 0; i < ptq_pool_size(engine->pool); i++) {
+        worker *self = &c->workers[i];
+
+        PTQ_TRY(ptq_runner_create(trial->reference.program, &self->reference, err));
+        PTQ_TRY(ptq_runner_create(trial->quantized.program, &self->quantized, err));
+        PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
+        PTQ_NEW(self->outputs, arena, reference->outputs.count, err);
+    }
+    return ptq_progress_run(&engine->progress, "checking", engine->pool, trial->chosen_count,
+                            compare_sample, c, err);
+}
+
+static void merge_worker(const comparer *c, const worker *other, ptq_comparison *total)
+{
+    for (size_t i = 0; i < c->trial->reference.graph->outputs.count; i++)
+        ptq_measure_merge(&total->outputs[i], &other->outputs[i]);
+    for (size_t id = 0; id < c->probes.value_count; id++)
+        if (c->probes.probes[id])
+            ptq_measure_merge(&total->values[id], &other->readings.measures[id]);
+    total->tally.labelled += other->tally.labelled;
+    total->tally.right_in_float += other->tally.right_in_float;
+    total->tally.right_quantized += other->tally.right_quantized;
+    total->tally.misshapen += other->tally.misshapen;
+}
+
+ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_arena *arena,
+                       ptq_comparison *comparison, ptq_error *err)
+{
+    const size_t worker_count = ptq_pool_size(engine->pool);
+    comparer c = {.trial = trial};
+
+    PTQ_NEW(c.workers, arena, worker_count, err);
+
+    const ptq_status status = run_trial(&c, engine, arena, err);
+    *comparison =
+        (ptq_comparison){c.workers[0].outputs, c.workers[0].readings.measures, c.workers[0].tally};
+    for (size_t i = 0; i < worker_count; i++) {
+        if (i > 0 && status == PTQ_OK)
+            merge_worker(&c, &c.workers[i], comparison);
+        ptq_runner_free(c.workers[i].reference);
+        ptq_runner_free(c.workers[i].quantized);
+        ptq_arena_free(&c.workers[i].sample_arena);
+    }
+    return status;
+}

@@ -1,0 +1,36 @@
+/* Runs a quantized model beside its float reference, and measures how far apart they are. */
+#ifndef PTQ_CHECK_COMPARE_H
+#define PTQ_CHECK_COMPARE_H
+
+#include "check/measure.h"
+#include "data/samples.h"
+#include "exec/program.h"
+
+typedef struct ptq_contender {
+    const ptq_graph *graph, *fused;
+    const ptq_program *program;
+} ptq_contender;
+
+typedef struct ptq_trial {
+    ptq_contender reference, quantized;
+    const ptq_samples *samples;
+    const size_t *chosen; /* the indices of the samples to run */
+    size_t chosen_count;
+    const ptq_labels *labels; /* may be NULL */
+} ptq_trial;
+
+typedef struct ptq_tally {
+    uint64_t labelled, right_in_float, right_quantized;
+    uint64_t misshapen; /* outputs whose shapes depend on the data and came out different */
+} ptq_tally;
+
+typedef struct ptq_comparison {
+    ptq_measure *outputs; /* in the float model's order */
+    ptq_measure *values;  /* by id in the quantized model's fused graph */
+    ptq_tally tally;
+} ptq_comparison;
+
+ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_arena *arena,
+                       ptq_comparison *comparison, ptq_error *err);
+
+#endif

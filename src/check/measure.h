@@ -1,0 +1,33 @@
+/* The error between two streams of values. The order of the samples cannot change it. */
+#ifndef PTQ_CHECK_MEASURE_H
+#define PTQ_CHECK_MEASURE_H
+
+#include "base/exact_sum.h"
+
+#include <stddef.h>
+
+typedef struct ptq_measure {
+    ptq_exact_sum signal, noise, copy; /* the squares of what is wanted, missed and got */
+    double max_abs_error;
+    uint64_t values, rows, agreeing_rows;
+} ptq_measure;
+
+/* Where both hold the same infinity or both NaN, they agree; where one alone does, the error is
+ * as large as can be. */
+void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count);
+
+/* Counts the rows whose largest value stands at the same place. */
+void ptq_measure_add_rows(ptq_measure *measure, const float *want, const float *got, size_t rows,
+                          size_t width);
+
+void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other);
+
+/* Each is NAN when nothing was measured. Without any error the SQNR is infinite. */
+double ptq_measure_sqnr_db(const ptq_measure *measure);
+double ptq_measure_cosine(const ptq_measure *measure);
+double ptq_measure_agreement(const ptq_measure *measure);
+
+/* The first of the largest. */
+size_t ptq_argmax(const float *values, size_t count);
+
+#endif

@@ -1,0 +1,163 @@
+/* The check of a written file, whoever made it, and the verdict on it. */
+#include "job/job.h"
+#include "job/state.h"
+
+#include <math.h>
+
+static ptq_status list_outputs(ptq_job *job, const ptq_comparison *comparison, ptq_error *err)
+{
+    const ptq_values *outputs = &job->reference.model->graph->outputs;
+    const ptq_tally *tally = &comparison->tally;
+    ptq_report *report = job->report;
+
+    for (size_t i = 0; i < outputs->count; i++) {
+        const ptq_measure *measure = &comparison->outputs[i];
+        const ptq_output_report output = {
+            .name = ptq_arena_printf(&report->arena, "%s", outputs->items[i]->name),
+            .sqnr_db = ptq_measure_sqnr_db(measure),
+            .cosine = ptq_measure_cosine(measure),
+            .max_abs_error = measure->values ? measure->max_abs_error : NAN,
+            .agreement = ptq_measure_agreement(measure),
+        };
+
+        PTQ_TRY_MEMORY(output.name, err);
+        PTQ_PUSH(report->outputs, &report->arena, err, output);
+    }
+    if (tally->labelled) {
+        report->accuracy.of_float = (double)tally->right_in_float / (double)tally->labelled;
+        report->accuracy.of_quantized = (double)tally->right_quantized / (double)tally->labelled;
+    }
+    if (!tally->misshapen)
+        return PTQ_OK;
+    return ptq_job_warn(job, false, err,
+                        "%zu times an output's shape differed from the float model's; those are "
+                        "left out of the errors",
+                        (size_t)tally->misshapen);
+}
+
+static double sqnr_of(const ptq_output_report *output)
+{
+    return output->sqnr_db;
+}
+
+static double agreement_of(const ptq_output_report *output)
+{
+    return output->agreement;
+}
+
+/* An output that could not be measured is the worst of all. */
+static const ptq_output_report *worst_output(const ptq_report *report,
+                                             double (*figure)(const ptq_output_report *output))
+{
+    const ptq_output_report *worst = NULL;
+
+    for (size_t i = 0; i < report->outputs.count; i++) {
+        const ptq_output_report *output = &report->outputs.items[i];
+
+        if (!worst || isnan(figure(output)) || figure(output) < figure(worst))
+            worst = output;
+    }
+    return worst;
+}
+
+static ptq_status record(ptq_report *report, ptq_requirement_report requirement, ptq_error *err)
+{
+    if (isnan(requirement.required))
+        return PTQ_OK;
+    report->passed &= requirement.met;
+    PTQ_PUSH(report->requirements, &report->arena, err, requirement);
+    return PTQ_OK;
+}
+
+static ptq_status require_of_outputs(ptq_report *report, const char *key, double least,
+                                     double (*figure)(const ptq_output_report *output),
+                                     ptq_error *err)
+{
+    const ptq_output_report *worst = worst_output(report, figure);
+    const double measured = worst ? figure(worst) : NAN;
+
+    return record(report,
+                  (ptq_requirement_report){key, worst ? worst->name : NULL, least, measured,
+                                           measured >= least},
+                  err);
+}
+
+static ptq_status give_verdict(ptq_job *job, ptq_error *err)
+{
+    const double poor_db = 15;
+    const double slack = 1e-12; /* a drop of 10 in 1000 is 0.01, whatever the rounding */
+    const ptq_requirements *require = &job->options->check.require;
+    ptq_report *report = job->report;
+    const double drop = report->accuracy.of_float - report->accuracy.of_quantized;
+    const ptq_output_report *worst = worst_output(report, sqnr_of);
+
+    PTQ_TRY(require_of_outputs(report, "sqnr_db", require->sqnr_db, sqnr_of, err));
+    PTQ_TRY(require_of_outputs(report, "agreement", require->agreement, agreement_of, err));
+    PTQ_TRY(record(report,
+                   (ptq_requirement_report){"accuracy_drop", NULL, require->accuracy_drop, drop,
+                                            drop <= require->accuracy_drop + slack},
+                   err));
+    if (report->requirements.count || !worst || !(worst->sqnr_db < poor_db))
+        return PTQ_OK;
+    return ptq_job_warn(
+        job, true, err,
+        "output '%s' has an SQNR of only %.1f dB, so the model may be unusable. "
+        "Check that the samples are preprocessed as in training; then keep the "
+        "worst layers in float with a rule. Set check.require to make this a failure",
+        worst->name, worst->sqnr_db);
+}
+
+static ptq_contender contender_of(const ptq_loaded *loaded)
+{
+    return (ptq_contender){loaded->model->graph, loaded->fused, loaded->program};
+}
+
+ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    ptq_loaded *quantized = &job->quantized;
+    ptq_report *report = job->report;
+    ptq_comparison comparison = {0};
+    const char *warning;
+
+    PTQ_TRY(ptq_loaded_read(quantized, job->engine, path, options->calibration.signature,
+                            options->target, err));
+    report->size.quantized_bytes = ptq_model_bytes(quantized->model);
+    if (quantized->census.weights)
+        report->size.bits_per_weight =
+            8 * (double)quantized->census.bytes / (double)quantized->census.weights;
+
+    PTQ_TRY(job->trial.samples ? ptq_loaded_pack(quantized, job->engine, err)
+                               : ptq_loaded_fuse(quantized, err));
+    if (job->trial.samples && !report->dry_run) {
+        job->trial.reference = contender_of(&job->reference);
+        job->trial.quantized = contender_of(quantized);
+        PTQ_TRY_AT(ptq_compare(&job->trial, job->engine, &job->arena, &comparison, err), err,
+                   "checking %s on %s", options->output,
+                   job->validation ? options->check.data : options->calibration.data);
+        report->check_samples = job->trial.chosen_count;
+        report->checked_on_calibration = !job->validation;
+        PTQ_TRY(list_outputs(job, &comparison, err));
+        PTQ_TRY(give_verdict(job, err));
+    }
+    PTQ_TRY(ptq_job_list_layers(job, comparison.values, err));
+    PTQ_TRY(ptq_loaded_saturation_warning(quantized, &warning, err));
+    return warning ? ptq_job_warn(job, false, err, "%s", warning) : PTQ_OK;
+}
+
+static ptq_status check(ptq_job *job, ptq_error *err)
+{
+    PTQ_TRY(ptq_job_open(job, err));
+    if (job->trial.samples)
+        PTQ_TRY(ptq_loaded_pack(&job->reference, job->engine, err));
+    return ptq_job_judge(job, job->options->output, err);
+}
+
+ptq_status ptq_job_check(const ptq_engine *engine, const ptq_options *options, bool dry_run,
+                         ptq_report *report, ptq_error *err)
+{
+    ptq_job job = {.engine = engine, .options = options, .report = report};
+
+    report->dry_run = dry_run;
+    return ptq_job_close(&job, check(&job, err), err);
+}

@@ -1,0 +1,133 @@
+/* The main job, from a float model to a checked file. */
+#include "calibration/collect.h"
+#include "job/job.h"
+#include "job/state.h"
+#include "rewrite/global_pool.h"
+
+#include <string.h>
+
+static ptq_status plan_modes(ptq_job *job, const ptq_statistics *statistics, ptq_error *err)
+{
+    ptq_arena_free(&job->plan.arena);
+    return ptq_plan_modes(&job->plan, job->reference.model->graph, job->options,
+                          job->reference.target, statistics, err);
+}
+
+static bool needs_calibration(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph)
+        if (ptq_plan_of(plan, node)->mode == PTQ_STATIC)
+            return true;
+    return plan->options->interface == PTQ_INTERFACE_INTEGER;
+}
+
+static ptq_status calibrate(ptq_job *job, ptq_error *err)
+{
+    const ptq_graph *graph = job->reference.model->graph;
+    bool *wanted;
+
+    PTQ_NEW(wanted, &job->arena, graph->values.count, err);
+    ptq_plan_mark_touched(&job->plan, wanted);
+    for (size_t i = 0; job->options->interface == PTQ_INTERFACE_INTEGER && i < graph->outputs.count;
+         i++)
+        wanted[graph->outputs.items[i]->id] = true;
+    PTQ_TRY(ptq_statistics_create(&job->statistics, graph, wanted, err));
+    PTQ_TRY_AT(ptq_collect(&job->statistics, graph, job->reference.program, job->calibration,
+                           job->engine, err),
+               err, "calibrating on %s", job->options->calibration.data);
+    return plan_modes(job, &job->statistics, err);
+}
+
+static ptq_status refuse_float_nodes(const ptq_job *job, ptq_error *err)
+{
+    const ptq_plan *plan = &job->plan;
+
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+
+        if (chosen->reason || chosen->mode == PTQ_DYNAMIC || chosen->mode == PTQ_WEIGHT_ONLY)
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "%s: %s node '%s' would stay in float (%s), and %s takes integers "
+                            "only; change the model or the settings, or use the target litert",
+                            job->options->model, node->op, ptq_node_label(node),
+                            chosen->reason ? chosen->reason : "its activations are not static",
+                            plan->target->name);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error *err)
+{
+    ptq_graph *applied;
+
+    PTQ_TRY(ptq_graph_copy(job->plan.graph, &job->arena, &applied, err));
+    PTQ_TRY(ptq_plan_apply(&job->plan, applied, err));
+    ptq_staging_close(&job->staging);
+    PTQ_TRY(ptq_staging_open(&job->staging, destination, err));
+    PTQ_TRY_AT(ptq_model_write(job->reference.model, applied, job->staging.path, err), err, "%s",
+               destination);
+    return PTQ_OK;
+}
+
+/* Written anew and not renamed, because a model names its external data after itself. */
+static ptq_status reject(ptq_job *job, ptq_error *err)
+{
+    const char *output = job->options->output, *dot = strrchr(ptq_path_name(output), '.');
+    ptq_report *report = job->report;
+
+    report->output = ptq_arena_printf(&report->arena, "%.*s.rejected%s",
+                                      (int)(dot ? (size_t)(dot - output) : strlen(output)), output,
+                                      dot ? dot : "");
+    PTQ_TRY_MEMORY(report->output, err);
+    return write_staged(job, report->output, err);
+}
+
+/* All that can be refused before any sample runs. */
+static ptq_status prepare(ptq_job *job, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+
+    if (options->check.on_miss == PTQ_ON_MISS_SEARCH)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "check.on_miss: search is not supported by this version; use fail");
+    PTQ_TRY(ptq_job_open(job, err));
+    if (job->reference.census.first_stored_as_codes)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "%s: it is quantized already (weights '%s' are integers); start from the "
+                        "float model, or judge this one with `quantize check`",
+                        options->model, job->reference.census.first_stored_as_codes);
+    PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
+    PTQ_TRY(plan_modes(job, NULL, err));
+    if (!job->calibration && needs_calibration(&job->plan))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: integer activations need samples; set calibration.data or pass --data",
+                        options->source ? options->source : options->model);
+    job->report->calibration_samples = job->calibration ? ptq_samples_count(job->calibration) : 0;
+    return job->trial.samples ? ptq_loaded_pack(&job->reference, job->engine, err) : PTQ_OK;
+}
+
+static ptq_status quantize(ptq_job *job, ptq_error *err)
+{
+    PTQ_TRY(prepare(job, err));
+    if (job->report->dry_run)
+        return ptq_job_list_planned_layers(job, err);
+
+    if (job->calibration)
+        PTQ_TRY(calibrate(job, err));
+    if (job->plan.target->integer_only)
+        PTQ_TRY(refuse_float_nodes(job, err));
+    PTQ_TRY(ptq_plan_activations(&job->plan, job->engine, err));
+    PTQ_TRY_AT(ptq_plan_weights(&job->plan, job->engine, err), err, "%s", job->options->model);
+    PTQ_TRY(write_staged(job, job->options->output, err));
+    PTQ_TRY(ptq_job_judge(job, job->staging.path, err));
+    return job->report->passed ? PTQ_OK : reject(job, err);
+}
+
+ptq_status ptq_job_quantize(const ptq_engine *engine, const ptq_options *options, bool dry_run,
+                            ptq_report *report, ptq_error *err)
+{
+    ptq_job job = {.engine = engine, .options = options, .report = report};
+
+    report->dry_run = dry_run;
+    return ptq_job_close(&job, quantize(&job, err), err);
+}

@@ -1,0 +1,153 @@
+#include "job/state.h"
+
+#include "report/json.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+ptq_status ptq_job_warn(ptq_job *job, bool prominent, ptq_error *err, const char *format, ...)
+{
+    ptq_report *report = job->report;
+    char text[1024];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+
+    const ptq_warning warning = {ptq_arena_text(&report->arena, text, strlen(text)), prominent};
+    PTQ_TRY_MEMORY(warning.text, err);
+    PTQ_PUSH(report->warnings, &report->arena, err, warning);
+    return PTQ_OK;
+}
+
+static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq_samples **samples,
+                               ptq_error *err)
+{
+    const ptq_samples_spec spec = {
+        .path = path, .graph = job->reference.model->graph, .limit = limit};
+
+    if (!path)
+        return PTQ_OK;
+    PTQ_TRY(ptq_samples_open(&spec, samples, err));
+    if (!ptq_samples_left_over(*samples))
+        return PTQ_OK;
+    return ptq_job_warn(job, false, err,
+                        "the last %zu rows of %s do not fill a batch, and were not used",
+                        ptq_samples_left_over(*samples), path);
+}
+
+/* All the validation samples, or else a few of the calibration ones, evenly spread. */
+static ptq_status choose_trial(ptq_job *job, ptq_error *err)
+{
+    enum { BORROWED_SAMPLES = 32 };
+    const ptq_options *options = job->options;
+    ptq_trial *trial = &job->trial;
+    ptq_labels *labels;
+    size_t *chosen;
+
+    trial->samples = job->validation ? job->validation : job->calibration;
+    const size_t count = ptq_samples_count(trial->samples);
+    trial->chosen_count = job->validation ? count : PTQ_MIN(count, (size_t)BORROWED_SAMPLES);
+    PTQ_NEW(chosen, &job->arena, trial->chosen_count, err);
+    for (size_t i = 0; i < trial->chosen_count; i++)
+        chosen[i] = i * count / trial->chosen_count;
+    trial->chosen = chosen;
+
+    if (!options->check.labels)
+        return PTQ_OK;
+    PTQ_NEW(labels, &job->arena, 1, err);
+    trial->labels = labels;
+    return ptq_labels_read(trial->samples, options->check.labels, options->check.labels_path,
+                           &job->arena, labels, err);
+}
+
+static const char *config_name(const ptq_options *options)
+{
+    return options->source ? options->source : "the settings";
+}
+
+static ptq_status check_settings(const ptq_options *options, ptq_error *err)
+{
+    const ptq_requirements *require = &options->check.require;
+    const bool has_samples = options->check.data || options->calibration.data;
+    const char *const inputs[] = {options->model, options->calibration.data, options->check.data,
+                                  options->check.labels_path, options->source};
+    const char *json = options->report.json;
+
+    PTQ_TRY(ptq_options_require_paths(options, err));
+    for (size_t i = 0; i < PTQ_COUNT(inputs); i++)
+        if (inputs[i] &&
+            (ptq_path_same(inputs[i], options->output) || (json && ptq_path_same(inputs[i], json))))
+            return ptq_fail(err, PTQ_ERR_CONFIG,
+                            "%s: writing the output or the report would overwrite %s%s; choose "
+                            "another path",
+                            config_name(options), i ? "" : "the model ", inputs[i]);
+    if (json && (strcmp(json, options->output) == 0 || ptq_path_same(json, options->output)))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: report.json is the output too; choose another path",
+                        config_name(options));
+    if (!has_samples &&
+        (!isnan(require->sqnr_db) || !isnan(require->agreement) || options->check.labels))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: check.require and check.labels need samples; set check.data",
+                        config_name(options));
+    if (!isnan(require->accuracy_drop) && !options->check.labels)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: check.require.accuracy_drop needs labels; set check.labels",
+                        config_name(options));
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    ptq_report *report = job->report;
+
+    job->started = ptq_seconds();
+    PTQ_TRY(check_settings(options, err));
+    PTQ_TRY(ptq_loaded_read(&job->reference, job->engine, options->model,
+                            options->calibration.signature, options->target, err));
+    PTQ_TRY_MEMORY(report->model = ptq_arena_printf(&report->arena, "%s", options->model), err);
+    PTQ_TRY_MEMORY(report->output = ptq_arena_printf(&report->arena, "%s", options->output), err);
+    report->target = job->reference.target->name;
+    report->passed = true;
+    report->size.float_bytes = ptq_model_bytes(job->reference.model);
+    report->size.bits_per_weight = report->accuracy.of_float = report->accuracy.of_quantized = NAN;
+
+    PTQ_TRY(open_samples(job, options->calibration.data, (size_t)options->calibration.samples,
+                         &job->calibration, err));
+    PTQ_TRY(open_samples(job, options->check.data, 0, &job->validation, err));
+    return job->calibration || job->validation ? choose_trial(job, err) : PTQ_OK;
+}
+
+static ptq_status write_json(const ptq_report *report, const char *path, ptq_error *err)
+{
+    ptq_buffer json = {0};
+    ptq_status status = ptq_report_json(report, &json, err);
+
+    if (status == PTQ_OK)
+        status = ptq_file_replace(path, json.data, json.size, err);
+    ptq_buffer_free(&json);
+    return status;
+}
+
+ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
+{
+    job->report->seconds = ptq_seconds() - job->started;
+    if (status == PTQ_OK && job->options->report.json && !job->report->dry_run)
+        status = write_json(job->report, job->options->report.json, err);
+    /* The model goes last, so that a job that fails leaves the earlier one in place. */
+    if (status == PTQ_OK && job->staging.folder[0])
+        status = ptq_staging_publish(&job->staging, err);
+    ptq_staging_close(&job->staging);
+    ptq_samples_close(job->calibration);
+    ptq_samples_close(job->validation);
+    ptq_loaded_close(&job->quantized);
+    ptq_loaded_close(&job->reference);
+    ptq_arena_free(&job->plan.arena);
+    ptq_arena_free(&job->statistics.arena);
+    ptq_arena_free(&job->arena);
+    return status;
+}

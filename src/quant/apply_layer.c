@@ -1,0 +1,95 @@
+/* Gives a layer its rounded weights and its corrected bias. */
+#include "graph/codes.h"
+#include "quant/applying.h"
+#include "quant/layer_problem.h"
+#include "rewrite/layer_edit.h"
+
+/* The file keeps two codes to a byte, and the runtime folds the Cast as it loads. */
+static ptq_status widen_codes(ptq_applying *a, ptq_node *node, ptq_value **codes, ptq_qtype **type,
+                              ptq_error *err)
+{
+    ptq_value *wide;
+    ptq_node *cast;
+
+    *type = ptq_arena_copy(a->graph->arena, *type, sizeof **type);
+    PTQ_TRY_MEMORY(*type, err);
+    (*type)->storage = PTQ_I8;
+    PTQ_TRY(ptq_value_derive(a->graph, (*codes)->name, "8", &wide, err));
+    PTQ_TRY(ptq_node_insert_call(node->graph, node, "Cast", codes, 1, wide, &cast, err));
+    *codes = wide;
+    return ptq_attr_set(cast, (ptq_attribute){"to", PTQ_ATTR_TYPE, .type = PTQ_I8}, err);
+}
+
+static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
+                                ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
+    const ptq_weight_codes *weights = chosen->weights;
+    ptq_view *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
+
+    if (!view) {
+        ptq_qtype *type = (ptq_qtype *)&weights->type;
+        ptq_value *codes;
+
+        PTQ_TRY(ptq_constant_derive(a->graph, planned->weights->name, "_q", &weights->codes, &codes,
+                                    err));
+        if (type->storage == PTQ_I4 && chosen->mode == PTQ_STATIC && a->plan->target->widens_int4)
+            PTQ_TRY(widen_codes(a, node, &codes, &type, err));
+        PTQ_TRY(ptq_apply_dequantize(a, planned->weights, codes, type, node, &view, err));
+        view->type = &weights->type;
+    }
+    return ptq_node_set_input(node, 1, view->real, err);
+}
+
+static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
+                                     const ptq_tensor *bias, ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
+    const ptq_qtype *weights = &chosen->weights->type;
+    const ptq_value *given = ptq_node_input(planned->node, 2);
+    const char *stem = given ? given->name : planned->weights->name;
+    ptq_arena *arena = a->graph->arena;
+    ptq_tensor table = {.type = PTQ_I32, .shape = bias->shape};
+    ptq_conversion conversion;
+    ptq_value *codes, *real;
+    ptq_qtype *type;
+
+    PTQ_NEW(type, arena, 1, err);
+    if (weights->kind == PTQ_PER_TENSOR)
+        PTQ_TRY(ptq_qtype_per_tensor(type, PTQ_I32, 1, 0, arena, err));
+    else
+        PTQ_TRY(ptq_qtype_per_axis(type, PTQ_I32, 0, weights->count, arena, err));
+    for (size_t i = 0; i < type->count; i++)
+        type->scales[i] = chosen->inputs[0]->scales[0] * weights->scales[i];
+    PTQ_TRY(ptq_tensor_alloc(&table, arena, err));
+    ptq_quantize_tensor(bias, type, &table);
+
+    PTQ_TRY(ptq_constant_derive(a->graph, stem, given ? "_q" : "_b", &table, &codes, err));
+    PTQ_TRY(ptq_value_derive(a->graph, stem, given ? "_d" : "_bd", &real, err));
+    PTQ_TRY(ptq_conversion_create(a->graph, given ? stem : codes->name, type, &conversion, err));
+    PTQ_TRY(
+        ptq_conversion_insert(node->graph, node, PTQ_DEQUANTIZE, &conversion, codes, real, err));
+    return ptq_node_set_input(node, 2, real, err);
+}
+
+ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
+                           ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
+    const ptq_use place = ptq_layer_bias_place(a->plan, planned);
+    const ptq_tensor bias = {
+        .type = PTQ_F32, .shape = {1, {(int64_t)planned->rows}}, .data = (void *)chosen->bias};
+
+    if (chosen->bias && place.node != planned->node)
+        PTQ_TRY(ptq_replace_constant(ptq_sole_consumer(node->outputs.items[0]), place.slot, &bias,
+                                     err));
+    else if (chosen->bias && chosen->mode != PTQ_STATIC)
+        PTQ_TRY(ptq_replace_constant(node, 2, &bias, err));
+    PTQ_TRY(apply_weights(a, planned, node, err));
+    if (chosen->bias && place.node == planned->node && chosen->mode == PTQ_STATIC)
+        PTQ_TRY(apply_integer_bias(a, planned, node, &bias, err));
+    if (chosen->mode == PTQ_DYNAMIC)
+        return ptq_attr_set_int(node, "dynamic_input", chosen->scheme.activations.symmetric ? 1 : 2,
+                                err);
+    return PTQ_OK;
+}

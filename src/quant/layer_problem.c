@@ -1,0 +1,258 @@
+#include "quant/layer_problem.h"
+
+#include "graph/packing.h"
+#include "ops/window.h"
+
+#include <math.h>
+
+/* The weights' axis with one entry for each row, or -1: a grouped ConvTranspose has none. */
+static int row_axis(const ptq_layer *layer)
+{
+    if (ptq_layer_is_depthwise(layer))
+        return 0;
+    return layer->weights->constant->shape.dims[layer->axis] == (int64_t)layer->rows ? layer->axis
+                                                                                     : -1;
+}
+
+static ptq_grid grid_for(const ptq_plan *plan, const ptq_layer *layer)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    const bool int4 = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4;
+    const bool blocks = chosen->scheme.weights.granularity == PTQ_BY_BLOCK && !layer->convolves &&
+                        chosen->mode != PTQ_STATIC;
+    const bool integer_kernel =
+        chosen->mode != PTQ_WEIGHT_ONLY && chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
+
+    return (ptq_grid){
+        .min = int4 ? -8 : -127,
+        .max = int4 ? 7 : 127,
+        .block = blocks ? PTQ_MIN((size_t)chosen->scheme.weights.block_size, layer->columns)
+                        : layer->columns,
+        .pair_limit = !int4 && integer_kernel && !ptq_layer_is_depthwise(layer) &&
+                      plan->target->saturates_pairs &&
+                      plan->options->saturation == PTQ_SATURATION_AVOID,
+        .half_scales = blocks && plan->target->half_block_scales,
+    };
+}
+
+static const ptq_tensor_stats *input_stats(const ptq_plan *plan, const ptq_layer *layer)
+{
+    const ptq_tensor_stats *stats =
+        plan->statistics ? ptq_statistics_of(plan->statistics, layer->node->inputs.items[0]) : NULL;
+
+    return stats && stats->channel_count == layer->groups * layer->group_inputs &&
+                   stats->channel_axis == ptq_layer_channel_axis(layer)
+               ? stats
+               : NULL;
+}
+
+/* Lays a figure of each input channel out by group and column. */
+static ptq_status by_column(const ptq_layer *layer, const ptq_tensor_stats *stats,
+                            double (*figure)(const ptq_tensor_stats *stats, size_t channel),
+                            ptq_arena *arena, float **columns, ptq_error *err)
+{
+    PTQ_NEW(*columns, arena, layer->groups * layer->columns, err);
+    for (size_t channel = 0; channel < stats->channel_count; channel++) {
+        const float value = (float)figure(stats, channel);
+        float *first = *columns + channel / layer->group_inputs * layer->columns +
+                       channel % layer->group_inputs;
+
+        for (size_t tap = 0; tap < layer->taps; tap++)
+            first[tap * layer->group_inputs] = value;
+    }
+    return PTQ_OK;
+}
+
+/* Bias correction takes care of the mean. A share of it still counts, so that a channel that never
+ * varied keeps some say. */
+static double importance_of(const ptq_tensor_stats *stats, size_t channel)
+{
+    const double mean = ptq_channel_mean(stats, channel);
+
+    return ptq_channel_variance(stats, channel) + 0.01 * mean * mean + 1e-20;
+}
+
+static bool all_finite(const float *values, size_t count)
+{
+    int finite = 1;
+
+    for (size_t i = 0; i < count; i++)
+        finite &= fabsf(values[i]) < INFINITY;
+    return finite;
+}
+
+ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                             ptq_problem *problem, ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    const ptq_tensor_stats *stats = input_stats(plan, layer);
+    const ptq_shape *shape = &layer->weights->constant->shape;
+    /* Neighbouring taps of a ConvTranspose feed different outputs, so they cannot trade errors. */
+    const bool slides = ptq_node_is(layer->node, "Conv");
+    float *rows, *importance = NULL;
+
+    PTQ_TRY(ptq_layer_read_rows(layer, arena, &rows, err));
+    if (!all_finite(rows, layer->rows * layer->columns))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "weights '%s' hold NaN or infinity; export the model anew",
+                        layer->weights->name);
+    if (stats)
+        PTQ_TRY(by_column(layer, stats, importance_of, arena, &importance, err));
+    *problem = (ptq_problem){
+        .grid = grid_for(plan, layer),
+        .weights = rows,
+        .rows = layer->rows,
+        .columns = layer->columns,
+        .group_rows = layer->group_outputs,
+        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR || row_axis(layer) < 0 ||
+                     (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule->per_tensor_weights),
+        .taps = slides ? layer->taps : 1,
+        .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
+        .importance = importance,
+    };
+    if (problem->one_scale)
+        problem->grid.block = layer->columns;
+    return PTQ_OK;
+}
+
+ptq_use ptq_layer_bias_place(const ptq_plan *plan, const ptq_layer *layer)
+{
+    const ptq_value *output = layer->node->outputs.items[0];
+    ptq_node *add = ptq_sole_consumer(output);
+
+    if (!ptq_node_is(layer->node, "MatMul"))
+        return (ptq_use){layer->node, 2};
+    if (!ptq_node_is(add, "Add") || ptq_plan_of(plan, add)->mode != PTQ_LEFT_FLOAT)
+        return (ptq_use){0};
+    const size_t slot = !output->uses.items[0].slot;
+    return ptq_layer_matches_channels(layer, ptq_node_constant(add, slot)) ? (ptq_use){add, slot}
+                                                                           : (ptq_use){0};
+}
+
+ptq_status ptq_layer_planned_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                                  float **bias, ptq_error *err)
+{
+    const ptq_use place = ptq_layer_bias_place(plan, layer);
+    const ptq_tensor *given = place.node ? ptq_node_constant(place.node, place.slot) : NULL;
+
+    PTQ_NEW(*bias, arena, layer->rows, err);
+    for (size_t row = 0; given && row < layer->rows; row++)
+        (*bias)[row] = (float)ptq_tensor_real(given, row % ptq_tensor_count(given));
+    return PTQ_OK;
+}
+
+ptq_status ptq_layer_guard_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                                float *least_scales, ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    float *bias;
+
+    if (chosen->mode != PTQ_STATIC)
+        return PTQ_OK;
+    PTQ_TRY(ptq_layer_read_bias(layer, arena, &bias, err));
+    /* A quarter of the accumulator; the rest is for the products. */
+    const float largest = chosen->inputs[0]->scales[0] * 0x1p29F;
+    for (size_t row = 0; row < layer->rows; row++)
+        least_scales[row] = fmaxf(least_scales[row], fabsf(bias[row]) / largest);
+    return PTQ_OK;
+}
+
+/* The share of a convolution's outputs for which this tap reads the input and not the padding. */
+static float coverage(const ptq_window *window, size_t tap)
+{
+    float share = 1;
+
+    for (int i = PTQ_WINDOW_AXES; i-- > 0; tap /= (size_t)window->axes[i].kernel) {
+        const ptq_window_axis *axis = &window->axes[i];
+        const int64_t start = (int64_t)tap % axis->kernel * axis->dilation - axis->before;
+        int64_t inside = 0;
+
+        for (int64_t out = 0; out < axis->out; out++)
+            inside += out * axis->stride + start >= 0 && out * axis->stride + start < axis->in;
+        share *= (float)inside / (float)PTQ_MAX(axis->out, 1);
+    }
+    return share;
+}
+
+static ptq_status read_window(const ptq_layer *layer, ptq_shape input, ptq_window *window,
+                              ptq_error *err)
+{
+    const ptq_shape *filter = &layer->weights->constant->shape;
+    const ptq_ints kernel = {filter->dims + 2, (size_t)filter->rank - 2};
+
+    for (int axis = input.rank - 1; layer->node->channels_last && axis > 1; axis--)
+        input.dims[axis] = input.dims[axis - 1];
+    if (ptq_node_is(layer->node, "Conv"))
+        return ptq_window_read(layer->node, &input, kernel, window, err);
+    return ptq_window_read_transposed(layer->node, &input, kernel, window, err);
+}
+
+ptq_status ptq_layer_input_means(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                                 float **means, ptq_error *err)
+{
+    const ptq_tensor_stats *stats = input_stats(plan, layer);
+    ptq_window window;
+    float spread = 1; /* a ConvTranspose's tap reaches one output in this many */
+
+    *means = NULL;
+    if (!stats)
+        return PTQ_OK;
+    PTQ_TRY(by_column(layer, stats, ptq_channel_mean, arena, means, err));
+    if (!layer->convolves)
+        return PTQ_OK;
+    PTQ_TRY(read_window(layer, stats->shape, &window, err));
+    for (int i = 0; i < PTQ_WINDOW_AXES; i++)
+        spread *= (float)window.axes[i].stride;
+    for (size_t tap = 0; tap < layer->taps; tap++) {
+        const float share = ptq_node_is(layer->node, "Conv") ? coverage(&window, tap) : 1 / spread;
+
+        for (size_t group = 0; group < layer->groups; group++)
+            for (size_t i = 0; i < layer->group_inputs; i++)
+                (*means)[group * layer->columns + tap * layer->group_inputs + i] *= share;
+    }
+    return PTQ_OK;
+}
+
+static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
+                            const ptq_rounded *rounded, ptq_arena *arena, ptq_qtype *type,
+                            ptq_error *err)
+{
+    const ptq_dtype storage = problem->grid.max < 8 ? PTQ_I4 : PTQ_I8;
+    const bool blocks = rounded->blocks > 1 || problem->grid.half_scales;
+
+    if (problem->one_scale)
+        PTQ_TRY(ptq_qtype_per_tensor(type, storage, 1, 0, arena, err));
+    else if (blocks)
+        PTQ_TRY(ptq_qtype_per_block(type, storage, &layer->weights->constant->shape, !layer->axis,
+                                    (int64_t)problem->grid.block, arena, err));
+    else
+        PTQ_TRY(ptq_qtype_per_axis(type, storage, row_axis(layer), layer->rows, arena, err));
+    type->min = problem->grid.min;
+    for (size_t i = 0; i < type->count; i++) {
+        /* A matrix with a column for each output has its grid the other way round. */
+        const size_t step = layer->axis ? i % layer->rows * rounded->blocks + i / layer->rows : i;
+
+        type->scales[i] = rounded->steps[step].scale;
+        type->zeros[i] = rounded->steps[step].zero;
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_layer_encode(const ptq_layer *layer, const ptq_problem *problem,
+                            const ptq_rounded *rounded, ptq_arena *scratch, ptq_arena *arena,
+                            ptq_weight_codes *weights, ptq_error *err)
+{
+    PTQ_TRY(make_type(layer, problem, rounded, arena, &weights->type, err));
+
+    const bool packs = weights->type.storage == PTQ_I4;
+    ptq_tensor bytes = {.type = PTQ_I8, .shape = layer->weights->constant->shape};
+    PTQ_TRY(ptq_tensor_alloc(&bytes, packs ? scratch : arena, err));
+    ptq_layer_write_rows(layer, rounded->codes, &bytes);
+    weights->codes = bytes;
+    if (packs) {
+        weights->codes.type = PTQ_I4;
+        PTQ_TRY(ptq_tensor_alloc(&weights->codes, arena, err));
+        ptq_pack_neighbours(weights->codes.data, bytes.data, ptq_tensor_count(&bytes));
+    }
+    return PTQ_OK;
+}

@@ -1,0 +1,283 @@
+/* Which nodes run on integers.
+ *
+ * Every conversion adds noise, so by default only layers do, and the nodes that lie between two
+ * tensors that are quantized anyway. A target may prefer integers wherever it has a kernel. */
+#include "quant/plan.h"
+#include "quant/rules.h"
+
+#include <math.h>
+
+static bool is_float_constant(const ptq_value *value)
+{
+    return value->constant && ptq_dtypes[value->constant->type].is_float;
+}
+
+/* Why calibration gives `value` no range, or NULL if it does. */
+static const char *range_problem(const ptq_plan *plan, const ptq_value *value)
+{
+    if (!plan->statistics)
+        return NULL;
+    const ptq_tensor_stats *stats = ptq_statistics_of(plan->statistics, value);
+    if (!stats)
+        return "no sample gives it values that could set a range";
+    return stats->unbounded ? "its values include NaN, infinity or a mask's constant" : NULL;
+}
+
+static ptq_status reason_from_rule(ptq_plan *plan, ptq_node_plan *chosen, ptq_error *err)
+{
+    if (!chosen->user_rule) {
+        chosen->reason = "the settings ask for float";
+        return PTQ_OK;
+    }
+    chosen->reason = ptq_arena_printf(&plan->arena, "the rule at %s", chosen->user_rule->place);
+    return chosen->reason ? PTQ_OK : ptq_no_memory(err);
+}
+
+/* The Relu or Clip that alone reads the node's output, unless the user keeps that in float. */
+static ptq_node *clamp_after(const ptq_plan *plan, const ptq_node *node)
+{
+    ptq_node *next = ptq_sole_consumer(ptq_node_output(node, 0));
+    float min, max;
+
+    if (ptq_plan_of(plan, node)->rule->role == PTQ_SAME_SCALE ||
+        !ptq_node_clamp(next, &min, &max) || next->graph != node->graph ||
+        !ptq_node_output(next, 0))
+        return NULL;
+    return ptq_plan_of(plan, next)->scheme.activations.type == PTQ_ACTIVATIONS_FLOAT ? NULL : next;
+}
+
+static void set_static(const ptq_plan *plan, const ptq_node *node, bool on)
+{
+    const ptq_node *clamp = clamp_after(plan, node);
+
+    ptq_plan_of(plan, node)->mode = on ? PTQ_STATIC : PTQ_LEFT_FLOAT;
+    if (clamp)
+        ptq_plan_of(plan, clamp)->mode = on ? PTQ_ABSORBED : PTQ_LEFT_FLOAT;
+}
+
+static const char *result_problem(const ptq_plan *plan, const ptq_node *node)
+{
+    const ptq_node *clamp = clamp_after(plan, node);
+    const char *problem = NULL;
+
+    for (size_t slot = 0; !problem && slot < node->outputs.count; slot++)
+        problem = node->outputs.items[slot]
+                      ? range_problem(plan, (clamp ? clamp : node)->outputs.items[slot])
+                      : "one of its outputs is left out";
+    return problem;
+}
+
+static const char *kernel_problem(const ptq_node_plan *chosen)
+{
+    const ptq_integer_rule *rule = chosen->rule;
+
+    if (!rule)
+        return "the runtime has no integer kernel for it";
+    if (rule->lacks_int16 && chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16)
+        return "the runtime has no int16 kernel for it";
+    return NULL;
+}
+
+static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_error *err)
+{
+    const ptq_node *node = layer->node;
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    const ptq_activation_type activations = chosen->scheme.activations.type;
+
+    if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
+        return reason_from_rule(plan, chosen, err);
+    if (!ptq_layer_is_plain(layer)) {
+        chosen->reason =
+            "its input is transposed, or its bias is not one constant for each channel";
+        return PTQ_OK;
+    }
+    chosen->mode = PTQ_WEIGHT_ONLY;
+    if (activations == PTQ_ACTIVATIONS_FLOAT)
+        return plan->options->scheme.activations.type == activations
+                   ? PTQ_OK
+                   : reason_from_rule(plan, chosen, err);
+    if (activations == PTQ_ACTIVATIONS_DYNAMIC && plan->target->format == PTQ_FORMAT_ONNX)
+        return ptq_fail(
+            err, PTQ_ERR_CONFIG,
+            "activations.type: dynamic is not supported for ONNX by this version; use int8");
+    chosen->reason = kernel_problem(chosen);
+    if (!chosen->reason && activations == PTQ_ACTIVATIONS_DYNAMIC) {
+        chosen->mode = PTQ_DYNAMIC;
+        return PTQ_OK;
+    }
+    if (!chosen->reason)
+        chosen->reason = range_problem(plan, node->inputs.items[0]);
+    if (!chosen->reason && !chosen->rule->float_output)
+        chosen->reason = result_problem(plan, node);
+    if (!chosen->reason)
+        set_static(plan, node, true);
+    return PTQ_OK;
+}
+
+static bool computes_floats(const ptq_plan *plan, const ptq_node *node)
+{
+    const ptq_value *output = ptq_node_output(node, 0);
+
+    return output && (ptq_dtypes[output->type].is_float ||
+                      (plan->statistics && ptq_statistics_of(plan->statistics, output)));
+}
+
+static const char *operand_problem(const ptq_plan *plan, const ptq_node *node)
+{
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_value *input = node->inputs.items[slot];
+
+        if (!ptq_plan_is_activation(plan, node, slot) || is_float_constant(input))
+            continue;
+        if (input->constant || range_problem(plan, input))
+            return input->constant ? "it computes on integers" : range_problem(plan, input);
+    }
+    return NULL;
+}
+
+/* Scores beside box coordinates would be wiped out by one scale. */
+static bool joins_unlike_outputs(const ptq_plan *plan, const ptq_node *node)
+{
+    float narrowest = INFINITY, widest = 0;
+
+    if (!plan->statistics || plan->target->integer_only || !ptq_node_is(node, "Concat") ||
+        !ptq_after_reshapes(node->outputs.items[0], true)->is_output)
+        return false;
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_tensor_stats *stats =
+            ptq_statistics_of(plan->statistics, node->inputs.items[slot]);
+
+        if (stats) {
+            narrowest = fminf(narrowest, stats->histogram.max - stats->histogram.min);
+            widest = fmaxf(widest, stats->histogram.max - stats->histogram.min);
+        }
+    }
+    return widest > 8 * narrowest;
+}
+
+static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    const bool expected = plan->target->prefers_integers && computes_floats(plan, node);
+    const char *problem = kernel_problem(chosen);
+    const ptq_op *op;
+    ptq_error refusal;
+
+    if (chosen->scheme.activations.type > PTQ_ACTIVATIONS_INT16)
+        return expected && plan->options->scheme.activations.type <= PTQ_ACTIVATIONS_INT16
+                   ? reason_from_rule(plan, chosen, err)
+                   : PTQ_OK;
+    if (!problem && ptq_op_for(node, &op, &refusal) != PTQ_OK)
+        problem = "we cannot run it";
+    if (!problem && chosen->rule->role == PTQ_WEIGHTED)
+        problem = "its second input is not a constant matrix or filter";
+    if (!problem)
+        problem = operand_problem(plan, node);
+    if (!problem)
+        problem = result_problem(plan, node);
+    if (!problem && joins_unlike_outputs(plan, node))
+        problem = "the parts of this output differ too much in range to share a scale";
+    if (!problem)
+        set_static(plan, node, true);
+    else if (expected || ptq_node_is(node, "Conv") || ptq_node_is(node, "Gemm"))
+        chosen->reason = problem;
+    return PTQ_OK;
+}
+
+static bool is_static(const ptq_plan *plan, const ptq_node *node)
+{
+    return node && ptq_plan_of(plan, node)->mode == PTQ_STATIC;
+}
+
+static bool is_read_as_codes(const ptq_plan *plan, const ptq_value *value, bool by_layer)
+{
+    for (size_t i = 0; i < value->uses.count; i++) {
+        const ptq_use use = value->uses.items[i];
+
+        if (is_static(plan, use.node) && ptq_plan_is_activation(plan, use.node, use.slot) &&
+            (!by_layer || ptq_plan_of(plan, use.node)->rule->role == PTQ_WEIGHTED))
+            return true;
+    }
+    return plan->options->interface == PTQ_INTERFACE_INTEGER &&
+           (by_layer ? value->is_input : value->is_output);
+}
+
+static bool has_codes(const ptq_plan *plan, const ptq_value *value)
+{
+    const ptq_node *producer = value->producer;
+
+    return is_static(plan, producer) ||
+           (producer && ptq_plan_of(plan, producer)->mode == PTQ_ABSORBED) ||
+           (!value->constant && is_read_as_codes(plan, value, true));
+}
+
+static bool lies_between_codes(const ptq_plan *plan, const ptq_node *node)
+{
+    bool wanted = false;
+
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        if (ptq_plan_is_activation(plan, node, slot) && !has_codes(plan, node->inputs.items[slot]))
+            return false;
+    for (size_t slot = 0; slot < node->outputs.count; slot++)
+        wanted |= is_read_as_codes(plan, ptq_plan_result(plan, node, slot), false);
+    return wanted;
+}
+
+static void keep_nodes_between_codes(const ptq_plan *plan)
+{
+    for (bool changed = true; changed;) {
+        changed = false;
+        /* There and back, so that a chain is settled in one round from either end. */
+        for (size_t i = 0; i < 2 * plan->order.count; i++) {
+            const ptq_node *node = plan->order.items[PTQ_MIN(i, 2 * plan->order.count - 1 - i)];
+
+            if (!is_static(plan, node) || ptq_plan_of(plan, node)->rule->role == PTQ_WEIGHTED ||
+                lies_between_codes(plan, node))
+                continue;
+            set_static(plan, node, false);
+            changed = true;
+        }
+    }
+}
+
+static void choose_float_output(const ptq_plan *plan, const ptq_node *node)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+
+    if (!is_static(plan, node) || !chosen->rule->float_output ||
+        (is_read_as_codes(plan, ptq_plan_result(plan, node, 0), false) &&
+         !result_problem(plan, node)))
+        return;
+    set_static(plan, node, false); /* frees its clamp */
+    chosen->mode = PTQ_STATIC;
+    chosen->float_output = true;
+}
+
+ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_options *options,
+                          const ptq_target *target, const ptq_statistics *statistics,
+                          ptq_error *err)
+{
+    *plan =
+        (ptq_plan){.graph = graph, .options = options, .target = target, .statistics = statistics};
+    PTQ_NEW(plan->nodes, &plan->arena, graph->values.count + 1, err);
+    PTQ_NEW(plan->stored, &plan->arena, graph->values.count, err);
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        PTQ_PUSH(plan->order, &plan->arena, err, node);
+        ptq_plan_of(plan, node)->rule = ptq_target_rule(target, node);
+    }
+    PTQ_TRY(ptq_plan_schemes(plan, err));
+
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        ptq_layer layer;
+
+        if (ptq_layer_find(node, &layer))
+            PTQ_TRY(choose_for_layer(plan, &layer, err));
+        else if (ptq_plan_of(plan, node)->mode != PTQ_ABSORBED)
+            PTQ_TRY(choose_for_other(plan, node, err));
+    }
+    if (!target->prefers_integers)
+        keep_nodes_between_codes(plan);
+    PTQ_EACH_NODE_DEEP (node, graph)
+        choose_float_output(plan, node);
+    return PTQ_OK;
+}

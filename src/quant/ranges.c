@@ -1,0 +1,103 @@
+#include "quant/ranges.h"
+
+#include <math.h>
+
+static double sigmoid(const ptq_node *node, double x)
+{
+    (void)node;
+    return 1 / (1 + exp(-x));
+}
+
+static double hyperbolic_tangent(const ptq_node *node, double x)
+{
+    (void)node;
+    return tanh(x);
+}
+
+static double hard_sigmoid(const ptq_node *node, double x)
+{
+    const double y = ptq_attr_float(node, "alpha", 0.2F) * x + ptq_attr_float(node, "beta", 0.5F);
+
+    return fmin(fmax(y, 0), 1);
+}
+
+static double hard_swish(const ptq_node *node, double x)
+{
+    (void)node;
+    return x * fmin(fmax(x / 6 + 0.5, 0), 1);
+}
+
+static double leaky_relu(const ptq_node *node, double x)
+{
+    return x > 0 ? x : x * ptq_attr_float(node, "alpha", 0.01F);
+}
+
+/* The consumers that flatten out, so that clipping their input costs less than it seems. */
+static ptq_response response_of(const ptq_node *node)
+{
+    static const struct {
+        const char *op;
+        double (*of)(const ptq_node *node, double x);
+    } known[] = {{"Sigmoid", sigmoid},
+                 {"Tanh", hyperbolic_tangent},
+                 {"HardSigmoid", hard_sigmoid},
+                 {"HardSwish", hard_swish},
+                 {"LeakyRelu", leaky_relu}};
+
+    for (size_t i = 0; i < PTQ_COUNT(known); i++)
+        if (ptq_node_is(node, known[i].op))
+            return (ptq_response){known[i].of, node};
+    return (ptq_response){0};
+}
+
+static bool is_interface(const ptq_value *value)
+{
+    return value->is_input || ptq_after_reshapes(value, true)->is_output;
+}
+
+static ptq_interval range_for_consumer(const ptq_value *value, const ptq_tensor_stats *stats,
+                                       ptq_levels levels)
+{
+    const ptq_response response = response_of(ptq_only_reader(ptq_after_reshapes(value, true)));
+
+    if (stats->logits && stats->logits->count >= 16 && levels.steps < 256)
+        return ptq_range_logits(&stats->histogram, stats->logits, levels);
+    if (stats->effective && stats->effective->max > stats->effective->min) {
+        const ptq_interval range = ptq_range_mse(stats->effective, levels, NULL);
+
+        return (ptq_interval){fmax(range.low, stats->histogram.min),
+                              fmin(range.high, stats->histogram.max)};
+    }
+    return ptq_range_mse(&stats->histogram, levels, response.of ? &response : NULL);
+}
+
+ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, ptq_levels levels)
+{
+    ptq_histogram all = {0};
+    bool interface = false;
+
+    for (size_t i = 0; i < tensors->count; i++) {
+        ptq_histogram_merge(&all,
+                            &ptq_statistics_of(plan->statistics, tensors->items[i])->histogram);
+        interface |= is_interface(tensors->items[i]);
+    }
+    switch (plan->options->calibration.method) {
+    case PTQ_RANGE_MINMAX:
+        return ptq_range_minmax(&all);
+    case PTQ_RANGE_PERCENTILE:
+        return ptq_range_percentile(&all, plan->options->calibration.percentile);
+    case PTQ_RANGE_ENTROPY:
+        return ptq_range_entropy(&all, levels);
+    case PTQ_RANGE_MSE:
+        return ptq_range_mse(&all, levels, NULL);
+    case PTQ_RANGE_AUTO:
+        break;
+    }
+    /* An image's own levels fit its full range exactly, and an output's peaks are its answer. */
+    if (interface)
+        return ptq_range_minmax(&all);
+    if (tensors->count > 1)
+        return ptq_range_mse(&all, levels, NULL);
+    return range_for_consumer(tensors->items[0],
+                              ptq_statistics_of(plan->statistics, tensors->items[0]), levels);
+}

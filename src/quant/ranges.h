@@ -1,0 +1,10 @@
+#ifndef PTQ_QUANT_RANGES_H
+#define PTQ_QUANT_RANGES_H
+
+#include "calibration/range.h"
+#include "quant/plan.h"
+
+/* The one range for tensors that share a type, by the job's calibration method. */
+ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, ptq_levels levels);
+
+#endif
