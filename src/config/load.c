@@ -177,7 +177,7 @@ ptq_status ptq_options_set_yaml(ptq_options *options, const char *name, const ch
                                 ptq_error *err)
 {
     const ptq_setting setting = {.options = options, .folder = ""};
-    ptq_document document = {.origin = ptq_arena_printf(&options->arena, "setting %s", name)};
+    ptq_document document = {.origin = ptq_arena_printf(&options->arena, "the setting '%s'", name)};
 
     PTQ_TRY_MEMORY(document.origin, err);
     return apply(&document, (ptq_bytes){(const uint8_t *)yaml, strlen(yaml)}, &setting, name, err);

@@ -1,5 +1,6 @@
 #include "config/values.h"
 
+#include "base/output.h"
 #include "config/nearest.h"
 
 #include <assert.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static const ptq_key *first_of_section(const char *section, bool in_rule)
 {
@@ -185,14 +187,36 @@ static ptq_status parse_number(const ptq_setting *setting, const ptq_key *key, c
     return PTQ_OK;
 }
 
+/* "configs/" and "../out" make "out", unless configs is a link, whose parent lies elsewhere. */
+static const char *join_path(const char *folder, const char *path, ptq_arena *arena)
+{
+    char *start = ptq_arena_printf(arena, "%s", *path == '/' ? "" : folder);
+
+    while (start && *start && strncmp(path, "../", 3) == 0 && path[3] && path[3] != '/') {
+        char *slash = start + strlen(start) - 1;
+        struct stat status;
+
+        *slash = 0;
+        char *name = start + (ptq_path_name(start) - start);
+        if (!*name || *name == '.' || lstat(start, &status) != 0 || !S_ISDIR(status.st_mode)) {
+            *slash = '/';
+            break;
+        }
+        *name = 0;
+        path += 3;
+    }
+    return start ? ptq_arena_printf(arena, "%s%s", start, path) : NULL;
+}
+
 static ptq_status parse_text(const ptq_setting *setting, const ptq_key *key, const char *text,
                              ptq_error *err)
 {
-    const char *folder = key->kind == PTQ_KEY_TEXT || *text == '/' ? "" : setting->folder;
-    const char *path = ptq_arena_printf(&setting->options->arena, "%s%s", folder, text);
+    ptq_arena *arena = &setting->options->arena;
+    const char *path = join_path(setting->folder, text, arena);
+    const char *value =
+        key->kind == PTQ_KEY_PATH ? path : ptq_arena_text(arena, text, strlen(text));
 
-    PTQ_TRY_MEMORY(path, err);
-    const char *value = key->kind == PTQ_KEY_PATH ? path : path + strlen(folder);
+    PTQ_TRY_MEMORY(path && value, err);
     store(setting, key, (const void *)&value, sizeof value);
     if (key->kind == PTQ_KEY_LABELS)
         setting->options->check.labels_path = path;

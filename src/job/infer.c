@@ -160,6 +160,19 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
     return PTQ_OK;
 }
 
+static ptq_status collect_warnings(const ptq_loaded *loaded, ptq_report *report, ptq_error *err)
+{
+    const char *warning;
+
+    PTQ_TRY(ptq_loaded_saturation_warning(loaded, &warning, err));
+    if (!warning)
+        return PTQ_OK;
+    warning = ptq_arena_text(&report->arena, warning, strlen(warning));
+    PTQ_TRY_MEMORY(warning, err);
+    PTQ_PUSH(report->warnings, &report->arena, err, (ptq_warning){.text = warning});
+    return PTQ_OK;
+}
+
 static ptq_status run_samples(inference *job, const ptq_engine *engine, ptq_error *err)
 {
     const size_t count = ptq_samples_count(job->samples);
@@ -180,7 +193,8 @@ ptq_status ptq_job_infer(const ptq_engine *engine, const ptq_options *options,
     inference job = {.files = files};
     ptq_status status = open_inputs(&job, engine, options, err);
 
-    (void)report;
+    if (status == PTQ_OK)
+        status = collect_warnings(&job.loaded, report, err);
     if (status == PTQ_OK && !dry_run)
         status = run_samples(&job, engine, err);
     for (size_t i = 0; i < job.worker_count; i++) {
