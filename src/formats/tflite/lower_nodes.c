@@ -174,7 +174,10 @@ ptq_value *ptq_lower_activated(ptq_lowering *l, ptq_value *value)
 
     for (size_t i = 0; fused && i < PTQ_TFLITE_CLAMP_COUNT; i++)
         if (ptq_tflite_clamps[i].fused == fused)
-            return clamped(l, &ptq_tflite_clamps[i], value);
+            value = clamped(l, &ptq_tflite_clamps[i], value);
+    /* A shared source tells the planner that the two are one operator. */
+    if (fused && !l->status)
+        l->node->source = &l->origins[PTQ_TFLITE_PRINCIPAL];
     return value;
 }
 

@@ -4,6 +4,6 @@
 
 #include "ops/op.h"
 
-extern const ptq_op ptq_conv_ops[], ptq_conv_transpose_ops[], ptq_product_ops[];
+extern const ptq_op ptq_conv_ops[], ptq_conv_transpose_ops[], ptq_lstm_ops[], ptq_product_ops[];
 
 #endif

@@ -3,8 +3,5 @@
 #include "ops/dense/dense.h"
 
 const ptq_op *const ptq_dense_families[] = {
-    ptq_conv_ops,
-    ptq_conv_transpose_ops,
-    ptq_product_ops,
-    NULL,
+    ptq_conv_ops, ptq_conv_transpose_ops, ptq_lstm_ops, ptq_product_ops, NULL,
 };
