@@ -18,6 +18,7 @@ typedef struct layer {
 } layer;
 
 enum { WEIGHTS = 1, BIAS = 2, GATHER_INDICES = 1, PAD_VALUE = 2, PARAMETER = -1 };
+enum { FLOAT_ONE_BITS = 0x3f800000 };
 
 static const struct {
     const char *op;
@@ -398,11 +399,13 @@ static ptq_status raise_outputs(ptq_raising *r, layer *l, const ptq_node *last, 
     return PTQ_OK;
 }
 
-static void set_integer_options(layer *l)
+static void set_options(layer *l)
 {
     const int64_t dynamic = ptq_attr_int(l->node, PTQ_TFLITE_DYNAMIC_INPUT, 0);
     const int32_t code = l->op.code;
 
+    if (code == TFL_SOFTMAX && !is_opaque(l)) /* the graph has any other beta as a Mul */
+        l->op.options.fields[0] = ptq_flat_number(4, FLOAT_ONE_BITS);
     if (dynamic && (code == TFL_FULLY_CONNECTED || code == TFL_BATCH_MATMUL)) {
         const bool is_fc = code == TFL_FULLY_CONNECTED;
 
@@ -446,7 +449,7 @@ static ptq_status raise_layer(ptq_raising *r, layer *l, ptq_error *err)
         set_byte(&l->op, builtin->fused_field, fuses ? l->bounds->fused : TFL_FUSED_NONE);
     if (!fuses && !l->output)
         l->clamp = NULL;
-    set_integer_options(l);
+    set_options(l);
     PTQ_TRY(raise_inputs(r, l, err));
     PTQ_TRY(raise_outputs(r, l, l->clamp ? l->clamp : l->node, err));
     PTQ_PUSH(r->made.operators, r->arena, err, l->op);

@@ -122,6 +122,7 @@ enum {
     TFL_RELU_N1_TO_1 = 20,
     TFL_RELU6 = 21,
     TFL_RESIZE_BILINEAR = 23,
+    TFL_SOFTMAX = 25,
     TFL_CUSTOM = 32,
     TFL_MEAN = 40,
     TFL_SUB = 41,
