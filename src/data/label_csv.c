@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MOST_COLUMNS = 2 };
+enum { MOST_COLUMNS = 64 }; /* later ones are counted, but not looked at */
 
 typedef struct csv_reader {
     char *at; /* fields are cut out of the text in place */
@@ -21,6 +21,11 @@ typedef struct csv_row {
     size_t count; /* up to the last field that is not empty */
     size_t line;
 } csv_row;
+
+typedef struct csv_columns {
+    size_t count; /* 0 until they are known */
+    size_t label, file;
+} csv_columns;
 
 /* Where semicolons or tabs separate, commas are text and need no quotes. */
 static char find_separator(const char *text)
@@ -63,7 +68,7 @@ static char next_field(csv_reader *reader, const char **field)
 
 static csv_row next_row(csv_reader *reader)
 {
-    csv_row row = {.fields = {"", ""}, .line = ++reader->line};
+    csv_row row = {.line = ++reader->line};
     char end = reader->separator;
 
     for (size_t column = 0; end == reader->separator; column++) {
@@ -87,57 +92,83 @@ static double number_in(const csv_reader *reader, const char *field)
     return *field && !*end ? value : NAN;
 }
 
-static bool names_labels(const char *field)
+static const char *field_at(const csv_row *row, size_t column)
 {
-    return strcasecmp(field, "label") == 0 || strcasecmp(field, "labels") == 0;
+    return column < PTQ_MIN(row->count, MOST_COLUMNS) ? row->fields[column] : "";
 }
 
-static ptq_status not_a_class(const char *field, size_t line, ptq_error *err)
+/* The row's count of columns when none has that heading. */
+static size_t find_column(const csv_row *row, const char *heading)
+{
+    size_t column = 0;
+
+    while (column < row->count && strcasecmp(field_at(row, column), heading) != 0)
+        column++;
+    return column;
+}
+
+/* False unless the row heads a column as the labels. */
+static bool read_headings(const csv_row *row, csv_columns *columns)
+{
+    const size_t label = PTQ_MIN(find_column(row, "label"), find_column(row, "labels"));
+    const size_t file = find_column(row, "file");
+
+    if (label == row->count)
+        return false;
+    *columns = (csv_columns){row->count, label, file < row->count ? file : label == 0};
+    return true;
+}
+
+static ptq_status not_a_class(const csv_row *row, size_t column, ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_DATA,
                     "line %zu: '%.80s' is not a class; give the index of the right output, a whole "
                     "number from 0",
-                    line, field);
+                    row->line, field_at(row, column));
 }
 
-/* Rows above the first number are headings. Should one be a mistyped label, the count shows it. */
+static ptq_status add_row(const csv_reader *reader, const csv_row *row, csv_columns columns,
+                          ptq_arena *arena, ptq_label_rows *rows, ptq_error *err)
+{
+    const double value = number_in(reader, field_at(row, columns.label));
+    const char *file = columns.count > 1 ? field_at(row, columns.file) : NULL;
+
+    if (row->count > columns.count)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "line %zu: it has %zu columns; write every row as `label` or as "
+                        "`file,label`, or head the columns with those names",
+                        row->line, row->count);
+    if (!ptq_is_class(value))
+        return not_a_class(row, columns.label, err);
+    PTQ_PUSH(*rows, arena, err, (ptq_label_row){file, (int64_t)value, row->line});
+    return PTQ_OK;
+}
+
+/* Without headings that we know, the labels start at the first row that ends in a number. Should
+ * a row above it be a mistyped label, their count shows it. */
 static ptq_status parse_rows(csv_reader *reader, ptq_arena *arena, ptq_label_rows *rows,
                              ptq_error *err)
 {
-    csv_row above = {0};
-    bool label_first = false;
+    csv_columns columns = {0};
+    csv_row skipped = {0};
 
     while (*reader->at) {
         const csv_row row = next_row(reader);
-        if (!row.count)
-            continue;
-        const bool has_file = row.count > 1;
-        const char *label = row.fields[has_file && !label_first];
-        const double value = number_in(reader, label);
 
-        if (!rows->count && isnan(value)) {
-            label_first = names_labels(row.fields[0]);
-            above = row;
+        if (!row.count || (!rows->count && read_headings(&row, &columns)))
             continue;
-        }
-        if (row.count > MOST_COLUMNS || (rows->count && row.count != above.count) ||
-            (label_first && row.count > above.count))
-            return ptq_fail(err, PTQ_ERR_DATA,
-                            "line %zu: it has %zu column%s; write every row as `label`, or every "
-                            "row as `file,label`",
-                            row.line, row.count, has_file ? "s" : "");
-        if (!ptq_is_class(value))
-            return not_a_class(label, row.line, err);
-        PTQ_PUSH(
-            *rows, arena, err,
-            (ptq_label_row){has_file ? row.fields[label_first] : NULL, (int64_t)value, row.line});
-        above = row;
+        if (!columns.count && !isnan(number_in(reader, field_at(&row, row.count - 1))))
+            columns = (csv_columns){.count = row.count > 1 ? 2 : 1, .label = row.count > 1};
+        if (columns.count)
+            PTQ_TRY(add_row(reader, &row, columns, arena, rows, err));
+        else
+            skipped = row;
     }
     if (rows->count)
         return PTQ_OK;
-    if (above.count)
-        return not_a_class(above.fields[above.count > 1 && !label_first], above.line, err);
-    return ptq_fail(err, PTQ_ERR_DATA, "it is empty; give a row for each sample");
+    if (skipped.count && !columns.count)
+        return not_a_class(&skipped, skipped.count - 1, err);
+    return ptq_fail(err, PTQ_ERR_DATA, "it has no labels; give a row for each sample");
 }
 
 static ptq_status parse_file(ptq_bytes file, ptq_arena *arena, ptq_label_rows *rows, ptq_error *err)
