@@ -22,7 +22,6 @@ REFUSALS = {
     "BatchNormalization": "training_mode is not supported|outputs, and at most 1",
     "Dropout": "export the model for inference",
     "Gelu": "is float64",
-    "Gemm": "input 0 has shape .* 2 dimensions",
     "LogSoftmax": "is float64",
 }
 

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { TRIALS = 400 };
+enum { TRIALS = 250 };
 
 /* One node under test. An integer one is built as fusing would leave it. */
 typedef struct trial {

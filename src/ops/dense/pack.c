@@ -19,7 +19,7 @@ typedef struct packer {
     size_t step_count;
     size_t *places; /* within a column, of each element of each step */
     uint32_t *bias;
-    /* For one panel of codes at a time. */
+    /* For one panel of codes at a time; NULL for floats. */
     int16_t *centred;
     int8_t *shares;
     size_t *order;
@@ -171,7 +171,7 @@ static ptq_status pack_panels(const packer *p, ptq_matrix *matrix, ptq_error *er
             panel->first_column = group * source->columns + done;
             panel->columns = PTQ_MIN(even, left);
             panel->input_offset = group * source->channels * source->depth.element_size;
-            PTQ_TRY((source->layer->integer ? pack_codes : pack_floats)(p, origin, panel, err));
+            PTQ_TRY((p->centred ? pack_codes : pack_floats)(p, origin, panel, err));
         }
     return PTQ_OK;
 }
