@@ -267,7 +267,6 @@ def test_linear_resize_of_interleaved_bytes_matches(quantize, tmp_path):
     m.check(quantize, tmp_path, 0)
 
 
-@pytest.mark.xfail(strict=True, reason="the target runs every Resize on codes")
 def test_linear_resize_between_conversions_matches(quantize, tmp_path):
     m = Model(behind_conv=False)
     x = m.fake_quantize(m.x, 0.125, 128)

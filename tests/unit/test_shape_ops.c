@@ -149,6 +149,29 @@ static void errors_say_what_is_wrong(void **state)
     assert_refused("GatherND", (int64_t[]){0, 3}, 2, PTQ_ERR_DATA, "index 3 is outside");
 }
 
+static void places_far_outside_an_image_read_as_zero(void **state)
+{
+    static const float far[] = {NAN, INFINITY, -INFINITY, 3e38F, -3e38F};
+
+    (void)state;
+    for (size_t i = 0; i < PTQ_COUNT(far); i++) {
+        test_graph *g = graph_new();
+        const ptq_tensor image = graph_tensor(g, PTQ_F32, SHAPE(1, 1, 3, 3), NULL);
+        const float places[] = {far[i], 0, far[i], 1};
+        ptq_value *x = graph_input(g, "x", image.type, image.shape);
+        ptq_value *grid = graph_constant(g, PTQ_F32, SHAPE(1, 1, 1, 2), places);
+        ptq_value *region = graph_constant(g, PTQ_F32, SHAPE(1, 4), places);
+        ptq_value *pooled = graph_call(g, "RoiAlign", VALUES(x, region, INTS(g, 0)));
+
+        set_int(pooled, "sampling_ratio", 2);
+        graph_output(g, pooled);
+        graph_output(g, graph_call(g, "GridSample", VALUES(x, grid)));
+        const ptq_tensor *outputs = graph_run(g, &image);
+        assert_true(ptq_tensor_real(&outputs[0], 0) == 0 && ptq_tensor_real(&outputs[1], 0) == 0);
+        graph_free(g);
+    }
+}
+
 #define PICK(g, array) ((array)[random_int(&(g)->seed, 0, PTQ_COUNT(array) - 1)])
 
 /* Small, or too large for any size that would really be allocated. */
@@ -231,22 +254,30 @@ static ptq_status try_hostile_node(const ptq_op *op, uint64_t seed, ptq_error *e
     return status;
 }
 
-/* Mostly for the sanitizers. */
-static void hostile_nodes_run_or_are_refused(void **state)
+/* Mostly for the sanitizers. Each operator is tried until a node has got past its checks. */
+static void try_hostile_nodes(const ptq_op *op)
 {
-    enum { TRIALS = 1500 };
+    enum { LEAST_TRIALS = 1500, MOST_TRIALS = 200000 };
     uint64_t seed = 1;
 
+    for (int trial = 0, runs = 0; trial < LEAST_TRIALS || !runs; trial++) {
+        ptq_error err = {""};
+        const ptq_status status = try_hostile_node(op, random_bits(&seed), &err);
+
+        runs += status == PTQ_OK;
+        if (status != PTQ_OK && status != PTQ_ERR_MODEL && status != PTQ_ERR_DATA)
+            fail_now("%s, trial %d: %s", op->name, trial, err.message);
+        if (trial == MOST_TRIALS)
+            fail_now("no random %s was valid", op->name);
+    }
+}
+
+static void hostile_nodes_run_or_are_refused(void **state)
+{
     (void)state;
     for (const ptq_op *const *family = ptq_shape_families; *family; family++)
         for (const ptq_op *op = *family; op->name; op++)
-            for (int trial = 0; trial < TRIALS; trial++) {
-                ptq_error err = {""};
-                const ptq_status status = try_hostile_node(op, random_bits(&seed), &err);
-
-                if (status != PTQ_OK && status != PTQ_ERR_MODEL && status != PTQ_ERR_DATA)
-                    fail_now("%s, trial %d: %s", op->name, trial, err.message);
-            }
+            try_hostile_nodes(op);
 }
 
 int main(void)
@@ -255,6 +286,7 @@ int main(void)
         cmocka_unit_test(channels_last_passes_through),
         cmocka_unit_test(integer_concat_requantizes_and_clamps),
         cmocka_unit_test(errors_say_what_is_wrong),
+        cmocka_unit_test(places_far_outside_an_image_read_as_zero),
         cmocka_unit_test(hostile_nodes_run_or_are_refused),
     };
 
