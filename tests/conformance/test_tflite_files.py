@@ -1,10 +1,25 @@
 """TFLite files against LiteRT: what we read computes the same, and what we write runs there."""
 
+import io
+import zipfile
+
 import numpy as np
 import pytest
 
 import tflite_layers
-from tflite_models import Model, random_inputs, run_litert, run_ours
+from tflite_layers import IMAGE, conv, dense
+from tflite_models import (
+    RESOLVERS,
+    TYPE_NAMES,
+    Interpreter,
+    Model,
+    load,
+    operator_names,
+    random_inputs,
+    record,
+    run_litert,
+    run_ours,
+)
 
 REAL_MODELS = """ad_autoencoder_float blazeface_short_fp16 dtln_stage1 ic_resnet8_float
 kws_dscnn_float lyra_rvq mnist_lstm mobilenet_v1_025_224 movie_review slimnet_portrait sww_float
@@ -44,3 +59,202 @@ def test_other_operators_are_refused_by_name(quantize, tmp_path, op, label):
     assert label in quantize("inspect", path).stdout
     flags = "--data", tmp_path / "x.npy", "--output", tmp_path / "y.npz"
     assert label in quantize("infer", path, *flags, expect=2).stderr
+
+
+SCHEMES = {
+    "int8": [],
+    "per_tensor": ["weights.granularity=tensor"],
+    "int4": ["weights.type=int4"],
+    "int16": ["activations.type=int16"],
+    "int4_int16": ["weights.type=int4", "activations.type=int16"],
+    "dynamic": ["activations.type=dynamic"],
+    "dynamic_per_tensor": ["activations.type=dynamic", "weights.granularity=tensor"],
+    "dynamic_int4": ["activations.type=dynamic", "weights.type=int4"],
+    "weight_only": ["activations.type=float"],
+    "weight_only_int4": ["activations.type=float", "weights.type=int4"],
+}
+BLOCKS = "activations.type=float", "weights.type=int4", "weights.granularity=block"
+LAYERS = """conv_grouped conv_strided depthwise fully_connected_keeping_dimensions
+transpose_conv_same"""
+# Their results are decisions, which the least noise can turn.
+DECIDING = {"arg_max", "arg_min", "equal"}
+
+
+def write(quantize, path, *settings, expect=0):
+    """Quantizes on samples that include those of random_inputs(path)."""
+    samples = [random_inputs(path, seed) for seed in range(3)]
+    data, output = path.with_name("samples.npz"), path.with_name("written.tflite")
+    np.savez(data, **{name: np.stack([s[name] for s in samples]) for name in samples[0]})
+    flags = [word for setting in ("effort=fast", *settings) for word in ("--set", setting)]
+    done = quantize("run", path, "--data", data, "--output", output, *flags, expect=expect)
+    return done.stderr if expect else output
+
+
+def assert_approximates(written, path, least_db, target="litert"):
+    feeds = random_inputs(path)
+    wanted, got = run_litert(path, feeds, "litert"), run_litert(written, feeds, target)
+    assert list(got) == list(wanted)
+    for name, values in wanted.items():
+        assert (got[name].dtype, got[name].shape) == (values.dtype, values.shape)
+        noise = np.sum((got[name].astype(float) - values) ** 2)
+        assert noise <= np.sum(values.astype(float) ** 2) / 10 ** (least_db / 10), name
+
+
+def versions(path):
+    file = load(path)
+    codes = [file.operatorCodes[op.opcodeIndex] for op in file.subgraphs[0].operators]
+    return {name: code.version for name, code in zip(operator_names(file), codes, strict=True)}
+
+
+def operand_types(path, name):
+    file = load(path)
+    graph = file.subgraphs[0]
+    op = graph.operators[operator_names(file).index(name)]
+    return " ".join(TYPE_NAMES[graph.tensors[index].type] for index in op.inputs)
+
+
+@pytest.mark.parametrize("name", sorted(set(tflite_layers.CASES) - DECIDING))
+def test_written_operator_runs_in_litert(quantize, tmp_path, name):
+    path = tflite_layers.build(name, tmp_path / "model.tflite")
+    assert_approximates(write(quantize, path), path, least_db=18)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("name", LAYERS.split())
+def test_every_scheme_runs_on_both_sets_of_kernels(quantize, tmp_path, name, scheme):
+    path = tflite_layers.build(name, tmp_path / "model.tflite")
+    for target in RESOLVERS:
+        written = write(quantize, path, f"target={target}", *SCHEMES[scheme])
+        assert_approximates(written, path, 12 if "int4" in scheme else 28, target)
+
+
+@pytest.mark.parametrize("name", ["relu6", "relu_0_to_1", "add", "pack", "padv2", "classifier"])
+def test_int16_runs_in_litert(quantize, tmp_path, name):
+    path = tflite_layers.build(name, tmp_path / "model.tflite")
+    assert_approximates(write(quantize, path, *SCHEMES["int16"]), path, least_db=30)
+
+
+@pytest.mark.parametrize(
+    ("settings", "types", "wanted"),
+    [
+        (SCHEMES["int8"], "int8 int8 int32", {"QUANTIZE": 1, "FULLY_CONNECTED": 4, "DEQUANTIZE": 2}),
+        (SCHEMES["int4"], "int8 int4 int32", {"QUANTIZE": 1, "FULLY_CONNECTED": 10, "DEQUANTIZE": 2}),
+        (SCHEMES["int16"], "int16 int8 int64", {"QUANTIZE": 2, "FULLY_CONNECTED": 7, "DEQUANTIZE": 3}),
+        (SCHEMES["dynamic"], "float32 int8 float32", {"FULLY_CONNECTED": 12}),
+        (SCHEMES["dynamic_per_tensor"], "float32 int8 float32", {"FULLY_CONNECTED": 9}),
+        (SCHEMES["weight_only"], "float32 float32 float32", {"DEQUANTIZE": 5, "FULLY_CONNECTED": 1}),
+        (BLOCKS, "float32 int4 float32", {"FULLY_CONNECTED": 12}),
+    ],
+)  # fmt: skip
+def test_types_and_versions_follow_the_scheme(quantize, tmp_path, settings, types, wanted):
+    path = tflite_layers.build("fully_connected", tmp_path / "model.tflite")
+    written = write(quantize, path, *settings)
+    assert operand_types(written, "FULLY_CONNECTED") == types
+    assert versions(written) == wanted
+    assert_approximates(written, path, least_db=12)
+
+
+def test_an_integer_model_is_one_chain_of_integer_operators(quantize, tmp_path):
+    path = tflite_layers.build("classifier", tmp_path / "model.tflite")
+    file = load(write(quantize, path, "interface=integer"))
+    graph = file.subgraphs[0]
+    names = ["CONV_2D", "CONV_2D", "ADD", "MEAN", "RESHAPE", "FULLY_CONNECTED", "SOFTMAX"]
+    assert operator_names(file) == names
+    assert {TYPE_NAMES[tensor.type] for tensor in graph.tensors} == {"int8", "int32"}
+    assert list(graph.tensors[graph.operators[3].outputs[0]].shape) == [1, 1, 1, 4]
+
+
+@pytest.mark.parametrize("name", ["computed_shapes", "splits", "one_hot", "lstm_full", "pack"])
+def test_operators_of_several_nodes_are_written_as_they_were(quantize, tmp_path, name):
+    path = tflite_layers.build(name, tmp_path / "model.tflite")
+    written = operator_names(load(write(quantize, path)))
+    assert [op for op in written if "QUANTIZE" not in op] == operator_names(load(path))
+
+
+def test_a_convolution_without_a_bias_gets_one(quantize, tmp_path):
+    m = Model()
+    operands = [m.input(IMAGE), tflite_layers.weights(m, 1, 3, 3, 4), m.constant([0.0] * 4)]
+    options = tflite_layers.window(depthMultiplier=1)
+    y = m.op("DEPTHWISE_CONV_2D", operands, m.tensor(IMAGE), "DepthwiseConv2D", **options)
+    twin = m.save(tmp_path / "twin.tflite", y)
+    m.graph.operators[0].inputs.pop()
+    written = write(quantize, m.save(tmp_path / "model.tflite", y))
+    assert operand_types(written, "DEPTHWISE_CONV_2D") == "int8 int8 int32"
+    assert_approximates(written, twin, least_db=28)
+
+
+def test_old_codes_and_repeated_names_are_read(quantize, tmp_path):
+    m = Model()
+    x = dense(m, conv(m, m.input(IMAGE), IMAGE, (4, 1, 1, 4)), (42, 3), 4)
+    for code in m.file.operatorCodes:
+        code.builtinCode = 0
+    for tensor in m.graph.tensors[1:]:
+        tensor.name = "same"
+    m.graph.tensors[1].name = None
+    path = m.save(tmp_path / "model.tflite", x)
+    feeds = random_inputs(path)
+    assert_close(run_ours(quantize, path, feeds, tmp_path), run_litert(path, feeds))
+    assert_approximates(write(quantize, path), path, least_db=25)
+
+
+@pytest.mark.parametrize("appended", [True, False], ids=["appended", "concatenated"])
+def test_signatures_metadata_and_the_archive_survive(quantize, tmp_path, appended):
+    m = Model()
+    for key in "first", "second":
+        if key == "second":
+            m.start_subgraph()
+        x, extra = m.input((None, 64), name=f"{key}_x:0"), m.input((1,), name=f"{key}_unused:0")
+        y = dense(m, x, (None, 40), 64)
+        m.signature(key, {"x": x, "unused": extra}, {"z": dense(m, y, (None, 3), 40), "y": y})
+    m.file.description = "two heads"
+    m.file.metadata.append(record("Metadata", name="note", buffer=m.buffer(b"kept")))
+    path = m.save(tmp_path / "model.tflite")
+    stream = io.BytesIO(path.read_bytes() if appended else b"")
+    with zipfile.ZipFile(stream, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    path.write_bytes((b"" if appended else path.read_bytes()) + stream.getvalue())
+
+    data, written = tmp_path / "samples.npz", tmp_path / "written.tflite"
+    feeds = {
+        "x": np.linspace(-1, 1, 256, dtype=np.float32).reshape(4, 64),
+        "unused": np.float32([1]),
+    }
+    np.savez(data, x=feeds["x"], unused=np.arange(4, dtype=np.float32))
+    quantize(
+        "run", path, "--data", data, "--output", written, "--set", "calibration.signature=second"
+    )
+
+    before, after = Interpreter(str(path)), Interpreter(str(written))
+    assert after.get_signature_list() == before.get_signature_list()
+    for key, tolerance in ("first", 0), ("second", 0.05):
+        old, new = before.get_signature_runner(key), after.get_signature_runner(key)
+        assert_close(new(**feeds), old(**feeds), tolerance)
+    file = load(written)
+    for old, new in zip(load(path).subgraphs, file.subgraphs, strict=True):
+        assert interface(new) == interface(old)
+    assert operator_names(file, 0) == ["FULLY_CONNECTED"] * 2
+    assert "QUANTIZE" in operator_names(file, 1)
+    assert file.description == b"two heads"
+    assert [(e.name, bytes(file.buffers[e.buffer].data)) for e in file.metadata] == [
+        (b"note", b"kept")
+    ]
+    with zipfile.ZipFile(written) as archive:
+        assert archive.read("labels.txt") == b"cat\ndog\n"
+    content = written.read_bytes()
+    directory = int.from_bytes(content[-6:-2], "little")
+    assert content[directory : directory + 4] == b"PK\1\2"
+
+
+def interface(graph):
+    tensors = [graph.tensors[index] for index in [*graph.inputs, *graph.outputs]]
+    return [(t.name, t.type, list(t.shape), np.asarray(t.shapeSignature).tolist()) for t in tensors]
+
+
+def test_a_wrong_signature_lists_the_right_ones(quantize, tmp_path):
+    m = Model()
+    x = m.input((1, 4))
+    m.signature("serve", {"x": x}, {"y": dense(m, x, (1, 2), 4)})
+    path = m.save(tmp_path / "model.tflite")
+    assert "no signature 'serving'; it has 'serve'" in write(
+        quantize, path, "calibration.signature=serving", expect=2
+    )

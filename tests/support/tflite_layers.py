@@ -64,7 +64,7 @@ for op in ["ADD", "DIV", "MUL", "SUB"]:
 for op in ["EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"]:
     single(op.lower(), op, [(2, 9), (9,)], (2, 9), dtype=bool)
 for op in ["MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM"]:
-    single(op.lower(), op, [IMAGE], (1, 6), "Reducer", [[1, -1, 3]])
+    single(op.lower(), op, [IMAGE], (1, 6), "Reducer", [[1, -1]])
 for op in ["AVERAGE_POOL_2D", "MAX_POOL_2D"]:
     options = window(strides=(2, 1), fused=Fused.RELU, filterHeight=3, filterWidth=2)
     single(op.lower(), op, [IMAGE], (1, 4, 6, 4), "Pool2D", **options)
@@ -99,6 +99,7 @@ single("gelu", "GELU", [(2, 9)], (2, 9), "Gelu", approximate=True)
 single("l2_normalization", "L2_NORMALIZATION", [(2, 9)], (2, 9), "L2Norm")
 single("leaky_relu", "LEAKY_RELU", [(2, 9)], (2, 9), "LeakyRelu", alpha=0.3)
 single("mean_of_one_axis", "MEAN", [IMAGE], (1, 1, 6, 4), "Reducer", [1], keepDims=True)
+single("mean_of_a_repeated_axis", "MEAN", [IMAGE], (1, 7, 6), "Reducer", [[3, -1]])
 single("mirror_pad", "MIRROR_PAD", [IMAGE], (1, 10, 9, 5), "MirrorPad", [PADS])
 single(
     "mirror_pad_symmetric", "MIRROR_PAD", [(2, 3)], (3, 5), "MirrorPad", [[[0, 1], [1, 1]]], mode=1

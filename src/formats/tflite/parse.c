@@ -101,7 +101,7 @@ static void parse_quantization(parser *p, const ptq_flat_table *table, size_t te
     quantization->block_size = (int32_t)ptq_flat_scalar(&details, TFL_BLOCKWISE_SIZE, 4, 0);
     quantization->block_scales = (int32_t)ptq_flat_scalar(&details, TFL_BLOCKWISE_SCALES, 4, 0);
     quantization->block_zeros = (int32_t)ptq_flat_scalar(&details, TFL_BLOCKWISE_ZEROS, 4, 0);
-    tensor->is_exotic |= quantization->block_size <= 0;
+    tensor->is_exotic |= quantization->block_size <= 0 || !tensor->data.size;
     require(p, (size_t)quantization->block_scales < tensor_count);
     require(p, quantization->block_zeros < (int64_t)tensor_count);
 }

@@ -2,6 +2,8 @@
 #include "graph/codes.h"
 #include "graph/convert.h"
 
+enum { BLOCK_MULTIPLE = 32 }; /* the kernels compute nonsense with any other length */
+
 static bool is_adapter(const ptq_node *node)
 {
     const ptq_tflite_origin *origin = node ? node->source : NULL;
@@ -76,15 +78,18 @@ static ptq_status describe_blocks(ptq_raising *r, const ptq_qtype *type, const p
 {
     ptq_tensor scales = {.type = PTQ_F32, .shape = type->grid, .data = type->scales};
     bool fits = type->storage == PTQ_I4 && shape->rank == 2 && type->block[0] == 1 &&
-                type->block[1] > 0 && shape->dims[1] % type->block[1] == 0;
+                type->block[1] % BLOCK_MULTIPLE == 0 && shape->dims[1] % type->block[1] == 0;
 
     for (size_t i = 0; i < type->count; i++)
         fits &= type->zeros[i] == 0;
     if (!fits)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "LiteRT takes blocks only of symmetric int4 that fill the rows of a "
-                        "matrix, which '%s' %s does not allow; use granularity: channel for it",
-                        record->name, ptq_shape_print(shape).text);
+        return ptq_fail(
+            err, PTQ_ERR_CONFIG,
+            "LiteRT takes blocks only of int4, in a length that is a multiple of %d and "
+            "divides the rows, but '%s' is %s %s; change the weights' settings, or use "
+            "granularity: channel for it",
+            BLOCK_MULTIPLE, record->name, ptq_dtypes[type->storage].name,
+            ptq_shape_print(shape).text);
 
     const char *name = ptq_arena_printf(r->arena, "%s_scales", record->name);
     PTQ_TRY_MEMORY(name, err);
@@ -101,14 +106,18 @@ static ptq_status describe_type(ptq_raising *r, const ptq_qtype *type, const ptq
 {
     const ptq_tflite_axes axes = ptq_tflite_axes_to_graph(need->order, shape->rank);
 
+    if (type->kind == PTQ_PER_BLOCK && shape->rank == 2 && type->block[0] == 1 &&
+        type->grid.dims[1] == 1)
+        return describe_scales(r, type, type->count, 0, &record->quantization,
+                               err); /* whole rows */
     if (type->kind == PTQ_PER_BLOCK)
         return describe_blocks(r, type, shape, record, err);
     if (type->kind == PTQ_PER_AXIS)
         return describe_scales(r, type, type->count, (int32_t)axes.from[type->axis],
                                &record->quantization, err);
-    if (need->channel_axis)
-        return describe_scales(r, type, (size_t)shape->dims[need->channel_axis - 1],
-                               need->channel_axis - 1, &record->quantization, err);
+    if (need->wants_channel_scales)
+        return describe_scales(r, type, (size_t)shape->dims[need->channel_axis], need->channel_axis,
+                               &record->quantization, err);
     return describe_scales(r, type, 1, 0, &record->quantization, err);
 }
 

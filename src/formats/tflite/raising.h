@@ -8,8 +8,10 @@
 #include "formats/tflite/operators.h"
 #include "formats/tflite/source.h"
 #include "graph/conversion.h"
+#include "target/target.h"
 
 enum { PTQ_NO_TENSOR = -1 };
+enum { PTQ_NO_SLOT = -1, PTQ_WEIGHTS_SLOT = 1, PTQ_BIAS_SLOT = 2 };
 
 typedef struct ptq_raising {
     ptq_graph *graph;
@@ -24,13 +26,31 @@ typedef struct ptq_raising {
     int32_t *copy_of;   /* by tensor of the original */
 } ptq_raising;
 
+/* A node on its way to being an operator. */
+typedef struct ptq_tflite_layer {
+    const ptq_node *node;
+    const ptq_tflite_operator *original; /* NULL for a node that stands alone */
+    ptq_tflite_operator op;
+    const char *operands; /* as in ptq_tflite_builtin */
+    size_t operand_count;
+    bool is_opaque, is_weighted;
+
+    const ptq_integer_rule *rule;
+    const ptq_qtype *output; /* NULL unless it runs on integers */
+
+    const ptq_node *clamp; /* the Relu or Clip after it, where the two are raised together */
+    const ptq_tflite_clamp *bounds;
+    bool clamps_apart; /* the operator cannot fuse that clamp */
+} ptq_tflite_layer;
+
 /* What an operator needs of a constant. */
 typedef struct ptq_constant_need {
     ptq_tflite_order order;
     const ptq_tflite_tensor *original; /* lends its name; may be NULL */
     bool keeps_shape; /* and its shape, where an adapter was folded into the data */
     bool takes_int4, wants_int64;
-    int channel_axis; /* from 1: the kernel reads a scale for each index of this axis of the file */
+    bool wants_channel_scales; /* even where its type has a single scale */
+    int channel_axis;          /* in the file */
 } ptq_constant_need;
 
 /* raise_tensors.c */
@@ -61,6 +81,20 @@ ptq_status ptq_raise_tensor(ptq_raising *r, ptq_tflite_tensor record, int32_t *i
 /* Appends an operator without options, whose result is like its input but for its type. */
 ptq_status ptq_raise_unary(ptq_raising *r, int32_t code, int32_t input, const ptq_qtype *type,
                            int32_t *output, ptq_error *err);
+
+/* raise_choice.c */
+
+ptq_status ptq_raise_choose(const ptq_node *node, ptq_tflite_layer *l, ptq_error *err);
+
+/* The node's input that holds an operand; PTQ_NO_SLOT for a parameter. */
+int ptq_raise_input_slot(const ptq_tflite_layer *l, size_t operand);
+
+/* Whether an integer operator may have this input as real numbers, for the writer to quantize. */
+bool ptq_raise_is_extra(const ptq_tflite_layer *l, int slot);
+
+/* raise_operands.c */
+
+ptq_status ptq_raise_operands(ptq_raising *r, ptq_tflite_layer *l, ptq_error *err);
 
 /* raise_operators.c */
 

@@ -115,6 +115,7 @@ enum {
     TFL_ADD = 0,
     TFL_CONV_2D = 3,
     TFL_DEPTHWISE_CONV_2D = 4,
+    TFL_DEPTH_TO_SPACE = 5,
     TFL_DEQUANTIZE = 6,
     TFL_FULLY_CONNECTED = 9,
     TFL_MUL = 18,

@@ -67,6 +67,12 @@ static int32_t special_version(const ptq_tflite_subgraph *subgraph, const ptq_tf
     }
 }
 
+/* LiteRT's reference kernels run the next version of these two, but refuse to load it. */
+static int32_t newest_version(int32_t code)
+{
+    return code == TFL_DEPTHWISE_CONV_2D ? 6 : code == TFL_DEPTH_TO_SPACE ? 1 : INT32_MAX;
+}
+
 int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite_operator *op)
 {
     const ptq_tflite_builtin *builtin = ptq_tflite_builtin_of(op->code);
@@ -78,5 +84,5 @@ int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite
                                               : 1;
     const int32_t special = special_version(subgraph, op);
 
-    return PTQ_MAX(op->version, PTQ_MAX(by_type, special));
+    return PTQ_MAX(op->version, PTQ_MIN(PTQ_MAX(by_type, special), newest_version(op->code)));
 }
