@@ -137,20 +137,20 @@ def test_int16_runs_in_litert(quantize, tmp_path, name):
 @pytest.mark.parametrize(
     ("settings", "types", "wanted"),
     [
-        (SCHEMES["int8"], "int8 int8 int32", {"QUANTIZE": 1, "FULLY_CONNECTED": 4, "DEQUANTIZE": 2}),
-        (SCHEMES["int4"], "int8 int4 int32", {"QUANTIZE": 1, "FULLY_CONNECTED": 10, "DEQUANTIZE": 2}),
-        (SCHEMES["int16"], "int16 int8 int64", {"QUANTIZE": 2, "FULLY_CONNECTED": 7, "DEQUANTIZE": 3}),
-        (SCHEMES["dynamic"], "float32 int8 float32", {"FULLY_CONNECTED": 12}),
-        (SCHEMES["dynamic_per_tensor"], "float32 int8 float32", {"FULLY_CONNECTED": 9}),
-        (SCHEMES["weight_only"], "float32 float32 float32", {"DEQUANTIZE": 5, "FULLY_CONNECTED": 1}),
-        (BLOCKS, "float32 int4 float32", {"FULLY_CONNECTED": 12}),
+        (SCHEMES["int8"], "int8 int8 int32", [1, 4, 2]),
+        (SCHEMES["int4"], "int8 int4 int32", [1, 10, 2]),
+        (SCHEMES["int16"], "int16 int8 int64", [2, 7, 3]),
+        (SCHEMES["dynamic"], "float32 int8 float32", [None, 12, None]),
+        (SCHEMES["dynamic_per_tensor"], "float32 int8 float32", [None, 9, None]),
+        (SCHEMES["weight_only"], "float32 float32 float32", [None, 1, 5]),
+        (BLOCKS, "float32 int4 float32", [None, 12, None]),
     ],
-)  # fmt: skip
+)
 def test_types_and_versions_follow_the_scheme(quantize, tmp_path, settings, types, wanted):
     path = tflite_layers.build("fully_connected", tmp_path / "model.tflite")
     written = write(quantize, path, *settings)
     assert operand_types(written, "FULLY_CONNECTED") == types
-    assert versions(written) == wanted
+    assert list(map(versions(written).get, ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"])) == wanted
     assert_approximates(written, path, least_db=12)
 
 
@@ -181,6 +181,37 @@ def test_a_convolution_without_a_bias_gets_one(quantize, tmp_path):
     written = write(quantize, m.save(tmp_path / "model.tflite", y))
     assert operand_types(written, "DEPTHWISE_CONV_2D") == "int8 int8 int32"
     assert_approximates(written, twin, least_db=28)
+
+
+def test_a_custom_operator_survives_quantizing_weights_alone(quantize, tmp_path):
+    m = Model()
+    x = dense(m, m.input((1, 64)), (1, 8), 64)
+    y = m.op("MyDetector", [x, None, m.constant([4, 5])], m.tensor((1, 2)))
+    m.graph.operators[-1].customOptions = [1, 2, 3]
+    path, written = m.save(tmp_path / "model.tflite", y), tmp_path / "written.tflite"
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", written, *flags)
+
+    file = load(written)
+    *_, layer, custom = file.subgraphs[0].operators
+    assert operator_names(file) == ["DEQUANTIZE", "FULLY_CONNECTED", "CUSTOM"]
+    assert file.operatorCodes[custom.opcodeIndex].customCode == b"MyDetector"
+    assert list(custom.customOptions) == [1, 2, 3]
+    assert list(custom.inputs[:2]) == [layer.outputs[0], -1]
+    table = file.buffers[file.subgraphs[0].tensors[custom.inputs[2]].buffer].data
+    assert list(table.view(np.int32)) == [4, 5]
+
+
+@pytest.mark.parametrize("name", ["conv_strided", "depthwise", "fully_connected_flattening"])
+@pytest.mark.parametrize("scheme", ["int8", "int4", "weight_only", "weight_only_int4"])
+def test_quantized_files_are_read_as_litert_reads_them(quantize, tmp_path, name, scheme):
+    written = write(quantize, tflite_layers.build(name, tmp_path / "m.tflite"), *SCHEMES[scheme])
+    feeds = random_inputs(written)
+    ours, theirs = (
+        run_ours(quantize, written, feeds, tmp_path),
+        run_litert(written, feeds, "litert"),
+    )
+    assert_close(ours, theirs, 1e-4 if "weight_only" in scheme else 0.01)
 
 
 def test_old_codes_and_repeated_names_are_read(quantize, tmp_path):

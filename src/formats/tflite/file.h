@@ -17,8 +17,8 @@ typedef struct ptq_tflite_quantization {
 
 typedef struct ptq_tflite_tensor {
     const char *name; /* NULL when absent */
-    uint8_t type;     /* in the schema's numbers */
     ptq_flat_vector shape, signature;
+    uint8_t type; /* in the schema's numbers */
     bool has_rank, is_variable;
     bool is_exotic; /* sparse, external or the like: the record does not describe it fully */
     ptq_bytes data;

@@ -185,7 +185,7 @@ static ptq_value *real_constant(ptq_lowering *l, const ptq_lowered_tensor *tenso
     const bool quantized = ptq_tflite_is_quantized(stored->record) &&
                            !stored->record->is_variable && !stored->record->is_exotic;
     ptq_arena *arena = l->graph->arena;
-    ptq_conversion conversion;
+    ptq_conversion conversion = {0};
     ptq_tensor data;
 
     if (PTQ_LOWER_TRY(l, read_constant(l, stored, &data, l->err)))
@@ -199,7 +199,8 @@ static ptq_value *real_constant(ptq_lowering *l, const ptq_lowered_tensor *tenso
     if (!quantized || data.type == PTQ_F32)
         return hold(l, tensor, &data);
 
-    PTQ_LOWER_TRY(l, make_conversion(l, stored, data.type, order, &conversion, l->err));
+    if (PTQ_LOWER_TRY(l, make_conversion(l, stored, data.type, order, &conversion, l->err)))
+        return NULL;
     ptq_value *codes = hold(l, stored, &data);
     ptq_value *real = tensor->expands ? claim(l, tensor) : sibling(l, tensor, "_real");
     if (!convert(l, PTQ_DEQUANTIZE, &conversion, codes, real))
