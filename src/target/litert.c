@@ -4,6 +4,7 @@
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
 
+/* SUM is left out: the reference interpreter accepts it on integers, but gives wrong results. */
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED},
@@ -17,7 +18,6 @@ static const ptq_integer_rule rules[] = {
     {.op = "Mul", .role = PTQ_RESCALES},
     {.op = "PRelu", .role = PTQ_RESCALES, .lacks_int16 = true},
     {.op = "ReduceMean", .role = PTQ_RESCALES},
-    {.op = "ReduceSum", .role = PTQ_RESCALES},
     {.op = "Relu", .role = PTQ_RESCALES},
     {.op = "Sub", .role = PTQ_RESCALES},
 

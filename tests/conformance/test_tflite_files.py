@@ -154,6 +154,13 @@ def test_types_and_versions_follow_the_scheme(quantize, tmp_path, settings, type
     assert_approximates(written, path, least_db=12)
 
 
+@pytest.mark.parametrize("name", ["sum", "depth_to_space"])
+def test_the_reference_kernels_run_what_they_partly_lack(quantize, tmp_path, name):
+    path = tflite_layers.build(name, tmp_path / "model.tflite")
+    written = write(quantize, path, "target=litert-reference")
+    assert_approximates(written, path, 28, "litert-reference")
+
+
 def test_an_integer_model_is_one_chain_of_integer_operators(quantize, tmp_path):
     path = tflite_layers.build("classifier", tmp_path / "model.tflite")
     file = load(write(quantize, path, "interface=integer"))
