@@ -41,12 +41,14 @@ static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_n
     return ptq_node_set_input(node, 1, view->real, err);
 }
 
-static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
+/* After a MatMul too: a runtime that makes a Gemm of it and its Add leaves that in float unless the
+ * bias is int32. */
+static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, ptq_use place,
                                      const ptq_tensor *bias, ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
     const ptq_qtype *weights = &chosen->weights->type;
-    const ptq_value *given = ptq_node_input(planned->node, 2);
+    const ptq_value *given = ptq_node_input(place.node, place.slot);
     const char *stem = given ? given->name : planned->weights->name;
     ptq_arena *arena = a->graph->arena;
     ptq_tensor table = {.type = PTQ_I32, .shape = bias->shape};
@@ -67,27 +69,25 @@ static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, 
     PTQ_TRY(ptq_constant_derive(a->graph, stem, given ? "_q" : "_b", &table, &codes, err));
     PTQ_TRY(ptq_value_derive(a->graph, stem, given ? "_d" : "_bd", &real, err));
     PTQ_TRY(ptq_conversion_create(a->graph, given ? stem : codes->name, type, &conversion, err));
-    PTQ_TRY(
-        ptq_conversion_insert(node->graph, node, PTQ_DEQUANTIZE, &conversion, codes, real, err));
-    return ptq_node_set_input(node, 2, real, err);
+    PTQ_TRY(ptq_conversion_insert(place.node->graph, place.node, PTQ_DEQUANTIZE, &conversion, codes,
+                                  real, err));
+    return ptq_node_set_input(place.node, place.slot, real, err);
 }
 
 ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                            ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
-    const ptq_use place = ptq_layer_bias_place(a->plan, planned);
+    ptq_use place = ptq_layer_bias_place(a->plan, planned);
     const ptq_tensor bias = {
         .type = PTQ_F32, .shape = {1, {(int64_t)planned->rows}}, .data = (void *)chosen->bias};
 
-    if (chosen->bias && place.node != planned->node)
-        PTQ_TRY(ptq_replace_constant(ptq_sole_consumer(node->outputs.items[0]), place.slot, &bias,
-                                     err));
-    else if (chosen->bias && chosen->mode != PTQ_STATIC)
-        PTQ_TRY(ptq_replace_constant(node, 2, &bias, err));
+    place.node = place.node == planned->node ? node : ptq_sole_consumer(node->outputs.items[0]);
     PTQ_TRY(apply_weights(a, planned, node, err));
-    if (chosen->bias && place.node == planned->node && chosen->mode == PTQ_STATIC)
-        PTQ_TRY(apply_integer_bias(a, planned, node, &bias, err));
+    if (chosen->bias && chosen->mode == PTQ_STATIC)
+        PTQ_TRY(apply_integer_bias(a, planned, place, &bias, err));
+    else if (chosen->bias)
+        PTQ_TRY(ptq_replace_constant(place.node, place.slot, &bias, err));
     if (chosen->mode == PTQ_DYNAMIC)
         return ptq_attr_set_int(node, "dynamic_input", chosen->scheme.activations.symmetric ? 1 : 2,
                                 err);

@@ -149,7 +149,7 @@ ptq_status ptq_layer_guard_bias(const ptq_plan *plan, const ptq_layer *layer, pt
 
     if (chosen->mode != PTQ_STATIC)
         return PTQ_OK;
-    PTQ_TRY(ptq_layer_read_bias(layer, arena, &bias, err));
+    PTQ_TRY(ptq_layer_planned_bias(plan, layer, arena, &bias, err));
     /* A quarter of the accumulator; the rest is for the products. */
     const float largest = chosen->inputs[0]->scales[0] * 0x1p29F;
     for (size_t row = 0; row < layer->rows; row++)
