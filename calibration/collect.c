@@ -23,6 +23,7 @@ struct collector {
     const ptq_graph *graph;
     const ptq_program *program;
     const ptq_samples *samples;
+    ptq_padding padding;
     worker *workers;
     pthread_mutex_t locks[LOCK_COUNT];
 };
@@ -104,6 +105,7 @@ static ptq_status collect_sample(void *context, size_t index, size_t worker_inde
         PTQ_TRY(ptq_runner_create(shared->program, &self->runner, err));
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read(shared->samples, index, &self->sample_arena, inputs, err));
+    self->observer.inputs = inputs;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         if (!is_finite(&inputs[i]))
             return ptq_fail(err, PTQ_ERR_DATA,
@@ -158,9 +160,11 @@ ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
         .statistics = statistics, .graph = graph, .program = program, .samples = samples};
 
     statistics->samples = ptq_samples_count(samples);
+    PTQ_TRY(ptq_padding_find(graph, &statistics->arena, &shared.padding, err));
     PTQ_NEW(shared.workers, &statistics->arena, worker_count, err);
     for (size_t i = 0; i < worker_count; i++)
-        shared.workers[i] = (worker){&shared, .observer.kernels = &engine->kernels.statistics};
+        shared.workers[i] =
+            (worker){&shared, .observer = {&engine->kernels.statistics, &shared.padding}};
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&shared.locks[i], NULL);
 

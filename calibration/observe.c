@@ -54,6 +54,27 @@ static ptq_status as_rows(ptq_observer *observer, const ptq_tensor_stats *stats,
     return PTQ_OK;
 }
 
+/* Leaves a matrix of the real tokens' rows. */
+static ptq_status drop_padding(ptq_observer *observer, ptq_tensor *tensor, ptq_error *err)
+{
+    const ptq_row_mask mask = ptq_padding_rows(observer->padding, observer->inputs, &tensor->shape);
+
+    if (!mask.entries || tensor->layout != PTQ_PLAIN)
+        return PTQ_OK;
+    const size_t count = ptq_tensor_count(tensor), rows = ptq_tensor_count(mask.entries);
+    const size_t width = count / rows;
+    size_t kept = 0;
+
+    PTQ_TRY(reserve(&observer->reordered, count, err));
+    for (size_t row = 0; row < rows; row++)
+        if (ptq_row_is_real(mask, row))
+            memmove(observer->reordered.data + kept++ * width,
+                    (const float *)tensor->data + row * width, width * sizeof(float));
+    tensor->data = observer->reordered.data;
+    tensor->shape = (ptq_shape){2, {(int64_t)kept, (int64_t)width}};
+    return PTQ_OK;
+}
+
 /* One sample's figures for each channel, and over all of them. */
 typedef struct summary {
     ptq_column_totals totals;
@@ -125,11 +146,6 @@ static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const 
     const size_t count = ptq_tensor_count(tensor), rows = count / stats->channel_count;
     const float *x = tensor->data;
 
-    if (!stats->observed || observer->sample < stats->shape_sample) {
-        stats->shape = tensor->shape;
-        stats->shape_sample = observer->sample;
-    }
-    stats->observed = true;
     stats->positions += rows;
     for (size_t c = 0; c < stats->channel_count; c++) {
         ptq_channel_stats *channel = &stats->channels[c];
@@ -149,7 +165,7 @@ static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const 
 ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const ptq_tensor *tensor,
                        ptq_error *err)
 {
-    const size_t count = ptq_tensor_count(tensor);
+    size_t count = ptq_tensor_count(tensor);
     ptq_tensor rows = *tensor;
     summary s;
 
@@ -157,6 +173,18 @@ ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const pt
     if (!ptq_dtypes[tensor->type].is_float || !count || count % stats->channel_count)
         return PTQ_OK;
     PTQ_TRY(as_rows(observer, stats, &rows, err));
+    if (stats->channel_axis == -1)
+        PTQ_TRY(drop_padding(observer, &rows, err));
+    count = ptq_tensor_count(&rows);
+    if (!count || count % stats->channel_count)
+        return PTQ_OK;
+    if (!stats->observed || observer->sample < stats->shape_sample) {
+        stats->shape = tensor->shape;
+        stats->shape_sample = observer->sample;
+    }
+    stats->observed = true;
+    stats->type = tensor->type;
+
     PTQ_TRY(summarize(observer, rows.data, count, stats->channel_count, &s, err));
     if (!s.bounded) {
         const float *x = rows.data;

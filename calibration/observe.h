@@ -2,6 +2,7 @@
 #ifndef PTQ_CALIBRATION_OBSERVE_H
 #define PTQ_CALIBRATION_OBSERVE_H
 
+#include "calibration/padding.h"
 #include "calibration/statistics.h"
 
 /* Memory that only grows, so that nothing is allocated once the largest tensor has been seen. */
@@ -13,11 +14,13 @@ typedef struct ptq_spare {
 /* One thread's means of observing. */
 typedef struct ptq_observer {
     const ptq_statistics_kernels *kernels;
-    size_t sample; /* the index of the one being observed */
+    const ptq_padding *padding;
+    size_t sample;            /* the index of the one being observed */
+    const ptq_tensor *inputs; /* of that sample */
     ptq_spare totals, widened, reordered;
 } ptq_observer;
 
-/* Ignores a tensor that is empty or not float. */
+/* Ignores a tensor that is empty or not float, and the rows of padded tokens. */
 ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const ptq_tensor *tensor,
                        ptq_error *err);
 

@@ -20,8 +20,9 @@ typedef struct ptq_row_sample {
 } ptq_row_sample;
 
 typedef struct ptq_tensor_stats {
-    bool observed;   /* a sample gave it float values */
-    bool unbounded;  /* some were infinite, NaN or a mask's huge constant; they count as 0 */
+    bool observed;  /* a sample gave it float values */
+    bool unbounded; /* some were infinite, NaN or a mask's huge constant; they count as 0 */
+    ptq_dtype type;
     ptq_shape shape; /* in the first sample that reached it */
     size_t shape_sample;
 
