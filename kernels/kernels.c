@@ -1,5 +1,15 @@
 #include "kernels/kernels.h"
 
+static ptq_block_kernels blocks_for(ptq_isa isa)
+{
+#ifdef __x86_64__
+    if (isa >= PTQ_ISA_AVX2)
+        return isa >= PTQ_ISA_AVX512 ? ptq_blocks_avx512 : ptq_blocks_avx2;
+#endif
+    (void)isa;
+    return ptq_blocks_scalar;
+}
+
 static ptq_statistics_kernels statistics_for(ptq_isa isa)
 {
 #ifdef __x86_64__
@@ -18,6 +28,7 @@ ptq_kernels ptq_kernels_for(ptq_isa cap)
     return (ptq_kernels){
         .isa = isa,
         .dense = ptq_dense_kernels_for(isa),
+        .blocks = blocks_for(isa),
         .vector = ptq_vector_kernels_for(isa),
         .statistics = statistics_for(isa),
     };

@@ -2,6 +2,7 @@
 #ifndef PTQ_KERNELS_KERNELS_H
 #define PTQ_KERNELS_KERNELS_H
 
+#include "kernels/blocks.h"
 #include "kernels/dense.h"
 #include "kernels/statistics.h"
 #include "kernels/vector.h"
@@ -9,6 +10,7 @@
 typedef struct ptq_kernels {
     ptq_isa isa;
     ptq_dense_kernels dense;
+    ptq_block_kernels blocks;
     ptq_vector_kernels vector;
     ptq_statistics_kernels statistics;
 } ptq_kernels;

@@ -6,10 +6,12 @@ ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa)
 
     ptq_scalar_enter_floats(&kernels);
     ptq_scalar_enter_codes(&kernels);
+    ptq_scalar_enter_wide(&kernels);
 #ifdef __x86_64__
     if (isa >= PTQ_ISA_AVX2) {
         ptq_avx2_enter_floats(&kernels);
         ptq_avx2_enter_codes(&kernels);
+        ptq_avx2_enter_wide(&kernels);
     }
 #else
     (void)isa;

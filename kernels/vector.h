@@ -70,6 +70,14 @@ typedef struct ptq_coding {
     uint8_t min, max, flip;
 } ptq_coding;
 
+/* Codes of up to 16 bits, held as int32. Element `i` has parameters number `i * step`. */
+typedef struct ptq_wide_coding {
+    const float *scales;
+    const int32_t *zeros;
+    size_t step; /* 0 or 1 */
+    ptq_bounds codes;
+} ptq_wide_coding;
+
 /* The code nearest to fma(a, a_factor, fma(b, b_factor, offset)), within `codes`. */
 typedef struct ptq_code_sum {
     float a_factor, b_factor, offset;
@@ -108,6 +116,9 @@ typedef struct ptq_vector_kernels {
     /* A true division, with ties to even. NaN gives the lowest code. */
     void (*quantize)(uint8_t *y, const float *x, size_t count, const ptq_coding *coding);
     void (*dequantize)(float *y, const uint8_t *x, size_t count, const ptq_coding *coding);
+    void (*quantize_wide)(int32_t *y, const float *x, size_t count, const ptq_wide_coding *coding);
+    void (*dequantize_wide)(float *y, const int32_t *x, size_t count,
+                            const ptq_wide_coding *coding);
     void (*look_up)(uint8_t *y, const uint8_t *x, size_t count, const uint8_t table[256]);
     void (*add_codes)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
                       const ptq_code_sum *sum);
@@ -126,6 +137,8 @@ ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa);
 /* Each file of loops enters its own into the table. */
 void ptq_scalar_enter_floats(ptq_vector_kernels *kernels);
 void ptq_scalar_enter_codes(ptq_vector_kernels *kernels);
+void ptq_scalar_enter_wide(ptq_vector_kernels *kernels);
+void ptq_avx2_enter_wide(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
 

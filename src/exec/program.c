@@ -178,6 +178,8 @@ static ptq_status keep_constants(ptq_step *step, ptq_error *err)
         if (step->absorbed & PTQ_INPUT(slot) || step->op->reads_shapes_only) {
             *kept = (ptq_tensor){.type = type, .shape = constant->shape};
             ptq_tensor_release(constant);
+        } else if (step->op->unaligned_inputs & PTQ_INPUT(slot) && type == constant->type) {
+            *kept = *constant;
         } else {
             PTQ_TRY(ptq_tensor_load(constant, type, &step->arena, kept, err));
         }

@@ -167,11 +167,83 @@ void ptq_element_set_int(void *data, ptq_dtype type, size_t index, int64_t value
         store(data, type, index, (element){.u64 = (uint64_t)value});
 }
 
+/* Sets `count` elements of `to` to `value`, an expression in each `item` of `from`. */
+#define MAP_ITEMS(to, from_type, value)                                      \
+    for (size_t i = 0; i < count; i++) {                                     \
+        from_type item;                                                      \
+        memcpy(&item, (const uint8_t *)from + i * sizeof item, sizeof item); \
+        (to)[i] = (value);                                                   \
+    }
+
+static bool fits_int32(ptq_dtype type)
+{
+    return type >= PTQ_I4 && type <= PTQ_I32;
+}
+
+static void widen_nibbles(int32_t *restrict to, const uint8_t *from, size_t count, int32_t sign)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        to[2 * i] = ((from[i] & 0xf) ^ sign) - sign;
+        to[2 * i + 1] = (from[i] >> 4 ^ sign) - sign;
+    }
+    if (count % 2)
+        to[count - 1] = ((from[count / 2] & 0xf) ^ sign) - sign;
+}
+
+static void widen(int32_t *restrict to, const void *from, ptq_dtype type, size_t count)
+{
+    const unsigned bits = ptq_dtypes[type].bits;
+    const int32_t sign = bits < 32 ? -(int32_t)ptq_dtypes[type].min : 0;
+
+    if (bits == 4)
+        widen_nibbles(to, from, count, sign);
+    else if (bits == 8)
+        MAP_ITEMS(to, uint8_t, (item ^ sign) - sign)
+    else if (bits == 16)
+        MAP_ITEMS(to, uint16_t, (item ^ sign) - sign)
+    else
+        memcpy(to, from, count * sizeof *to);
+}
+
+static void narrow(void *restrict to, ptq_dtype type, const int32_t *from, size_t count)
+{
+    if (type == PTQ_F32)
+        MAP_ITEMS((float *)to, int32_t, (float)item)
+    else if (ptq_dtypes[type].bits == 8)
+        MAP_ITEMS((uint8_t *)to, int32_t, (uint8_t)item)
+    else if (ptq_dtypes[type].bits == 16)
+        MAP_ITEMS((uint16_t *)to, int32_t, (uint16_t)item)
+    else
+        memcpy(to, from, count * sizeof *from);
+}
+
+/* Codes and sums go through int32, in loops that the compiler vectorizes. */
+static void convert_codes(uint8_t *to, ptq_dtype to_type, const uint8_t *from, ptq_dtype from_type,
+                          size_t count)
+{
+    enum { BATCH = 1024 };
+    int32_t wide[BATCH];
+
+    for (size_t done = 0; done < count; done += BATCH) {
+        const size_t part = PTQ_MIN(BATCH, count - done);
+
+        widen(wide, from + done * ptq_dtypes[from_type].bits / 8, from_type, part);
+        narrow(to + done * ptq_dtype_size(to_type), to_type, wide, part);
+    }
+}
+
 void ptq_convert(void *to, ptq_dtype to_type, const void *from, ptq_dtype from_type, size_t count)
 {
     if (to_type == from_type) {
         if (count)
             memcpy(to, from, ptq_divide_up(count * ptq_dtypes[to_type].bits, 8));
+    } else if (from_type == PTQ_I32 && to_type == PTQ_F32) {
+        MAP_ITEMS((float *)to, int32_t, (float)item)
+    } else if (fits_int32(from_type) &&
+               (to_type == PTQ_F32 || (fits_int32(to_type) && ptq_dtype_size(to_type)))) {
+        convert_codes(to, to_type, from, from_type, count);
+    } else if (from_type == PTQ_F16 && to_type == PTQ_F32) {
+        MAP_ITEMS((float *)to, uint16_t, ptq_f16_to_f32(item))
     } else if (ptq_dtypes[from_type].is_float || ptq_dtypes[to_type].is_float) {
         for (size_t i = 0; i < count; i++)
             ptq_element_set_real(to, to_type, i, ptq_element_real(from, from_type, i));

@@ -7,6 +7,7 @@
 
 extern const ptq_op *const ptq_dense_families[];
 extern const ptq_op *const ptq_math_families[];
+extern const ptq_op *const ptq_quantized_families[];
 extern const ptq_op *const ptq_shape_families[];
 
 #endif

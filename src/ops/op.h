@@ -15,8 +15,8 @@ typedef struct ptq_call {
     const ptq_target *target;
 
     /* An optional input that was left out is NULL; `in` has at least `max_inputs` entries, unless
-     * that is PTQ_ANY_COUNT. Data is aligned. `out` has `max_outputs` entries likewise, and those
-     * from `out_count` on are not wanted. */
+     * that is PTQ_ANY_COUNT. Data is aligned, but for `unaligned_inputs`. `out` has `max_outputs`
+     * entries likewise, and those from `out_count` on are not wanted. */
     const ptq_tensor *const *in;
     ptq_tensor *out;
     size_t in_count, out_count;
@@ -54,6 +54,8 @@ struct ptq_op {
     uint32_t shape_inputs;
     /* The inputs that carry activations, where not input 0 alone. Only these are quantized. */
     uint32_t data_inputs;
+    /* The inputs that it reads at any alignment, so that a table stays in its mapped file. */
+    uint32_t unaligned_inputs;
     /* Its result depends on its inputs' shapes and not on their values. */
     bool reads_shapes_only;
     /* It needs no half-precision code: float16 and bfloat16 inputs arrive as float32, and

@@ -4,67 +4,11 @@ Each test puts many independent layers in one model, so that the command starts 
 """
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
-ISAS = ["scalar", "avx2", "avx512"]
+from random_layers import Layers
+
 LAYERS = 60
-
-
-class Layers:
-    """A model under construction, with the data for its inputs."""
-
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.nodes, self.constants, self.outputs, self.feeds = [], [], [], {}
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def integers(self, least, most, count=None):
-        return self.random.integers(least, most + 1, count).tolist()
-
-    def floats(self, shape):
-        return self.random.uniform(-1, 1, shape).astype(np.float32)
-
-    def codes(self, shape, dtype):
-        limits = np.iinfo(dtype)
-        return self.random.integers(limits.min, limits.max + 1, shape).astype(dtype)
-
-    def constant(self, array):
-        self.constants.append(numpy_helper.from_array(np.asarray(array), f"c{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def input(self, array):
-        name = f"x{len(self.feeds)}"
-        self.feeds[name] = array
-        return name
-
-    def call(self, op, inputs, **attributes):
-        name = f"{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
-        return name
-
-    def dequantize(self, codes, scale, zero, **attributes):
-        parameters = [self.constant(scale), self.constant(zero)]
-        return self.call("DequantizeLinear", [codes, *parameters], **attributes)
-
-    def output(self, name, dtype):
-        self.outputs.append(declare(name, dtype, None))
-
-    def save(self, folder):
-        inputs = [declare(name, array.dtype, array.shape) for name, array in self.feeds.items()]
-        graph = helper.make_graph(self.nodes, "layers", inputs, self.outputs, self.constants)
-        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
-        onnx.save(model, folder / "layers.onnx")
-        np.savez(folder / "in.npz", **self.feeds)
-
-
-def declare(name, dtype, shape):
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, element, shape)
 
 
 def random_conv(layers, transposed=False):
@@ -161,23 +105,10 @@ def add_integer_layer(layers, op):
 
 
 def results(quantize, folder, add_layer, op):
-    """Yields a label, our array and ONNX Runtime's, for each layer and instruction set."""
     layers = Layers(seed=list(GEOMETRIES).index(op))
     for _ in range(LAYERS):
         add_layer(layers, op)
-    layers.save(folder)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    # Without it, sums of full-range weights saturate on some CPUs.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    expected = onnxruntime.InferenceSession(folder / "layers.onnx", options).run(None, layers.feeds)
-    for isa in ISAS:
-        arguments = ["infer", "layers.onnx", "--data", "in.npz", "--output", f"{isa}.npz"]
-        quantize(*arguments, cwd=folder, env={"PTQ_ISA": isa})
-        with np.load(folder / f"{isa}.npz") as ours:
-            for output, theirs in zip(layers.outputs, expected, strict=True):
-                yield f"{output.name} on {isa}", ours[output.name], theirs
+    return layers.compare(quantize, folder)
 
 
 @pytest.mark.parametrize("op", GEOMETRIES)

@@ -24,21 +24,12 @@ static ptq_status infer(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-/* Integer products and images become float32 in bulk, so those two get loops of their own. */
 static ptq_status run(ptq_call *call, ptq_error *err)
 {
-    const ptq_tensor x = ptq_prepare_nibbles(call), *out = call->out;
-    const size_t count = ptq_tensor_count(&x);
+    const ptq_tensor x = ptq_prepare_nibbles(call);
 
     (void)err;
-    if (out->type == PTQ_F32 && x.type == PTQ_I32) {
-        for (size_t i = 0; i < count; i++)
-            ((float *)out->data)[i] = (float)((const int32_t *)x.data)[i];
-    } else if (out->type == PTQ_F32 && x.type == PTQ_U8) {
-        call->kernels->vector.dequantize(out->data, x.data, count, &(ptq_coding){.scale = 1});
-    } else {
-        ptq_convert(out->data, out->type, x.data, x.type, count);
-    }
+    ptq_convert(call->out->data, call->out->type, x.data, x.type, ptq_tensor_count(&x));
     return PTQ_OK;
 }
 

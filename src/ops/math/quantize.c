@@ -6,6 +6,10 @@
 #include "ops/math/families.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+/* Codes that the byte kernels cannot take pass through int32, this many at a time. */
+enum { WIDE_BATCH = 1024 };
 
 /* Element (o, e, i) of `view` uses parameter o * outer_step + e / block * step + i * inner_step. */
 typedef struct grouping {
@@ -100,6 +104,16 @@ static void load_parameters(const ptq_call *call, float *scales, int32_t *zeros)
         ptq_tensor_strides(&loaded), ptq_tensor_strides(scale),
         ptq_tensor_strides(alike ? zero : &(ptq_tensor){.shape = scale->shape})};
 
+    if (loaded.layout == scale->layout && (!zero || zero->layout == scale->layout)) {
+        const size_t count = ptq_tensor_count(scale);
+
+        ptq_convert(scales, PTQ_F32, scale->data, scale->type, count);
+        if (zero)
+            ptq_convert(zeros, PTQ_I32, zero->data, zero->type, count);
+        else
+            memset(zeros, 0, count * sizeof *zeros);
+        return;
+    }
     for (ptq_walk w = ptq_walk_start(&scale->shape, views, 3); !w.done; ptq_walk_next(&w)) {
         for (int64_t i = 0; i < w.length; i++) {
             scales[w.offset[0] + i] = (float)ptq_tensor_real(scale, w.offset[1] + i * w.step[1]);
@@ -138,6 +152,45 @@ static ptq_coding byte_coding(ptq_dtype storage, parameters p)
     return (ptq_coding){p.scales[0], p.zeros[0] + flip, 0, UINT8_MAX, flip};
 }
 
+static ptq_wide_coding wide_coding(ptq_dtype storage, parameters p, size_t first)
+{
+    const ptq_bounds codes = {(float)ptq_dtypes[storage].min, (float)ptq_dtypes[storage].max};
+
+    return (ptq_wide_coding){p.scales + first * p.step, p.zeros + first * p.step, p.step, codes};
+}
+
+static void quantize_wide(const ptq_call *call, const ptq_tensor *x, size_t at, size_t count,
+                          parameters p)
+{
+    const ptq_tensor *out = call->out;
+    int32_t codes[WIDE_BATCH];
+
+    for (size_t done = 0; done < count; done += WIDE_BATCH, at += WIDE_BATCH) {
+        const size_t part = PTQ_MIN(WIDE_BATCH, count - done);
+        const ptq_wide_coding coding = wide_coding(out->type, p, done);
+
+        call->kernels->vector.quantize_wide(codes, (float *)x->data + at, part, &coding);
+        ptq_convert((uint8_t *)out->data + at * ptq_dtype_size(out->type), out->type, codes,
+                    PTQ_I32, part);
+    }
+}
+
+static void dequantize_wide(const ptq_call *call, const ptq_tensor *x, size_t at, size_t count,
+                            parameters p)
+{
+    const size_t bits = ptq_dtypes[x->type].bits, early = at * bits % 8 != 0; /* within a byte */
+    int32_t codes[WIDE_BATCH + 1];
+
+    for (size_t done = 0; done < count; done += WIDE_BATCH, at += WIDE_BATCH) {
+        const size_t part = PTQ_MIN(WIDE_BATCH, count - done);
+        const ptq_wide_coding coding = wide_coding(x->type, p, done);
+
+        ptq_convert(codes, PTQ_I32, (uint8_t *)x->data + at * bits / 8, x->type, early + part);
+        call->kernels->vector.dequantize_wide((float *)call->out->data + at, codes + early, part,
+                                              &coding);
+    }
+}
+
 static void quantize_span(const ptq_call *call, const ptq_tensor *x, size_t at, size_t count,
                           parameters p)
 {
@@ -149,6 +202,10 @@ static void quantize_span(const ptq_call *call, const ptq_tensor *x, size_t at, 
 
         call->kernels->vector.quantize((uint8_t *)out->data + at, (float *)x->data + at, count,
                                        &coding);
+        return;
+    }
+    if (x->type == PTQ_F32 && (codes->bits == 8 || codes->bits == 16)) {
+        quantize_wide(call, x, at, count, p);
         return;
     }
     for (size_t i = 0; i < count; i++) {
@@ -172,14 +229,14 @@ static void dequantize_span(const ptq_call *call, const ptq_tensor *x, size_t at
                                          &coding);
         return;
     }
+    if (out->type == PTQ_F32 && ptq_dtypes[x->type].bits <= 16) {
+        dequantize_wide(call, x, at, count, p);
+        return;
+    }
     for (size_t i = 0; i < count; i++) {
-        const float real =
-            (float)(ptq_tensor_int(x, at + i) - p.zeros[i * p.step]) * p.scales[i * p.step];
+        const float steps = (float)(ptq_tensor_int(x, at + i) - p.zeros[i * p.step]);
 
-        if (out->type == PTQ_F32)
-            ((float *)out->data)[at + i] = real;
-        else
-            ptq_element_set_real(out->data, out->type, at + i, real);
+        ptq_element_set_real(out->data, out->type, at + i, steps * p.scales[i * p.step]);
     }
 }
 

@@ -5,18 +5,12 @@
 static ptq_status gather_infer(ptq_call *call, ptq_error *err)
 {
     const ptq_shape *from = &call->in[0]->shape, *indices = &call->in[1]->shape;
-    ptq_shape *shape = &call->out->shape;
     int axis;
 
     PTQ_TRY(ptq_output_like_input(call, err));
     PTQ_TRY(ptq_expect_indices(call, 1, err));
     PTQ_TRY(ptq_call_axis(call, 0, &axis, err));
-    PTQ_TRY(ptq_expect_output_rank((size_t)(from->rank - 1 + indices->rank), err));
-    shape->rank = axis;
-    for (int i = 0; i < indices->rank; i++)
-        shape->dims[shape->rank++] = indices->dims[i];
-    for (int i = axis + 1; i < from->rank; i++)
-        shape->dims[shape->rank++] = from->dims[i];
+    PTQ_TRY(ptq_gathered_shape(from, axis, indices, &call->out->shape, err));
     if (indices->rank != 1)
         call->out->layout = PTQ_PLAIN;
     call->scratch_bytes = ptq_shape_count(indices) * sizeof(int64_t);
@@ -98,6 +92,7 @@ const ptq_op ptq_gather_ops[] = {
      .min_inputs = 2,
      .max_inputs = 2,
      .layout = PTQ_TAKES_ANY_LAYOUT,
+     .unaligned_inputs = PTQ_INPUT(0),
      .infer = gather_infer,
      .run = gather_run},
     {.name = "Compress",

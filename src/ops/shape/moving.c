@@ -38,6 +38,19 @@ ptq_status ptq_expect_output_rank(size_t rank, ptq_error *err)
                     PTQ_MAX_RANK);
 }
 
+ptq_status ptq_gathered_shape(const ptq_shape *from, int axis, const ptq_shape *indices,
+                              ptq_shape *shape, ptq_error *err)
+{
+    PTQ_TRY(ptq_expect_output_rank((size_t)(from->rank - 1 + indices->rank), err));
+    *shape = *from;
+    shape->rank = axis;
+    for (int i = 0; i < indices->rank; i++)
+        shape->dims[shape->rank++] = indices->dims[i];
+    for (int i = axis + 1; i < from->rank; i++)
+        shape->dims[shape->rank++] = from->dims[i];
+    return PTQ_OK;
+}
+
 ptq_status ptq_expect_fit(const ptq_call *call, size_t slot, bool agrees, ptq_error *err)
 {
     if (agrees)

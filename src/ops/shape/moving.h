@@ -15,6 +15,10 @@ ptq_status ptq_expect_indices(const ptq_call *call, size_t slot, ptq_error *err)
 
 ptq_status ptq_expect_output_rank(size_t rank, ptq_error *err);
 
+/* `from`, with `indices` in place of one axis. */
+ptq_status ptq_gathered_shape(const ptq_shape *from, int axis, const ptq_shape *indices,
+                              ptq_shape *shape, ptq_error *err);
+
 /* Fails, naming input 0's shape, unless `agrees`. */
 ptq_status ptq_expect_fit(const ptq_call *call, size_t slot, bool agrees, ptq_error *err);
 
