@@ -84,11 +84,19 @@ typedef struct ptq_code_sum {
     ptq_bounds codes;
 } ptq_code_sum;
 
-/* The code nearest to (a - a_zero) * (b - b_zero) * factor + offset, within `codes`. */
+/* The code ((a * a_factor + b * b_factor + offset) >> shift) + codes.zero, within `codes`. */
+typedef struct ptq_fixed_sum {
+    int32_t a_factor, b_factor, offset, shift;
+    ptq_coding codes;
+} ptq_fixed_sum;
+
+/* The whole number nearest to (a - a_zero) * (b - b_zero) * factor + offset, within `codes`, and
+ * then plus `zero`. */
 typedef struct ptq_code_product {
     int32_t a_zero, b_zero;
     float factor, offset;
     ptq_bounds codes;
+    int32_t zero;
 } ptq_code_product;
 
 /* The pixels under a pool's window, each of `channels` elements. */
@@ -122,6 +130,8 @@ typedef struct ptq_vector_kernels {
     void (*look_up)(uint8_t *y, const uint8_t *x, size_t count, const uint8_t table[256]);
     void (*add_codes)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
                       const ptq_code_sum *sum);
+    void (*add_codes_fixed)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
+                            const ptq_fixed_sum *sum);
     void (*multiply_codes)(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
                            const ptq_code_product *product);
     /* Sets each channel's sum over `pixels` consecutive pixels, at most 2^24. */

@@ -151,6 +151,30 @@ static void add_codes(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t cou
     store_codes(y, count, 0, added, &(add_job){a, b, *sum});
 }
 
+typedef struct fixed_job {
+    const uint8_t *a, *b;
+    ptq_fixed_sum sum;
+} fixed_job;
+
+INLINE __m256i added_fixed(const void *job, size_t at, size_t left)
+{
+    typedef int32_t ints __attribute__((vector_size(BYTES)));
+    const fixed_job *j = job;
+    const ptq_fixed_sum s = j->sum;
+    const ints sum = (ints)load_codes(j->a + at, left) * s.a_factor +
+                     (ints)load_codes(j->b + at, left) * s.b_factor + s.offset;
+    const __m256i codes = (__m256i)((sum >> s.shift) + s.codes.zero);
+
+    return _mm256_min_epi32(_mm256_max_epi32(codes, _mm256_set1_epi32(s.codes.min)),
+                            _mm256_set1_epi32(s.codes.max));
+}
+
+static void add_codes_fixed(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
+                            const ptq_fixed_sum *sum)
+{
+    store_codes(y, count, 0, added_fixed, &(fixed_job){a, b, *sum});
+}
+
 typedef struct multiply_job {
     const uint8_t *a, *b;
     ptq_code_product product;
@@ -163,7 +187,8 @@ INLINE __m256i multiplied(const void *job, size_t at, size_t left)
     const __m256 exact = steps_from(load_codes(j->a + at, left), p.a_zero) *
                          steps_from(load_codes(j->b + at, left), p.b_zero);
 
-    return round_within(exact * p.factor + p.offset, p.codes.min, p.codes.max);
+    return _mm256_add_epi32(round_within(exact * p.factor + p.offset, p.codes.min, p.codes.max),
+                            _mm256_set1_epi32(p.zero));
 }
 
 static void multiply_codes(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
@@ -256,6 +281,7 @@ void ptq_avx2_enter_codes(ptq_vector_kernels *kernels)
     kernels->dequantize = dequantize;
     kernels->look_up = look_up;
     kernels->add_codes = add_codes;
+    kernels->add_codes_fixed = add_codes_fixed;
     kernels->multiply_codes = multiply_codes;
     kernels->sum_codes = sum_codes;
     kernels->max_pool_codes = max_pool_codes;

@@ -43,6 +43,19 @@ static void add_codes(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t cou
                             s.codes.max);
 }
 
+static void add_codes_fixed(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
+                            const ptq_fixed_sum *sum)
+{
+    const ptq_fixed_sum s = *sum;
+
+    for (size_t i = 0; i < count; i++) {
+        const int32_t code =
+            ((a[i] * s.a_factor + b[i] * s.b_factor + s.offset) >> s.shift) + s.codes.zero;
+
+        y[i] = code < s.codes.min ? s.codes.min : code < s.codes.max ? code : s.codes.max;
+    }
+}
+
 static void multiply_codes(uint8_t *y, const uint8_t *a, const uint8_t *b, size_t count,
                            const ptq_code_product *product)
 {
@@ -50,7 +63,8 @@ static void multiply_codes(uint8_t *y, const uint8_t *a, const uint8_t *b, size_
 
     for (size_t i = 0; i < count; i++)
         y[i] = round_within((float)((a[i] - p.a_zero) * (b[i] - p.b_zero)) * p.factor + p.offset,
-                            p.codes.min, p.codes.max);
+                            p.codes.min, p.codes.max) +
+               p.zero;
 }
 
 static void sum_codes(uint32_t *sums, const uint8_t *x, size_t pixels, size_t channels)
@@ -92,6 +106,7 @@ void ptq_scalar_enter_codes(ptq_vector_kernels *kernels)
     kernels->dequantize = dequantize;
     kernels->look_up = look_up;
     kernels->add_codes = add_codes;
+    kernels->add_codes_fixed = add_codes_fixed;
     kernels->multiply_codes = multiply_codes;
     kernels->sum_codes = sum_codes;
     kernels->max_pool_codes = max_pool_codes;

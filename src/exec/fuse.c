@@ -3,18 +3,21 @@
 #include "exec/unsigned_codes.h"
 #include "graph/conversion.h"
 #include "graph/convert.h"
+#include "ops/round_to_range.h"
 
 /* A node as it would be on integers. The graph changes only once its operator accepts that. */
 typedef struct candidate {
     ptq_node node;
+    const ptq_target *target;
     const ptq_op *op;
     const ptq_integer_rule *rule;
     ptq_node *clamp;
 } candidate;
 
-static bool is_activation_type(const ptq_qtype *type)
+static bool is_activation_type(const ptq_target *target, const ptq_qtype *type)
 {
-    return type && type->kind == PTQ_PER_TENSOR && type->storage == PTQ_U8;
+    return type && type->kind == PTQ_PER_TENSOR &&
+           (type->storage == PTQ_U8 || (type->storage == PTQ_I16 && target->runs_int16));
 }
 
 /* Takes the codes behind each dequantized input. False where an activation has none. */
@@ -37,7 +40,7 @@ static ptq_status take_codes(candidate *c, bool *found, ptq_error *err)
             *input = (*input)->producer->inputs.items[0];
         if (activation)
             PTQ_TRY(ptq_make_constant_unsigned(node->graph, input, type, err));
-        if (activation ? !is_activation_type(*type) : slot == 1 && !*type)
+        if (activation ? !is_activation_type(c->target, *type) : slot == 1 && !*type)
             return PTQ_OK;
     }
     *found = true;
@@ -52,8 +55,6 @@ static ptq_status quantized_as(const ptq_value *value, const ptq_qtype **type, p
     *type = NULL;
     if (ptq_node_is(consumer, PTQ_QUANTIZE) && value->uses.items[0].slot == 0)
         PTQ_TRY(ptq_conversion_type(consumer, type, err));
-    if (!is_activation_type(*type))
-        *type = NULL;
     return PTQ_OK;
 }
 
@@ -68,6 +69,16 @@ static ptq_node *clamp_after(const ptq_node *node, ptq_fusion *fusion)
     return next;
 }
 
+static bool takes_result(const candidate *c, const ptq_qtype *type)
+{
+    const ptq_fusion *fusion = &c->node.fusion;
+
+    return is_activation_type(c->target, type) &&
+           (!fusion->output || ptq_qtype_equal(type, fusion->output)) &&
+           (!c->clamp || c->target->fuses_any_clamp ||
+            ptq_qtype_implies(type, fusion->min, fusion->max));
+}
+
 /* Finds the quantize after each output. They must all have one type. */
 static ptq_status find_results(candidate *c, bool *found, ptq_error *err)
 {
@@ -80,7 +91,7 @@ static ptq_status find_results(candidate *c, bool *found, ptq_error *err)
         const ptq_qtype *type;
 
         PTQ_TRY(quantized_as((c->clamp ? c->clamp : node)->outputs.items[slot], &type, err));
-        if (!type || (fusion->output && !ptq_qtype_equal(type, fusion->output))) {
+        if (!takes_result(c, type)) {
             c->clamp = NULL;
             *found = c->rule->float_output;
             return PTQ_OK;
@@ -119,13 +130,19 @@ static ptq_status quantize_pad_value(ptq_node *pad, bool *done, ptq_error *err)
     return ptq_node_set_input(pad, 2, value, err);
 }
 
+/* Of those that also have an integer form, only Concat computes nothing. */
+static bool only_moves_codes(const candidate *c)
+{
+    return c->rule->role == PTQ_SAME_SCALE && (!c->op->integer || ptq_node_is(&c->node, "Concat"));
+}
+
 static ptq_status is_runnable(candidate *c, bool *runnable, ptq_error *err)
 {
     const ptq_op *integer;
     ptq_error refusal;
 
     *runnable = ptq_op_for(&c->node, &integer, &refusal) == PTQ_OK;
-    if (*runnable || c->rule->role != PTQ_SAME_SCALE || c->op->integer || !keeps_one_type(&c->node))
+    if (*runnable || !only_moves_codes(c) || !keeps_one_type(&c->node))
         return PTQ_OK;
     c->node.fusion.inputs = NULL; /* the ordinary operator moves the codes */
     *runnable = true;
@@ -167,7 +184,7 @@ static ptq_status commit(ptq_node *node, const candidate *c, ptq_error *err)
 
 static ptq_status fuse_integer(ptq_node *node, const ptq_target *target, ptq_error *err)
 {
-    candidate c = {.node = *node, .rule = ptq_target_rule(target, node)};
+    candidate c = {.node = *node, .target = target, .rule = ptq_target_rule(target, node)};
     ptq_arena *arena = node->graph->arena;
     const size_t count = node->inputs.count;
     ptq_error refusal;
@@ -204,12 +221,51 @@ static ptq_status fuse_clamp(ptq_node *node, ptq_error *err)
     return ptq_node_set_output(node, 0, clamp->outputs.items[0], err);
 }
 
+/* A quantize that reads a dequantize goes straight from the one type to the other. */
+static ptq_status fuse_requantize(ptq_node *node, const ptq_target *target, ptq_error *err)
+{
+    const ptq_value *real = ptq_node_is(node, PTQ_QUANTIZE) ? ptq_node_input(node, 0) : NULL;
+    const ptq_qtype *from, *to;
+    const ptq_op *op;
+
+    if (!target->arithmetic->requantize || !real || !ptq_node_is(real->producer, PTQ_DEQUANTIZE) ||
+        ptq_op_for(node, &op, &(ptq_error){0}) != PTQ_OK)
+        return PTQ_OK;
+    PTQ_TRY(ptq_conversion_type(real->producer, &from, err));
+    PTQ_TRY(ptq_conversion_type(node, &to, err));
+    if (!is_activation_type(target, from) || !is_activation_type(target, to))
+        return PTQ_OK;
+    PTQ_NEW(node->fusion.inputs, node->graph->arena, op->max_inputs, err);
+    node->fusion.inputs[0] = from;
+    node->fusion.output = to;
+    return ptq_node_set_input(node, 0, real->producer->inputs.items[0], err);
+}
+
+/* A convolution's input has one range for each image, and a product's one for each row. */
+static ptq_status round_dynamic_input(ptq_node *node, const ptq_target *target, ptq_error *err)
+{
+    const int64_t kind = ptq_attr_int(node, PTQ_DYNAMIC_INPUT, 0);
+    ptq_value *input = ptq_node_input(node, 0), *rounded;
+    ptq_node *rounding;
+
+    if (!kind || !input || !target->arithmetic->round_to_range)
+        return PTQ_OK;
+    PTQ_TRY(ptq_value_derive(node->graph, input->name, "_rounded", &rounded, err));
+    PTQ_TRY(ptq_node_insert_call(node->graph, node, PTQ_ROUND_TO_RANGE, &input, 1, rounded,
+                                 &rounding, err));
+    PTQ_TRY(ptq_attr_set_int(rounding, "axis", node->channels_last ? 1 : -1, err));
+    PTQ_TRY(ptq_attr_set_int(rounding, "symmetric", kind == PTQ_DYNAMIC_SYMMETRIC, err));
+    return ptq_node_set_input(node, 0, rounded, err);
+}
+
 ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err)
 {
     PTQ_TRY(ptq_make_codes_unsigned(graph, err));
     PTQ_EACH_NODE_DEEP (node, graph) {
         PTQ_TRY(fuse_integer(node, target, err));
         PTQ_TRY(fuse_clamp(node, err));
+        PTQ_TRY(fuse_requantize(node, target, err));
+        PTQ_TRY(round_dynamic_input(node, target, err));
     }
     return ptq_graph_prune(graph, err);
 }

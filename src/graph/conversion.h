@@ -7,6 +7,10 @@
 #define PTQ_QUANTIZE "QuantizeLinear"
 #define PTQ_DEQUANTIZE "DequantizeLinear"
 
+/* An attribute of a layer whose float input the runtime quantizes as it arrives. */
+#define PTQ_DYNAMIC_INPUT "dynamic_input"
+enum { PTQ_DYNAMIC_SYMMETRIC = 1, PTQ_DYNAMIC_ASYMMETRIC };
+
 /* The type that a quantize or dequantize node converts with, in its graph's arena. NULL for any
  * other node, and for one whose parameters are not constants that make a valid type. */
 ptq_status ptq_conversion_type(const ptq_node *node, const ptq_qtype **type, ptq_error *err);

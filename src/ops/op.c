@@ -1,5 +1,6 @@
 #include "ops/families.h"
 #include "ops/flip_sign.h"
+#include "ops/round_to_range.h"
 
 #include <string.h>
 
@@ -19,7 +20,12 @@ static const ptq_op *search(const char *name, size_t index)
 
 const ptq_op *ptq_op_find(const char *name)
 {
-    return strcmp(name, PTQ_FLIP_SIGN) == 0 ? &ptq_op_flip_sign : search(name, 0);
+    static const ptq_op *const our_own[] = {&ptq_op_flip_sign, &ptq_op_round_to_range};
+
+    for (size_t i = 0; i < PTQ_COUNT(our_own); i++)
+        if (strcmp(name, our_own[i]->name) == 0)
+            return our_own[i];
+    return search(name, 0);
 }
 
 const ptq_op *ptq_op_at(size_t index)
@@ -62,6 +68,8 @@ ptq_status ptq_op_for(const ptq_node *node, const ptq_op **op, ptq_error *err)
             return ptq_fail(err, PTQ_ERR_MODEL, "the operator has no integer form");
         if (found->accepts)
             PTQ_TRY(found->accepts(node, err));
+        if (found->wide && node->fusion.inputs[0]->storage == PTQ_I16)
+            found = found->wide;
     }
     *op = found;
     return PTQ_OK;

@@ -83,6 +83,8 @@ struct ptq_op {
      * of 8 bits always arrive and leave as uint8, with a per-tensor type. Operators that only move
      * or pick codes have none: they run on uint8 as on any type. */
     const ptq_op *integer;
+    /* Of an integer form that does not take int16 activations itself: the form that does. */
+    const ptq_op *wide;
 };
 
 /* NULL for an operator that we lack. */

@@ -89,7 +89,9 @@ ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *
     else if (chosen->bias)
         PTQ_TRY(ptq_replace_constant(place.node, place.slot, &bias, err));
     if (chosen->mode == PTQ_DYNAMIC)
-        return ptq_attr_set_int(node, "dynamic_input", chosen->scheme.activations.symmetric ? 1 : 2,
+        return ptq_attr_set_int(node, PTQ_DYNAMIC_INPUT,
+                                chosen->scheme.activations.symmetric ? PTQ_DYNAMIC_SYMMETRIC
+                                                                     : PTQ_DYNAMIC_ASYMMETRIC,
                                 err);
     return PTQ_OK;
 }

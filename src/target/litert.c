@@ -4,8 +4,7 @@
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
 
-/* SUM is left out: the reference interpreter accepts it on integers, but gives wrong results. */
-static const ptq_integer_rule rules[] = {
+static const ptq_integer_rule shared_rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED},
     {.op = "Gemm", .role = PTQ_WEIGHTED},
@@ -50,24 +49,43 @@ static const ptq_integer_rule rules[] = {
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
 
-#define LITERT_FILES                                                                     \
-    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .prefers_integers = true, \
-    .symmetric_int16 = true, .half_block_scales = true, .rules = rules,                  \
-    .rule_count = PTQ_COUNT(rules)
+/* The reference kernels accept an integer SUM too, but give wrong results. */
+static const ptq_integer_rule default_rules[] = {
+    {.op = "ReduceSum", .role = PTQ_RESCALES},
+};
+
+static const ptq_integer_rule micro_rules[] = {
+    {.op = "Clip", .role = PTQ_SAME_SCALE}, /* its RELU6 does not rescale */
+    {.op = "Gemm", .role = PTQ_WEIGHTED, .per_tensor_int4 = true},
+    {.op = "ReduceSum", .role = PTQ_RESCALES},
+};
+
+#define LITERT_FILES                                                               \
+    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .runs_int16 = true, \
+    .fuses_any_clamp = true, .prefers_integers = true, .symmetric_int16 = true,    \
+    .half_block_scales = true, .shared_rules = shared_rules,                       \
+    .shared_rule_count = PTQ_COUNT(shared_rules)
 
 /* The default interpreter, which hands most operators to XNNPACK. */
 const ptq_target ptq_target_litert = {
     .name = "litert",
+    .arithmetic = &ptq_arithmetic_xnnpack,
+    .rules = default_rules,
+    .rule_count = PTQ_COUNT(default_rules),
     LITERT_FILES,
 };
 
 const ptq_target ptq_target_litert_reference = {
     .name = "litert-reference",
+    .arithmetic = &ptq_arithmetic_reference,
     LITERT_FILES,
 };
 
 const ptq_target ptq_target_litert_micro = {
     .name = "litert-micro",
-    LITERT_FILES,
+    .arithmetic = &ptq_arithmetic_micro,
+    .rules = micro_rules,
+    .rule_count = PTQ_COUNT(micro_rules),
     .integer_only = true,
+    LITERT_FILES,
 };

@@ -43,6 +43,7 @@ static const ptq_integer_rule rules[] = {
 const ptq_target ptq_target_onnxruntime = {
     .name = "onnxruntime",
     .format = PTQ_FORMAT_ONNX,
+    .arithmetic = &ptq_arithmetic_onnxruntime,
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,

@@ -32,11 +32,18 @@ ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_
     return PTQ_OK;
 }
 
+static const ptq_integer_rule *find_rule(const ptq_integer_rule *rules, size_t count,
+                                         const ptq_node *node)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ptq_node_is(node, rules[i].op) && (!rules[i].suits || rules[i].suits(node)))
+            return &rules[i];
+    return NULL;
+}
+
 const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node *node)
 {
-    for (size_t i = 0; i < target->rule_count; i++)
-        if (ptq_node_is(node, target->rules[i].op) &&
-            (!target->rules[i].suits || target->rules[i].suits(node)))
-            return &target->rules[i];
-    return NULL;
+    const ptq_integer_rule *own = find_rule(target->rules, target->rule_count, node);
+
+    return own ? own : find_rule(target->shared_rules, target->shared_rule_count, node);
 }

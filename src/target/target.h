@@ -4,6 +4,7 @@
 
 #include "config/options.h"
 #include "graph/graph.h"
+#include "target/arithmetic.h"
 
 typedef enum ptq_format { PTQ_FORMAT_ONNX, PTQ_FORMAT_TFLITE } ptq_format;
 
@@ -23,6 +24,7 @@ typedef struct ptq_integer_rule {
     int32_t fixed_zero;
     float fixed_scale16;     /* at 16 bits, where the zero point is 0 */
     bool per_tensor_weights; /* it takes no scale for each channel */
+    bool per_tensor_int4;    /* or none for int4 weights */
     bool lacks_int16;        /* it has no kernel for 16-bit activations */
     /* Where set, the kernel takes only the nodes that pass. */
     bool (*suits)(const ptq_node *node);
@@ -31,7 +33,12 @@ typedef struct ptq_integer_rule {
 typedef struct ptq_target {
     const char *name;
     ptq_format format;
+    const ptq_arithmetic *arithmetic;
     ptq_dtype activation_storage; /* at 8 bits */
+    bool runs_int16;              /* it has integer kernels for 16-bit activations */
+    /* Its integer kernels take any Relu or Clip, and not only one that the output's type implies.
+     */
+    bool fuses_any_clamp;
     /* On some CPUs it adds each pair of neighbouring products in 16 bits, with saturation. */
     bool saturates_pairs;
     /* Every operator that can run on integers should, and not only those between layers. */
@@ -40,8 +47,9 @@ typedef struct ptq_target {
     bool widens_int4;     /* its integer kernels need int4 weights cast to int8, at load time */
     bool half_block_scales;
     bool integer_only; /* an operator left in float is an error */
-    const ptq_integer_rule *rules;
-    size_t rule_count;
+    /* Its own rules come before those that it shares with related runtimes. */
+    const ptq_integer_rule *rules, *shared_rules;
+    size_t rule_count, shared_rule_count;
 } ptq_target;
 
 extern const ptq_target ptq_target_onnxruntime;

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import flatbuffers
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -169,8 +170,21 @@ def random_inputs(path, seed=0):
     return feeds
 
 
+def run_micro(path, feeds):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 24)
+    graph = load(path).subgraphs[0]
+    for place, tensor in enumerate(graph.inputs):
+        interpreter.set_input(feeds[graph.tensors[tensor].name.decode()], place)
+    interpreter.invoke()
+    names = (graph.tensors[tensor].name.decode() for tensor in graph.outputs)
+    return {name: interpreter.get_output(place) for place, name in enumerate(names)}
+
+
 def run_litert(path, feeds, target="litert-reference"):
     """The first subgraph's outputs by name, for one run on inputs by name."""
+    if target == "litert-micro":
+        return run_micro(path, feeds)
     interpreter = Interpreter(str(path), experimental_op_resolver_type=RESOLVERS[target])
     for given in interpreter.get_input_details():
         if feeds[given["name"]].shape != tuple(given["shape"]):

@@ -196,10 +196,15 @@ static void code_arithmetic(trial *t)
 {
     const ptq_coding a = random_coding(t), b = random_coding(t);
     const ptq_code_sum sum = {a.scale, b.scale, -a.zero / 4.0F, {a.min, a.max}};
-    const ptq_code_product product = {a.zero, b.zero, a.scale / 16, 100, {a.min, a.max}};
+    const ptq_code_product product = {
+        a.zero, b.zero, a.scale / 16, 100, {a.min - b.zero, a.max - b.zero}, b.zero};
+    const ptq_fixed_sum fixed = {a.zero << 12, -(b.zero << 11), -(a.zero << 19), 20, a};
 
     for (int k = 0; k < 2; k++)
         t->kernels[k].add_codes(t->out[k], t->codes[0], t->codes[1], t->count, &sum);
+    assert_same_bytes(t);
+    for (int k = 0; k < 2; k++)
+        t->kernels[k].add_codes_fixed(t->out[k], t->codes[0], t->codes[1], t->count, &fixed);
     assert_same_bytes(t);
     for (int k = 0; k < 2; k++)
         t->kernels[k].multiply_codes(t->out[k], t->codes[0], t->codes[1], t->count, &product);

@@ -34,8 +34,8 @@ static void mark_dynamic_input(ptq_lowering *l, size_t input_slot, bool asymmetr
         ptq_tflite_is_quantized(ptq_lower_tensor(l, input_slot)->record))
         return;
     asymmetric |= weights->quantization.block_size != 0;
-    ptq_lower_set_int(l, PTQ_TFLITE_DYNAMIC_INPUT,
-                      asymmetric ? PTQ_TFLITE_ASYMMETRIC : PTQ_TFLITE_SYMMETRIC);
+    ptq_lower_set_int(l, PTQ_DYNAMIC_INPUT,
+                      asymmetric ? PTQ_DYNAMIC_ASYMMETRIC : PTQ_DYNAMIC_SYMMETRIC);
 }
 
 static int64_t group_count(const ptq_lowering *l)

@@ -160,7 +160,7 @@ static ptq_status decide_integer(ptq_tflite_layer *l, ptq_error *err)
 
 static void set_options(ptq_tflite_layer *l)
 {
-    const int64_t dynamic = ptq_attr_int(l->node, PTQ_TFLITE_DYNAMIC_INPUT, 0);
+    const int64_t dynamic = ptq_attr_int(l->node, PTQ_DYNAMIC_INPUT, 0);
     const int32_t code = l->op.code;
 
     if (has_fused_field(l))
@@ -173,7 +173,7 @@ static void set_options(ptq_tflite_layer *l)
 
         give_options(&l->op, is_fc ? TFL_OPTIONS_FULLY_CONNECTED : TFL_OPTIONS_BATCH_MATMUL);
         set_byte(&l->op, is_fc ? TFL_FC_ASYMMETRIC : TFL_MATMUL_ASYMMETRIC,
-                 dynamic == PTQ_TFLITE_ASYMMETRIC);
+                 dynamic == PTQ_DYNAMIC_ASYMMETRIC);
     }
     if (l->output && l->output->storage == PTQ_I16 && (code == TFL_ADD || code == TFL_SUB)) {
         give_options(&l->op, code == TFL_ADD ? TFL_OPTIONS_ADD : TFL_OPTIONS_SUB);

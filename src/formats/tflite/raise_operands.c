@@ -105,7 +105,7 @@ static bool reads_codes(const ptq_tflite_layer *l, int slot, const ptq_qtype *ty
     if (l->op.code == TFL_SHAPE)
         return true;
     return l->is_weighted && slot == PTQ_WEIGHTS_SLOT &&
-           (ptq_attr_int(l->node, PTQ_TFLITE_DYNAMIC_INPUT, 0) ||
+           (ptq_attr_int(l->node, PTQ_DYNAMIC_INPUT, 0) ||
             (type->kind == PTQ_PER_BLOCK && l->op.code == TFL_FULLY_CONNECTED));
 }
 
@@ -120,7 +120,7 @@ static bool takes_int4(const ptq_tflite_layer *l)
 /* The dynamic-range kernels that read a scale for each channel, even where all are equal. */
 static bool needs_channel_scales(const ptq_tflite_layer *l)
 {
-    return ptq_attr_int(l->node, PTQ_TFLITE_DYNAMIC_INPUT, 0) &&
+    return ptq_attr_int(l->node, PTQ_DYNAMIC_INPUT, 0) &&
            (l->op.code == TFL_DEPTHWISE_CONV_2D || l->op.code == TFL_TRANSPOSE_CONV ||
             ptq_attr_int(l->node, "group", 1) > 1);
 }

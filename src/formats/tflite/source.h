@@ -31,8 +31,4 @@ typedef struct ptq_tflite_source {
     size_t *value_ids; /* by tensor index */
 } ptq_tflite_source;
 
-/* An int attribute of a node whose float input the runtime quantizes on the fly. */
-#define PTQ_TFLITE_DYNAMIC_INPUT "dynamic_input"
-enum { PTQ_TFLITE_SYMMETRIC = 1, PTQ_TFLITE_ASYMMETRIC };
-
 #endif

@@ -2,6 +2,7 @@
 #include "ops/dense/dense.h"
 #include "ops/dense/depthwise.h"
 #include "ops/dense/matrix.h"
+#include "ops/dense/wide.h"
 
 #include <string.h>
 
@@ -34,7 +35,7 @@ static ptq_depth depth_of(const ptq_call *call, const ptq_filter *filter)
 }
 
 static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
-                               const ptq_layer *layer, ptq_arena *arena, const void **packed,
+                               const ptq_product *layer, ptq_arena *arena, const void **packed,
                                ptq_error *err)
 {
     const size_t channels = filter->groups * filter->outputs;
@@ -124,7 +125,7 @@ static ptq_status conv_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(plan, call->arena, 1, err);
     call->state = plan;
     PTQ_TRY(ptq_filter_infer(call, &filter, &plan->window, err));
-    if (!ptq_layer_will_run(call))
+    if (!ptq_product_will_run(call))
         return PTQ_OK;
     if (weights && weights->depthwise)
         return ptq_depthwise_prepare(call, weights->depthwise, &plan->window, &plan->depthwise,
@@ -177,7 +178,7 @@ static ptq_status conv_run(ptq_call *call, ptq_error *err)
 
 static ptq_status conv_accepts_codes(const ptq_node *node, ptq_error *err)
 {
-    return ptq_layer_accepts_codes(node, 0, err);
+    return ptq_product_accepts_codes(node, 0, err);
 }
 
 static const ptq_op integer_conv = {
@@ -186,6 +187,7 @@ static const ptq_op integer_conv = {
     .pack = conv_pack,
     .infer = conv_infer,
     .run = conv_run,
+    .wide = &ptq_wide_convolution,
 };
 
 const ptq_op ptq_conv_ops[] = {

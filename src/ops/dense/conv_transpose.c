@@ -2,6 +2,7 @@
 #include "ops/dense/dense.h"
 #include "ops/dense/filter.h"
 #include "ops/dense/matrix.h"
+#include "ops/dense/wide.h"
 
 #include <string.h>
 
@@ -25,12 +26,12 @@ static ptq_depth depth_of(const ptq_filter *filter)
 }
 
 static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
-                               const ptq_layer *layer, ptq_arena *arena, const void **packed,
+                               const ptq_product *layer, ptq_arena *arena, const void **packed,
                                ptq_error *err)
 {
     const size_t channels = filter->groups * filter->outputs;
     const size_t taps = filter->inputs ? filter->taps : 0;
-    ptq_layer unbiased = *layer;
+    ptq_product unbiased = *layer;
     ptq_matrix_source source = {
         .layer = &unbiased,
         .depth = depth_of(filter),
@@ -68,7 +69,7 @@ static ptq_status transposed_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(plan, call->arena, 1, err);
     call->state = plan;
     PTQ_TRY(ptq_filter_infer(call, &filter, &plan->window, err));
-    if (!ptq_layer_will_run(call))
+    if (!ptq_product_will_run(call))
         return PTQ_OK;
 
     const ptq_depth depth = depth_of(&filter);
@@ -178,7 +179,7 @@ static ptq_status transposed_run(ptq_call *call, ptq_error *err)
 /* With groups, each scale along the weights' axis 1 serves that channel of every group. */
 static ptq_status transposed_accepts_codes(const ptq_node *node, ptq_error *err)
 {
-    return ptq_layer_accepts_codes(node, 1, err);
+    return ptq_product_accepts_codes(node, 1, err);
 }
 
 static const ptq_op integer_transposed = {
@@ -187,6 +188,7 @@ static const ptq_op integer_transposed = {
     .pack = transposed_pack,
     .infer = transposed_infer,
     .run = transposed_run,
+    .wide = &ptq_wide_convolution,
 };
 
 const ptq_op ptq_conv_transpose_ops[] = {

@@ -32,13 +32,13 @@ struct ptq_depthwise_plan {
     ptrdiff_t *taps;
 };
 
-static bool sums_are_exact(const ptq_layer *layer, size_t channels, size_t taps)
+static bool sums_are_exact(const ptq_product *layer, size_t channels, size_t taps)
 {
     for (size_t channel = 0; channel < channels; channel++) {
         size_t total = 0;
 
         for (size_t tap = 0; tap < taps; tap++)
-            total += (size_t)abs(ptq_layer_code(layer, channel * taps + tap, channel));
+            total += (size_t)abs(ptq_product_code(layer, channel * taps + tap, channel));
         if (total * UINT8_MAX > LARGEST_EXACT_FLOAT)
             return false;
     }
@@ -46,7 +46,7 @@ static bool sums_are_exact(const ptq_layer *layer, size_t channels, size_t taps)
 }
 
 ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
-                              const ptq_layer *layer, ptq_arena *arena,
+                              const ptq_product *layer, ptq_arena *arena,
                               const ptq_depthwise **packed, ptq_error *err)
 {
     const size_t channels = filter->groups * filter->outputs, taps = filter->taps;
@@ -72,7 +72,7 @@ ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
         memcpy(bias + column, (const uint32_t *)layer->bias + channel, sizeof *bias);
         for (size_t tap = 0, at = channel * taps; tap < taps; tap++, at++)
             weights[tap * columns + column] = layer->integer
-                                                  ? (float)ptq_layer_code(layer, at, channel)
+                                                  ? (float)ptq_product_code(layer, at, channel)
                                                   : ((const float *)layer->weights)[at];
     }
     *made = (ptq_depthwise){
@@ -129,7 +129,7 @@ static void load_line(const sweep *s, size_t line, size_t slot)
     const void *input = s->call->in[PTQ_LAYER_INPUT]->data;
     float *to = s->lines + slot * s->plan->line_length + (size_t)x->before * s->packed->channels;
 
-    if (s->packed->finish.scale)
+    if (s->packed->finish.integer)
         s->call->kernels->dense.centre_u8(to, (const uint8_t *)input + line * count, count,
                                           s->packed->input_zero);
     else
@@ -178,7 +178,7 @@ static void filter_pixels(const sweep *s, size_t first, size_t count, size_t pix
         .weights = packed->weights,
         .taps = s->plan->taps,
         .bias = packed->bias,
-        .sums = finish->scale ? (uint8_t *)s->call->scratch + s->plan->sums_at : to,
+        .sums = finish->integer ? (uint8_t *)s->call->scratch + s->plan->sums_at : to,
         .pixels = count,
         .channels = pixels * packed->channels,
         .tap_count = packed->taps,
@@ -188,7 +188,7 @@ static void filter_pixels(const sweep *s, size_t first, size_t count, size_t pix
         .max = finish->max,
     };
 
-    if (!finish->scale) {
+    if (!finish->integer) {
         s->call->kernels->dense.depthwise_f32(&block);
         return;
     }

@@ -9,7 +9,7 @@ typedef struct ptq_depthwise_plan ptq_depthwise_plan;
 
 /* Gives NULL for a layer that is not depthwise, or whose integer sums might not be exact here. */
 ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
-                              const ptq_layer *layer, ptq_arena *arena,
+                              const ptq_product *layer, ptq_arena *arena,
                               const ptq_depthwise **packed, ptq_error *err);
 
 ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,

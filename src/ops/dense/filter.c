@@ -16,7 +16,7 @@ ptq_status ptq_filter_read(const ptq_call *call, ptq_filter *filter, ptq_error *
     const int64_t groups = ptq_attr_int(call->node, "group", 1);
     ptq_dtype output;
 
-    PTQ_TRY(ptq_layer_check_types(call, &output, err));
+    PTQ_TRY(ptq_product_check_types(call, &output, err));
     PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_WEIGHTS, 3, 2 + PTQ_WINDOW_AXES, err));
     if (groups < 1 || groups > PTQ_MAX(shape->dims[0], 1) || shape->dims[0] % groups)
         return ptq_fail(err, PTQ_ERR_MODEL, "weights of shape %s do not make %" PRId64 " groups",
@@ -61,7 +61,7 @@ ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *wind
     out->shape =
         ptq_window_shape(window, input->dims[0], (int64_t)(filter->groups * filter->outputs));
     out->layout = PTQ_CHANNELS_LAST;
-    return ptq_layer_check_types(call, &out->type, err);
+    return ptq_product_check_types(call, &out->type, err);
 }
 
 static ptq_status pack_into(const ptq_call *call, ptq_filter_packer packer, ptq_arena *arena,
@@ -69,11 +69,11 @@ static ptq_status pack_into(const ptq_call *call, ptq_filter_packer packer, ptq_
 {
     ptq_arena temporary = {0};
     ptq_filter filter;
-    ptq_layer layer;
+    ptq_product layer;
 
     PTQ_TRY(ptq_filter_read(call, &filter, err));
     ptq_status status =
-        ptq_layer_read(call, filter.groups * filter.outputs, &temporary, &layer, err);
+        ptq_product_read(call, filter.groups * filter.outputs, &temporary, &layer, err);
     if (status == PTQ_OK)
         status = packer(call, &filter, &layer, arena, packed, err);
     ptq_arena_free(&temporary);
@@ -82,7 +82,7 @@ static ptq_status pack_into(const ptq_call *call, ptq_filter_packer packer, ptq_
 
 ptq_status ptq_filter_pack(ptq_call *call, ptq_filter_packer packer, ptq_error *err)
 {
-    if (!ptq_layer_is_constant(call))
+    if (!ptq_product_is_constant(call))
         return PTQ_OK;
     call->absorbed = PTQ_INPUTS_FROM(PTQ_LAYER_WEIGHTS);
     return pack_into(call, packer, call->arena, &call->packed, err);

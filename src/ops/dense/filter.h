@@ -2,7 +2,7 @@
 #ifndef PTQ_OPS_DENSE_FILTER_H
 #define PTQ_OPS_DENSE_FILTER_H
 
-#include "ops/dense/layer.h"
+#include "ops/dense/product.h"
 #include "ops/window.h"
 
 enum { PTQ_DEPTH, PTQ_HEIGHT, PTQ_WIDTH };
@@ -21,7 +21,7 @@ ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *wind
 
 /* Packs a layer that has been read into `arena`, in its operator's own form. */
 typedef ptq_status (*ptq_filter_packer)(const ptq_call *call, const ptq_filter *filter,
-                                        const ptq_layer *layer, ptq_arena *arena,
+                                        const ptq_product *layer, ptq_arena *arena,
                                         const void **packed, ptq_error *err);
 
 /* An operator's `pack`, which leaves weights that are not constant alone. */

@@ -1,58 +1,99 @@
 #include "ops/dense/finish.h"
 
-#include <math.h>
+#include "ops/encodings.h"
 
-/* A real bound in steps from the zero point, within what a code can hold. */
-static float bound_in_steps(float bound, const ptq_qtype *type)
+#include <string.h>
+
+static ptq_product_rounding rounding_of(const ptq_call *call)
 {
-    const int32_t zero = type->zeros[0];
+    const ptq_node *node = call->node;
 
-    return fminf(fmaxf(rintf(bound / type->scales[0]), (float)-zero), (float)(UINT8_MAX - zero));
+    if (!node->fusion.output)
+        return (ptq_product_rounding){.factor = ptq_factor_in_float};
+    return call->target->arithmetic->product((ptq_product_kind){
+        .op = ptq_node_is(node, "Gemm")     ? PTQ_FULLY_CONNECTED
+              : ptq_node_is(node, "MatMul") ? PTQ_BATCH_MATMUL
+                                            : PTQ_CONVOLUTION,
+        .per_channel = node->fusion.inputs[1]->count > 1,
+        .int4 = node->fusion.inputs[1]->storage == PTQ_I4,
+        .wide = node->fusion.output->storage == PTQ_I16,
+    });
 }
 
-/* The order of the operations is ONNX Runtime's. */
-static float multiplier(const ptq_fusion *fusion, float alpha, size_t channel)
+static ptq_status make_factors(const ptq_call *call, size_t channels, size_t columns,
+                               ptq_arena *arena, ptq_finish *finish, ptq_error *err)
 {
+    const ptq_fusion *fusion = &call->node->fusion;
+    const ptq_product_rounding rounding = rounding_of(call);
     const ptq_qtype *weights = fusion->inputs[1];
-    const float product =
-        alpha * fusion->inputs[0]->scales[0] * weights->scales[channel % weights->count];
+    const float input = ptq_attr_float(call->node, "alpha", 1) * fusion->inputs[0]->scales[0];
+    ptq_factor *factors;
+    float *scales;
 
-    return fusion->output ? product / fusion->output->scales[0] : product;
+    PTQ_NEW(factors, arena, rounding.scale ? columns : 0, err);
+    PTQ_NEW(scales, arena, rounding.scale ? 0 : columns, err);
+    for (size_t column = 0; column < columns; column++) {
+        const double real =
+            rounding.factor(input, weights->scales[column % channels % weights->count],
+                            fusion->output ? fusion->output->scales[0] : 1);
+
+        if (rounding.scale)
+            factors[column] = ptq_factor_of(real);
+        else
+            scales[column] = (float)real;
+    }
+    finish->factors = factors;
+    finish->scales = scales;
+    finish->scaler = rounding.scale;
+    if (!rounding.scale)
+        finish->kernel =
+            fusion->output ? call->kernels->dense.scale_to_u8 : call->kernels->dense.scale_to_f32;
+    return PTQ_OK;
 }
 
 ptq_status ptq_finish_create(const ptq_call *call, size_t channels, size_t columns,
                              ptq_arena *arena, ptq_finish *finish, ptq_error *err)
 {
     const ptq_fusion *fusion = &call->node->fusion;
-    const float alpha = ptq_attr_float(call->node, "alpha", 1);
-    float *scales;
 
     *finish = (ptq_finish){
+        .integer = fusion->inputs,
         .min = fusion->clamps ? fusion->min : -INFINITY,
         .max = fusion->clamps ? fusion->max : INFINITY,
         .out_size = sizeof(float),
     };
-    if (!fusion->inputs)
+    if (!fusion->inputs || (fusion->output && fusion->output->storage == PTQ_I32))
         return PTQ_OK;
-
-    PTQ_NEW(scales, arena, columns, err);
-    for (size_t column = 0; column < columns; column++)
-        scales[column] = multiplier(fusion, alpha, column % channels);
-    finish->scales = scales;
-    finish->scale = call->kernels->dense.scale_to_f32;
     if (fusion->output) {
-        finish->scale = call->kernels->dense.scale_to_u8;
-        finish->min = bound_in_steps(finish->min, fusion->output);
-        finish->max = bound_in_steps(finish->max, fusion->output);
-        finish->zero = fusion->output->zeros[0];
-        finish->out_size = sizeof(uint8_t);
+        finish->output = ptq_output_encoding(call);
+        finish->min = (float)(finish->output.min - finish->output.zero);
+        finish->max = (float)(finish->output.max - finish->output.zero);
+        finish->out_size = ptq_dtype_size(fusion->output->storage);
     }
-    return PTQ_OK;
+    return make_factors(call, channels, columns, arena, finish, err);
+}
+
+static void requantize_row(const ptq_finish *finish, const ptq_sums *sums, const int32_t *row,
+                           void *out)
+{
+    const ptq_encoding output = finish->output;
+
+    if (!finish->scaler)
+        memcpy(out, row, sums->columns * sizeof *row);
+    for (size_t c = 0; finish->scaler && c < sums->columns; c++)
+        ptq_store_steps(&output, out, c,
+                        finish->scaler(row[c], &finish->factors[sums->first_column + c]));
 }
 
 void ptq_requantize(const ptq_finish *finish, ptq_sums sums, void *out, size_t out_stride)
 {
-    finish->scale(&(ptq_scale_block){
+    if (!finish->kernel) {
+        for (size_t r = 0; r < sums.rows; r++)
+            requantize_row(finish, &sums, sums.values + r * sums.stride,
+                           (uint8_t *)out + r * out_stride * finish->out_size);
+        return;
+    }
+    finish->kernel(&(ptq_scale_block){
         .sums = sums.values,
         .scales = finish->scales + sums.first_column,
         .out = out,
@@ -62,7 +103,7 @@ void ptq_requantize(const ptq_finish *finish, ptq_sums sums, void *out, size_t o
         .out_stride = out_stride,
         .min = finish->min,
         .max = finish->max,
-        .zero = finish->zero,
+        .zero = finish->output.zero,
     });
 }
 

@@ -1,16 +1,20 @@
-/* What turns a layer's sums into its output. A runtime's way of requantizing belongs here alone:
- * the kernels hand over plain int32 sums, with the bias and the zero points already in them. */
+/* What turns a layer's sums into its output, with the target's rounding. The kernels hand over
+ * plain int32 sums, with the bias and the zero points already in them. */
 #ifndef PTQ_OPS_DENSE_FINISH_H
 #define PTQ_OPS_DENSE_FINISH_H
 
 #include "ops/op.h"
 
 typedef struct ptq_finish {
-    /* NULL for float sums, which the kernels clamp themselves. */
-    void (*scale)(const ptq_scale_block *block);
-    const float *scales; /* by column */
+    bool integer; /* the kernels clamp float sums themselves */
+    /* For a float32 product, by column. */
+    void (*kernel)(const ptq_scale_block *block);
+    const float *scales;
+    /* For any other. With neither, the sums themselves are the output. */
+    ptq_scaler *scaler;
+    const ptq_factor *factors;
+    ptq_encoding output;
     float min, max;
-    int32_t zero;
     size_t out_size; /* of an element */
 } ptq_finish;
 

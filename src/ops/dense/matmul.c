@@ -3,6 +3,7 @@
 #include "ops/arguments.h"
 #include "ops/dense/dense.h"
 #include "ops/dense/matrix.h"
+#include "ops/dense/wide.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -69,11 +70,11 @@ static ptq_status check_inputs(const ptq_call *call, ptq_dtype *output, ptq_erro
 
     PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_INPUT, 1, PTQ_MAX_RANK, err));
     PTQ_TRY(ptq_expect_rank(call, PTQ_LAYER_WEIGHTS, gemm ? 2 : 1, gemm ? 2 : PTQ_MAX_RANK, err));
-    return ptq_layer_check_types(call, output, err);
+    return ptq_product_check_types(call, output, err);
 }
 
 /* Packs matrix `index` of the stack on the right. */
-static ptq_status pack_matrix(const ptq_call *call, const ptq_layer *layer, size_t index,
+static ptq_status pack_matrix(const ptq_call *call, const ptq_product *layer, size_t index,
                               ptq_arena *arena, product_weights *weights, ptq_error *err)
 {
     const operand b = operand_of(call, PTQ_LAYER_WEIGHTS);
@@ -109,10 +110,10 @@ static ptq_status product_pack(ptq_call *call, ptq_error *err)
     ptq_arena temporary = {0};
     product_weights *weights;
     ptq_dtype output;
-    ptq_layer layer;
+    ptq_product layer;
 
     PTQ_TRY(check_inputs(call, &output, err));
-    if (!ptq_layer_is_constant(call) || !can_pack(call)) {
+    if (!ptq_product_is_constant(call) || !can_pack(call)) {
         /* Our threads go across samples, and OpenBLAS's would change the order of the sums. */
         if (openblas_get_num_threads() != 1)
             openblas_set_num_threads(1);
@@ -122,8 +123,8 @@ static ptq_status product_pack(ptq_call *call, ptq_error *err)
     call->packed = weights;
     call->absorbed = PTQ_INPUTS_FROM(PTQ_LAYER_WEIGHTS);
 
-    ptq_status status =
-        ptq_layer_read(call, operand_of(call, PTQ_LAYER_WEIGHTS).columns, &temporary, &layer, err);
+    ptq_status status = ptq_product_read(call, operand_of(call, PTQ_LAYER_WEIGHTS).columns,
+                                         &temporary, &layer, err);
     if (status == PTQ_OK)
         status = pack_matrix(call, &layer, 0, call->arena, weights, err);
     ptq_arena_free(&temporary);
@@ -179,7 +180,7 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     plan->a = operand_of(call, PTQ_LAYER_INPUT);
     plan->b = operand_of(call, PTQ_LAYER_WEIGHTS);
     PTQ_TRY(infer_shape(call, plan, err));
-    if (!ptq_layer_will_run(call))
+    if (!ptq_product_will_run(call))
         return PTQ_OK;
 
     /* With one matrix on the right, the stack on the left is one tall matrix. */
@@ -231,8 +232,8 @@ static ptq_status multiply_codes(const ptq_call *call, ptq_error *err)
     const size_t out_bytes = ptq_tensor_bytes(call->out) / count;
     const uint8_t *a = readable_rows(call);
     ptq_arena layer_arena = {0};
-    ptq_layer layer;
-    ptq_status status = ptq_layer_read(call, plan->b.columns, &layer_arena, &layer, err);
+    ptq_product layer;
+    ptq_status status = ptq_product_read(call, plan->b.columns, &layer_arena, &layer, err);
 
     for (size_t i = 0; i < count && status == PTQ_OK; i++) {
         ptq_arena arena = {0};
@@ -303,7 +304,7 @@ static ptq_status product_accepts_codes(const ptq_node *node, ptq_error *err)
           ptq_attr_float(node, "beta", 1) == 1))
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "its bias needs to be one constant row, with alpha and beta at 1");
-    return ptq_layer_accepts_codes(node, last_axis - (ptq_attr_int(node, "transB", 0) != 0), err);
+    return ptq_product_accepts_codes(node, last_axis - (ptq_attr_int(node, "transB", 0) != 0), err);
 }
 
 static const ptq_op integer_product = {
@@ -311,6 +312,7 @@ static const ptq_op integer_product = {
     .pack = product_pack,
     .infer = product_infer,
     .run = product_run,
+    .wide = &ptq_wide_product,
 };
 
 #define PRODUCT(op_name, most_inputs)                                                           \

@@ -3,7 +3,7 @@
 #define PTQ_OPS_DENSE_MATRIX_H
 
 #include "ops/dense/finish.h"
-#include "ops/dense/layer.h"
+#include "ops/dense/product.h"
 
 /* The depth of a product: `runs` stretches of `length` elements, each contiguous in the input.
  *
@@ -36,7 +36,7 @@ void ptq_depth_place_run(const ptq_depth *depth, size_t run, size_t start, ptrdi
 /* Where a layer keeps the weight of each group, column, tap and input channel. The depth goes by
  * tap, then by channel. */
 typedef struct ptq_matrix_source {
-    const ptq_layer *layer;
+    const ptq_product *layer;
     ptq_depth depth;
     size_t groups, columns, channels; /* the last two in each group */
     size_t first, group_stride, column_stride, tap_stride, channel_stride;

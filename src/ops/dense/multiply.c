@@ -101,7 +101,7 @@ void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_
 {
     const size_t total = rows->counts[0] * rows->counts[1] * rows->counts[2] * rows->counts[3];
     const size_t part = even_part(total, MOST_ROWS, ROW_UNIT);
-    const bool requantizes = finish && finish->scale;
+    const bool requantizes = finish && finish->integer;
     const size_t out_size = finish ? finish->out_size : sizeof(int32_t);
     workspace *work = scratch;
     ptq_gemm_block block = {

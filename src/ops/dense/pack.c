@@ -78,7 +78,7 @@ static ptq_status pack_floats(const packer *p, size_t origin, ptq_panel *panel, 
 static void gather_codes(const packer *p, size_t origin, const ptq_panel *panel, size_t width,
                          size_t first_step, size_t steps)
 {
-    const ptq_layer layer = *p->source->layer;
+    const ptq_product layer = *p->source->layer;
 
     memset(p->centred, 0, steps * width * PTQ_STEP_BYTES * sizeof *p->centred);
     for (size_t column = 0; column < panel->columns; column++) {
@@ -91,7 +91,7 @@ static void gather_codes(const packer *p, size_t origin, const ptq_panel *panel,
         for (size_t step = 0; step < steps; step++, to += width * PTQ_STEP_BYTES)
             for (int i = 0; i < PTQ_STEP_BYTES; i++, place++)
                 if (*place != NO_WEIGHT) {
-                    to[i] = (int16_t)ptq_layer_code(&layer, start + *place, channel);
+                    to[i] = (int16_t)ptq_product_code(&layer, start + *place, channel);
                     sum += to[i];
                 }
         p->bias[channel] -= (uint32_t)(sum * layer.input_zero);

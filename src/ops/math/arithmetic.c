@@ -247,15 +247,16 @@ static ptq_status pow_run(ptq_call *call, ptq_error *err)
 #define MANY(kind) ALL_DATA, BROADCASTS(1, PTQ_ANY_COUNT), COMBINES(kind)
 
 const ptq_op ptq_arithmetic_ops[] = {
-    {"Add", PAIR(PTQ_BINARY_ADD), .integer = &ptq_integer_add},
-    {"Sub", PAIR(PTQ_BINARY_SUB)},
-    {"Mul", PAIR(PTQ_BINARY_MUL), .integer = &ptq_integer_mul},
+    {"Add", PAIR(PTQ_BINARY_ADD), .integer = &ptq_integer_pair},
+    {"Sub", PAIR(PTQ_BINARY_SUB), .integer = &ptq_integer_pair},
+    {"Mul", PAIR(PTQ_BINARY_MUL), .integer = &ptq_integer_pair},
     {"Div", PAIR(PTQ_BINARY_DIV)},
     {"Min", MANY(PTQ_BINARY_MIN), .infer = infer, .run = run},
     {"Max", MANY(PTQ_BINARY_MAX), .infer = infer, .run = run},
     {"Sum", MANY(PTQ_BINARY_ADD), .infer = infer, .run = run},
     {"Mean", MANY(PTQ_BINARY_ADD), .infer = mean_infer, .run = mean_run},
-    {"PRelu", BROADCASTS(2, 2), COMBINES(PTQ_BINARY_PRELU), .infer = prelu_infer, .run = run},
+    {"PRelu", ALL_DATA, BROADCASTS(2, 2), COMBINES(PTQ_BINARY_PRELU), .infer = prelu_infer,
+     .run = run, .integer = &ptq_integer_pair},
     {"Mod", BROADCASTS(2, 2), .widens_halves = true, .infer = infer, .run = mod_run},
     {"Pow", BROADCASTS(2, 2), .infer = pow_infer, .run = pow_run},
     {0},

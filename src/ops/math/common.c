@@ -23,12 +23,6 @@ ptq_status ptq_infer_float_map(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_infer_code_map(ptq_call *call, ptq_error *err)
-{
-    ptq_shape_like_input(call, PTQ_U8);
-    return ptq_expect_type(call, 0, PTQ_U8, err);
-}
-
 ptq_status ptq_refuse_type(const ptq_call *call, size_t slot, ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_MODEL, "input %zu is %s, which is not supported", slot,
@@ -86,46 +80,4 @@ ptq_status ptq_infer_view(ptq_call *call, int64_t given, int *axis, ptq_error *e
     *view = ptq_view_along(call->in[0], *axis);
     call->state = view;
     return PTQ_OK;
-}
-
-static bool is_plain_uint8(const ptq_qtype *type)
-{
-    return type && type->storage == PTQ_U8 && type->kind == PTQ_PER_TENSOR &&
-           type->expressed == PTQ_F32;
-}
-
-ptq_status ptq_accepts_codes(const ptq_node *node, ptq_error *err)
-{
-    const ptq_op *op = ptq_op_find(node->op);
-    bool fits = is_plain_uint8(node->fusion.output);
-
-    for (size_t slot = 0; slot < node->inputs.count; slot++)
-        fits &= !ptq_op_is_data_input(op, slot) || is_plain_uint8(node->fusion.inputs[slot]);
-    if (fits)
-        return PTQ_OK;
-    return ptq_fail(err, PTQ_ERR_MODEL, "its integer form needs 8-bit tensors of one scale each");
-}
-
-static ptq_coding coding_of(const ptq_qtype *type)
-{
-    return (ptq_coding){type->scales[0], type->zeros[0], (uint8_t)type->min, (uint8_t)type->max, 0};
-}
-
-ptq_coding ptq_input_coding(const ptq_node *node, size_t slot)
-{
-    return coding_of(node->fusion.inputs[slot]);
-}
-
-ptq_coding ptq_output_coding(const ptq_call *call)
-{
-    const ptq_fusion *fusion = &call->node->fusion;
-    ptq_coding coding = coding_of(fusion->output);
-    uint8_t ends[2];
-
-    if (fusion->clamps) {
-        call->kernels->vector.quantize(ends, (float[]){fusion->min, fusion->max}, 2, &coding);
-        coding.min = ends[0];
-        coding.max = ends[1];
-    }
-    return coding;
 }

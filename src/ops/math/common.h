@@ -3,6 +3,7 @@
 #define PTQ_OPS_MATH_COMMON_H
 
 #include "ops/arguments.h"
+#include "ops/encodings.h"
 
 #include <math.h>
 
@@ -14,9 +15,8 @@ const void *ptq_variant(const ptq_node *node);
 /* Output 0 gets `type`, and input 0's shape and layout. */
 void ptq_shape_like_input(ptq_call *call, ptq_dtype type);
 
-/* Each is an `infer` for operators that keep input 0's shape: all float32, or all uint8. */
+/* An `infer` for operators that keep input 0's shape, and are all float32. */
 ptq_status ptq_infer_float_map(ptq_call *call, ptq_error *err);
-ptq_status ptq_infer_code_map(ptq_call *call, ptq_error *err);
 
 /* Always fails, naming the input's type. */
 ptq_status ptq_refuse_type(const ptq_call *call, size_t slot, ptq_error *err);
@@ -49,13 +49,5 @@ static inline size_t ptq_line_start(ptq_axis_view view, size_t line)
 {
     return line / view.inner * view.extent * view.inner + line % view.inner;
 }
-
-/* An `accepts` for integer forms: data inputs and the output are uint8, with one scale each. */
-ptq_status ptq_accepts_codes(const ptq_node *node, ptq_error *err);
-
-ptq_coding ptq_input_coding(const ptq_node *node, size_t slot);
-
-/* Its range of codes includes the fused clamp. */
-ptq_coding ptq_output_coding(const ptq_call *call);
 
 #endif

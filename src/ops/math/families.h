@@ -15,6 +15,6 @@ extern const ptq_op ptq_scan_ops[];
 extern const ptq_op ptq_softmax_ops[];
 extern const ptq_op ptq_unary_ops[];
 
-extern const ptq_op ptq_integer_add, ptq_integer_mul, ptq_integer_global_average_pool;
+extern const ptq_op ptq_integer_pair, ptq_integer_global_average_pool, ptq_integer_requantize;
 
 #endif

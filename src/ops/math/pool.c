@@ -18,7 +18,7 @@ typedef struct reach {
 struct pool {
     ptq_window window;
     bool counts_pads, is_global;
-    ptq_coding in, out; /* of the integer form */
+    ptq_recoding recoding; /* of the integer form */
 };
 
 static ptq_status infer_window(ptq_call *call, ptq_error *err)
@@ -154,6 +154,15 @@ static void find_maxima(const ptq_call *call, const pool *p, size_t at, const pt
     }
 }
 
+static void max_pool_int16(int16_t *y, const ptq_taps *taps)
+{
+    for (size_t c = 0; c < taps->channels; c++)
+        y[c] = INT16_MIN;
+    for (size_t tap = 0; tap < taps->count; tap++)
+        for (size_t c = 0; c < taps->channels; c++)
+            y[c] = (int16_t)PTQ_MAX(y[c], ((const int16_t *)taps->pixels[tap])[c]);
+}
+
 static void max_pixel(const ptq_call *call, const pool *p, size_t at, const ptq_taps *taps,
                       float divisor)
 {
@@ -162,6 +171,8 @@ static void max_pixel(const ptq_call *call, const pool *p, size_t at, const ptq_
     (void)divisor;
     if (out->type == PTQ_F32)
         call->kernels->vector.max_pool((float *)out->data + at, taps);
+    else if (out->type == PTQ_I16)
+        max_pool_int16((int16_t *)out->data + at, taps);
     else
         call->kernels->vector.max_pool_codes((uint8_t *)out->data + at, taps,
                                              out->type == PTQ_I8 ? 0x80 : 0);
@@ -171,7 +182,7 @@ static void max_pixel(const ptq_call *call, const pool *p, size_t at, const ptq_
 
 static ptq_status max_infer(ptq_call *call, ptq_error *err)
 {
-    if (call->in[0]->type != PTQ_U8 && call->in[0]->type != PTQ_I8)
+    if (call->in[0]->type != PTQ_U8 && call->in[0]->type != PTQ_I8 && call->in[0]->type != PTQ_I16)
         PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
     PTQ_TRY(infer_window(call, err));
     call->out[1] = call->out[0];
@@ -218,41 +229,37 @@ static ptq_status global_codes_infer(ptq_call *call, ptq_error *err)
                         ptq_shape_print(shape).text);
     for (int axis = 2; axis < shape->rank; axis++)
         call->out->shape.dims[axis] = 1;
-    call->scratch_bytes = (size_t)shape->dims[1] * (sizeof(uint32_t) + sizeof(float));
+    call->scratch_bytes = (size_t)shape->dims[1] * sizeof(uint32_t);
     return PTQ_OK;
 }
 
-/* The one place that rounds a global average, as ONNX Runtime does. */
 static ptq_status global_codes_run(ptq_call *call, ptq_error *err)
 {
-    const ptq_vector_kernels *kernels = &call->kernels->vector;
     const ptq_tensor *x = call->in[0];
     const size_t channels = (size_t)x->shape.dims[1];
     const size_t pixels = ptq_shape_span(&x->shape, 2, x->shape.rank);
-    const ptq_coding in = ptq_input_coding(call->node, 0);
-    ptq_coding out = ptq_output_coding(call);
-    const float factor = in.scale / (out.scale * (float)pixels);
+    const ptq_recoding r = ptq_call_recoding(call);
     uint32_t *sums = call->scratch;
-    float *steps = (float *)(sums + channels);
 
     (void)err;
-    out.scale = 1;
-    for (int64_t image = 0; image < x->shape.dims[0]; image++) {
-        kernels->sum_codes(sums, (uint8_t *)x->data + image * pixels * channels, pixels, channels);
-        for (size_t c = 0; c < channels; c++)
-            steps[c] = (float)(sums[c] - (int64_t)pixels * in.zero) * factor;
-        kernels->quantize((uint8_t *)call->out->data + image * channels, steps, channels, &out);
+    for (size_t at = 0; at < ptq_tensor_count(call->out); at += channels) {
+        r.kernels->sum_codes(sums, (uint8_t *)x->data + at * pixels, pixels, channels);
+        for (size_t c = 0; c < channels; c++) {
+            const int64_t sum = sums[c] - (int64_t)pixels * r.in.zero;
+
+            ptq_store_steps(&r.out, call->out->data, at + c,
+                            call->target->arithmetic->total(&r, sum, pixels, true));
+        }
     }
     return PTQ_OK;
 }
 
 const ptq_op ptq_integer_global_average_pool = {.layout = PTQ_NEEDS_CHANNELS_LAST,
-                                                .accepts = ptq_accepts_codes,
+                                                .accepts = ptq_accepts_byte_codes,
                                                 .infer = global_codes_infer,
                                                 .run = global_codes_run};
 
-/* The one place that rounds a window's average, as ONNX Runtime does. Unlike its float pool, that
- * counts the part of a window that ceil_mode puts beyond the pads. */
+/* Unlike the float pool, it counts the part of a window that ceil_mode puts beyond the pads. */
 static void average_codes_pixel(const ptq_call *call, const pool *p, size_t at,
                                 const ptq_taps *taps, float divisor)
 {
@@ -260,17 +267,18 @@ static void average_codes_pixel(const ptq_call *call, const pool *p, size_t at,
 
     if (p->counts_pads)
         divisor = (float)axes[0].kernel * axes[1].kernel * axes[2].kernel;
-    call->kernels->vector.average_pool_codes((uint8_t *)call->out->data + at, taps, divisor, &p->in,
-                                             &p->out);
+    call->target->arithmetic->average(
+        &p->recoding, (uint8_t *)call->out->data + at * ptq_dtype_size(call->out->type), taps,
+        divisor);
 }
 
 static ptq_status average_codes_infer(ptq_call *call, ptq_error *err)
 {
-    PTQ_TRY(ptq_expect_type(call, 0, PTQ_U8, err));
+    PTQ_TRY(ptq_infer_code_map(call, err));
     PTQ_TRY(infer_window(call, err));
     pool *p = call->state;
-    p->in = ptq_input_coding(call->node, 0);
-    p->out = ptq_output_coding(call);
+    p->recoding = ptq_call_recoding(call);
+    p->is_global &= call->target->arithmetic->pools_whole_image_as_mean;
     return p->is_global ? global_codes_infer(call, err) : PTQ_OK;
 }
 

@@ -197,7 +197,16 @@ static void quantize_span(const ptq_call *call, const ptq_tensor *x, size_t at, 
     const ptq_tensor *out = call->out;
     const ptq_dtype_traits *codes = &ptq_dtypes[out->type];
 
-    if (x->type == PTQ_F32 && codes->bits == 8 && !p.step) {
+    if (x->type == PTQ_F32 && (out->type == PTQ_U8 || out->type == PTQ_I16) && !p.step) {
+        const ptq_encoding encoding = {p.scales[0], p.zeros[0], (int32_t)codes->min,
+                                       (int32_t)codes->max, out->type == PTQ_I16};
+
+        call->target->arithmetic->quantize(&call->kernels->vector, &encoding,
+                                           (uint8_t *)out->data + at * ptq_dtype_size(out->type),
+                                           (float *)x->data + at, count);
+        return;
+    }
+    if (x->type == PTQ_F32 && out->type == PTQ_I8 && !p.step) {
         const ptq_coding coding = byte_coding(out->type, p);
 
         call->kernels->vector.quantize((uint8_t *)out->data + at, (float *)x->data + at, count,
@@ -319,7 +328,7 @@ static ptq_status dynamic_run(ptq_call *call, ptq_error *err)
 const ptq_op ptq_quantize_ops[] = {
     {PTQ_QUANTIZE, .min_inputs = 2, .max_inputs = 3, .layout = PTQ_TAKES_ANY_LAYOUT,
      .widens_halves = true, .accepts = conversion_accepts, .infer = quantize_infer,
-     .run = quantize_run},
+     .run = quantize_run, .integer = &ptq_integer_requantize},
     {PTQ_DEQUANTIZE, .min_inputs = 2, .max_inputs = 3, .layout = PTQ_TAKES_ANY_LAYOUT,
      .accepts = conversion_accepts, .infer = dequantize_infer, .run = dequantize_run},
     {"DynamicQuantizeLinear", .min_inputs = 1, .max_inputs = 1, .max_outputs = 3,

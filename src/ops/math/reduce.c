@@ -5,6 +5,8 @@
 #include "ops/math/common.h"
 #include "ops/math/families.h"
 
+#include <string.h>
+
 typedef enum fold { SUM, SUM_MAGNITUDES, SUM_SQUARES, LOG_SUM_EXP, PRODUCT, MIN, MAX } fold;
 
 typedef struct reduction {
@@ -204,6 +206,37 @@ static ptq_status run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status codes_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(ptq_infer_code_map(call, err));
+    return infer(call, err);
+}
+
+static ptq_status codes_run(ptq_call *call, ptq_error *err)
+{
+    const plan *p = call->state;
+    const ptq_recoding r = ptq_call_recoding(call);
+    const ptq_tensor *x = call->in[0];
+    const size_t count = ptq_tensor_count(call->out);
+    int64_t *sums = memset(call->scratch, 0, count * sizeof *sums);
+
+    (void)err;
+    for (ptq_walk w = ptq_walk_start(&x->shape, p->views, 2); !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++)
+            sums[w.offset[1] + i * w.step[1]] += ptq_steps_at(&r.in, x->data, w.offset[0] + i);
+    for (size_t i = 0; i < count; i++)
+        ptq_store_steps(
+            &r.out, call->out->data, i,
+            call->target->arithmetic->total(&r, sums[i], p->folded, p->reduction.averages));
+    return PTQ_OK;
+}
+
+static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
+                                .shape_inputs = PTQ_INPUT(1),
+                                .accepts = ptq_accepts_codes,
+                                .infer = codes_infer,
+                                .run = codes_run};
+
 #define REDUCES(...)                                                        \
     .min_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT, .widens_halves = true, \
     .variant = &(const reduction){.fold = __VA_ARGS__}, .infer = infer, .run = run
@@ -211,8 +244,8 @@ static ptq_status run(ptq_call *call, ptq_error *err)
 #define OVER_SPACE(...) .max_inputs = 1, REDUCES(__VA_ARGS__, .is_spatial = true)
 
 const ptq_op ptq_reduce_ops[] = {
-    {"ReduceSum", OVER_AXES(SUM)},
-    {"ReduceMean", OVER_AXES(SUM, .averages = true)},
+    {"ReduceSum", OVER_AXES(SUM), .integer = &on_codes},
+    {"ReduceMean", OVER_AXES(SUM, .averages = true), .integer = &on_codes},
     {"ReduceLogSum", OVER_AXES(SUM, .finish = log)},
     {"ReduceL1", OVER_AXES(SUM_MAGNITUDES)},
     {"ReduceL2", OVER_AXES(SUM_SQUARES, .finish = sqrt)},

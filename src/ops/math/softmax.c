@@ -2,7 +2,6 @@
 #include "ops/math/common.h"
 #include "ops/math/families.h"
 
-#include <float.h>
 #include <string.h>
 
 static ptq_status infer_axis(ptq_call *call, ptq_error *err)
@@ -89,46 +88,33 @@ static ptq_status codes_infer(ptq_call *call, ptq_error *err)
     return infer_axis(call, err);
 }
 
-/* exp(-distance * scale), raised as ONNX Runtime raises it: until a row's sum nearly overflows. */
-static void fill_powers(float powers[256], float scale, size_t extent)
-{
-    const double headroom = fmax((double)logf(FLT_MAX / (float)extent) - 5, 0) / scale;
-
-    for (int distance = 0; distance < 256; distance++)
-        powers[distance] = (float)exp((headroom - distance) * scale);
-}
-
-/* The one place that chooses a rounding: ONNX Runtime's, whose 1 / scale is a whole number. */
 static ptq_status codes_run(ptq_call *call, ptq_error *err)
 {
     const ptq_axis_view v = *(const ptq_axis_view *)call->state;
-    const ptq_coding out = ptq_output_coding(call);
-    const float steps = floorf(1 / out.scale);
-    float powers[256];
+    const ptq_arithmetic *arithmetic = call->target->arithmetic;
+    const ptq_recoding recoding = ptq_call_recoding(call);
+    double powers[PTQ_BYTE_CODES];
 
     (void)err;
-    fill_powers(powers, ptq_input_coding(call->node, 0).scale, v.extent);
+    for (int distance = 0; distance < PTQ_BYTE_CODES; distance++)
+        powers[distance] = arithmetic->softmax_power(recoding.in.scale, distance, v.extent);
     for (size_t line = 0; line < v.outer * v.inner; line++) {
         const size_t first = ptq_line_start(v, line);
-        const uint8_t *x = (const uint8_t *)call->in[0]->data + first;
-        uint8_t *y = (uint8_t *)call->out->data + first, max = 0;
-        float sum = 0;
+        ptq_softmax_row row = {.x = (const uint8_t *)call->in[0]->data + first,
+                               .y = (uint8_t *)call->out->data + first,
+                               .count = v.extent,
+                               .stride = v.inner,
+                               .powers = powers};
 
         for (size_t e = 0; e < v.extent; e++)
-            max = PTQ_MAX(max, x[e * v.inner]);
-        for (size_t e = 0; e < v.extent; e++)
-            sum += powers[max - x[e * v.inner]];
-        for (size_t e = 0; e < v.extent; e++) {
-            const float code = rintf(powers[max - x[e * v.inner]] * steps / sum) + (float)out.zero;
-
-            y[e * v.inner] = code > out.min ? (uint8_t)PTQ_MIN(code, out.max) : out.min;
-        }
+            row.max = PTQ_MAX(row.max, row.x[e * v.inner]);
+        arithmetic->softmax(&recoding, &row);
     }
     return PTQ_OK;
 }
 
 static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
-                                .accepts = ptq_accepts_codes,
+                                .accepts = ptq_accepts_byte_codes,
                                 .infer = codes_infer,
                                 .run = codes_run};
 

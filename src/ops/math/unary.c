@@ -1,4 +1,4 @@
-/* Functions of one tensor, element by element. On codes each is a table of 256 entries. */
+/* Functions of one tensor, element by element. On codes each is a table. */
 #include "graph/convert.h"
 #include "ops/math/common.h"
 #include "ops/math/families.h"
@@ -221,40 +221,81 @@ static ptq_status clip_run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-enum { CODES = 256 };
-
 static ptq_status table_accepts(const ptq_node *node, ptq_error *err)
 {
     PTQ_TRY(accepts(node, err));
     return ptq_accepts_codes(node, err);
 }
 
-/* The one place that rounds a table: dequantize, apply and quantize, as ONNX Runtime does. */
-static ptq_status table_pack(ptq_call *call, ptq_error *err)
+/* A table has an entry for every code of the input, in the order of their unsigned bits. */
+static ptq_status fill_table(ptq_call *call, ptq_mapper *map, const function *f, ptq_error *err)
 {
-    const ptq_coding in = ptq_input_coding(call->node, 0), out = ptq_output_coding(call);
-    float reals[CODES];
+    const ptq_recoding r = ptq_call_recoding(call);
+    const size_t count = r.in.wide ? UINT16_MAX + 1 : PTQ_BYTE_CODES;
+    const size_t size = ptq_dtype_size(call->node->fusion.output->storage);
     uint8_t *table;
-    function f;
 
-    PTQ_TRY(read_function(call->node, &f, err));
-    PTQ_NEW(table, call->arena, CODES, err);
-    for (int code = 0; code < CODES; code++)
-        table[code] = (uint8_t)code;
-    call->kernels->vector.dequantize(reals, table, CODES, &in);
-    map_floats(call, &f, reals, reals, CODES);
-    call->kernels->vector.quantize(table, reals, CODES, &out);
+    PTQ_NEW(table, call->arena, count * size, err);
+    for (size_t first = 0; first < count; first += PTQ_BYTE_CODES) {
+        uint8_t *entries = table + first * size;
+        float reals[PTQ_BYTE_CODES];
+
+        for (size_t i = 0; i < PTQ_BYTE_CODES; i++) {
+            const int32_t steps = (int16_t)(first + i) - r.in.zero;
+
+            reals[i] = (float)steps * r.in.scale;
+            if (map)
+                ptq_store_steps(&r.out, entries, i, map(&r, f->kernel, steps));
+        }
+        if (!map) {
+            map_floats(call, f, reals, reals, PTQ_BYTE_CODES);
+            call->target->arithmetic->quantize(r.kernels, &r.out, entries, reals, PTQ_BYTE_CODES);
+        }
+    }
     call->packed = table;
     return PTQ_OK;
 }
 
+static ptq_status table_pack(ptq_call *call, ptq_error *err)
+{
+    function f;
+
+    PTQ_TRY(read_function(call->node, &f, err));
+    return fill_table(call, f.has_kernel ? call->target->arithmetic->map[f.kernel.kind] : NULL, &f,
+                      err);
+}
+
+static ptq_status requantize_pack(ptq_call *call, ptq_error *err)
+{
+    return fill_table(call, call->target->arithmetic->requantize, &(function){0}, err);
+}
+
 static ptq_status table_run(ptq_call *call, ptq_error *err)
 {
+    const ptq_tensor *x = call->in[0], *y = call->out;
+    const size_t count = ptq_tensor_count(y);
+
     (void)err;
-    call->kernels->vector.look_up(call->out->data, call->in[0]->data, ptq_tensor_count(call->out),
-                                  call->packed);
+    if (x->type == PTQ_U8 && y->type == PTQ_U8) {
+        call->kernels->vector.look_up(y->data, x->data, count, call->packed);
+        return PTQ_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const size_t code =
+            x->type == PTQ_U8 ? ((const uint8_t *)x->data)[i] : ((const uint16_t *)x->data)[i];
+
+        if (y->type == PTQ_U8)
+            ((uint8_t *)y->data)[i] = ((const uint8_t *)call->packed)[code];
+        else
+            ((int16_t *)y->data)[i] = ((const int16_t *)call->packed)[code];
+    }
     return PTQ_OK;
 }
+
+const ptq_op ptq_integer_requantize = {.layout = PTQ_TAKES_ANY_LAYOUT,
+                                       .pack = requantize_pack,
+                                       .infer = ptq_infer_code_map,
+                                       .run = table_run};
 
 static const ptq_op table = {.layout = PTQ_TAKES_ANY_LAYOUT,
                              .accepts = table_accepts,

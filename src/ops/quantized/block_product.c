@@ -1,7 +1,7 @@
 /* MatMulNBits: float activations times weights of 4 or 8 bits in blocks, which stay packed. */
 #include "graph/convert.h"
 #include "ops/arguments.h"
-#include "ops/dense/layer.h"
+#include "ops/dense/product.h"
 #include "ops/quantized/families.h"
 
 #include <inttypes.h>

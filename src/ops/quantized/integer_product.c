@@ -57,7 +57,7 @@ static ptq_status pack_matrix(const ptq_call *call, size_t index, ptq_arena *are
     for (size_t column = 0; column < columns; column++)
         zeros[column] = unsigned_zero(call, RIGHT, column);
 
-    const ptq_layer layer = {
+    const ptq_product layer = {
         .integer = true,
         .weights = right->data,
         .sign_bit = right->type == PTQ_I8 ? 0x80 : 0,
@@ -129,7 +129,7 @@ static ptq_status integer_product_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(plan, call->arena, 1, err);
     call->state = plan;
     PTQ_TRY(infer_shape(call, plan, err));
-    if (!ptq_layer_will_run(call))
+    if (!ptq_product_will_run(call))
         return PTQ_OK;
     ptq_multiply_reserve(call);
     PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){1, {(int64_t)plan->columns}}, sizeof(int32_t),

@@ -1,5 +1,5 @@
 /* Joining tensors along an axis, and cutting one apart. */
-#include "ops/math/common.h"
+#include "ops/encodings.h"
 #include "ops/shape/moving.h"
 #include "ops/shape/tables.h"
 
@@ -40,12 +40,10 @@ static ptq_status concat_infer(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-enum { CODE_COUNT = UINT8_MAX + 1 };
-
 /* For each input of an integer node, the output's code for each of its own. */
 typedef struct recoding {
     bool needed;
-    uint8_t codes[CODE_COUNT];
+    uint8_t codes[PTQ_BYTE_CODES];
 } recoding;
 
 static void copy_recoded(const ptq_kernels *kernels, uint8_t *to, const ptq_strides *to_strides,
@@ -95,19 +93,20 @@ static ptq_status concat_run(ptq_call *call, ptq_error *err)
 /* As in ONNX Runtime's QLinearConcat, each code goes through float32. */
 static ptq_status integer_concat_pack(ptq_call *call, ptq_error *err)
 {
-    const ptq_coding to = ptq_output_coding(call);
+    const ptq_encoding to = ptq_output_encoding(call);
     recoding *recodings;
 
     PTQ_NEW(recodings, call->arena, call->in_count, err);
     for (size_t slot = 0; slot < call->in_count; slot++) {
-        const ptq_coding from = ptq_input_coding(call->node, slot);
+        const ptq_encoding from = ptq_input_encoding(call->node, slot);
         uint8_t *codes = recodings[slot].codes;
-        float reals[CODE_COUNT];
+        float reals[PTQ_BYTE_CODES];
 
-        for (int code = 0; code < CODE_COUNT; code++)
+        for (int code = 0; code < PTQ_BYTE_CODES; code++)
             reals[code] = from.scale * (float)(code - from.zero);
-        call->kernels->vector.quantize(codes, reals, CODE_COUNT, &to);
-        for (int code = 0; code < CODE_COUNT; code++)
+        call->target->arithmetic->quantize(&call->kernels->vector, &to, codes, reals,
+                                           PTQ_BYTE_CODES);
+        for (int code = 0; code < PTQ_BYTE_CODES; code++)
             recodings[slot].needed |= codes[code] != code;
     }
     call->packed = recodings;
@@ -123,7 +122,7 @@ static ptq_status integer_concat_infer(ptq_call *call, ptq_error *err)
 static const ptq_op integer_concat = {
     .layout = PTQ_TAKES_ANY_LAYOUT,
     .data_inputs = PTQ_INPUTS_FROM(0),
-    .accepts = ptq_accepts_codes,
+    .accepts = ptq_accepts_byte_codes,
     .pack = integer_concat_pack,
     .infer = integer_concat_infer,
     .run = concat_run,

@@ -37,6 +37,12 @@ bool ptq_axis_is_resized(const ptq_resized_axis *axis)
     return axis->from != axis->to || axis->scale != 1 || axis->start != 0 || axis->end != 1;
 }
 
+ptq_stretch ptq_stretch_of(const ptq_resampling *how, const ptq_resized_axis *axis, ptq_dtype type)
+{
+    return (ptq_stretch){axis->from, axis->to, how->transform == ALIGN_CORNERS,
+                         how->transform == HALF_PIXEL, type == PTQ_I16};
+}
+
 static float cropped_place(const ptq_resized_axis *axis, float x)
 {
     const float last = (float)(axis->from - 1);

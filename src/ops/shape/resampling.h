@@ -23,6 +23,9 @@ ptq_status ptq_resampling_read(const ptq_node *node, ptq_resampling *how, ptq_er
 bool ptq_resampling_crops(const ptq_resampling *how);
 bool ptq_axis_is_resized(const ptq_resized_axis *axis);
 
+/* The axis as a target's arithmetic takes it. */
+ptq_stretch ptq_stretch_of(const ptq_resampling *how, const ptq_resized_axis *axis, ptq_dtype type);
+
 /* The place on the input that `position` stands for. NaN where a crop leaves the input. */
 float ptq_resample_place(const ptq_resampling *how, const ptq_resized_axis *axis, int64_t position);
 

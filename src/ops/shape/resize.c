@@ -1,5 +1,5 @@
 #include "graph/convert.h"
-#include "ops/shape/interpolate.h"
+#include "ops/shape/blend.h"
 #include "ops/shape/tables.h"
 
 #include <inttypes.h>
@@ -110,21 +110,23 @@ static ptq_status resize_infer(ptq_call *call, ptq_error *err)
     PTQ_NEW(resize, call->arena, 1, err);
     PTQ_TRY(ptq_resampling_read(call->node, &resize->how, err));
     PTQ_TRY(ptq_output_like_input(call, err));
-    if (resize->how.filter != PTQ_NEAREST && in->type != PTQ_U8 && in->type != PTQ_I8)
-        PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
     PTQ_TRY(read_axes(call, resize, err));
+    const bool blends = ptq_resize_blends(call, resize);
+    if (resize->how.filter != PTQ_NEAREST && in->type != PTQ_U8 && in->type != PTQ_I8 && !blends)
+        PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
     for (int axis = 0; axis < shape->rank; axis++)
         shape->dims[axis] = resize->axes[axis].to;
     call->state = resize;
     if (resize->how.filter == PTQ_NEAREST)
         ptq_remap_reserve(call);
-    else if (ptq_shape_valid(shape) && ptq_shape_count(shape))
+    else if (!blends && ptq_shape_valid(shape) && ptq_shape_count(shape))
         call->scratch_bytes = ptq_interpolation_scratch(resize, in);
     return PTQ_OK;
 }
 
 static void pick_nearest(const ptq_call *call, const ptq_resize *resize)
 {
+    const ptq_arithmetic *arithmetic = call->target->arithmetic;
     ptq_remap remap = {0};
 
     ptq_element_set_real(&remap.fill, call->out->type, 0, resize->how.outside_value);
@@ -133,9 +135,12 @@ static void pick_nearest(const ptq_call *call, const ptq_resize *resize)
 
         if (!ptq_axis_is_resized(axis))
             continue;
+        const ptq_stretch stretch = ptq_stretch_of(&resize->how, axis, call->out->type);
         int64_t *sources = ptq_remap_axis(&remap, call, i);
         for (int64_t position = 0; position < axis->to; position++)
-            sources[position] = ptq_resample_nearest(&resize->how, axis, position);
+            sources[position] = arithmetic->nearest
+                                    ? arithmetic->nearest(&stretch, position)
+                                    : ptq_resample_nearest(&resize->how, axis, position);
     }
     ptq_remap_copy(call->out, call->in[0], &remap);
 }
@@ -147,6 +152,8 @@ static ptq_status resize_run(ptq_call *call, ptq_error *err)
     (void)err;
     if (resize->how.filter == PTQ_NEAREST)
         pick_nearest(call, resize);
+    else if (ptq_resize_blends(call, resize))
+        ptq_blend_image(call, resize);
     else
         ptq_interpolate(resize, call->in[0], call->out, call->scratch);
     return PTQ_OK;

@@ -1,4 +1,4 @@
-#include "ops/dense/layer.h"
+#include "ops/dense/product.h"
 
 #include "ops/arguments.h"
 
@@ -39,18 +39,18 @@ static ptq_status accept_bias(const ptq_node *node, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_layer_accepts_codes(const ptq_node *node, int channel_axis, ptq_error *err)
+ptq_status ptq_product_accepts_codes(const ptq_node *node, int channel_axis, ptq_error *err)
 {
     const ptq_qtype *input = node->fusion.inputs[PTQ_LAYER_INPUT], *output = node->fusion.output;
+    const ptq_dtype storage = output ? output->storage : PTQ_U8;
 
-    if (!input || input->storage != PTQ_U8 || input->count != 1 ||
-        (output && (output->storage != PTQ_U8 || output->count != 1)))
-        return ptq_fail(err, PTQ_ERR_MODEL, "its activations are not 8-bit codes with one scale");
+    if (!input || input->storage != storage || input->count != 1 || (output && output->count != 1))
+        return ptq_fail(err, PTQ_ERR_MODEL, "its activations are not codes of one size and scale");
     PTQ_TRY(accept_weights(node, channel_axis, err));
     return accept_bias(node, err);
 }
 
-ptq_status ptq_layer_check_types(const ptq_call *call, ptq_dtype *output, ptq_error *err)
+ptq_status ptq_product_check_types(const ptq_call *call, ptq_dtype *output, ptq_error *err)
 {
     const ptq_fusion *fusion = &call->node->fusion;
 
@@ -59,17 +59,17 @@ ptq_status ptq_layer_check_types(const ptq_call *call, ptq_dtype *output, ptq_er
 
         PTQ_TRY(ptq_expect_type(call, slot, type ? type->storage : PTQ_F32, err));
     }
-    *output = fusion->inputs && fusion->output ? PTQ_U8 : PTQ_F32;
+    *output = fusion->inputs && fusion->output ? fusion->output->storage : PTQ_F32;
     return PTQ_OK;
 }
 
-bool ptq_layer_is_constant(const ptq_call *call)
+bool ptq_product_is_constant(const ptq_call *call)
 {
     return call->in[PTQ_LAYER_WEIGHTS] && ptq_tensor_count(call->in[PTQ_LAYER_WEIGHTS]) &&
            (!ptq_node_input(call->node, PTQ_LAYER_BIAS) || call->in[PTQ_LAYER_BIAS]);
 }
 
-bool ptq_layer_will_run(const ptq_call *call)
+bool ptq_product_will_run(const ptq_call *call)
 {
     return ptq_shape_valid(&call->out->shape) && ptq_tensor_count(call->out);
 }
@@ -81,7 +81,7 @@ static double bias_at(const ptq_call *call, size_t channel)
     return bias ? ptq_tensor_real(bias, channel % ptq_tensor_count(bias)) : 0;
 }
 
-static int32_t integer_bias_at(const ptq_call *call, size_t channel)
+int64_t ptq_product_integer_bias(const ptq_call *call, size_t channel)
 {
     const ptq_qtype *input = call->node->fusion.inputs[PTQ_LAYER_INPUT];
     const ptq_qtype *weights = call->node->fusion.inputs[PTQ_LAYER_WEIGHTS];
@@ -89,11 +89,11 @@ static int32_t integer_bias_at(const ptq_call *call, size_t channel)
 
     if (bias != 0 && !bias_type(call->node))
         bias = rintf((float)bias / (input->scales[0] * weights->scales[channel % weights->count]));
-    return (int32_t)fmin(fmax(bias, INT32_MIN), INT32_MAX);
+    return (int64_t)fmin(fmax(bias, -0x1p47), 0x1p47);
 }
 
 static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *arena,
-                             ptq_layer *layer, ptq_error *err)
+                             ptq_product *layer, ptq_error *err)
 {
     const ptq_qtype *type = call->node->fusion.inputs[PTQ_LAYER_WEIGHTS];
     const bool is_signed = ptq_dtypes[type->storage].is_signed;
@@ -107,9 +107,9 @@ static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *a
     PTQ_NEW(bias, arena, channels, err);
     for (size_t channel = 0; channel < channels; channel++) {
         zeros[channel] = (uint8_t)type->zeros[channel % type->count] ^ sign_bit;
-        bias[channel] = integer_bias_at(call, channel);
+        bias[channel] = ptq_whole_steps((double)ptq_product_integer_bias(call, channel));
     }
-    *layer = (ptq_layer){
+    *layer = (ptq_product){
         .integer = true,
         .weights = bytes.data,
         .sign_bit = sign_bit,
@@ -120,8 +120,8 @@ static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *a
     return PTQ_OK;
 }
 
-ptq_status ptq_layer_read(const ptq_call *call, size_t channels, ptq_arena *arena, ptq_layer *layer,
-                          ptq_error *err)
+ptq_status ptq_product_read(const ptq_call *call, size_t channels, ptq_arena *arena,
+                            ptq_product *layer, ptq_error *err)
 {
     const float beta = ptq_attr_float(call->node, "beta", 1);
     float *bias;
@@ -131,7 +131,7 @@ ptq_status ptq_layer_read(const ptq_call *call, size_t channels, ptq_arena *aren
     PTQ_NEW(bias, arena, channels, err);
     for (size_t channel = 0; channel < channels; channel++)
         bias[channel] = beta * (float)bias_at(call, channel);
-    *layer = (ptq_layer){.weights = call->in[PTQ_LAYER_WEIGHTS]->data, .bias = bias};
+    *layer = (ptq_product){.weights = call->in[PTQ_LAYER_WEIGHTS]->data, .bias = bias};
     return PTQ_OK;
 }
 
