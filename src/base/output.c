@@ -159,10 +159,36 @@ const char *ptq_path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+/* stat, for which "missing/.." leads back to where it started. */
+static bool find_file(const char *path, struct stat *status)
+{
+    char walked[PATH_MAX];
+    size_t length = 0, missing = 0; /* how many folders deep the walk is in what does not exist */
+
+    for (size_t size; *path; path += size) {
+        const size_t name = strcspn(path, "/");
+        const bool stays = name == 0 || (name == 1 && *path == '.');
+
+        size = name + (path[name] == '/');
+        if (missing) {
+            missing = name == 2 && strncmp(path, "..", 2) == 0 ? missing - 1 : missing + !stays;
+            continue;
+        }
+        if (length + size >= PATH_MAX)
+            return false;
+        memcpy(walked + length, path, size);
+        walked[length + size] = 0;
+        missing = stat(walked, status) != 0;
+        length += missing ? 0 : size;
+    }
+    walked[length] = 0;
+    return !missing && stat(walked, status) == 0;
+}
+
 bool ptq_path_same(const char *a, const char *b)
 {
     struct stat first, second;
 
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+    return find_file(a, &first) && find_file(b, &second) && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
 }

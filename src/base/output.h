@@ -41,7 +41,7 @@ ptq_status ptq_file_replace(const char *path, const void *data, size_t size, ptq
 /* What follows the last slash. */
 const char *ptq_path_name(const char *path);
 
-/* Whether both exist and are one file. */
+/* Whether both are one existing file, or would be once their missing folders were made. */
 bool ptq_path_same(const char *a, const char *b);
 
 #endif
