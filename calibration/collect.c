@@ -77,21 +77,6 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
     return PTQ_OK;
 }
 
-static bool is_finite(const ptq_tensor *tensor)
-{
-    const size_t count = ptq_tensor_count(tensor);
-    const float *values = tensor->data;
-    int finite = 1;
-
-    if (tensor->type == PTQ_F32)
-        for (size_t i = 0; i < count; i++)
-            finite &= fabsf(values[i]) < INFINITY;
-    else if (ptq_dtypes[tensor->type].is_float)
-        for (size_t i = 0; i < count; i++)
-            finite &= isfinite(ptq_tensor_real(tensor, i)) != 0;
-    return finite;
-}
-
 static ptq_status collect_sample(void *context, size_t index, size_t worker_index, ptq_error *err)
 {
     const collector *shared = context;
@@ -104,19 +89,14 @@ static ptq_status collect_sample(void *context, size_t index, size_t worker_inde
     if (!self->runner)
         PTQ_TRY(ptq_runner_create(shared->program, &self->runner, err));
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read(shared->samples, index, &self->sample_arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_sound(shared->samples, index, &self->sample_arena, inputs, err));
     self->observer.inputs = inputs;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        if (!is_finite(&inputs[i]))
-            return ptq_fail(err, PTQ_ERR_DATA,
-                            "sample %zu has NaN or infinity in input '%s'; remove or mend it",
-                            index, graph->inputs.items[i]->name);
+    for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(observe(self, graph->inputs.items[i], &inputs[i], err));
-    }
 
     PTQ_TRY(ptq_runner_run(self->runner, inputs, &(ptq_tap){after_node, self}, err));
     for (size_t i = 0; i < graph->outputs.count; i++)
-        if (!is_finite(&ptq_runner_outputs(self->runner)[i]))
+        if (!ptq_tensor_is_below(&ptq_runner_outputs(self->runner)[i], INFINITY))
             return ptq_fail(err, PTQ_ERR_DATA,
                             "sample %zu overflows the float model: output '%s' has NaN or "
                             "infinity; check the preprocessing, and the model's weights",
@@ -141,7 +121,7 @@ static ptq_status refuse_constant_data(const ptq_statistics *statistics, const p
 
     for (size_t i = graph->inputs.count; i-- > 0;) {
         stats = ptq_statistics_of(statistics, graph->inputs.items[i]);
-        if (!stats || !is_constant(stats))
+        if (!stats || stats->unbounded || !is_constant(stats))
             return PTQ_OK;
     }
     if (!stats)

@@ -105,7 +105,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     self->readings.sample = sample;
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read(c->trial->samples, sample, &self->sample_arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_sound(c->trial->samples, sample, &self->sample_arena, inputs, err));
     for (size_t i = 0; i < graph->inputs.count; i++) {
         ptq_readings_keep(&self->readings, graph->inputs.items[i], &inputs[i]);
         PTQ_TRY(ptq_port_encode(&c->inputs[i], &inputs[i], &self->sample_arena,

@@ -15,7 +15,7 @@ struct ptq_samples {
     ptq_scratch scratch;
     const char *path;
     PTQ_LIST(ptq_sample_file) files; /* in name order */
-    PTQ_LIST(ptq_dtype) input_types;
+    const ptq_values *inputs;
     size_t count, left_over;
 };
 

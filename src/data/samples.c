@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -88,7 +89,7 @@ static ptq_status take_samples(ptq_samples *samples, size_t limit, ptq_sample_fi
     samples->count += file->used;
     if (samples->count < limit)
         samples->left_over += file->feeding.left_over;
-    for (size_t i = 0; file->used && i < samples->input_types.count; i++) {
+    for (size_t i = 0; file->used && i < samples->inputs->count; i++) {
         ptq_feed *feed = &file->feeding.feeds[i];
         const size_t rows = feed->step ? feed->step * file->used : ptq_rows_count(&feed->array);
 
@@ -117,8 +118,7 @@ static ptq_status index_samples(ptq_samples *samples, const ptq_samples_spec *sp
     if (!inputs->count)
         return ptq_fail(err, PTQ_ERR_MODEL, "%s: the model has no inputs to give it to",
                         spec->path);
-    for (size_t i = 0; i < inputs->count; i++)
-        PTQ_PUSH(samples->input_types, &samples->arena, err, inputs->items[i]->type);
+    samples->inputs = &spec->graph->inputs;
     samples->path = ptq_arena_printf(&samples->arena, "%s", spec->path);
     PTQ_TRY_MEMORY(samples->path, err);
     PTQ_TRY(find_files(samples, err));
@@ -185,13 +185,27 @@ ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena 
 
     if (!file)
         return ptq_fail(err, PTQ_ERR_USAGE, "%s: it has no sample %zu", samples->path, index);
-    for (size_t i = 0; i < samples->input_types.count; i++) {
+    for (size_t i = 0; i < samples->inputs->count; i++) {
         const ptq_feed *feed = &file->feeding.feeds[i];
 
         inputs[i] =
-            (ptq_tensor){.type = samples->input_types.items[i], .shape = ptq_feed_shape(feed)};
+            (ptq_tensor){.type = samples->inputs->items[i]->type, .shape = ptq_feed_shape(feed)};
         PTQ_TRY(ptq_rows_read(&feed->array, (index - file->first) * feed->step, arena, &inputs[i],
                               err));
     }
+    return PTQ_OK;
+}
+
+ptq_status ptq_samples_read_sound(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                                  ptq_tensor *inputs, ptq_error *err)
+{
+    PTQ_TRY(ptq_samples_read(samples, index, arena, inputs, err));
+    for (size_t i = 0; i < samples->inputs->count; i++)
+        if (!ptq_tensor_is_below(&inputs[i], 0x1p64F))
+            return ptq_fail(
+                err, PTQ_ERR_DATA, "sample %zu %s in input '%s'; remove or mend it", index,
+                ptq_tensor_is_below(&inputs[i], INFINITY) ? "overflows, with values above 1e19"
+                                                          : "has NaN or infinity",
+                samples->inputs->items[i]->name);
     return PTQ_OK;
 }

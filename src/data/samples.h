@@ -10,7 +10,7 @@ typedef struct ptq_samples ptq_samples;
 
 typedef struct ptq_samples_spec {
     const char *path;       /* an .npz, an .npy or a folder of them */
-    const ptq_graph *graph; /* whose inputs the arrays bind to */
+    const ptq_graph *graph; /* whose inputs the arrays bind to; it outlives the samples */
     size_t limit;           /* the most samples to use; 0 for all */
     bool whole_if_fits;     /* arrays that fit the inputs as they are make one sample */
 } ptq_samples_spec;
@@ -35,6 +35,11 @@ ptq_samples_cut ptq_samples_cut_of(const ptq_samples *samples);
 /* Fills a tensor for each of the graph's inputs, of its type, in `arena`. Thread-safe. */
 ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena *arena,
                             ptq_tensor *inputs, ptq_error *err);
+
+/* The same, for measuring: refuses NaN, infinity and values whose squares overflow. A mask's huge
+ * negative constant passes. */
+ptq_status ptq_samples_read_sound(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                                  ptq_tensor *inputs, ptq_error *err);
 
 /* The class of each row of each sample: sample i has those from first[i] up to first[i + 1]. */
 typedef struct ptq_labels {

@@ -4,6 +4,7 @@
 #include "graph/convert.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 const ptq_dtype_traits ptq_dtypes[PTQ_DTYPE_COUNT] = {
@@ -143,4 +144,19 @@ int64_t ptq_tensor_int(const ptq_tensor *tensor, size_t index)
 double ptq_tensor_real(const ptq_tensor *tensor, size_t index)
 {
     return ptq_element_real(tensor->data, tensor->type, index);
+}
+
+bool ptq_tensor_is_below(const ptq_tensor *tensor, float limit)
+{
+    const size_t count = ptq_tensor_count(tensor);
+    const float *values = tensor->data;
+    int below = 1;
+
+    if (tensor->type == PTQ_F32)
+        for (size_t i = 0; i < count; i++)
+            below &= (values[i] > -INFINITY) & (values[i] < limit);
+    else if (ptq_dtypes[tensor->type].is_float)
+        for (size_t i = 0; i < count; i++)
+            below &= isfinite(ptq_tensor_real(tensor, i)) && ptq_tensor_real(tensor, i) < limit;
+    return below;
 }

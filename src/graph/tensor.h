@@ -103,4 +103,7 @@ void ptq_tensor_release(const ptq_tensor *tensor);
 int64_t ptq_tensor_int(const ptq_tensor *tensor, size_t index);
 double ptq_tensor_real(const ptq_tensor *tensor, size_t index);
 
+/* Whether a tensor in memory holds no NaN, no infinity and nothing from `limit` up. */
+bool ptq_tensor_is_below(const ptq_tensor *tensor, float limit);
+
 #endif
