@@ -167,6 +167,7 @@ static ptq_status apply_to_node(ptq_applying *a, ptq_node *planned, ptq_node *no
 
     for (size_t slot = 0; slot < node->inputs.count; slot++)
         PTQ_TRY(feed_input(a, chosen, node, slot, err));
+    PTQ_TRY(ptq_apply_shield(a, planned, node, err));
     if (chosen->weights && ptq_layer_find(planned, &layer))
         PTQ_TRY(ptq_apply_layer(a, &layer, node, err));
     if (chosen->mode == PTQ_ABSORBED)

@@ -33,4 +33,7 @@ ptq_view *ptq_apply_find_view(const ptq_applying *a, const ptq_value *original,
 ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                            ptq_error *err);
 
+/* Keeps the runtime from running a layer on integers that the plan computes in float. */
+ptq_status ptq_apply_shield(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err);
+
 #endif

@@ -47,6 +47,7 @@ const ptq_target ptq_target_onnxruntime = {
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
+    .quantizes_unasked = true,
     .widens_int4 = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),

@@ -45,6 +45,8 @@ typedef struct ptq_target {
     bool prefers_integers;
     bool symmetric_int16; /* 16-bit activations have no zero point */
     bool widens_int4;     /* its integer kernels need int4 weights cast to int8, at load time */
+    /* It may run any layer on integers that reads a dequantized tensor. */
+    bool quantizes_unasked;
     bool half_block_scales;
     bool integer_only; /* an operator left in float is an error */
     /* Its own rules come before those that it shares with related runtimes. */
