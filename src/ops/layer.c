@@ -113,18 +113,30 @@ void ptq_layer_write_rows(const ptq_layer *layer, const void *rows, const ptq_te
                      ptq_dtype_size(weights->type));
 }
 
+/* Whether `constant` is one float, or one for each row along the axis `from_end` from its end. */
+static bool lies_along(const ptq_layer *layer, const ptq_tensor *constant, int from_end)
+{
+    if (!constant || !ptq_dtypes[constant->type].is_float)
+        return false;
+    const ptq_shape *shape = &constant->shape;
+    const size_t count = ptq_shape_count(shape);
+
+    return count == 1 || (count == layer->rows && shape->rank >= from_end &&
+                          shape->dims[shape->rank - from_end] == (int64_t)count);
+}
+
 bool ptq_layer_matches_channels(const ptq_layer *layer, const ptq_tensor *constant)
 {
     /* A MatMul's output may be a vector, for all that we know here. */
     const int rank = ptq_node_is(layer->node, "MatMul") ? 1 : layer->weights->constant->shape.rank;
-    const int from_end = ptq_layer_channel_axis(layer) == 1 ? rank - 1 : 1;
-    const ptq_shape *shape = constant ? &constant->shape : NULL;
 
-    if (!shape || shape->rank > rank || !ptq_dtypes[constant->type].is_float)
-        return false;
-    const size_t count = ptq_shape_count(shape);
-    return count == 1 || (count == layer->rows && shape->rank >= from_end &&
-                          shape->dims[shape->rank - from_end] == (int64_t)count);
+    return lies_along(layer, constant, ptq_layer_channel_axis(layer) == 1 ? rank - 1 : 1) &&
+           constant->shape.rank <= rank;
+}
+
+bool ptq_layer_matches_columns(const ptq_layer *layer, const ptq_tensor *constant)
+{
+    return lies_along(layer, constant, 1);
 }
 
 bool ptq_layer_is_plain(const ptq_layer *layer)

@@ -55,4 +55,7 @@ ptq_status ptq_layer_read_bias(const ptq_layer *layer, ptq_arena *arena, float *
  * without changing its shape. */
 bool ptq_layer_matches_channels(const ptq_layer *layer, const ptq_tensor *constant);
 
+/* The same for a MatMul, but `constant` may add leading axes of 1 to the output. */
+bool ptq_layer_matches_columns(const ptq_layer *layer, const ptq_tensor *constant);
+
 #endif

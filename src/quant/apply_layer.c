@@ -60,7 +60,8 @@ static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, 
     if (weights->kind == PTQ_PER_TENSOR)
         PTQ_TRY(ptq_qtype_per_tensor(type, PTQ_I32, 1, 0, arena, err));
     else
-        PTQ_TRY(ptq_qtype_per_axis(type, PTQ_I32, 0, weights->count, arena, err));
+        PTQ_TRY(
+            ptq_qtype_per_axis(type, PTQ_I32, bias->shape.rank - 1, weights->count, arena, err));
     for (size_t i = 0; i < type->count; i++)
         type->scales[i] = chosen->inputs[0]->scales[0] * weights->scales[i];
     PTQ_TRY(ptq_tensor_alloc(&table, arena, err));
@@ -74,13 +75,25 @@ static ptq_status apply_integer_bias(ptq_applying *a, const ptq_layer *planned, 
     return ptq_node_set_input(place.node, place.slot, real, err);
 }
 
+/* An Add's constant keeps its rank, which may be that of the sum. */
+static ptq_shape bias_shape(const ptq_layer *layer, ptq_use place)
+{
+    ptq_shape shape = {1, {0}};
+
+    if (ptq_node_is(place.node, "Add"))
+        shape = ptq_node_constant(place.node, place.slot)->shape;
+    shape.rank = PTQ_MAX(shape.rank, 1);
+    shape.dims[shape.rank - 1] = (int64_t)layer->rows;
+    return shape;
+}
+
 ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                            ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
     ptq_use place = ptq_layer_bias_place(a->plan, planned);
     const ptq_tensor bias = {
-        .type = PTQ_F32, .shape = {1, {(int64_t)planned->rows}}, .data = (void *)chosen->bias};
+        .type = PTQ_F32, .shape = bias_shape(planned, place), .data = (void *)chosen->bias};
 
     place.node = place.node == planned->node ? node : ptq_sole_consumer(node->outputs.items[0]);
     PTQ_TRY(apply_weights(a, planned, node, err));

@@ -125,8 +125,8 @@ ptq_use ptq_layer_bias_place(const ptq_plan *plan, const ptq_layer *layer)
     if (!ptq_node_is(add, "Add") || ptq_plan_of(plan, add)->mode != PTQ_LEFT_FLOAT)
         return (ptq_use){0};
     const size_t slot = !output->uses.items[0].slot;
-    return ptq_layer_matches_channels(layer, ptq_node_constant(add, slot)) ? (ptq_use){add, slot}
-                                                                           : (ptq_use){0};
+    return ptq_layer_matches_columns(layer, ptq_node_constant(add, slot)) ? (ptq_use){add, slot}
+                                                                          : (ptq_use){0};
 }
 
 ptq_status ptq_layer_planned_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
