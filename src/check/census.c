@@ -29,6 +29,19 @@ static void count_bytes(const ptq_value *value, bool *counted, ptq_census *censu
     census->bytes += ptq_tensor_bytes(value->constant);
 }
 
+static bool forks_int8(const ptq_node *node)
+{
+    const ptq_value *codes = ptq_node_output(node, 0), *zero = ptq_node_input(node, 2);
+
+    if (!ptq_node_is(node, PTQ_QUANTIZE) || !codes || !zero || zero->type != PTQ_I8 ||
+        ptq_node_constant(node, 0))
+        return false;
+    const ptq_node *next = ptq_sole_consumer(codes);
+    const ptq_value *real = ptq_node_is(next, PTQ_DEQUANTIZE) ? ptq_node_output(next, 0) : codes;
+
+    return real && real->uses.count + real->is_output > 1;
+}
+
 ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error *err)
 {
     bool *counted;
@@ -39,6 +52,7 @@ ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error
         const ptq_value *value = ptq_node_multiplies(node) ? ptq_node_input(node, 1) : NULL;
         const ptq_value *stored = stored_as(value);
 
+        census->forked_int8 += forks_int8(node);
         if (!stored)
             continue;
         census->weights += counted[stored->id] ? 0 : ptq_tensor_count(stored->constant);

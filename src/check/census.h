@@ -8,6 +8,7 @@ typedef struct ptq_census {
     uint64_t weights;                  /* a shared one counts once */
     uint64_t bytes;                    /* with their scales, zero points and padding */
     const char *first_stored_as_codes; /* the name of a quantized weight; NULL if all are float */
+    size_t forked_int8;                /* int8 activations that have more than one reader */
 } ptq_census;
 
 /* For a graph as it was read: folding would widen packed weights. */

@@ -112,6 +112,19 @@ static ptq_contender contender_of(const ptq_loaded *loaded)
     return (ptq_contender){loaded->model->graph, loaded->fused, loaded->program};
 }
 
+static ptq_status warn_of_signed_codes(ptq_job *job, ptq_error *err)
+{
+    const size_t count = job->quantized.census.forked_int8;
+
+    if (!count || job->quantized.target->activation_storage != PTQ_U8)
+        return PTQ_OK;
+    return ptq_job_warn(job, false, err,
+                        "on x86, ONNX Runtime computes in float around int8 activations that have "
+                        "several readers, and this model has %zu; set its session option "
+                        "session.qdqisint8allowed to 1, or quantize without activations.symmetric",
+                        count);
+}
+
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -141,6 +154,7 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
         PTQ_TRY(give_verdict(job, err));
     }
     PTQ_TRY(ptq_job_list_layers(job, comparison.values, err));
+    PTQ_TRY(warn_of_signed_codes(job, err));
     PTQ_TRY(ptq_loaded_saturation_warning(quantized, &warning, err));
     return warning ? ptq_job_warn(job, false, err, "%s", warning) : PTQ_OK;
 }
