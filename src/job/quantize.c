@@ -2,6 +2,7 @@
 #include "calibration/collect.h"
 #include "job/job.h"
 #include "job/state.h"
+#include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
 
 #include <string.h>
@@ -19,6 +20,32 @@ static bool needs_calibration(const ptq_plan *plan)
         if (ptq_plan_of(plan, node)->mode == PTQ_STATIC)
             return true;
     return plan->options->interface == PTQ_INTERFACE_INTEGER;
+}
+
+/* The type of a static layer that does not compute in float32, or PTQ_NO_TYPE. */
+static ptq_dtype other_float_type(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        ptq_layer layer;
+
+        if (ptq_plan_of(plan, node)->mode == PTQ_STATIC && ptq_layer_find(node, &layer) &&
+            layer.weights->constant->type != PTQ_F32)
+            return layer.weights->constant->type;
+    }
+    return PTQ_NO_TYPE;
+}
+
+static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
+{
+    for (;;) {
+        PTQ_TRY(plan_modes(job, NULL, err));
+
+        const ptq_dtype type = other_float_type(&job->plan);
+        if (type == PTQ_NO_TYPE)
+            return PTQ_OK;
+        PTQ_TRY(ptq_rewrite_as_float32(job->reference.model->graph, type,
+                                       job->options->interface == PTQ_INTERFACE_FLOAT, err));
+    }
 }
 
 static ptq_status calibrate(ptq_job *job, ptq_error *err)
@@ -79,6 +106,11 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
                                       (int)(dot ? (size_t)(dot - output) : strlen(output)), output,
                                       dot ? dot : "");
     PTQ_TRY_MEMORY(report->output, err);
+    if (ptq_path_same(report->output, job->options->model))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "a requirement was missed, and the rejected file would overwrite the model "
+                        "%s; choose another output",
+                        job->options->model);
     return write_staged(job, report->output, err);
 }
 
@@ -97,7 +129,7 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
                         "float model, or judge this one with `quantize check`",
                         options->model, job->reference.census.first_stored_as_codes);
     PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
-    PTQ_TRY(plan_modes(job, NULL, err));
+    PTQ_TRY(plan_in_float32(job, err));
     if (!job->calibration && needs_calibration(&job->plan))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: integer activations need samples; set calibration.data or pass --data",

@@ -1,0 +1,12 @@
+#ifndef PTQ_REWRITE_FLOAT32_H
+#define PTQ_REWRITE_FLOAT32_H
+
+#include "graph/graph.h"
+
+/* Computes in float32 whatever the graph computes in `type`, since integer kernels are fused
+ * between float32 conversions alone. With `keep_ports`, inputs and outputs keep their type and get
+ * a Cast. */
+ptq_status ptq_rewrite_as_float32(ptq_graph *graph, ptq_dtype type, bool keep_ports,
+                                  ptq_error *err);
+
+#endif
