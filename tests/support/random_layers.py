@@ -75,7 +75,9 @@ class Layers:
         options.intra_op_num_threads = 1
         # Without it, sums of full-range weights saturate on some CPUs.
         options.add_session_config_entry("session.x64quantprecision", "1")
-        expected = onnxruntime.InferenceSession(folder / "layers.onnx", options).run(None, self.feeds)
+        expected = onnxruntime.InferenceSession(folder / "layers.onnx", options).run(
+            None, self.feeds
+        )
         for isa in ISAS:
             arguments = ["infer", "layers.onnx", "--data", "in.npz", "--output", f"{isa}.npz"]
             quantize(*arguments, cwd=folder, env={"PTQ_ISA": isa})
