@@ -4,6 +4,7 @@
 
 #include "kernels/isa.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,6 +32,9 @@ typedef struct ptq_gemm_block {
 } ptq_gemm_block;
 
 typedef struct ptq_gemm_kernel {
+    /* Its weights are int4. Of those for each `lanes` columns of a step, the first half lie in the
+     * low nibbles and the second half in the high ones. */
+    bool nibbles;
     size_t lanes;
     size_t columns; /* the most that a block may have */
     size_t steps;   /* how many make a block that suits the caches */
@@ -62,7 +66,7 @@ typedef struct ptq_scale_block {
 } ptq_scale_block;
 
 typedef struct ptq_dense_kernels {
-    ptq_gemm_kernel gemm_f32, gemm_u8s8;
+    ptq_gemm_kernel gemm_f32, gemm_u8s8, gemm_u8s4;
     void (*depthwise_f32)(const ptq_depthwise_block *block);
     void (*depthwise_i32)(const ptq_depthwise_block *block);
     void (*scale_to_u8)(const ptq_scale_block *block);

@@ -16,6 +16,14 @@
 
 enum { CACHE_LINE = 64 };
 
+typedef enum weight_type { FLOAT32, INT8, INT4 } weight_type;
+
+/* The packed bytes behind one vector of weights. */
+INLINE size_t vector_bytes(weight_type type)
+{
+    return type == INT4 ? sizeof(floats) / 2 : sizeof(floats);
+}
+
 INLINE floats clamp(floats value, float min, float max)
 {
     return smaller(splat(max), larger(splat(min), value));
@@ -30,11 +38,12 @@ INLINE floats splat_step(const uint8_t *from)
 }
 
 INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, size_t pace,
-                      int rows, int vectors, bool integer)
+                      int rows, int vectors, weight_type type)
 {
+    const bool integer = type != FLOAT32;
     const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
     const float *start = (const float *)b->start + first * b->start_stride;
-    const float *weights = b->weights;
+    const uint8_t *weights = b->weights;
     const uint8_t *input[MOST_ROWS];
     floats sums[MOST_ROWS][MOST_VECTORS];
 
@@ -51,8 +60,8 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
         __builtin_prefetch(upcoming, 0, 2);
         upcoming += pace;
         UNROLLED
-        for (int v = 0; v < vectors; v++, weights += LANES)
-            columns[v] = load(weights, LANES);
+        for (int v = 0; v < vectors; v++, weights += vector_bytes(type))
+            columns[v] = type == INT4 ? load_nibbles(weights) : load(weights, LANES);
         UNROLLED
         for (int r = 0; r < rows; r++) {
             const floats value = splat_step(input[r] + *step);
@@ -76,21 +85,21 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
     }
 }
 
-INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, bool integer)
+INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, weight_type type)
 {
     /* The whole tiles share the fetching of the next block evenly: a burst would stall them. */
-    const size_t tiles = b->row_count / rows, step_bytes = (size_t)vectors * sizeof(floats);
+    const size_t tiles = b->row_count / rows, step_bytes = (size_t)vectors * vector_bytes(type);
     const size_t pace =
         tiles * CACHE_LINE > step_bytes ? (step_bytes + tiles - 1) / tiles : CACHE_LINE;
     const char *upcoming = b->upcoming;
     size_t first = 0;
 
     for (; first + rows <= b->row_count; first += rows, upcoming += pace * b->step_count)
-        gemm_tile(b, first, upcoming, pace, rows, vectors, integer);
+        gemm_tile(b, first, upcoming, pace, rows, vectors, type);
     for (; first + rows / 2 <= b->row_count; first += rows / 2)
-        gemm_tile(b, first, b->weights, 0, rows / 2, vectors, integer);
+        gemm_tile(b, first, b->weights, 0, rows / 2, vectors, type);
     for (; first < b->row_count; first++)
-        gemm_tile(b, first, b->weights, 0, 1, vectors, integer);
+        gemm_tile(b, first, b->weights, 0, 1, vectors, type);
 }
 
 INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t channel, int pixels,

@@ -35,6 +35,17 @@ INLINE ints load_codes(const uint8_t *from)
     return (ints)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
 }
 
+/* The low nibbles of half a vector of bytes, and then the high ones, as int8. */
+INLINE floats load_nibbles(const uint8_t *from)
+{
+    const __m128i values = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1);
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)from));
+    const __m256i halves = _mm256_srlv_epi32(twice, _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4));
+
+    return (floats)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(values),
+                                       halves & _mm256_set1_epi8(15));
+}
+
 INLINE void store_codes(uint8_t *to, ints codes, size_t lanes)
 {
     const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)codes),
@@ -99,23 +110,36 @@ INLINE floats add_code_products(floats sum, floats codes, floats weights)
 static void gemm_f32(const ptq_gemm_block *block)
 {
     if (block->columns > LANES)
-        gemm_tiles(block, 6, 2, false);
+        gemm_tiles(block, 6, 2, FLOAT32);
     else
-        gemm_tiles(block, 8, 1, false);
+        gemm_tiles(block, 8, 1, FLOAT32);
 }
 
 /* A row fewer, since the products and the ones that widen them take a register each. */
 static void gemm_u8s8(const ptq_gemm_block *block)
 {
     if (block->columns > LANES)
-        gemm_tiles(block, 5, 2, true);
+        gemm_tiles(block, 5, 2, INT8);
     else
-        gemm_tiles(block, 8, 1, true);
+        gemm_tiles(block, 8, 1, INT8);
+}
+
+static void gemm_u8s4(const ptq_gemm_block *block)
+{
+    if (block->columns > LANES)
+        gemm_tiles(block, 5, 2, INT4);
+    else
+        gemm_tiles(block, 8, 1, INT4);
 }
 
 const ptq_dense_kernels ptq_dense_avx2 = {
     .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_f32},
     .gemm_u8s8 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_u8s8},
+    .gemm_u8s4 = {.nibbles = true,
+                  .lanes = LANES,
+                  .columns = MOST_VECTORS * LANES,
+                  .steps = 256,
+                  .run = gemm_u8s4},
     .depthwise_f32 = depthwise_f32,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,

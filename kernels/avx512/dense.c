@@ -30,6 +30,17 @@ INLINE ints load_codes(const uint8_t *from)
     return (ints)_mm512_cvtepu8_epi32(_mm_loadu_epi8(from));
 }
 
+/* The low nibbles of half a vector of bytes, and then the high ones, as int8. */
+INLINE floats load_nibbles(const uint8_t *from)
+{
+    const __m128i values = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1);
+    const __m512i twice = _mm512_broadcast_i64x4(_mm256_loadu_si256((const __m256i_u *)from));
+    const __m512i halves = _mm512_mask_srli_epi32(twice, 0xff00, twice, 4);
+
+    return (floats)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(values),
+                                       halves & _mm512_set1_epi8(15));
+}
+
 INLINE void store_codes(uint8_t *to, ints codes, size_t lanes)
 {
     _mm_mask_storeu_epi8(to, first_lanes(lanes), _mm512_cvtepi32_epi8((__m512i)codes));
@@ -88,31 +99,41 @@ INLINE floats add_code_products(floats sum, floats codes, floats weights)
 #include "kernels/dense_simd.h"
 
 /* At most 24 sums, which leaves room for the weights, an input and the integer form's two more. */
-INLINE void gemm(const ptq_gemm_block *block, bool integer)
+INLINE void gemm(const ptq_gemm_block *block, weight_type type)
 {
     if (block->columns > 3 * LANES)
-        gemm_tiles(block, 6, 4, integer);
+        gemm_tiles(block, 6, 4, type);
     else if (block->columns > 2 * LANES)
-        gemm_tiles(block, 8, 3, integer);
+        gemm_tiles(block, 8, 3, type);
     else if (block->columns > LANES)
-        gemm_tiles(block, 8, 2, integer);
+        gemm_tiles(block, 8, 2, type);
     else
-        gemm_tiles(block, 8, 1, integer);
+        gemm_tiles(block, 8, 1, type);
 }
 
 static void gemm_f32(const ptq_gemm_block *block)
 {
-    gemm(block, false);
+    gemm(block, FLOAT32);
 }
 
 static void gemm_u8s8(const ptq_gemm_block *block)
 {
-    gemm(block, true);
+    gemm(block, INT8);
+}
+
+static void gemm_u8s4(const ptq_gemm_block *block)
+{
+    gemm(block, INT4);
 }
 
 const ptq_dense_kernels ptq_dense_avx512 = {
     .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 512, .run = gemm_f32},
     .gemm_u8s8 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 512, .run = gemm_u8s8},
+    .gemm_u8s4 = {.nibbles = true,
+                  .lanes = LANES,
+                  .columns = MOST_VECTORS * LANES,
+                  .steps = 512,
+                  .run = gemm_u8s4},
     .depthwise_f32 = depthwise_f32,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,

@@ -4,6 +4,7 @@
 #include "support/testing.h"
 
 #include "base/arena.h"
+#include "graph/packing.h"
 #include "kernels/dense.h"
 
 #include <math.h>
@@ -116,10 +117,29 @@ static void run_scalar_gemm(bench *b, const ptq_gemm_kernel *scalar, ptq_gemm_bl
     }
 }
 
-static void check_gemm(bench *b, bool integer, size_t rows, size_t columns)
+static int8_t *random_int4(bench *b, size_t count)
+{
+    int8_t *weights = zeroed(b, count, 1);
+
+    for (size_t i = 0; i < count; i++)
+        weights[i] = (int8_t)often_extreme(b, -8, 7);
+    return weights;
+}
+
+static uint8_t *as_nibbles(bench *b, const void *weights, size_t count, size_t lanes)
+{
+    const int64_t vector = (int64_t)lanes * PTQ_STEP_BYTES;
+    uint8_t *packed = zeroed(b, count / 2, 1);
+
+    ptq_pack_halves(packed, weights, &(ptq_shape){2, {(int64_t)count / vector, vector}}, 1);
+    return packed;
+}
+
+/* An int4 kernel is held to the int8 loop on the same weights. */
+static void check_gemm(bench *b, const ptq_gemm_kernel *kernel, size_t rows, size_t columns)
 {
     enum { REACH = 20 };
-    const ptq_gemm_kernel *kernel = integer ? &b->kernels.gemm_u8s8 : &b->kernels.gemm_f32;
+    const bool integer = kernel != &b->kernels.gemm_f32;
     const size_t steps = random_bits(&b->seed) % 12, stride = columns + GAP;
     const size_t width = ptq_round_up(columns, kernel->lanes), count = rows * stride - GAP;
     const size_t start_stride = random_bits(&b->seed) % 2 ? stride : 0;
@@ -134,7 +154,8 @@ static void check_gemm(bench *b, bool integer, size_t rows, size_t columns)
         .row_count = rows,
         .step_count = steps,
         .columns = columns,
-        .weights = integer ? (void *)random_pairs(b, steps * width * PTQ_STEP_BYTES)
+        .weights = integer ? (void *)(kernel->nibbles ? random_int4 : random_pairs)(
+                                 b, steps * width * PTQ_STEP_BYTES)
                            : whole_floats(b, steps * width, 9),
         .start = integer ? (void *)random_sums(b, start_count, INT32_MAX)
                          : whole_floats(b, start_count, 99),
@@ -149,6 +170,8 @@ static void check_gemm(bench *b, bool integer, size_t rows, size_t columns)
     block.sums = want;
     run_scalar_gemm(b, integer ? &ptq_dense_scalar.gemm_u8s8 : &ptq_dense_scalar.gemm_f32, block,
                     width);
+    if (kernel->nibbles)
+        block.weights = as_nibbles(b, block.weights, steps * width * PTQ_STEP_BYTES, kernel->lanes);
     block.sums = got;
     kernel->run(&block);
     if (memcmp(want, got, count * sizeof(float)) != 0)
@@ -159,13 +182,13 @@ static void check_gemm(bench *b, bool integer, size_t rows, size_t columns)
 static void gemm_matches_scalar(void **state)
 {
     bench b = bench_for(state);
+    const ptq_gemm_kernel *all[] = {&b.kernels.gemm_f32, &b.kernels.gemm_u8s8,
+                                    &b.kernels.gemm_u8s4};
 
-    for (size_t rows = 1; rows <= 25; rows++) {
-        for (size_t columns = 1; columns <= b.kernels.gemm_f32.columns; columns++)
-            check_gemm(&b, false, rows, columns);
-        for (size_t columns = 1; columns <= b.kernels.gemm_u8s8.columns; columns++)
-            check_gemm(&b, true, rows, columns);
-    }
+    for (size_t i = 0; i < PTQ_COUNT(all); i++)
+        for (size_t rows = 1; rows <= 25; rows++)
+            for (size_t columns = 1; columns <= all[i]->columns; columns++)
+                check_gemm(&b, all[i], rows, columns);
 }
 
 static void check_depthwise(bench *b, bool integer, size_t pixels, size_t channels)

@@ -60,6 +60,12 @@ typedef struct ptq_matrix {
     const void *bias; /* for codes, less what the input's zero point adds to each sum */
 } ptq_matrix;
 
+/* The packed weights of one step of a panel. */
+static inline size_t ptq_panel_step_bytes(const ptq_gemm_kernel *kernel, size_t columns)
+{
+    return ptq_round_up(columns, kernel->lanes) * PTQ_STEP_BYTES / (kernel->nibbles ? 2 : 1);
+}
+
 ptq_status ptq_matrix_pack(const ptq_matrix_source *source, const ptq_dense_kernels *kernels,
                            ptq_arena *arena, ptq_matrix *matrix, ptq_error *err);
 

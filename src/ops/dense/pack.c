@@ -1,6 +1,8 @@
 /* Lays a layer's weights out in panels of [step][column]. */
 #include "ops/dense/matrix.h"
 
+#include "graph/packing.h"
+
 #include <string.h>
 
 enum {
@@ -124,6 +126,21 @@ static bool take_share(int16_t *restrict weights, int8_t *restrict share, size_t
     return left;
 }
 
+static ptq_status keep_shares(const packer *p, ptq_panel *panel, ptq_error *err)
+{
+    const size_t bytes = panel->step_count * ptq_panel_step_bytes(p->kernel, panel->columns);
+    const int64_t vector = (int64_t)p->kernel->lanes * PTQ_STEP_BYTES;
+    uint8_t *kept;
+
+    PTQ_NEW(kept, p->arena, bytes, err);
+    if (p->kernel->nibbles)
+        ptq_pack_halves(kept, p->shares, &(ptq_shape){2, {2 * (int64_t)bytes / vector, vector}}, 1);
+    else
+        memcpy(kept, p->shares, bytes);
+    panel->weights = kept;
+    return PTQ_OK;
+}
+
 static ptq_status pack_codes(const packer *p, size_t origin, ptq_panel *panel, ptq_error *err)
 {
     const size_t width = ptq_round_up(panel->columns, p->kernel->lanes);
@@ -141,8 +158,7 @@ static ptq_status pack_codes(const packer *p, size_t origin, ptq_panel *panel, p
         while (take_share(weights, p->shares + count++ * step_size, step_size / 2));
     }
     panel->step_count = count;
-    panel->weights = ptq_arena_copy(p->arena, p->shares, count * step_size);
-    PTQ_TRY_MEMORY(panel->weights, err);
+    PTQ_TRY(keep_shares(p, panel, err));
     if (count > p->step_count) {
         panel->order = ptq_arena_copy(p->arena, p->order, count * sizeof *p->order);
         PTQ_TRY_MEMORY(panel->order, err);
@@ -198,7 +214,9 @@ ptq_status ptq_matrix_pack(const ptq_matrix_source *source, const ptq_dense_kern
 {
     packer p = {
         .source = source,
-        .kernel = source->layer->integer ? &kernels->gemm_u8s8 : &kernels->gemm_f32,
+        .kernel = source->layer->fits_int4 ? &kernels->gemm_u8s4
+                  : source->layer->integer ? &kernels->gemm_u8s8
+                                           : &kernels->gemm_f32,
         .arena = arena,
         .step_count = source->depth.runs * ptq_run_steps(&source->depth),
     };

@@ -92,6 +92,21 @@ int64_t ptq_product_integer_bias(const ptq_call *call, size_t channel)
     return (int64_t)fmin(fmax(bias, -0x1p47), 0x1p47);
 }
 
+/* By the values, since ONNX casts int4 weights to int8 on their way to an integer operator. */
+static bool fits_int4(const ptq_qtype *type, const ptq_tensor *bytes)
+{
+    const size_t count = ptq_tensor_count(bytes);
+    const uint8_t *codes = bytes->data;
+
+    for (size_t i = 0; i < type->count; i++)
+        if (type->zeros[i])
+            return false;
+    for (size_t i = 0; i < count; i++)
+        if ((uint8_t)(codes[i] + 8) > 15)
+            return false;
+    return bytes->type == PTQ_I8;
+}
+
 static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *arena,
                              ptq_product *layer, ptq_error *err)
 {
@@ -111,6 +126,7 @@ static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *a
     }
     *layer = (ptq_product){
         .integer = true,
+        .fits_int4 = fits_int4(type, &bytes),
         .weights = bytes.data,
         .sign_bit = sign_bit,
         .input_zero = call->node->fusion.inputs[PTQ_LAYER_INPUT]->zeros[0],
