@@ -76,20 +76,83 @@ ptq_walk ptq_walk_start(const ptq_shape *shape, const ptq_strides *views, int vi
     return walk;
 }
 
-/* The two innermost axes of a copy, with steps in elements. */
+/* Columns taken together, which keeps a transpose's reads and writes in the cache. */
+enum { TILE = 64 };
+
+/* Two axes of a copy, with steps in elements. */
 typedef struct plane {
     int64_t rows, columns;
     int64_t to_row, to_column, from_row, from_column;
 } plane;
 
-/* Inlined for each constant `size`. Tiles keep a transpose's reads and writes in the cache. */
-static inline void copy_plane(uint8_t *to, const uint8_t *from, plane p, int64_t size)
-{
-    enum { TILE = 64 };
+/* The compiler maps these to the registers of any architecture. */
+typedef uint8_t byte_lanes __attribute__((vector_size(16)));
+typedef uint32_t word_lanes __attribute__((vector_size(16)));
 
+/* Interleaves two vectors of 1-byte or 4-byte elements into two others. */
+static inline void interleave(byte_lanes *out, byte_lanes a, byte_lanes b, int64_t size)
+{
+    if (size == 4) {
+        out[0] = (byte_lanes)__builtin_shufflevector((word_lanes)a, (word_lanes)b, 0, 4, 1, 5);
+        out[1] = (byte_lanes)__builtin_shufflevector((word_lanes)a, (word_lanes)b, 2, 6, 3, 7);
+        return;
+    }
+    out[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    out[1] =
+        __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+
+/* A square of one vector each way, with steps in bytes. Each round of interleaving moves one bit of
+ * an element's row number into its column number. */
+static inline void transpose_square(uint8_t *to, int64_t to_step, const uint8_t *from,
+                                    int64_t from_step, int64_t size)
+{
+    const int64_t side = (int64_t)sizeof(byte_lanes) / size, rounds = size == 4 ? 2 : 4;
+    byte_lanes lines[2][sizeof(byte_lanes)];
+
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < side; i++)
+        memcpy(&lines[0][i], from + i * from_step, sizeof(byte_lanes));
+#pragma GCC unroll 4
+    for (int64_t round = 0; round < rounds; round++)
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < side / 2; i++)
+            interleave(&lines[1 - round % 2][2 * i], lines[round % 2][i],
+                       lines[round % 2][i + side / 2], size);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < side; i++)
+        memcpy(to + i * to_step, &lines[0][i], sizeof(byte_lanes));
+}
+
+/* The last square each way overlaps the one before it. */
+static inline void transpose_plane(uint8_t *to, const uint8_t *from, plane p, int64_t size)
+{
+    const int64_t side = (int64_t)sizeof(byte_lanes) / size;
+
+    for (int64_t first = 0; first < p.columns; first += TILE)
+        for (int64_t top = 0; top < p.rows; top += side)
+            for (int64_t left = first; left < PTQ_MIN(first + TILE, p.columns); left += side) {
+                const int64_t row = PTQ_MIN(top, p.rows - side);
+                const int64_t column = PTQ_MIN(left, p.columns - side);
+
+                transpose_square(to + (row * p.to_row + column) * size, p.to_row * size,
+                                 from + (row + column * p.from_column) * size, p.from_column * size,
+                                 size);
+            }
+}
+
+/* Inlined for each constant `size`. */
+__attribute__((always_inline)) static inline void copy_plane(uint8_t *to, const uint8_t *from,
+                                                             plane p, int64_t size)
+{
     if (p.to_column == 1 && p.from_column == 1) {
         for (int64_t row = 0; row < p.rows; row++)
             memcpy(to + row * p.to_row * size, from + row * p.from_row * size, p.columns * size);
+        return;
+    }
+    if ((size == 1 || size == 4) && p.to_column == 1 && p.from_row == 1 &&
+        PTQ_MIN(p.rows, p.columns) * size >= (int64_t)sizeof(byte_lanes)) {
+        transpose_plane(to, from, p, size);
         return;
     }
     for (int64_t first = 0; first < p.columns; first += TILE) {
@@ -102,18 +165,22 @@ static inline void copy_plane(uint8_t *to, const uint8_t *from, plane p, int64_t
     }
 }
 
-/* Takes the innermost outer axis out of the walk, to be looped over with the row. */
+/* Takes an outer axis out of the walk, to be looped over with the row: the one along which the
+ * source is contiguous, or else the innermost. */
 static plane take_plane(ptq_walk *walk)
 {
     enum { SHORT_ROW = 8 };
     plane p = {1, walk->length, 0, walk->step[0], 0, walk->step[1]};
+    int taken = 0;
 
     if (!walk->outer_rank)
         return p;
-    p.rows = walk->dims[0];
-    p.to_row = walk->strides[0][0];
-    p.from_row = walk->strides[0][1];
-    walk->dims[0] = 1;
+    for (int axis = 1; axis < walk->outer_rank; axis++)
+        taken = walk->strides[axis][1] == 1 && p.from_column > 1 ? axis : taken;
+    p.rows = walk->dims[taken];
+    p.to_row = walk->strides[taken][0];
+    p.from_row = walk->strides[taken][1];
+    walk->dims[taken] = 1;
     if (p.columns < SHORT_ROW && p.rows > p.columns)
         return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
     return p;
