@@ -176,7 +176,7 @@ static ptq_status bind_output(ptq_binder *binder, ptq_binding *binding, size_t s
     if (step->delivers && cell->lifetime && !binder->at_once)
         cell->lifetime->last = SIZE_MAX;
     binding->results[slot] = cell;
-    if (value)
+    if (value && !(binder->cells[value->id] && binder->cells[value->id]->given))
         binder->cells[value->id] = cell;
     return PTQ_OK;
 }

@@ -33,7 +33,7 @@ ptq_dtype ptq_step_input_type(const ptq_step *step, ptq_dtype type)
 
 ptq_status ptq_step_blame(const ptq_step *step, ptq_status status, ptq_error *err)
 {
-    if (status == PTQ_ERR_MODEL)
+    if (status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA)
         ptq_error_locate(err, "%s node '%s'", step->node->op, ptq_node_label(step->node));
     return status;
 }
@@ -129,7 +129,7 @@ static ptq_status time_step(ptq_step *step, value_facts *facts, ptq_error *err)
         step->timing = PTQ_MAX(step->timing, timing);
     }
     for (size_t slot = 0; slot < node->outputs.count; slot++)
-        if (node->outputs.items[slot])
+        if (node->outputs.items[slot] && !facts[node->outputs.items[slot]->id].given)
             facts[node->outputs.items[slot]->id] =
                 (value_facts){.available = true, .timing = step->timing};
     return PTQ_OK;
