@@ -93,3 +93,13 @@ ptq_status ptq_attr_choice(const ptq_node *node, const char *name, const char *c
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL, "%s '%s' is not supported", name, text);
 }
+
+ptq_status ptq_refuse_attribute(const ptq_node *node, const char *name, int64_t supported,
+                                ptq_error *err)
+{
+    const int64_t value = ptq_attr_int(node, name, supported);
+
+    if (value == supported)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "%s = %" PRId64 " is not supported", name, value);
+}

@@ -24,4 +24,8 @@ ptq_status ptq_resolve_axes(ptq_ints given, int rank, uint32_t *mask, ptq_error 
 ptq_status ptq_attr_choice(const ptq_node *node, const char *name, const char *const *choices,
                            int *choice, ptq_error *err);
 
+/* Refuses a node whose integer attribute is anything but `supported`, its default. */
+ptq_status ptq_refuse_attribute(const ptq_node *node, const char *name, int64_t supported,
+                                ptq_error *err);
+
 #endif

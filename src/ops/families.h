@@ -9,5 +9,6 @@ extern const ptq_op *const ptq_dense_families[];
 extern const ptq_op *const ptq_math_families[];
 extern const ptq_op *const ptq_quantized_families[];
 extern const ptq_op *const ptq_shape_families[];
+extern const ptq_op *const ptq_transformer_families[];
 
 #endif

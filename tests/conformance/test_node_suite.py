@@ -13,7 +13,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"
 ROWS = [line.split("|") for line in PAGE.read_text().splitlines() if line.startswith("|")]
-SUPPORTED = sorted(name for row in ROWS for name in re.findall(r"`(\w+)`", row[1]))
+LISTED = [name for row in ROWS for name in re.findall(r"`(\w+)`", row[1])]
+SUPPORTED = sorted(filter(onnx.defs.has, LISTED))
 
 OLDEST_OPSET = 7
 

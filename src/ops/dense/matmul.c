@@ -113,12 +113,8 @@ static ptq_status product_pack(ptq_call *call, ptq_error *err)
     ptq_product layer;
 
     PTQ_TRY(check_inputs(call, &output, err));
-    if (!ptq_product_is_constant(call) || !can_pack(call)) {
-        /* Our threads go across samples, and OpenBLAS's would change the order of the sums. */
-        if (openblas_get_num_threads() != 1)
-            openblas_set_num_threads(1);
-        return PTQ_OK;
-    }
+    if (!ptq_product_is_constant(call) || !can_pack(call))
+        return ptq_prepare_blas(call, err);
     PTQ_NEW(weights, call->arena, 1, err);
     call->packed = weights;
     call->absorbed = PTQ_INPUTS_FROM(PTQ_LAYER_WEIGHTS);
@@ -307,6 +303,12 @@ static ptq_status product_accepts_codes(const ptq_node *node, ptq_error *err)
     return ptq_product_accepts_codes(node, last_axis - (ptq_attr_int(node, "transB", 0) != 0), err);
 }
 
+static ptq_status product_accepts(const ptq_node *node, ptq_error *err)
+{
+    PTQ_TRY(ptq_refuse_attribute(node, "transBatchA", 0, err));
+    return ptq_refuse_attribute(node, "transBatchB", 0, err);
+}
+
 static const ptq_op integer_product = {
     .accepts = product_accepts_codes,
     .pack = product_pack,
@@ -319,8 +321,13 @@ static const ptq_op integer_product = {
     {                                                                                           \
         .name = (op_name), .min_inputs = 2, .max_inputs = (most_inputs),                        \
         .data_inputs = PTQ_INPUT(0) | PTQ_INPUT(1), .widens_halves = true, .fuses_clamp = true, \
-        .pack = product_pack, .infer = product_infer, .run = product_run,                       \
-        .integer = &integer_product,                                                            \
+        .accepts = product_accepts, .pack = product_pack, .infer = product_infer,               \
+        .run = product_run, .integer = &integer_product,                                        \
     }
 
-const ptq_op ptq_product_ops[] = {PRODUCT("Gemm", 3), PRODUCT("MatMul", 2), {0}};
+const ptq_op ptq_product_ops[] = {
+    PRODUCT("Gemm", 3),
+    PRODUCT("MatMul", 2),
+    PRODUCT("com.microsoft.FusedMatMul", 2),
+    {0},
+};

@@ -42,6 +42,21 @@ typedef struct ptq_matrix_source {
     size_t first, group_stride, column_stride, tap_stride, channel_stride;
 } ptq_matrix_source;
 
+/* Weights that are one matrix of [depth][columns]. */
+static inline ptq_matrix_source ptq_matrix_source_plain(const ptq_product *layer, size_t depth,
+                                                        size_t columns)
+{
+    return (ptq_matrix_source){
+        .layer = layer,
+        .depth = {1, depth, layer->integer ? sizeof(uint8_t) : sizeof(float)},
+        .groups = 1,
+        .columns = columns,
+        .channels = depth,
+        .column_stride = 1,
+        .channel_stride = columns,
+    };
+}
+
 /* As many columns as a kernel takes at once. */
 typedef struct ptq_panel {
     size_t first_column, columns;

@@ -2,6 +2,7 @@
 
 #include "ops/arguments.h"
 
+#include <cblas.h>
 #include <math.h>
 
 static const ptq_qtype *bias_type(const ptq_node *node)
@@ -148,6 +149,15 @@ ptq_status ptq_product_read(const ptq_call *call, size_t channels, ptq_arena *ar
     for (size_t channel = 0; channel < channels; channel++)
         bias[channel] = beta * (float)bias_at(call, channel);
     *layer = (ptq_product){.weights = call->in[PTQ_LAYER_WEIGHTS]->data, .bias = bias};
+    return PTQ_OK;
+}
+
+ptq_status ptq_prepare_blas(ptq_call *call, ptq_error *err)
+{
+    (void)call, (void)err;
+    /* Our threads go across samples, and OpenBLAS's would change the order of the sums. */
+    if (openblas_get_num_threads() != 1)
+        openblas_set_num_threads(1);
     return PTQ_OK;
 }
 

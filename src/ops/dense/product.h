@@ -45,6 +45,9 @@ static inline int ptq_product_code(const ptq_product *layer, size_t index, size_
            layer->weight_zeros[channel];
 }
 
+/* A `pack` for operators that call OpenBLAS. */
+ptq_status ptq_prepare_blas(ptq_call *call, ptq_error *err);
+
 /* Adds room for an array of these dimensions to the call's scratch, and gives its offset there. */
 ptq_status ptq_reserve_scratch(ptq_call *call, ptq_shape shape, size_t element_size, size_t *offset,
                                ptq_error *err);

@@ -1,4 +1,6 @@
 /* Normalizations. Their statistics are summed as doubles, so one pass is precise enough. */
+#include "ops/math/normalization.h"
+
 #include "ops/math/broadcast.h"
 #include "ops/math/common.h"
 #include "ops/math/families.h"
@@ -6,20 +8,16 @@
 #include <inttypes.h>
 #include <string.h>
 
-typedef struct spread {
-    double mean, inverse_deviation;
-} spread;
-
 static float epsilon_of(const ptq_node *node)
 {
     return ptq_attr_float(node, "epsilon", 1e-5F);
 }
 
-static spread spread_of(ptq_moments m, size_t count, float epsilon)
+static ptq_spread spread_of(ptq_moments m, size_t count, float epsilon)
 {
     const double mean = m.sum / (double)count, variance = m.squares / (double)count - mean * mean;
 
-    return (spread){mean, 1 / sqrt((variance < 0 ? 0 : variance) + epsilon)};
+    return (ptq_spread){mean, 1 / sqrt((variance < 0 ? 0 : variance) + epsilon)};
 }
 
 /* Batch, instance and group normalization all end as x * factor + offset for each channel. */
@@ -152,7 +150,7 @@ static ptq_status group_run(ptq_call *call, ptq_error *err)
 
             for (size_t c = first; c < first + size; c++)
                 total = (ptq_moments){total.sum + s.sums[c], total.squares + s.squares[c]};
-            const spread group = spread_of(total, size * pixels, epsilon);
+            const ptq_spread group = spread_of(total, size * pixels, epsilon);
             for (size_t c = first; c < first + size; c++) {
                 const float factor = scales[c / sharing] * group.inverse_deviation;
 
@@ -186,32 +184,61 @@ static ptq_status layer_infer(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-/* RMS normalization is layer normalization around a mean of 0. */
+ptq_spread ptq_normalize_row(const ptq_vector_kernels *kernels, const ptq_row_norm *norm, float *y,
+                             const float *x)
+{
+    const ptq_moments m = kernels->moments(x, norm->length);
+    const ptq_spread s =
+        spread_of((ptq_moments){norm->centres ? m.sum : 0, m.squares}, norm->length, norm->epsilon);
+
+    kernels->unary(y, x, norm->length,
+                   (ptq_function){PTQ_UNARY_RESCALE, s.mean, s.inverse_deviation});
+    if (norm->offsets)
+        kernels->multiply_add(y, y, norm->scales, norm->offsets, norm->length);
+    else if (norm->scales)
+        kernels->binary(y, y, norm->scales, norm->length, PTQ_BINARY_MUL, PTQ_UNBOUNDED);
+    return s;
+}
+
+/* Whether a parameter is absent, or has just the elements of one row. */
+static bool spans_row(const ptq_tensor *parameter, int rank, size_t length)
+{
+    const ptq_shape *shape = parameter ? &parameter->shape : NULL;
+
+    return !shape || (shape->rank <= rank && ptq_shape_count(shape) == length);
+}
+
 static ptq_status layer_run(ptq_call *call, ptq_error *err)
 {
-    const ptq_vector_kernels *kernels = &call->kernels->vector;
     const ptq_shape *shape = &call->in[0]->shape;
+    const ptq_tensor *scales = call->in[1], *offsets = call->in_count > 2 ? call->in[2] : NULL;
     const int axis = *(const int *)call->state;
     const size_t rows = ptq_shape_span(shape, 0, axis);
     const size_t length = ptq_shape_span(shape, axis, shape->rank);
-    const bool centres = ptq_node_is(call->node, "LayerNormalization");
-    const float epsilon = epsilon_of(call->node);
+    ptq_row_norm norm = {length, ptq_node_is(call->node, "LayerNormalization"),
+                         .epsilon = epsilon_of(call->node)};
 
     (void)err;
-    for (size_t row = 0; row < rows; row++) {
-        const float *x = (const float *)call->in[0]->data + row * length;
-        const ptq_moments m = kernels->moments(x, length);
-        const spread s = spread_of((ptq_moments){centres ? m.sum : 0, m.squares}, length, epsilon);
-
-        kernels->unary((float *)call->out->data + row * length, x, length,
-                       (ptq_function){PTQ_UNARY_RESCALE, s.mean, s.inverse_deviation});
-        for (size_t slot = 1; slot < call->out_count; slot++)
-            ((float *)call->out[slot].data)[row] = slot == 1 ? s.mean : s.inverse_deviation;
+    if (spans_row(scales, shape->rank - axis, length) &&
+        spans_row(offsets, shape->rank - axis, length)) {
+        norm.scales = scales->data;
+        norm.offsets = offsets ? offsets->data : NULL;
     }
-    if (call->in_count > 2 && call->in[2])
-        ptq_broadcast_multiply_add(call, call->out, call->in[1], call->in[2]);
+    for (size_t row = 0; row < rows; row++) {
+        const ptq_spread s = ptq_normalize_row(&call->kernels->vector, &norm,
+                                               (float *)call->out->data + row * length,
+                                               (const float *)call->in[0]->data + row * length);
+
+        for (size_t slot = 1; slot < call->out_count; slot++)
+            ((float *)call->out[slot].data)[row] =
+                slot == 1 && norm.centres ? s.mean : s.inverse_deviation;
+    }
+    if (norm.scales || !length)
+        return PTQ_OK;
+    if (offsets)
+        ptq_broadcast_multiply_add(call, call->out, scales, offsets);
     else
-        ptq_broadcast_binary(call, call->out, call->in[1], PTQ_BINARY_MUL, PTQ_UNBOUNDED);
+        ptq_broadcast_binary(call, call->out, scales, PTQ_BINARY_MUL, PTQ_UNBOUNDED);
     return PTQ_OK;
 }
 
@@ -304,6 +331,8 @@ const ptq_op ptq_normalization_ops[] = {
     {"LpNormalization", TAKES(1), .accepts = lp_accepts, .infer = lp_infer, .run = lp_run},
     {"LRN", TAKES(1), .accepts = lrn_accepts, .infer = lrn_infer, .run = lrn_run},
     {"LayerNormalization", .min_inputs = 2, .max_inputs = 3, .max_outputs = 3,
+     .widens_halves = true, .infer = layer_infer, .run = layer_run},
+    {"SimplifiedLayerNormalization", .min_inputs = 2, .max_inputs = 2, .max_outputs = 2,
      .widens_halves = true, .infer = layer_infer, .run = layer_run},
     {"RMSNormalization", .min_inputs = 2, .max_inputs = 2, .widens_halves = true,
      .infer = layer_infer, .run = layer_run},

@@ -321,6 +321,8 @@ const ptq_op ptq_unary_ops[] = {
     {"HardSwish", UNARY(KERNEL(PTQ_UNARY_HARD_SWISH, 1.0F / 6, 0.5F))},
     {"Swish", UNARY(KERNEL(PTQ_UNARY_SWISH, 1), .alpha_name = "alpha")},
     {"Gelu", UNARY(KERNEL(PTQ_UNARY_GELU))},
+    {"com.microsoft.Gelu", UNARY(KERNEL(PTQ_UNARY_GELU))},
+    {"com.microsoft.QuickGelu", UNARY(KERNEL(PTQ_UNARY_SWISH, 1.702F), .alpha_name = "alpha")},
     {"Elu", UNARY(.shaped = selu, .kernel = {.alpha = 1, .beta = 1}, .alpha_name = "alpha")},
     {"Selu", UNARY(.shaped = selu, .kernel = {.alpha = 1.67326319F, .beta = 1.05070102F},
                    .alpha_name = "alpha", .beta_name = "gamma")},

@@ -50,9 +50,7 @@ static ptq_status block_product_accepts(const ptq_node *node, ptq_error *err)
                         ptq_shape_print(&shape).text);
     if (ptq_node_input(node, GROUPS))
         return ptq_fail(err, PTQ_ERR_MODEL, "the input 'g_idx' is not supported");
-    if (ptq_attr_int(node, "weight_prepacked", 0))
-        return ptq_fail(err, PTQ_ERR_MODEL, "weights prepacked for a GPU are not supported");
-    return PTQ_OK;
+    return ptq_refuse_attribute(node, "weight_prepacked", 0, err);
 }
 
 /* Zero points are floats, or packed like the codes with each column's padded to a byte. */

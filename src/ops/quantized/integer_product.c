@@ -59,22 +59,13 @@ static ptq_status pack_matrix(const ptq_call *call, size_t index, ptq_arena *are
 
     const ptq_product layer = {
         .integer = true,
-        .weights = right->data,
+        .weights = (const uint8_t *)right->data + index * depth * columns,
         .sign_bit = right->type == PTQ_I8 ? 0x80 : 0,
         .input_zero = 1,
         .weight_zeros = zeros,
         .bias = no_bias,
     };
-    const ptq_matrix_source source = {
-        .layer = &layer,
-        .depth = {1, depth, sizeof(uint8_t)},
-        .groups = 1,
-        .columns = columns,
-        .channels = depth,
-        .first = index * depth * columns,
-        .column_stride = 1,
-        .channel_stride = columns,
-    };
+    const ptq_matrix_source source = ptq_matrix_source_plain(&layer, depth, columns);
     return ptq_matrix_pack(&source, &call->kernels->dense, arena, matrix, err);
 }
 
