@@ -183,7 +183,6 @@ ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const pt
         stats->shape_sample = observer->sample;
     }
     stats->observed = true;
-    stats->type = tensor->type;
 
     PTQ_TRY(summarize(observer, rows.data, count, stats->channel_count, &s, err));
     if (!s.bounded) {

@@ -132,3 +132,74 @@ double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel)
 
     return fmax(squares / (double)stats->positions - mean * mean, 0);
 }
+
+void ptq_channel_bounds(const ptq_tensor_stats *stats, size_t channel, float *low, float *high)
+{
+    const double mean = ptq_channel_mean(stats, channel);
+    const double stretch = 1 + 3 / sqrt((double)stats->positions);
+
+    *low =
+        (float)fmax(mean + (stats->channels[channel].min - mean) * stretch, stats->histogram.min);
+    *high =
+        (float)fmin(mean + (stats->channels[channel].max - mean) * stretch, stats->histogram.max);
+}
+
+static ptq_channel_stats map_channel(const ptq_tensor_stats *source, size_t channel,
+                                     ptq_channel_map map)
+{
+    const float factor = map.factors[channel], shift = map.shifts ? map.shifts[channel] : 0;
+    const double mean = (ptq_channel_mean(source, channel) - shift) * factor;
+    const double variance = ptq_channel_variance(source, channel) * factor * factor;
+    ptq_channel_stats mapped = {0};
+
+    ptq_channel_bounds(source, channel, &mapped.min, &mapped.max);
+    mapped.min = (mapped.min - shift) * factor;
+    mapped.max = (mapped.max - shift) * factor;
+    ptq_exact_sum_add(&mapped.sum, (float)(mean * (double)source->positions));
+    ptq_exact_sum_add(&mapped.squares,
+                      (float)((variance + mean * mean) * (double)source->positions));
+    return mapped;
+}
+
+static ptq_status relist(ptq_statistics *statistics, const ptq_statistics *source, size_t count,
+                         ptq_error *err)
+{
+    ptq_tensor_stats **list;
+
+    PTQ_NEW(list, &statistics->arena, count, err);
+    for (size_t id = 0; id < source->value_count; id++)
+        list[id] = source->of[id];
+    statistics->of = list;
+    statistics->value_count = count;
+    return PTQ_OK;
+}
+
+ptq_status ptq_statistics_borrow(ptq_statistics *statistics, const ptq_statistics *source,
+                                 ptq_error *err)
+{
+    statistics->samples = source->samples;
+    return relist(statistics, source, source->value_count, err);
+}
+
+ptq_status ptq_statistics_derive(ptq_statistics *statistics, const ptq_value *value,
+                                 const ptq_tensor_stats *source, ptq_channel_map map,
+                                 ptq_error *err)
+{
+    ptq_tensor_stats *stats = ptq_arena_copy(&statistics->arena, source, sizeof *source);
+
+    PTQ_TRY_MEMORY(stats, err);
+    if (value->id >= statistics->value_count)
+        PTQ_TRY(relist(statistics, statistics, 2 * value->id + 1, err));
+    statistics->of[value->id] = stats;
+    stats->histogram = (ptq_histogram){0};
+    stats->extremes_only = true;
+    stats->effective = NULL;
+    stats->logits = NULL;
+    PTQ_NEW(stats->channels, &statistics->arena, stats->channel_count, err);
+    for (size_t c = 0; c < stats->channel_count; c++) {
+        stats->channels[c] = map_channel(source, c, map);
+        stats->histogram.min = fminf(stats->histogram.min, stats->channels[c].min);
+        stats->histogram.max = fmaxf(stats->histogram.max, stats->channels[c].max);
+    }
+    return PTQ_OK;
+}

@@ -20,9 +20,8 @@ typedef struct ptq_row_sample {
 } ptq_row_sample;
 
 typedef struct ptq_tensor_stats {
-    bool observed;  /* a sample gave it float values */
-    bool unbounded; /* some were infinite, NaN or a mask's huge constant; they count as 0 */
-    ptq_dtype type;
+    bool observed;   /* a sample gave it float values */
+    bool unbounded;  /* some were infinite, NaN or a mask's huge constant; they count as 0 */
     ptq_shape shape; /* in the first sample that reached it */
     size_t shape_sample;
 
@@ -33,6 +32,7 @@ typedef struct ptq_tensor_stats {
     ptq_channel_stats *channels;
 
     ptq_histogram histogram;
+    bool extremes_only; /* the histogram has its ends and no counts */
     /* Where it only feeds an Add and a clamp: of the values that would have given the same result
      * without the clamp. What the clamp removes anyway needs no room in the range. */
     ptq_histogram *effective;
@@ -55,6 +55,24 @@ const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, cons
 
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
 double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);
+
+/* The channel's extremes, with a margin for what so few positions may have missed. */
+void ptq_channel_bounds(const ptq_tensor_stats *stats, size_t channel, float *low, float *high);
+
+/* Channel c becomes (x - shifts[c]) * factors[c]. Factors are positive; `shifts` may be NULL. */
+typedef struct ptq_channel_map {
+    float *factors, *shifts;
+} ptq_channel_map;
+
+/* Starts zeroed statistics as a view of `source`, which must outlive them, for a rewrite to add to.
+ */
+ptq_status ptq_statistics_borrow(ptq_statistics *statistics, const ptq_statistics *source,
+                                 ptq_error *err);
+
+/* Gives a value that a rewrite has made the statistics of `source` after `map`. */
+ptq_status ptq_statistics_derive(ptq_statistics *statistics, const ptq_value *value,
+                                 const ptq_tensor_stats *source, ptq_channel_map map,
+                                 ptq_error *err);
 
 /* The one node that reads the values of `value`, and not only its shape; NULL if there is none. */
 const ptq_node *ptq_only_reader(const ptq_value *value);

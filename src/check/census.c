@@ -1,25 +1,9 @@
 #include "check/census.h"
 
+#include "check/stored.h"
 #include "graph/conversion.h"
 
 #include <stdlib.h>
-
-/* Follows input 0 back through conversions and reshapes. NULL where that ends at no constant. */
-static const ptq_value *stored_as(const ptq_value *value)
-{
-    static const char *const carriers[] = {PTQ_DEQUANTIZE, PTQ_QUANTIZE, "Cast",
-                                           "Identity",     "Reshape",    "Transpose"};
-
-    while (value && !value->constant) {
-        const ptq_node *producer = value->producer;
-
-        value = NULL;
-        for (size_t i = 0; i < PTQ_COUNT(carriers); i++)
-            if (ptq_node_is(producer, carriers[i]))
-                value = ptq_node_input(producer, 0);
-    }
-    return value;
-}
 
 static void count_bytes(const ptq_value *value, bool *counted, ptq_census *census)
 {
@@ -49,22 +33,17 @@ ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error
     *census = (ptq_census){0};
     PTQ_NEW(counted, graph->arena, graph->values.count, err);
     PTQ_EACH_NODE_DEEP (node, graph) {
-        const ptq_value *value = ptq_node_multiplies(node) ? ptq_node_input(node, 1) : NULL;
-        const ptq_value *stored = stored_as(value);
+        ptq_stored stored;
 
         census->forked_int8 += forks_int8(node);
-        if (!stored)
+        if (!ptq_stored_find(node, &stored))
             continue;
-        census->weights += counted[stored->id] ? 0 : ptq_tensor_count(stored->constant);
-        count_bytes(stored, counted, census);
-        for (; value != stored; value = value->producer->inputs.items[0]) {
-            if (!ptq_node_is(value->producer, PTQ_DEQUANTIZE))
-                continue;
-            count_bytes(ptq_node_input(value->producer, 1), counted, census);
-            count_bytes(ptq_node_input(value->producer, 2), counted, census);
-            if (!census->first_stored_as_codes && !ptq_dtypes[stored->constant->type].is_float)
-                census->first_stored_as_codes = stored->name;
-        }
+        census->weights += counted[stored.matrix->id] ? 0 : stored.count;
+        count_bytes(stored.matrix, counted, census);
+        count_bytes(stored.scales, counted, census);
+        count_bytes(stored.zeros, counted, census);
+        if (stored.as_codes && !census->first_stored_as_codes)
+            census->first_stored_as_codes = stored.matrix->name;
     }
     return PTQ_OK;
 }
@@ -84,14 +63,19 @@ static ptq_status find_broken_pair(const ptq_layer *layer, ptq_arena *scratch, b
     return PTQ_OK;
 }
 
-ptq_status ptq_breaks_pair_limit(const ptq_layer *layer, bool *breaks, ptq_error *err)
+ptq_status ptq_breaks_pair_limit(const ptq_node *node, bool *breaks, ptq_error *err)
 {
+    const bool dynamic = ptq_node_is(node, "MatMulInteger");
+    ptq_node product = *node;
     ptq_arena scratch = {0};
+    ptq_layer layer;
 
     *breaks = false;
-    if (layer->weights->constant->type != PTQ_I8 || ptq_layer_is_depthwise(layer))
+    product.op = dynamic ? "MatMul" : node->op;
+    if (!(dynamic || node->fusion.inputs) || !ptq_layer_find(&product, &layer) ||
+        layer.weights->constant->type != PTQ_I8 || ptq_layer_is_depthwise(&layer))
         return PTQ_OK;
-    const ptq_status status = find_broken_pair(layer, &scratch, breaks, err);
+    const ptq_status status = find_broken_pair(&layer, &scratch, breaks, err);
     ptq_arena_free(&scratch);
     return status;
 }

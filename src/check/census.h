@@ -14,7 +14,7 @@ typedef struct ptq_census {
 /* For a graph as it was read: folding would widen packed weights. */
 ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error *err);
 
-/* Whether a layer's constant int8 codes can saturate on x86 without VNNI. */
-ptq_status ptq_breaks_pair_limit(const ptq_layer *layer, bool *breaks, ptq_error *err);
+/* Whether a fused node's constant int8 codes can saturate on x86 without VNNI. */
+ptq_status ptq_breaks_pair_limit(const ptq_node *node, bool *breaks, ptq_error *err);
 
 #endif

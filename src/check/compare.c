@@ -12,12 +12,16 @@ typedef struct worker {
     ptq_readings readings;
     ptq_measure *outputs;
     ptq_tally tally;
+    const ptq_tensor *unscored; /* the sample's inputs, until an output has predicted its tokens */
+    float *word_spare;
 } worker;
 
 typedef struct comparer {
     const ptq_trial *trial;
     ptq_port *inputs, *outputs;
     ptq_probes probes;
+    ptq_token_model token_model;
+    const ptq_vector_kernels *kernels;
     worker *workers;
 } comparer;
 
@@ -88,6 +92,14 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t sample,
     ptq_measure_add(&self->outputs[index], want.data, got.data, count);
     ptq_measure_add_rows(&self->outputs[index], want.data, got.data, count ? count / width : 0,
                          width);
+    if (self->unscored && ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape)) {
+        const ptq_token_scores scores = {self->unscored, want.data, got.data,
+                                         c->trial->skipped_tokens};
+
+        ptq_token_measure_add(&self->tally.tokens, &c->token_model, &scores, c->kernels,
+                              self->word_spare);
+        self->unscored = NULL;
+    }
     if (index == 0 && c->trial->labels)
         return score_labels(c->trial->labels, sample, &want, &got, &self->tally, err);
     return PTQ_OK;
@@ -114,6 +126,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_TRY(ptq_runner_run(self->reference, inputs, &(ptq_tap){keep_output, &self->readings}, err));
     PTQ_TRY(
         ptq_runner_run(self->quantized, encoded, &(ptq_tap){compare_output, &self->readings}, err));
+    self->unscored = inputs;
     for (size_t i = 0; i < graph->outputs.count; i++)
         PTQ_TRY(measure_output(c, self, sample, i, err));
     return PTQ_OK;
@@ -130,6 +143,7 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
                            err));
     PTQ_TRY(
         ptq_probes_place(&c->probes, trial->reference.fused, trial->quantized.fused, arena, err));
+    PTQ_TRY(ptq_token_model_find(reference, arena, &c->token_model, err));
     for (size_t i = 0; i < ptq_pool_size(engine->pool); i++) {
         worker *self = &c->workers[i];
 
@@ -137,6 +151,7 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
         PTQ_TRY(ptq_runner_create(trial->quantized.program, &self->quantized, err));
         PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
         PTQ_NEW(self->outputs, arena, reference->outputs.count, err);
+        PTQ_NEW(self->word_spare, arena, c->token_model.vocabulary, err);
     }
     return ptq_progress_run(&engine->progress, "checking", engine->pool, trial->chosen_count,
                             compare_sample, c, err);
@@ -153,13 +168,14 @@ static void merge_worker(const comparer *c, const worker *other, ptq_comparison 
     total->tally.right_in_float += other->tally.right_in_float;
     total->tally.right_quantized += other->tally.right_quantized;
     total->tally.misshapen += other->tally.misshapen;
+    ptq_token_measure_merge(&total->tally.tokens, &other->tally.tokens);
 }
 
 ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_arena *arena,
                        ptq_comparison *comparison, ptq_error *err)
 {
     const size_t worker_count = ptq_pool_size(engine->pool);
-    comparer c = {.trial = trial};
+    comparer c = {.trial = trial, .kernels = &engine->kernels.vector};
 
     PTQ_NEW(c.workers, arena, worker_count, err);
 

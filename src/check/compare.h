@@ -3,6 +3,7 @@
 #define PTQ_CHECK_COMPARE_H
 
 #include "check/measure.h"
+#include "check/tokens.h"
 #include "data/samples.h"
 #include "exec/program.h"
 
@@ -17,11 +18,13 @@ typedef struct ptq_trial {
     const size_t *chosen; /* the indices of the samples to run */
     size_t chosen_count;
     const ptq_labels *labels; /* may be NULL */
+    size_t skipped_tokens;
 } ptq_trial;
 
 typedef struct ptq_tally {
     uint64_t labelled, right_in_float, right_quantized;
-    uint64_t misshapen; /* outputs whose shapes depend on the data and came out different */
+    uint64_t misshapen;       /* outputs whose shapes depend on the data and came out different */
+    ptq_token_measure tokens; /* of the first output that predicts them */
 } ptq_tally;
 
 typedef struct ptq_comparison {

@@ -1,6 +1,7 @@
 #include "check/probes.h"
 
 #include "base/hash.h"
+#include "check/stored.h"
 #include "graph/conversion.h"
 #include "ops/layer.h"
 
@@ -50,10 +51,15 @@ ptq_status ptq_probes_place(ptq_probes *probes, const ptq_graph *reference,
         if (value->producer || value->is_input)
             PTQ_TRY(ptq_names_set(&floats, arena, value->name, value, err));
     }
-    PTQ_EACH_NODE_DEEP (node, quantized)
+    PTQ_EACH_NODE_DEEP (node, quantized) {
+        ptq_stored stored;
+
         if (ptq_node_output(node, 0) &&
             (node->fusion.inputs || ptq_node_is(node, PTQ_QUANTIZE) || ptq_node_multiplies(node)))
             PTQ_TRY(place(probes, &floats, node, arena, err));
+        if (ptq_stored_find(node, &stored))
+            PTQ_TRY(place(probes, &floats, stored.result->producer, arena, err));
+    }
     return PTQ_OK;
 }
 

@@ -26,11 +26,17 @@ const ptq_key ptq_keys[] = {
      .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},
     {"weights.block_size", PTQ_KEY_COUNT, SCHEME(weights.block_size), .min = 1, .max = INT32_MAX,
      .example = "32", .help = "Weights in a block, with granularity block."},
+    {"weights.symmetric", PTQ_KEY_CHOICE, SCHEME(weights.symmetric),
+     .choices = WORDS("auto", "true", "false"),
+     .help = "False adds zero points to packed weights; auto does so for int4."},
     {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
      .choices = WORDS("int8", "int16", "dynamic", "float"),
      .help = "How activations are stored; float quantizes the weights alone."},
     {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
      .help = "Centres each activation's range on zero."},
+    {"activations.rounding", PTQ_KEY_CHOICE, SCHEME(activations.rounding),
+     .choices = WORDS("int8", "none"),
+     .help = "What ONNX Runtime rounds float activations to in packed layers; none is slower."},
 
     {"interface", PTQ_KEY_CHOICE, OPTION(interface), .choices = WORDS("float", "integer"),
      .help = "Integer makes the model take and return quantized tensors."},
@@ -72,7 +78,9 @@ const ptq_key ptq_keys[] = {
      .help = "The most accuracy to lose, as a fraction; needs labels."},
     {"check.on_miss", PTQ_KEY_CHOICE, OPTION(check.on_miss), .choices = WORDS("fail", "search"),
      .help = "What a missed requirement leads to."},
-    {.name = "check.skip_tokens", .kind = PTQ_KEY_UNSUPPORTED},
+    {"check.skip_tokens", PTQ_KEY_COUNT, OPTION(check.skip_tokens), .min = 0, .max = INT32_MAX,
+     .example = "128",
+     .help = "Tokens at each sample's start that KL divergence and perplexity omit."},
 
     {"report.json", PTQ_KEY_PATH, OPTION(report.json), .example = "out/report.json",
      .help = "The report, as JSON."},
@@ -105,10 +113,10 @@ const ptq_key *ptq_key_find(const char *name, bool in_rule)
     return NULL;
 }
 
-uint32_t ptq_key_bit(const ptq_key *key)
+uint64_t ptq_key_bit(const ptq_key *key)
 {
-    static_assert(sizeof(ptq_scheme) <= 32, "`given` has a bit for each byte of a scheme");
-    return (uint32_t)1 << key->offset;
+    static_assert(sizeof(ptq_scheme) <= 64, "`given` has a bit for each byte of a scheme");
+    return (uint64_t)1 << key->offset;
 }
 
 void ptq_key_copy(const ptq_key *key, void *to, const void *from)

@@ -44,7 +44,7 @@ bool ptq_key_in_section(const ptq_key *key, const char *section);
 const ptq_key *ptq_key_find(const char *name, bool in_rule);
 
 /* A scheme key's bit in a rule's `given`. */
-uint32_t ptq_key_bit(const ptq_key *key);
+uint64_t ptq_key_bit(const ptq_key *key);
 
 /* Copies the key's field between two of its owners. */
 void ptq_key_copy(const ptq_key *key, void *to, const void *from);

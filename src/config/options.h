@@ -20,6 +20,9 @@ typedef enum ptq_weight_type {
 } ptq_weight_type;
 typedef enum ptq_granularity { PTQ_BY_CHANNEL, PTQ_BY_TENSOR, PTQ_BY_BLOCK } ptq_granularity;
 
+typedef enum ptq_symmetry { PTQ_SYMMETRY_AUTO, PTQ_SYMMETRIC, PTQ_ASYMMETRIC } ptq_symmetry;
+typedef enum ptq_rounding { PTQ_ROUNDING_INT8, PTQ_ROUNDING_NONE } ptq_rounding;
+
 typedef enum ptq_activation_type {
     PTQ_ACTIVATIONS_INT8,
     PTQ_ACTIVATIONS_INT16,
@@ -46,10 +49,12 @@ typedef struct ptq_scheme {
         ptq_weight_type type;
         ptq_granularity granularity;
         int64_t block_size;
+        ptq_symmetry symmetric;
     } weights;
     struct {
         ptq_activation_type type;
         bool symmetric;
+        ptq_rounding rounding;
     } activations;
 } ptq_scheme;
 
@@ -59,7 +64,7 @@ typedef struct ptq_rule {
     const char *op;    /* NULL matches every operator */
     const char *place; /* where it was written, as "job.yaml:12" */
     ptq_scheme scheme;
-    uint32_t given; /* which of the scheme's keys it sets: see ptq_rule_apply */
+    uint64_t given; /* which of the scheme's keys it sets: see ptq_rule_apply */
 } ptq_rule;
 
 /* NAN is no requirement. */
@@ -90,6 +95,7 @@ typedef struct ptq_options {
         const char *labels;      /* as written: an array's name, or a file's */
         const char *labels_path; /* the same as a path */
         ptq_requirements require;
+        int64_t skip_tokens;
         ptq_on_miss on_miss;
     } check;
     struct {

@@ -126,3 +126,12 @@ ptq_status ptq_conversion_insert(ptq_graph *graph, ptq_node *before, const char 
     }
     return PTQ_OK;
 }
+
+ptq_status ptq_cast_insert(ptq_graph *graph, ptq_node *before, ptq_value *input, ptq_dtype type,
+                           ptq_value *output, ptq_error *err)
+{
+    ptq_node *cast;
+
+    PTQ_TRY(ptq_node_insert_call(graph, before, "Cast", &input, 1, output, &cast, err));
+    return ptq_attr_set(cast, (ptq_attribute){"to", PTQ_ATTR_TYPE, .type = type}, err);
+}

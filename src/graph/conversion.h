@@ -29,4 +29,8 @@ ptq_status ptq_conversion_insert(ptq_graph *graph, ptq_node *before, const char 
                                  const ptq_conversion *conversion, ptq_value *input,
                                  ptq_value *output, ptq_error *err);
 
+/* Likewise a Cast to `type`. */
+ptq_status ptq_cast_insert(ptq_graph *graph, ptq_node *before, ptq_value *input, ptq_dtype type,
+                           ptq_value *output, ptq_error *err);
+
 #endif

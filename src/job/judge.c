@@ -35,6 +35,24 @@ static ptq_status list_outputs(ptq_job *job, const ptq_comparison *comparison, p
                         (size_t)tally->misshapen);
 }
 
+static ptq_status report_tokens(ptq_job *job, const ptq_token_measure *measure, ptq_error *err)
+{
+    const double predictions = measure->predictions ? (double)measure->predictions : NAN;
+    ptq_token_report *tokens = &job->report->tokens;
+
+    if (!measure->tokens && job->options->check.skip_tokens)
+        return ptq_job_warn(job, false, err,
+                            "check.skip_tokens is set, but the model predicts no tokens, or no "
+                            "sample is longer than that");
+    if (measure->tokens)
+        *tokens = (ptq_token_report){
+            measure->tokens,
+            fmax(ptq_exact_sum_value(&measure->divergence) / (double)measure->tokens, 0),
+            exp(ptq_exact_sum_value(&measure->float_loss) / predictions),
+            exp(ptq_exact_sum_value(&measure->quantized_loss) / predictions)};
+    return PTQ_OK;
+}
+
 static double sqnr_of(const ptq_output_report *output)
 {
     return output->sqnr_db;
@@ -84,7 +102,7 @@ static ptq_status require_of_outputs(ptq_report *report, const char *key, double
 
 static ptq_status give_verdict(ptq_job *job, ptq_error *err)
 {
-    const double poor_db = 15;
+    const double poor_db = 15, poor_nats = 0.3;
     const double slack = 1e-12; /* a drop of 10 in 1000 is 0.01, whatever the rounding */
     const ptq_requirements *require = &job->options->check.require;
     ptq_report *report = job->report;
@@ -97,7 +115,9 @@ static ptq_status give_verdict(ptq_job *job, ptq_error *err)
                    (ptq_requirement_report){"accuracy_drop", NULL, require->accuracy_drop, drop,
                                             drop <= require->accuracy_drop + slack},
                    err));
-    if (report->requirements.count || !worst || !(worst->sqnr_db < poor_db))
+    /* Scores of words may shift together, which lowers their SQNR and changes no prediction. */
+    const bool predicts_well = report->tokens.count && report->tokens.kl_divergence < poor_nats;
+    if (report->requirements.count || predicts_well || !worst || !(worst->sqnr_db < poor_db))
         return PTQ_OK;
     return ptq_job_warn(
         job, true, err,
@@ -145,12 +165,14 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
     if (job->trial.samples && !report->dry_run) {
         job->trial.reference = contender_of(&job->reference);
         job->trial.quantized = contender_of(quantized);
+        job->trial.skipped_tokens = (size_t)options->check.skip_tokens;
         PTQ_TRY_AT(ptq_compare(&job->trial, job->engine, &job->arena, &comparison, err), err,
                    "checking %s on %s", options->output,
                    job->validation ? options->check.data : options->calibration.data);
         report->check_samples = job->trial.chosen_count;
         report->checked_on_calibration = !job->validation;
         PTQ_TRY(list_outputs(job, &comparison, err));
+        PTQ_TRY(report_tokens(job, &comparison.tally.tokens, err));
         PTQ_TRY(give_verdict(job, err));
     }
     PTQ_TRY(ptq_job_list_layers(job, comparison.values, err));

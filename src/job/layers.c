@@ -1,9 +1,10 @@
 /* The report's list of layers. */
-#include "graph/conversion.h"
+#include "check/stored.h"
 #include "graph/qtype_text.h"
 #include "job/state.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct lister {
     ptq_job *job;
@@ -26,32 +27,39 @@ static ptq_status add(ptq_job *job, const ptq_node *node, ptq_layer_report entry
     return PTQ_OK;
 }
 
+static const char *const stored_as_floats = "its weights are stored as floats";
+
+/* What an operator that takes codes by itself does to its input. NULL for any other. */
+static const char *own_input_type(const ptq_node *node)
+{
+    if (ptq_node_is(node, "com.microsoft.MatMulNBits"))
+        return ptq_attr_int(node, "accuracy_level", 0) == 4 ? PTQ_ROUNDED_INPUT : "float";
+    const ptq_value *input = ptq_node_input(node, 0);
+    return input && ptq_node_is(input->producer, "DynamicQuantizeLinear") ? "dynamic int8" : NULL;
+}
+
 /* The layer as the file stores it, before a dequantize of its weights was computed away. */
 static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_report *entry,
                                    ptq_error *err)
 {
     ptq_node *node = ptq_names_get(&l->stored, ptq_node_label(fused));
-    ptq_value *weights = node && ptq_node_multiplies(fused) ? ptq_node_input(node, 1) : NULL;
-    const ptq_qtype *type = NULL;
-    ptq_layer layer;
+    ptq_stored stored;
 
-    if (weights && ptq_node_is(weights->producer, PTQ_DEQUANTIZE)) {
-        PTQ_TRY(ptq_conversion_type(weights->producer, &type, err));
-        weights = ptq_node_input(weights->producer, 0);
-    }
-    if (!weights || !ptq_layer_with(node, weights, &layer))
+    if (!node || strcmp(node->op, fused->op) != 0 || !ptq_stored_find(node, &stored))
         return PTQ_OK;
-    entry->weight_count = layer.rows * layer.columns;
-    entry->weights = ptq_qtype_summary(type, &l->job->report->arena);
-    if (!fused->fusion.inputs)
-        entry->reason = type ? "its weights are dequantized and it runs in float"
-                             : "its weights are stored as floats";
-    return PTQ_OK;
+    entry->weight_count = stored.count;
+    entry->input = own_input_type(node);
+    if (!stored.as_codes)
+        entry->reason = fused->fusion.output ? NULL : stored_as_floats;
+    else if (stored.dequantize && !fused->fusion.inputs && !fused->fusion.output)
+        entry->reason = "its weights are dequantized and it runs in float";
+    return ptq_stored_summary(&stored, &l->job->report->arena, &entry->weights, err);
 }
 
-static void measure_node(const lister *l, const ptq_node *node, ptq_layer_report *entry)
+static void measure_node(const lister *l, ptq_node *node, ptq_layer_report *entry)
 {
     double before = INFINITY;
+    ptq_stored stored;
 
     for (size_t slot = 0; slot < node->inputs.count; slot++)
         if (node->inputs.items[slot])
@@ -64,13 +72,28 @@ static void measure_node(const lister *l, const ptq_node *node, ptq_layer_report
         entry->sqnr_db = l->errors ? ptq_measure_sqnr_db(&l->errors[output->id]) : NAN;
         l->sqnr_db[output->id] = isnan(entry->sqnr_db) ? before : entry->sqnr_db;
     }
+    if (l->errors && ptq_stored_find(node, &stored) && l->errors[stored.result->id].values)
+        entry->sqnr_db = ptq_measure_sqnr_db(&l->errors[stored.result->id]);
     entry->drop_db = isfinite(before) ? before - entry->sqnr_db : NAN;
+}
+
+static const char *planned_activations(const ptq_node_plan *chosen, bool output)
+{
+    if (chosen->mode == PTQ_WEIGHT_ONLY && chosen->packed && !output &&
+        chosen->scheme.activations.rounding == PTQ_ROUNDING_INT8)
+        return PTQ_ROUNDED_INPUT;
+    if (chosen->mode == PTQ_DYNAMIC && !output)
+        return "dynamic int8";
+    if (chosen->mode != PTQ_STATIC || (output && chosen->float_output))
+        return "float";
+    return chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 ? "int16" : "int8";
 }
 
 static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
 {
     ptq_arena *arena = &l->job->report->arena;
-    const ptq_node_plan *chosen = ptq_names_get(&l->planned, ptq_node_label(node));
+    const ptq_node *planned = ptq_names_get(&l->planned, ptq_node_label(node));
+    const ptq_node_plan *chosen = planned ? ptq_plan_of(&l->job->plan, planned) : NULL;
     ptq_layer_report entry = {.weight_sqnr_db = NAN, .sqnr_db = NAN};
 
     measure_node(l, node, &entry);
@@ -80,6 +103,10 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
         entry.weights = ptq_qtype_summary(&chosen->weights->type, arena);
         if (chosen->mode != PTQ_STATIC)
             entry.reason = NULL;
+        if (!node->fusion.inputs) {
+            entry.input = planned_activations(chosen, false);
+            entry.output = planned_activations(chosen, true);
+        }
     }
     if (chosen && chosen->reason)
         entry.reason = chosen->reason;
@@ -94,9 +121,12 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
         input.storage = PTQ_I8;
     if (output.storage == PTQ_U8)
         output.storage = PTQ_I8;
-    entry.input = ptq_qtype_summary(input.count ? &input : NULL, arena);
-    entry.output = ptq_qtype_summary(output.count ? &output : NULL, arena);
-    return add(l->job, node, entry, err);
+    if (!entry.input)
+        entry.input = ptq_qtype_summary(input.count ? &input : NULL, arena);
+    if (!entry.output)
+        entry.output = ptq_qtype_summary(output.count ? &output : NULL, arena);
+    /* Rules match the float model's operators. */
+    return add(l->job, planned && entry.weight_count ? planned : node, entry, err);
 }
 
 static ptq_status index_nodes(lister *l, ptq_error *err)
@@ -104,15 +134,41 @@ static ptq_status index_nodes(lister *l, ptq_error *err)
     const ptq_plan *plan = &l->job->plan;
     ptq_arena *arena = &l->job->arena;
 
-    for (size_t i = 0; i < plan->order.count; i++) {
-        const ptq_node *node = plan->order.items[i];
-
-        PTQ_TRY(
-            ptq_names_set(&l->planned, arena, ptq_node_label(node), ptq_plan_of(plan, node), err));
-    }
+    for (size_t i = 0; i < plan->order.count; i++)
+        PTQ_TRY(ptq_names_set(&l->planned, arena, ptq_node_label(plan->order.items[i]),
+                              plan->order.items[i], err));
     PTQ_EACH_NODE_DEEP (node, l->job->quantized.model->graph)
-        if (ptq_node_multiplies(node))
+        if (ptq_stored_find(node, &(ptq_stored){0}))
             PTQ_TRY(ptq_names_set(&l->stored, arena, ptq_node_label(node), node, err));
+    return PTQ_OK;
+}
+
+static bool has_note(const ptq_plan *plan, size_t index, const char *note)
+{
+    const char *own = ptq_plan_of(plan, plan->order.items[index])->note;
+
+    return own && strcmp(own, note) == 0;
+}
+
+/* One warning for each way in which the plan departs from the scheme. */
+static ptq_status warn_of_notes(ptq_job *job, ptq_error *err)
+{
+    const ptq_plan *plan = &job->plan;
+
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const char *note = ptq_plan_of(plan, plan->order.items[i])->note;
+        size_t first = 0, others = 0;
+
+        while (note && !has_note(plan, first, note))
+            first++;
+        if (!note || first < i)
+            continue;
+        for (size_t later = i + 1; later < plan->order.count; later++)
+            others += has_note(plan, later, note);
+        const char *name = ptq_node_label(plan->order.items[i]);
+        PTQ_TRY(others ? ptq_job_warn(job, false, err, "'%s' and %zu more: %s", name, others, note)
+                       : ptq_job_warn(job, false, err, "'%s': %s", name, note));
+    }
     return PTQ_OK;
 }
 
@@ -127,16 +183,14 @@ ptq_status ptq_job_list_layers(ptq_job *job, const ptq_measure *errors, ptq_erro
         l.sqnr_db[id] = INFINITY;
     PTQ_EACH_NODE_DEEP (node, fused)
         PTQ_TRY(list_node(&l, node, err));
-    return PTQ_OK;
+    return warn_of_notes(job, err);
 }
 
-static const char *planned_activations(const ptq_node_plan *chosen, bool output)
+/* A node that only moves codes is no layer. */
+static bool computes_on_codes(const ptq_node_plan *chosen, const ptq_node *node)
 {
-    if (chosen->mode == PTQ_DYNAMIC && !output)
-        return "dynamic int8";
-    if (chosen->mode != PTQ_STATIC || (output && chosen->float_output))
-        return "float";
-    return chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 ? "int16" : "int8";
+    return chosen->mode == PTQ_STATIC &&
+           (chosen->rule->role != PTQ_SAME_SCALE || ptq_op_find(node->op)->integer);
 }
 
 ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
@@ -149,15 +203,18 @@ ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
                                   .sqnr_db = NAN,
                                   .drop_db = NAN,
                                   .reason = chosen->reason};
-        ptq_layer layer;
+        ptq_stored stored;
 
-        if (ptq_layer_find(node, &layer)) {
-            entry.weight_count = layer.rows * layer.columns;
+        if (ptq_stored_find(node, &stored)) {
+            entry.weight_count = stored.count;
             entry.weights = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? "int4" : "int8";
-            entry.weights = chosen->mode == PTQ_LEFT_FLOAT ? "float" : entry.weights;
         }
-        if (entry.weights || entry.reason || chosen->mode == PTQ_STATIC)
+        if (entry.weights && chosen->mode == PTQ_LEFT_FLOAT) {
+            entry.weights = "float";
+            entry.reason = entry.reason ? entry.reason : stored_as_floats;
+        }
+        if (entry.weights || entry.reason || computes_on_codes(chosen, node))
             PTQ_TRY(add(job, node, entry, err));
     }
-    return PTQ_OK;
+    return warn_of_notes(job, err);
 }

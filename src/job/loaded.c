@@ -53,10 +53,9 @@ ptq_status ptq_loaded_saturation_warning(const ptq_loaded *loaded, const char **
     *warning = NULL;
     PTQ_EACH_NODE_DEEP (node, loaded->fused) {
         bool breaks = false;
-        ptq_layer layer;
 
-        if (loaded->target->saturates_pairs && node->fusion.inputs && ptq_layer_find(node, &layer))
-            PTQ_TRY(ptq_breaks_pair_limit(&layer, &breaks, err));
+        if (loaded->target->saturates_pairs)
+            PTQ_TRY(ptq_breaks_pair_limit(node, &breaks, err));
         first = breaks && !count ? node : first;
         count += breaks;
     }

@@ -1,6 +1,7 @@
 /* The main job, from a float model to a checked file. */
 #include "calibration/collect.h"
 #include "job/job.h"
+#include "job/rewriting.h"
 #include "job/state.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
@@ -22,15 +23,19 @@ static bool needs_calibration(const ptq_plan *plan)
     return plan->options->interface == PTQ_INTERFACE_INTEGER;
 }
 
-/* The type of a static layer that does not compute in float32, or PTQ_NO_TYPE. */
+/* The float type of a layer that cannot be quantized in it, or PTQ_NO_TYPE. Integer kernels take
+ * float32 alone, and weights by themselves float16 too. */
 static ptq_dtype other_float_type(const ptq_plan *plan)
 {
     PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        const ptq_mode mode = ptq_plan_of(plan, node)->mode;
         ptq_layer layer;
 
-        if (ptq_plan_of(plan, node)->mode == PTQ_STATIC && ptq_layer_find(node, &layer) &&
-            layer.weights->constant->type != PTQ_F32)
-            return layer.weights->constant->type;
+        if (mode == PTQ_LEFT_FLOAT || !ptq_layer_find(node, &layer))
+            continue;
+        const ptq_dtype type = layer.weights->constant->type;
+        if (type != PTQ_F32 && (type != PTQ_F16 || mode != PTQ_WEIGHT_ONLY))
+            return type;
     }
     return PTQ_NO_TYPE;
 }
@@ -63,6 +68,19 @@ static ptq_status calibrate(ptq_job *job, ptq_error *err)
                            job->engine, err),
                err, "calibrating on %s", job->options->calibration.data);
     return plan_modes(job, &job->statistics, err);
+}
+
+static ptq_status smooth(ptq_job *job, ptq_error *err)
+{
+    const ptq_statistics *statistics;
+    const ptq_graph *graph;
+
+    PTQ_TRY(ptq_smooth_for_plan(&job->plan, job->calibration, job->engine, &job->arena, &graph,
+                                &statistics, err));
+    if (graph == job->plan.graph)
+        return PTQ_OK;
+    ptq_arena_free(&job->plan.arena);
+    return ptq_plan_modes(&job->plan, graph, job->options, job->reference.target, statistics, err);
 }
 
 static ptq_status refuse_float_nodes(const ptq_job *job, ptq_error *err)
@@ -146,9 +164,11 @@ static ptq_status quantize(ptq_job *job, ptq_error *err)
 
     if (job->calibration)
         PTQ_TRY(calibrate(job, err));
+    PTQ_TRY(smooth(job, err));
     if (job->plan.target->integer_only)
         PTQ_TRY(refuse_float_nodes(job, err));
     PTQ_TRY(ptq_plan_activations(&job->plan, job->engine, err));
+    PTQ_TRY_AT(ptq_plan_tables(&job->plan, job->engine, err), err, "%s", job->options->model);
     PTQ_TRY_AT(ptq_plan_weights(&job->plan, job->engine, err), err, "%s", job->options->model);
     PTQ_TRY(write_staged(job, job->options->output, err));
     PTQ_TRY(ptq_job_judge(job, job->staging.path, err));

@@ -1,5 +1,6 @@
 /* Puts QuantizeLinear and DequantizeLinear around the activations that the plan quantizes. */
 #include "graph/codes.h"
+#include "ops/table.h"
 #include "quant/applying.h"
 
 /* Nodes with one type share its constants. */
@@ -170,6 +171,8 @@ static ptq_status apply_to_node(ptq_applying *a, ptq_node *planned, ptq_node *no
     PTQ_TRY(ptq_apply_shield(a, planned, node, err));
     if (chosen->weights && ptq_layer_find(planned, &layer))
         PTQ_TRY(ptq_apply_layer(a, &layer, node, err));
+    if (chosen->weights && ptq_table_find(planned, &layer))
+        PTQ_TRY(ptq_apply_table(a, &layer, node, err));
     if (chosen->mode == PTQ_ABSORBED)
         PTQ_TRY(settle_clamp(a, &node, err));
 

@@ -8,16 +8,10 @@
 static ptq_status widen_codes(ptq_applying *a, ptq_node *node, ptq_value **codes, ptq_qtype **type,
                               ptq_error *err)
 {
-    ptq_value *wide;
-    ptq_node *cast;
-
     *type = ptq_arena_copy(a->graph->arena, *type, sizeof **type);
     PTQ_TRY_MEMORY(*type, err);
     (*type)->storage = PTQ_I8;
-    PTQ_TRY(ptq_value_derive(a->graph, (*codes)->name, "8", &wide, err));
-    PTQ_TRY(ptq_node_insert_call(node->graph, node, "Cast", codes, 1, wide, &cast, err));
-    *codes = wide;
-    return ptq_attr_set(cast, (ptq_attribute){"to", PTQ_ATTR_TYPE, .type = PTQ_I8}, err);
+    return ptq_apply_cast(node, PTQ_I8, codes, err);
 }
 
 static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
@@ -92,19 +86,25 @@ ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
     ptq_use place = ptq_layer_bias_place(a->plan, planned);
-    const ptq_tensor bias = {
+    ptq_tensor bias = {
         .type = PTQ_F32, .shape = bias_shape(planned, place), .data = (void *)chosen->bias};
+    const bool integer_bias = chosen->bias && chosen->mode == PTQ_STATIC && !chosen->packed;
 
     place.node = place.node == planned->node ? node : ptq_sole_consumer(node->outputs.items[0]);
-    PTQ_TRY(apply_weights(a, planned, node, err));
-    if (chosen->bias && chosen->mode == PTQ_STATIC)
-        PTQ_TRY(apply_integer_bias(a, planned, place, &bias, err));
-    else if (chosen->bias)
+    if (chosen->bias && !integer_bias) {
+        PTQ_TRY(
+            ptq_tensor_load(&bias, planned->weights->constant->type, a->graph->arena, &bias, err));
         PTQ_TRY(ptq_replace_constant(place.node, place.slot, &bias, err));
+    }
+    if (chosen->packed)
+        return ptq_apply_packed(a, planned, node, err);
+    if (chosen->mode == PTQ_DYNAMIC && a->plan->target->packs_weights)
+        return ptq_apply_dynamic(a, planned, node, err);
+    PTQ_TRY(apply_weights(a, planned, node, err));
     if (chosen->mode == PTQ_DYNAMIC)
         return ptq_attr_set_int(node, PTQ_DYNAMIC_INPUT,
                                 chosen->scheme.activations.symmetric ? PTQ_DYNAMIC_SYMMETRIC
                                                                      : PTQ_DYNAMIC_ASYMMETRIC,
                                 err);
-    return PTQ_OK;
+    return integer_bias ? apply_integer_bias(a, planned, place, &bias, err) : PTQ_OK;
 }

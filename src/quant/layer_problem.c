@@ -18,20 +18,21 @@ static ptq_grid grid_for(const ptq_plan *plan, const ptq_layer *layer)
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     const bool int4 = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4;
-    const bool blocks = chosen->scheme.weights.granularity == PTQ_BY_BLOCK && !layer->convolves &&
-                        chosen->mode != PTQ_STATIC;
-    const bool integer_kernel =
-        chosen->mode != PTQ_WEIGHT_ONLY && chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
+    const bool blocks = chosen->scheme.weights.granularity == PTQ_BY_BLOCK;
+    const bool integer_kernel = (chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC) &&
+                                chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
 
     return (ptq_grid){
         .min = int4 ? -8 : -127,
         .max = int4 ? 7 : 127,
         .block = blocks ? PTQ_MIN((size_t)chosen->scheme.weights.block_size, layer->columns)
                         : layer->columns,
+        .asymmetric = chosen->scheme.weights.symmetric == PTQ_ASYMMETRIC,
         .pair_limit = !int4 && integer_kernel && !ptq_layer_is_depthwise(layer) &&
                       plan->target->saturates_pairs &&
                       plan->options->saturation == PTQ_SATURATION_AVOID,
-        .half_scales = blocks && plan->target->half_block_scales,
+        .half_scales = (blocks && plan->target->half_block_scales) ||
+                       layer->weights->constant->type == PTQ_F16,
     };
 }
 
@@ -81,14 +82,32 @@ static bool all_finite(const float *values, size_t count)
     return finite;
 }
 
-ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
-                             ptq_problem *problem, ptq_error *err)
+ptq_problem ptq_layer_outline(const ptq_plan *plan, const ptq_layer *layer)
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
-    const ptq_tensor_stats *stats = input_stats(plan, layer);
     const ptq_shape *shape = &layer->weights->constant->shape;
     /* Neighbouring taps of a ConvTranspose feed different outputs, so they cannot trade errors. */
     const bool slides = ptq_node_is(layer->node, "Conv");
+    ptq_problem problem = {
+        .grid = grid_for(plan, layer),
+        .rows = layer->rows,
+        .columns = layer->columns,
+        .group_rows = layer->group_outputs,
+        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR || row_axis(layer) < 0 ||
+                     (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule->per_tensor_weights),
+        .taps = slides ? layer->taps : 1,
+        .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
+    };
+
+    if (problem.one_scale)
+        problem.grid.block = layer->columns;
+    return problem;
+}
+
+ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                             ptq_problem *problem, ptq_error *err)
+{
+    const ptq_tensor_stats *stats = input_stats(plan, layer);
     float *rows, *importance = NULL;
 
     PTQ_TRY(ptq_layer_read_rows(layer, arena, &rows, err));
@@ -98,20 +117,9 @@ ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_a
                         layer->weights->name);
     if (stats)
         PTQ_TRY(by_column(layer, stats, importance_of, arena, &importance, err));
-    *problem = (ptq_problem){
-        .grid = grid_for(plan, layer),
-        .weights = rows,
-        .rows = layer->rows,
-        .columns = layer->columns,
-        .group_rows = layer->group_outputs,
-        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR || row_axis(layer) < 0 ||
-                     (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule->per_tensor_weights),
-        .taps = slides ? layer->taps : 1,
-        .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
-        .importance = importance,
-    };
-    if (problem->one_scale)
-        problem->grid.block = layer->columns;
+    *problem = ptq_layer_outline(plan, layer);
+    problem->weights = rows;
+    problem->importance = importance;
     return PTQ_OK;
 }
 
@@ -147,7 +155,7 @@ ptq_status ptq_layer_guard_bias(const ptq_plan *plan, const ptq_layer *layer, pt
     const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     float *bias;
 
-    if (chosen->mode != PTQ_STATIC)
+    if (chosen->mode != PTQ_STATIC || chosen->packed)
         return PTQ_OK;
     PTQ_TRY(ptq_layer_planned_bias(plan, layer, arena, &bias, err));
     /* A quarter of the accumulator; the rest is for the products. */
@@ -218,7 +226,8 @@ static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
                             ptq_error *err)
 {
     const ptq_dtype storage = problem->grid.max < 8 ? PTQ_I4 : PTQ_I8;
-    const bool blocks = rounded->blocks > 1 || problem->grid.half_scales;
+    const bool blocks = rounded->blocks > 1 ||
+                        (problem->grid.half_scales && layer->weights->constant->type != PTQ_F16);
 
     if (problem->one_scale)
         PTQ_TRY(ptq_qtype_per_tensor(type, storage, 1, 0, arena, err));
@@ -228,6 +237,7 @@ static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
     else
         PTQ_TRY(ptq_qtype_per_axis(type, storage, row_axis(layer), layer->rows, arena, err));
     type->min = problem->grid.min;
+    type->expressed = layer->weights->constant->type;
     for (size_t i = 0; i < type->count; i++) {
         /* A matrix with a column for each output has its grid the other way round. */
         const size_t step = layer->axis ? i % layer->rows * rounded->blocks + i / layer->rows : i;

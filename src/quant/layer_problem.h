@@ -5,7 +5,10 @@
 #include "quant/plan.h"
 #include "solve/rounding.h"
 
-/* The layer's float rows and the grid that its scheme and target allow, in `arena`. */
+/* The sizes, and the grid that the layer's scheme and target allow. */
+ptq_problem ptq_layer_outline(const ptq_plan *plan, const ptq_layer *layer);
+
+/* The same with the layer's float rows, in `arena`. */
 ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
                              ptq_problem *problem, ptq_error *err);
 

@@ -2,8 +2,10 @@
  *
  * Every conversion adds noise, so by default only layers do, and the nodes that lie between two
  * tensors that are quantized anyway. A target may prefer integers wherever it has a kernel. */
-#include "quant/plan.h"
+#include "ops/table.h"
+#include "quant/layer_form.h"
 #include "quant/rules.h"
+#include "quant/tables.h"
 
 #include <math.h>
 
@@ -91,16 +93,16 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
             "its input is transposed, or its bias is not one constant for each channel";
         return PTQ_OK;
     }
+    if (ptq_plan_tie(plan, layer))
+        return PTQ_OK;
     chosen->mode = PTQ_WEIGHT_ONLY;
     if (activations == PTQ_ACTIVATIONS_FLOAT)
         return plan->options->scheme.activations.type == activations
                    ? PTQ_OK
                    : reason_from_rule(plan, chosen, err);
-    if (activations == PTQ_ACTIVATIONS_DYNAMIC && plan->target->format == PTQ_FORMAT_ONNX)
-        return ptq_fail(
-            err, PTQ_ERR_CONFIG,
-            "activations.type: dynamic is not supported for ONNX by this version; use int8");
     chosen->reason = kernel_problem(chosen);
+    if (activations == PTQ_ACTIVATIONS_DYNAMIC && layer->convolves && plan->target->packs_weights)
+        chosen->reason = "the runtime's dynamic convolution is slower than its float one";
     if (!chosen->reason && activations == PTQ_ACTIVATIONS_DYNAMIC) {
         chosen->mode = PTQ_DYNAMIC;
         return PTQ_OK;
@@ -112,6 +114,22 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
     if (!chosen->reason)
         set_static(plan, node, true);
     return PTQ_OK;
+}
+
+static ptq_status choose_for_table(ptq_plan *plan, const ptq_layer *table, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, table->node);
+    const ptq_tensor *matrix = table->weights->constant;
+
+    if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
+        return reason_from_rule(plan, chosen, err);
+    if (matrix->type != PTQ_F32 && matrix->type != PTQ_F16)
+        chosen->reason = "the table is neither float32 nor float16";
+    else if (!ptq_table_is_bounded(table))
+        chosen->reason = "its values include NaN, infinity or a mask's constant";
+    else
+        chosen->mode = PTQ_TABLE;
+    return chosen->reason ? PTQ_OK : ptq_plan_form(plan, table, err);
 }
 
 static bool computes_floats(const ptq_plan *plan, const ptq_node *node)
@@ -167,6 +185,9 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
         return expected && plan->options->scheme.activations.type <= PTQ_ACTIVATIONS_INT16
                    ? reason_from_rule(plan, chosen, err)
                    : PTQ_OK;
+    if (!problem && chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 &&
+        plan->target->packs_weights)
+        return PTQ_OK; /* it would run in float anyway, and only gain noise */
     if (!problem && ptq_op_for(node, &op, &refusal) != PTQ_OK)
         problem = "we cannot run it";
     if (!problem && chosen->rule->role == PTQ_WEIGHTED)
@@ -253,6 +274,19 @@ static void choose_float_output(const ptq_plan *plan, const ptq_node *node)
     chosen->float_output = true;
 }
 
+static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    ptq_layer layer;
+
+    if (plan->target->packs_weights && ptq_table_find(node, &layer))
+        return choose_for_table(plan, &layer, err);
+    if (!ptq_layer_find(node, &layer))
+        return chosen->mode == PTQ_ABSORBED ? PTQ_OK : choose_for_other(plan, node, err);
+    PTQ_TRY(choose_for_layer(plan, &layer, err));
+    return chosen->mode == PTQ_LEFT_FLOAT ? PTQ_OK : ptq_plan_form(plan, &layer, err);
+}
+
 ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_options *options,
                           const ptq_target *target, const ptq_statistics *statistics,
                           ptq_error *err)
@@ -267,14 +301,8 @@ ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_opti
     }
     PTQ_TRY(ptq_plan_schemes(plan, err));
 
-    PTQ_EACH_NODE_DEEP (node, graph) {
-        ptq_layer layer;
-
-        if (ptq_layer_find(node, &layer))
-            PTQ_TRY(choose_for_layer(plan, &layer, err));
-        else if (ptq_plan_of(plan, node)->mode != PTQ_ABSORBED)
-            PTQ_TRY(choose_for_other(plan, node, err));
-    }
+    PTQ_EACH_NODE_DEEP (node, graph)
+        PTQ_TRY(choose_for_node(plan, node, err));
     if (!target->prefers_integers)
         keep_nodes_between_codes(plan);
     PTQ_EACH_NODE_DEEP (node, graph)

@@ -34,7 +34,8 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
         const ptq_node *node = plan->order.items[i];
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
 
-        if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED)
+        if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
+            chosen->mode == PTQ_TABLE || chosen->tied)
             continue;
         for (size_t slot = 0; slot < node->inputs.count; slot++)
             if (slot == 0 || ptq_plan_is_activation(plan, node, slot))

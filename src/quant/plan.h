@@ -13,6 +13,7 @@ typedef enum ptq_mode {
     PTQ_DYNAMIC,     /* a layer whose input is quantized as it runs */
     PTQ_WEIGHT_ONLY, /* a layer that is stored as codes and computed in float */
     PTQ_ABSORBED,    /* a Relu or Clip that belongs to the integer node before it */
+    PTQ_TABLE,       /* a Gather from an embedding table that is stored as codes */
 } ptq_mode;
 
 /* A layer's rounded weights. Layers that share their weights share this too. */
@@ -28,7 +29,10 @@ typedef struct ptq_node_plan {
     const ptq_integer_rule *rule; /* the target's */
     ptq_mode mode;
     const char *reason; /* why it will not run as the job's scheme asks */
+    const char *note;   /* why it is quantized in another way than was asked; `scheme` says how */
     bool float_output;  /* of a static layer */
+    bool packed;        /* its codes are in blocks that the runtime's own operator reads */
+    ptq_node *tied;     /* for a layer the table that holds its weights, and the other way round */
 
     const ptq_qtype **inputs; /* of a static node: the type in which it takes each activation */
     const ptq_weight_codes *weights;
@@ -58,6 +62,9 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched);
 
 /* Chooses the types of the activations. */
 ptq_status ptq_plan_activations(ptq_plan *plan, const ptq_engine *engine, ptq_error *err);
+
+/* Rounds the embedding tables, which gives the layers tied to them their weights too. */
+ptq_status ptq_plan_tables(ptq_plan *plan, const ptq_engine *engine, ptq_error *err);
 
 /* Rounds the weights and corrects the biases. */
 ptq_status ptq_plan_weights(ptq_plan *plan, const ptq_engine *engine, ptq_error *err);

@@ -74,12 +74,13 @@ static ptq_interval range_for_consumer(const ptq_value *value, const ptq_tensor_
 ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, ptq_levels levels)
 {
     ptq_histogram all = {0};
-    bool interface = false;
+    bool whole = false;
 
     for (size_t i = 0; i < tensors->count; i++) {
-        ptq_histogram_merge(&all,
-                            &ptq_statistics_of(plan->statistics, tensors->items[i])->histogram);
-        interface |= is_interface(tensors->items[i]);
+        const ptq_tensor_stats *stats = ptq_statistics_of(plan->statistics, tensors->items[i]);
+
+        ptq_histogram_merge(&all, &stats->histogram);
+        whole |= is_interface(tensors->items[i]) || stats->extremes_only;
     }
     switch (plan->options->calibration.method) {
     case PTQ_RANGE_MINMAX:
@@ -93,8 +94,9 @@ ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, p
     case PTQ_RANGE_AUTO:
         break;
     }
-    /* An image's own levels fit its full range exactly, and an output's peaks are its answer. */
-    if (interface)
+    /* An image's own levels fit its full range exactly, and an output's peaks are its answer.
+     * A smoothed tensor has no outliers left to clip. */
+    if (whole)
         return ptq_range_minmax(&all);
     if (tensors->count > 1)
         return ptq_range_mse(&all, levels, NULL);

@@ -1,6 +1,7 @@
 #include "quant/rules.h"
 
 #include "config/nearest.h"
+#include "ops/table.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -40,12 +41,27 @@ static ptq_status refuse_unmatched(const ptq_plan *plan, const ptq_rule *rule, p
                     ptq_nearest_print(&names).text);
 }
 
+/* At 8 bits for each row a table costs next to no accuracy, and at 4 it costs as much as the
+ * layers. */
+static ptq_scheme scheme_before_rules(const ptq_plan *plan, ptq_node *node)
+{
+    ptq_scheme scheme = plan->options->scheme;
+    ptq_layer table;
+
+    if (scheme.weights.type != PTQ_WEIGHTS_FLOAT && ptq_table_find(node, &table)) {
+        scheme.weights.type = PTQ_WEIGHTS_INT8;
+        scheme.weights.granularity = PTQ_BY_CHANNEL;
+        scheme.weights.symmetric = PTQ_SYMMETRY_AUTO;
+    }
+    return scheme;
+}
+
 ptq_status ptq_plan_schemes(ptq_plan *plan, ptq_error *err)
 {
     const ptq_options *options = plan->options;
 
     PTQ_EACH_NODE_DEEP (node, plan->graph)
-        ptq_plan_of(plan, node)->scheme = options->scheme;
+        ptq_plan_of(plan, node)->scheme = scheme_before_rules(plan, node);
     for (size_t i = 0; i < options->rules.count; i++) {
         const ptq_rule *rule = &options->rules.items[i];
         bool matched = false;

@@ -63,6 +63,17 @@ static json_t *accuracy_json(const ptq_report *report)
                      ptq_json_real(report->accuracy.of_quantized));
 }
 
+static json_t *tokens_json(const ptq_token_report *tokens)
+{
+    if (!tokens->count)
+        return json_null();
+    return json_pack("{sI so s{so so}}",                                             //
+                     "count", (json_int_t)tokens->count,                             //
+                     "kl_divergence", ptq_json_real(tokens->kl_divergence),          //
+                     "perplexity", "float", ptq_json_real(tokens->float_perplexity), //
+                     "quantized", ptq_json_real(tokens->quantized_perplexity));
+}
+
 static json_t *check_json(const ptq_report *report)
 {
     const char *data = report->checked_on_calibration ? "calibration" : "check";
@@ -86,7 +97,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->warnings.count; i++)
         warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
 
-    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so}",                  //
+    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so so}",               //
                              "passed", report->passed,                                          //
                              "dry_run", report->dry_run,                                        //
                              "model", ptq_json_text(report->model),                             //
@@ -97,6 +108,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
                              "check", check_json(report),                                       //
                              "size", size_json(report),                                         //
                              "accuracy", accuracy_json(report),                                 //
+                             "tokens", tokens_json(&report->tokens),                            //
                              "outputs", outputs, "requirements", requirements,                  //
                              "warnings", warnings, "layers", layers);
     return ptq_json_print(root, out, err);

@@ -9,6 +9,16 @@ typedef struct ptq_output_report {
     double sqnr_db, cosine, max_abs_error, agreement; /* sqnr_db is infinite for no error */
 } ptq_output_report;
 
+/* Of a model that predicts tokens. */
+typedef struct ptq_token_report {
+    uint64_t count;       /* 0 for any other model */
+    double kl_divergence; /* in nats for each token */
+    double float_perplexity, quantized_perplexity;
+} ptq_token_report;
+
+/* The input of a packed layer whose kernel rounds it. */
+#define PTQ_ROUNDED_INPUT "dynamic int8 in blocks"
+
 typedef struct ptq_layer_report {
     const char *name, *op;
     /* Short forms of the quantized types, such as "int8 per channel"; "float" where there is none.
@@ -52,6 +62,7 @@ typedef struct ptq_report {
     struct {
         double of_float, of_quantized;
     } accuracy;
+    ptq_token_report tokens;
     PTQ_LIST(ptq_output_report) outputs;
     PTQ_LIST(ptq_layer_report) layers;
     PTQ_LIST(ptq_requirement_report) requirements;

@@ -33,6 +33,20 @@ static const char *verdict(const ptq_report *report)
     return report->requirements.count ? "PASSED" : "DONE";
 }
 
+static void print_rounding(const ptq_report *report, ptq_buffer *out)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < report->layers.count; i++)
+        count += report->layers.items[i].input &&
+                 strcmp(report->layers.items[i].input, PTQ_ROUNDED_INPUT) == 0;
+    if (count)
+        ptq_text_line(out,
+                      "Activations  the runtime rounds them to int8 in %zu packed layer%s "
+                      "(activations.rounding)",
+                      count, ptq_plural(count));
+}
+
 static void print_job(const ptq_report *report, ptq_buffer *out)
 {
     const size_t calibrated = report->calibration_samples, checked = report->check_samples;
@@ -251,6 +265,11 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
         ptq_buffer_printf(out, "Accuracy     ");
         append_accuracy(report, out);
         blank_line(out);
+    } else if (report->tokens.count) {
+        ptq_text_line(out, "Perplexity   %s -> %s, KL divergence %s",
+                      ptq_real_figure(report->tokens.float_perplexity, 2, "").text,
+                      ptq_real_figure(report->tokens.quantized_perplexity, 2, "").text,
+                      ptq_real_figure(report->tokens.kl_divergence, 4, "").text);
     } else if (report->check_samples) {
         ptq_text_line(out, "Accuracy     needs check.labels; the lowest SQNR is %s",
                       decibels(lowest_sqnr(report)).text);
@@ -260,6 +279,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
 ptq_status ptq_report_summary(const ptq_report *report, ptq_buffer *out, ptq_error *err)
 {
     print_job(report, out);
+    print_rounding(report, out);
     print_outputs(report, out);
     print_worst_layers(report, out);
     print_float_layers(report, out);

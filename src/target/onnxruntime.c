@@ -49,6 +49,7 @@ const ptq_target ptq_target_onnxruntime = {
     .saturates_pairs = true,
     .quantizes_unasked = true,
     .widens_int4 = true,
+    .packs_weights = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),
 };

@@ -48,6 +48,8 @@ typedef struct ptq_target {
     /* It may run any layer on integers that reads a dequantized tensor. */
     bool quantizes_unasked;
     bool half_block_scales;
+    /* It has MatMulNBits, GatherBlockQuantized and, for dynamic activations, MatMulInteger. */
+    bool packs_weights;
     bool integer_only; /* an operator left in float is an error */
     /* Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;

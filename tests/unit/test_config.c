@@ -84,7 +84,8 @@ static void every_kind_of_key_is_read(void **state)
 static void a_rule_changes_only_the_keys_that_it_gives(void **state)
 {
     fixture *f = *state;
-    ptq_scheme scheme = {{PTQ_WEIGHTS_INT4, PTQ_BY_BLOCK, 16}, {PTQ_ACTIVATIONS_INT16, true}};
+    ptq_scheme scheme = {{PTQ_WEIGHTS_INT4, PTQ_BY_BLOCK, .block_size = 16},
+                         {PTQ_ACTIVATIONS_INT16, .symmetric = true}};
 
     assert_ok(load(f,
                    "rules:\n"

@@ -1,0 +1,156 @@
+#include "check/stored.h"
+
+#include "graph/conversion.h"
+#include "graph/qtype_text.h"
+#include "ops/table.h"
+
+#include <inttypes.h>
+
+enum { NONE = 255 };
+
+/* The slots of operators' weights. */
+static const struct holder {
+    const char *op;
+    uint8_t matrix, scales, zeros;
+} holders[] = {
+    {"Conv", 1, NONE, NONE},
+    {"ConvInteger", 1, NONE, 3},
+    {"ConvTranspose", 1, NONE, NONE},
+    {"Gather", 0, NONE, NONE},
+    {"Gemm", 1, NONE, NONE},
+    {"MatMul", 1, NONE, NONE},
+    {"MatMulInteger", 1, NONE, 3},
+    {"QLinearConv", 3, 4, 5},
+    {"QLinearMatMul", 3, 4, 5},
+    {"com.microsoft.Attention", 1, NONE, NONE},
+    {"com.microsoft.DynamicQuantizeMatMul", 1, 2, 3},
+    {"com.microsoft.EmbedLayerNormalization", 2, NONE, NONE},
+    {"com.microsoft.FusedMatMul", 1, NONE, NONE},
+    {"com.microsoft.GatherBlockQuantized", 0, 2, 3},
+    {"com.microsoft.MatMulIntegerToFloat", 1, 3, 5},
+    {"com.microsoft.MatMulNBits", 1, 2, 3},
+    {"com.microsoft.QAttention", 1, 4, 7},
+    {"com.microsoft.QGemm", 3, 4, 5},
+};
+
+/* Follows input 0 back through conversions and reshapes. NULL where that ends at no constant. */
+static ptq_value *trace_back(ptq_value *value, ptq_stored *stored)
+{
+    static const char *const carriers[] = {PTQ_DEQUANTIZE, PTQ_QUANTIZE, "Cast",
+                                           "Identity",     "Reshape",    "Transpose"};
+
+    while (value && !value->constant) {
+        const ptq_node *producer = value->producer;
+
+        value = NULL;
+        for (size_t i = 0; i < PTQ_COUNT(carriers); i++)
+            if (ptq_node_is(producer, carriers[i]))
+                value = ptq_node_input(producer, 0);
+        if (ptq_node_is(producer, PTQ_DEQUANTIZE))
+            stored->dequantize = producer;
+    }
+    return value;
+}
+
+/* A float constant, or that from which a Mul or a Gather makes the value. */
+static const ptq_value *scales_behind(const ptq_value *value)
+{
+    const ptq_node *maker = value ? value->producer : NULL;
+
+    if (ptq_node_is(maker, "Mul") || ptq_node_is(maker, "Gather"))
+        value = ptq_node_input(maker, !ptq_node_constant(maker, 0));
+    return value && value->constant && ptq_dtypes[value->constant->type].is_float ? value : NULL;
+}
+
+static const ptq_node *next_node(const ptq_value *value)
+{
+    const ptq_node *next = ptq_sole_consumer(value);
+
+    return next && ptq_node_output(next, 0) ? next : NULL;
+}
+
+/* For an operator that gives integers: finds the node that scales them. */
+static void follow_to_scales(ptq_stored *stored)
+{
+    const ptq_value *value = stored->result;
+    const ptq_node *next = next_node(value);
+
+    while (ptq_node_is(next, "Cast") || ptq_node_is(next, "Sub") || ptq_node_is(next, "Slice")) {
+        value = next->outputs.items[0];
+        next = next_node(value);
+    }
+    if (!ptq_node_is(next, "Mul") && !ptq_node_is(next, PTQ_DEQUANTIZE))
+        return;
+    stored->scales = scales_behind(ptq_node_input(next, ptq_node_input(next, 0) == value));
+    stored->result = next->outputs.items[0];
+}
+
+static void follow_to_bias(ptq_stored *stored)
+{
+    const ptq_node *add = next_node(stored->result);
+
+    if (ptq_node_is(add, "Add") && (ptq_node_constant(add, 0) || ptq_node_constant(add, 1)))
+        stored->result = add->outputs.items[0];
+}
+
+static void read_packing(const ptq_node *node, ptq_stored *stored)
+{
+    const int64_t bits = ptq_attr_int(node, "bits", 4), block = ptq_attr_int(node, "block_size", 0);
+    const ptq_shape asked = {2, {ptq_attr_int(node, "N", 0), ptq_attr_int(node, "K", 0)}};
+
+    if (!block || bits < 1 || bits > 8 || stored->bits > 8)
+        return;
+    stored->count = stored->count * stored->bits / (unsigned)bits;
+    if (ptq_shape_valid(&asked) && ptq_shape_count(&asked)) /* without the padding */
+        stored->count = ptq_shape_count(&asked);
+    stored->bits = (unsigned)bits;
+    stored->block = block;
+}
+
+bool ptq_stored_find(ptq_node *node, ptq_stored *stored)
+{
+    const struct holder *holder = holders, *end = holders + PTQ_COUNT(holders);
+    const bool gathers = ptq_node_is(node, "Gather");
+    ptq_layer table;
+
+    while (holder < end && !ptq_node_is(node, holder->op))
+        holder++;
+    *stored = (ptq_stored){.result = ptq_node_output(node, 0)};
+    ptq_value *matrix =
+        holder < end ? trace_back(ptq_node_input(node, holder->matrix), stored) : NULL;
+    if (!matrix || !stored->result || (gathers && !ptq_table_with(node, matrix, &table)))
+        return false;
+
+    const ptq_node *converter = stored->dequantize;
+    const ptq_dtype_traits *type = &ptq_dtypes[matrix->constant->type];
+    stored->matrix = matrix;
+    stored->count = ptq_tensor_count(matrix->constant);
+    stored->bits = type->bits;
+    stored->scales = ptq_node_input(converter ? converter : node, converter ? 1 : holder->scales);
+    stored->zeros = ptq_node_input(converter ? converter : node, converter ? 2 : holder->zeros);
+    if (!type->is_float && !stored->scales && type->bits <= 8)
+        follow_to_scales(stored);
+    stored->as_codes = !type->is_float && (stored->scales || holder->zeros != NONE);
+    read_packing(node, stored);
+    if (!gathers)
+        follow_to_bias(stored);
+    return type->is_float || stored->as_codes || !gathers;
+}
+
+ptq_status ptq_stored_summary(const ptq_stored *stored, ptq_arena *arena, const char **text,
+                              ptq_error *err)
+{
+    const ptq_tensor *scales = stored->scales ? stored->scales->constant : NULL;
+    const bool several = scales && ptq_tensor_count(scales) > 1;
+    const ptq_qtype *type = NULL;
+
+    if (stored->dequantize)
+        PTQ_TRY(ptq_conversion_type(stored->dequantize, &type, err));
+    if (type || !stored->as_codes)
+        *text = ptq_qtype_summary(type, arena);
+    else if (stored->block)
+        *text = ptq_arena_printf(arena, "int%u in blocks of %" PRId64, stored->bits, stored->block);
+    else
+        *text = ptq_arena_printf(arena, "int%u%s", stored->bits, several ? " per channel" : "");
+    return *text ? PTQ_OK : ptq_no_memory(err);
+}

@@ -1,0 +1,26 @@
+/* How a node's weights are stored, in a file from any tool. */
+#ifndef PTQ_CHECK_STORED_H
+#define PTQ_CHECK_STORED_H
+
+#include "graph/node.h"
+
+typedef struct ptq_stored {
+    const ptq_value *matrix;         /* the constant that holds them */
+    const ptq_value *scales, *zeros; /* either may be NULL */
+    const ptq_node *dequantize;      /* where one stands between the constant and the node */
+    uint64_t count;
+    bool as_codes;
+    unsigned bits;
+    int64_t block; /* of packed codes; otherwise 0 */
+    /* What the layer gives once its scales and bias are applied, which later nodes may do. */
+    const ptq_value *result;
+} ptq_stored;
+
+/* False for a node without constant weights. The graph is linked. */
+bool ptq_stored_find(ptq_node *node, ptq_stored *stored);
+
+/* As "int4 in blocks of 32" or "float", in `arena`. */
+ptq_status ptq_stored_summary(const ptq_stored *stored, ptq_arena *arena, const char **text,
+                              ptq_error *err);
+
+#endif

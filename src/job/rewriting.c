@@ -1,0 +1,99 @@
+#include "job/rewriting.h"
+
+#include "calibration/collect.h"
+#include "exec/fuse.h"
+#include "quant/layer_problem.h"
+#include "rewrite/smooth.h"
+
+static bool rounds_input_to_8_bits(const ptq_node_plan *chosen)
+{
+    return !chosen->packed && (chosen->mode == PTQ_DYNAMIC ||
+                               (chosen->mode == PTQ_STATIC &&
+                                chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT8));
+}
+
+static bool arrives_as_floats(const ptq_plan *plan, const ptq_value *value)
+{
+    if (!value->producer)
+        return !value->constant && plan->options->interface == PTQ_INTERFACE_FLOAT;
+    const ptq_node_plan *source = ptq_plan_of(plan, value->producer);
+    return source->mode != PTQ_ABSORBED && (source->mode != PTQ_STATIC || source->float_output);
+}
+
+static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_smoothing *smoothing,
+                                  ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+        ptq_smooth_layer entry = {.symmetric = chosen->scheme.activations.symmetric};
+
+        if (!rounds_input_to_8_bits(chosen) || !ptq_layer_find(node, &entry.layer) ||
+            entry.layer.convolves || !ptq_sole_consumer(entry.layer.weights) ||
+            chosen->scheme.weights.granularity != PTQ_BY_CHANNEL)
+            continue;
+        entry.bias = ptq_layer_bias_place(plan, &entry.layer);
+        /* The pair limit takes about a quarter of int8's codes. */
+        entry.weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4     ? 8
+                             : plan->options->saturation == PTQ_SATURATION_AVOID ? 100
+                                                                                 : 127;
+        entry.smooths_input = arrives_as_floats(plan, node->inputs.items[0]);
+        PTQ_PUSH(smoothing->layers, graph->arena, err, entry);
+    }
+    return PTQ_OK;
+}
+
+/* Smoothing carries each channel's extremes over, but not the histograms. */
+static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
+                                  const ptq_samples *samples, const ptq_engine *engine,
+                                  ptq_statistics *statistics, ptq_error *err)
+{
+    ptq_program *program = NULL;
+    ptq_graph *fused;
+    bool *wanted;
+
+    PTQ_NEW(wanted, graph->arena, graph->values.count, err);
+    for (size_t id = 0; id < graph->values.count; id++)
+        wanted[id] = ptq_statistics_of(statistics, graph->values.items[id]) != NULL;
+    PTQ_TRY(ptq_statistics_create(statistics, graph, wanted, err));
+    PTQ_TRY(ptq_graph_copy(graph, graph->arena, &fused, err));
+    PTQ_TRY(ptq_fuse(fused, plan->target, err));
+
+    ptq_status status = ptq_program_create(fused, NULL, plan->target, engine, &program, err);
+    if (status == PTQ_OK)
+        status = ptq_collect(statistics, graph, program, samples, engine, err);
+    ptq_program_free(program);
+    return status;
+}
+
+ptq_status ptq_smooth_for_plan(const ptq_plan *plan, const ptq_samples *calibration,
+                               const ptq_engine *engine, ptq_arena *arena, const ptq_graph **graph,
+                               const ptq_statistics **statistics, ptq_error *err)
+{
+    const ptq_range_method method = plan->options->calibration.method;
+    const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
+    ptq_smoothing smoothing = {.search = !fast, .weight_share = fast ? 1 : 0.3};
+    ptq_statistics *derived;
+    ptq_graph *copy;
+    bool changed = false;
+
+    *graph = plan->graph;
+    *statistics = plan->statistics;
+    /* A runtime that stays on integers between its layers has no place for the factors. */
+    if (!plan->statistics || plan->target->prefers_integers)
+        return PTQ_OK;
+    PTQ_TRY(ptq_graph_copy(plan->graph, arena, &copy, err));
+    PTQ_TRY(list_smoothable(plan, copy, &smoothing, err));
+    PTQ_NEW(derived, arena, 1, err);
+
+    ptq_status status = ptq_statistics_borrow(derived, plan->statistics, err);
+    if (status == PTQ_OK)
+        status = ptq_smooth(copy, &smoothing, derived, &changed, err);
+    if (status == PTQ_OK && changed && method != PTQ_RANGE_AUTO && method != PTQ_RANGE_MINMAX)
+        status = calibrate_again(plan, copy, calibration, engine, derived, err);
+    ptq_arena_adopt(arena, &derived->arena);
+    if (status == PTQ_OK && changed) {
+        *graph = copy;
+        *statistics = derived;
+    }
+    return status;
+}

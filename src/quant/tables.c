@@ -1,0 +1,170 @@
+#include "quant/tables.h"
+
+#include "ops/table.h"
+#include "quant/layer_problem.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool same_weights(const ptq_scheme *a, const ptq_scheme *b)
+{
+    return a->weights.type == b->weights.type && a->weights.granularity == b->weights.granularity &&
+           a->weights.block_size == b->weights.block_size &&
+           a->weights.symmetric == b->weights.symmetric;
+}
+
+bool ptq_plan_tie(const ptq_plan *plan, const ptq_layer *layer)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    const bool int8_rows = chosen->scheme.weights.type == PTQ_WEIGHTS_INT8 &&
+                           chosen->scheme.weights.granularity == PTQ_BY_CHANNEL;
+
+    if (!int8_rows && !same_weights(&chosen->scheme, &plan->options->scheme))
+        return false;
+    for (size_t i = 0; i < plan->order.count; i++) {
+        ptq_node_plan *other = ptq_plan_of(plan, plan->order.items[i]);
+        ptq_layer table;
+
+        if (other->mode != PTQ_TABLE || other->packed ||
+            other->scheme.weights.granularity != PTQ_BY_CHANNEL ||
+            !ptq_table_find(plan->order.items[i], &table) || !ptq_table_is_tied(&table, layer))
+            continue;
+        if (!int8_rows || chosen->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT)
+            chosen->note = "the weights are an embedding table's, so they are stored once, as int8 "
+                           "for each row, and the activations stay float";
+        chosen->mode = PTQ_WEIGHT_ONLY;
+        chosen->scheme.weights = other->scheme.weights;
+        chosen->tied = table.node;
+        other->tied = layer->node;
+        return true;
+    }
+    return false;
+}
+
+/* A table is rounded in bands of rows, so that no float copy of it is ever whole. */
+enum { BAND_ROWS = 512 };
+
+typedef struct band_error {
+    double signal, noise;
+} band_error;
+
+typedef struct table_rounding {
+    const ptq_plan *plan;
+    ptq_layer table;
+    size_t band_rows;
+    ptq_problem problem; /* of the whole, without its weights */
+    ptq_rounded rounded;
+    band_error *errors;
+} table_rounding;
+
+static ptq_status round_band_in(table_rounding *t, size_t band, ptq_arena *scratch, ptq_error *err)
+{
+    const size_t first = band * t->band_rows, width = t->table.columns;
+    ptq_tensor part = *t->table.weights->constant;
+    ptq_value matrix = *t->table.weights;
+    ptq_layer layer = t->table;
+    ptq_problem problem;
+    ptq_rounded rounded;
+    float *decoded;
+
+    layer.rows = layer.group_outputs = PTQ_MIN(t->band_rows, t->table.rows - first);
+    part.shape.dims[0] = (int64_t)layer.rows;
+    part.data = (char *)part.data + first * width * ptq_dtype_size(part.type);
+    matrix.constant = &part;
+    layer.weights = &matrix;
+    PTQ_TRY(ptq_layer_problem(t->plan, &layer, scratch, &problem, err));
+    PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
+    PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
+    memcpy(t->rounded.codes + first * width, rounded.codes, layer.rows * width);
+    memcpy(t->rounded.steps + first * rounded.blocks, rounded.steps,
+           layer.rows * rounded.blocks * sizeof *rounded.steps);
+
+    PTQ_NEW(decoded, scratch, width, err);
+    band_error error = {0};
+    for (size_t row = 0; row < layer.rows; row++) {
+        const float *weights = problem.weights + row * width;
+
+        ptq_decode_row(&problem, &rounded, row, decoded);
+        for (size_t i = 0; i < width; i++) {
+            error.signal += (double)weights[i] * weights[i];
+            error.noise += (double)(weights[i] - decoded[i]) * (weights[i] - decoded[i]);
+        }
+    }
+    t->errors[band] = error;
+    return PTQ_OK;
+}
+
+static ptq_status round_band(void *context, size_t band, size_t worker, ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    const ptq_status status = round_band_in(context, band, &scratch, err);
+
+    (void)worker;
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+static ptq_status round_table(ptq_plan *plan, const ptq_layer *table, const ptq_engine *engine,
+                              ptq_arena *scratch, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, table->node);
+    table_rounding t = {.plan = plan, .table = *table, .problem = ptq_layer_outline(plan, table)};
+    ptq_weight_codes *weights;
+    band_error total = {0};
+
+    t.band_rows = t.problem.one_scale ? table->rows : BAND_ROWS;
+    t.rounded.blocks = ptq_divide_up(table->columns, t.problem.grid.block);
+    const size_t bands = ptq_divide_up(table->rows, t.band_rows);
+    PTQ_NEW(t.rounded.steps, scratch, table->rows * t.rounded.blocks, err);
+    PTQ_NEW(t.rounded.codes, scratch, table->rows * table->columns, err);
+    PTQ_NEW(t.errors, scratch, bands, err);
+    PTQ_TRY(ptq_pool_run(engine->pool, bands, round_band, &t, err));
+
+    PTQ_NEW(weights, &plan->arena, 1, err);
+    PTQ_TRY(ptq_layer_encode(table, &t.problem, &t.rounded, scratch, &plan->arena, weights, err));
+    for (size_t band = 0; band < bands; band++) {
+        total.signal += t.errors[band].signal;
+        total.noise += t.errors[band].noise;
+    }
+    weights->sqnr_db = total.noise > 0 ? 10 * log10(total.signal / total.noise) : INFINITY;
+    chosen->weights = weights;
+    return PTQ_OK;
+}
+
+/* Gathers from one table share its codes. */
+static void share_codes(const ptq_plan *plan, const ptq_layer *table)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, table->node);
+
+    for (size_t i = 0; i < table->weights->uses.count; i++) {
+        ptq_node_plan *other = ptq_plan_of(plan, table->weights->uses.items[i].node);
+
+        if (other->mode != PTQ_TABLE || !same_weights(&other->scheme, &chosen->scheme))
+            continue;
+        other->weights = chosen->weights;
+        other->tied = other->tied ? other->tied : chosen->tied;
+    }
+}
+
+ptq_status ptq_plan_tables(ptq_plan *plan, const ptq_engine *engine, ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+        ptq_arena scratch = {0};
+        ptq_layer table;
+
+        if (chosen->mode != PTQ_TABLE || chosen->weights || !ptq_table_find(node, &table))
+            continue;
+        const ptq_status status = round_table(plan, &table, engine, &scratch, err);
+        ptq_arena_free(&scratch);
+        PTQ_TRY(status);
+        share_codes(plan, &table);
+    }
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        ptq_node_plan *chosen = ptq_plan_of(plan, node);
+
+        if (chosen->tied && chosen->mode != PTQ_TABLE)
+            chosen->weights = ptq_plan_of(plan, chosen->tied)->weights;
+    }
+    return PTQ_OK;
+}
