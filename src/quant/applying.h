@@ -50,7 +50,7 @@ ptq_view *ptq_apply_find_view(const ptq_applying *a, const ptq_value *original,
 ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                            ptq_error *err);
 
-/* Keeps the runtime from running a layer on integers that the plan computes in float. */
+/* Puts a no-op before each input where the runtime would otherwise depart from the plan. */
 ptq_status ptq_apply_shield(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err);
 
 /* Likewise for the forms that are other operators. `node` stays the one that gives the result. */

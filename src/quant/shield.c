@@ -1,5 +1,5 @@
-/* ONNX Runtime takes a DequantizeLinear before a layer as leave to run it on integers, and rounds
- * float weights by itself for that. A Sum of one term is the one no-op that it does not remove. */
+/* ONNX Runtime's optimizer changes the meaning of a few patterns, or leaves them in float. A Sum of
+ * one term breaks such a pattern, and is the one no-op that the optimizer does not remove. */
 #include "quant/applying.h"
 
 /* The runtime carries conversions across the nodes that only move values. */
@@ -13,17 +13,49 @@ static bool is_dequantized(const ptq_target *target, const ptq_value *value)
     return value && value->producer;
 }
 
-ptq_status ptq_apply_shield(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
+/* It runs a layer after a DequantizeLinear on integers, and rounds float weights for that. */
+static bool invites_rounding(const ptq_plan *plan, ptq_node *planned, const ptq_value *input)
 {
-    const ptq_mode mode = ptq_plan_of(a->plan, planned)->mode;
-    ptq_value *input = ptq_node_input(node, 0), *copy;
+    const ptq_mode mode = ptq_plan_of(plan, planned)->mode;
     ptq_layer layer;
 
-    if (!a->plan->target->quantizes_unasked ||
-        (mode != PTQ_LEFT_FLOAT && mode != PTQ_WEIGHT_ONLY) || !ptq_layer_find(planned, &layer) ||
-        !is_dequantized(a->plan->target, input))
-        return PTQ_OK;
-    PTQ_TRY(ptq_value_derive(a->graph, input->name, "_float", &copy, err));
-    PTQ_TRY(ptq_node_insert_call(node->graph, node, "Sum", &input, 1, copy, NULL, err));
-    return ptq_node_set_input(node, 0, copy, err);
+    return (mode == PTQ_LEFT_FLOAT || mode == PTQ_WEIGHT_ONLY) && ptq_layer_find(planned, &layer) &&
+           is_dequantized(plan->target, input);
+}
+
+/* It moves a QuantizeLinear up through a Transpose, and onto a model's output before that. */
+static bool exposes_output(const ptq_plan *plan, const ptq_node *planned, const ptq_value *input)
+{
+    return plan->statistics && ptq_node_is(planned, "Transpose") && input->is_output &&
+           !plan->stored[input->id] && ptq_dtypes[input->type].is_float;
+}
+
+/* It merges a clamp, or an Add that is no bias, with the layer before it, which stays float. */
+static bool spoils_layer(const ptq_plan *plan, const ptq_node *planned, const ptq_value *input)
+{
+    const ptq_node_plan *layer = input->producer ? ptq_plan_of(plan, input->producer) : NULL;
+
+    if (!layer || !layer->float_output || input->uses.count > 1)
+        return false;
+    return ptq_node_is(planned, "Clip") || (ptq_node_is(planned, "Relu") && input->is_output) ||
+           (ptq_node_is(planned, "Add") && ptq_node_is(input->producer, "MatMul") && !layer->bias);
+}
+
+ptq_status ptq_apply_shield(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
+{
+    const ptq_plan *plan = a->plan;
+
+    for (size_t slot = 0; plan->target->needs_shields && slot < planned->inputs.count; slot++) {
+        const ptq_value *original = planned->inputs.items[slot];
+        ptq_value *input = node->inputs.items[slot], *copy;
+
+        if (!original ||
+            !((slot == 0 && invites_rounding(plan, planned, input)) ||
+              exposes_output(plan, planned, original) || spoils_layer(plan, planned, original)))
+            continue;
+        PTQ_TRY(ptq_value_derive(a->graph, input->name, "_float", &copy, err));
+        PTQ_TRY(ptq_node_insert_call(node->graph, node, "Sum", &input, 1, copy, NULL, err));
+        PTQ_TRY(ptq_node_set_input(node, slot, copy, err));
+    }
+    return PTQ_OK;
 }

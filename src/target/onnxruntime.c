@@ -47,7 +47,7 @@ const ptq_target ptq_target_onnxruntime = {
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
-    .quantizes_unasked = true,
+    .needs_shields = true,
     .widens_int4 = true,
     .packs_weights = true,
     .rules = rules,

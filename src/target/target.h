@@ -45,8 +45,7 @@ typedef struct ptq_target {
     bool prefers_integers;
     bool symmetric_int16; /* 16-bit activations have no zero point */
     bool widens_int4;     /* its integer kernels need int4 weights cast to int8, at load time */
-    /* It may run any layer on integers that reads a dequantized tensor. */
-    bool quantizes_unasked;
+    bool needs_shields;   /* from its own optimizer: see quant/shield.c */
     bool half_block_scales;
     /* It has MatMulNBits, GatherBlockQuantized and, for dynamic activations, MatMulInteger. */
     bool packs_weights;

@@ -98,6 +98,17 @@ def matrix_biases(net):
     net("Add", net("MatMul", net("Relu", hidden), net.normal(9, 3)), net.normal(1, 3))
 
 
+def matrix_with_a_residual(net):
+    rows = net("Reshape", "x", [-1, 8])
+    net("Add", net("Tanh", rows), net("MatMul", rows, net.normal(8, 8)))
+
+
+def clipped_float_results(net):
+    first = net("Clip", net("MatMul", "x", net.normal(8, 8) / 3), 0.0, 6.0)
+    second = net("Gemm", net("Flatten", net("Tanh", first)), net.normal(256, 4) / 9)
+    net("Clip", second, -2.0, 2.0)
+
+
 def scaled_gemm(net):
     first = net("Gemm", net("Flatten", "x"), net.normal(256, 9), [0.5], alpha=0.1, beta=2.0)
     net("Gemm", net("Relu", net.batch_norm(first, 9)), net.normal(9, 3))
@@ -138,6 +149,8 @@ def one_dimension(net):
         grouped,
         perceptron,
         matrix_biases,
+        matrix_with_a_residual,
+        clipped_float_results,
         scaled_gemm,
         relu_before_and_after_a_pool,
         same_tensor_twice,
@@ -154,13 +167,23 @@ def test_common_blocks_fuse(job, build):
 
 def test_an_output_may_feed_other_layers(job):
     net = Network(4, 6, 6)
-    first = net.conv("x", 4, 4)
-    second = net("Relu", net.conv(net("Relu", first), 4, 4))
-    outputs = net.conv(second, 4, 2), first, second
+    first = net("MatMul", "x", net.normal(6, 6))
+    second = net.conv(net("Relu", first), 4, 4)
+    third = net("Relu", net.conv(net("Relu", second), 4, 4))
+    outputs = net.conv(third, 4, 2), first, second, third
     written = job(net, *outputs)
     assert_sound(written)
     source = onnx.load(written.model).graph
     assert (written.graph.input, written.graph.output) == (source.input, source.output)
+
+
+@pytest.mark.parametrize("reshaped", [False, True])
+def test_a_float_output_before_a_transpose_stays_exact(job, reshaped):
+    net = Network(4, 6, 6)
+    exact = net("Tanh", "x")
+    moved = net("Reshape", exact, [-1, 4, 4, 9]) if reshaped else exact
+    y = net.conv(net("Relu", net("Transpose", moved, perm=[0, 1, 3, 2])), 4, 4)
+    assert job(net, y, exact).runtime_sqnr()[1] > 100
 
 
 def test_shapes_and_indices_are_not_quantized(job):
