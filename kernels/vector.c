@@ -13,6 +13,8 @@ ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa)
         ptq_avx2_enter_codes(&kernels);
         ptq_avx2_enter_wide(&kernels);
     }
+    if (isa >= PTQ_ISA_AVX512)
+        ptq_avx512_enter_floats(&kernels);
 #else
     (void)isa;
 #endif

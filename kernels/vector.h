@@ -112,6 +112,10 @@ typedef struct ptq_vector_kernels {
     void (*multiply_add)(float *y, const float *x, const float *factors, const float *offsets,
                          size_t count);
 
+    /* `sink` is one more score, which takes its share but has no output; minus infinity for none.
+     * Gives the largest score that is not NaN. */
+    float (*softmax)(float *y, const float *x, size_t count, float sink);
+
     /* Leaves NaN out. With nothing left, the bounds are infinite and reversed. */
     ptq_bounds (*extremes)(const float *x, size_t count);
     ptq_moments (*moments)(const float *x, size_t count);
@@ -149,6 +153,7 @@ void ptq_scalar_enter_floats(ptq_vector_kernels *kernels);
 void ptq_scalar_enter_codes(ptq_vector_kernels *kernels);
 void ptq_scalar_enter_wide(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_wide(ptq_vector_kernels *kernels);
+void ptq_avx512_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
 

@@ -1,64 +1,56 @@
-#include "kernels/avx2/vector_functions.h"
+#include "kernels/avx2/vector_lanes.h"
 #include "kernels/vector.h"
 
-INLINE __m256 unary_lanes(__m256 x, ptq_unary kind, __m256 alpha, __m256 beta)
+#include <stdbool.h>
+
+typedef __m256 floats;
+typedef uint32_t bits __attribute__((vector_size(32)));
+
+INLINE floats smaller(floats a, floats b)
 {
-    switch (kind) {
-    case PTQ_UNARY_ABS:
-        return magnitude(x);
-    case PTQ_UNARY_CLAMP:
-        return clamp(x, alpha, beta);
-    case PTQ_UNARY_CUBE:
-        return x * x * x;
-    case PTQ_UNARY_ERF:
-        return erf_lanes(x);
-    case PTQ_UNARY_EXP:
-        return exp_lanes(x - alpha);
-    case PTQ_UNARY_GELU:
-        return gelu_lanes(x);
-    case PTQ_UNARY_GELU_TANH:
-        return x * sigmoid_lanes(x * (PTQ_GELU_LINEAR + PTQ_GELU_CUBIC * (x * x)));
-    case PTQ_UNARY_HARD_SIGMOID:
-        return clamp(alpha * x + beta, splat(0), splat(1));
-    case PTQ_UNARY_HARD_SWISH:
-        return x * clamp(alpha * x + beta, splat(0), splat(1));
-    case PTQ_UNARY_LEAKY_RELU:
-        return if_below(x, splat(0), alpha * x, x);
-    case PTQ_UNARY_RECIPROCAL:
-        return 1 / x;
-    case PTQ_UNARY_RESCALE:
-        return (x - alpha) * beta;
-    case PTQ_UNARY_SIGMOID:
-        return sigmoid_lanes(x);
-    case PTQ_UNARY_SQRT:
-        return _mm256_sqrt_ps(x);
-    case PTQ_UNARY_SQUARE:
-        return x * x;
-    case PTQ_UNARY_SWISH:
-        return x * sigmoid_lanes(alpha * x);
-    default:
-        return tanh_lanes(x);
-    }
+    return _mm256_min_ps(a, b);
 }
 
-INLINE void unary_loop(float *y, const float *x, size_t count, ptq_unary kind, ptq_function f)
+INLINE floats larger(floats a, floats b)
 {
-    const __m256 alpha = splat(f.alpha), beta = splat(f.beta);
-
-    for (; count >= LANES; count -= LANES, x += LANES, y += LANES)
-        _mm256_storeu_ps(y, unary_lanes(_mm256_loadu_ps(x), kind, alpha, beta));
-    if (count)
-        store_floats(y, unary_lanes(load_floats(x, count), kind, alpha, beta), count);
+    return _mm256_max_ps(a, b);
 }
 
-/* Unrolling gives each kind a loop of its own, with no choice left inside it. */
-static void unary(float *y, const float *x, size_t count, ptq_function function)
+INLINE floats multiply_then_add(floats a, floats b, floats c)
 {
-#pragma GCC unroll 32
-    for (ptq_unary kind = 0; kind < PTQ_UNARY_COUNT; kind++)
-        if (kind == function.kind)
-            unary_loop(y, x, count, kind, function);
+    return _mm256_fmadd_ps(a, b, c);
 }
+
+INLINE floats square_root(floats x)
+{
+    return _mm256_sqrt_ps(x);
+}
+
+INLINE floats if_below(floats x, floats limit, floats below, floats otherwise)
+{
+    return _mm256_blendv_ps(otherwise, below, _mm256_cmp_ps(x, limit, _CMP_LT_OQ));
+}
+
+INLINE bool any_above(floats x, floats limit)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(x, limit, _CMP_GT_OQ));
+}
+
+INLINE float largest_lane(floats x)
+{
+    x = larger(x, _mm256_permute2f128_ps(x, x, 1));
+    x = larger(x, _mm256_permute_ps(x, _MM_SHUFFLE(1, 0, 3, 2)));
+    return larger(x, _mm256_movehdup_ps(x))[0];
+}
+
+INLINE float sum_of_lanes(floats x)
+{
+    x += _mm256_permute2f128_ps(x, x, 1);
+    x += _mm256_permute_ps(x, _MM_SHUFFLE(1, 0, 3, 2));
+    return x[0] + x[1];
+}
+
+#include "kernels/functions_simd.h"
 
 INLINE __m256 binary_lanes(__m256 a, __m256 b, ptq_binary kind)
 {
@@ -230,6 +222,7 @@ static void average_pool(float *y, const ptq_taps *taps, float divisor)
 void ptq_avx2_enter_floats(ptq_vector_kernels *kernels)
 {
     kernels->unary = unary;
+    kernels->softmax = softmax;
     kernels->binary = binary;
     kernels->multiply_add = multiply_add;
     kernels->extremes = extremes;

@@ -116,6 +116,16 @@ static ptq_moments moments(const float *x, size_t count)
     return total;
 }
 
+static float softmax(float *y, const float *x, size_t count, float sink)
+{
+    const float max = fmaxf(extremes(x, count).max, sink);
+
+    unary(y, x, count, (ptq_function){PTQ_UNARY_EXP, max, 0});
+    const double sum = moments(y, count).sum + expf(sink - max);
+    unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, 0, (float)(1 / sum)});
+    return max;
+}
+
 static void accumulate(double *sums, double *squares, const float *x, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -151,6 +161,7 @@ static void average_pool(float *y, const ptq_taps *taps, float divisor)
 void ptq_scalar_enter_floats(ptq_vector_kernels *kernels)
 {
     kernels->unary = unary;
+    kernels->softmax = softmax;
     kernels->binary = binary;
     kernels->multiply_add = multiply_add;
     kernels->extremes = extremes;

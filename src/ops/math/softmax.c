@@ -28,16 +28,16 @@ typedef struct softmax {
 static void softmax_row(const ptq_vector_kernels *k, const softmax *s, float *y, const float *x)
 {
     const size_t count = s->view.extent;
-    const float max = k->extremes(x, count).max;
 
+    if (!s->logarithm) {
+        k->softmax(y, x, count, -INFINITY);
+        return;
+    }
+    const float max = k->extremes(x, count).max;
     k->unary(y, x, count, (ptq_function){PTQ_UNARY_EXP, max, 0});
     const double sum = k->moments(y, count).sum;
-    if (s->logarithm) {
-        k->unary(y, x, count, (ptq_function){PTQ_UNARY_RESCALE, max, 1});
-        k->unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, log(sum), 1});
-    } else {
-        k->unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, 0, 1 / sum});
-    }
+    k->unary(y, x, count, (ptq_function){PTQ_UNARY_RESCALE, max, 1});
+    k->unary(y, y, count, (ptq_function){PTQ_UNARY_RESCALE, log(sum), 1});
 }
 
 /* Along an outer axis, every column of a slab goes through each step together. */

@@ -135,13 +135,9 @@ static void normalize(const head_work *w, float *row)
     const ptq_attention *a = w->attention;
     const float plain_sink = a->has_sink ? 0 : -INFINITY;
     const float sink = a->sinks ? ((const float *)a->sinks->data)[w->head] : plain_sink;
-    const float max = fmaxf(kernels->extremes(row, a->capacity).max, sink);
-    const float shift = max == -INFINITY ? 0 : max;
 
-    kernels->unary(row, row, a->capacity, (ptq_function){PTQ_UNARY_EXP, shift, 0});
-    const double sum = kernels->moments(row, a->capacity).sum + expf(sink - shift);
-    if (sum != 0)
-        kernels->unary(row, row, a->capacity, (ptq_function){PTQ_UNARY_RESCALE, 0, 1 / sum});
+    if (kernels->softmax(row, row, a->capacity, sink) == -INFINITY)
+        fill(row, 0, a->capacity, 0);
 }
 
 static void show(const head_work *w, size_t query, const float *row, ptq_score_stage stage)
