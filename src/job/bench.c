@@ -11,6 +11,8 @@
 #include <string.h>
 
 static const double timing_seconds = 1, profiling_seconds = 0.3;
+/* It survives the halvings of any usual network. */
+enum { IMAGE_SIDE = 256 };
 enum { FEWEST_RUNS = 3, MOST_RUNS = 100000 };
 
 /* A node in a loop runs many times in one run of the model. */
@@ -30,13 +32,23 @@ typedef struct benchmark {
     double last_tick;
 } benchmark;
 
+/* Four axes, with few channels and a dynamic width. */
+static bool is_open_image(const ptq_shape *shape)
+{
+    enum { MOST_CHANNELS = 4 };
+    const int64_t *dims = shape->dims;
+
+    return shape->rank == 4 && ((dims[1] > 0 && dims[1] <= MOST_CHANNELS && dims[3] < 0) ||
+                                (dims[3] > 0 && dims[3] <= MOST_CHANNELS && dims[2] < 0));
+}
+
 static ptq_status make_input(const ptq_value *value, ptq_arena *arena, ptq_tensor *input,
                              ptq_error *err)
 {
     *input = (ptq_tensor){.type = value->type, .shape = value->shape};
     for (int axis = 0; axis < input->shape.rank; axis++)
         if (input->shape.dims[axis] < 0)
-            input->shape.dims[axis] = 1;
+            input->shape.dims[axis] = axis && is_open_image(&value->shape) ? IMAGE_SIDE : 1;
     if (value->type == PTQ_NO_TYPE || !value->has_shape || !ptq_shape_valid(&input->shape))
         return ptq_fail(err, PTQ_ERR_MODEL, "input '%s' states no usable type and shape",
                         value->name);
@@ -192,6 +204,8 @@ static ptq_status measure(benchmark *job, const ptq_engine *engine, const ptq_op
                             options->target, err));
     timings->target = job->loaded.target->name;
     PTQ_TRY(warm_up(job, data, err));
+    timings->inputs = &job->loaded.model->graph->inputs;
+    timings->fed = job->inputs;
     PTQ_TRY(time_model(job, &engine->progress, timings, err));
     return time_nodes(job, &engine->progress, timings, err);
 }

@@ -18,6 +18,9 @@ ptq_status ptq_timings_text(const ptq_timings *timings, ptq_buffer *out, ptq_err
         total += timings->nodes[i].ms;
 
     ptq_text_line(out, "%s, on one thread with %s kernels", timings->model, timings->isa);
+    for (size_t i = 0; i < timings->inputs->count; i++)
+        ptq_text_line(out, "  %s: %s", timings->inputs->items[i]->name,
+                      ptq_shape_print(&timings->fed[i].shape).text);
     ptq_buffer_printf(out, "\n%10s %6s %6s  %s\n", "ms", "share", "nodes", "operator");
     for (size_t i = 0; i < timings->operator_count; i++) {
         const ptq_timing *op = &timings->operators[i];

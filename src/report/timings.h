@@ -3,6 +3,7 @@
 #define PTQ_REPORT_TIMINGS_H
 
 #include "base/buffer.h"
+#include "graph/graph.h"
 
 /* Of one node, or of all the nodes of an operator. */
 typedef struct ptq_timing {
@@ -15,6 +16,8 @@ typedef struct ptq_timing {
 
 typedef struct ptq_timings {
     const char *model, *target, *isa;
+    const ptq_values *inputs;
+    const ptq_tensor *fed; /* to each input */
     size_t runs;
     double best_ms, median_ms;
     ptq_timing *operators, *nodes; /* the slowest first */

@@ -80,6 +80,20 @@ def test_bench_times_each_node(quantize):
     assert r"\x0a\x1b[2J" in quantize("bench", "m.onnx").stdout
 
 
+@pytest.mark.parametrize(
+    ("shape", "used"),
+    [
+        (["n", 3, "h", "w"], "[1, 3, 256, 256]"),
+        (["n", 48, "w", 1], "[1, 48, 256, 1]"),
+        (["n", 3, "past", 64], "[1, 3, 1, 64]"),
+    ],
+)
+def test_bench_gives_dynamic_images_a_size(quantize, shape, used):
+    node = helper.make_node("Relu", ["x"], ["y"])
+    save_graph("m.onnx", [node], [tensor("x", shape)], [tensor("y", shape)])
+    assert f"x: {used}" in quantize("bench", "m.onnx").stdout
+
+
 def test_inspect_lists_types_and_what_cannot_run(quantize, tmp_path):
     nodes = [
         helper.make_node("QuantizeLinear", ["x", "s", "z"], ["q"]),
