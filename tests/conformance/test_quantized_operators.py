@@ -93,6 +93,38 @@ def add_integer_product(layers):
     layers.output(layers.call("MatMulInteger", inputs), np.int32)
 
 
+def add_linear_product(layers):
+    m, k, n = layers.pick(1, 7, 50), layers.integers(1, 300), layers.integers(1, 100)
+    operands = [layers.codes([2, m, k], np.uint8), layers.codes([k, n], np.uint8)]
+    layers.output(layers.call("QLinearMatMul", linear_inputs(layers, *operands, n)), np.uint8)
+
+
+def linear_inputs(layers, codes, weights, channels):
+    channels = layers.pick((), channels)
+    rest = [scales(layers, ()), layers.codes((), codes.dtype), weights, scales(layers, channels)]
+    rest.append(np.full(channels, 120 if weights.dtype == np.uint8 else 0, weights.dtype))
+    rest += [np.asarray(scales(layers, ()) * 40), layers.codes((), codes.dtype)]
+    return [layers.input(codes), *map(layers.constant, rest)]
+
+
+def add_integer_conv(layers):
+    rank, groups = layers.pick(1, 2, 2, 3), layers.pick(1, 1, 3)
+    inputs, outputs = layers.integers(1, 9), groups * layers.integers(1, 30)
+    dtype = layers.pick(np.uint8, np.int8)
+    image = layers.codes([2, groups * inputs, *layers.integers(5, 8, rank)], dtype)
+    weights = layers.codes([outputs, inputs, *layers.integers(1, 3, rank)], dtype) // 2
+    attributes = {name: layers.integers(1, 2, rank) for name in ("strides", "dilations")}
+    attributes |= {"group": groups, "pads": layers.integers(0, 2, 2 * rank)}
+    if layers.pick(True, False):
+        operands = linear_inputs(layers, image, weights, outputs)
+        operands.append(layers.constant(np.array(layers.integers(-999, 999, outputs), np.int32)))
+        layers.output(layers.call("QLinearConv", operands, **attributes), dtype)
+    else:
+        operands = [layers.input(image), layers.pick(layers.constant, layers.input)(weights)]
+        operands += [layers.input(layers.codes((), dtype)), layers.constant(layers.codes((), dtype))]
+        layers.output(layers.call("ConvInteger", operands, **attributes), np.int32)
+
+
 def add_dynamic_product(layers):
     k, n = layers.integers(1, 300), layers.integers(1, 100)
     x = layers.input(layers.floats([2, 9, k]) + 0.3)
@@ -120,7 +152,7 @@ def add_conversion(layers):
 
 
 @pytest.mark.parametrize(
-    "add", [add_block_gather, add_integer_product, add_dynamic_product, add_conversion]
+    "add", [add_block_gather, add_integer_product, add_linear_product, add_integer_conv, add_dynamic_product, add_conversion]
 )
 def test_results_match_bit_for_bit(quantize, tmp_path, add):
     layers = Layers(seed=0, opset=21)

@@ -12,7 +12,7 @@ enum { TAPS = 5, GUARD = 32, LONGEST = 70 };
 
 /* Operands of one length, and two outputs whose guards show stray stores. */
 typedef struct trial {
-    ptq_vector_kernels kernels[2]; /* the twin, then the best */
+    ptq_vector_kernels kernels[2]; /* the twin, then each wider set in turn */
     uint64_t seed;
     size_t count;
     float *reals[TAPS];
@@ -47,10 +47,10 @@ static size_t out_bytes(const trial *t)
 static void run_trials(void **state)
 {
     check *const *run = *state;
-    trial t = {
-        .kernels = {ptq_kernels_for(PTQ_ISA_SCALAR).vector, ptq_kernels_for(PTQ_ISA_COUNT).vector}};
+    trial t = {.kernels = {ptq_kernels_for(PTQ_ISA_SCALAR).vector}};
 
     for (size_t round = 0; round < 10 * LONGEST; round++) {
+        t.kernels[1] = ptq_kernels_for(1 + round / LONGEST % (PTQ_ISA_COUNT - 1)).vector;
         t.count = 1 + round % LONGEST;
         for (int tap = 0; tap < TAPS; tap++) {
             t.reals[tap] = checked(malloc(t.count * sizeof(float)));
@@ -104,6 +104,36 @@ static void unary(trial *t)
         /* Far down GELU's tail, the rounding of x^2 is magnified. */
         assert_same_floats(t, kind == PTQ_UNARY_GELU ? 1e-5 : 1e-6);
     }
+}
+
+static void softmax(trial *t)
+{
+    const float sink = t->count % 3 ? -INFINITY : 2;
+    float max[2];
+
+    for (int k = 0; k < 2; k++)
+        max[k] = t->kernels[k].softmax(t->out[k], t->reals[0], t->count, sink);
+    assert_close(max[0], max[1], 0);
+    assert_same_floats(t, 2e-6);
+}
+
+static void wide_conversions(trial *t)
+{
+    int32_t *zeros = checked(malloc(t->count * sizeof *zeros));
+    const ptq_wide_coding coding = {
+        t->reals[1], zeros, random_int(&t->seed, 0, 1), {INT16_MIN, INT16_MAX}};
+
+    for (size_t i = 0; i < t->count; i++) {
+        t->reals[1][i] = random_float(&t->seed, 1e-4F, 1e-2F);
+        zeros[i] = (int32_t)random_int(&t->seed, INT16_MIN, INT16_MAX);
+    }
+    for (int k = 0; k < 2; k++)
+        t->kernels[k].quantize_wide(t->out[k], t->reals[0], t->count, &coding);
+    assert_same_bytes(t);
+    for (int k = 0; k < 2; k++)
+        t->kernels[k].dequantize_wide((float *)t->out[k] + t->count, t->out[k], t->count, &coding);
+    assert_same_bytes(t);
+    free(zeros);
 }
 
 static void binary(trial *t)
@@ -239,8 +269,9 @@ static void code_pools(trial *t)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TRIALS(unary),       TRIALS(binary),          TRIALS(sums),       TRIALS(float_pools),
-        TRIALS(conversions), TRIALS(code_arithmetic), TRIALS(code_pools),
+        TRIALS(unary),       TRIALS(binary),      TRIALS(sums),
+        TRIALS(float_pools), TRIALS(conversions), TRIALS(code_arithmetic),
+        TRIALS(code_pools),  TRIALS(softmax),     TRIALS(wide_conversions),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

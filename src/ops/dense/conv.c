@@ -39,17 +39,7 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
                                ptq_error *err)
 {
     const size_t channels = filter->groups * filter->outputs;
-    const ptq_matrix_source source = {
-        .layer = layer,
-        .depth = depth_of(call, filter),
-        .groups = filter->groups,
-        .columns = filter->outputs,
-        .channels = filter->inputs,
-        .group_stride = filter->outputs * filter->inputs * filter->taps,
-        .column_stride = filter->inputs * filter->taps,
-        .channel_stride = filter->taps,
-        .tap_stride = 1,
-    };
+    const ptq_matrix_source source = ptq_filter_source(filter, layer, depth_of(call, filter));
     conv_weights *weights;
 
     PTQ_NEW(weights, arena, 1, err);

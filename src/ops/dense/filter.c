@@ -64,6 +64,22 @@ ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *wind
     return ptq_product_check_types(call, &out->type, err);
 }
 
+ptq_matrix_source ptq_filter_source(const ptq_filter *filter, const ptq_product *layer,
+                                    ptq_depth depth)
+{
+    return (ptq_matrix_source){
+        .layer = layer,
+        .depth = depth,
+        .groups = filter->groups,
+        .columns = filter->outputs,
+        .channels = filter->inputs,
+        .group_stride = filter->outputs * filter->inputs * filter->taps,
+        .column_stride = filter->inputs * filter->taps,
+        .channel_stride = filter->taps,
+        .tap_stride = 1,
+    };
+}
+
 static ptq_status pack_into(const ptq_call *call, ptq_filter_packer packer, ptq_arena *arena,
                             const void **packed, ptq_error *err)
 {

@@ -2,7 +2,7 @@
 #ifndef PTQ_OPS_DENSE_FILTER_H
 #define PTQ_OPS_DENSE_FILTER_H
 
-#include "ops/dense/product.h"
+#include "ops/dense/matrix.h"
 #include "ops/window.h"
 
 enum { PTQ_DEPTH, PTQ_HEIGHT, PTQ_WIDTH };
@@ -18,6 +18,10 @@ ptq_status ptq_filter_read(const ptq_call *call, ptq_filter *filter, ptq_error *
 
 /* Also checks the input, and describes the output. */
 ptq_status ptq_filter_infer(ptq_call *call, ptq_filter *filter, ptq_window *window, ptq_error *err);
+
+/* Where a Conv keeps its weights. */
+ptq_matrix_source ptq_filter_source(const ptq_filter *filter, const ptq_product *layer,
+                                    ptq_depth depth);
 
 /* Packs a layer that has been read into `arena`, in its operator's own form. */
 typedef ptq_status (*ptq_filter_packer)(const ptq_call *call, const ptq_filter *filter,

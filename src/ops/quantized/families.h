@@ -4,6 +4,7 @@
 
 #include "ops/op.h"
 
-extern const ptq_op ptq_block_gather_ops[], ptq_block_product_ops[], ptq_integer_product_ops[];
+extern const ptq_op ptq_block_gather_ops[], ptq_block_product_ops[], ptq_integer_conv_ops[],
+    ptq_integer_product_ops[];
 
 #endif
