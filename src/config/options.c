@@ -8,6 +8,7 @@ ptq_options ptq_options_default(void)
 {
     return (ptq_options){
         .scheme.weights.block_size = 32,
+        .memory_mib = 512,
         .calibration.percentile = 99.99,
         .check.require = {NAN, NAN, NAN},
     };

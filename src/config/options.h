@@ -82,6 +82,7 @@ typedef struct ptq_options {
     ptq_scheme scheme;
     ptq_interface interface;
     ptq_saturation saturation;
+    int64_t memory_mib;
     struct {
         const char *data;
         int64_t samples; /* 0: all */

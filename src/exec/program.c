@@ -45,10 +45,13 @@ static ptq_status infer_same(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
-static const ptq_op delivery = {.name = "output", .max_inputs = 1, .infer = infer_same};
+static const ptq_op plain_delivery = {.name = "output", .max_inputs = 1, .infer = infer_same};
+static const ptq_op any_delivery = {
+    .name = "output", .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT, .infer = infer_same};
 
 /* A last step for one output, into a value of the program's own. */
-static ptq_status add_delivery(ptq_program *program, ptq_value *output, ptq_error *err)
+static ptq_status add_delivery(ptq_program *program, const ptq_op *delivery, ptq_value *output,
+                               ptq_error *err)
 {
     ptq_node *node;
     ptq_value *plain;
@@ -56,12 +59,12 @@ static ptq_status add_delivery(ptq_program *program, ptq_value *output, ptq_erro
     PTQ_NEW(node, &program->arena, 1, err);
     PTQ_NEW(plain, &program->arena, 1, err);
     *plain = (ptq_value){.id = program->value_count++, .name = output->name};
-    *node = (ptq_node){.op = delivery.name, .name = output->name};
+    *node = (ptq_node){.op = delivery->name, .name = output->name};
     PTQ_PUSH(node->inputs, &program->arena, err, output);
     PTQ_PUSH(node->outputs, &program->arena, err, plain);
     PTQ_PUSH(program->outputs, &program->arena, err, plain);
     PTQ_PUSH(program->steps, &program->arena, err,
-             (ptq_step){.node = node, .op = &delivery, .delivers = true});
+             (ptq_step){.node = node, .op = delivery, .delivers = true});
     return PTQ_OK;
 }
 
@@ -105,7 +108,8 @@ static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, con
         PTQ_PUSH(program->steps, &program->arena, err, step);
     }
     for (size_t i = 0; i < range->output_count; i++)
-        PTQ_TRY(add_delivery(program, range->outputs[i], err));
+        PTQ_TRY(add_delivery(program, range->keeps_layouts ? &any_delivery : &plain_delivery,
+                             range->outputs[i], err));
     return PTQ_OK;
 }
 
@@ -221,7 +225,7 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
                               ptq_program **program, ptq_error *err)
 {
     const ptq_range whole = {graph->inputs.items, graph->outputs.items, graph->inputs.count,
-                             graph->outputs.count};
+                             graph->outputs.count, false};
     ptq_program *made = calloc(1, sizeof *made);
 
     PTQ_TRY_MEMORY(made, err);

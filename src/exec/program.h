@@ -18,6 +18,7 @@ typedef struct ptq_program ptq_program;
 typedef struct ptq_range {
     ptq_value *const *inputs, *const *outputs;
     size_t input_count, output_count;
+    bool keeps_layouts; /* its outputs need not be plain */
 } ptq_range;
 
 /* A NULL range is the whole graph. The graph is linked, and outlives the program unchanged. */

@@ -21,7 +21,8 @@ void ptq_runner_free(ptq_runner *runner);
 ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
                           ptq_error *err);
 
-/* The range's outputs, plain. They hold until the next run, and while the inputs do. */
+/* The range's outputs, plain unless it keeps layouts. They hold until the next run, and while the
+ * inputs do. */
 const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner);
 
 /* For a tap: an input of the node that it is shown. NULL for a constant. */

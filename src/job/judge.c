@@ -127,11 +127,6 @@ static ptq_status give_verdict(ptq_job *job, ptq_error *err)
         worst->name, worst->sqnr_db);
 }
 
-static ptq_contender contender_of(const ptq_loaded *loaded)
-{
-    return (ptq_contender){loaded->model->graph, loaded->fused, loaded->program};
-}
-
 static ptq_status warn_of_signed_codes(ptq_job *job, ptq_error *err)
 {
     const size_t count = job->quantized.census.forked_int8;
@@ -163,8 +158,8 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
     PTQ_TRY(job->trial.samples ? ptq_loaded_pack(quantized, job->engine, err)
                                : ptq_loaded_fuse(quantized, err));
     if (job->trial.samples && !report->dry_run) {
-        job->trial.reference = contender_of(&job->reference);
-        job->trial.quantized = contender_of(quantized);
+        job->trial.reference = ptq_loaded_contender(&job->reference);
+        job->trial.quantized = ptq_loaded_contender(quantized);
         job->trial.skipped_tokens = (size_t)options->check.skip_tokens;
         PTQ_TRY_AT(ptq_compare(&job->trial, job->engine, &job->arena, &comparison, err), err,
                    "checking %s on %s", options->output,
@@ -175,7 +170,10 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
         PTQ_TRY(report_tokens(job, &comparison.tally.tokens, err));
         PTQ_TRY(give_verdict(job, err));
     }
-    PTQ_TRY(ptq_job_list_layers(job, comparison.values, err));
+    const ptq_measure *errors = comparison.values;
+    if (errors)
+        PTQ_TRY(ptq_draft_layer_errors(job, &errors, err));
+    PTQ_TRY(ptq_job_list_layers(job, errors, err));
     PTQ_TRY(warn_of_signed_codes(job, err));
     PTQ_TRY(ptq_loaded_saturation_warning(quantized, &warning, err));
     return warning ? ptq_job_warn(job, false, err, "%s", warning) : PTQ_OK;

@@ -131,7 +131,7 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
 
 static ptq_status index_nodes(lister *l, ptq_error *err)
 {
-    const ptq_plan *plan = &l->job->plan;
+    const ptq_plan *plan = &l->job->draft.plan;
     ptq_arena *arena = &l->job->arena;
 
     for (size_t i = 0; i < plan->order.count; i++)
@@ -195,8 +195,8 @@ static bool computes_on_codes(const ptq_node_plan *chosen, const ptq_node *node)
 
 ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
 {
-    PTQ_EACH_NODE_DEEP (node, job->plan.graph) {
-        const ptq_node_plan *chosen = ptq_plan_of(&job->plan, node);
+    PTQ_EACH_NODE_DEEP (node, job->draft.plan.graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(&job->draft.plan, node);
         ptq_layer_report entry = {.input = planned_activations(chosen, false),
                                   .output = planned_activations(chosen, true),
                                   .weight_sqnr_db = NAN,

@@ -20,14 +20,29 @@ ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err)
     return ptq_fuse(loaded->fused, loaded->target, err);
 }
 
+ptq_status ptq_make_runnable(const ptq_graph *graph, const ptq_target *target,
+                             const ptq_engine *engine, ptq_arena *arena, ptq_graph **fused,
+                             ptq_program **program, ptq_error *err)
+{
+    PTQ_TRY(ptq_graph_copy(graph, arena, fused, err));
+    PTQ_TRY(ptq_fuse(*fused, target, err));
+    PTQ_TRY(ptq_fold_constants(*fused, true, target, engine, err));
+    return ptq_program_create(*fused, NULL, target, engine, program, err);
+}
+
 ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err)
 {
-    PTQ_TRY(ptq_loaded_fuse(loaded, err));
-    PTQ_TRY(ptq_fold_constants(loaded->fused, true, loaded->target, engine, err));
-    PTQ_TRY_AT(
-        ptq_program_create(loaded->fused, NULL, loaded->target, engine, &loaded->program, err), err,
-        "%s", loaded->model->path);
+    ptq_model *model = loaded->model;
+
+    PTQ_TRY_AT(ptq_make_runnable(model->graph, loaded->target, engine, &model->arena,
+                                 &loaded->fused, &loaded->program, err),
+               err, "%s", model->path);
     return PTQ_OK;
+}
+
+ptq_contender ptq_loaded_contender(const ptq_loaded *loaded)
+{
+    return (ptq_contender){loaded->model->graph, loaded->fused, loaded->program};
 }
 
 ptq_status ptq_loaded_open(ptq_loaded *loaded, const ptq_engine *engine, const char *path,

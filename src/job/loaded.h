@@ -3,7 +3,7 @@
 #define PTQ_JOB_LOADED_H
 
 #include "check/census.h"
-#include "exec/program.h"
+#include "check/compare.h"
 #include "formats/model.h"
 
 typedef struct ptq_loaded {
@@ -26,6 +26,13 @@ ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_err
 
 /* In place of packing, for a model that will not run. */
 ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err);
+
+/* A fused copy of any folded graph, in `arena`, and a program for all of it. */
+ptq_status ptq_make_runnable(const ptq_graph *graph, const ptq_target *target,
+                             const ptq_engine *engine, ptq_arena *arena, ptq_graph **fused,
+                             ptq_program **program, ptq_error *err);
+
+ptq_contender ptq_loaded_contender(const ptq_loaded *loaded);
 
 /* For a fused model: says so if its weights break the pair limit, and otherwise gives NULL. */
 ptq_status ptq_loaded_saturation_warning(const ptq_loaded *loaded, const char **warning,

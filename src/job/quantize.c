@@ -1,19 +1,10 @@
 /* The main job, from a float model to a checked file. */
-#include "calibration/collect.h"
 #include "job/job.h"
-#include "job/rewriting.h"
 #include "job/state.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
 
 #include <string.h>
-
-static ptq_status plan_modes(ptq_job *job, const ptq_statistics *statistics, ptq_error *err)
-{
-    ptq_arena_free(&job->plan.arena);
-    return ptq_plan_modes(&job->plan, job->reference.model->graph, job->options,
-                          job->reference.target, statistics, err);
-}
 
 static bool needs_calibration(const ptq_plan *plan)
 {
@@ -43,9 +34,11 @@ static ptq_dtype other_float_type(const ptq_plan *plan)
 static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
 {
     for (;;) {
-        PTQ_TRY(plan_modes(job, NULL, err));
+        ptq_draft_free(&job->draft);
+        PTQ_TRY(ptq_plan_modes(&job->draft.plan, job->own.graph, job->options,
+                               job->reference.target, NULL, err));
 
-        const ptq_dtype type = other_float_type(&job->plan);
+        const ptq_dtype type = other_float_type(&job->draft.plan);
         if (type == PTQ_NO_TYPE)
             return PTQ_OK;
         PTQ_TRY(ptq_rewrite_as_float32(job->reference.model->graph, type,
@@ -53,60 +46,12 @@ static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
     }
 }
 
-static ptq_status calibrate(ptq_job *job, ptq_error *err)
-{
-    const ptq_graph *graph = job->reference.model->graph;
-    bool *wanted;
-
-    PTQ_NEW(wanted, &job->arena, graph->values.count, err);
-    ptq_plan_mark_touched(&job->plan, wanted);
-    for (size_t i = 0; job->options->interface == PTQ_INTERFACE_INTEGER && i < graph->outputs.count;
-         i++)
-        wanted[graph->outputs.items[i]->id] = true;
-    PTQ_TRY(ptq_statistics_create(&job->statistics, graph, wanted, err));
-    PTQ_TRY_AT(ptq_collect(&job->statistics, graph, job->reference.program, job->calibration,
-                           job->engine, err),
-               err, "calibrating on %s", job->options->calibration.data);
-    return plan_modes(job, &job->statistics, err);
-}
-
-static ptq_status smooth(ptq_job *job, ptq_error *err)
-{
-    const ptq_statistics *statistics;
-    const ptq_graph *graph;
-
-    PTQ_TRY(ptq_smooth_for_plan(&job->plan, job->calibration, job->engine, &job->arena, &graph,
-                                &statistics, err));
-    if (graph == job->plan.graph)
-        return PTQ_OK;
-    ptq_arena_free(&job->plan.arena);
-    return ptq_plan_modes(&job->plan, graph, job->options, job->reference.target, statistics, err);
-}
-
-static ptq_status refuse_float_nodes(const ptq_job *job, ptq_error *err)
-{
-    const ptq_plan *plan = &job->plan;
-
-    PTQ_EACH_NODE_DEEP (node, plan->graph) {
-        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
-
-        if (chosen->reason || chosen->mode == PTQ_DYNAMIC || chosen->mode == PTQ_WEIGHT_ONLY)
-            return ptq_fail(err, PTQ_ERR_MODEL,
-                            "%s: %s node '%s' would stay in float (%s), and %s takes integers "
-                            "only; change the model or the settings, or use the target litert",
-                            job->options->model, node->op, ptq_node_label(node),
-                            chosen->reason ? chosen->reason : "its activations are not static",
-                            plan->target->name);
-    }
-    return PTQ_OK;
-}
-
 static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error *err)
 {
     ptq_graph *applied;
 
-    PTQ_TRY(ptq_graph_copy(job->plan.graph, &job->arena, &applied, err));
-    PTQ_TRY(ptq_plan_apply(&job->plan, applied, err));
+    PTQ_TRY(ptq_graph_copy(job->draft.plan.graph, &job->arena, &applied, err));
+    PTQ_TRY(ptq_plan_apply(&job->draft.plan, applied, err));
     ptq_staging_close(&job->staging);
     PTQ_TRY(ptq_staging_open(&job->staging, destination, err));
     PTQ_TRY_AT(ptq_model_write(job->reference.model, applied, job->staging.path, err), err, "%s",
@@ -147,8 +92,9 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
                         "float model, or judge this one with `quantize check`",
                         options->model, job->reference.census.first_stored_as_codes);
     PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
+    job->own.graph = job->reference.model->graph;
     PTQ_TRY(plan_in_float32(job, err));
-    if (!job->calibration && needs_calibration(&job->plan))
+    if (!job->calibration && needs_calibration(&job->draft.plan))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: integer activations need samples; set calibration.data or pass --data",
                         options->source ? options->source : options->model);
@@ -163,13 +109,11 @@ static ptq_status quantize(ptq_job *job, ptq_error *err)
         return ptq_job_list_planned_layers(job, err);
 
     if (job->calibration)
-        PTQ_TRY(calibrate(job, err));
-    PTQ_TRY(smooth(job, err));
-    if (job->plan.target->integer_only)
-        PTQ_TRY(refuse_float_nodes(job, err));
-    PTQ_TRY(ptq_plan_activations(&job->plan, job->engine, err));
-    PTQ_TRY_AT(ptq_plan_tables(&job->plan, job->engine, err), err, "%s", job->options->model);
-    PTQ_TRY_AT(ptq_plan_weights(&job->plan, job->engine, err), err, "%s", job->options->model);
+        PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
+    ptq_draft_free(&job->draft);
+    PTQ_TRY(ptq_draft_make(job, &job->own, &job->draft, err));
+    if (job->split.samples)
+        PTQ_TRY(ptq_job_refine(job, err));
     PTQ_TRY(write_staged(job, job->options->output, err));
     PTQ_TRY(ptq_job_judge(job, job->staging.path, err));
     return job->report->passed ? PTQ_OK : reject(job, err);

@@ -38,7 +38,31 @@ static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq
                         ptq_samples_left_over(*samples), path);
 }
 
-/* All the validation samples, or else a few of the calibration ones, evenly spread. */
+/* Evenly spread samples, of which every eighth is held back, or with under eight the last. */
+static ptq_status split_samples(ptq_job *job, ptq_error *err)
+{
+    enum { HELD_EVERY = 8 };
+    const size_t all = ptq_samples_count(job->calibration);
+    const size_t count = PTQ_MIN(all, job->options->effort == PTQ_EFFORT_BEST ? 1024 : 256);
+    ptq_split *split = &job->split;
+    size_t *indices, held = 0;
+
+    PTQ_NEW(indices, &job->arena, count, err);
+    *split = (ptq_split){job->calibration, indices, .held = PTQ_MAX(count / HELD_EVERY, count > 1)};
+    for (size_t i = 0; i < count; i++) {
+        /* The place among each eight moves, in case the samples come in a repeating order. */
+        const bool holds =
+            count < HELD_EVERY ? i + 1 == count : i % HELD_EVERY == i / HELD_EVERY * 3 % HELD_EVERY;
+
+        if (holds && held < split->held)
+            indices[count - split->held + held++] = i * all / count;
+        else
+            indices[split->fitted++] = i * all / count;
+    }
+    return PTQ_OK;
+}
+
+/* All the validation samples, or else a few calibration samples that no solver is fitted to. */
 static ptq_status choose_trial(ptq_job *job, ptq_error *err)
 {
     enum { BORROWED_SAMPLES = 32 };
@@ -54,6 +78,10 @@ static ptq_status choose_trial(ptq_job *job, ptq_error *err)
     for (size_t i = 0; i < trial->chosen_count; i++)
         chosen[i] = i * count / trial->chosen_count;
     trial->chosen = chosen;
+    if (!job->validation && job->split.held) {
+        trial->chosen = job->split.indices + job->split.fitted;
+        trial->chosen_count = PTQ_MIN(job->split.held, (size_t)BORROWED_SAMPLES);
+    }
 
     if (!options->check.labels)
         return PTQ_OK;
@@ -119,6 +147,8 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY(open_samples(job, options->calibration.data, (size_t)options->calibration.samples,
                          &job->calibration, err));
     PTQ_TRY(open_samples(job, options->check.data, 0, &job->validation, err));
+    if (job->calibration && options->effort != PTQ_EFFORT_FAST)
+        PTQ_TRY(split_samples(job, err));
     return job->calibration || job->validation ? choose_trial(job, err) : PTQ_OK;
 }
 
@@ -145,9 +175,11 @@ ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
     ptq_samples_close(job->calibration);
     ptq_samples_close(job->validation);
     ptq_loaded_close(&job->quantized);
+    ptq_draft_free(&job->draft);
+    for (size_t i = 0; i < PTQ_COUNT(job->equalized); i++)
+        ptq_basis_free(&job->equalized[i]);
+    ptq_basis_free(&job->own);
     ptq_loaded_close(&job->reference);
-    ptq_arena_free(&job->plan.arena);
-    ptq_arena_free(&job->statistics.arena);
     ptq_arena_free(&job->arena);
     return status;
 }

@@ -3,12 +3,12 @@
 #define PTQ_JOB_STATE_H
 
 #include "base/output.h"
-#include "check/compare.h"
+#include "job/draft.h"
 #include "job/loaded.h"
-#include "quant/plan.h"
+#include "quant/walk.h"
 #include "report/report.h"
 
-typedef struct ptq_job {
+struct ptq_job {
     const ptq_engine *engine;
     const ptq_options *options;
     ptq_report *report;
@@ -18,10 +18,11 @@ typedef struct ptq_job {
     ptq_loaded reference, quantized;
     ptq_samples *calibration, *validation; /* either may be NULL */
     ptq_trial trial;                       /* its samples are NULL for an unchecked job */
-    ptq_statistics statistics;
-    ptq_plan plan; /* its graph is NULL when the job only checks */
+    ptq_split split;             /* of the calibration samples; none is held at effort fast */
+    ptq_basis own, equalized[2]; /* the best draft's, and a rival's */
+    ptq_draft draft;             /* the best so far; empty when the job only checks */
     ptq_staging staging;
-} ptq_job;
+};
 
 /* Reads the float model, and opens the samples and labels. */
 ptq_status ptq_job_open(ptq_job *job, ptq_error *err);
@@ -29,6 +30,9 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err);
 /* Writes the report files after a job that went well, and frees everything. Returns `status`, or
  * the failure to write. */
 ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err);
+
+/* Replaces the job's first draft by the best that its effort finds. */
+ptq_status ptq_job_refine(ptq_job *job, ptq_error *err);
 
 /* Reads the quantized model at `path`, runs it beside the float one, and fills in the report. */
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err);

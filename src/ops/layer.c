@@ -74,6 +74,20 @@ int ptq_layer_channel_axis(const ptq_layer *layer)
     return layer->convolves && !layer->node->channels_last ? 1 : -1;
 }
 
+ptq_status ptq_layer_window(const ptq_layer *layer, const ptq_shape *input, ptq_window *window,
+                            ptq_error *err)
+{
+    const ptq_shape *filter = &layer->weights->constant->shape;
+    const ptq_ints kernel = {filter->dims + 2, (size_t)filter->rank - 2};
+    ptq_shape image = *input;
+
+    for (int axis = 2; layer->node->channels_last && axis < input->rank; axis++)
+        image.dims[axis] = input->dims[axis - 1];
+    if (ptq_node_is(layer->node, "Conv"))
+        return ptq_window_read(layer->node, &image, kernel, window, err);
+    return ptq_window_read_transposed(layer->node, &image, kernel, window, err);
+}
+
 static ptq_tensor rows_view(const ptq_layer *layer)
 {
     return (ptq_tensor){.shape = {4,

@@ -7,6 +7,7 @@
 
 #include "graph/strided.h"
 #include "ops/op.h"
+#include "ops/window.h"
 
 typedef struct ptq_layer {
     ptq_node *node;
@@ -33,6 +34,10 @@ bool ptq_layer_is_depthwise(const ptq_layer *layer);
 
 /* The axis of its input and output that holds the channels; -1 is the last. */
 int ptq_layer_channel_axis(const ptq_layer *layer);
+
+/* A convolution's window over an input of this shape. */
+ptq_status ptq_layer_window(const ptq_layer *layer, const ptq_shape *input, ptq_window *window,
+                            ptq_error *err);
 
 /* The weights as float32 rows, in `arena`. */
 ptq_status ptq_layer_read_rows(const ptq_layer *layer, ptq_arena *arena, float **rows,

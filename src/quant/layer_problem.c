@@ -182,19 +182,6 @@ static float coverage(const ptq_window *window, size_t tap)
     return share;
 }
 
-static ptq_status read_window(const ptq_layer *layer, ptq_shape input, ptq_window *window,
-                              ptq_error *err)
-{
-    const ptq_shape *filter = &layer->weights->constant->shape;
-    const ptq_ints kernel = {filter->dims + 2, (size_t)filter->rank - 2};
-
-    for (int axis = input.rank - 1; layer->node->channels_last && axis > 1; axis--)
-        input.dims[axis] = input.dims[axis - 1];
-    if (ptq_node_is(layer->node, "Conv"))
-        return ptq_window_read(layer->node, &input, kernel, window, err);
-    return ptq_window_read_transposed(layer->node, &input, kernel, window, err);
-}
-
 ptq_status ptq_layer_input_means(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
                                  float **means, ptq_error *err)
 {
@@ -208,7 +195,7 @@ ptq_status ptq_layer_input_means(const ptq_plan *plan, const ptq_layer *layer, p
     PTQ_TRY(by_column(layer, stats, ptq_channel_mean, arena, means, err));
     if (!layer->convolves)
         return PTQ_OK;
-    PTQ_TRY(read_window(layer, stats->shape, &window, err));
+    PTQ_TRY(ptq_layer_window(layer, &stats->shape, &window, err));
     for (int i = 0; i < PTQ_WINDOW_AXES; i++)
         spread *= (float)window.axes[i].stride;
     for (size_t tap = 0; tap < layer->taps; tap++) {

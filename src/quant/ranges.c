@@ -1,5 +1,7 @@
 #include "quant/ranges.h"
 
+#include "calibration/gate.h"
+
 #include <math.h>
 
 static double sigmoid(const ptq_node *node, double x)
@@ -68,7 +70,10 @@ static ptq_interval range_for_consumer(const ptq_value *value, const ptq_tensor_
         return (ptq_interval){fmax(range.low, stats->histogram.min),
                               fmin(range.high, stats->histogram.max)};
     }
-    return ptq_range_mse(&stats->histogram, levels, response.of ? &response : NULL);
+
+    const ptq_interval range =
+        ptq_range_mse(&stats->histogram, levels, response.of ? &response : NULL);
+    return (ptq_interval){fmax(range.low, ptq_gate_floor(value)), range.high};
 }
 
 ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, ptq_levels levels)

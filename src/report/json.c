@@ -47,6 +47,36 @@ static json_t *requirement_json(const ptq_requirement_report *requirement)
                      "met", requirement->met);
 }
 
+static json_t *steps_json(const ptq_report *report)
+{
+    json_t *steps = json_array();
+
+    for (size_t i = 0; i < report->steps.count; i++) {
+        const ptq_step_report *step = &report->steps.items[i];
+
+        steps = ptq_json_append(steps, json_pack("{ss so so sb}", "name", step->name, "sqnr_db",
+                                                 decibels(step->sqnr_db), "gain_db",
+                                                 ptq_json_real(step->gain_db), "kept", step->kept));
+    }
+    return steps;
+}
+
+/* As a config spells them. */
+static json_t *rules_json(const ptq_report *report)
+{
+    json_t *rules = json_array();
+
+    for (size_t i = 0; i < report->rules.count; i++) {
+        const ptq_rule_report *rule = &report->rules.items[i];
+
+        rules = ptq_json_append(rules, json_pack("{s{so ss} s{ss} s{ss}}", "match", "name",
+                                                 ptq_json_text(rule->name), "op", rule->op,
+                                                 "weights", "type", rule->weights, "activations",
+                                                 "type", rule->activations));
+    }
+    return rules;
+}
+
 static json_t *size_json(const ptq_report *report)
 {
     return json_pack("{sI sI so}",                                                //
@@ -97,7 +127,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->warnings.count; i++)
         warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
 
-    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so so}",               //
+    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so so so so}",         //
                              "passed", report->passed,                                          //
                              "dry_run", report->dry_run,                                        //
                              "model", ptq_json_text(report->model),                             //
@@ -109,6 +139,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
                              "size", size_json(report),                                         //
                              "accuracy", accuracy_json(report),                                 //
                              "tokens", tokens_json(&report->tokens),                            //
+                             "steps", steps_json(report), "rules", rules_json(report),          //
                              "outputs", outputs, "requirements", requirements,                  //
                              "warnings", warnings, "layers", layers);
     return ptq_json_print(root, out, err);

@@ -38,6 +38,19 @@ typedef struct ptq_requirement_report {
     bool met;
 } ptq_requirement_report;
 
+/* A step of the higher efforts, measured on the held samples by the typical sample's SQNR. */
+typedef struct ptq_step_report {
+    const char *name;
+    double sqnr_db;
+    double gain_db; /* over the best before it; NAN for the first */
+    bool kept;
+} ptq_step_report;
+
+/* What a search for precision added to the job's rules. */
+typedef struct ptq_rule_report {
+    const char *name, *op, *weights, *activations;
+} ptq_rule_report;
+
 typedef struct ptq_warning {
     const char *text;
     bool prominent; /* the model is probably unusable */
@@ -66,6 +79,8 @@ typedef struct ptq_report {
     PTQ_LIST(ptq_output_report) outputs;
     PTQ_LIST(ptq_layer_report) layers;
     PTQ_LIST(ptq_requirement_report) requirements;
+    PTQ_LIST(ptq_step_report) steps;
+    PTQ_LIST(ptq_rule_report) rules;
     PTQ_LIST(ptq_warning) warnings;
 } ptq_report;
 

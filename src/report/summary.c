@@ -129,6 +129,56 @@ static void print_worst_layers(const ptq_report *report, ptq_buffer *out)
                       worst[i]->name, worst[i]->op);
 }
 
+static void print_steps(const ptq_report *report, ptq_buffer *out)
+{
+    if (!report->steps.count)
+        return;
+    blank_line(out);
+    ptq_text_line(out, "%10s %9s %10s  %s", "gain", "SQNR", "",
+                  "steps, on a typical held-back sample");
+    for (size_t i = 0; i < report->steps.count; i++) {
+        const ptq_step_report *step = &report->steps.items[i];
+
+        ptq_text_line(out, "%10s %9s %10s  %s", decibels(step->gain_db).text,
+                      decibels(step->sqnr_db).text, step->kept ? "kept" : "dropped", step->name);
+    }
+}
+
+/* In double quotes, YAML reads the terminal's escapes back as the characters that they stand for.
+ */
+static void append_yaml_text(const char *text, ptq_buffer *out)
+{
+    ptq_buffer quoted = {0};
+
+    ptq_buffer_append(&quoted, "\"", 1);
+    for (; *text; text++)
+        ptq_buffer_printf(&quoted, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", *text);
+    ptq_buffer_append(&quoted, "\"", 1);
+    out->failed |= quoted.failed;
+    ptq_text_escape(out, quoted.failed ? "" : quoted.data);
+    ptq_buffer_free(&quoted);
+}
+
+static void print_found_rules(const ptq_report *report, ptq_buffer *out)
+{
+    if (!report->rules.count)
+        return;
+    blank_line(out);
+    ptq_text_line(
+        out,
+        "The search raised %zu layer%s. To get this model without it, end the job's rules with:",
+        report->rules.count, ptq_plural(report->rules.count));
+    ptq_text_line(out, "rules:");
+    for (size_t i = 0; i < report->rules.count; i++) {
+        const ptq_rule_report *rule = &report->rules.items[i];
+
+        ptq_buffer_printf(out, "  - {match: {name: ");
+        append_yaml_text(rule->name, out);
+        ptq_text_line(out, ", op: %s}, weights: {type: %s}, activations: {type: %s}}", rule->op,
+                      rule->weights, rule->activations);
+    }
+}
+
 static bool has_reason(const ptq_layer_report *layer, const char *reason)
 {
     return layer->reason && strcmp(layer->reason, reason) == 0;
@@ -281,8 +331,10 @@ ptq_status ptq_report_summary(const ptq_report *report, ptq_buffer *out, ptq_err
     print_job(report, out);
     print_rounding(report, out);
     print_outputs(report, out);
+    print_steps(report, out);
     print_worst_layers(report, out);
     print_float_layers(report, out);
+    print_found_rules(report, out);
     print_requirements(report, out);
     print_warnings(report, out);
     print_ending(report, out);

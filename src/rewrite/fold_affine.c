@@ -131,7 +131,7 @@ static ptq_status fold_layer(ptq_layer *layer, ptq_arena *scratch, ptq_error *er
     while (absorb_next(layer, &map))
         changed = true;
     if (!all_equal(map.factors, map.rows, 1))
-        PTQ_TRY(ptq_layer_scale_rows(layer, map.factors, err));
+        PTQ_TRY(ptq_layer_scale(layer, NULL, map.factors, err));
     if (changed && (ptq_node_input(layer->node, 2) || !all_equal(map.bias, map.rows, 0)))
         PTQ_TRY(ptq_layer_set_bias(layer, map.bias, err));
     return PTQ_OK;

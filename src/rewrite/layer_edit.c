@@ -24,23 +24,31 @@ static ptq_status store(const ptq_layer *layer, size_t slot, ptq_tensor values, 
     return ptq_replace_constant(layer->node, slot, &values, err);
 }
 
-ptq_status ptq_layer_scale_rows(ptq_layer *layer, const float *factors, ptq_error *err)
+/* `strides` lead from group, output, tap and input to a factor. */
+static void multiply(const ptq_layer *layer, float *weights, const float *factors,
+                     ptq_strides strides)
 {
-    const ptq_tensor *old = layer->weights->constant;
-    ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
     const ptq_shape shape = {4,
                              {(int64_t)layer->groups, (int64_t)layer->group_outputs,
                               (int64_t)layer->taps, (int64_t)layer->group_inputs}};
-    const ptq_strides views[] = {layer->strides, {{(int64_t)layer->group_outputs, 1}}};
+    const ptq_strides views[] = {layer->strides, strides};
+
+    for (ptq_walk w = ptq_walk_start(&shape, views, 2); factors && !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++)
+            weights[w.offset[0] + i] *= factors[w.offset[1] + i * w.step[1]];
+}
+
+ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows, ptq_error *err)
+{
+    const ptq_tensor *old = layer->weights->constant;
+    ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
 
     PTQ_TRY(ptq_tensor_alloc(&scaled, layer->node->graph->arena, err));
     ptq_convert(scaled.data, PTQ_F32, old->data, old->type, ptq_tensor_count(old));
     ptq_tensor_release(old);
 
-    float *weights = scaled.data;
-    for (ptq_walk w = ptq_walk_start(&shape, views, 2); !w.done; ptq_walk_next(&w))
-        for (int64_t i = 0; i < w.length; i++)
-            weights[w.offset[0] + i] *= factors[w.offset[1] + i * w.step[1]];
+    multiply(layer, scaled.data, inputs, (ptq_strides){{(int64_t)layer->group_inputs, 0, 0, 1}});
+    multiply(layer, scaled.data, rows, (ptq_strides){{(int64_t)layer->group_outputs, 1}});
     PTQ_TRY(store(layer, 1, scaled, err));
     layer->weights = layer->node->inputs.items[1];
     return PTQ_OK;
@@ -53,4 +61,20 @@ ptq_status ptq_layer_set_bias(const ptq_layer *layer, const float *bias, ptq_err
     tensor.data = ptq_arena_copy(layer->node->graph->arena, bias, ptq_tensor_bytes(&tensor));
     PTQ_TRY_MEMORY(tensor.data, err);
     return store(layer, 2, tensor, err);
+}
+
+ptq_status ptq_insert_by_channel(const ptq_layer *layer, ptq_node *before, const char *op,
+                                 ptq_value *from, const float *operands, size_t count,
+                                 ptq_value *to, ptq_error *err)
+{
+    ptq_graph *graph = layer->node->graph;
+    const int rank =
+        ptq_layer_channel_axis(layer) == 1 ? layer->weights->constant->shape.rank - 1 : 1;
+    ptq_tensor table = {.type = PTQ_F32, .shape = {rank, {(int64_t)count, 1, 1, 1, 1, 1, 1}}};
+    ptq_value *inputs[2] = {from};
+
+    PTQ_TRY_MEMORY(table.data = ptq_arena_copy(graph->arena, operands, count * sizeof *operands),
+                   err);
+    PTQ_TRY(ptq_constant_derive(graph, to->name, "_by", &table, &inputs[1], err));
+    return ptq_node_insert_call(graph, before, op, inputs, 2, to, NULL, err);
 }

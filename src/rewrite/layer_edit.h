@@ -8,10 +8,17 @@
 ptq_status ptq_replace_constant(ptq_node *node, size_t slot, const ptq_tensor *tensor,
                                 ptq_error *err);
 
-/* Multiplies each row's weights by its factor. */
-ptq_status ptq_layer_scale_rows(ptq_layer *layer, const float *factors, ptq_error *err);
+/* Multiplies the weights by a factor for each input channel and for each row. NULL leaves those. */
+ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows,
+                           ptq_error *err);
 
 /* Not for a MatMul, which has no bias. */
 ptq_status ptq_layer_set_bias(const ptq_layer *layer, const float *bias, ptq_error *err);
+
+/* Inserts `to = op(from, operands)` before `before`, with an operand for each channel of a tensor
+ * that the layer reads or writes. */
+ptq_status ptq_insert_by_channel(const ptq_layer *layer, ptq_node *before, const char *op,
+                                 ptq_value *from, const float *operands, size_t count,
+                                 ptq_value *to, ptq_error *err);
 
 #endif

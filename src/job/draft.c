@@ -1,0 +1,157 @@
+#include "calibration/collect.h"
+#include "job/rewriting.h"
+#include "job/state.h"
+#include "rewrite/fold.h"
+
+/* A first plan without statistics shows which tensors matter. */
+static ptq_status mark_wanted(const ptq_job *job, const ptq_graph *graph, bool *wanted,
+                              ptq_error *err)
+{
+    ptq_plan plan;
+    const ptq_status status =
+        ptq_plan_modes(&plan, graph, job->options, job->reference.target, NULL, err);
+
+    if (status == PTQ_OK)
+        ptq_plan_mark_touched(&plan, wanted);
+    ptq_arena_free(&plan.arena);
+    for (size_t i = 0; job->options->interface == PTQ_INTERFACE_INTEGER && i < graph->outputs.count;
+         i++)
+        wanted[graph->outputs.items[i]->id] = true;
+    return status;
+}
+
+ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program *program,
+                               ptq_error *err)
+{
+    bool *wanted;
+
+    PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
+    PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));
+    PTQ_TRY(ptq_statistics_create(&basis->statistics, basis->graph, wanted, err));
+    PTQ_TRY_AT(
+        ptq_collect(&basis->statistics, basis->graph, program, job->calibration, job->engine, err),
+        err, "calibrating on %s", job->options->calibration.data);
+    return PTQ_OK;
+}
+
+void ptq_basis_free(ptq_basis *basis)
+{
+    ptq_arena_free(&basis->statistics.arena);
+    ptq_arena_free(&basis->arena);
+    *basis = (ptq_basis){0};
+}
+
+static ptq_status refuse_float_nodes(const ptq_plan *plan, ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+
+        if (chosen->reason || chosen->mode == PTQ_DYNAMIC || chosen->mode == PTQ_WEIGHT_ONLY)
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "%s: %s node '%s' would stay in float (%s), and %s takes integers "
+                            "only; change the model or the settings, or use the target litert",
+                            plan->options->model, node->op, ptq_node_label(node),
+                            chosen->reason ? chosen->reason : "its activations are not static",
+                            plan->target->name);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status smooth(const ptq_job *job, ptq_draft *draft, ptq_error *err)
+{
+    const ptq_statistics *statistics;
+    const ptq_graph *graph;
+
+    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, job->calibration, job->engine, draft->arena, &graph,
+                                &statistics, err));
+    if (graph == draft->plan.graph)
+        return PTQ_OK;
+    ptq_arena_free(&draft->plan.arena);
+    return ptq_plan_modes(&draft->plan, graph, job->options, job->reference.target, statistics,
+                          err);
+}
+
+ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    ptq_plan *plan = &draft->plan;
+
+    *draft = (ptq_draft){.basis = basis};
+    PTQ_NEW(draft->arena, &job->arena, 1, err);
+    PTQ_TRY(ptq_plan_modes(plan, basis->graph, options, job->reference.target,
+                           job->calibration ? &basis->statistics : NULL, err));
+    PTQ_TRY(smooth(job, draft, err));
+    if (plan->target->integer_only)
+        PTQ_TRY(refuse_float_nodes(plan, err));
+    PTQ_TRY(ptq_plan_activations(plan, job->engine, err));
+    PTQ_TRY_AT(ptq_plan_tables(plan, job->engine, err), err, "%s", options->model);
+    PTQ_TRY_AT(ptq_plan_weights(plan, job->engine, err), err, "%s", options->model);
+    return PTQ_OK;
+}
+
+void ptq_draft_free(ptq_draft *draft)
+{
+    ptq_arena_free(&draft->plan.arena);
+    if (draft->arena)
+        ptq_arena_free(draft->arena);
+}
+
+static ptq_status score_with(ptq_job *job, const ptq_plan *plan, ptq_arena *scratch,
+                             ptq_program **program, double *sqnr_db, ptq_error *err)
+{
+    const ptq_split *split = &job->split;
+    const size_t outputs = plan->graph->outputs.count;
+    ptq_comparison comparison;
+    ptq_graph *applied, *fused;
+
+    PTQ_TRY(ptq_graph_copy(plan->graph, scratch, &applied, err));
+    PTQ_TRY(ptq_plan_apply(plan, applied, err));
+    PTQ_TRY(ptq_fold_constants(applied, false, plan->target, job->engine, err));
+    PTQ_TRY(ptq_make_runnable(applied, plan->target, job->engine, scratch, &fused, program, err));
+
+    const ptq_trial trial = {.reference = ptq_loaded_contender(&job->reference),
+                             .quantized = {applied, fused, *program},
+                             .samples = split->samples,
+                             .chosen = split->indices + split->fitted,
+                             .chosen_count = split->held};
+    PTQ_TRY(ptq_compare(&trial, job->engine, scratch, &comparison, err));
+    *sqnr_db = 0;
+    for (size_t i = 0; i < outputs; i++)
+        if (comparison.outputs[i].samples)
+            *sqnr_db += ptq_measure_typical_db(&comparison.outputs[i]) / (double)outputs;
+    return PTQ_OK;
+}
+
+ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double *sqnr_db, ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    ptq_program *program = NULL;
+    const ptq_status status = score_with(job, plan, &scratch, &program, sqnr_db, err);
+
+    ptq_program_free(program);
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+ptq_status ptq_draft_layer_errors(ptq_job *job, const ptq_measure **errors, ptq_error *err)
+{
+    enum { ENOUGH_SAMPLES = 32 };
+    const ptq_basis *basis = job->draft.basis;
+    ptq_comparison comparison = {0};
+    ptq_trial trial = job->trial;
+    ptq_program *program = NULL;
+    ptq_graph *fused;
+
+    if (!basis || basis == &job->own)
+        return PTQ_OK;
+    PTQ_TRY(ptq_make_runnable(basis->graph, job->reference.target, job->engine, &job->arena, &fused,
+                              &program, err));
+    trial.reference = (ptq_contender){basis->graph, fused, program};
+    trial.chosen_count = PTQ_MIN(trial.chosen_count, (size_t)ENOUGH_SAMPLES);
+    trial.labels = NULL;
+
+    const ptq_status status = ptq_compare(&trial, job->engine, &job->arena, &comparison, err);
+    ptq_program_free(program);
+    *errors = comparison.values;
+    return status;
+}

@@ -1,0 +1,40 @@
+/* One way to quantize the job's model. The higher efforts make several, and keep the best. */
+#ifndef PTQ_JOB_DRAFT_H
+#define PTQ_JOB_DRAFT_H
+
+#include "check/compare.h"
+#include "quant/plan.h"
+
+typedef struct ptq_job ptq_job;
+
+/* A float graph with its statistics: the model's own, or an equalized copy. */
+typedef struct ptq_basis {
+    ptq_arena arena;
+    ptq_graph *graph;
+    ptq_statistics statistics; /* empty for a job without samples */
+} ptq_basis;
+
+typedef struct ptq_draft {
+    const ptq_basis *basis;
+    ptq_arena *arena; /* of a smoothed graph; it stays in place when drafts are swapped */
+    ptq_plan plan;
+} ptq_draft;
+
+/* Fills the statistics of the basis's graph, which `program` runs. */
+ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program *program,
+                               ptq_error *err);
+void ptq_basis_free(ptq_basis *basis);
+
+/* All that effort fast does, from the statistics alone. Free the draft whatever the status. */
+ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft, ptq_error *err);
+void ptq_draft_free(ptq_draft *draft);
+
+/* Applies the plan in memory and runs the result on the held samples. Gives the typical sample's
+ * SQNR, averaged over the outputs. */
+ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double *sqnr_db, ptq_error *err);
+
+/* The errors inside the job's written model. Equalized tensors are compared with their own float
+ * values, which takes a run of its own. */
+ptq_status ptq_draft_layer_errors(ptq_job *job, const ptq_measure **errors, ptq_error *err);
+
+#endif

@@ -1,0 +1,159 @@
+#include "job/equalizing.h"
+
+#include "rewrite/equalize.h"
+#include "rewrite/spread.h"
+
+static ptq_layer_noise noise_of(const ptq_node_plan *chosen, float weight_share)
+{
+    const bool rounds_input = chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC;
+    const float input_steps =
+        chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 ? 65535 : 255;
+    /* A search for the scale clips int4's outliers, so it has more steps than its codes suggest. */
+    const float weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? 9 : 127;
+
+    return (ptq_layer_noise){
+        rounds_input ? 1 / (input_steps * input_steps) : 0,
+        chosen->mode == PTQ_LEFT_FLOAT ? 0 : weight_share / (weight_steps * weight_steps)};
+}
+
+/* A consumer that flattens out has had its say in the range, and a Mul in between would hide it. */
+static bool feeds_floats_alone(const ptq_plan *plan, const ptq_value *value)
+{
+    static const char *const flattening[] = {"HardSigmoid", "Sigmoid", "Softmax", "Tanh"};
+    const ptq_node *reader = ptq_only_reader(ptq_after_reshapes(value, true));
+
+    for (size_t i = 0; i < PTQ_COUNT(flattening); i++)
+        if (ptq_node_is(reader, flattening[i]))
+            return false;
+    for (size_t i = 0; i < value->uses.count; i++)
+        if (ptq_plan_of(plan, value->uses.items[i].node)->mode != PTQ_LEFT_FLOAT)
+            return false;
+    return !value->is_output || plan->options->interface == PTQ_INTERFACE_FLOAT;
+}
+
+/* Matrices have smoothing for this. */
+static bool is_rounded_by_convolutions_alone(const ptq_plan *plan, const ptq_value *value)
+{
+    for (size_t i = 0; i < value->uses.count; i++) {
+        const ptq_use use = value->uses.items[i];
+        ptq_layer layer;
+
+        if (!ptq_layer_find(use.node, &layer)) {
+            if (ptq_plan_of(plan, use.node)->mode != PTQ_LEFT_FLOAT)
+                return false;
+        } else if (!layer.convolves || use.slot != 0 || use.node->graph != plan->graph ||
+                   !ptq_layer_can_scale(&layer, plan->statistics, value, true)) {
+            return false;
+        }
+    }
+    return !plan->stored[value->id];
+}
+
+static bool is_static_layer(const ptq_plan *plan, ptq_node *node, ptq_layer *layer)
+{
+    return ptq_plan_of(plan, node)->mode == PTQ_STATIC && ptq_layer_find(node, layer);
+}
+
+/* A runtime that stays on integers has no place for a Mul in float. */
+static ptq_status loosen_inputs(const ptq_plan *plan, ptq_channel_ties *ties, bool *loose,
+                                ptq_arena *arena, ptq_error *err)
+{
+    PTQ_EACH_NODE (node, plan->graph) {
+        const ptq_value *input = ptq_node_input(node, 0);
+        ptq_layer layer;
+
+        if (!plan->target->prefers_integers && is_static_layer(plan, node, &layer) &&
+            !loose[input->id] && is_rounded_by_convolutions_alone(plan, input))
+            PTQ_TRY(ptq_channel_ties_loosen(ties, plan->statistics, input, arena, &loose[input->id],
+                                            err));
+    }
+    return PTQ_OK;
+}
+
+/* The results that equalization has had to leave as they were. */
+static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *ties, float exponent,
+                                 ptq_graph *copy, bool *changed, ptq_error *err)
+{
+    PTQ_EACH_NODE (node, plan->graph) {
+        const ptq_value *result = ptq_plan_result(plan, node, 0);
+        ptq_layer layer;
+
+        if (plan->target->prefers_integers || !is_static_layer(plan, node, &layer) ||
+            !plan->stored[result->id] || ptq_dtypes[plan->stored[result->id]->storage].bits != 8 ||
+            !ptq_channels_are_pinned(ties, plan->statistics, result) ||
+            !feeds_floats_alone(plan, result) ||
+            !ptq_layer_can_scale(&layer, plan->statistics, result, false) ||
+            !ptq_layer_find(copy->values.items[node->outputs.items[0]->id]->producer, &layer))
+            continue;
+        PTQ_TRY(ptq_spread_result(&layer, copy->values.items[result->id],
+                                  ptq_statistics_of(plan->statistics, result), exponent, changed,
+                                  err));
+    }
+    return ptq_graph_link(copy, err);
+}
+
+static ptq_status rewrite(ptq_job *job, const ptq_plan *plan, ptq_equalization strength,
+                          ptq_basis *basis, ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_loaded *reference = &job->reference;
+    const ptq_graph *graph = job->own.graph;
+    ptq_layer_noise *noise;
+    ptq_channel_ties ties;
+    ptq_tensor *inputs;
+    ptq_graph *copy;
+    float *factors;
+    bool *loose;
+
+    PTQ_NEW(inputs, scratch, graph->inputs.count, err);
+    PTQ_TRY(ptq_samples_read(job->calibration, 0, scratch, inputs, err));
+    PTQ_TRY(ptq_channel_ties_find(reference->fused, reference->program, &job->own.statistics,
+                                  inputs, scratch, &ties, err));
+    PTQ_NEW(loose, scratch, ties.value_count, err);
+    PTQ_TRY(loosen_inputs(plan, &ties, loose, scratch, err));
+
+    PTQ_NEW(noise, scratch, ties.value_count, err);
+    PTQ_EACH_NODE (node, plan->graph) {
+        ptq_layer layer;
+
+        if (ptq_layer_find(node, &layer))
+            noise[layer.weights->id] = noise_of(ptq_plan_of(plan, node), strength.weight_share);
+    }
+
+    const ptq_equalizing spec = {reference->fused,  &ties, &job->own.statistics, noise, loose,
+                                 strength.strongest};
+    PTQ_TRY(ptq_equalize_choose(&spec, scratch, &factors, err));
+    PTQ_TRY(ptq_graph_copy(graph, &basis->arena, &copy, err));
+    if (factors)
+        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scratch, err));
+
+    bool changed = factors;
+    PTQ_TRY(spread_results(plan, &ties, strength.strongest, copy, &changed, err));
+    basis->graph = changed ? copy : NULL;
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_equalize(ptq_job *job, ptq_equalization strength, ptq_basis *basis,
+                            ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    ptq_program *program = NULL;
+    ptq_graph *fused;
+    ptq_plan plan;
+    ptq_status status = ptq_plan_modes(&plan, job->own.graph, job->options, job->reference.target,
+                                       &job->own.statistics, err);
+
+    if (status == PTQ_OK)
+        status = ptq_plan_activations(&plan, job->engine, err);
+    if (status == PTQ_OK)
+        status = rewrite(job, &plan, strength, basis, &scratch, err);
+    /* A histogram cannot be rescaled channel by channel, so the samples run again. */
+    if (status == PTQ_OK && basis->graph)
+        status = ptq_make_runnable(basis->graph, plan.target, job->engine, &scratch, &fused,
+                                   &program, err);
+    if (status == PTQ_OK && basis->graph)
+        status = ptq_basis_calibrate(job, basis, program, err);
+    ptq_program_free(program);
+    ptq_arena_free(&plan.arena);
+    ptq_arena_free(&scratch);
+    return status;
+}

@@ -1,0 +1,144 @@
+/* The higher efforts: steps beyond the job's first draft. No step helps every model, so each is
+ * kept only where the held samples score better with it. */
+#include "job/equalizing.h"
+#include "quant/sequential.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+static float knob(const char *n, float d)
+{
+    const char *v = getenv(n);
+    return v ? (float)atof(v) : d;
+}
+
+typedef struct refining {
+    ptq_job *job;
+    double best_db; /* of the job's draft */
+    ptq_draft rival;
+} refining;
+
+static const struct {
+    const char *name;
+    ptq_equalization strength;
+} equalizations[] = {
+    {"equalization", {0.75F, 0.3F}}, /* effort standard tries this one alone */
+    {"mild equalization", {0.4F, 0.6F}},
+    {"strong equalization", {1, 0.15F}},
+};
+
+static ptq_status note_step(refining *r, const char *name, double sqnr_db, bool *kept,
+                            ptq_error *err)
+{
+    ptq_report *report = r->job->report;
+
+    *kept = isnan(r->best_db) || sqnr_db > r->best_db || getenv("K_KEEP");
+    PTQ_PUSH(report->steps, &report->arena, err,
+             (ptq_step_report){name, sqnr_db, sqnr_db - r->best_db, *kept});
+    r->best_db = *kept ? sqnr_db : r->best_db;
+    return PTQ_OK;
+}
+
+static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_error *err)
+{
+    ptq_job *job = r->job;
+    ptq_plan *plan = &job->draft.plan;
+    ptq_node_plan *before = ptq_arena_copy(&plan->arena, plan->nodes,
+                                           (plan->graph->values.count + 1) * sizeof *plan->nodes);
+    double sqnr_db;
+    bool kept;
+
+    PTQ_TRY_MEMORY(before, err);
+    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, thorough, job->engine, err));
+    PTQ_TRY(ptq_draft_score(job, plan, &sqnr_db, err));
+    PTQ_TRY(note_step(r, name, sqnr_db, &kept, err));
+    plan->nodes = kept ? plan->nodes : before;
+    return PTQ_OK;
+}
+
+static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_error *err)
+{
+    ptq_job *job = r->job;
+    ptq_basis *basis = &job->equalized[job->draft.basis == &job->equalized[0]];
+    double sqnr_db;
+    bool kept;
+
+    ptq_draft_free(&r->rival);
+    ptq_basis_free(basis);
+    ptq_equalization st = equalizations[index].strength;
+    st = (ptq_equalization){knob("K_A", st.strongest), knob("K_W", st.weight_share)};
+    if (st.strongest == 0)
+        return PTQ_OK;
+    PTQ_TRY(ptq_job_equalize(job, st, basis, err));
+    if (!basis->graph)
+        return PTQ_OK;
+    PTQ_TRY(ptq_draft_make(job, basis, &r->rival, err));
+    if (fitted)
+        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, false, job->engine, err));
+    PTQ_TRY(ptq_draft_score(job, &r->rival.plan, &sqnr_db, err));
+    PTQ_TRY(note_step(r, equalizations[index].name, sqnr_db, &kept, err));
+    if (kept) {
+        const ptq_draft loser = job->draft;
+
+        job->draft = r->rival;
+        r->rival = loser;
+    }
+    ptq_draft_free(&r->rival);
+    return PTQ_OK;
+}
+
+/* Whether a pass over the samples is short enough to fit the layers once for each rival. */
+static bool is_small(const ptq_plan *plan)
+{
+    const double most_products = 6e10;
+    double products = 0;
+
+    PTQ_EACH_NODE (node, plan->graph) {
+        ptq_layer layer;
+
+        if (ptq_layer_find(node, &layer) &&
+            ptq_statistics_of(plan->statistics, node->inputs.items[0]))
+            products +=
+                (double)(layer.rows * layer.columns) *
+                (double)ptq_statistics_of(plan->statistics, node->inputs.items[0])->positions;
+    }
+    return products < most_products;
+}
+
+static ptq_status refine(refining *r, ptq_error *err)
+{
+    ptq_job *job = r->job;
+    const bool best = job->options->effort == PTQ_EFFORT_BEST;
+    /* Fitting removes most of the weights' noise, so rivals compare more fairly after it. */
+    const bool fits_each = !getenv("K_KEEP") && (best || is_small(&job->draft.plan));
+    double sqnr_db;
+    bool kept;
+
+    PTQ_TRY(ptq_draft_score(job, &job->draft.plan, &sqnr_db, err));
+    PTQ_TRY(note_step(r, "statistics alone", sqnr_db, &kept, err));
+    if (fits_each)
+        PTQ_TRY(try_fitting(r, "fitting layers", false, err));
+    for (size_t i = 0; i < (best && !getenv("K_KEEP") ? PTQ_COUNT(equalizations) : 1); i++)
+        PTQ_TRY(try_equalizing(r, i, fits_each, err));
+    if (best || !fits_each)
+        PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_refine(ptq_job *job, ptq_error *err)
+{
+    enum { FEWEST_SAMPLES = 32 };
+    const size_t samples = job->split.fitted + job->split.held;
+    refining r = {.job = job, .best_db = NAN};
+
+    if (samples < FEWEST_SAMPLES)
+        PTQ_TRY(ptq_job_warn(
+            job, false, err,
+            "with %zu calibration sample%s, %zu held back, the ranges and the choice of steps are "
+            "unsure; a hundred or more are better",
+            samples, samples == 1 ? "" : "s", job->split.held));
+
+    const ptq_status status = job->split.held ? refine(&r, err) : PTQ_OK;
+    ptq_draft_free(&r.rival);
+    return status;
+}

@@ -1,0 +1,214 @@
+#include "quant/evidence.h"
+
+#include "base/hash.h"
+#include "ops/window.h"
+
+#include <math.h>
+#include <stdlib.h>
+static float knob(const char *n, float d)
+{
+    const char *v = getenv(n);
+    return v ? (float)atof(v) : d;
+}
+
+/* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
+typedef struct geometry {
+    ptq_window window;
+    size_t positions; /* of the output, over the whole batch */
+    size_t *tokens;   /* where some are padding: the real ones, which `positions` then counts */
+} geometry;
+
+typedef struct gathering {
+    const ptq_model_walk *walk;
+    const ptq_layer *layer;
+    size_t stop;
+    geometry *geometries; /* for each sample */
+    size_t *first_rows;   /* for each sample, and one more */
+    float *rows[PTQ_LANES];
+} gathering;
+
+static ptq_status read_geometry(const ptq_layer *layer, const ptq_shape *input, geometry *g,
+                                ptq_error *err)
+{
+    for (size_t i = 0; i < PTQ_WINDOW_AXES; i++)
+        g->window.axes[i] =
+            (ptq_window_axis){.in = 1, .out = 1, .kernel = 1, .stride = 1, .dilation = 1};
+    g->positions = ptq_shape_span(input, 0, layer->convolves ? 1 : input->rank - 1);
+    if (layer->convolves)
+        PTQ_TRY(ptq_layer_window(layer, input, &g->window, err));
+    for (size_t i = 0; i < PTQ_WINDOW_AXES; i++)
+        g->positions *= (size_t)g->window.axes[i].out;
+    return PTQ_OK;
+}
+
+static ptq_status skip_padding(const ptq_model_walk *walk, size_t sample, const ptq_shape *shape,
+                               ptq_arena *arena, geometry *g, ptq_error *err)
+{
+    const size_t input_count = walk->plan->graph->inputs.count, all = g->positions;
+    ptq_tensor *inputs;
+
+    PTQ_NEW(inputs, arena, input_count, err);
+    for (size_t i = 0; i < input_count; i++)
+        PTQ_TRY(ptq_shelf_get(walk->inputs[i], sample, arena, &inputs[i], err));
+
+    const ptq_row_mask mask = ptq_padding_rows(&walk->padding, inputs, shape);
+    PTQ_NEW(g->tokens, arena, all, err);
+    g->positions = 0;
+    for (size_t row = 0; row < all; row++)
+        if (ptq_row_is_real(mask, row))
+            g->tokens[g->positions++] = row;
+    return PTQ_OK;
+}
+
+/* In the order batch, channel, depth, height, width. */
+static ptq_strides input_strides(const ptq_layer *layer, const ptq_tensor *input)
+{
+    const ptq_strides own = ptq_tensor_strides(input);
+    const int rank = input->shape.rank, first_spatial = layer->node->channels_last ? 1 : 2;
+    ptq_strides strides = {{own.of[0], own.of[first_spatial == 1 ? rank - 1 : 1]}};
+
+    if (!layer->convolves)
+        return (ptq_strides){{(int64_t)layer->columns, 1}};
+    for (int i = 0; i < rank - 2; i++)
+        strides.of[2 + PTQ_WINDOW_AXES - (rank - 2) + i] = own.of[first_spatial + i];
+    return strides;
+}
+
+/* Where a tap of an output position reads the input; -1 for the padding. */
+static int64_t tap_offset(const geometry *g, const ptq_strides *strides, bool transposed,
+                          size_t position, size_t tap)
+{
+    int64_t offset = 0;
+
+    for (int i = PTQ_WINDOW_AXES; i-- > 0;) {
+        const ptq_window_axis *axis = &g->window.axes[i];
+        const int64_t out = (int64_t)position % axis->out;
+        const int64_t reach = (int64_t)tap % axis->kernel * axis->dilation - axis->before;
+        const int64_t in = transposed ? (out - reach) / axis->stride : out * axis->stride + reach;
+
+        if (in < 0 || in >= axis->in || (transposed && (out - reach) % axis->stride))
+            return -1;
+        offset += in * strides->of[2 + i];
+        position /= (size_t)axis->out;
+        tap /= (size_t)axis->kernel;
+    }
+    return offset + (int64_t)position * strides->of[0];
+}
+
+/* One position from each of `count` equal parts. */
+static size_t pick_position(const geometry *g, size_t count, size_t sample, size_t index)
+{
+    const size_t first = index * g->positions / count, end = (index + 1) * g->positions / count;
+    const size_t picked = first + ptq_hash_pair(sample, index) % (end - first);
+
+    return g->tokens ? g->tokens[picked] : picked;
+}
+
+static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows)
+{
+    const ptq_layer *layer = g->layer;
+    const geometry *shape = &g->geometries[sample];
+    const ptq_strides strides = input_strides(layer, input);
+    const bool transposed = ptq_node_is(layer->node, "ConvTranspose");
+    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
+    const size_t group_size = g->first_rows[g->walk->store.samples] * layer->columns;
+    const size_t width = layer->group_inputs;
+
+    for (size_t row = 0; row < count; row++)
+        for (size_t tap = 0; tap < layer->taps; tap++) {
+            const int64_t offset = tap_offset(shape, &strides, transposed,
+                                              pick_position(shape, count, sample, row), tap);
+            const float *from = (const float *)input->data + PTQ_MAX(offset, 0);
+            float *to = rows + (first + row) * layer->columns + tap * width;
+
+            for (size_t group = 0; offset >= 0 && group < layer->groups; group++, to += group_size)
+                for (size_t i = 0; i < width; i++)
+                    to[i] = from[(int64_t)(group * width + i) * strides.of[1]];
+        }
+}
+
+static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_layer *layer = g->layer;
+    const size_t group_size = g->first_rows[g->walk->store.samples] * layer->columns;
+    const size_t first = g->first_rows[sample] * layer->columns,
+                 end = g->first_rows[sample + 1] * layer->columns;
+
+    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++) {
+        ptq_tensor input, plain;
+
+        PTQ_TRY(ptq_model_walk_input(g->walk, g->stop, lane, sample, scratch, &input, err));
+        PTQ_TRY(ptq_tensor_load(&input, PTQ_F32, scratch, &input, err));
+        if (!layer->convolves && input.layout != PTQ_PLAIN) {
+            plain = (ptq_tensor){.type = PTQ_F32, .shape = input.shape};
+            PTQ_TRY(ptq_tensor_alloc(&plain, scratch, err));
+            ptq_tensor_copy(&plain, &input);
+            input = plain;
+        }
+        copy_rows(g, sample, &input, g->rows[lane]);
+    }
+    for (size_t group = 0; group < layer->groups; group++) {
+        float *restrict exact = g->rows[PTQ_FLOAT_LANE] + group * group_size;
+        float *restrict seen = g->rows[PTQ_SHADOW_LANE] + group * group_size;
+
+        for (size_t i = first; i < end; i++) {
+            const float drift = exact[i] - seen[i];
+            const bool finite = fabsf(drift) < INFINITY;
+
+            exact[i] = finite ? drift : 0;
+            seen[i] = finite ? seen[i] : 0;
+        }
+    }
+    return PTQ_OK;
+}
+
+static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    const ptq_status status = gather_with(context, sample, &scratch, err);
+
+    (void)worker;
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+/* Many rows for each input, within a fixed size: the result must not depend on the memory cap. */
+static size_t rows_wanted(const ptq_layer *layer, bool thorough)
+{
+    const size_t most_values = (size_t)(thorough ? 64 : 24) << 20;
+    const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1) *
+                          (size_t)knob("K_ROWS", 1);
+
+    return PTQ_MIN(wanted, most_values / (layer->groups * layer->columns));
+}
+
+ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const ptq_layer *layer,
+                               bool thorough, ptq_arena *arena, ptq_evidence *evidence,
+                               ptq_error *err)
+{
+    const size_t samples = walk->store.samples;
+    const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][layer->node->inputs.items[0]->id];
+    const size_t quota = ptq_divide_up(rows_wanted(layer, thorough), samples);
+    gathering g = {.walk = walk, .layer = layer, .stop = stop};
+
+    PTQ_NEW(g.geometries, arena, samples, err);
+    PTQ_NEW(g.first_rows, arena, samples + 1, err);
+    for (size_t sample = 0; sample < samples; sample++) {
+        PTQ_TRY(read_geometry(layer, ptq_shelf_shape(shelf, sample), &g.geometries[sample], err));
+        if (walk->padding.count && !layer->convolves)
+            PTQ_TRY(skip_padding(walk, sample, ptq_shelf_shape(shelf, sample), arena,
+                                 &g.geometries[sample], err));
+        g.first_rows[sample + 1] =
+            g.first_rows[sample] + PTQ_MIN(quota, g.geometries[sample].positions);
+    }
+    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+        PTQ_NEW(g.rows[lane], arena, g.first_rows[samples] * layer->groups * layer->columns, err);
+    PTQ_TRY(ptq_pool_run(walk->engine->pool, samples, gather_sample, &g, err));
+    *evidence = (ptq_evidence){
+        .fitted = g.first_rows[walk->split->fitted],
+        .held = g.first_rows[samples] - g.first_rows[walk->split->fitted],
+        .inputs = g.rows[PTQ_SHADOW_LANE],
+        .drift = g.rows[PTQ_FLOAT_LANE],
+    };
+    return PTQ_OK;
+}

@@ -1,0 +1,12 @@
+/* The higher efforts' rounding: layer by layer, each making up for the errors before it. */
+#ifndef PTQ_QUANT_SEQUENTIAL_H
+#define PTQ_QUANT_SEQUENTIAL_H
+
+#include "quant/walk.h"
+
+/* Improves the weights and biases that ptq_plan_weights gave the plan. A layer whose weights are
+ * shared, or that has too few rows to learn from, keeps what it has. */
+ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, bool thorough,
+                                 const ptq_engine *engine, ptq_error *err);
+
+#endif

@@ -1,0 +1,333 @@
+#include "solve/fit.h"
+
+#include "solve/gptq.h"
+
+#include <cblas.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+static float knob(const char *n, float d)
+{
+    const char *v = getenv(n);
+    return v ? (float)atof(v) : d;
+}
+
+enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
+
+typedef struct layer_fit {
+    const ptq_problem *problem;
+    const ptq_evidence *evidence;
+    const ptq_rounded *rounded;
+    float *shifts;
+    bool thorough;
+    ptq_pool *pool; /* for use inside a group; NULL where the groups run in parallel */
+    ptq_fit_errors *group_errors;
+} layer_fit;
+
+/* A few rows of weights, which one thread solves. */
+typedef struct slice {
+    ptq_problem problem;
+    ptq_rounded best;
+    float *shifts;
+    ptq_fit_errors errors;
+    float *mean_drift; /* of each output */
+    float *held_drift; /* of each output on each held row, less its mean */
+    float *pull;       /* inputsᵀ · the outputs' drift, in the Hessian's order */
+    ptq_arena arena;
+} slice;
+
+typedef struct group_fit {
+    const layer_fit *layer;
+    const float *inputs, *held_inputs, *drift;
+    float *means; /* that were taken from the inputs */
+    ptq_hessian hessian;
+    slice *slices;
+    size_t slice_count;
+} group_fit;
+
+/* out = a · bᵀ + keep * out, for rows of `depth`. */
+static void multiply(float *out, float keep, const float *a, size_t a_rows, const float *b,
+                     size_t b_rows, size_t depth)
+{
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)a_rows, (int)b_rows, (int)depth, 1, a,
+                (int)depth, b, (int)depth, keep, out, (int)b_rows);
+}
+
+static double dot(const float *a, const float *b, size_t count)
+{
+    return cblas_sdot((int)count, a, 1, b, 1);
+}
+
+/* Takes the mean of the fitted rows from all of them. */
+static ptq_status centre(const ptq_evidence *evidence, float *rows, size_t width, ptq_arena *arena,
+                         float **means, ptq_error *err)
+{
+    double *sums;
+
+    PTQ_NEW(*means, arena, width, err);
+    PTQ_NEW(sums, arena, width, err);
+    if (!evidence->has_bias)
+        return PTQ_OK;
+    for (size_t row = 0; row < evidence->fitted; row++)
+        for (size_t i = 0; i < width; i++)
+            sums[i] += rows[row * width + i];
+
+    float *restrict mean = *means;
+    for (size_t i = 0; i < width; i++)
+        mean[i] = (float)(sums[i] / (double)evidence->fitted);
+    for (size_t row = 0; row < evidence->fitted + evidence->held; row++)
+        for (size_t i = 0; i < width; i++)
+            rows[row * width + i] -= mean[i];
+    return PTQ_OK;
+}
+
+/* Makes `candidate` the slice's best if it has the least error on the held rows so far. */
+static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candidate,
+                        ptq_arena *scratch, ptq_error *err)
+{
+    const size_t rows = s->problem.rows, columns = s->problem.columns,
+                 held = g->layer->evidence->held;
+    float *misses, *errors = ptq_arena_copy(scratch, s->held_drift, held * rows * sizeof(float));
+
+    PTQ_TRY_MEMORY(errors, err);
+    PTQ_NEW(misses, scratch, rows * columns, err);
+    for (size_t row = 0; row < rows; row++)
+        ptq_decode_row(&s->problem, candidate, row, misses + row * columns);
+    for (size_t i = 0; i < rows * columns; i++)
+        misses[i] = s->problem.weights[i] - misses[i];
+    multiply(errors, 1, g->held_inputs, held, misses, rows, columns);
+
+    const double error = dot(errors, errors, held * rows);
+    if (candidate != &s->best) {
+        if (!(error < s->errors.after))
+            return PTQ_OK;
+        memcpy(s->best.codes, candidate->codes, rows * columns);
+        memcpy(s->best.steps, candidate->steps,
+               rows * candidate->blocks * sizeof *candidate->steps);
+    }
+    s->errors.after = error;
+    for (size_t row = 0; row < rows; row++)
+        s->shifts[row] = s->mean_drift[row] + (float)dot(misses + row * columns, g->means, columns);
+    return PTQ_OK;
+}
+
+/* Measures how far the layers before have moved the slice's outputs, and the first solution. */
+static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    float *drift, *pull;
+
+    PTQ_NEW(drift, scratch, (evidence->fitted + evidence->held) * rows, err);
+    PTQ_NEW(pull, scratch, columns * rows, err);
+    PTQ_NEW(s->pull, &s->arena, columns * rows, err);
+    multiply(drift, 0, g->drift, evidence->fitted + evidence->held, s->problem.weights, rows,
+             columns);
+    PTQ_TRY(centre(evidence, drift, rows, &s->arena, &s->mean_drift, err));
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
+                (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
+                (int)rows);
+    for (size_t column = 0; column < columns; column++)
+        memcpy(s->pull + g->hessian.place_of[column] * rows, pull + column * rows,
+               rows * sizeof(float));
+    s->held_drift = ptq_arena_copy(&s->arena, drift + evidence->fitted * rows,
+                                   evidence->held * rows * sizeof(float));
+    PTQ_TRY_MEMORY(s->held_drift, err);
+
+    PTQ_TRY(offer(g, s, &s->best, scratch, err));
+    s->errors.before = s->errors.after;
+    return PTQ_OK;
+}
+
+/* Float weights that undo the drift: a least-squares step, taken as far as the held rows agree. */
+static ptq_status refit(const group_fit *g, const slice *s, ptq_arena *scratch, float **weights,
+                        ptq_error *err)
+{
+    const size_t rows = s->problem.rows, columns = s->problem.columns,
+                 held = g->layer->evidence->held;
+    float *solved = ptq_arena_copy(scratch, s->pull, columns * rows * sizeof(float)), *step,
+          *effect;
+
+    PTQ_TRY_MEMORY(solved, err);
+    PTQ_NEW(step, scratch, rows * columns, err);
+    PTQ_NEW(effect, scratch, held * rows, err);
+    ptq_hessian_solve(&g->hessian, solved, rows);
+    for (size_t column = 0; column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            step[row * columns + column] = solved[g->hessian.place_of[column] * rows + row];
+    multiply(effect, 0, g->held_inputs, held, step, rows, columns);
+
+    const double agreed =
+        dot(effect, s->held_drift, held * rows) / dot(effect, effect, held * rows);
+    const float share = agreed > 0 ? (float)fmin(agreed, 1) * knob("K_SHARE", 1) : 0;
+    for (size_t i = 0; i < rows * columns; i++)
+        step[i] = s->problem.weights[i] + (share > 0 ? share * step[i] : 0);
+    *weights = step;
+    return PTQ_OK;
+}
+
+/* int4 needs a wider scale than nearest rounding does, to leave room for making up errors. A short
+ * row is cheap to round many times, and some scale will happen to suit its weights. */
+static ptq_search search_for(const ptq_problem *problem, bool thorough, float *widenings)
+{
+    typedef struct span {
+        size_t longest_row, count;
+        float narrowest, widest;
+    } span;
+    static const span fine[] = {
+        {64, 24, 0.94F, 1.12F}, {640, 4, 0.9F, 1.02F}, {SIZE_MAX, 1, 0.9F, 1}};
+    static const span coarse[] = {
+        {64, 24, 0.75F, 1.45F}, {640, 8, 0.95F, 1.45F}, {SIZE_MAX, 4, 1, 1.4F}};
+    static const span blocks[] = {{SIZE_MAX, 1, 1.06F, 1}};
+    const bool few_codes = problem->grid.max - problem->grid.min < 16;
+    const span *s = problem->grid.block < problem->columns ? blocks : (few_codes ? coarse : fine);
+
+    while (problem->columns > s->longest_row)
+        s++;
+    const size_t count = problem->one_scale ? 1 : s->count * (thorough ? THOROUGH_FACTOR : 1);
+    for (size_t i = 0; i < count; i++)
+        widenings[i] =
+            count == 1 ? 1
+                       : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
+    return (ptq_search){widenings, count,
+                        (few_codes || problem->columns <= 640 ? (int)knob("K_SWEEP", 2) : 0) +
+                            2 * thorough};
+}
+
+static ptq_status try_gptq(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+{
+    ptq_problem problem = s->problem;
+    float widenings[MOST_WIDENINGS], *weights, *importance;
+    const ptq_search search = search_for(&problem, g->layer->thorough, widenings);
+    ptq_rounded candidate;
+
+    PTQ_TRY(refit(g, s, scratch, &weights, err));
+    PTQ_NEW(importance, scratch, problem.columns, err);
+    for (size_t column = 0; column < problem.columns; column++)
+        importance[column] = g->hessian.energy[column] + g->hessian.floor;
+    problem.weights = weights;
+    problem.importance = importance;
+    PTQ_TRY(ptq_fit_steps(&problem, scratch, &candidate, err));
+    if (problem.one_scale) /* the other slices have it too */
+        memcpy(candidate.steps, s->best.steps, problem.rows * sizeof *candidate.steps);
+    PTQ_TRY(ptq_round_gptq(&problem, &g->hessian, &search, scratch, &candidate, err));
+    return offer(g, s, &candidate, scratch, err);
+}
+
+static ptq_status improve_slice(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    const group_fit *g = context;
+    ptq_arena scratch = {0};
+    const ptq_status status = try_gptq(g, &g->slices[index], &scratch, err);
+
+    (void)worker;
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+static ptq_status start_slice(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    const group_fit *g = context;
+    ptq_arena scratch = {0};
+    const ptq_status status = measure_drift(g, &g->slices[index], &scratch, err);
+
+    (void)worker;
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+static ptq_status cut_slices(group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+{
+    const layer_fit *layer = g->layer;
+    const ptq_problem *whole = layer->problem;
+    const size_t most = whole->group_rows > 256 ? 128 : 64, blocks = layer->rounded->blocks;
+    const size_t count = ptq_divide_up(whole->group_rows, most);
+
+    PTQ_NEW(g->slices, arena, count, err);
+    for (; g->slice_count < count; g->slice_count++) {
+        const size_t done = g->slice_count * most, first = group * whole->group_rows + done;
+        slice *s = &g->slices[g->slice_count];
+
+        s->problem = *whole;
+        s->problem.weights += first * whole->columns;
+        s->problem.rows = s->problem.group_rows = PTQ_MIN(most, whole->group_rows - done);
+        s->problem.least_scales = whole->least_scales ? whole->least_scales + first : NULL;
+        s->best = (ptq_rounded){blocks, layer->rounded->steps + first * blocks,
+                                layer->rounded->codes + first * whole->columns};
+        s->shifts = layer->shifts + first;
+    }
+    return PTQ_OK;
+}
+
+static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+{
+    const layer_fit *layer = g->layer;
+    const ptq_evidence *evidence = layer->evidence;
+    const size_t columns = layer->problem->columns;
+    const size_t offset = group * (evidence->fitted + evidence->held) * columns;
+    /* The fewer rows there are for each input, the less their correlations can be trusted. */
+    const float damping =
+        knob("K_D0", 0.003F) + knob("K_D1", 0.3F) * (float)columns / (float)evidence->fitted;
+    static const float multiples[] = {1, 8, 0.2F, 3, 40};
+    const size_t tries = layer->thorough ? PTQ_COUNT(multiples) : 1 + (columns <= 640);
+
+    g->inputs = evidence->inputs + offset;
+    g->held_inputs = g->inputs + evidence->fitted * columns;
+    g->drift = evidence->drift + offset;
+    PTQ_TRY(centre(evidence, evidence->inputs + offset, columns, arena, &g->means, err));
+    PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, evidence->fitted, columns, layer->pool, arena,
+                              err));
+    PTQ_TRY(cut_slices(g, group, arena, err));
+    PTQ_TRY(ptq_pool_run(layer->pool, g->slice_count, start_slice, g, err));
+    for (size_t i = 0; i < tries; i++) {
+        bool definite = false;
+
+        PTQ_TRY(
+            ptq_hessian_factor(&g->hessian, damping * multiples[i], layer->pool, &definite, err));
+        if (definite)
+            PTQ_TRY(ptq_pool_run(layer->pool, g->slice_count, improve_slice, g, err));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status fit_group(void *context, size_t group, size_t worker, ptq_error *err)
+{
+    group_fit g = {.layer = context};
+    ptq_fit_errors *errors = &g.layer->group_errors[group];
+    ptq_arena arena = {0};
+    const ptq_status status = solve_group(&g, group, &arena, err);
+
+    (void)worker;
+    for (size_t i = 0; i < g.slice_count; i++) {
+        errors->before += g.slices[i].errors.before;
+        errors->after += g.slices[i].errors.after;
+        ptq_arena_free(&g.slices[i].arena);
+    }
+    ptq_arena_free(&arena);
+    return status;
+}
+
+ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
+                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts,
+                         ptq_fit_errors *errors, ptq_error *err)
+{
+    const size_t groups = problem->rows / problem->group_rows;
+    layer_fit layer = {problem, evidence, rounded, shifts, thorough, groups == 1 ? pool : NULL,
+                       NULL};
+    ptq_arena arena = {0};
+
+    /* Our threads are the only ones; OpenBLAS's own would change the order of its sums. */
+    if (openblas_get_num_threads() != 1)
+        openblas_set_num_threads(1);
+    PTQ_NEW(layer.group_errors, &arena, groups, err);
+
+    const ptq_status status =
+        ptq_pool_run(groups == 1 ? NULL : pool, groups, fit_group, &layer, err);
+    *errors = (ptq_fit_errors){0};
+    for (size_t group = 0; group < groups; group++) {
+        errors->before += layer.group_errors[group].before;
+        errors->after += layer.group_errors[group].after;
+    }
+    ptq_arena_free(&arena);
+    return status;
+}

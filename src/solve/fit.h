@@ -1,0 +1,28 @@
+/* Rounding a layer so that, from the inputs that it will really get, it gives the float model's
+ * output. Every choice is made on rows that were held back from the fit. */
+#ifndef PTQ_SOLVE_FIT_H
+#define PTQ_SOLVE_FIT_H
+
+#include "base/pool.h"
+#include "solve/rounding.h"
+
+/* For each group of the layer, a matrix with one row of inputs for each sampled position. */
+typedef struct ptq_evidence {
+    size_t fitted, held; /* rows; the held ones come last */
+    float *inputs;       /* in the quantized model; fitting overwrites them */
+    const float *drift;  /* the float model's inputs minus those */
+    bool has_bias;       /* so the mean error costs nothing */
+} ptq_evidence;
+
+/* The squared error of the outputs on the held rows. */
+typedef struct ptq_fit_errors {
+    double before, after;
+} ptq_fit_errors;
+
+/* Improves `rounded`, which holds a first solution, wherever the held rows agree. `shifts` gets
+ * what each row's bias should gain. `thorough` searches wider. */
+ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
+                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts,
+                         ptq_fit_errors *errors, ptq_error *err);
+
+#endif
