@@ -241,10 +241,27 @@ static ptq_status fuse_requantize(ptq_node *node, const ptq_target *target, ptq_
     return ptq_node_set_input(node, 0, real->producer->inputs.items[0], err);
 }
 
+static bool is_pointwise_int8(const ptq_node *node)
+{
+    const ptq_value *weights = ptq_node_input(node, 1);
+    const ptq_node *dequantize = weights ? weights->producer : NULL;
+    const ptq_tensor *codes = dequantize ? ptq_node_constant(dequantize, 0) : NULL;
+    const ptq_ints strides = ptq_attr_ints(node, "strides");
+    bool pointwise = ptq_node_is(node, "Conv") && ptq_attr_int(node, "group", 1) == 1 && codes &&
+                     codes->type == PTQ_I8 &&
+                     ptq_shape_span(&codes->shape, 2, codes->shape.rank) == 1;
+
+    for (size_t axis = 0; axis < strides.count; axis++)
+        pointwise &= strides.items[axis] == 1;
+    return pointwise;
+}
+
 /* A convolution's input has one range for each image, and a product's one for each row. */
 static ptq_status round_dynamic_input(ptq_node *node, const ptq_target *target, ptq_error *err)
 {
     const int64_t kind = ptq_attr_int(node, PTQ_DYNAMIC_INPUT, 0);
+    const bool by_image =
+        node->channels_last && !(target->arithmetic->ranges_pixels && is_pointwise_int8(node));
     ptq_value *input = ptq_node_input(node, 0), *rounded;
     ptq_node *rounding;
 
@@ -253,7 +270,7 @@ static ptq_status round_dynamic_input(ptq_node *node, const ptq_target *target, 
     PTQ_TRY(ptq_value_derive(node->graph, input->name, "_rounded", &rounded, err));
     PTQ_TRY(ptq_node_insert_call(node->graph, node, PTQ_ROUND_TO_RANGE, &input, 1, rounded,
                                  &rounding, err));
-    PTQ_TRY(ptq_attr_set_int(rounding, "axis", node->channels_last ? 1 : -1, err));
+    PTQ_TRY(ptq_attr_set_int(rounding, "axis", by_image ? 1 : -1, err));
     PTQ_TRY(ptq_attr_set_int(rounding, "symmetric", kind == PTQ_DYNAMIC_SYMMETRIC, err));
     return ptq_node_set_input(node, 0, rounded, err);
 }

@@ -12,7 +12,8 @@ typedef struct format_entry {
     bool (*recognizes)(ptq_bytes file);
     /* Finds the file in `model->files`, and sets the description, the graph and the source. */
     ptq_status (*read)(ptq_model *model, const char *signature, ptq_error *err);
-    ptq_status (*write)(const ptq_model *model, ptq_graph *graph, const char *path, ptq_error *err);
+    ptq_status (*write)(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                        const char *path, ptq_error *err);
 } format_entry;
 
 /* ONNX has no magic number, so it comes last. */
@@ -110,12 +111,12 @@ uint64_t ptq_model_bytes(const ptq_model *model)
     return bytes;
 }
 
-ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const char *path,
-                           ptq_error *err)
+ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                           const char *path, ptq_error *err)
 {
     const format_entry *entry = formats;
 
     while (entry->format != model->format)
         entry++;
-    return entry->write(model, graph, path, err);
+    return entry->write(model, graph, target, path, err);
 }

@@ -26,7 +26,7 @@ uint64_t ptq_model_bytes(const ptq_model *model);
 /* Writes `graph`, which is the model's own or an edited copy of it, linked and not fused. All that
  * the graph does not describe comes from the source's records. External data goes beside `path`.
  * May edit `graph`, keeping its meaning. */
-ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const char *path,
-                           ptq_error *err);
+ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                           const char *path, ptq_error *err);
 
 #endif

@@ -25,6 +25,10 @@ static const char *block_problem(const ptq_plan *plan, const ptq_layer *layer)
     if (chosen->mode == PTQ_STATIC && !chosen->packed)
         return "the kernel for static activations takes no blocks, so the weights have a scale for "
                "each channel";
+    if (plan->target->blocks == PTQ_BLOCKS_IN_INT4_GEMM &&
+        (!ptq_node_is(layer->node, "Gemm") || chosen->scheme.weights.type != PTQ_WEIGHTS_INT4))
+        return "only an int4 fully connected layer takes blocks, so the weights have a scale for "
+               "each channel";
     if (!plan->target->packs_weights && layer->columns % (size_t)chosen->scheme.weights.block_size)
         return "the runtime takes no short last block, so the weights have a scale for each "
                "channel";
@@ -87,6 +91,11 @@ ptq_status ptq_plan_form(const ptq_plan *plan, const ptq_layer *layer, ptq_error
     ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     ptq_granularity *granularity = &chosen->scheme.weights.granularity;
 
+    if (*granularity == PTQ_BY_BLOCK && plan->target->blocks == PTQ_NO_BLOCKS)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s runs no blocks of weights; set weights.granularity to channel, or use "
+                        "the target litert",
+                        plan->target->name);
     chosen->packed = is_packed(plan, layer);
     if (*granularity == PTQ_BY_BLOCK && block_problem(plan, layer)) {
         chosen->note = block_problem(plan, layer);
@@ -94,6 +103,11 @@ ptq_status ptq_plan_form(const ptq_plan *plan, const ptq_layer *layer, ptq_error
     }
     if (*granularity == PTQ_BY_BLOCK && chosen->packed)
         PTQ_TRY(check_block_size(plan, chosen, err));
+    if (*granularity == PTQ_BY_CHANNEL && chosen->rule && chosen->rule->per_tensor_int4 &&
+        chosen->scheme.weights.type == PTQ_WEIGHTS_INT4) {
+        chosen->note = "the runtime takes one scale for all of this operator's int4 weights";
+        *granularity = PTQ_BY_TENSOR;
+    }
     settle_zero_points(plan, chosen);
     settle_activations(plan, chosen);
     return PTQ_OK;

@@ -100,6 +100,8 @@ typedef struct ptq_arithmetic {
     /* Rounds a layer's input to the 8-bit grid that spans it. */
     void (*round_to_range)(const ptq_vector_kernels *kernels, float *y, const float *x,
                            size_t count, bool symmetric);
+    /* It runs a pointwise int8 convolution as a product, with a range for each pixel. */
+    bool ranges_pixels;
 } ptq_arithmetic;
 
 extern const ptq_arithmetic ptq_arithmetic_onnxruntime;

@@ -210,4 +210,5 @@ const ptq_arithmetic ptq_arithmetic_xnnpack = {
     .blend = blend,
     .blended = blended,
     .round_to_range = round_to_range,
+    .ranges_pixels = true,
 };

@@ -1,6 +1,10 @@
 /* What LiteRT's integer kernels demand. Its three sets of kernels run the same files. */
 #include "target/target.h"
 
+#include "graph/node.h"
+
+#include <string.h>
+
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
 
@@ -17,6 +21,7 @@ static const ptq_integer_rule shared_rules[] = {
     {.op = "Mul", .role = PTQ_RESCALES},
     {.op = "PRelu", .role = PTQ_RESCALES, .lacks_int16 = true},
     {.op = "ReduceMean", .role = PTQ_RESCALES},
+    {.op = "ReduceSum", .role = PTQ_RESCALES},
     {.op = "Relu", .role = PTQ_RESCALES},
     {.op = "Sub", .role = PTQ_RESCALES},
 
@@ -49,15 +54,38 @@ static const ptq_integer_rule shared_rules[] = {
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
 
-/* The reference kernels accept an integer SUM too, but give wrong results. */
-static const ptq_integer_rule default_rules[] = {
-    {.op = "ReduceSum", .role = PTQ_RESCALES},
+static const ptq_integer_rule reference_rules[] = {
+    {.op = "ReduceSum", .absent = true}, /* it accepts integers, but gives wrong results */
 };
 
+static bool is_relu6(const ptq_node *clip)
+{
+    float min, max;
+
+    return ptq_node_clamp(clip, &min, &max) && min == 0 && max == 6;
+}
+
+static bool mirrors(const ptq_node *pad)
+{
+    return strcmp(ptq_attr_text(pad, "mode", "constant"), "constant") != 0;
+}
+
+static bool is_bilinear(const ptq_node *resize)
+{
+    return strcmp(ptq_attr_text(resize, "mode", "nearest"), "linear") == 0;
+}
+
+#define MOVES_INT8_ONLY .role = PTQ_SAME_SCALE, .lacks_int16 = true
+
 static const ptq_integer_rule micro_rules[] = {
-    {.op = "Clip", .role = PTQ_SAME_SCALE}, /* its RELU6 does not rescale */
+    {.op = "Clip", .role = PTQ_SAME_SCALE, .suits = is_relu6}, /* it does not rescale */
+    {.op = "Clip", .absent = true},
+    {.op = "Gather", MOVES_INT8_ONLY},
     {.op = "Gemm", .role = PTQ_WEIGHTED, .per_tensor_int4 = true},
-    {.op = "ReduceSum", .role = PTQ_RESCALES},
+    {.op = "Pad", MOVES_INT8_ONLY, .suits = mirrors},
+    {.op = "ReduceMax", MOVES_INT8_ONLY},
+    {.op = "ReduceMin", MOVES_INT8_ONLY},
+    {.op = "Resize", MOVES_INT8_ONLY, .suits = is_bilinear},
 };
 
 #define LITERT_FILES                                                               \
@@ -70,20 +98,24 @@ static const ptq_integer_rule micro_rules[] = {
 const ptq_target ptq_target_litert = {
     .name = "litert",
     .arithmetic = &ptq_arithmetic_xnnpack,
-    .rules = default_rules,
-    .rule_count = PTQ_COUNT(default_rules),
+    .blocks = PTQ_BLOCKS_IN_INT4_GEMM,
     LITERT_FILES,
 };
 
 const ptq_target ptq_target_litert_reference = {
     .name = "litert-reference",
     .arithmetic = &ptq_arithmetic_reference,
+    .blocks = PTQ_NO_BLOCKS,
+    .rules = reference_rules,
+    .rule_count = PTQ_COUNT(reference_rules),
+    .loads_older_versions = true,
     LITERT_FILES,
 };
 
 const ptq_target ptq_target_litert_micro = {
     .name = "litert-micro",
     .arithmetic = &ptq_arithmetic_micro,
+    .blocks = PTQ_NO_BLOCKS,
     .rules = micro_rules,
     .rule_count = PTQ_COUNT(micro_rules),
     .integer_only = true,

@@ -45,5 +45,7 @@ const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node
 {
     const ptq_integer_rule *own = find_rule(target->rules, target->rule_count, node);
 
-    return own ? own : find_rule(target->shared_rules, target->shared_rule_count, node);
+    if (own)
+        return own->absent ? NULL : own;
+    return find_rule(target->shared_rules, target->shared_rule_count, node);
 }

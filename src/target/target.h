@@ -18,6 +18,7 @@ typedef enum ptq_integer_role {
 typedef struct ptq_integer_rule {
     const char *op;
     ptq_integer_role role;
+    bool absent;       /* this runtime lacks a kernel that the shared rules list */
     bool float_output; /* its integer kernel can also give a float result */
     /* The output type that the kernel demands, whatever the data. A scale of 0 leaves it free. */
     float fixed_scale; /* at 8 bits */
@@ -46,10 +47,13 @@ typedef struct ptq_target {
     bool symmetric_int16; /* 16-bit activations have no zero point */
     bool widens_int4;     /* its integer kernels need int4 weights cast to int8, at load time */
     bool needs_shields;   /* from its own optimizer: see quant/shield.c */
+    /* Which layers may have a scale for each block of weights. */
+    enum { PTQ_BLOCKS_IN_MATRICES, PTQ_BLOCKS_IN_INT4_GEMM, PTQ_NO_BLOCKS } blocks;
     bool half_block_scales;
     /* It has MatMulNBits, GatherBlockQuantized and, for dynamic activations, MatMulInteger. */
     bool packs_weights;
-    bool integer_only; /* an operator left in float is an error */
+    bool loads_older_versions; /* of some operators than its kernels run */
+    bool integer_only;         /* an operator left in float is an error */
     /* Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;
     size_t rule_count, shared_rule_count;

@@ -29,7 +29,11 @@ class RandomModel(Model):
 
     def fixed(self, scale, zero):
         wide = self.dtype == np.int16
-        return {"dtype": self.dtype, "scale": 2**-15 if wide else scale, "zero": 0 if wide else zero}
+        return {
+            "dtype": self.dtype,
+            "scale": 2**-15 if wide else scale,
+            "zero": 0 if wide else zero,
+        }
 
     def codes(self, shape, coding):
         limits = np.iinfo(coding["dtype"])
@@ -60,9 +64,9 @@ class RandomModel(Model):
     def clamp(self):
         return {"fusedActivationFunction": self.pick(*CLAMPS)}
 
-    def window(self, kernel, channels):
+    def window(self, kernel, channels, strides=None):
         """Options for a window over IMAGE, and the shape of its result."""
-        padding, strides = self.pick(SAME, VALID), (self.pick(1, 2), self.pick(1, 2))
+        padding, strides = self.pick(SAME, VALID), strides or (self.pick(1, 2), self.pick(1, 2))
         sizes = [
             -((length - (padding == VALID) * (taps - 1)) // -stride)
             for length, taps, stride in zip(IMAGE[1:3], kernel, strides, strict=True)
@@ -81,13 +85,16 @@ def case(function):
     return function
 
 
-@case
-def conv(m):
-    kernel, channels = (m.pick(1, 3), m.pick(1, 2, 3)), m.pick(5, 40, 70)
-    options, shape = m.window(kernel, channels)
+def convolution(m, kernel, **fixed):
+    channels = m.pick(5, 40, 70)
+    options, shape = m.window(kernel, channels, **fixed)
     x, scale, y = m.layer_ends(IMAGE, shape)
-    operands = m.weights((channels, *kernel, IMAGE[3]), 0, scale)
+    operands = m.weights((channels, *kernel, IMAGE[3]), 0, scale, m.pick(True, True, False))
     return m.op("CONV_2D", [x, *operands], y, "Conv2D", **options)
+
+
+CASES["conv"] = lambda m: convolution(m, (m.pick(1, 3), m.pick(1, 2, 3)))
+CASES["pointwise"] = lambda m: convolution(m, (1, 1), strides=(1, 1))
 
 
 @case
@@ -223,7 +230,11 @@ def pad(m):
 def quantize(m):
     """The input is rounded to half steps first, where the runtimes part."""
     coding = m.coding()
-    steps = m.op("FLOOR", [m.op("MUL", [m.input(IMAGE), m.constant(40.0)], m.tensor(IMAGE), "Mul")], m.tensor(IMAGE))
+    steps = m.op(
+        "FLOOR",
+        [m.op("MUL", [m.input(IMAGE), m.constant(40.0)], m.tensor(IMAGE), "Mul")],
+        m.tensor(IMAGE),
+    )
     ties = m.op("MUL", [steps, m.constant(coding["scale"] / 2, np.float32)], m.tensor(IMAGE), "Mul")
     return m.op("QUANTIZE", [ties], m.tensor(IMAGE, **coding))
 

@@ -295,7 +295,7 @@ int main(void)
 {
     int failures = 0;
 
-    for (ptq_isa isa = PTQ_ISA_SCALAR + 1; isa < PTQ_ISA_COUNT; isa++) {
+    for (ptq_isa isa = PTQ_ISA_SCALAR; isa < PTQ_ISA_COUNT; isa++) {
         const struct CMUnitTest tests[] = {
             cmocka_unit_test_prestate(gemm_matches_scalar, &isa),
             cmocka_unit_test_prestate(depthwise_matches_scalar, &isa),

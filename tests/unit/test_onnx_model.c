@@ -194,7 +194,7 @@ static bool loads(ptq_bytes file)
         assert_memory_equal(error.message, "in.onnx: ", strlen("in.onnx: "));
         return false;
     }
-    assert_ok(ptq_model_write(model, model->graph, "out.onnx", err));
+    assert_ok(ptq_model_write(model, model->graph, &ptq_target_onnxruntime, "out.onnx", err));
     ptq_model_free(model);
     return true;
 }

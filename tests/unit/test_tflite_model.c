@@ -109,8 +109,8 @@ static bool loads(ptq_bytes bytes)
     const ptq_status status = ptq_tflite_read(&model, NULL, &refusal);
 
     assert_true(status == PTQ_OK || (status == PTQ_ERR_MODEL && refusal.message[0]));
-    if (status == PTQ_OK &&
-        ptq_tflite_write(&model, model.graph, folder.path, &refusal) == PTQ_OK) {
+    if (status == PTQ_OK && ptq_tflite_write(&model, model.graph, &ptq_target_litert, folder.path,
+                                             &refusal) == PTQ_OK) {
         assert_ok(ptq_model_read(folder.path, NULL, &written, err));
         assert_int_equal(written->graph->outputs.count, model.graph->outputs.count);
         ptq_model_free(written);

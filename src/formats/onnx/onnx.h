@@ -6,8 +6,8 @@
 
 bool ptq_onnx_recognizes(ptq_bytes file);
 ptq_status ptq_onnx_read(ptq_model *model, const char *signature, ptq_error *err);
-ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const char *path,
-                          ptq_error *err);
+ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                          const char *path, ptq_error *err);
 
 /* The same, with external data where the file would otherwise pass `most_bytes`. */
 ptq_status ptq_onnx_write_within(const ptq_model *model, const ptq_graph *graph, const char *path,

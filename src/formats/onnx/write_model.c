@@ -132,8 +132,9 @@ ptq_status ptq_onnx_write_within(const ptq_model *model, const ptq_graph *graph,
     return status;
 }
 
-ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const char *path,
-                          ptq_error *err)
+ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                          const char *path, ptq_error *err)
 {
+    (void)target;
     return ptq_onnx_write_within(model, graph, path, LARGEST_FILE, err);
 }

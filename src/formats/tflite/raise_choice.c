@@ -189,9 +189,10 @@ static void list_operands(ptq_tflite_layer *l)
     l->operand_count = l->operands ? PTQ_MAX(strlen(l->operands), given) : l->node->inputs.count;
 }
 
-ptq_status ptq_raise_choose(const ptq_node *node, ptq_tflite_layer *l, ptq_error *err)
+ptq_status ptq_raise_choose(const ptq_target *target, const ptq_node *node, ptq_tflite_layer *l,
+                            ptq_error *err)
 {
-    *l = (ptq_tflite_layer){.node = node, .rule = ptq_target_rule(&ptq_target_litert, node)};
+    *l = (ptq_tflite_layer){.node = node, .rule = ptq_target_rule(target, node)};
     l->is_weighted = l->rule && l->rule->role == PTQ_WEIGHTED;
     PTQ_TRY(choose_operator(l, err));
     list_operands(l);

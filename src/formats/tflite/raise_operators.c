@@ -104,7 +104,7 @@ ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err)
     if ((origin && origin->role == PTQ_TFLITE_ADAPTER) || ptq_node_is(node, PTQ_QUANTIZE) ||
         ptq_node_is(node, PTQ_DEQUANTIZE) || (output && r->tensor_of[output->id] != PTQ_NO_TENSOR))
         return PTQ_OK;
-    PTQ_TRY(ptq_raise_choose(node, &l, err));
+    PTQ_TRY(ptq_raise_choose(r->target, node, &l, err));
     PTQ_TRY(ptq_raise_operands(r, &l, err));
     PTQ_TRY(raise_outputs(r, &l, l.clamp ? l.clamp : node, err));
     PTQ_PUSH(r->made.operators, r->arena, err, l.op);

@@ -15,6 +15,7 @@ enum { PTQ_NO_SLOT = -1, PTQ_WEIGHTS_SLOT = 1, PTQ_BIAS_SLOT = 2 };
 
 typedef struct ptq_raising {
     ptq_graph *graph;
+    const ptq_target *target;
     ptq_arena *arena;
     const ptq_tflite_source *source;
     const ptq_tflite_subgraph *original;
@@ -84,7 +85,8 @@ ptq_status ptq_raise_unary(ptq_raising *r, int32_t code, int32_t input, const pt
 
 /* raise_choice.c */
 
-ptq_status ptq_raise_choose(const ptq_node *node, ptq_tflite_layer *l, ptq_error *err);
+ptq_status ptq_raise_choose(const ptq_target *target, const ptq_node *node, ptq_tflite_layer *l,
+                            ptq_error *err);
 
 /* The node's input that holds an operand; PTQ_NO_SLOT for a parameter. */
 int ptq_raise_input_slot(const ptq_tflite_layer *l, size_t operand);
@@ -102,6 +104,7 @@ ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err);
 
 /* versions.c: the least version of an operator that covers its tensors and options. */
 
-int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite_operator *op);
+int32_t ptq_tflite_version(const ptq_target *target, const ptq_tflite_subgraph *subgraph,
+                           const ptq_tflite_operator *op);
 
 #endif

@@ -68,12 +68,15 @@ static int32_t special_version(const ptq_tflite_subgraph *subgraph, const ptq_tf
 }
 
 /* LiteRT's reference kernels run the next version of these two, but refuse to load it. */
-static int32_t newest_version(int32_t code)
+static int32_t newest_version(const ptq_target *target, int32_t code)
 {
+    if (!target->loads_older_versions)
+        return INT32_MAX;
     return code == TFL_DEPTHWISE_CONV_2D ? 6 : code == TFL_DEPTH_TO_SPACE ? 1 : INT32_MAX;
 }
 
-int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite_operator *op)
+int32_t ptq_tflite_version(const ptq_target *target, const ptq_tflite_subgraph *subgraph,
+                           const ptq_tflite_operator *op)
 {
     const ptq_tflite_builtin *builtin = ptq_tflite_builtin_of(op->code);
     const ptq_tflite_tensor *data =
@@ -84,5 +87,6 @@ int32_t ptq_tflite_version(const ptq_tflite_subgraph *subgraph, const ptq_tflite
                                               : 1;
     const int32_t special = special_version(subgraph, op);
 
-    return PTQ_MAX(op->version, PTQ_MIN(PTQ_MAX(by_type, special), newest_version(op->code)));
+    return PTQ_MAX(op->version,
+                   PTQ_MIN(PTQ_MAX(by_type, special), newest_version(target, op->code)));
 }

@@ -124,7 +124,7 @@ static ptq_status raise_subgraph(ptq_raising *r, ptq_error *err)
                         "export it with the state as inputs and outputs");
     for (size_t i = 0; i < r->made.operators.count; i++)
         r->made.operators.items[i].version =
-            ptq_tflite_version(&r->made, &r->made.operators.items[i]);
+            ptq_tflite_version(r->target, &r->made, &r->made.operators.items[i]);
     r->made.name = r->original->name;
     return name_tensors(r, err);
 }
@@ -187,13 +187,14 @@ static ptq_status write_file(ptq_raising *r, const char *path, ptq_error *err)
     return ptq_tflite_serialize(&file, r->arena, path, err);
 }
 
-ptq_status ptq_tflite_write(const ptq_model *model, ptq_graph *graph, const char *path,
-                            ptq_error *err)
+ptq_status ptq_tflite_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                            const char *path, ptq_error *err)
 {
     const ptq_tflite_source *source = model->source;
     ptq_arena arena = {0};
     ptq_raising raising = {
         .graph = graph,
+        .target = target,
         .arena = &arena,
         .source = source,
         .original = &source->file.subgraphs.items[source->subgraph],

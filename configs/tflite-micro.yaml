@@ -1,0 +1,16 @@
+# A full-integer model for a microcontroller. Copy this file beside your model and its samples.
+model: model.tflite
+output: out/model-int8.tflite
+target: litert-micro      # an operator that would stay in float is an error
+interface: integer        # int8 in and out, so the device needs no float code
+
+calibration:
+  data: calibration.npz   # a few hundred real inputs
+
+# The report gives what the device will compute, bit for bit.
+check:
+  data: test.npz
+  require: {sqnr_db: 20}
+
+report:
+  json: out/model-int8.json
