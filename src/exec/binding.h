@@ -9,7 +9,6 @@
 typedef struct ptq_cell {
     ptq_tensor tensor;
     bool ready;             /* its data is there already, and stays as long as the binding */
-    bool given;             /* an input of the range, even where a step computes it too */
     ptq_lifetime *lifetime; /* of its memory, where that is planned */
 } ptq_cell;
 

@@ -72,7 +72,7 @@ static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *
     PTQ_NEW(runner->bindings, arena, program->steps.count, err);
     PTQ_NEW(runner->outputs, arena, program->outputs.count, err);
     for (size_t i = 0; i < program->inputs.count; i++) {
-        runner->inputs[i] = (ptq_cell){.tensor = inputs[i], .given = true};
+        runner->inputs[i].tensor = inputs[i];
         runner->cells[program->inputs.items[i]->id] = &runner->inputs[i];
     }
 
