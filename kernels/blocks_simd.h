@@ -131,6 +131,7 @@ static void multiply(const ptq_block_product *product)
 
 INLINE void expand_block(float *out, const uint32_t *block, size_t length, int bits)
 {
+    const int per_word = 32 / bits;
     const uint32_t *words = block + PTQ_FIRST_CODE_ROW * COLUMNS;
 
     for (size_t k = 0; k < length; k += 32 / bits, words += COLUMNS)
@@ -140,7 +141,7 @@ INLINE void expand_block(float *out, const uint32_t *block, size_t length, int b
             const ints codes = load(words, v);
 
             UNROLLED
-            for (int i = 0; i < 32 / bits; i++) {
+            for (int i = 0; i < per_word; i++) {
                 const ints code = codes >> i * bits & ((1 << bits) - 1);
                 const floats real = (__builtin_convertvector(code, floats) - zeros) * scales;
 
