@@ -42,16 +42,12 @@ def test_a_miss_goes_beside_the_earlier_output(job):
 
 
 def test_a_poor_output_warns_unless_there_is_a_requirement(job):
-    net = Network(8)
-    weights = net.normal(8, 4)
-    weights[0] = 0
-    net("MatMul", "x", weights)
-    samples = net.samples()
-    samples[:, 0] *= 1000  # takes the whole range, and adds nothing
-    written = job(net, samples=samples)
+    net = residual_classifier()
+    np.savez("v.npz", x=net.samples() * 255)  # preprocessed in another way
+    written = job(net, check={"data": "v.npz"})
     assert written.report["outputs"][0]["sqnr_db"] < 15
     assert "may be unusable" in written.printed
-    assert not job(net, samples=samples, check={"require": {"sqnr_db": -5}}).report["warnings"]
+    assert not job(net, check={"data": "v.npz", "require": {"sqnr_db": -5}}).report["warnings"]
 
 
 def with_one(value):
