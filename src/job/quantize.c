@@ -54,9 +54,9 @@ static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error 
     PTQ_TRY(ptq_plan_apply(&job->draft.plan, applied, err));
     ptq_staging_close(&job->staging);
     PTQ_TRY(ptq_staging_open(&job->staging, destination, err));
-    PTQ_TRY_AT(
-        ptq_model_write(job->reference.model, applied, job->plan.target, job->staging.path, err),
-        err, "%s", destination);
+    PTQ_TRY_AT(ptq_model_write(job->reference.model, applied, job->reference.target,
+                               job->staging.path, err),
+               err, "%s", destination);
     return PTQ_OK;
 }
 
