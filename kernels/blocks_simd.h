@@ -133,8 +133,9 @@ INLINE void expand_block(float *out, const uint32_t *block, size_t length, int b
 {
     const int per_word = 32 / bits;
     const uint32_t *words = block + PTQ_FIRST_CODE_ROW * COLUMNS;
+    const int per_word = 32 / bits;
 
-    for (size_t k = 0; k < length; k += 32 / bits, words += COLUMNS)
+    for (size_t k = 0; k < length; k += per_word, words += COLUMNS)
         for (int v = 0; v < VECTORS; v++) {
             const floats scales = (floats)load(block, v);
             const floats zeros = (floats)load(block + PTQ_ZERO_ROW * COLUMNS, v);
