@@ -131,7 +131,6 @@ static void multiply(const ptq_block_product *product)
 
 INLINE void expand_block(float *out, const uint32_t *block, size_t length, int bits)
 {
-    const int per_word = 32 / bits;
     const uint32_t *words = block + PTQ_FIRST_CODE_ROW * COLUMNS;
     const int per_word = 32 / bits;
 
