@@ -35,8 +35,9 @@ const ptq_key ptq_keys[] = {
     {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
      .help = "Centres each activation's range on zero."},
     {"activations.rounding", PTQ_KEY_CHOICE, SCHEME(activations.rounding),
-     .choices = WORDS("int8", "none"),
-     .help = "What ONNX Runtime rounds float activations to in packed layers; none is slower."},
+     .choices = WORDS("auto", "int8", "none"),
+     .help = "What ONNX Runtime rounds the input of packed weights to; auto is int8 for int8 "
+             "weights and none for int4."},
 
     {"interface", PTQ_KEY_CHOICE, OPTION(interface), .choices = WORDS("float", "integer"),
      .help = "Integer makes the model take and return quantized tensors."},

@@ -21,7 +21,7 @@ typedef enum ptq_weight_type {
 typedef enum ptq_granularity { PTQ_BY_CHANNEL, PTQ_BY_TENSOR, PTQ_BY_BLOCK } ptq_granularity;
 
 typedef enum ptq_symmetry { PTQ_SYMMETRY_AUTO, PTQ_SYMMETRIC, PTQ_ASYMMETRIC } ptq_symmetry;
-typedef enum ptq_rounding { PTQ_ROUNDING_INT8, PTQ_ROUNDING_NONE } ptq_rounding;
+typedef enum ptq_rounding { PTQ_ROUNDING_AUTO, PTQ_ROUNDING_INT8, PTQ_ROUNDING_NONE } ptq_rounding;
 
 typedef enum ptq_activation_type {
     PTQ_ACTIVATIONS_INT8,

@@ -72,13 +72,17 @@ static void settle_zero_points(const ptq_plan *plan, ptq_node_plan *chosen)
 
 static void settle_activations(const ptq_plan *plan, ptq_node_plan *chosen)
 {
-    const ptq_activation_type asked = chosen->scheme.activations.type;
+    ptq_rounding *rounding = &chosen->scheme.activations.rounding;
 
-    if (asked == PTQ_ACTIVATIONS_INT16)
-        chosen->scheme.activations.rounding = PTQ_ROUNDING_NONE;
+    /* For float inputs the runtime has a fast 4-bit kernel, but dequantizes 8 bits in every run. */
+    if (*rounding == PTQ_ROUNDING_AUTO)
+        *rounding =
+            chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? PTQ_ROUNDING_NONE : PTQ_ROUNDING_INT8;
+    if (chosen->mode == PTQ_STATIC)
+        *rounding = PTQ_ROUNDING_NONE;
     if (chosen->mode != PTQ_DYNAMIC || !plan->target->packs_weights)
         return;
-    chosen->scheme.activations.rounding = PTQ_ROUNDING_INT8;
+    *rounding = PTQ_ROUNDING_INT8;
     if (chosen->scheme.activations.symmetric && !chosen->packed)
         chosen->note = "the runtime's dynamic activations always have a zero point";
     chosen->scheme.activations.symmetric = false;

@@ -30,8 +30,8 @@ bool ptq_plan_tie(const ptq_plan *plan, const ptq_layer *layer)
             !ptq_table_find(plan->order.items[i], &table) || !ptq_table_is_tied(&table, layer))
             continue;
         if (!int8_rows || chosen->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT)
-            chosen->note = "the weights are an embedding table's, so they are stored once, as int8 "
-                           "for each row, and the activations stay float";
+            chosen->note =
+                "it shares an embedding table's weights, so it is packed as int8 for each row";
         chosen->mode = PTQ_WEIGHT_ONLY;
         chosen->scheme.weights = other->scheme.weights;
         chosen->tied = table.node;

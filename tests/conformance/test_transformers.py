@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -97,7 +98,7 @@ SCHEMES = {
     "dynamic": ([DYNAMIC], 28, "int8 per channel", "dynamic int8"),
     "int16": (["activations.type=int16"], 12, "int8 per channel", "int16"),
     "rows": ([WEIGHTS_ALONE, "activations.rounding=none"], 26, "int8 per channel", "float"),
-    "blocks": ([BLOCKS, WEIGHTS_ALONE], 10, "int4 in blocks of 32", "dynamic int8 in blocks"),
+    "blocks": ([BLOCKS, WEIGHTS_ALONE], 10, "int4 in blocks of 32", "float"),
     "dynamic blocks": (
         ["weights={granularity: block, block_size: 16, symmetric: false}", DYNAMIC],
         24,
@@ -312,3 +313,17 @@ def test_a_classifier_predicts_no_tokens(job):
     job.prepare(transformer()).run("check.skip_tokens=2")
     assert job.report["tokens"] is None
     assert "predicts no tokens" in job.report["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["encoder-int8", "encoder-dynamic", "language-int4"])
+def test_the_example_jobs_run(job, name):
+    job.prepare(transformer(head="tied" if "language" in name else "class"))
+    example = Path(__file__).parents[2] / "configs" / f"{name}.yaml"
+    (job.folder / "job.yaml").write_text(example.read_text())
+    paths = [
+        "model=float.onnx",
+        "output=out.onnx",
+        "check.data=test.npz",
+        "report.json=report.json",
+    ]
+    job.run(*paths).assert_sound(10)
