@@ -93,7 +93,7 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
 {
     ptq_arena *arena = &l->job->report->arena;
     const ptq_node *planned = ptq_names_get(&l->planned, ptq_node_label(node));
-    const ptq_node_plan *chosen = planned ? ptq_plan_of(&l->job->plan, planned) : NULL;
+    const ptq_node_plan *chosen = planned ? ptq_plan_of(&l->job->draft.plan, planned) : NULL;
     ptq_layer_report entry = {.weight_sqnr_db = NAN, .sqnr_db = NAN};
 
     measure_node(l, node, &entry);
@@ -153,7 +153,7 @@ static bool has_note(const ptq_plan *plan, size_t index, const char *note)
 /* One warning for each way in which the plan departs from the scheme. */
 static ptq_status warn_of_notes(ptq_job *job, ptq_error *err)
 {
-    const ptq_plan *plan = &job->plan;
+    const ptq_plan *plan = &job->draft.plan;
 
     for (size_t i = 0; i < plan->order.count; i++) {
         const char *note = ptq_plan_of(plan, plan->order.items[i])->note;

@@ -137,7 +137,7 @@ static ptq_status fold_map(const group *g, ptq_value **value, ptq_channel_map ma
 
     find_intake(g, *value, &place);
     if (place.is_layer && ptq_layer_find(node, &layer)) {
-        PTQ_TRY(ptq_layer_scale_rows(&layer, map.factors, err));
+        PTQ_TRY(ptq_layer_scale(&layer, NULL, map.factors, err));
         place.offset = ptq_node_input(node, 2) ? 2 : -1;
     }
     if (place.gain >= 0)
