@@ -5,6 +5,10 @@
 #include "exec/runner.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+/* For one sample: beyond these, how much better or worse it is says nothing about the model. */
+enum { LOWEST_DB = -20, HIGHEST_DB = 80 };
 
 typedef struct worker {
     ptq_runner *reference, *quantized;
@@ -72,7 +76,7 @@ static ptq_status score_labels(const ptq_labels *labels, size_t sample, const pt
     return PTQ_OK;
 }
 
-static ptq_status measure_output(const comparer *c, worker *self, size_t sample, size_t index,
+static ptq_status measure_output(const comparer *c, worker *self, size_t turn, size_t index,
                                  ptq_error *err)
 {
     const ptq_port *port = &c->outputs[index];
@@ -89,7 +93,13 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t sample,
 
     const size_t count = ptq_tensor_count(&want);
     const size_t width = want.shape.rank ? (size_t)want.shape.dims[want.shape.rank - 1] : 1;
-    ptq_measure_add(&self->outputs[index], want.data, got.data, count);
+    ptq_measure own = {0};
+
+    ptq_measure_add(&own, want.data, got.data, count);
+    ptq_measure_merge(&self->outputs[index], &own);
+    if (c->trial->sample_db && count)
+        c->trial->sample_db[turn] += fmin(fmax(ptq_measure_sqnr_db(&own), LOWEST_DB), HIGHEST_DB) /
+                                     (double)c->trial->reference.graph->outputs.count;
     ptq_measure_add_rows(&self->outputs[index], want.data, got.data, count ? count / width : 0,
                          width);
     if (self->unscored && ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape)) {
@@ -101,7 +111,8 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t sample,
         self->unscored = NULL;
     }
     if (index == 0 && c->trial->labels)
-        return score_labels(c->trial->labels, sample, &want, &got, &self->tally, err);
+        return score_labels(c->trial->labels, c->trial->chosen[turn], &want, &got, &self->tally,
+                            err);
     return PTQ_OK;
 }
 
@@ -128,7 +139,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
         ptq_runner_run(self->quantized, encoded, &(ptq_tap){compare_output, &self->readings}, err));
     self->unscored = inputs;
     for (size_t i = 0; i < graph->outputs.count; i++)
-        PTQ_TRY(measure_output(c, self, sample, i, err));
+        PTQ_TRY(measure_output(c, self, index, i, err));
     return PTQ_OK;
 }
 

@@ -17,6 +17,8 @@ typedef struct ptq_trial {
     const ptq_samples *samples;
     const size_t *chosen; /* the indices of the samples to run */
     size_t chosen_count;
+    double *sample_db; /* where not NULL, gets each chosen sample's own SQNR, averaged over the
+                          outputs */
     const ptq_labels *labels; /* may be NULL */
     size_t skipped_tokens;
 } ptq_trial;

@@ -23,9 +23,6 @@ void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, 
     ptq_exact_sum_add(&measure->noise, (float)fmin(noise, FLT_MAX));
     ptq_exact_sum_add(&measure->copy, (float)fmin(copy, FLT_MAX));
     measure->max_abs_error = worst;
-    ptq_exact_sum_add(&measure->sample_db,
-                      (float)(10 * log10((signal + 1e-30) / (noise + 1e-20 * signal + 1e-30))));
-    measure->samples++;
     measure->values += count;
 }
 
@@ -54,8 +51,6 @@ void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other)
     ptq_exact_sum_merge(&measure->noise, &other->noise);
     ptq_exact_sum_merge(&measure->copy, &other->copy);
     measure->max_abs_error = fmax(measure->max_abs_error, other->max_abs_error);
-    ptq_exact_sum_merge(&measure->sample_db, &other->sample_db);
-    measure->samples += other->samples;
     measure->values += other->values;
     measure->rows += other->rows;
     measure->agreeing_rows += other->agreeing_rows;
@@ -69,12 +64,6 @@ double ptq_measure_sqnr_db(const ptq_measure *measure)
     if (!measure->values)
         return NAN;
     return noise > 0 ? 10 * log10(fmax(signal, FLT_TRUE_MIN) / noise) : INFINITY;
-}
-
-double ptq_measure_typical_db(const ptq_measure *measure)
-{
-    return measure->samples ? ptq_exact_sum_value(&measure->sample_db) / (double)measure->samples
-                            : NAN;
 }
 
 double ptq_measure_cosine(const ptq_measure *measure)

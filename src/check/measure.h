@@ -8,9 +8,8 @@
 
 typedef struct ptq_measure {
     ptq_exact_sum signal, noise, copy; /* the squares of what is wanted, missed and got */
-    ptq_exact_sum sample_db;           /* each sample's own SQNR */
     double max_abs_error;
-    uint64_t samples, values, rows, agreeing_rows;
+    uint64_t values, rows, agreeing_rows;
 } ptq_measure;
 
 /* Where both hold the same infinity or both NaN, they agree; where one alone does, the error is
@@ -25,9 +24,6 @@ void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other);
 
 /* Each is NAN when nothing was measured. Without any error the SQNR is infinite. */
 double ptq_measure_sqnr_db(const ptq_measure *measure);
-/* The mean of the samples' own SQNRs. No one sample dominates it, so it tells two models apart on
- * far fewer. */
-double ptq_measure_typical_db(const ptq_measure *measure);
 double ptq_measure_cosine(const ptq_measure *measure);
 double ptq_measure_agreement(const ptq_measure *measure);
 

@@ -97,10 +97,9 @@ void ptq_draft_free(ptq_draft *draft)
 }
 
 static ptq_status score_with(ptq_job *job, const ptq_plan *plan, ptq_arena *scratch,
-                             ptq_program **program, double *sqnr_db, ptq_error *err)
+                             ptq_program **program, double *sample_db, ptq_error *err)
 {
     const ptq_split *split = &job->split;
-    const size_t outputs = plan->graph->outputs.count;
     ptq_comparison comparison;
     ptq_graph *applied, *fused;
 
@@ -113,21 +112,19 @@ static ptq_status score_with(ptq_job *job, const ptq_plan *plan, ptq_arena *scra
                              .quantized = {applied, fused, *program},
                              .samples = split->samples,
                              .chosen = split->indices + split->fitted,
-                             .chosen_count = split->held};
-    PTQ_TRY(ptq_compare(&trial, job->engine, scratch, &comparison, err));
-    *sqnr_db = 0;
-    for (size_t i = 0; i < outputs; i++)
-        if (comparison.outputs[i].samples)
-            *sqnr_db += ptq_measure_typical_db(&comparison.outputs[i]) / (double)outputs;
-    return PTQ_OK;
+                             .chosen_count = split->held,
+                             .sample_db = sample_db};
+    return ptq_compare(&trial, job->engine, scratch, &comparison, err);
 }
 
-ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double *sqnr_db, ptq_error *err)
+ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double **sample_db, ptq_error *err)
 {
     ptq_arena scratch = {0};
     ptq_program *program = NULL;
-    const ptq_status status = score_with(job, plan, &scratch, &program, sqnr_db, err);
 
+    PTQ_NEW(*sample_db, &job->arena, job->split.held, err);
+
+    const ptq_status status = score_with(job, plan, &scratch, &program, *sample_db, err);
     ptq_program_free(program);
     ptq_arena_free(&scratch);
     return status;

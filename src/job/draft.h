@@ -29,9 +29,8 @@ void ptq_basis_free(ptq_basis *basis);
 ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft, ptq_error *err);
 void ptq_draft_free(ptq_draft *draft);
 
-/* Applies the plan in memory and runs the result on the held samples. Gives the typical sample's
- * SQNR, averaged over the outputs. */
-ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double *sqnr_db, ptq_error *err);
+/* Applies the plan in memory, and gives each held sample's SQNR, in the job's arena. */
+ptq_status ptq_draft_score(ptq_job *job, const ptq_plan *plan, double **sample_db, ptq_error *err);
 
 /* The errors inside the job's written model. Equalized tensors are compared with their own float
  * values, which takes a run of its own. */

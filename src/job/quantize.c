@@ -83,9 +83,6 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
 {
     const ptq_options *options = job->options;
 
-    if (options->check.on_miss == PTQ_ON_MISS_SEARCH)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "check.on_miss: search is not supported by this version; use fail");
     PTQ_TRY(ptq_job_open(job, err));
     if (job->reference.census.first_stored_as_codes)
         return ptq_fail(err, PTQ_ERR_MODEL,
@@ -103,7 +100,7 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
     return job->trial.samples ? ptq_loaded_pack(&job->reference, job->engine, err) : PTQ_OK;
 }
 
-static ptq_status quantize(ptq_job *job, ptq_error *err)
+ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
 {
     PTQ_TRY(prepare(job, err));
     if (job->report->dry_run)
@@ -116,7 +113,14 @@ static ptq_status quantize(ptq_job *job, ptq_error *err)
     if (job->split.samples)
         PTQ_TRY(ptq_job_refine(job, err));
     PTQ_TRY(write_staged(job, job->options->output, err));
-    PTQ_TRY(ptq_job_judge(job, job->staging.path, err));
+    return ptq_job_judge(job, job->staging.path, err);
+}
+
+static ptq_status quantize(ptq_job *job, ptq_arena *settings, ptq_error *err)
+{
+    PTQ_TRY(ptq_job_attempt(job, err));
+    if (!job->report->passed && job->options->check.on_miss == PTQ_ON_MISS_SEARCH)
+        PTQ_TRY(ptq_job_search(job, settings, err));
     return job->report->passed ? PTQ_OK : reject(job, err);
 }
 
@@ -124,7 +128,11 @@ ptq_status ptq_job_quantize(const ptq_engine *engine, const ptq_options *options
                             ptq_report *report, ptq_error *err)
 {
     ptq_job job = {.engine = engine, .options = options, .report = report};
+    ptq_arena settings = {0};
 
     report->dry_run = dry_run;
-    return ptq_job_close(&job, quantize(&job, err), err);
+
+    const ptq_status status = ptq_job_close(&job, quantize(&job, &settings, err), err);
+    ptq_arena_free(&settings);
+    return status;
 }

@@ -14,7 +14,7 @@ static float knob(const char *n, float d)
 
 typedef struct refining {
     ptq_job *job;
-    double best_db; /* of the job's draft */
+    const double *best_db; /* of the job's draft, for each held sample */
     ptq_draft rival;
 } refining;
 
@@ -27,15 +27,32 @@ static const struct {
     {"strong equalization", {1, 0.15F}},
 };
 
-static ptq_status note_step(refining *r, const char *name, double sqnr_db, bool *kept,
-                            ptq_error *err)
-{
-    ptq_report *report = r->job->report;
+/* How many standard errors a step's gain must lie above zero. A few samples measure it only
+ * roughly, so a step that usually helps has the benefit of the doubt, and a variant of it has not.
+ */
+static const double usually_helps = -1.5, is_a_variant = 1;
 
-    *kept = isnan(r->best_db) || sqnr_db > r->best_db || getenv("K_KEEP");
-    PTQ_PUSH(report->steps, &report->arena, err,
-             (ptq_step_report){name, sqnr_db, sqnr_db - r->best_db, *kept});
-    r->best_db = *kept ? sqnr_db : r->best_db;
+static ptq_status judge_step(refining *r, const char *name, const ptq_plan *plan, double bar,
+                             bool *kept, ptq_error *err)
+{
+    const size_t count = r->job->split.held;
+    ptq_report *report = r->job->report;
+    double *sample_db, mean = 0, gain = 0, squares = 0;
+
+    PTQ_TRY(ptq_draft_score(r->job, plan, &sample_db, err));
+    for (size_t i = 0; i < count; i++) {
+        const double change = r->best_db ? sample_db[i] - r->best_db[i] : NAN;
+
+        mean += sample_db[i] / (double)count;
+        gain += change / (double)count;
+        squares += change * change / (double)count;
+    }
+
+    const double standard_error =
+        count > 1 ? sqrt(fmax(squares - gain * gain, 0) / (double)(count - 1)) : 0;
+    *kept = !r->best_db || gain > bar * standard_error || getenv("K_KEEP");
+    r->best_db = *kept ? sample_db : r->best_db;
+    PTQ_PUSH(report->steps, &report->arena, err, (ptq_step_report){name, mean, gain, *kept});
     return PTQ_OK;
 }
 
@@ -45,13 +62,11 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     ptq_plan *plan = &job->draft.plan;
     ptq_node_plan *before = ptq_arena_copy(&plan->arena, plan->nodes,
                                            (plan->graph->values.count + 1) * sizeof *plan->nodes);
-    double sqnr_db;
     bool kept;
 
     PTQ_TRY_MEMORY(before, err);
     PTQ_TRY(ptq_plan_sequentially(plan, &job->split, thorough, job->engine, err));
-    PTQ_TRY(ptq_draft_score(job, plan, &sqnr_db, err));
-    PTQ_TRY(note_step(r, name, sqnr_db, &kept, err));
+    PTQ_TRY(judge_step(r, name, plan, usually_helps, &kept, err));
     plan->nodes = kept ? plan->nodes : before;
     return PTQ_OK;
 }
@@ -60,7 +75,6 @@ static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_err
 {
     ptq_job *job = r->job;
     ptq_basis *basis = &job->equalized[job->draft.basis == &job->equalized[0]];
-    double sqnr_db;
     bool kept;
 
     ptq_draft_free(&r->rival);
@@ -75,8 +89,8 @@ static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_err
     PTQ_TRY(ptq_draft_make(job, basis, &r->rival, err));
     if (fitted)
         PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, false, job->engine, err));
-    PTQ_TRY(ptq_draft_score(job, &r->rival.plan, &sqnr_db, err));
-    PTQ_TRY(note_step(r, equalizations[index].name, sqnr_db, &kept, err));
+    PTQ_TRY(judge_step(r, equalizations[index].name, &r->rival.plan,
+                       index ? is_a_variant : usually_helps, &kept, err));
     if (kept) {
         const ptq_draft loser = job->draft;
 
@@ -111,11 +125,9 @@ static ptq_status refine(refining *r, ptq_error *err)
     const bool best = job->options->effort == PTQ_EFFORT_BEST;
     /* Fitting removes most of the weights' noise, so rivals compare more fairly after it. */
     const bool fits_each = !getenv("K_KEEP") && (best || is_small(&job->draft.plan));
-    double sqnr_db;
     bool kept;
 
-    PTQ_TRY(ptq_draft_score(job, &job->draft.plan, &sqnr_db, err));
-    PTQ_TRY(note_step(r, "statistics alone", sqnr_db, &kept, err));
+    PTQ_TRY(judge_step(r, "statistics alone", &job->draft.plan, 0, &kept, err));
     if (fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
     for (size_t i = 0; i < (best && !getenv("K_KEEP") ? PTQ_COUNT(equalizations) : 1); i++)
@@ -129,7 +141,7 @@ ptq_status ptq_job_refine(ptq_job *job, ptq_error *err)
 {
     enum { FEWEST_SAMPLES = 32 };
     const size_t samples = job->split.fitted + job->split.held;
-    refining r = {.job = job, .best_db = NAN};
+    refining r = {.job = job};
 
     if (samples < FEWEST_SAMPLES)
         PTQ_TRY(ptq_job_warn(

@@ -163,14 +163,8 @@ static ptq_status write_json(const ptq_report *report, const char *path, ptq_err
     return status;
 }
 
-ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
+void ptq_job_discard(ptq_job *job)
 {
-    job->report->seconds = ptq_seconds() - job->started;
-    if (status == PTQ_OK && job->options->report.json && !job->report->dry_run)
-        status = write_json(job->report, job->options->report.json, err);
-    /* The model goes last, so that a job that fails leaves the earlier one in place. */
-    if (status == PTQ_OK && job->staging.folder[0])
-        status = ptq_staging_publish(&job->staging, err);
     ptq_staging_close(&job->staging);
     ptq_samples_close(job->calibration);
     ptq_samples_close(job->validation);
@@ -181,5 +175,16 @@ ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
     ptq_basis_free(&job->own);
     ptq_loaded_close(&job->reference);
     ptq_arena_free(&job->arena);
+}
+
+ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
+{
+    job->report->seconds = ptq_seconds() - job->started;
+    if (status == PTQ_OK && job->options->report.json && !job->report->dry_run)
+        status = write_json(job->report, job->options->report.json, err);
+    /* The model goes last, so that a job that fails leaves the earlier one in place. */
+    if (status == PTQ_OK && job->staging.folder[0])
+        status = ptq_staging_publish(&job->staging, err);
+    ptq_job_discard(job);
     return status;
 }

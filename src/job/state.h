@@ -31,6 +31,16 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err);
  * the failure to write. */
 ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err);
 
+/* Frees everything, and writes nothing. */
+void ptq_job_discard(ptq_job *job);
+
+/* The main job, up to the verdict on a file that is staged and not yet published. */
+ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err);
+
+/* After a miss: replaces the job by one with more precise layers that passes, if there is any. Its
+ * options go into `arena`, which must outlive it. */
+ptq_status ptq_job_search(ptq_job *job, ptq_arena *arena, ptq_error *err);
+
 /* Replaces the job's first draft by the best that its effort finds. */
 ptq_status ptq_job_refine(ptq_job *job, ptq_error *err);
 

@@ -109,7 +109,9 @@ static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error
     PTQ_TRY(ptq_model_walk_to(&s->walk, stop, err));
 
     const ptq_status status =
-        layer.weights->uses.count == 1 ? solve(s, stop, &layer, &scratch, err) : PTQ_OK;
+        layer.weights->uses.count == 1 && !ptq_plan_of(s->plan, layer.node)->tied
+            ? solve(s, stop, &layer, &scratch, err)
+            : PTQ_OK;
     ptq_arena_free(&scratch);
     if (status != PTQ_OK || stop + 1 == s->walk.stops.count)
         return status;

@@ -267,7 +267,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
     const size_t offset = group * (evidence->fitted + evidence->held) * columns;
     /* The fewer rows there are for each input, the less their correlations can be trusted. */
     const float damping =
-        knob("K_D0", 0.003F) + knob("K_D1", 0.3F) * (float)columns / (float)evidence->fitted;
+        knob("K_D0", 0.0003F) + knob("K_D1", 0.3F) * (float)columns / (float)evidence->fitted;
     static const float multiples[] = {1, 8, 0.2F, 3, 40};
     const size_t tries = layer->thorough ? PTQ_COUNT(multiples) : 1 + (columns <= 640);
 
