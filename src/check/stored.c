@@ -85,12 +85,14 @@ static void follow_to_scales(ptq_stored *stored)
     stored->result = next->outputs.items[0];
 }
 
-static void follow_to_bias(ptq_stored *stored)
+/* A QuantizeLinear may stand for a Relu too. */
+static void follow_to_end(ptq_stored *stored)
 {
-    const ptq_node *add = next_node(stored->result);
+    const ptq_node *next = next_node(stored->result);
 
-    if (ptq_node_is(add, "Add") && (ptq_node_constant(add, 0) || ptq_node_constant(add, 1)))
-        stored->result = add->outputs.items[0];
+    if (ptq_node_is(next, PTQ_QUANTIZE) ||
+        (ptq_node_is(next, "Add") && (ptq_node_constant(next, 0) || ptq_node_constant(next, 1))))
+        stored->result = next->outputs.items[0];
 }
 
 static void read_packing(const ptq_node *node, ptq_stored *stored)
@@ -133,7 +135,7 @@ bool ptq_stored_find(ptq_node *node, ptq_stored *stored)
     stored->as_codes = !type->is_float && (stored->scales || holder->zeros != NONE);
     read_packing(node, stored);
     if (!gathers)
-        follow_to_bias(stored);
+        follow_to_end(stored);
     return type->is_float || stored->as_codes || !gathers;
 }
 

@@ -17,14 +17,18 @@ ptq_status ptq_token_model_find(const ptq_graph *graph, ptq_arena *arena, ptq_to
 {
     *model = (ptq_token_model){0};
     PTQ_EACH_NODE_DEEP (node, graph) {
-        ptq_layer table;
+        const bool fused = ptq_node_is(node, "com.microsoft.EmbedLayerNormalization");
+        const ptq_tensor *table = ptq_node_constant(node, fused ? 2 : 0);
+        const ptq_value *tokens = before_reshapes(ptq_node_input(node, !fused));
 
         /* With a square table, hidden states would pass for scores. */
-        if (!ptq_table_find(node, &table) || table.rows == table.columns)
+        if (!(fused || ptq_table_find(node, &(ptq_layer){0})) || !table || table->shape.rank != 2 ||
+            table->shape.dims[0] == table->shape.dims[1])
             continue;
-        for (size_t i = 0; table.rows > model->vocabulary && i < graph->inputs.count; i++)
-            if (graph->inputs.items[i] == before_reshapes(node->inputs.items[1]))
-                *model = (ptq_token_model){.vocabulary = table.rows, .input = i};
+        const size_t words = (size_t)table->shape.dims[0];
+        for (size_t i = 0; words > model->vocabulary && i < graph->inputs.count; i++)
+            if (graph->inputs.items[i] == tokens)
+                *model = (ptq_token_model){.vocabulary = words, .input = i};
     }
     return model->vocabulary ? ptq_padding_find(graph, arena, &model->padding, err) : PTQ_OK;
 }

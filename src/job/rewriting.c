@@ -1,7 +1,7 @@
 #include "job/rewriting.h"
 
 #include "calibration/collect.h"
-#include "exec/fuse.h"
+#include "job/loaded.h"
 #include "quant/layer_problem.h"
 #include "rewrite/smooth.h"
 
@@ -55,10 +55,9 @@ static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
     for (size_t id = 0; id < graph->values.count; id++)
         wanted[id] = ptq_statistics_of(statistics, graph->values.items[id]) != NULL;
     PTQ_TRY(ptq_statistics_create(statistics, graph, wanted, err));
-    PTQ_TRY(ptq_graph_copy(graph, graph->arena, &fused, err));
-    PTQ_TRY(ptq_fuse(fused, plan->target, err));
 
-    ptq_status status = ptq_program_create(fused, NULL, plan->target, engine, &program, err);
+    ptq_status status =
+        ptq_make_runnable(graph, plan->target, engine, graph->arena, &fused, &program, err);
     if (status == PTQ_OK)
         status = ptq_collect(statistics, graph, program, samples, engine, err);
     ptq_program_free(program);

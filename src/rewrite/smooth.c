@@ -1,6 +1,5 @@
 #include "rewrite/smooth.h"
 
-#include "graph/convert.h"
 #include "graph/edit.h"
 #include "rewrite/layer_edit.h"
 #include "rewrite/smooth_factors.h"
@@ -152,65 +151,49 @@ static ptq_status fold_map(const group *g, ptq_value **value, ptq_channel_map ma
 static ptq_status insert_step(const group *g, const char *op, const char *suffix,
                               const float *operand, ptq_value **value, ptq_error *err)
 {
-    ptq_node *first = g->layers.items[0].layer.node;
-    ptq_tensor vector = {.type = PTQ_F32, .shape = {1, {(int64_t)g->channels}}};
-    ptq_value *inputs[2] = {*value};
+    const ptq_layer *first = &g->layers.items[0].layer;
+    ptq_value *input = *value;
 
-    vector.data = ptq_arena_copy(first->graph->arena, operand, ptq_tensor_bytes(&vector));
-    PTQ_TRY_MEMORY(vector.data, err);
-    PTQ_TRY(ptq_value_derive(first->graph, g->input->name, suffix, value, err));
-    PTQ_TRY(ptq_constant_derive(first->graph, (*value)->name, "_by", &vector, &inputs[1], err));
-    return ptq_node_insert_call(first->graph, first, op, inputs, 2, *value, NULL, err);
+    PTQ_TRY(ptq_value_derive(first->node->graph, g->input->name, suffix, value, err));
+    return ptq_insert_by_channel(first, first->node, op, input, operand, g->channels, *value, err);
 }
 
 /* Adds weights · shifts to the bias. */
-static ptq_status restore_shift(group *g, const ptq_smooth_layer *target, const float *weights,
-                                const float *shifts, ptq_error *err)
+static ptq_status restore_shift(group *g, const ptq_smooth_layer *target, const float *shifts,
+                                ptq_error *err)
 {
     const ptq_layer *layer = &target->layer;
     const ptq_tensor *old = ptq_node_constant(target->bias.node, target->bias.slot);
     ptq_tensor bias = {.type = PTQ_F32, .shape = {1, {(int64_t)layer->rows}}};
-    const ptq_shape shape = {2, {(int64_t)layer->rows, (int64_t)layer->columns}};
-    const ptq_strides views[] = {
-        {{layer->strides.of[1], layer->strides.of[3]}}, {{1, 0}}, {{0, 1}}};
     ptq_value *renamed;
-    double *sums;
+    float *weights;
 
-    PTQ_NEW(sums, &g->scratch, layer->rows, err);
-    for (ptq_walk w = ptq_walk_start(&shape, views, 3); !w.done; ptq_walk_next(&w))
-        for (int64_t i = 0; i < w.length; i++)
-            sums[w.offset[1] + i * w.step[1]] +=
-                (double)weights[w.offset[0] + i] * shifts[w.offset[2] + i * w.step[2]];
-    for (size_t row = 0; old && row < layer->rows; row++)
-        sums[row] += ptq_tensor_real(old, row % ptq_tensor_count(old));
     if (old && ptq_tensor_count(old) == layer->rows)
         bias.shape = old->shape;
     PTQ_TRY(ptq_tensor_alloc(&bias, layer->node->graph->arena, err));
-    ptq_convert(bias.data, PTQ_F32, sums, PTQ_F64, layer->rows);
+    PTQ_TRY(ptq_layer_read_rows(layer, &g->scratch, &weights, err));
+    for (size_t row = 0; row < layer->rows; row++) {
+        double sum = old ? ptq_tensor_real(old, row % ptq_tensor_count(old)) : 0;
+
+        for (size_t i = 0; i < layer->columns; i++)
+            sum += (double)weights[row * layer->columns + i] * shifts[i];
+        ((float *)bias.data)[row] = (float)sum;
+    }
     PTQ_TRY(ptq_replace_constant(target->bias.node, target->bias.slot, &bias, err));
     return target->bias.node == layer->node ? PTQ_OK : rename_output(layer->node, &renamed, err);
 }
 
 /* Makes the layer give from the mapped input what it gave from the plain one. */
-static ptq_status undo_map(group *g, const ptq_smooth_layer *target, ptq_channel_map map,
-                           ptq_error *err)
+static ptq_status undo_map(group *g, ptq_smooth_layer *target, ptq_channel_map map, ptq_error *err)
 {
-    const ptq_layer *layer = &target->layer;
-    const ptq_tensor *old = layer->weights->constant;
-    ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
-    const size_t height = (size_t)old->shape.dims[0], width = (size_t)old->shape.dims[1];
+    float *reciprocals;
 
-    PTQ_TRY(ptq_tensor_alloc(&scaled, layer->node->graph->arena, err));
-    ptq_convert(scaled.data, PTQ_F32, old->data, old->type, height * width);
-    ptq_tensor_release(old);
     if (map.shifts)
-        PTQ_TRY(restore_shift(g, target, scaled.data, map.shifts, err));
-
-    float *weights = scaled.data;
-    for (size_t i = 0; i < height; i++, weights += width)
-        for (size_t j = 0; j < width; j++)
-            weights[j] /= map.factors[layer->axis ? i : j];
-    return ptq_replace_constant(layer->node, 1, &scaled, err);
+        PTQ_TRY(restore_shift(g, target, map.shifts, err));
+    PTQ_NEW(reciprocals, &g->scratch, g->channels, err);
+    for (size_t i = 0; i < g->channels; i++)
+        reciprocals[i] = 1 / map.factors[i];
+    return ptq_layer_scale(&target->layer, reciprocals, NULL, err);
 }
 
 static bool has_no_other_reader(const group *g)

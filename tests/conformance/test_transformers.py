@@ -222,11 +222,18 @@ def test_a_scheme_that_a_layer_cannot_take_is_reported(job, settings, warning):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_a_convolution_keeps_float_activations_in_a_dynamic_job(job, dtype):
+@pytest.mark.parametrize(
+    ("activations", "reason"), [("dynamic", "dynamic convolution"), ("int16", "runs in float")]
+)
+def test_a_convolution_without_a_kernel_is_reported(job, dtype, activations, reason):
     random = np.random.default_rng(0)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph = helper.make_graph(
-        [helper.make_node("Conv", ["x", "w"], ["y"], "conv")],
+        [
+            helper.make_node("Conv", ["x", "w"], ["c"], "conv"),
+            helper.make_node("Relu", ["c"], ["r"]),
+            helper.make_node("Neg", ["r"], ["y"]),
+        ],
         "conv",
         [helper.make_tensor_value_info("x", kind, [1, 4, 9])],
         [helper.make_tensor_value_info("y", kind, [1, 8, 7])],
@@ -234,10 +241,11 @@ def test_a_convolution_keeps_float_activations_in_a_dynamic_job(job, dtype):
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     samples = {"x": random.normal(size=(8, 4, 9)).astype(dtype)}
-    job.prepare(model, samples, samples).run(DYNAMIC)
+    job.prepare(model, samples, samples).run(f"activations.type={activations}")
     assert job.db > 35
+    assert job.layers["conv"]["sqnr_db"] > 35
     assert job.layers["conv"]["weights"] == "int8 per channel"
-    assert "dynamic convolution" in job.layers["conv"]["reason"]
+    assert reason in job.layers["conv"]["reason"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
