@@ -121,7 +121,10 @@ def add_integer_conv(layers):
         layers.output(layers.call("QLinearConv", operands, **attributes), dtype)
     else:
         operands = [layers.input(image), layers.pick(layers.constant, layers.input)(weights)]
-        operands += [layers.input(layers.codes((), dtype)), layers.constant(layers.codes((), dtype))]
+        operands += [
+            layers.input(layers.codes((), dtype)),
+            layers.constant(layers.codes((), dtype)),
+        ]
         layers.output(layers.call("ConvInteger", operands, **attributes), np.int32)
 
 
@@ -152,7 +155,15 @@ def add_conversion(layers):
 
 
 @pytest.mark.parametrize(
-    "add", [add_block_gather, add_integer_product, add_linear_product, add_integer_conv, add_dynamic_product, add_conversion]
+    "add",
+    [
+        add_block_gather,
+        add_integer_product,
+        add_linear_product,
+        add_integer_conv,
+        add_dynamic_product,
+        add_conversion,
+    ],
 )
 def test_results_match_bit_for_bit(quantize, tmp_path, add):
     layers = Layers(seed=0, opset=21)

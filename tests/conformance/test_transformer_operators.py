@@ -189,8 +189,9 @@ def add_fused_product(layers):
 
 def add_einsum(layers):
     equation = layers.pick(
-        *"bhqd,bhkd->bhqk bqhd,bkhd->bhqk ij,jk,kl->li ...ij,...jk i,j ii->i bij->j Ba,aC->CB".split(),
-        *"bii,bj->j abc,cd,d-> i...j,j->...i ij,ij->ij".split(),
+        *["bhqd,bhkd->bhqk", "bqhd,bkhd->bhqk", "ij,jk,kl->li", "...ij,...jk"],
+        *["i,j", "ii->i", "bij->j", "Ba,aC->CB"],
+        *["bii,bj->j", "abc,cd,d->", "i...j,j->...i", "ij,ij->ij"],
         "b i, b j -> b j i",
     )
     sizes = {letter: layers.integers(1, 6) for letter in equation}

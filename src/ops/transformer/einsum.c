@@ -1,4 +1,5 @@
 /* Einsum, as one stack of matrix products for each input after the first. */
+#include "graph/convert.h"
 #include "graph/strided.h"
 #include "ops/arguments.h"
 #include "ops/dense/product.h"
@@ -171,10 +172,11 @@ static const void *contract(const ptq_call *call, const contraction *c, const vo
 static ptq_status einsum_run(ptq_call *call, ptq_error *err)
 {
     const einsum_plan *plan = call->state;
-    const void *one = call->out->type == PTQ_F32 ? (void *)&(float){1} : (void *)&(double){1};
     const void *left = call->in[0]->data;
+    uint8_t one[sizeof(double)];
 
     (void)err;
+    ptq_element_set_real(one, call->out->type, 0, 1);
     for (size_t slot = 1; slot <= plan->step_count; slot++)
         left = contract(call, &plan->steps[slot - 1], left,
                         slot < call->in_count ? call->in[slot]->data : one);
