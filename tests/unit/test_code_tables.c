@@ -48,9 +48,35 @@ static void tables_equal_their_functions(void **state)
     check_table("Clip", (float[]){-1, 1.5F});
 }
 
+/* The number of nodes left of Relu(Sigmoid(x)) between conversions, for ONNX Runtime. */
+static size_t nodes_after_fusing(int32_t output_zero)
+{
+    test_graph *g = graph_new();
+    ptq_qtype type;
+    size_t count = 0;
+
+    assert_ok(ptq_qtype_per_tensor(&type, PTQ_U8, 0.01F, output_zero, &g->arena, err));
+    ptq_value *x = graph_convert(g, PTQ_DEQUANTIZE, graph_input(g, "x", PTQ_U8, SHAPE(4)), &type);
+    ptq_value *y = graph_call(g, "Relu", VALUES(graph_call(g, "Sigmoid", VALUES(x))));
+    graph_output(g, graph_convert(g, PTQ_QUANTIZE, y, &type));
+    assert_ok(ptq_fuse(g->graph, &ptq_target_onnxruntime, err));
+    PTQ_EACH_NODE (node, g->graph)
+        count++;
+    graph_free(g);
+    return count;
+}
+
+static void onnxruntime_fuses_only_an_implied_clamp(void **state)
+{
+    (void)state;
+    assert_int_equal(nodes_after_fusing(0), 1);
+    assert_int_equal(nodes_after_fusing(70), 4);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(tables_equal_their_functions)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(tables_equal_their_functions),
+                                       cmocka_unit_test(onnxruntime_fuses_only_an_implied_clamp)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
