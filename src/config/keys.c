@@ -18,7 +18,8 @@ const ptq_key ptq_keys[] = {
      .unsupported = WORDS("compressed-tensors", "gguf"),
      .help = "The runtime that will run the output; auto goes by the file format."},
     {"effort", PTQ_KEY_CHOICE, OPTION(effort), .choices = WORDS("standard", "fast", "best"),
-     .help = "Fast makes one pass over the samples. Standard and best do what fast does."},
+     .help =
+         "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
 
     {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
      .choices = WORDS("int8", "int4", "float"), .help = "How weights are stored."},
@@ -81,7 +82,7 @@ const ptq_key ptq_keys[] = {
      .max = 1, .example = "0.01",
      .help = "The most accuracy to lose, as a fraction; needs labels."},
     {"check.on_miss", PTQ_KEY_CHOICE, OPTION(check.on_miss), .choices = WORDS("fail", "search"),
-     .help = "What a missed requirement leads to."},
+     .help = "After a missed requirement, search raises the precision of the fewest layers."},
     {"check.skip_tokens", PTQ_KEY_COUNT, OPTION(check.skip_tokens), .min = 0, .max = INT32_MAX,
      .example = "128",
      .help = "Tokens at each sample's start that KL divergence and perplexity omit."},

@@ -2,6 +2,7 @@
  * kept only where the held samples score better with it. */
 #include "job/equalizing.h"
 #include "quant/sequential.h"
+#include "report/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -137,20 +138,61 @@ static ptq_status refine(refining *r, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_job_refine(ptq_job *job, ptq_error *err)
+static size_t count_constant_channels(const ptq_tensor_stats *stats)
+{
+    size_t count = 0;
+
+    for (size_t c = 0; stats && c < stats->channel_count; c++)
+        count += stats->channels[c].min == stats->channels[c].max;
+    return count;
+}
+
+/* What the samples could not tell the solver. */
+static ptq_status warn_of_gaps(ptq_job *job, ptq_error *err)
 {
     enum { FEWEST_SAMPLES = 32 };
+    const ptq_plan *plan = &job->draft.plan;
     const size_t samples = job->split.fitted + job->split.held;
-    refining r = {.job = job};
+    const ptq_node *singular = NULL, *dead = NULL;
+    size_t singular_count = 0, dead_count = 0;
 
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+        const size_t constant = chosen->weights ? count_constant_channels(ptq_statistics_of(
+                                                      plan->statistics, node->inputs.items[0]))
+                                                : 0;
+
+        singular = singular || !chosen->underdetermined ? singular : node;
+        singular_count += chosen->underdetermined;
+        dead = dead || !constant ? dead : node;
+        dead_count += constant;
+    }
     if (samples < FEWEST_SAMPLES)
         PTQ_TRY(ptq_job_warn(
             job, false, err,
             "with %zu calibration sample%s, %zu held back, the ranges and the choice of steps are "
             "unsure; a hundred or more are better",
-            samples, samples == 1 ? "" : "s", job->split.held));
+            samples, ptq_plural(samples), job->split.held));
+    if (singular)
+        PTQ_TRY(ptq_job_warn(job, false, err,
+                             "%zu layer%s, from '%s' on, saw fewer rows than inputs, so the "
+                             "Hessian is singular and the "
+                             "fit is damped; more samples may gain a little",
+                             singular_count, ptq_plural(singular_count), ptq_node_label(singular)));
+    if (dead)
+        PTQ_TRY(ptq_job_warn(job, false, err,
+                             "%zu input channel%s, from layer '%s' on, never varied in the "
+                             "samples; weights that read "
+                             "such a channel are rounded without a fit",
+                             dead_count, ptq_plural(dead_count), ptq_node_label(dead)));
+    return PTQ_OK;
+}
 
+ptq_status ptq_job_refine(ptq_job *job, ptq_error *err)
+{
+    refining r = {.job = job};
     const ptq_status status = job->split.held ? refine(&r, err) : PTQ_OK;
+
     ptq_draft_free(&r.rival);
-    return status;
+    return status ? status : warn_of_gaps(job, err);
 }

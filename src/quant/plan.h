@@ -36,7 +36,8 @@ typedef struct ptq_node_plan {
 
     const ptq_qtype **inputs; /* of a static node: the type in which it takes each activation */
     const ptq_weight_codes *weights;
-    const float *bias; /* for each row, made up for the rounding; NULL for none */
+    bool underdetermined; /* it was fitted to fewer rows than it has inputs */
+    const float *bias;    /* for each row, made up for the rounding; NULL for none */
 } ptq_node_plan;
 
 typedef struct ptq_plan {

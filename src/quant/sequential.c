@@ -44,6 +44,7 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *layer, ptq_ar
     ptq_rounded rounded;
 
     PTQ_TRY(ptq_gather_evidence(&s->walk, stop, layer, s->thorough, scratch, &evidence, err));
+    chosen->underdetermined = evidence.fitted < layer->columns;
     if (evidence.fitted < 2 || !evidence.held)
         return PTQ_OK;
     evidence.has_bias = ptq_layer_bias_place(plan, layer).node;
