@@ -27,6 +27,7 @@ void ptq_observer_free(ptq_observer *observer)
     free(observer->totals.data);
     free(observer->widened.data);
     free(observer->reordered.data);
+    free(observer->unpadded.data);
 }
 
 /* Gives the values as float32, with the channels varying fastest. */
@@ -65,12 +66,12 @@ static ptq_status drop_padding(ptq_observer *observer, ptq_tensor *tensor, ptq_e
     const size_t width = count / rows;
     size_t kept = 0;
 
-    PTQ_TRY(reserve(&observer->reordered, count, err));
+    PTQ_TRY(reserve(&observer->unpadded, count, err));
     for (size_t row = 0; row < rows; row++)
         if (ptq_row_is_real(mask, row))
-            memmove(observer->reordered.data + kept++ * width,
-                    (const float *)tensor->data + row * width, width * sizeof(float));
-    tensor->data = observer->reordered.data;
+            memcpy(observer->unpadded.data + kept++ * width,
+                   (const float *)tensor->data + row * width, width * sizeof(float));
+    tensor->data = observer->unpadded.data;
     tensor->shape = (ptq_shape){2, {(int64_t)kept, (int64_t)width}};
     return PTQ_OK;
 }

@@ -17,7 +17,7 @@ typedef struct ptq_observer {
     const ptq_padding *padding;
     size_t sample;            /* the index of the one being observed */
     const ptq_tensor *inputs; /* of that sample */
-    ptq_spare totals, widened, reordered;
+    ptq_spare totals, widened, reordered, unpadded;
 } ptq_observer;
 
 /* Ignores a tensor that is empty or not float, and the rows of padded tokens. */
