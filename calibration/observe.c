@@ -145,6 +145,7 @@ static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const 
                    const summary *s)
 {
     const size_t count = ptq_tensor_count(tensor), rows = count / stats->channel_count;
+    const size_t half = ptq_hash_pair(observer->sample, 0) % 2;
     const float *x = tensor->data;
 
     stats->positions += rows;
@@ -153,6 +154,8 @@ static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const 
 
         channel->min = PTQ_MIN(channel->min, s->totals.min[c]);
         channel->max = PTQ_MAX(channel->max, s->totals.max[c]);
+        channel->halves[half] =
+            fmaxf(channel->halves[half], fmaxf(s->totals.max[c], -s->totals.min[c]));
         ptq_exact_sum_add(&channel->sum, s->totals.sum[c]);
         ptq_exact_sum_add(&channel->squares, s->totals.squares[c]);
     }

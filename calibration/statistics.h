@@ -9,6 +9,8 @@
 
 typedef struct ptq_channel_stats {
     float min, max;
+    float
+        halves[2]; /* the largest magnitude in each half of the samples, to show how sure that is */
     ptq_exact_sum sum, squares;
 } ptq_channel_stats;
 

@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* For one sample: beyond these, how much better or worse it is says nothing about the model. */
-enum { LOWEST_DB = -20, HIGHEST_DB = 80 };
+enum { LOWEST_DB = -20, HIGHEST_DB = 150 };
 
 typedef struct worker {
     ptq_runner *reference, *quantized;

@@ -5,13 +5,6 @@
 #include "report/text.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-static float knob(const char *n, float d)
-{
-    const char *v = getenv(n);
-    return v ? (float)atof(v) : d;
-}
 
 typedef struct refining {
     ptq_job *job;
@@ -51,7 +44,7 @@ static ptq_status judge_step(refining *r, const char *name, const ptq_plan *plan
 
     const double standard_error =
         count > 1 ? sqrt(fmax(squares - gain * gain, 0) / (double)(count - 1)) : 0;
-    *kept = !r->best_db || gain > bar * standard_error || getenv("K_KEEP");
+    *kept = !r->best_db || gain > bar * standard_error;
     r->best_db = *kept ? sample_db : r->best_db;
     PTQ_PUSH(report->steps, &report->arena, err, (ptq_step_report){name, mean, gain, *kept});
     return PTQ_OK;
@@ -80,11 +73,7 @@ static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_err
 
     ptq_draft_free(&r->rival);
     ptq_basis_free(basis);
-    ptq_equalization st = equalizations[index].strength;
-    st = (ptq_equalization){knob("K_A", st.strongest), knob("K_W", st.weight_share)};
-    if (st.strongest == 0)
-        return PTQ_OK;
-    PTQ_TRY(ptq_job_equalize(job, st, basis, err));
+    PTQ_TRY(ptq_job_equalize(job, equalizations[index].strength, basis, err));
     if (!basis->graph)
         return PTQ_OK;
     PTQ_TRY(ptq_draft_make(job, basis, &r->rival, err));
@@ -125,13 +114,13 @@ static ptq_status refine(refining *r, ptq_error *err)
     ptq_job *job = r->job;
     const bool best = job->options->effort == PTQ_EFFORT_BEST;
     /* Fitting removes most of the weights' noise, so rivals compare more fairly after it. */
-    const bool fits_each = !getenv("K_KEEP") && (best || is_small(&job->draft.plan));
+    const bool fits_each = best || is_small(&job->draft.plan);
     bool kept;
 
     PTQ_TRY(judge_step(r, "statistics alone", &job->draft.plan, 0, &kept, err));
     if (fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
-    for (size_t i = 0; i < (best && !getenv("K_KEEP") ? PTQ_COUNT(equalizations) : 1); i++)
+    for (size_t i = 0; i < (best ? PTQ_COUNT(equalizations) : 1); i++)
         PTQ_TRY(try_equalizing(r, i, fits_each, err));
     if (best || !fits_each)
         PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));

@@ -4,12 +4,6 @@
 #include "ops/window.h"
 
 #include <math.h>
-#include <stdlib.h>
-static float knob(const char *n, float d)
-{
-    const char *v = getenv(n);
-    return v ? (float)atof(v) : d;
-}
 
 /* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
 typedef struct geometry {
@@ -176,8 +170,7 @@ static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq
 static size_t rows_wanted(const ptq_layer *layer, bool thorough)
 {
     const size_t most_values = (size_t)(thorough ? 64 : 24) << 20;
-    const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1) *
-                          (size_t)knob("K_ROWS", 1);
+    const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
 
     return PTQ_MIN(wanted, most_values / (layer->groups * layer->columns));
 }
@@ -207,6 +200,7 @@ ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const pt
     *evidence = (ptq_evidence){
         .fitted = g.first_rows[walk->split->fitted],
         .held = g.first_rows[samples] - g.first_rows[walk->split->fitted],
+        .has_shortcut = ptq_model_walk_has_shortcut(walk),
         .inputs = g.rows[PTQ_SHADOW_LANE],
         .drift = g.rows[PTQ_FLOAT_LANE],
     };

@@ -39,7 +39,6 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *layer, ptq_ar
     float *least_scales, *shifts, *bias, *row_values;
     ptq_weight_codes *weights;
     ptq_evidence evidence;
-    ptq_fit_errors errors;
     ptq_problem problem;
     ptq_rounded rounded;
 
@@ -58,7 +57,7 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *layer, ptq_ar
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
     PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
     PTQ_TRY(ptq_fit_layer(&problem, &evidence, s->thorough, s->walk.engine->pool, &rounded, shifts,
-                          &errors, err));
+                          err));
 
     PTQ_NEW(weights, &plan->arena, 1, err);
     PTQ_TRY(ptq_layer_encode(layer, &problem, &rounded, scratch, &plan->arena, weights, err));

@@ -189,6 +189,18 @@ ptq_status ptq_model_walk_to(ptq_model_walk *walk, size_t stop, ptq_error *err)
     return PTQ_OK;
 }
 
+bool ptq_model_walk_has_shortcut(const ptq_model_walk *walk)
+{
+    const ptq_values *values = &walk->plan->graph->values;
+
+    for (size_t id = 0; id < values->count; id++)
+        for (size_t i = 0; walk->shelves[PTQ_FLOAT_LANE][id] && i < values->items[id]->uses.count;
+             i++)
+            if (ptq_node_is(values->items[id]->uses.items[i].node, "Add"))
+                return true;
+    return false;
+}
+
 static ptq_status shelve_inputs(const ptq_model_walk *walk, size_t sample, ptq_arena *scratch,
                                 ptq_error *err)
 {

@@ -45,6 +45,9 @@ void ptq_model_walk_free(ptq_model_walk *walk);
 /* Runs the nodes up to that stop, from the one before. Stops are taken in order. */
 ptq_status ptq_model_walk_to(ptq_model_walk *walk, size_t stop, ptq_error *err);
 
+/* Whether a tensor from before the stop just reached is still to be added to a later one. */
+bool ptq_model_walk_has_shortcut(const ptq_model_walk *walk);
+
 /* The input of the layer at the stop just reached, as that layer will see it. */
 ptq_status ptq_model_walk_input(const ptq_model_walk *walk, size_t stop, ptq_lane lane,
                                 size_t sample, ptq_arena *arena, ptq_tensor *input, ptq_error *err);

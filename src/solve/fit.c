@@ -4,13 +4,7 @@
 
 #include <cblas.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-static float knob(const char *n, float d)
-{
-    const char *v = getenv(n);
-    return v ? (float)atof(v) : d;
-}
 
 enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
 
@@ -21,7 +15,6 @@ typedef struct layer_fit {
     float *shifts;
     bool thorough;
     ptq_pool *pool; /* for use inside a group; NULL where the groups run in parallel */
-    ptq_fit_errors *group_errors;
 } layer_fit;
 
 /* A few rows of weights, which one thread solves. */
@@ -29,10 +22,11 @@ typedef struct slice {
     ptq_problem problem;
     ptq_rounded best;
     float *shifts;
-    ptq_fit_errors errors;
+    bool started;
+    double error;      /* of the best, on the held rows */
     float *mean_drift; /* of each output */
     float *held_drift; /* of each output on each held row, less its mean */
-    float *pull;       /* inputsᵀ · the outputs' drift, in the Hessian's order */
+    float *pull; /* inputsᵀ · the outputs' drift, in the Hessian's order; NULL to leave it be */
     ptq_arena arena;
 } slice;
 
@@ -99,19 +93,33 @@ static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candida
 
     const double error = dot(errors, errors, held * rows);
     if (candidate != &s->best) {
-        if (!(error < s->errors.after))
+        if (!(error < s->error))
             return PTQ_OK;
         memcpy(s->best.codes, candidate->codes, rows * columns);
         memcpy(s->best.steps, candidate->steps,
                rows * candidate->blocks * sizeof *candidate->steps);
     }
-    s->errors.after = error;
+    s->error = error;
     for (size_t row = 0; row < rows; row++)
         s->shifts[row] = s->mean_drift[row] + (float)dot(misses + row * columns, g->means, columns);
     return PTQ_OK;
 }
 
-/* Measures how far the layers before have moved the slice's outputs, and the first solution. */
+/* A mean over sampled rows is uncertain, and a wrong one would shift every position alike. So each
+ * is believed as far as it stands out of its standard error. */
+static void temper_means(size_t count, const float *centred, size_t width, float *means)
+{
+    for (size_t i = 0; i < width; i++) {
+        const double squares =
+            cblas_sdot((int)count, centred + i, (int)width, centred + i, (int)width);
+        const double doubt = 4 * squares / ((double)count * (double)count),
+                     size = (double)means[i] * means[i];
+
+        means[i] = size > 0 ? (float)(means[i] * size / (size + doubt)) : 0;
+    }
+}
+
+/* Measures how far the layers before have moved the slice's outputs. */
 static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_evidence *evidence = g->layer->evidence;
@@ -133,15 +141,14 @@ static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch
     s->held_drift = ptq_arena_copy(&s->arena, drift + evidence->fitted * rows,
                                    evidence->held * rows * sizeof(float));
     PTQ_TRY_MEMORY(s->held_drift, err);
-
-    PTQ_TRY(offer(g, s, &s->best, scratch, err));
-    s->errors.before = s->errors.after;
+    temper_means(evidence->fitted, drift, rows, s->mean_drift);
     return PTQ_OK;
 }
 
-/* Float weights that undo the drift: a least-squares step, taken as far as the held rows agree. */
-static ptq_status refit(const group_fit *g, const slice *s, ptq_arena *scratch, float **weights,
-                        ptq_error *err)
+/* Float weights that undo the drift: a least-squares step, taken as far as the held rows agree.
+ * `removed` gets the share of their drift that it undoes. */
+static ptq_status refit(const group_fit *g, const slice *s, ptq_arena *scratch,
+                        const float **weights, double *removed, ptq_error *err)
 {
     const size_t rows = s->problem.rows, columns = s->problem.columns,
                  held = g->layer->evidence->held;
@@ -159,10 +166,12 @@ static ptq_status refit(const group_fit *g, const slice *s, ptq_arena *scratch, 
 
     const double agreed =
         dot(effect, s->held_drift, held * rows) / dot(effect, effect, held * rows);
-    const float share = agreed > 0 ? (float)fmin(agreed, 1) * knob("K_SHARE", 1) : 0;
+    const float share = agreed > 0 ? (float)fmin(agreed, 1) : 0;
     for (size_t i = 0; i < rows * columns; i++)
         step[i] = s->problem.weights[i] + (share > 0 ? share * step[i] : 0);
     *weights = step;
+    *removed = share * (2 * agreed - share) * dot(effect, effect, held * rows) /
+               dot(s->held_drift, s->held_drift, held * rows);
     return PTQ_OK;
 }
 
@@ -190,22 +199,34 @@ static ptq_search search_for(const ptq_problem *problem, bool thorough, float *w
             count == 1 ? 1
                        : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
     return (ptq_search){widenings, count,
-                        (few_codes || problem->columns <= 640 ? (int)knob("K_SWEEP", 2) : 0) +
-                            2 * thorough};
+                        (few_codes || problem->columns <= 640 ? 2 : 0) + 2 * thorough};
 }
 
 static ptq_status try_gptq(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
 {
     ptq_problem problem = s->problem;
-    float widenings[MOST_WIDENINGS], *weights, *importance;
+    float widenings[MOST_WIDENINGS], *importance;
     const ptq_search search = search_for(&problem, g->layer->thorough, widenings);
     ptq_rounded candidate;
+    double removed = 0;
 
-    PTQ_TRY(refit(g, s, scratch, &weights, err));
+    if (s->pull)
+        PTQ_TRY(refit(g, s, scratch, &problem.weights, &removed, err));
+    if (!s->started) {
+        /* In a residual branch, the response to the drift often cancels the drift on the shortcut.
+         * That is worth more than a refit that removes little. */
+        if (g->layer->evidence->has_shortcut && !(removed > 0.05)) {
+            s->pull = NULL;
+            memset(s->mean_drift, 0, problem.rows * sizeof(float));
+            memset(s->held_drift, 0, g->layer->evidence->held * problem.rows * sizeof(float));
+            problem.weights = s->problem.weights;
+        }
+        PTQ_TRY(offer(g, s, &s->best, scratch, err));
+        s->started = true;
+    }
     PTQ_NEW(importance, scratch, problem.columns, err);
     for (size_t column = 0; column < problem.columns; column++)
-        importance[column] = g->hessian.energy[column] + g->hessian.floor;
-    problem.weights = weights;
+        importance[column] = g->hessian.energy[column] + 0.01F * g->hessian.mean_energy;
     problem.importance = importance;
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &candidate, err));
     if (problem.one_scale) /* the other slices have it too */
@@ -266,8 +287,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
     const size_t columns = layer->problem->columns;
     const size_t offset = group * (evidence->fitted + evidence->held) * columns;
     /* The fewer rows there are for each input, the less their correlations can be trusted. */
-    const float damping =
-        knob("K_D0", 0.0003F) + knob("K_D1", 0.3F) * (float)columns / (float)evidence->fitted;
+    const float damping = 0.0003F + 0.3F * (float)columns / (float)evidence->fitted;
     static const float multiples[] = {1, 8, 0.2F, 3, 40};
     const size_t tries = layer->thorough ? PTQ_COUNT(multiples) : 1 + (columns <= 640);
 
@@ -282,8 +302,12 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
     for (size_t i = 0; i < tries; i++) {
         bool definite = false;
 
-        PTQ_TRY(
-            ptq_hessian_factor(&g->hessian, damping * multiples[i], layer->pool, &definite, err));
+        /* Rounding errors can leave a singular matrix indefinite; ten times the damping mends that.
+         */
+        for (int attempt = 0; !definite && attempt < 6; attempt++)
+            PTQ_TRY(ptq_hessian_factor(&g->hessian,
+                                       damping * multiples[i] * powf(10, (float)attempt),
+                                       layer->pool, &definite, err));
         if (definite)
             PTQ_TRY(ptq_pool_run(layer->pool, g->slice_count, improve_slice, g, err));
     }
@@ -293,41 +317,24 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
 static ptq_status fit_group(void *context, size_t group, size_t worker, ptq_error *err)
 {
     group_fit g = {.layer = context};
-    ptq_fit_errors *errors = &g.layer->group_errors[group];
     ptq_arena arena = {0};
     const ptq_status status = solve_group(&g, group, &arena, err);
 
     (void)worker;
-    for (size_t i = 0; i < g.slice_count; i++) {
-        errors->before += g.slices[i].errors.before;
-        errors->after += g.slices[i].errors.after;
+    for (size_t i = 0; i < g.slice_count; i++)
         ptq_arena_free(&g.slices[i].arena);
-    }
     ptq_arena_free(&arena);
     return status;
 }
 
 ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
-                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts,
-                         ptq_fit_errors *errors, ptq_error *err)
+                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts, ptq_error *err)
 {
     const size_t groups = problem->rows / problem->group_rows;
-    layer_fit layer = {problem, evidence, rounded, shifts, thorough, groups == 1 ? pool : NULL,
-                       NULL};
-    ptq_arena arena = {0};
+    layer_fit layer = {problem, evidence, rounded, shifts, thorough, groups == 1 ? pool : NULL};
 
     /* Our threads are the only ones; OpenBLAS's own would change the order of its sums. */
     if (openblas_get_num_threads() != 1)
         openblas_set_num_threads(1);
-    PTQ_NEW(layer.group_errors, &arena, groups, err);
-
-    const ptq_status status =
-        ptq_pool_run(groups == 1 ? NULL : pool, groups, fit_group, &layer, err);
-    *errors = (ptq_fit_errors){0};
-    for (size_t group = 0; group < groups; group++) {
-        errors->before += layer.group_errors[group].before;
-        errors->after += layer.group_errors[group].after;
-    }
-    ptq_arena_free(&arena);
-    return status;
+    return ptq_pool_run(groups == 1 ? NULL : pool, groups, fit_group, &layer, err);
 }

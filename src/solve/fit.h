@@ -11,18 +11,13 @@ typedef struct ptq_evidence {
     size_t fitted, held; /* rows; the held ones come last */
     float *inputs;       /* in the quantized model; fitting overwrites them */
     const float *drift;  /* the float model's inputs minus those */
+    bool has_shortcut;   /* the layer is in a branch that an Add joins to an earlier tensor */
     bool has_bias;       /* so the mean error costs nothing */
 } ptq_evidence;
-
-/* The squared error of the outputs on the held rows. */
-typedef struct ptq_fit_errors {
-    double before, after;
-} ptq_fit_errors;
 
 /* Improves `rounded`, which holds a first solution, wherever the held rows agree. `shifts` gets
  * what each row's bias should gain. `thorough` searches wider. */
 ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
-                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts,
-                         ptq_fit_errors *errors, ptq_error *err);
+                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts, ptq_error *err);
 
 #endif

@@ -91,7 +91,7 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
         h.energy[i] = isfinite(unsorted[i * size + i]) ? unsorted[i * size + i] : 0;
         total += h.energy[i];
     }
-    h.floor = (float)(1e-4 * total / (double)size + 1e-20);
+    h.mean_energy = (float)(total / (double)size + 1e-20);
     qsort_r(h.column_at, size, sizeof *h.column_at, by_energy, h.energy);
     for (size_t i = 0; i < size; i++) {
         const float *row = unsorted + h.column_at[i] * size;
@@ -131,7 +131,7 @@ ptq_status ptq_hessian_factor(const ptq_hessian *hessian, float damping, ptq_poo
 
     for (size_t i = 0; i < size; i++) {
         hessian->matrix[i * size + i] =
-            (hessian->energy[hessian->column_at[i]] + hessian->floor) * (1 + damping);
+            hessian->energy[hessian->column_at[i]] + damping * hessian->mean_energy;
         memcpy(hessian->lower + i * size, hessian->matrix + i * size, (i + 1) * sizeof(float));
     }
     for (size_t first = 0; first < size; first += TILE) {
