@@ -23,6 +23,7 @@ struct collector {
     const ptq_graph *graph;
     const ptq_program *program;
     const ptq_samples *samples;
+    const bool *skipped;
     ptq_padding padding;
     worker *workers;
     pthread_mutex_t locks[LOCK_COUNT];
@@ -84,6 +85,8 @@ static ptq_status collect_sample(void *context, size_t index, size_t worker_inde
     worker *self = &shared->workers[worker_index];
     ptq_tensor *inputs;
 
+    if (shared->skipped && shared->skipped[index])
+        return PTQ_OK;
     ptq_arena_free(&self->sample_arena);
     self->observer.sample = index;
     if (!self->runner)
@@ -132,19 +135,23 @@ static ptq_status refuse_constant_data(const ptq_statistics *statistics, const p
 }
 
 ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
-                       const ptq_program *program, const ptq_samples *samples,
+                       const ptq_program *program, const ptq_samples *samples, const bool *skipped,
                        const ptq_engine *engine, ptq_error *err)
 {
     const size_t worker_count = ptq_pool_size(engine->pool);
-    collector shared = {
-        .statistics = statistics, .graph = graph, .program = program, .samples = samples};
+    collector shared = {.statistics = statistics,
+                        .graph = graph,
+                        .program = program,
+                        .samples = samples,
+                        .skipped = skipped};
 
     statistics->samples = ptq_samples_count(samples);
     PTQ_TRY(ptq_padding_find(graph, &statistics->arena, &shared.padding, err));
     PTQ_NEW(shared.workers, &statistics->arena, worker_count, err);
     for (size_t i = 0; i < worker_count; i++)
-        shared.workers[i] =
-            (worker){&shared, .observer = {&engine->kernels.statistics, &shared.padding}};
+        shared.workers[i] = (worker){
+            .shared = &shared,
+            .observer = {.kernels = &engine->kernels.statistics, .padding = &shared.padding}};
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&shared.locks[i], NULL);
 

@@ -6,10 +6,11 @@
 #include "data/samples.h"
 #include "exec/program.h"
 
-/* Fills `statistics`, made for `graph`. `program` runs all of a fused copy of that graph. Refuses
- * samples that are not finite, that are all constant, or that make the outputs overflow. */
+/* Fills `statistics`, made for `graph`. `program` runs all of a fused copy of that graph. `skipped`
+ * marks samples to leave out, and may be NULL. Refuses samples that are not finite, that are all
+ * constant, or that make the outputs overflow. */
 ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
-                       const ptq_program *program, const ptq_samples *samples,
+                       const ptq_program *program, const ptq_samples *samples, const bool *skipped,
                        const ptq_engine *engine, ptq_error *err);
 
 #endif

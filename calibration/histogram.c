@@ -65,7 +65,7 @@ static void add_sampled(ptq_histogram *histogram, const ptq_statistics_kernels *
              i++)
             count_value(histogram, x[i], 1, 0);
         for (size_t i = 0; i < taken; i++)
-            sample[i] = (sample[i] < low) | (sample[i] > high) ? 0 : sample[i];
+            sample[i] = ((sample[i] < low) | (sample[i] > high)) ? 0 : sample[i];
     }
     for (size_t i = 0; i < taken; i++)
         count_value(histogram, sample[i], share, i % RUN);

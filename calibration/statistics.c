@@ -120,6 +120,23 @@ const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, cons
     return stats && stats->observed ? stats : NULL;
 }
 
+float ptq_channel_doubt(const ptq_channel_stats *channel)
+{
+    const float higher = fmaxf(channel->halves[0], channel->halves[1]);
+    const float lower = fminf(channel->halves[0], channel->halves[1]);
+
+    return higher > 0 ? higher / fmaxf(lower, higher / 8) : 1;
+}
+
+float ptq_tensor_doubt(const ptq_tensor_stats *stats)
+{
+    float logs = 0;
+
+    for (size_t c = 0; c < stats->channel_count; c++)
+        logs += logf(ptq_channel_doubt(&stats->channels[c]));
+    return expf(logs / (float)stats->channel_count);
+}
+
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel)
 {
     return ptq_exact_sum_value(&stats->channels[channel].sum) / (double)stats->positions;

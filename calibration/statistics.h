@@ -55,6 +55,11 @@ ptq_status ptq_statistics_create(ptq_statistics *statistics, const ptq_graph *gr
 /* NULL for a value that was not observed. */
 const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, const ptq_value *value);
 
+/* By what factor, up to 8, the two halves of the samples disagree on a channel's largest magnitude;
+ * and the geometric mean of that over a tensor, for which 1.1 is usual. */
+float ptq_channel_doubt(const ptq_channel_stats *channel);
+float ptq_tensor_doubt(const ptq_tensor_stats *stats);
+
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
 double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);
 

@@ -23,14 +23,19 @@ static ptq_status mark_wanted(const ptq_job *job, const ptq_graph *graph, bool *
 ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program *program,
                                ptq_error *err)
 {
-    bool *wanted;
+    const ptq_split *split = &job->split;
+    bool *wanted, *held;
 
+    /* Ranges that knew the held samples would never clip them, and flatter every step. */
+    PTQ_NEW(held, &basis->arena, ptq_samples_count(job->calibration), err);
+    for (size_t i = 0; i < split->held; i++)
+        held[split->indices[split->fitted + i]] = true;
     PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
     PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));
     PTQ_TRY(ptq_statistics_create(&basis->statistics, basis->graph, wanted, err));
-    PTQ_TRY_AT(
-        ptq_collect(&basis->statistics, basis->graph, program, job->calibration, job->engine, err),
-        err, "calibrating on %s", job->options->calibration.data);
+    PTQ_TRY_AT(ptq_collect(&basis->statistics, basis->graph, program, job->calibration, held,
+                           job->engine, err),
+               err, "calibrating on %s", job->options->calibration.data);
     return PTQ_OK;
 }
 

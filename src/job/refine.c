@@ -9,6 +9,7 @@
 typedef struct refining {
     ptq_job *job;
     const double *best_db; /* of the job's draft, for each held sample */
+    bool refits;
     ptq_draft rival;
 } refining;
 
@@ -59,7 +60,8 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     bool kept;
 
     PTQ_TRY_MEMORY(before, err);
-    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, thorough, job->engine, err));
+    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, (ptq_fitting){r->refits, thorough},
+                                  job->engine, err));
     PTQ_TRY(judge_step(r, name, plan, usually_helps, &kept, err));
     plan->nodes = kept ? plan->nodes : before;
     return PTQ_OK;
@@ -78,7 +80,8 @@ static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_err
         return PTQ_OK;
     PTQ_TRY(ptq_draft_make(job, basis, &r->rival, err));
     if (fitted)
-        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, false, job->engine, err));
+        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, (ptq_fitting){r->refits, false},
+                                      job->engine, err));
     PTQ_TRY(judge_step(r, equalizations[index].name, &r->rival.plan,
                        index ? is_a_variant : usually_helps, &kept, err));
     if (kept) {
@@ -109,6 +112,15 @@ static bool is_small(const ptq_plan *plan)
     return products < most_products;
 }
 
+static bool has_int4(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE (node, plan->graph)
+        if (ptq_plan_of(plan, node)->weights &&
+            ptq_dtypes[ptq_plan_of(plan, node)->weights->type.storage].bits == 4)
+            return true;
+    return false;
+}
+
 static ptq_status refine(refining *r, ptq_error *err)
 {
     ptq_job *job = r->job;
@@ -117,6 +129,8 @@ static ptq_status refine(refining *r, ptq_error *err)
     const bool fits_each = best || is_small(&job->draft.plan);
     bool kept;
 
+    /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
+    r->refits = is_small(&job->draft.plan) || has_int4(&job->draft.plan);
     PTQ_TRY(judge_step(r, "statistics alone", &job->draft.plan, 0, &kept, err));
     if (fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));

@@ -59,7 +59,7 @@ static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
     ptq_status status =
         ptq_make_runnable(graph, plan->target, engine, graph->arena, &fused, &program, err);
     if (status == PTQ_OK)
-        status = ptq_collect(statistics, graph, program, samples, engine, err);
+        status = ptq_collect(statistics, graph, program, samples, NULL, engine, err);
     ptq_program_free(program);
     return status;
 }

@@ -98,6 +98,11 @@ static size_t pick_position(const geometry *g, size_t count, size_t sample, size
     return g->tokens ? g->tokens[picked] : picked;
 }
 
+static float finite_or_zero(float value)
+{
+    return fabsf(value) < INFINITY ? value : 0;
+}
+
 static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows)
 {
     const ptq_layer *layer = g->layer;
@@ -117,7 +122,7 @@ static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input
 
             for (size_t group = 0; offset >= 0 && group < layer->groups; group++, to += group_size)
                 for (size_t i = 0; i < width; i++)
-                    to[i] = from[(int64_t)(group * width + i) * strides.of[1]];
+                    to[i] = finite_or_zero(from[(int64_t)(group * width + i) * strides.of[1]]);
         }
 }
 
@@ -128,7 +133,7 @@ static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scra
     const size_t first = g->first_rows[sample] * layer->columns,
                  end = g->first_rows[sample + 1] * layer->columns;
 
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++) {
+    for (ptq_lane lane = 0; lane < g->walk->lanes; lane++) {
         ptq_tensor input, plain;
 
         PTQ_TRY(ptq_model_walk_input(g->walk, g->stop, lane, sample, scratch, &input, err));
@@ -141,17 +146,12 @@ static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scra
         }
         copy_rows(g, sample, &input, g->rows[lane]);
     }
-    for (size_t group = 0; group < layer->groups; group++) {
-        float *restrict exact = g->rows[PTQ_FLOAT_LANE] + group * group_size;
-        float *restrict seen = g->rows[PTQ_SHADOW_LANE] + group * group_size;
+    for (size_t group = 0; g->walk->lanes == PTQ_LANES && group < layer->groups; group++) {
+        float *restrict drift = g->rows[PTQ_FLOAT_LANE] + group * group_size;
+        const float *restrict seen = g->rows[PTQ_SHADOW_LANE] + group * group_size;
 
-        for (size_t i = first; i < end; i++) {
-            const float drift = exact[i] - seen[i];
-            const bool finite = fabsf(drift) < INFINITY;
-
-            exact[i] = finite ? drift : 0;
-            seen[i] = finite ? seen[i] : 0;
-        }
+        for (size_t i = first; i < end; i++)
+            drift[i] -= seen[i];
     }
     return PTQ_OK;
 }
@@ -194,15 +194,15 @@ ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const pt
         g.first_rows[sample + 1] =
             g.first_rows[sample] + PTQ_MIN(quota, g.geometries[sample].positions);
     }
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++)
         PTQ_NEW(g.rows[lane], arena, g.first_rows[samples] * layer->groups * layer->columns, err);
     PTQ_TRY(ptq_pool_run(walk->engine->pool, samples, gather_sample, &g, err));
     *evidence = (ptq_evidence){
         .fitted = g.first_rows[walk->split->fitted],
         .held = g.first_rows[samples] - g.first_rows[walk->split->fitted],
         .has_shortcut = ptq_model_walk_has_shortcut(walk),
-        .inputs = g.rows[PTQ_SHADOW_LANE],
-        .drift = g.rows[PTQ_FLOAT_LANE],
+        .inputs = g.rows[walk->lanes - 1],
+        .drift = walk->lanes == PTQ_LANES ? g.rows[PTQ_FLOAT_LANE] : NULL,
     };
     return PTQ_OK;
 }

@@ -113,15 +113,17 @@ static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error
             ? solve(s, stop, &layer, &scratch, err)
             : PTQ_OK;
     ptq_arena_free(&scratch);
-    if (status != PTQ_OK || stop + 1 == s->walk.stops.count)
+    if (status != PTQ_OK || s->walk.lanes == 1 || stop + 1 == s->walk.stops.count)
         return status;
     return update_shadow(s, stop, &layer, err);
 }
 
-ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, bool thorough,
+ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err)
 {
-    sequence s = {.plan = plan, .thorough = thorough};
+    sequence s = {.plan = plan,
+                  .thorough = fitting.thorough,
+                  .walk = {.lanes = fitting.refits ? PTQ_LANES : 1}};
     ptq_status status = ptq_model_walk_start(&s.walk, plan, split, engine, err);
 
     if (status == PTQ_OK)

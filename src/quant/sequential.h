@@ -4,9 +4,14 @@
 
 #include "quant/walk.h"
 
+typedef struct ptq_fitting {
+    bool refits;   /* to undo the errors of the layers before; otherwise each sees float inputs */
+    bool thorough; /* more rows and wider searches */
+} ptq_fitting;
+
 /* Improves the weights and biases that ptq_plan_weights gave the plan. A layer whose weights are
  * shared, or that has too few rows to learn from, keeps what it has. */
-ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, bool thorough,
+ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err);
 
 #endif

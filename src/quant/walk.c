@@ -168,7 +168,7 @@ static ptq_status run_stretch(stretch *s, ptq_error *err)
 
 ptq_status ptq_model_walk_to(ptq_model_walk *walk, size_t stop, ptq_error *err)
 {
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++) {
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++) {
         stretch s = {.walk = walk, .index = stop, .lane = lane};
         const ptq_status status = run_stretch(&s, err);
 
@@ -213,7 +213,7 @@ static ptq_status shelve_inputs(const ptq_model_walk *walk, size_t sample, ptq_a
     for (size_t i = 0; walk->padding.count && i < values->count; i++)
         PTQ_TRY(ptq_shelf_put(walk->inputs[i], sample, &inputs[i], err));
     for (size_t i = 0; i < values->count; i++)
-        for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+        for (ptq_lane lane = 0; lane < walk->lanes; lane++)
             PTQ_TRY(
                 ptq_shelf_put(walk->shelves[lane][values->items[i]->id], sample, &inputs[i], err));
     return PTQ_OK;
@@ -279,8 +279,9 @@ ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, cons
     walk->store.cap = (size_t)plan->options->memory_mib << 20;
     PTQ_NEW(walk->last_stretch, &walk->arena, graph->values.count, err);
     PTQ_NEW(walk->rounded_to, &walk->arena, graph->values.count, err);
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++) {
+    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
         PTQ_TRY(ptq_graph_copy(graph, &walk->arena, &walk->graphs[lane], err));
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++) {
         PTQ_NEW(walk->shelves[lane], &walk->arena, graph->values.count, err);
         for (size_t i = 0; i < graph->inputs.count; i++)
             PTQ_TRY(ptq_shelf_create(&walk->store, &walk->shelves[lane][graph->inputs.items[i]->id],
@@ -291,7 +292,7 @@ ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, cons
     for (size_t i = 0; walk->padding.count && i < graph->inputs.count; i++)
         PTQ_TRY(ptq_shelf_create(&walk->store, &walk->inputs[i], err));
     PTQ_TRY(find_stops(walk, err));
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++)
         PTQ_TRY(ptq_fuse(walk->graphs[lane], plan->target, err));
     find_last_uses(walk);
     return ptq_pool_run(engine->pool, walk->store.samples, load_sample, walk, err);
@@ -299,7 +300,7 @@ ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, cons
 
 void ptq_model_walk_free(ptq_model_walk *walk)
 {
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++)
         for (size_t id = 0; walk->shelves[lane] && id < walk->plan->graph->values.count; id++)
             ptq_shelf_free(walk->shelves[lane][id]);
     for (size_t i = 0; walk->inputs && i < walk->plan->graph->inputs.count; i++)

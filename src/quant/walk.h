@@ -26,6 +26,7 @@ typedef struct ptq_model_walk {
     const ptq_plan *plan;
     const ptq_engine *engine;
     const ptq_split *split;
+    ptq_lane lanes; /* how many run: without the shadow, 1 */
     ptq_arena arena;
     ptq_store store;
     ptq_padding padding;
@@ -37,7 +38,7 @@ typedef struct ptq_model_walk {
     const ptq_qtype **rounded_to;   /* by value id: what the shadow rounds it to, once computed */
 } ptq_model_walk;
 
-/* Starts a zeroed walk, which is to be freed whatever the status. */
+/* Starts a walk that is zeroed but for `lanes`, and is to be freed whatever the status. */
 ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, const ptq_split *split,
                                 const ptq_engine *engine, ptq_error *err);
 void ptq_model_walk_free(ptq_model_walk *walk);

@@ -36,31 +36,20 @@ static float reach(const ptq_channel_stats *channel)
     return fmaxf(channel->halves[0], channel->halves[1]);
 }
 
-/* By what factor the two halves of the samples disagree on a channel's reach. */
-static float doubt_of(const ptq_channel_stats *channel)
-{
-    const float higher = reach(channel), lower = fminf(channel->halves[0], channel->halves[1]);
-
-    return higher > 0 ? higher / fmaxf(lower, higher / 8) : 1;
-}
-
 /* Channels that fire for few inputs, as a classifier's last ones do, will go much further on new
- * inputs, and keep room for that. Halves that differ by a tenth are usual. */
+ * inputs, and keep room for that. */
 static void note_tensor(tie_facts *facts, const size_t *ties, const ptq_tensor_stats *stats)
 {
-    float widest = 1e-30F, logs = 0;
+    const float room = powf(ptq_tensor_doubt(stats) / 1.13F, 6);
+    float widest = 1e-30F;
     tie_facts *head = NULL;
 
-    for (size_t c = 0; c < stats->channel_count; c++) {
+    for (size_t c = 0; c < stats->channel_count; c++)
         widest = fmaxf(widest, reach(&stats->channels[c]));
-        logs += logf(doubt_of(&stats->channels[c]));
-    }
-
-    const float room = expf(6 * (logs / (float)stats->channel_count - 0.12F));
     for (size_t c = 0; c < stats->channel_count; c++) {
         const ptq_channel_stats *channel = &stats->channels[c];
         const float share = fmaxf(reach(channel) / widest, 1.0F / 32) *
-                            fmaxf(fmaxf(room, 1), doubt_of(channel) / 1.5F);
+                            fmaxf(fmaxf(room, 1), ptq_channel_doubt(channel) / 1.5F);
 
         if (ties[c] == PTQ_PINNED)
             continue;

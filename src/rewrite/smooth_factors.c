@@ -143,13 +143,16 @@ ptq_status ptq_smooth_choose(const ptq_smooth_problem *problem, ptq_arena *arena
     ptq_channel_map trial = {0};
     float best_exponent = 0;
 
+    /* A classifier's features, seen once in each sample, go far beyond that on other classes. */
+    *map = (ptq_channel_map){0};
+    if (problem->stats->positions < 2048 && ptq_tensor_doubt(problem->stats) > 1.3F)
+        return PTQ_OK;
     PTQ_TRY(prepare(&c, arena, err));
     PTQ_NEW(trial.factors, arena, c.channels, err);
     for (size_t i = 0; i < c.channels; i++)
         trial.factors[i] = 1;
 
     double least = predicted_error(&c, trial);
-    *map = (ptq_channel_map){0};
     for (int shifted = 0; shifted <= (search && problem->may_shift); shifted++) {
         trial.shifts = shifted ? c.mean : NULL;
         least *= worth;

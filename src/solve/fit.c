@@ -126,6 +126,11 @@ static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch
     const size_t rows = s->problem.rows, columns = s->problem.columns;
     float *drift, *pull;
 
+    if (!g->drift) {
+        PTQ_NEW(s->mean_drift, &s->arena, rows, err);
+        PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
+        return PTQ_OK;
+    }
     PTQ_NEW(drift, scratch, (evidence->fitted + evidence->held) * rows, err);
     PTQ_NEW(pull, scratch, columns * rows, err);
     PTQ_NEW(s->pull, &s->arena, columns * rows, err);
@@ -293,7 +298,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
 
     g->inputs = evidence->inputs + offset;
     g->held_inputs = g->inputs + evidence->fitted * columns;
-    g->drift = evidence->drift + offset;
+    g->drift = evidence->drift ? evidence->drift + offset : NULL;
     PTQ_TRY(centre(evidence, evidence->inputs + offset, columns, arena, &g->means, err));
     PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, evidence->fitted, columns, layer->pool, arena,
                               err));

@@ -10,7 +10,7 @@
 typedef struct ptq_evidence {
     size_t fitted, held; /* rows; the held ones come last */
     float *inputs;       /* in the quantized model; fitting overwrites them */
-    const float *drift;  /* the float model's inputs minus those */
+    const float *drift;  /* the float model's inputs minus those; NULL where they are its own */
     bool has_shortcut;   /* the layer is in a branch that an Add joins to an earlier tensor */
     bool has_bias;       /* so the mean error costs nothing */
 } ptq_evidence;
