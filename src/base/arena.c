@@ -50,7 +50,7 @@ void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
 
     if (!ptq_size_mul(count, size, &bytes))
         return NULL;
-    void *memory = arena->blocks && BLOCK_BYTES ? take(arena->blocks, bytes) : NULL;
+    void *memory = arena->blocks && BLOCK_BYTES > 0 ? take(arena->blocks, bytes) : NULL;
     if (memory)
         return memory;
 
