@@ -220,3 +220,27 @@ ptq_status ptq_statistics_derive(ptq_statistics *statistics, const ptq_value *va
     }
     return PTQ_OK;
 }
+
+ptq_status ptq_statistics_add_headroom(ptq_statistics *statistics, const ptq_value *value,
+                                       ptq_error *err)
+{
+    const ptq_tensor_stats *seen = ptq_statistics_of(statistics, value);
+    const float room = seen ? powf(ptq_tensor_doubt(seen) / 1.1F, 3) : 1;
+    ptq_tensor_stats *stats;
+    float usual = 0;
+
+    if (room < 1.2F || seen->has_headroom)
+        return PTQ_OK;
+    PTQ_TRY_MEMORY(stats = ptq_arena_copy(&statistics->arena, seen, sizeof *seen), err);
+    PTQ_NEW(stats->channels, &statistics->arena, seen->channel_count, err);
+    for (size_t c = 0; c < seen->channel_count; c++)
+        usual += seen->channels[c].max / (float)seen->channel_count;
+    for (size_t c = 0; c < seen->channel_count; c++) {
+        stats->channels[c] = seen->channels[c];
+        stats->channels[c].max =
+            fminf(room * fmaxf(fmaxf(seen->channels[c].max, usual), 0), seen->histogram.max);
+    }
+    stats->has_headroom = true;
+    statistics->of[value->id] = stats;
+    return PTQ_OK;
+}

@@ -32,6 +32,7 @@ typedef struct ptq_tensor_stats {
     size_t channel_count;
     uint64_t positions; /* values seen in each channel */
     ptq_channel_stats *channels;
+    bool has_headroom; /* their maxima were raised */
 
     ptq_histogram histogram;
     bool extremes_only; /* the histogram has its ends and no counts */
@@ -59,6 +60,11 @@ const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, cons
  * and the geometric mean of that over a tensor, for which 1.1 is usual. */
 float ptq_channel_doubt(const ptq_channel_stats *channel);
 float ptq_tensor_doubt(const ptq_tensor_stats *stats);
+
+/* In borrowed statistics: where a tensor's channels fire rarely, takes each to reach further than
+ * it was seen to, though no further than the tensor did. */
+ptq_status ptq_statistics_add_headroom(ptq_statistics *statistics, const ptq_value *value,
+                                       ptq_error *err);
 
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
 double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);

@@ -62,13 +62,13 @@ static ptq_status refuse_float_nodes(const ptq_plan *plan, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status smooth(const ptq_job *job, ptq_draft *draft, ptq_error *err)
+static ptq_status smooth(const ptq_job *job, bool headroom, ptq_draft *draft, ptq_error *err)
 {
     const ptq_statistics *statistics;
     const ptq_graph *graph;
 
-    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, job->calibration, job->engine, draft->arena, &graph,
-                                &statistics, err));
+    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, headroom, job->calibration, job->engine, draft->arena,
+                                &graph, &statistics, err));
     if (graph == draft->plan.graph)
         return PTQ_OK;
     ptq_arena_free(&draft->plan.arena);
@@ -76,7 +76,8 @@ static ptq_status smooth(const ptq_job *job, ptq_draft *draft, ptq_error *err)
                           err);
 }
 
-ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft, ptq_error *err)
+ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, ptq_draft *draft,
+                          ptq_error *err)
 {
     const ptq_options *options = job->options;
     ptq_plan *plan = &draft->plan;
@@ -85,7 +86,7 @@ ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft
     PTQ_NEW(draft->arena, &job->arena, 1, err);
     PTQ_TRY(ptq_plan_modes(plan, basis->graph, options, job->reference.target,
                            job->calibration ? &basis->statistics : NULL, err));
-    PTQ_TRY(smooth(job, draft, err));
+    PTQ_TRY(smooth(job, headroom, draft, err));
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));
     PTQ_TRY(ptq_plan_activations(plan, job->engine, err));

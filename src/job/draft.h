@@ -25,8 +25,10 @@ ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program
                                ptq_error *err);
 void ptq_basis_free(ptq_basis *basis);
 
-/* All that effort fast does, from the statistics alone. Free the draft whatever the status. */
-ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, ptq_draft *draft, ptq_error *err);
+/* All that effort fast does, from the statistics alone. With `headroom`, smoothing leaves room for
+ * inputs unlike the samples. Free the draft whatever the status. */
+ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, ptq_draft *draft,
+                          ptq_error *err);
 void ptq_draft_free(ptq_draft *draft);
 
 /* Applies the plan in memory, and gives each held sample's SQNR, in the job's arena. */

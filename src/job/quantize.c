@@ -109,7 +109,7 @@ ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
     if (job->calibration)
         PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
     ptq_draft_free(&job->draft);
-    PTQ_TRY(ptq_draft_make(job, &job->own, &job->draft, err));
+    PTQ_TRY(ptq_draft_make(job, &job->own, false, &job->draft, err));
     if (job->split.samples)
         PTQ_TRY(ptq_job_refine(job, err));
     PTQ_TRY(write_staged(job, job->options->output, err));

@@ -10,6 +10,8 @@ typedef struct refining {
     ptq_job *job;
     const double *best_db; /* of the job's draft, for each held sample */
     bool refits;
+    bool fits_each; /* fitting removes most of the weights' noise, so rivals compare better after it
+                     */
     ptq_draft rival;
 } refining;
 
@@ -67,23 +69,17 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     return PTQ_OK;
 }
 
-static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_error *err)
+static ptq_status try_rival(refining *r, const char *name, const ptq_basis *basis, bool headroom,
+                            double bar, ptq_error *err)
 {
     ptq_job *job = r->job;
-    ptq_basis *basis = &job->equalized[job->draft.basis == &job->equalized[0]];
     bool kept;
 
-    ptq_draft_free(&r->rival);
-    ptq_basis_free(basis);
-    PTQ_TRY(ptq_job_equalize(job, equalizations[index].strength, basis, err));
-    if (!basis->graph)
-        return PTQ_OK;
-    PTQ_TRY(ptq_draft_make(job, basis, &r->rival, err));
-    if (fitted)
+    PTQ_TRY(ptq_draft_make(job, basis, headroom, &r->rival, err));
+    if (r->fits_each)
         PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, (ptq_fitting){r->refits, false},
                                       job->engine, err));
-    PTQ_TRY(judge_step(r, equalizations[index].name, &r->rival.plan,
-                       index ? is_a_variant : usually_helps, &kept, err));
+    PTQ_TRY(judge_step(r, name, &r->rival.plan, bar, &kept, err));
     if (kept) {
         const ptq_draft loser = job->draft;
 
@@ -92,6 +88,26 @@ static ptq_status try_equalizing(refining *r, size_t index, bool fitted, ptq_err
     }
     ptq_draft_free(&r->rival);
     return PTQ_OK;
+}
+
+static ptq_status try_equalizing(refining *r, size_t index, ptq_error *err)
+{
+    ptq_job *job = r->job;
+    ptq_basis *basis = &job->equalized[job->draft.basis == &job->equalized[0]];
+
+    ptq_basis_free(basis);
+    PTQ_TRY(ptq_job_equalize(job, equalizations[index].strength, basis, err));
+    if (!basis->graph)
+        return PTQ_OK;
+    return try_rival(r, equalizations[index].name, basis, false,
+                     index ? is_a_variant : usually_helps, err);
+}
+
+/* Dynamic ranges clip nothing, and need no headroom. */
+static bool has_static_smoothing(const ptq_draft *draft)
+{
+    return draft->plan.graph != draft->basis->graph &&
+           draft->plan.options->scheme.activations.type == PTQ_ACTIVATIONS_INT8;
 }
 
 /* Whether a pass over the samples is short enough to fit the layers once for each rival. */
@@ -125,18 +141,19 @@ static ptq_status refine(refining *r, ptq_error *err)
 {
     ptq_job *job = r->job;
     const bool best = job->options->effort == PTQ_EFFORT_BEST;
-    /* Fitting removes most of the weights' noise, so rivals compare more fairly after it. */
-    const bool fits_each = best || is_small(&job->draft.plan);
     bool kept;
 
     /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
     r->refits = is_small(&job->draft.plan) || has_int4(&job->draft.plan);
+    r->fits_each = best || is_small(&job->draft.plan);
     PTQ_TRY(judge_step(r, "statistics alone", &job->draft.plan, 0, &kept, err));
-    if (fits_each)
+    if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
     for (size_t i = 0; i < (best ? PTQ_COUNT(equalizations) : 1); i++)
-        PTQ_TRY(try_equalizing(r, i, fits_each, err));
-    if (best || !fits_each)
+        PTQ_TRY(try_equalizing(r, i, err));
+    if (has_static_smoothing(&job->draft))
+        PTQ_TRY(try_rival(r, "headroom for rare channels", job->draft.basis, true, 0, err));
+    if (best || !r->fits_each)
         PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));
     return PTQ_OK;
 }

@@ -64,7 +64,7 @@ static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
     return status;
 }
 
-ptq_status ptq_smooth_for_plan(const ptq_plan *plan, const ptq_samples *calibration,
+ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_samples *calibration,
                                const ptq_engine *engine, ptq_arena *arena, const ptq_graph **graph,
                                const ptq_statistics **statistics, ptq_error *err)
 {
@@ -85,6 +85,9 @@ ptq_status ptq_smooth_for_plan(const ptq_plan *plan, const ptq_samples *calibrat
     PTQ_NEW(derived, arena, 1, err);
 
     ptq_status status = ptq_statistics_borrow(derived, plan->statistics, err);
+    for (size_t i = 0; status == PTQ_OK && headroom && i < smoothing.layers.count; i++)
+        status = ptq_statistics_add_headroom(
+            derived, smoothing.layers.items[i].layer.node->inputs.items[0], err);
     if (status == PTQ_OK)
         status = ptq_smooth(copy, &smoothing, derived, &changed, err);
     if (status == PTQ_OK && changed && method != PTQ_RANGE_AUTO && method != PTQ_RANGE_MINMAX)

@@ -7,7 +7,7 @@
 
 /* Smooths a copy of the plan's graph to suit its modes. Gives that and its statistics in `arena`,
  * or the plan's own where nothing changes. The plan's are not touched, and must outlive the new. */
-ptq_status ptq_smooth_for_plan(const ptq_plan *plan, const ptq_samples *calibration,
+ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_samples *calibration,
                                const ptq_engine *engine, ptq_arena *arena, const ptq_graph **graph,
                                const ptq_statistics **statistics, ptq_error *err);
 

@@ -190,9 +190,12 @@ static ptq_status keep_best_lanes(panel *p, ptq_arena *arena, ptq_error *err)
     size_t *best;
 
     PTQ_NEW(best, arena, rows, err);
-    for (size_t lane = 0; lane < p->width; lane++)
-        if (lane < rows || p->losses[lane] < p->losses[best[lane % rows]])
-            best[lane % rows] = lane;
+    for (size_t row = 0; row < rows; row++) {
+        best[row] = row;
+        for (size_t lane = row + rows; lane < p->width; lane += rows)
+            if (p->losses[lane] < p->losses[best[row]])
+                best[row] = lane;
+    }
     keep_lanes(p->weights, p->hessian->size, p, best);
     keep_lanes(p->codes, p->hessian->size, p, best);
     keep_lanes(p->errors, p->hessian->size, p, best);
