@@ -286,3 +286,10 @@ ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err)
     }
     return ptq_graph_prune(graph, err);
 }
+
+ptq_status ptq_fuse_clamps(ptq_graph *graph, ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, graph)
+        PTQ_TRY(fuse_clamp(node, err));
+    return ptq_graph_prune(graph, err);
+}

@@ -8,4 +8,7 @@
  * each Relu or Clip into the node before it. The result is for running: no writer takes it. */
 ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err);
 
+/* The clamps alone, which adds no value to the graph. */
+ptq_status ptq_fuse_clamps(ptq_graph *graph, ptq_error *err);
+
 #endif

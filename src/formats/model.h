@@ -8,10 +8,11 @@ typedef struct ptq_model {
     ptq_arena arena;
     const char *path;
     ptq_format format;
-    const char *description;   /* such as "ONNX, opset 11, from pytorch 1.7" */
-    PTQ_LIST(ptq_bytes) files; /* mapped: the model, then its external data */
-    ptq_graph *graph;          /* linked and in execution order; the caller may edit it */
-    const void *source;        /* the format's own record */
+    const char *description;           /* such as "ONNX, opset 11, from pytorch 1.7" */
+    PTQ_LIST(ptq_bytes) files;         /* mapped: the model, then its external data */
+    PTQ_LIST(const char *) data_paths; /* of the external data */
+    ptq_graph *graph;                  /* linked and in execution order; the caller may edit it */
+    const void *source;                /* the format's own record */
 } ptq_model;
 
 /* Tells the format from the content. An operator that we cannot run still loads. `signature`

@@ -106,7 +106,7 @@ static ptq_status rewrite(ptq_job *job, const ptq_plan *plan, ptq_equalization s
 
     PTQ_NEW(inputs, scratch, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read(job->calibration, 0, scratch, inputs, err));
-    PTQ_TRY(ptq_channel_ties_find(reference->fused, reference->program, &job->own.statistics,
+    PTQ_TRY(ptq_channel_ties_find(graph, reference->fused, reference->program, &job->own.statistics,
                                   inputs, scratch, &ties, err));
     PTQ_NEW(loose, scratch, ties.value_count, err);
     PTQ_TRY(loosen_inputs(plan, &ties, loose, scratch, err));

@@ -64,7 +64,9 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     PTQ_TRY_MEMORY(before, err);
     PTQ_TRY(ptq_plan_sequentially(plan, &job->split, (ptq_fitting){r->refits, thorough},
                                   job->engine, err));
-    PTQ_TRY(judge_step(r, name, plan, usually_helps, &kept, err));
+    PTQ_TRY(judge_step(r, name, plan, thorough ? 0 : usually_helps, &kept, err));
+    for (size_t id = 0; id < plan->graph->values.count; id++)
+        before[id].underdetermined = plan->nodes[id].underdetermined;
     plan->nodes = kept ? plan->nodes : before;
     return PTQ_OK;
 }

@@ -72,16 +72,16 @@ static ptq_status choose_trial(ptq_job *job, ptq_error *err)
     size_t *chosen;
 
     trial->samples = job->validation ? job->validation : job->calibration;
-    const size_t count = ptq_samples_count(trial->samples);
+    const bool from_held = !job->validation && job->split.held;
+    const size_t count = from_held ? job->split.held : ptq_samples_count(trial->samples);
     trial->chosen_count = job->validation ? count : PTQ_MIN(count, (size_t)BORROWED_SAMPLES);
     PTQ_NEW(chosen, &job->arena, trial->chosen_count, err);
-    for (size_t i = 0; i < trial->chosen_count; i++)
-        chosen[i] = i * count / trial->chosen_count;
-    trial->chosen = chosen;
-    if (!job->validation && job->split.held) {
-        trial->chosen = job->split.indices + job->split.fitted;
-        trial->chosen_count = PTQ_MIN(job->split.held, (size_t)BORROWED_SAMPLES);
+    for (size_t i = 0; i < trial->chosen_count; i++) {
+        const size_t at = i * count / trial->chosen_count;
+
+        chosen[i] = from_held ? job->split.indices[job->split.fitted + at] : at;
     }
+    trial->chosen = chosen;
 
     if (!options->check.labels)
         return PTQ_OK;
@@ -128,6 +128,24 @@ static ptq_status check_settings(const ptq_options *options, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status spare_external_data(ptq_job *job, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    const ptq_model *model = job->reference.model;
+    const char *own_data = ptq_arena_printf(&job->arena, "%s.data", options->output);
+    const char *const written[] = {options->output, own_data, options->report.json};
+
+    PTQ_TRY_MEMORY(own_data, err);
+    for (size_t i = 0; i < model->data_paths.count; i++)
+        for (size_t j = 0; j < PTQ_COUNT(written); j++)
+            if (written[j] && ptq_path_same(model->data_paths.items[i], written[j]))
+                return ptq_fail(
+                    err, PTQ_ERR_CONFIG,
+                    "%s: writing %s would overwrite the model's external data; choose another path",
+                    config_name(options), written[j]);
+    return PTQ_OK;
+}
+
 ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -137,6 +155,7 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY(check_settings(options, err));
     PTQ_TRY(ptq_loaded_read(&job->reference, job->engine, options->model,
                             options->calibration.signature, options->target, err));
+    PTQ_TRY(spare_external_data(job, err));
     PTQ_TRY_MEMORY(report->model = ptq_arena_printf(&report->arena, "%s", options->model), err);
     PTQ_TRY_MEMORY(report->output = ptq_arena_printf(&report->arena, "%s", options->output), err);
     report->target = job->reference.target->name;

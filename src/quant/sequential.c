@@ -7,6 +7,9 @@
 
 #include <math.h>
 
+/* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. */
+enum { MOST_COLUMNS = 16384 };
+
 typedef struct sequence {
     ptq_plan *plan;
     bool thorough;
@@ -42,6 +45,8 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *layer, ptq_ar
     ptq_problem problem;
     ptq_rounded rounded;
 
+    if (layer->columns > MOST_COLUMNS)
+        return PTQ_OK;
     PTQ_TRY(ptq_gather_evidence(&s->walk, stop, layer, s->thorough, scratch, &evidence, err));
     chosen->underdetermined = evidence.fitted < layer->columns;
     if (evidence.fitted < 2 || !evidence.held)

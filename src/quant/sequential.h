@@ -10,7 +10,7 @@ typedef struct ptq_fitting {
 } ptq_fitting;
 
 /* Improves the weights and biases that ptq_plan_weights gave the plan. A layer whose weights are
- * shared, or that has too few rows to learn from, keeps what it has. */
+ * shared, or that has too many inputs or too few rows, keeps what it has. */
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err);
 

@@ -293,7 +293,7 @@ ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, cons
         PTQ_TRY(ptq_shelf_create(&walk->store, &walk->inputs[i], err));
     PTQ_TRY(find_stops(walk, err));
     for (ptq_lane lane = 0; lane < walk->lanes; lane++)
-        PTQ_TRY(ptq_fuse(walk->graphs[lane], plan->target, err));
+        PTQ_TRY(ptq_fuse_clamps(walk->graphs[lane], err));
     find_last_uses(walk);
     return ptq_pool_run(engine->pool, walk->store.samples, load_sample, walk, err);
 }

@@ -6,6 +6,7 @@
 
 /* A traced tensor holds names of channels, from 1 on. A 0 is padding, which suits any scale. */
 typedef struct tracer {
+    const ptq_graph *graph;
     const ptq_statistics *statistics;
     ptq_arena *arena;
     ptq_runner *runner;
@@ -167,6 +168,30 @@ static bool trace_product(const tracer *t, const ptq_node *node, const ptq_tenso
     return false;
 }
 
+/* Whether values stay at their place along `axis`, which is 1 or -1. */
+static bool spares_axis(const ptq_node *node, const ptq_tensor *input, const ptq_tensor *output,
+                        int axis)
+{
+    const ptq_tensor *given = ptq_node_constant(node, 1);
+    const ptq_ints listed = ptq_attr_ints(node, "axes");
+    const int rank = input->shape.rank;
+
+    if (extent(input, axis) != extent(output, axis))
+        return false;
+    if (!ptq_node_is(node, "ReduceMean"))
+        return ptq_node_is(node, "Resize") || axis == (node->channels_last ? -1 : 1);
+
+    const size_t count = given ? ptq_tensor_count(given) : listed.count;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t reduced =
+            ((given ? ptq_tensor_int(given, i) : listed.items[i]) + rank) % rank;
+
+        if (reduced == 0 || reduced == (axis + rank) % rank)
+            return false;
+    }
+    return count > 0;
+}
+
 /* A pool, a mean or a resize that keeps its channels apart. */
 static ptq_status trace_blend(const tracer *t, const ptq_node *node, const ptq_tensor *output,
                               bool *traced, ptq_error *err)
@@ -179,7 +204,7 @@ static ptq_status trace_blend(const tracer *t, const ptq_node *node, const ptq_t
         (output->shape.rank != input->shape.rank && output->shape.rank != 2))
         return PTQ_OK;
     for (int axis = 1; !*traced && axis >= -1; axis -= 2) {
-        if (extent(input, axis) == extent(output, axis))
+        if (spares_axis(node, input, output, axis))
             PTQ_TRY(read_names(t, input, axis, false, &names, err));
         if (names)
             write_names(output, axis, names);
@@ -212,6 +237,12 @@ static bool keeps_names(const tracer *t, const ptq_node *node)
     return is_any(node, ops);
 }
 
+/* And not computed from constants when the graph was fused, which no edit could follow. */
+static bool is_stored(const tracer *t, const ptq_value *weights)
+{
+    return weights->id < t->graph->values.count && t->graph->values.items[weights->id]->constant;
+}
+
 static ptq_status trace_node(tracer *t, const ptq_node *node, const ptq_tensor *outputs,
                              bool *traced, ptq_error *err)
 {
@@ -223,7 +254,7 @@ static ptq_status trace_node(tracer *t, const ptq_node *node, const ptq_tensor *
     *traced = keeps_names(t, node);
     if (outputs->type != PTQ_F32 || (!*traced && node->outputs.count > 1))
         *traced = false;
-    else if (ptq_layer_find((ptq_node *)node, &layer))
+    else if (ptq_layer_find((ptq_node *)node, &layer) && is_stored(t, layer.weights))
         return trace_layer(t, &layer, outputs, traced, err);
     else if (ptq_node_is(node, "Add") || ptq_node_is(node, "Sub"))
         PTQ_TRY(trace_sum(t, node, outputs, traced, err));
@@ -241,8 +272,7 @@ static ptq_status trace_node(tracer *t, const ptq_node *node, const ptq_tensor *
  * takes statistics for each. */
 static bool clamp_allows_scaling(const ptq_fusion *fusion, const size_t *names)
 {
-    return !fusion->clamps || ((fusion->min == 0 || isinf(fusion->min)) &&
-                               (isinf(fusion->max) || (names && fusion->max > 0)));
+    return !fusion->clamps || (fusion->min == 0 && (isinf(fusion->max) || names));
 }
 
 static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor *outputs,
@@ -270,11 +300,12 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
     return PTQ_OK;
 }
 
-ptq_status ptq_channel_ties_find(const ptq_graph *fused, const ptq_program *program,
-                                 const ptq_statistics *statistics, const ptq_tensor *inputs,
-                                 ptq_arena *arena, ptq_channel_ties *ties, ptq_error *err)
+ptq_status ptq_channel_ties_find(const ptq_graph *graph, const ptq_graph *fused,
+                                 const ptq_program *program, const ptq_statistics *statistics,
+                                 const ptq_tensor *inputs, ptq_arena *arena, ptq_channel_ties *ties,
+                                 ptq_error *err)
 {
-    tracer t = {.statistics = statistics, .arena = arena};
+    tracer t = {.graph = graph, .statistics = statistics, .arena = arena};
 
     PTQ_NEW(t.traced, arena, fused->values.count, err);
     PTQ_NEW(t.names, arena, fused->values.count, err);

@@ -20,10 +20,11 @@ typedef struct ptq_channel_ties {
     size_t **of;
 } ptq_channel_ties;
 
-/* `program` runs all of `fused`, a copy of the graph that `statistics` describe, on `inputs`. */
-ptq_status ptq_channel_ties_find(const ptq_graph *fused, const ptq_program *program,
-                                 const ptq_statistics *statistics, const ptq_tensor *inputs,
-                                 ptq_arena *arena, ptq_channel_ties *ties, ptq_error *err);
+/* `program` runs all of `fused`, a copy of `graph`, which `statistics` describe, on `inputs`. */
+ptq_status ptq_channel_ties_find(const ptq_graph *graph, const ptq_graph *fused,
+                                 const ptq_program *program, const ptq_statistics *statistics,
+                                 const ptq_tensor *inputs, ptq_arena *arena, ptq_channel_ties *ties,
+                                 ptq_error *err);
 
 /* Whether the layer's weights can take factors for the channels that `value`, its input or its
  * result, has in the statistics. */

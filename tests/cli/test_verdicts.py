@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from networks import Network, residual_classifier, run_job
@@ -126,3 +127,12 @@ def test_an_unknown_operator_is_named(job):
 def test_a_rule_that_matches_nothing_offers_the_nearest_name(job):
     rules = [{"match": {"name": "stme"}, "weights": {"type": "float"}}]
     assert "stem" in job(residual_classifier(), rules=rules, expect=2)
+
+
+@pytest.mark.parametrize("output", ["w.data", "w"])
+def test_external_data_is_not_overwritten(job, output):
+    residual_classifier().save("big.onnx")
+    model = onnx.load("big.onnx")
+    onnx.save(model, "big.onnx", save_as_external_data=True, location="w.data", size_threshold=64)
+    message = job(residual_classifier(), model="big.onnx", output=output, expect=2)
+    assert "would overwrite the model's external data" in message

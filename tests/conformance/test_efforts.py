@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from networks import Network, residual_classifier, run_job, session, sqnr_db
 
@@ -251,3 +252,45 @@ def test_a_requirement_that_only_float_meets_is_a_miss(job):
     assert written.path.name == "q.rejected.onnx"
     assert "short of the float model itself" in written.printed
     assert not written.report["rules"]
+
+
+def pool_across_channels(net):
+    sizes = np.geomspace(1 / 30, 1, 10)
+    y = net("MatMul", net("Reshape", "x", [-1, 40, 10]), net.normal(10, 10) * sizes)
+    pooled = net("AveragePool", y, kernel_shape=[3], pads=[1, 1])
+    net("MatMul", pooled, net.normal(10, 6) / sizes[:, None])
+
+
+def clip_without_a_floor(net):
+    y, sizes = uneven_conv(net, "x", 4, 8)
+    net.nodes.append(helper.make_node("Clip", [y, "", net.constant(0.1)], ["clipped"]))
+    undoing_depthwise(net, "clipped", sizes)
+
+
+def rounded_in_the_model(net):
+    """Float weights behind Q and DQ, and an int8 pair on an activation."""
+
+    def pair(x):
+        scale, zero = net.constant(0.02), net.constant(np.int8(0))
+        return net("DequantizeLinear", net("QuantizeLinear", x, scale, zero), scale, zero)
+
+    sizes = np.geomspace(1 / 8, 1, 8)
+    weights = pair(net.normal(8, 4, 1, 1) * sizes[:, None, None, None] / 2)
+    y = net("Conv", pair(net("Tanh", net.conv("x", 4, 4))), weights)
+    undoing_depthwise(net, net("Relu", y), sizes)
+
+
+@pytest.mark.parametrize(
+    "build", [pool_across_channels, clip_without_a_floor, rounded_in_the_model]
+)
+def test_no_step_changes_what_the_graph_computes(job, build):
+    net = Network(4, 10, 10)
+    build(net)
+    _, written = score(job, net, "standard")
+    assert all(step["gain_db"] > -2 for step in written.report["steps"][1:])
+
+
+def test_a_layer_with_very_many_inputs_is_not_fitted(job):
+    net = Network(100_000)
+    net("MatMul", "x", net.normal(100_000, 2))
+    assert min(job(net, effort="standard").runtime_sqnr()) > 25

@@ -87,9 +87,10 @@ static ptq_status map_once(ptq_onnx_reader *reader, const char *real, ptq_bytes 
     ptq_bytes *known = ptq_names_get(&reader->data_files, real);
 
     if (!known) {
-        const char *key = ptq_arena_text(&reader->scratch, real, strlen(real));
+        const char *key = ptq_arena_text(reader->arena, real, strlen(real));
 
         PTQ_TRY_MEMORY(key, err);
+        PTQ_PUSH(model->data_paths, reader->arena, err, key);
         PTQ_NEW(known, &reader->scratch, 1, err);
         PTQ_PUSH(model->files, reader->arena, err, (ptq_bytes){0});
         PTQ_TRY(ptq_file_map(real, PTQ_ERR_MODEL, known, err));
