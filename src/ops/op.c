@@ -67,6 +67,9 @@ ptq_status ptq_op_for(const ptq_node *node, const ptq_op **op, ptq_error *err)
         found = found->integer;
         if (!found)
             return ptq_fail(err, PTQ_ERR_MODEL, "the operator has no integer form");
+        if (found->wide_pair && node->fusion.inputs[1] &&
+            node->fusion.inputs[1]->storage == PTQ_I16)
+            found = found->wide_pair;
         if (found->accepts)
             PTQ_TRY(found->accepts(node, err));
         if (found->wide && node->fusion.inputs[0]->storage == PTQ_I16)

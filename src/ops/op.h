@@ -85,6 +85,8 @@ struct ptq_op {
     const ptq_op *integer;
     /* Of an integer form that does not take int16 activations itself: the form that does. */
     const ptq_op *wide;
+    /* Of a product's integer form: the form for a second operand that is int16 too. */
+    const ptq_op *wide_pair;
 };
 
 /* NULL for an operator that we lack. */

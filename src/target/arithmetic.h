@@ -60,6 +60,22 @@ static inline double ptq_softmax_power(const ptq_softmax_row *row, size_t at)
 
 float ptq_softmax_float_sum(const ptq_softmax_row *row);
 
+/* Rounds the result of one operation to the type that a runtime holds it in. */
+typedef double ptq_precision(double x);
+
+enum { PTQ_SOFTMAX_SEGMENTS = 512 };
+
+/* The tables of a softmax from int16 to int16. */
+typedef struct ptq_wide_softmax {
+    ptq_factor to_place; /* in `powers`, from the steps below a row's largest */
+    int16_t powers[PTQ_SOFTMAX_SEGMENTS + 1], inverses[PTQ_SOFTMAX_SEGMENTS + 1];
+} ptq_wide_softmax;
+
+void ptq_wide_softmax_prepare(ptq_wide_softmax *softmax, ptq_precision *held, float scale);
+/* `count` is at least 1. */
+void ptq_wide_softmax_row(const ptq_wide_softmax *softmax, const ptq_encoding *out, int16_t *y,
+                          const int16_t *x, size_t count, size_t stride);
+
 typedef struct ptq_stretch {
     int64_t from, to; /* the lengths of a resized axis */
     bool aligns_corners, centres_pixels, wide;
@@ -92,7 +108,8 @@ typedef struct ptq_arithmetic {
 
     /* The rest are NULL where the runtime follows ONNX's operators. */
 
-    ptq_mapper *requantize; /* a dequantize and the quantize after it */
+    ptq_precision *softmax_precision; /* in which the tables for int16 are worked out */
+    ptq_mapper *requantize;           /* a dequantize and the quantize after it */
     int64_t (*nearest)(const ptq_stretch *axis, int64_t position);
     ptq_blend (*blend)(const ptq_stretch *axis, int64_t position);
     /* A code from the signed codes of four pixels, times weights that add up to 2^bits. */

@@ -144,6 +144,16 @@ static void softmax(const ptq_recoding *r, const ptq_softmax_row *row)
     }
 }
 
+double ptq_in_double(double x)
+{
+    return x;
+}
+
+static double in_float(double x)
+{
+    return (float)x;
+}
+
 int64_t ptq_reference_nearest(const ptq_stretch *axis, int64_t position)
 {
     const int64_t ends = axis->aligns_corners && axis->to > 1;
@@ -204,6 +214,7 @@ const ptq_arithmetic ptq_arithmetic_reference = {
     .product = reference_product,
     .combine = {COMBINERS(ptq_reference_multiply)},
     .map = {MAPPERS(ptq_reference_clamp, ptq_reference_leaky_relu, ptq_reference_curve)},
+    .softmax_precision = ptq_in_double,
     IN_BOTH,
 };
 
@@ -211,5 +222,6 @@ const ptq_arithmetic ptq_arithmetic_micro = {
     .product = fixed_product,
     .combine = {COMBINERS(micro_multiply)},
     .map = {MAPPERS(ptq_micro_clamp, ptq_micro_leaky_relu, ptq_micro_curve)},
+    .softmax_precision = in_float,
     IN_BOTH,
 };

@@ -115,6 +115,8 @@ static int64_t steps_of_code(const ptq_encoding *encoding, float code)
 
 static int64_t curve(const ptq_recoding *r, ptq_function function, int32_t steps)
 {
+    if (r->in.wide)
+        return ptq_wide_curve(r, function, steps);
     return steps_of_code(&r->out, ptq_curve_at(r, function, steps) * (1 / r->out.scale) +
                                       (float)ptq_signed_zero(&r->out));
 }
@@ -205,6 +207,7 @@ const ptq_arithmetic ptq_arithmetic_xnnpack = {
     .average = ptq_reference_average,
     .softmax_power = softmax_power,
     .softmax = softmax,
+    .softmax_precision = ptq_in_double,
     .requantize = requantize,
     .nearest = ptq_reference_nearest,
     .blend = blend,

@@ -82,6 +82,8 @@ static const ptq_integer_rule micro_rules[] = {
     {.op = "Clip", .absent = true},
     {.op = "Gather", MOVES_INT8_ONLY},
     {.op = "Gemm", .role = PTQ_WEIGHTED, .per_tensor_int4 = true},
+    /* Its operands must be of one type, and weights have 8 bits. */
+    {.op = "MatMul", .role = PTQ_WEIGHTED, .per_tensor_weights = true, .lacks_int16 = true},
     {.op = "Pad", MOVES_INT8_ONLY, .suits = mirrors},
     {.op = "ReduceMax", MOVES_INT8_ONLY},
     {.op = "ReduceMin", MOVES_INT8_ONLY},
@@ -119,5 +121,6 @@ const ptq_target ptq_target_litert_micro = {
     .rules = micro_rules,
     .rule_count = PTQ_COUNT(micro_rules),
     .integer_only = true,
+    .plain_indexing = true,
     LITERT_FILES,
 };

@@ -85,6 +85,8 @@ float ptq_curve_at(const ptq_recoding *r, ptq_function function, int32_t steps)
 
 int64_t ptq_reference_curve(const ptq_recoding *r, ptq_function function, int32_t steps)
 {
+    if (r->in.wide)
+        return ptq_wide_curve(r, function, steps);
     return ptq_whole_steps(roundf(ptq_curve_at(r, function, steps) * (1 / r->out.scale)));
 }
 
@@ -100,7 +102,7 @@ int64_t ptq_micro_curve(const ptq_recoding *r, ptq_function function, int32_t st
     const int32_t x = (int32_t)ptq_scale_twice_rounded(steps, &to_q4);
 
     if (r->in.wide)
-        return ptq_reference_curve(r, function, steps);
+        return ptq_wide_curve(r, function, steps);
     if (steps <= -radius(&to_q4, 4))
         return INT32_MIN;
     if (steps >= radius(&to_q4, 4))

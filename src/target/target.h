@@ -54,6 +54,8 @@ typedef struct ptq_target {
     bool packs_weights;
     bool loads_older_versions; /* of some operators than its kernels run */
     bool integer_only;         /* an operator left in float is an error */
+    /* It gives indices as int32 only, and slices only by constant bounds for every axis. */
+    bool plain_indexing;
     /* Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;
     size_t rule_count, shared_rule_count;

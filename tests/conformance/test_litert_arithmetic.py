@@ -38,8 +38,6 @@ ABSENT = {
     },
     np.float32: {MICRO: set(tflite_integers.CASES)},
 }
-# We compute these in float between conversions. The most that they may differ, in 16-bit steps.
-INT16_IN_FLOAT = {"batch_matmul": 1, "logistic": 2, "tanh": 4, "softmax": 32}
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="compares with x86-64 builds"
@@ -86,7 +84,69 @@ def test_int4_weights(differences, tmp_path, name):
 @present(np.int16, tflite_integers.CASES)
 def test_int16_operator(differences, tmp_path, name):
     path = tflite_integers.build(name, tmp_path / "model.tflite", dtype=np.int16)
-    assert differences(path).max() <= INT16_IN_FLOAT.get(name, 0)
+    assert_exact(differences(path))
+
+
+def wide_function(path, op, shape, scales, options=None, **fields):
+    m = Model()
+    results = [
+        m.op(
+            op,
+            [m.input(shape, dtype=np.int16, scale=scale)],
+            m.tensor(shape, np.int16, scale=2**-15),
+            options,
+            **fields,
+        )
+        for scale in scales
+    ]
+    return m.save(path, *results)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("op", ["LOGISTIC", "TANH"])
+def test_int16_curve_over_its_whole_table(differences, tmp_path, op):
+    scales = [1e-7, 2**-13, 1.7e-4, 3.3e-4, 2**-10, 0.01, 1]
+    assert_exact(differences(wide_function(tmp_path / "m.tflite", op, (1, 100_000), scales)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("op", ["LOGISTIC", "TANH"])
+def test_int16_curve_near_a_power_of_two(differences, tmp_path, op, target):
+    scales = [2**-12, 2**-11, 2**-12 * 0.9995, 2**-11 * 1.0005]
+    found = differences(wide_function(tmp_path / "m.tflite", op, (1, 100_000), scales))
+    # Here the default interpreter takes another kernel, which we do not follow.
+    assert found.max() <= ({"LOGISTIC": 7, "TANH": 12}[op] if target == LITERT else 0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shape", [(3, 1), (20_000, 2), (4, 1000, 5), (8, 5000)])
+def test_int16_softmax_over_its_whole_tables(differences, tmp_path, shape):
+    scales = [1e-6, 4e-5, 1.6e-4, 2**-12, 0.01]
+    path = wide_function(tmp_path / "m.tflite", "SOFTMAX", shape, scales, "Softmax", beta=1.0)
+    assert_exact(differences(path))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("adjoint_x", [False, True])
+@pytest.mark.parametrize("adjoint_y", [False, True])
+def test_int16_batch_matmul_transposes_and_broadcasts(differences, tmp_path, adjoint_x, adjoint_y):
+    m = tflite_integers.RandomModel(0, np.int16)
+    x = m.input((2, 1, 300, 9) if adjoint_x else (2, 1, 9, 300), **m.coding())
+    shape, options = (
+        (3, 11, 300) if adjoint_y else (3, 300, 11),
+        {"adjX": adjoint_x, "adjY": adjoint_y},
+    )
+    results = [
+        m.op(
+            "BATCH_MATMUL",
+            [x, y],
+            m.tensor((2, 3, 9, 11), **m.coding(64)),
+            "BatchMatMul",
+            **options,
+        )
+        for y in (m.input(shape, **m.coding(1)), m.codes(shape, m.coding(1)))
+    ]
+    assert_exact(differences(m.save(tmp_path / "m.tflite", *results)))
 
 
 @present(np.float32, [*LAYERS, "transpose_conv"])
@@ -220,6 +280,15 @@ def test_written_operator_scores_as_reported(quantize, tmp_path, name, target):
         assert assert_scores_as_reported(model, written, target, *job) > 25
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ["logistic", "tanh", "softmax"])
+def test_written_int16_operator_runs_as_we_do(quantize, tmp_path, name, target):
+    model, written = tflite_layers.build(name, tmp_path / "m.tflite"), tmp_path / "written.tflite"
+    (feeds, *_), _ = run_job(quantize, "run", model, written, target, "activations.type=int16")
+    ours = run_ours(quantize, written, feeds, tmp_path, "--target", target)
+    np.testing.assert_equal(ours, run_litert(written, feeds, target))
+
+
 @pytest.mark.parametrize(
     ("name", "activations"),
     [("relu_n1_to_1", "int8")]
@@ -229,6 +298,44 @@ def test_a_kernel_that_only_micro_lacks_is_refused(quantize, tmp_path, name, act
     model, written = tflite_layers.build(name, tmp_path / "m.tflite"), tmp_path / "written.tflite"
     setting = f"activations.type={activations}"
     assert "kernel" in run_job(quantize, "run", model, written, MICRO, setting, expect=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("arg_min", "ARG_MIN with a result that is not int32"),
+        ("strided_slice_ellipsis", "STRIDED_SLICE with an ellipsis"),
+        ("strided_slice_shrink", "STRIDED_SLICE with bounds other than"),
+    ],
+)
+def test_indexing_that_only_micro_lacks_is_refused(quantize, tmp_path, name, complaint):
+    model, written = tflite_layers.build(name, tmp_path / "m.tflite"), tmp_path / "written.tflite"
+    assert complaint in run_job(quantize, "run", model, written, MICRO, expect=2)[1]
+    assert not written.exists()
+    run_job(quantize, "run", model, written, REFERENCE)
+
+
+@pytest.mark.parametrize("name", ["arg_max", "strided_slice_masks"])
+def test_plain_indexing_runs_on_micro(quantize, tmp_path, name):
+    model, written = tflite_layers.build(name, tmp_path / "m.tflite"), tmp_path / "written.tflite"
+    (feeds, *_), _ = run_job(quantize, "run", model, written, MICRO)
+    ours = run_ours(quantize, written, feeds, tmp_path, "--target", MICRO)
+    np.testing.assert_equal(ours, run_litert(written, feeds, MICRO))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_int16_batch_matmul_by_one_matrix(quantize, tmp_path, target):
+    m = Model()
+    operands = [m.input((2, 3, 8)), weights(m, 8, 6)]
+    y = m.op("BATCH_MATMUL", operands, m.tensor((2, 3, 6)), "BatchMatMul")
+    model, written = m.save(tmp_path / "m.tflite", y), tmp_path / "written.tflite"
+    job = quantize, "run", model, written, target, "activations.type=int16"
+    if target == MICRO:
+        assert "no int16 kernel" in run_job(*job, expect=2)[1]
+        return
+    (feeds, *_), _ = run_job(*job)
+    ours = run_ours(quantize, written, feeds, tmp_path, "--target", target)
+    np.testing.assert_equal(ours, run_litert(written, feeds, target))
 
 
 def test_blocks_give_way_to_channels_with_a_warning(quantize, tmp_path):

@@ -107,6 +107,7 @@ ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err)
     PTQ_TRY(ptq_raise_choose(r->target, node, &l, err));
     PTQ_TRY(ptq_raise_operands(r, &l, err));
     PTQ_TRY(raise_outputs(r, &l, l.clamp ? l.clamp : node, err));
+    PTQ_TRY(ptq_raise_check_limits(r, &l.op, err));
     PTQ_PUSH(r->made.operators, r->arena, err, l.op);
     return l.clamps_apart ? raise_unfused_clamp(r, &l, err) : PTQ_OK;
 }

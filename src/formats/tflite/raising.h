@@ -98,6 +98,11 @@ bool ptq_raise_is_extra(const ptq_tflite_layer *l, int slot);
 
 ptq_status ptq_raise_operands(ptq_raising *r, ptq_tflite_layer *l, ptq_error *err);
 
+/* raise_limits.c: fails for a raised operator that the target cannot run. */
+
+ptq_status ptq_raise_check_limits(const ptq_raising *r, const ptq_tflite_operator *op,
+                                  ptq_error *err);
+
 /* raise_operators.c */
 
 ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err);

@@ -4,6 +4,8 @@
 #include "ops/dense/dense.h"
 #include "ops/dense/matrix.h"
 #include "ops/dense/wide.h"
+#include "ops/dense/wide_pair.h"
+#include "ops/encodings.h"
 
 #include <cblas.h>
 #include <limits.h>
@@ -28,6 +30,7 @@ typedef struct product_plan {
     ptq_rows rows;
     bool copies;
     size_t copy_at; /* in the scratch */
+    ptq_wide_pair pair;
 } product_plan;
 
 /* A vector is one row on the left, and one column on the right. */
@@ -166,6 +169,11 @@ static ptq_status plan_rows(ptq_call *call, product_plan *plan, ptq_error *err)
                           &plan->rows, err);
 }
 
+static bool is_wide_pair(const ptq_call *call)
+{
+    return call->in[PTQ_LAYER_WEIGHTS]->type == PTQ_I16;
+}
+
 static ptq_status product_infer(ptq_call *call, ptq_error *err)
 {
     product_plan *plan;
@@ -186,11 +194,15 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     }
     plan->strides[0] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->a.stack}, &plan->stack);
     plan->strides[1] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->b.stack}, &plan->stack);
-    if (call->node->fusion.inputs)
+    if (call->node->fusion.inputs && !is_wide_pair(call))
         return plan_rows(call, plan, err);
     if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX)
         return ptq_fail(err, PTQ_ERR_MODEL, "its matrices are too large");
-    return PTQ_OK;
+    plan->pair = (ptq_wide_pair){.rows = plan->a.rows,
+                                 .depth = plan->a.columns,
+                                 .columns = plan->b.columns,
+                                 .transposed = {plan->a.transposed, plan->b.transposed}};
+    return is_wide_pair(call) ? ptq_wide_pair_plan(call, &plan->pair, err) : PTQ_OK;
 }
 
 /* Which matrix of one side goes into matrix `index` of the result. */
@@ -289,6 +301,24 @@ static ptq_status product_run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status pair_run(ptq_call *call, ptq_error *err)
+{
+    const product_plan *plan = call->state;
+
+    (void)err;
+    for (size_t i = 0; i < ptq_shape_count(&plan->stack); i++)
+        ptq_wide_pair_multiply(call, &plan->pair, i, matrix_of(plan, PTQ_LAYER_INPUT, i),
+                               matrix_of(plan, PTQ_LAYER_WEIGHTS, i));
+    return PTQ_OK;
+}
+
+static ptq_status pair_accepts(const ptq_node *node, ptq_error *err)
+{
+    if (!ptq_node_is(node, "MatMul"))
+        return ptq_fail(err, PTQ_ERR_MODEL, "its weights are not codes of 8 bits or fewer");
+    return ptq_accepts_codes(node, err);
+}
+
 static ptq_status product_accepts_codes(const ptq_node *node, ptq_error *err)
 {
     const ptq_tensor *weights = ptq_node_constant(node, PTQ_LAYER_WEIGHTS);
@@ -309,12 +339,16 @@ static ptq_status product_accepts(const ptq_node *node, ptq_error *err)
     return ptq_refuse_attribute(node, "transBatchB", 0, err);
 }
 
+static const ptq_op pair_product = {
+    .accepts = pair_accepts, .pack = ptq_prepare_blas, .infer = product_infer, .run = pair_run};
+
 static const ptq_op integer_product = {
     .accepts = product_accepts_codes,
     .pack = product_pack,
     .infer = product_infer,
     .run = product_run,
     .wide = &ptq_wide_product,
+    .wide_pair = &pair_product,
 };
 
 #define PRODUCT(op_name, most_inputs)                                                           \

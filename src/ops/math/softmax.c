@@ -113,10 +113,40 @@ static ptq_status codes_run(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status wide_pack(ptq_call *call, ptq_error *err)
+{
+    ptq_wide_softmax *tables;
+
+    PTQ_NEW(tables, call->arena, 1, err);
+    ptq_wide_softmax_prepare(tables, call->target->arithmetic->softmax_precision,
+                             ptq_input_encoding(call->node, 0).scale);
+    call->packed = tables;
+    return PTQ_OK;
+}
+
+static ptq_status wide_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_axis_view v = *(const ptq_axis_view *)call->state;
+    const ptq_encoding out = ptq_output_encoding(call);
+
+    (void)err;
+    for (size_t line = 0; line < v.outer * v.inner; line++) {
+        const size_t first = ptq_line_start(v, line);
+
+        ptq_wide_softmax_row(call->packed, &out, (int16_t *)call->out->data + first,
+                             (const int16_t *)call->in[0]->data + first, v.extent, v.inner);
+    }
+    return PTQ_OK;
+}
+
+static const ptq_op on_wide_codes = {
+    .layout = PTQ_TAKES_ANY_LAYOUT, .pack = wide_pack, .infer = codes_infer, .run = wide_run};
+
 static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
-                                .accepts = ptq_accepts_byte_codes,
+                                .accepts = ptq_accepts_codes,
                                 .infer = codes_infer,
-                                .run = codes_run};
+                                .run = codes_run,
+                                .wide = &on_wide_codes};
 
 const ptq_op ptq_softmax_ops[] = {
     {"Softmax", .min_inputs = 1, .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT,
