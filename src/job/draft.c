@@ -26,9 +26,10 @@ ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program
     const ptq_split *split = &job->split;
     bool *wanted, *held;
 
-    /* Ranges that knew the held samples would never clip them, and flatter every step. */
+    /* Ranges that knew the held samples would never clip them, and flatter every step. But a few
+     * samples are too few to spare. */
     PTQ_NEW(held, &basis->arena, ptq_samples_count(job->calibration), err);
-    for (size_t i = 0; i < split->held; i++)
+    for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
         held[split->indices[split->fitted + i]] = true;
     PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
     PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));

@@ -7,6 +7,8 @@
 
 typedef struct ptq_job ptq_job;
 
+enum { PTQ_FEW_SAMPLES = 32 };
+
 /* A float graph with its statistics: the model's own, or an equalized copy. */
 typedef struct ptq_basis {
     ptq_arena arena;

@@ -172,7 +172,6 @@ static size_t count_constant_channels(const ptq_tensor_stats *stats)
 /* What the samples could not tell the solver. */
 static ptq_status warn_of_gaps(ptq_job *job, ptq_error *err)
 {
-    enum { FEWEST_SAMPLES = 32 };
     const ptq_plan *plan = &job->draft.plan;
     const size_t samples = job->split.fitted + job->split.held;
     const ptq_node *singular = NULL, *dead = NULL;
@@ -189,7 +188,7 @@ static ptq_status warn_of_gaps(ptq_job *job, ptq_error *err)
         dead = dead || !constant ? dead : node;
         dead_count += constant;
     }
-    if (samples < FEWEST_SAMPLES)
+    if (samples < PTQ_FEW_SAMPLES)
         PTQ_TRY(ptq_job_warn(
             job, false, err,
             "with %zu calibration sample%s, %zu held back, the ranges and the choice of steps are "
