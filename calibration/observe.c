@@ -199,6 +199,7 @@ ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const pt
         stats->unbounded = true;
         PTQ_TRY(summarize(observer, rows.data, count, stats->channel_count, &s, err));
     }
+    stats->has_tokens |= tensor->shape.rank > 2;
     record(observer, stats, &rows, &s);
     return PTQ_OK;
 }

@@ -32,6 +32,7 @@ typedef struct ptq_tensor_stats {
     size_t channel_count;
     uint64_t positions; /* values seen in each channel */
     ptq_channel_stats *channels;
+    bool has_tokens;   /* or pixels: more than one row for each item of a batch */
     bool has_headroom; /* their maxima were raised */
 
     ptq_histogram histogram;

@@ -60,8 +60,7 @@ INLINE floats bounded_exp(floats x)
 {
     const exponential e = split_exp(larger(splat(-87.3F), x));
 
-    return if_below(x, splat(-87.3F), splat(0),
-                            multiply_then_add(e.power, e.excess, e.power));
+    return if_below(x, splat(-87.3F), splat(0), multiply_then_add(e.power, e.excess, e.power));
 }
 
 INLINE floats exp_lanes(floats x)

@@ -145,7 +145,8 @@ ptq_status ptq_smooth_choose(const ptq_smooth_problem *problem, ptq_arena *arena
 
     /* A classifier's features, seen once in each sample, go far beyond that on other classes. */
     *map = (ptq_channel_map){0};
-    if (problem->stats->positions < 2048 && ptq_tensor_doubt(problem->stats) > 1.3F)
+    if (!problem->stats->has_tokens && problem->stats->positions < 2048 &&
+        ptq_tensor_doubt(problem->stats) > 1.3F)
         return PTQ_OK;
     PTQ_TRY(prepare(&c, arena, err));
     PTQ_NEW(trial.factors, arena, c.channels, err);

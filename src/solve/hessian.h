@@ -13,16 +13,16 @@ typedef struct ptq_hessian {
     size_t *column_at, *place_of; /* between that order and the inputs' own */
     float *energy;                /* the diagonal before damping, in the inputs' order */
     float mean_energy;
-    float *matrix;                /* symmetric, with the latest damping */
-    float *lower;                 /* lower · lowerᵀ = matrix */
+    float *matrix; /* symmetric, with the latest damping */
+    float *lower;  /* lower · lowerᵀ = matrix */
 } ptq_hessian;
 
 /* `x` has `count` rows of `size`. */
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
                              ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
-/* Factors it with the diagonal raised by `damping` times its mean. A share of each entry would leave
- * the weights of rare inputs free to fit their few rows. Clears `definite` where rounding
+/* Factors it with the diagonal raised by `damping` times its mean. A share of each entry would
+ * leave the weights of rare inputs free to fit their few rows. Clears `definite` where rounding
  * errors leave it singular all the same. */
 ptq_status ptq_hessian_factor(const ptq_hessian *hessian, float damping, ptq_pool *pool,
                               bool *definite, ptq_error *err);

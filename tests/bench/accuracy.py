@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 ROOT = Path(__file__).resolve().parents[2]
-EFFORTS = ("fast", "standard", "best")
+EFFORTS = ("fast", "standard")
 SCHEMES = {
     "int8": {},
     "int4, int8 activations": {"weights": {"type": "int4"}},
