@@ -12,6 +12,8 @@ set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 
 # Matching a runtime bit for bit means that every fused multiply-add is spelled out.
 add_compile_options(-ffp-contract=off -fno-math-errno
@@ -26,7 +28,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET openblas yaml-0.1 jansson libzip)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
+  openblas yaml-0.1 jansson libzip libjpeg spng libxxhash)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kernels/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
