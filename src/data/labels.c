@@ -112,10 +112,11 @@ static ptq_status add_arrays(label_reader *reader, const char *name, ptq_error *
     ptq_scratch scratch = {0};
     ptq_status status = PTQ_OK;
 
-    for (size_t i = 0; i < reader->samples->files.count && !status; i++) {
+    for (size_t i = 0; i < ptq_files_of(reader->samples)->count && !status; i++) {
         ptq_arena work = {0};
 
-        status = add_array(reader, &reader->samples->files.items[i], name, &work, &scratch, err);
+        status =
+            add_array(reader, &ptq_files_of(reader->samples)->items[i], name, &work, &scratch, err);
         ptq_arena_free(&work);
     }
     ptq_scratch_close(&scratch);
@@ -126,8 +127,8 @@ static size_t total_wanted(const ptq_samples *samples, bool by_inner_rows)
 {
     size_t total = 0;
 
-    for (size_t i = 0; i < samples->files.count; i++)
-        total += labels_wanted(&samples->files.items[i], by_inner_rows);
+    for (size_t i = 0; i < ptq_files_of(samples)->count; i++)
+        total += labels_wanted(&ptq_files_of(samples)->items[i], by_inner_rows);
     return total;
 }
 
@@ -142,9 +143,10 @@ static ptq_status share_in_order(const ptq_samples *samples, const ptq_label_row
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it has %zu labels, from line %zu on, for the %zu rows of %s; give one "
                         "for each row",
-                        rows->count, row->line, total_wanted(samples, false), samples->path);
-    for (size_t i = 0; i < samples->files.count; i++)
-        for (size_t left = labels_wanted(&samples->files.items[i], by_inner_rows); left; left--)
+                        rows->count, row->line, total_wanted(samples, false), samples->name);
+    for (size_t i = 0; i < ptq_files_of(samples)->count; i++)
+        for (size_t left = labels_wanted(&ptq_files_of(samples)->items[i], by_inner_rows); left;
+             left--)
             PTQ_PUSH(shares[i], work, err, (row++)->label);
     return PTQ_OK;
 }
@@ -155,8 +157,8 @@ static ptq_status share_by_name(const ptq_samples *samples, const ptq_label_rows
 {
     ptq_names by_name = {0};
 
-    for (size_t i = 0; i < samples->files.count; i++) {
-        const char *name = ptq_path_name(samples->files.items[i].path);
+    for (size_t i = 0; i < ptq_files_of(samples)->count; i++) {
+        const char *name = ptq_path_name(ptq_files_of(samples)->items[i].path);
         const char *stem = ptq_arena_text(work, name, (size_t)(strrchr(name, '.') - name));
 
         PTQ_TRY_MEMORY(stem, err);
@@ -172,7 +174,7 @@ static ptq_status share_by_name(const ptq_samples *samples, const ptq_label_rows
             return ptq_fail(err, PTQ_ERR_DATA,
                             "line %zu: '%.200s' is not a file of samples in %s; correct it, or "
                             "give the labels alone, in name order",
-                            row->line, row->file, samples->path);
+                            row->line, row->file, samples->name);
         PTQ_PUSH(*share, work, err, row->label);
     }
     return PTQ_OK;
@@ -184,13 +186,14 @@ static ptq_status add_rows(label_reader *reader, const ptq_label_rows *rows, ptq
     const ptq_samples *samples = reader->samples;
     class_list *shares;
 
-    PTQ_NEW(shares, work, samples->files.count, err);
-    if (rows->items[0].file && samples->files.count > 1)
+    PTQ_NEW(shares, work, ptq_files_of(samples)->count, err);
+    if (rows->items[0].file && ptq_files_of(samples)->count > 1)
         PTQ_TRY(share_by_name(samples, rows, work, shares, err));
     else
         PTQ_TRY(share_in_order(samples, rows, work, shares, err));
-    for (size_t i = 0; i < samples->files.count; i++)
-        PTQ_TRY(add_file(reader, &samples->files.items[i], shares[i].items, shares[i].count, err));
+    for (size_t i = 0; i < ptq_files_of(samples)->count; i++)
+        PTQ_TRY(add_file(reader, &ptq_files_of(samples)->items[i], shares[i].items, shares[i].count,
+                         err));
     return PTQ_OK;
 }
 
@@ -200,7 +203,7 @@ static ptq_status add_labels(label_reader *reader, const char *name, const char 
     ptq_arrays arrays;
     ptq_label_rows rows;
 
-    PTQ_TRY(ptq_arrays_list(reader->samples->files.items[0].path, work, &arrays, err));
+    PTQ_TRY(ptq_arrays_list(ptq_files_of(reader->samples)->items[0].path, work, &arrays, err));
     if (ptq_arrays_find(&arrays, name))
         return add_arrays(reader, name, err);
     if (access(path, F_OK) != 0)
@@ -213,8 +216,8 @@ static ptq_status add_labels(label_reader *reader, const char *name, const char 
     return PTQ_OK;
 }
 
-ptq_status ptq_labels_read(const ptq_samples *samples, const char *name, const char *path,
-                           ptq_arena *arena, ptq_labels *labels, ptq_error *err)
+ptq_status ptq_files_labels(const ptq_samples *samples, const char *name, const char *path,
+                            ptq_arena *arena, ptq_labels *labels, ptq_error *err)
 {
     label_reader reader = {.samples = samples, .arena = arena};
     ptq_arena work = {0};

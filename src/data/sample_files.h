@@ -1,8 +1,9 @@
-/* The inside of ptq_samples, for this folder alone. */
+/* Samples in NumPy files. */
 #ifndef PTQ_DATA_SAMPLE_FILES_H
 #define PTQ_DATA_SAMPLE_FILES_H
 
 #include "data/feeding.h"
+#include "data/sample_source.h"
 
 typedef struct ptq_sample_file {
     const char *path;
@@ -10,13 +11,21 @@ typedef struct ptq_sample_file {
     size_t first, used; /* its first sample's index, and how many lie within the limit */
 } ptq_sample_file;
 
-struct ptq_samples {
-    ptq_arena arena;
+typedef PTQ_LIST(ptq_sample_file) ptq_file_list;
+
+typedef struct ptq_sample_files {
+    ptq_file_list files; /* in name order */
     ptq_scratch scratch;
-    const char *path;
-    PTQ_LIST(ptq_sample_file) files; /* in name order */
-    const ptq_values *inputs;
-    size_t count, left_over;
-};
+} ptq_sample_files;
+
+extern const ptq_sample_source ptq_numpy_source;
+
+static inline const ptq_file_list *ptq_files_of(const ptq_samples *samples)
+{
+    return &((const ptq_sample_files *)samples->state)->files;
+}
+
+ptq_status ptq_files_labels(const ptq_samples *samples, const char *name, const char *path,
+                            ptq_arena *arena, ptq_labels *labels, ptq_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Samples for a model, read one at a time from NumPy files, so memory does not grow with them.
+/* Samples for a model, read one at a time, so memory does not grow with them.
  *
  * A sample is one run of the model: a row of the arrays, or as many as a fixed batch size takes. */
 #ifndef PTQ_DATA_SAMPLES_H
@@ -7,19 +7,33 @@
 #include "graph/graph.h"
 
 typedef struct ptq_samples ptq_samples;
+typedef struct ptq_sample_source ptq_sample_source;
 
 typedef struct ptq_samples_spec {
     const char *path;       /* an .npz, an .npy or a folder of them */
     const ptq_graph *graph; /* whose inputs the arrays bind to; it outlives the samples */
     size_t limit;           /* the most samples to use; 0 for all */
     bool whole_if_fits;     /* arrays that fit the inputs as they are make one sample */
+    size_t shard, shards;   /* only part `shard` of `shards` will be read; 0 of 0 for all */
+
+    /* For samples that are not in files; `path` then only names them in messages. */
+    const ptq_sample_source *source;
+    const void *content; /* for that source */
 } ptq_samples_spec;
 
 /* Checks every array's name, type and shape against the inputs. There is at least one sample. */
 ptq_status ptq_samples_open(const ptq_samples_spec *spec, ptq_samples **samples, ptq_error *err);
 void ptq_samples_close(ptq_samples *samples);
 
+/* Of all shards together. A sample has the same index in each. */
 size_t ptq_samples_count(const ptq_samples *samples);
+
+typedef struct ptq_sample_range {
+    size_t first, end;
+} ptq_sample_range;
+
+/* The samples that can be read: the shard's, which may be none, or else all. */
+ptq_sample_range ptq_samples_share(const ptq_samples *samples);
 
 /* Rows at the ends of files that did not fill a batch, and are not used. */
 size_t ptq_samples_left_over(const ptq_samples *samples);
