@@ -50,11 +50,19 @@ target_include_directories(ptq PUBLIC include PRIVATE . src)
 target_compile_definitions(ptq PRIVATE PTQ_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(ptq PRIVATE PkgConfig::DEPENDENCIES Threads::Threads m)
 
+# The same objects again. The soname changes only when a release breaks the binary interface.
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+add_library(ptq_shared SHARED $<TARGET_OBJECTS:ptq>)
+set_target_properties(ptq_shared PROPERTIES
+  OUTPUT_NAME ptq VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+target_link_libraries(ptq_shared PRIVATE $<TARGET_PROPERTY:ptq,LINK_LIBRARIES>)
+target_link_options(ptq_shared PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(cli_sources)
-  add_executable(quantize ${cli_sources})
-  target_link_libraries(quantize PRIVATE ptq)
-endif()
+add_executable(quantize ${cli_sources})
+target_link_libraries(quantize PRIVATE ptq)
+
+include(cmake/install.cmake)
 
 if(PTQ_TESTS)
   enable_testing()

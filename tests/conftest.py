@@ -8,6 +8,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# The module ptq comes from the checkout, in the processes that tests start too.
+os.environ.setdefault("PTQ_LIBRARY", str(ROOT / "build/libptq.so"))
+os.environ["PYTHONPATH"] = str(ROOT / "src/python")
+
 
 @pytest.fixture(scope="session")
 def quantize():

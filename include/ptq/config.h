@@ -5,9 +5,7 @@
 
 #include <ptq/context.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+PTQ_BEGIN_PUBLIC
 
 typedef struct ptq_config ptq_config;
 
@@ -30,8 +28,6 @@ ptq_status ptq_config_set(ptq_context *context, ptq_config *config, const char *
 ptq_status ptq_config_set_yaml(ptq_context *context, ptq_config *config, const char *key,
                                const char *yaml);
 
-#ifdef __cplusplus
-}
-#endif
+PTQ_END_PUBLIC
 
 #endif

@@ -3,14 +3,13 @@
 #ifndef PTQ_CONTEXT_H
 #define PTQ_CONTEXT_H
 
+#include <ptq/linkage.h>
 #include <ptq/status.h>
 
 #include <stdbool.h>
 #include <stddef.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+PTQ_BEGIN_PUBLIC
 
 typedef struct ptq_context ptq_context;
 
@@ -58,8 +57,6 @@ void ptq_context_set_log(ptq_context *context, ptq_log_callback callback, void *
 /* Frees text that the library returned through a `char **`. NULL is fine. */
 void ptq_text_free(char *text);
 
-#ifdef __cplusplus
-}
-#endif
+PTQ_END_PUBLIC
 
 #endif

@@ -7,9 +7,7 @@
 
 #include <stdint.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+PTQ_BEGIN_PUBLIC
 
 /* Reads and checks the job's inputs, and writes nothing. */
 #define PTQ_JOB_DRY_RUN 1U
@@ -52,8 +50,6 @@ ptq_status ptq_inspect(ptq_context *context, const ptq_config *config, ptq_style
 /* Gives a commented YAML config for the model, with the NumPy code that makes its data file. */
 ptq_status ptq_starter_config(ptq_context *context, const ptq_config *config, char **text);
 
-#ifdef __cplusplus
-}
-#endif
+PTQ_END_PUBLIC
 
 #endif

@@ -4,9 +4,7 @@
 
 #include <ptq/context.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+PTQ_BEGIN_PUBLIC
 
 typedef struct ptq_report ptq_report;
 
@@ -27,8 +25,6 @@ ptq_status ptq_report_render(ptq_context *context, const ptq_report *report, ptq
 /* NULL is fine. */
 void ptq_report_free(ptq_report *report);
 
-#ifdef __cplusplus
-}
-#endif
+PTQ_END_PUBLIC
 
 #endif

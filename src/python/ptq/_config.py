@@ -1,0 +1,51 @@
+"""The settings of a job."""
+
+import json
+import os
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_void_p
+from typing import Any
+
+from ._context import Context
+from ._native import Handle, StrPath, encode, fallible, function
+
+_create = fallible("ptq_config_create", c_void_p)
+_free = function("ptq_config_free", None, c_void_p)
+_load = fallible("ptq_config_load", c_void_p, c_char_p)
+_set = fallible("ptq_config_set", c_void_p, c_char_p, c_char_p)
+_set_yaml = fallible("ptq_config_set_yaml", c_void_p, c_char_p, c_char_p)
+
+ConfigSource = StrPath | Mapping[str, Any] | None
+"""A YAML file, or the same keys as a mapping."""
+
+
+def _plain(value: Any) -> Any:
+    """What the json module cannot write by itself."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+class Config(Handle):
+    """A config whose keys are overridden by `settings`, such as weights={"type": "int4"}."""
+
+    def __init__(self, source: ConfigSource = None, /, **settings: Any) -> None:
+        pointer = c_void_p()
+        with Context() as context:
+            context.call(_create, byref(pointer))
+            super().__init__(pointer, _free)
+            if isinstance(source, Mapping):
+                self.update(source)
+            elif source is not None:
+                context.call(_load, self, encode(source))
+        self.update(settings)
+
+    def update(self, settings: Mapping[str, Any]) -> None:
+        """Sets keys such as "weights" or "weights.type". None restores a key's default."""
+        with Context() as context:
+            for key, value in settings.items():
+                if isinstance(value, str | os.PathLike):
+                    context.call(_set, self, encode(key), encode(value))
+                else:
+                    text = json.dumps(value, ensure_ascii=False, default=_plain)
+                    context.call(_set_yaml, self, encode(key), encode(text))

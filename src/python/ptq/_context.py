@@ -1,0 +1,120 @@
+"""Calls into the library: errors, warnings, progress and Ctrl-C."""
+
+import contextlib
+import ctypes
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Self
+
+from ._errors import BY_STATUS, Error, OutOfMemory, QuantizationWarning, UsageError
+from ._native import Handle, encode, fallible, function
+from ._progress import Progress, progress_callback
+
+_ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_char_p, c_size_t, c_size_t)
+_LogCallback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+
+_create = function("ptq_context_create", c_void_p)
+_free = function("ptq_context_free", None, c_void_p)
+_error = function("ptq_context_error", c_char_p, c_void_p)
+_set_threads = fallible("ptq_context_set_threads", c_size_t)
+_set_isa = fallible("ptq_context_set_isa", c_char_p)
+_set_progress = function("ptq_context_set_progress", None, c_void_p, _ProgressCallback, c_void_p)
+_set_log = function("ptq_context_set_log", None, c_void_p, _LogCallback, c_void_p)
+
+
+class Context(Handle):
+    """Each public function makes its own, so threads share none and none outlives a fork."""
+
+    def __init__(self, threads: int = 0, progress: Progress = False) -> None:
+        pointer = _create()
+        if not pointer:
+            raise OutOfMemory("out of memory")
+        super().__init__(c_void_p(pointer), _free)
+        self._progress = progress
+        if threads < 0:
+            raise UsageError(f"threads is {threads}; pass a count, or 0 for one on each CPU")
+        if threads:
+            self.call(_set_threads, threads)
+        if isa := os.environ.get("PTQ_ISA"):
+            self.call(_set_isa, encode(isa))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, fallible_function: Callable[..., int], *arguments: object) -> None:
+        """Makes a short call, and raises its failure."""
+        self._raise_for(fallible_function(self, *arguments))
+
+    def work(self, fallible_function: Callable[..., int], *arguments: object) -> None:
+        """Makes a long call, which shows its progress and its warnings and stops on Ctrl-C."""
+        with progress_callback(self._progress) as progress:
+            work = _Work(self, progress)
+            status = work.run(lambda: fallible_function(self, *arguments))
+        self._raise_for(status)
+        for message in work.warnings:
+            warnings.warn(message, QuantizationWarning, stacklevel=3)
+
+    def _raise_for(self, status: int) -> None:
+        if status:
+            raise BY_STATUS.get(status, Error)(_error(self).decode())
+
+
+class _Work:
+    """Runs a call on a thread of its own.
+
+    Python handles signals on the main thread, between its own instructions. Were that thread in
+    the library, KeyboardInterrupt would be raised in a callback, where ctypes swallows it.
+    """
+
+    def __init__(self, context: Context, progress: Callable[[str, int, int], object]) -> None:
+        self.warnings: list[str] = []
+        self._context = context
+        self._progress = progress
+        self._failure: BaseException | None = None
+        self._status = 0
+        self._done = threading.Event()
+
+    def run(self, call: Callable[[], int]) -> int:
+        thread = threading.Thread(target=self._serve, args=(call,), name="ptq")
+        try:
+            thread.start()
+            self._done.wait()
+        except BaseException as interruption:
+            self._failure = interruption
+        # The call uses its arguments until it returns, however impatient the user is.
+        while thread.ident and not self._done.is_set():
+            with contextlib.suppress(KeyboardInterrupt):
+                self._done.wait()
+        if self._failure:
+            raise self._failure
+        return self._status
+
+    def _serve(self, call: Callable[[], int]) -> None:
+        progress, log = _ProgressCallback(self._on_progress), _LogCallback(self._on_log)
+        try:
+            _set_progress(self._context, progress, None)
+            _set_log(self._context, log, None)
+            if not self._failure:
+                self._status = call()
+        except BaseException as failure:
+            self._failure = failure
+        finally:
+            _set_progress(self._context, _ProgressCallback(), None)
+            _set_log(self._context, _LogCallback(), None)
+            self._done.set()
+
+    def _on_progress(self, _: None, stage: bytes, done: int, total: int) -> bool:
+        try:
+            return not self._failure and self._progress(stage.decode(), done, total) is not False
+        except BaseException as failure:
+            self._failure = failure
+            return False
+
+    def _on_log(self, _: None, level: int, message: bytes) -> None:
+        self.warnings.append(message.decode())
