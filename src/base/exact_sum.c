@@ -24,8 +24,9 @@ void ptq_exact_sum_add(ptq_exact_sum *sum, float term)
 
 void ptq_exact_sum_merge(ptq_exact_sum *sum, const ptq_exact_sum *other)
 {
+    /* Unsigned, so that no sum read from a file can overflow. */
     for (size_t i = 0; i < PTQ_COUNT(sum->limbs); i++)
-        sum->limbs[i] += other->limbs[i];
+        sum->limbs[i] = (int64_t)((uint64_t)sum->limbs[i] + (uint64_t)other->limbs[i]);
 }
 
 double ptq_exact_sum_value(const ptq_exact_sum *sum)

@@ -1,0 +1,52 @@
+/* Statistics by tensor name, apart from any graph: what a statistics file holds. docs/shards.md
+ * gives the format. */
+#ifndef PTQ_CALIBRATION_LEDGER_H
+#define PTQ_CALIBRATION_LEDGER_H
+
+#include "base/buffer.h"
+#include "base/digest.h"
+#include "calibration/statistics.h"
+
+/* Part `index` of `count` equal stretches of the samples. The whole is 0 of 1. */
+typedef struct ptq_shard {
+    uint32_t index, count;
+} ptq_shard;
+
+/* What the statistics are of. All but `samples` are zero for tensors that no model of ours gave. */
+typedef struct ptq_provenance {
+    ptq_digest model;   /* its files */
+    ptq_digest running; /* the settings that change what the float model computes */
+    ptq_digest data;    /* the first sample; zero where it could not be read */
+    uint64_t samples;   /* of all the shards together */
+    ptq_shard shard;
+} ptq_provenance;
+
+typedef struct ptq_ledger_entry {
+    const char *name;
+    ptq_tensor_stats *stats; /* NULL or not `observed` where no sample gave it float values */
+} ptq_ledger_entry;
+
+/* A zeroed one is empty. Whatever a function's status, the caller frees the arena. */
+typedef struct ptq_ledger {
+    ptq_arena arena;
+    ptq_provenance provenance;
+    PTQ_LIST(ptq_ledger_entry) entries; /* no name comes twice */
+} ptq_ledger;
+
+/* Lists the statistics of `graph`, which must outlive the ledger. */
+ptq_status ptq_ledger_list(ptq_ledger *ledger, const ptq_statistics *statistics,
+                           const ptq_graph *graph, ptq_error *err);
+
+/* Fills empty statistics, made for `graph`. The ledger must hold every tensor that they want. */
+ptq_status ptq_ledger_fill(const ptq_ledger *ledger, ptq_statistics *statistics,
+                           const ptq_graph *graph, ptq_error *err);
+
+/* Fills an empty buffer with the file. */
+ptq_status ptq_ledger_encode(const ptq_ledger *ledger, ptq_buffer *out, ptq_error *err);
+ptq_status ptq_ledger_save(const ptq_ledger *ledger, const char *path, ptq_error *err);
+
+/* Into an empty ledger, which keeps no pointer into the file. */
+ptq_status ptq_ledger_decode(ptq_ledger *ledger, ptq_bytes file, ptq_error *err);
+ptq_status ptq_ledger_load(ptq_ledger *ledger, const char *path, ptq_error *err);
+
+#endif

@@ -1,0 +1,23 @@
+/* Adding statistics up. It is exact, so neither the split nor the order shows in the result. */
+#ifndef PTQ_CALIBRATION_MERGE_H
+#define PTQ_CALIBRATION_MERGE_H
+
+#include "calibration/ledger.h"
+
+/* `stats` is zeroed, or has the same channels as `other`. What it lacks is made in `arena`. Its
+ * `logits`, if any, are left with no room to observe more. */
+ptq_status ptq_tensor_stats_merge(ptq_tensor_stats *stats, const ptq_tensor_stats *other,
+                                  ptq_arena *arena, ptq_error *err);
+
+/* Adds copies of the tensors of `other`, by name. The provenance is the caller's business. */
+ptq_status ptq_ledger_merge(ptq_ledger *ledger, const ptq_ledger *other, ptq_error *err);
+
+/* Merges the files into an empty ledger, one at a time. A model's shards must be of one model and
+ * data set, and cover its samples exactly once. */
+ptq_status ptq_ledger_merge_files(ptq_ledger *ledger, const char *const *paths, size_t count,
+                                  ptq_error *err);
+
+/* The index of a shard's first sample. The shard ends where the next would start. */
+size_t ptq_shard_start(ptq_shard shard, size_t samples);
+
+#endif
