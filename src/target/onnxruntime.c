@@ -47,6 +47,9 @@ const ptq_target ptq_target_onnxruntime = {
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
+    .takes_unsigned_weights = true,
+    .clamps_codes = true,
+    .dequantizes_anew = true,
     .needs_shields = true,
     .widens_int4 = true,
     .packs_weights = true,

@@ -42,6 +42,9 @@ typedef struct ptq_target {
     bool fuses_any_clamp;
     /* On some CPUs it adds each pair of neighbouring products in 16 bits, with saturation. */
     bool saturates_pairs;
+    bool takes_unsigned_weights; /* with a zero point; their products never saturate */
+    bool clamps_codes;           /* a Clip of codes can narrow an activation's type */
+    bool dequantizes_anew;       /* a float layer's weights, in every run */
     /* Every operator that can run on integers should, and not only those between layers. */
     bool prefers_integers;
     bool symmetric_int16; /* 16-bit activations have no zero point */
