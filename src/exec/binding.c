@@ -199,6 +199,7 @@ ptq_status ptq_bind(ptq_binder *binder, const ptq_step *step, ptq_binding *bindi
 
     *binding = (ptq_binding){.step = step};
     PTQ_TRY(ptq_step_call(binder->program, step, binder->arena, call, &in, err));
+    call->state = binder->state;
     for (size_t slot = 0; slot < call->in_count; slot++) {
         ptq_cell *cell;
 

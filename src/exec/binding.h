@@ -34,6 +34,7 @@ typedef struct ptq_binder {
     ptq_arena *arena;
     size_t step_index;
     bool at_once; /* every input's data is there: allocate now, instead of planning */
+    void *state;  /* what the call starts with */
     PTQ_LIST(ptq_lifetime *) buffers;
 } ptq_binder;
 

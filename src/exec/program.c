@@ -1,4 +1,5 @@
-#include "exec/steps.h"
+#include "exec/flow.h"
+#include "graph/subgraphs.h"
 
 #include <stdlib.h>
 
@@ -84,6 +85,18 @@ static bool is_needed(const ptq_node *node, const value_facts *facts)
     return false;
 }
 
+static ptq_status mark_needed(const ptq_node *node, value_facts *facts, ptq_arena *arena,
+                              ptq_error *err)
+{
+    ptq_values reads;
+
+    PTQ_TRY(ptq_node_reads(node, arena, &reads, err));
+    for (size_t i = 0; i < reads.count; i++)
+        if (reads.items[i])
+            facts[reads.items[i]->id].needed = true;
+    return PTQ_OK;
+}
+
 static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
                                value_facts *facts, ptq_error *err)
 {
@@ -95,9 +108,8 @@ static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, con
     for (size_t i = 0; i < range->output_count; i++)
         facts[range->outputs[i]->id].needed = true;
     for (const ptq_node *node = graph->last; node; node = node->previous)
-        for (size_t slot = is_needed(node, facts) ? node->inputs.count : 0; slot-- > 0;)
-            if (node->inputs.items[slot])
-                facts[node->inputs.items[slot]->id].needed = true;
+        if (is_needed(node, facts))
+            PTQ_TRY(mark_needed(node, facts, &program->arena, err));
 
     PTQ_EACH_NODE (node, graph) {
         ptq_step step = {.node = node};
@@ -205,7 +217,7 @@ static ptq_status pack_step(void *context, size_t index, size_t worker, ptq_erro
 }
 
 static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
-                        ptq_pool *pool, ptq_error *err)
+                        const ptq_engine *engine, ptq_error *err)
 {
     value_facts *facts;
 
@@ -215,9 +227,11 @@ static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_
     for (size_t i = 0; i < program->steps.count; i++) {
         ptq_step *step = &program->steps.items[i];
 
+        if (ptq_node_has_subgraphs(step->node))
+            PTQ_TRY(ptq_step_blame(step, ptq_flow_create(step, program->target, engine, err), err));
         PTQ_TRY(ptq_step_blame(step, time_step(step, facts, err), err));
     }
-    return ptq_pool_run(pool, program->steps.count, pack_step, program, err);
+    return ptq_pool_run(engine->pool, program->steps.count, pack_step, program, err);
 }
 
 ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
@@ -232,7 +246,7 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
     made->kernels = &engine->kernels;
     made->target = target;
 
-    const ptq_status status = build(made, graph, range ? range : &whole, engine->pool, err);
+    const ptq_status status = build(made, graph, range ? range : &whole, engine, err);
     if (status == PTQ_OK)
         *program = made;
     else
@@ -244,8 +258,10 @@ void ptq_program_free(ptq_program *program)
 {
     if (!program)
         return;
-    for (size_t i = 0; i < program->steps.count; i++)
+    for (size_t i = 0; i < program->steps.count; i++) {
+        ptq_flow_free(program->steps.items[i].flow);
         ptq_arena_free(&program->steps.items[i].arena);
+    }
     ptq_arena_free(&program->arena);
     free(program);
 }

@@ -1,6 +1,7 @@
 #include "exec/runner.h"
 
 #include "exec/binding.h"
+#include "exec/flow.h"
 
 #include <stdlib.h>
 
@@ -12,13 +13,17 @@ struct ptq_runner {
     ptq_cell **cells; /* by value id */
     ptq_binding *bindings;
     ptq_tensor *outputs;
+    ptq_flow_run *flow; /* of the step that is running, where that has subgraphs */
+    size_t flow_count;
+    ptq_flow_run flows[]; /* one for each step */
 };
 
 ptq_status ptq_runner_create(const ptq_program *program, ptq_runner **runner, ptq_error *err)
 {
-    *runner = calloc(1, sizeof **runner);
+    *runner = calloc(1, sizeof **runner + program->steps.count * sizeof *(*runner)->flows);
     PTQ_TRY_MEMORY(*runner, err);
     (*runner)->program = program;
+    (*runner)->flow_count = program->steps.count;
     return PTQ_OK;
 }
 
@@ -26,6 +31,8 @@ void ptq_runner_free(ptq_runner *runner)
 {
     if (!runner)
         return;
+    for (size_t i = 0; i < runner->flow_count; i++)
+        ptq_flow_run_free(&runner->flows[i]);
     ptq_arena_free(&runner->plan_arena);
     ptq_arena_free(&runner->run_arena);
     free(runner);
@@ -107,7 +114,8 @@ static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding
         ptq_binder binder = {.program = runner->program,
                              .cells = runner->cells,
                              .arena = &runner->run_arena,
-                             .at_once = true};
+                             .at_once = true,
+                             .state = runner->flow};
 
         PTQ_TRY(ptq_bind(&binder, step, binding, err));
     }
@@ -137,6 +145,11 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
 
         if (step->timing == PTQ_WHILE_PLANNING)
             continue;
+        runner->flow = step->flow ? &runner->flows[i] : NULL;
+        if (step->flow) {
+            runner->flow->flow = step->flow;
+            runner->flow->tap = tap;
+        }
         PTQ_TRY(ptq_step_blame(step, run_step(runner, step, &runner->bindings[i], err), err));
         if (tap && !step->delivers)
             PTQ_TRY(show(&runner->bindings[i], tap, err));
@@ -153,7 +166,9 @@ const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner)
 
 const ptq_tensor *ptq_runner_peek(const ptq_runner *runner, const ptq_value *input)
 {
-    const ptq_cell *cell = runner->cells[input->id];
+    while (runner->flow && runner->flow->running)
+        runner = runner->flow->running;
 
+    const ptq_cell *cell = runner->cells[input->id];
     return cell ? &cell->tensor : NULL;
 }

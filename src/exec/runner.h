@@ -7,7 +7,8 @@
 typedef struct ptq_runner ptq_runner;
 
 /* Sees each node's outputs as soon as they exist, in the layout of the run. Nodes that only
- * compute shapes run while planning, and are not shown. */
+ * compute shapes run while planning, and are not shown. A subgraph's nodes are shown each time
+ * that it runs, after a stand-in whose outputs are its inputs. */
 typedef struct ptq_tap {
     ptq_status (*after_node)(void *user, const ptq_node *node, const ptq_tensor *outputs,
                              ptq_error *err);

@@ -11,6 +11,8 @@ typedef enum ptq_timing {
     PTQ_AS_REACHED,     /* even their shapes depend on the data */
 } ptq_timing;
 
+typedef struct ptq_flow ptq_flow;
+
 typedef struct ptq_step {
     const ptq_node *node;
     const ptq_op *op;
@@ -20,6 +22,7 @@ typedef struct ptq_step {
     const void *packed;
     uint32_t absorbed;
     const ptq_tensor **constants; /* for each input; NULL where it is not constant */
+    ptq_flow *flow;               /* of an If, Loop or Scan */
 } ptq_step;
 
 struct ptq_program {

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-static const ptq_op *const *const folders[] = {ptq_dense_families, ptq_math_families,
-                                               ptq_quantized_families, ptq_shape_families,
-                                               ptq_transformer_families};
+static const ptq_op *const *const folders[] = {
+    ptq_dense_families,       ptq_math_families,      ptq_quantized_families, ptq_shape_families,
+    ptq_transformer_families, ptq_recurrent_families, ptq_signal_families,    ptq_control_families};
 
 /* The operator called `name`, or without a name the one at `index`. */
 static const ptq_op *search(const char *name, size_t index)

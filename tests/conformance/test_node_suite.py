@@ -12,9 +12,11 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"
-ROWS = [line.split("|") for line in PAGE.read_text().splitlines() if line.startswith("|")]
+TABLE = PAGE.read_text().split("## All operators")[1]
+ROWS = [line.split("|") for line in TABLE.splitlines() if line.startswith("|")]
 LISTED = [name for row in ROWS for name in re.findall(r"`(\w+)`", row[1])]
-SUPPORTED = sorted(filter(onnx.defs.has, LISTED))
+# Random values cannot be compared, and have tests of their own.
+SUPPORTED = sorted(name for name in LISTED if onnx.defs.has(name) and "Random" not in name)
 
 OLDEST_OPSET = 7
 
@@ -24,6 +26,7 @@ REFUSALS = {
     "Dropout": "export the model for inference",
     "Gelu": "is float64",
     "LogSoftmax": "is float64",
+    "Scan": "Scan of opset 8",
 }
 
 # ONNX Runtime contradicts what these cases expect, and we follow it: here, the part of a window
@@ -31,6 +34,9 @@ REFUSALS = {
 JUDGED_BY_THE_RUNTIME = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
+
+# Where the result is 0, these expect the rounding errors of NumPy's float32 transform.
+LEAST_ATOL = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 
 
 def nodes_of(graph):
@@ -42,7 +48,8 @@ def nodes_of(graph):
 
 
 def operators_of(case):
-    return {node.op_type for node in nodes_of(case.model.graph)}
+    """A Constant is read as its value, so it is no operator to the engine."""
+    return {node.op_type for node in nodes_of(case.model.graph)} - {"Constant"} or {"Constant"}
 
 
 def as_array(value):
@@ -94,7 +101,8 @@ def run_case(quantize, case, folder):
         for value, expected in zip(graph.output, outputs, strict=True):
             want, got = as_array(expected), arrays[value.name]
             if want.dtype.kind == "f":
-                np.testing.assert_allclose(got, want, case.rtol, case.atol, strict=True)
+                atol = LEAST_ATOL.get(case.name, case.atol)
+                np.testing.assert_allclose(got, want, case.rtol, atol, strict=True)
             else:
                 np.testing.assert_array_equal(got, want, strict=True)
     return True

@@ -1,6 +1,9 @@
-/* docs/operators.md names exactly the operators that exist, in its tables' first column. */
+/* Keeps docs/operators.md in step with the engine. PTQ_UPDATE_DOCS=1 rewrites its last table. */
 #include "support/testing.h"
 
+#include "base/buffer.h"
+#include "base/mapping.h"
+#include "base/output.h"
 #include "ops/op.h"
 
 #include <stdio.h>
@@ -8,20 +11,96 @@
 
 enum { MOST_OPERATORS = 1024 };
 
-static void count_mention(const char *name, int *mentions)
+static const char page_path[] = PTQ_SOURCE_DIR "/docs/operators.md";
+static const char heading[] = "\n## All operators\n";
+static const ptq_target *const targets[] = {&ptq_target_onnxruntime, &ptq_target_litert,
+                                            &ptq_target_litert_micro};
+
+static bool runs_on_integers(const char *name, const ptq_target *target)
 {
-    for (size_t i = 0; i < MOST_OPERATORS && ptq_op_at(i); i++)
-        if (strcmp(ptq_op_at(i)->name, name) == 0) {
-            mentions[i]++;
-            return;
-        }
-    fail_now("docs/operators.md lists %s, which does not exist", name);
+    for (size_t i = 0; i < target->rule_count + target->shared_rule_count; i++) {
+        const ptq_integer_rule *rule = i < target->rule_count
+                                           ? &target->rules[i]
+                                           : &target->shared_rules[i - target->rule_count];
+
+        if (strcmp(rule->op, name) == 0)
+            return !rule->absent;
+    }
+    return false;
 }
 
-static void the_page_lists_each_operator_once(void **state)
+static unsigned integer_targets(const char *name)
 {
-    FILE *page = fopen(PTQ_SOURCE_DIR "/docs/operators.md", "r");
-    int mentions[MOST_OPERATORS] = {0};
+    unsigned set = 0;
+
+    for (size_t i = 0; i < PTQ_COUNT(targets); i++)
+        set = 2 * set + runs_on_integers(name, targets[i]);
+    return set;
+}
+
+static int by_targets_and_name(const void *a, const void *b)
+{
+    const char *first = *(const char *const *)a, *second = *(const char *const *)b;
+    const int order = (int)integer_targets(second) - (int)integer_targets(first);
+
+    return order ? order : strcmp(first, second);
+}
+
+/* A row has operators with the same targets, and among the many with none, the same initial. */
+static bool share_a_row(const char *a, const char *b)
+{
+    return integer_targets(a) == integer_targets(b) && (integer_targets(a) || a[0] == b[0]);
+}
+
+static void print_table(ptq_buffer *out)
+{
+    const char *names[MOST_OPERATORS];
+    size_t count = 0;
+
+    for (; count < MOST_OPERATORS && ptq_op_at(count); count++)
+        names[count] = ptq_op_at(count)->name;
+    qsort((void *)names, count, sizeof *names, by_targets_and_name);
+    ptq_buffer_printf(
+        out,
+        "%s\n| Operators | Targets that can give them static integer activations |\n|---|---|\n",
+        heading);
+    for (size_t i = 0; i < count; i++) {
+        ptq_buffer_printf(out, "%s `%s`", i && share_a_row(names[i - 1], names[i]) ? "" : "|",
+                          names[i]);
+        if (i + 1 < count && share_a_row(names[i], names[i + 1]))
+            continue;
+        ptq_buffer_printf(out, " |");
+        for (size_t t = 0; t < PTQ_COUNT(targets); t++)
+            if (runs_on_integers(names[i], targets[t]))
+                ptq_buffer_printf(out, " `%s`", targets[t]->name);
+        ptq_buffer_printf(out, " |\n");
+    }
+}
+
+static void the_page_ends_with_the_table_of_operators(void **state)
+{
+    ptq_buffer wanted = {0};
+    ptq_bytes page;
+
+    (void)state;
+    assert_ok(ptq_file_map(page_path, PTQ_ERR_IO, &page, err));
+    const uint8_t *table = memmem(page.data, page.size, heading, strlen(heading));
+    assert_non_null(table);
+    ptq_buffer_append(&wanted, page.data, (size_t)(table - page.data));
+    print_table(&wanted);
+
+    const bool same = wanted.size == page.size && memcmp(wanted.data, page.data, page.size) == 0;
+    if (!same && getenv("PTQ_UPDATE_DOCS"))
+        assert_ok(ptq_file_replace(page_path, wanted.data, wanted.size, err));
+    else if (!same)
+        fail_now("docs/operators.md is stale; run this test with PTQ_UPDATE_DOCS=1");
+    ptq_file_unmap(&page);
+    ptq_buffer_free(&wanted);
+}
+
+static void the_notes_are_about_operators_that_exist(void **state)
+{
+    FILE *page = fopen(page_path, "r");
     char line[2048];
 
     (void)state;
@@ -31,17 +110,18 @@ static void the_page_lists_each_operator_once(void **state)
             continue;
         line[1 + strcspn(line + 1, "|")] = 0;
         for (const char *name = strtok(line, "|` "); name; name = strtok(NULL, "` "))
-            count_mention(name, mentions);
+            if (!ptq_op_find(name))
+                fail_now("docs/operators.md lists %s, which does not exist", name);
     }
     fclose(page);
-    for (size_t i = 0; i < MOST_OPERATORS && ptq_op_at(i); i++)
-        if (mentions[i] != 1)
-            fail_now("docs/operators.md lists %s %d times", ptq_op_at(i)->name, mentions[i]);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_lists_each_operator_once)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_page_ends_with_the_table_of_operators),
+        cmocka_unit_test(the_notes_are_about_operators_that_exist),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

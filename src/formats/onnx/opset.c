@@ -125,6 +125,10 @@ static ptq_status adapt_node(ptq_node *node, int opset, ptq_error *err)
     /* The reader has put these in a form that came later than the source's opset. */
     if (opset < 20 && ptq_node_is(node, "GridSample"))
         return adapt_grid_sample(node, err);
+    if (opset < 29 && ptq_node_is(node, "HammingWindow")) {
+        ptq_attr_remove(node, "alpha");
+        ptq_attr_remove(node, "beta");
+    }
     if (opset < 16 && ptq_node_is(node, "RoiAlign"))
         ptq_attr_remove(node, "coordinate_transformation_mode");
     return PTQ_OK;

@@ -292,6 +292,12 @@ static ptq_status raise_dft(const old_node *old, ptq_error *err)
     return ptq_attr_set_int(old->node, "axis", ptq_attr_int(old->node, "axis", 1), err);
 }
 
+static ptq_status raise_hamming(const old_node *old, ptq_error *err)
+{
+    PTQ_TRY(ptq_attr_set_float(old->node, "alpha", 25.0F / 46, err));
+    return ptq_attr_set_float(old->node, "beta", 21.0F / 46, err);
+}
+
 /* Those for the operator that a node was read with apply to it, in this order. */
 static const struct {
     const char *op;
@@ -306,6 +312,7 @@ static const struct {
     {"Dropout", 12, raise_dropout_ratio},
     {"GridSample", 20, raise_grid_sample},
     {"GroupNormalization", 21, raise_group_norm},
+    {"HammingWindow", 29, raise_hamming},
     {"Hardmax", 13, raise_softmax},
     {"LogSoftmax", 13, raise_softmax},
     {"Pad", 11, raise_pad},

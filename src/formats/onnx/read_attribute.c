@@ -4,8 +4,13 @@
 
 static bool names_a_type(const ptq_node *node, const char *attribute)
 {
-    static const char *const names[] = {"to",         "dtype",     "output_dtype",
-                                        "stash_type", "precision", "softmax_precision"};
+    static const char *const names[] = {"to",
+                                        "dtype",
+                                        "output_dtype",
+                                        "stash_type",
+                                        "precision",
+                                        "softmax_precision",
+                                        "output_datatype"};
     const ptq_onnx_node *source = node->source;
 
     for (size_t i = 0; i < PTQ_COUNT(names); i++)

@@ -1,0 +1,74 @@
+#include "graph/subgraphs.h"
+
+typedef struct capturing {
+    const ptq_node *owner;
+    ptq_arena *arena;
+    ptq_values *reads;
+} capturing;
+
+ptq_graph *ptq_node_subgraph(const ptq_node *node, const char *name)
+{
+    const ptq_attribute *attribute = ptq_attr_find(node, name, PTQ_ATTR_GRAPH);
+
+    return attribute ? attribute->graph : NULL;
+}
+
+bool ptq_node_has_subgraphs(const ptq_node *node)
+{
+    for (size_t i = 0; i < node->attributes.count; i++)
+        if (node->attributes.items[i].kind == PTQ_ATTR_GRAPH)
+            return true;
+    return false;
+}
+
+static bool is_listed(const ptq_values *list, size_t first, const ptq_value *value)
+{
+    for (size_t i = first; i < list->count; i++)
+        if (list->items[i] == value)
+            return true;
+    return false;
+}
+
+static bool is_outer(const ptq_node *owner, const ptq_graph *seen_from, const ptq_value *value)
+{
+    for (const ptq_graph *graph = seen_from; graph != owner->graph; graph = graph->owner->graph)
+        if (value->producer ? value->producer->graph == graph : is_listed(&graph->inputs, 0, value))
+            return false;
+    return true;
+}
+
+static ptq_status capture(const capturing *c, const ptq_graph *graph, const ptq_values *used,
+                          ptq_error *err)
+{
+    for (size_t i = 0; i < used->count; i++) {
+        ptq_value *value = used->items[i];
+
+        if (value && !value->constant && is_outer(c->owner, graph, value) &&
+            !is_listed(c->reads, c->owner->inputs.count, value))
+            PTQ_PUSH(*c->reads, c->arena, err, value);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status capture_within(const capturing *c, const ptq_node *node, ptq_error *err)
+{
+    for (size_t i = 0; i < node->attributes.count; i++) {
+        if (node->attributes.items[i].kind != PTQ_ATTR_GRAPH)
+            continue;
+        const ptq_graph *graph = node->attributes.items[i].graph;
+
+        PTQ_EACH_NODE (inner, graph) {
+            PTQ_TRY(capture(c, graph, &inner->inputs, err));
+            PTQ_TRY(capture_within(c, inner, err));
+        }
+        PTQ_TRY(capture(c, graph, &graph->outputs, err));
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_node_reads(const ptq_node *node, ptq_arena *arena, ptq_values *reads, ptq_error *err)
+{
+    *reads = node->inputs;
+    reads->capacity = reads->count; /* so that it moves before it grows */
+    return capture_within(&(capturing){node, arena, reads}, node, err);
+}
