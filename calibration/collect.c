@@ -78,10 +78,11 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
     return PTQ_OK;
 }
 
-static ptq_status collect_sample(void *context, size_t index, size_t worker_index, ptq_error *err)
+static ptq_status collect_sample(void *context, size_t task, size_t worker_index, ptq_error *err)
 {
     const collector *shared = context;
     const ptq_graph *graph = shared->graph;
+    const size_t index = ptq_samples_share(shared->samples).first + task;
     worker *self = &shared->workers[worker_index];
     ptq_tensor *inputs;
 
@@ -117,8 +118,8 @@ static bool is_constant(const ptq_tensor_stats *stats)
 }
 
 /* One input may well be constant, such as a state of zeros, but not all of them. */
-static ptq_status refuse_constant_data(const ptq_statistics *statistics, const ptq_graph *graph,
-                                       ptq_error *err)
+ptq_status ptq_refuse_constant_data(const ptq_statistics *statistics, const ptq_graph *graph,
+                                    ptq_error *err)
 {
     const ptq_tensor_stats *stats = NULL;
 
@@ -155,8 +156,10 @@ ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&shared.locks[i], NULL);
 
-    const ptq_status status = ptq_progress_run(&engine->progress, "calibrating", engine->pool,
-                                               statistics->samples, collect_sample, &shared, err);
+    const ptq_sample_range share = ptq_samples_share(samples);
+    const ptq_status status =
+        ptq_progress_run(&engine->progress, "calibrating", engine->pool, share.end - share.first,
+                         collect_sample, &shared, err);
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_destroy(&shared.locks[i]);
     for (size_t i = 0; i < worker_count; i++) {
@@ -164,5 +167,5 @@ ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
         ptq_observer_free(&shared.workers[i].observer);
         ptq_arena_free(&shared.workers[i].sample_arena);
     }
-    return status ? status : refuse_constant_data(statistics, graph, err);
+    return status;
 }

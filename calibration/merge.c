@@ -135,11 +135,6 @@ ptq_status ptq_ledger_merge(ptq_ledger *ledger, const ptq_ledger *other, ptq_err
     return PTQ_OK;
 }
 
-size_t ptq_shard_start(ptq_shard shard, size_t samples)
-{
-    return samples / shard.count * shard.index + samples % shard.count * shard.index / shard.count;
-}
-
 typedef struct part {
     const char *path;
     ptq_shard shard;

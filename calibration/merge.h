@@ -17,7 +17,4 @@ ptq_status ptq_ledger_merge(ptq_ledger *ledger, const ptq_ledger *other, ptq_err
 ptq_status ptq_ledger_merge_files(ptq_ledger *ledger, const char *const *paths, size_t count,
                                   ptq_error *err);
 
-/* The index of a shard's first sample. The shard ends where the next would start. */
-size_t ptq_shard_start(ptq_shard shard, size_t samples);
-
 #endif

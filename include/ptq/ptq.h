@@ -10,6 +10,7 @@
 #include <ptq/context.h>
 #include <ptq/jobs.h>
 #include <ptq/report.h>
+#include <ptq/shards.h>
 #include <ptq/status.h>
 
 #endif

@@ -39,6 +39,7 @@ ptq_status ptq_api_end(ptq_context *context, ptq_status status);
 ptq_status ptq_api_end_with_text(ptq_context *context, ptq_status status, ptq_buffer *made,
                                  char **text);
 
+ptq_status ptq_api_read_options(const ptq_job_options *options, bool *dry_run, ptq_error *err);
 ptq_status ptq_api_start_threads(ptq_context *context);
 ptq_status ptq_api_log(ptq_context *context, const ptq_warning *warnings, size_t count);
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* A caller built against a later version may pass a longer struct, if it uses nothing new. */
-static ptq_status read_options(const ptq_job_options *options, bool *dry_run, ptq_error *err)
+ptq_status ptq_api_read_options(const ptq_job_options *options, bool *dry_run, ptq_error *err)
 {
     *dry_run = false;
     if (!options)
@@ -51,7 +51,7 @@ static ptq_status fill_report(reporting_job job, ptq_context *context, const ptq
     bool dry_run;
 
     PTQ_TRY_MEMORY(report, err);
-    PTQ_TRY(read_options(options, &dry_run, err));
+    PTQ_TRY(ptq_api_read_options(options, &dry_run, err));
     PTQ_TRY(ptq_options_require_paths(&config->options, err));
     PTQ_TRY(ptq_api_start_threads(context));
     PTQ_TRY(job(&context->engine, &config->options, dry_run, report, err));
@@ -90,7 +90,7 @@ static ptq_status infer(ptq_context *context, const ptq_config *config,
     ptq_error *err = &context->err;
     bool dry_run;
 
-    PTQ_TRY(read_options(options, &dry_run, err));
+    PTQ_TRY(ptq_api_read_options(options, &dry_run, err));
     PTQ_TRY(require_model(config, err));
     PTQ_TRY(ptq_api_start_threads(context));
     PTQ_TRY(ptq_job_infer(&context->engine, &config->options, files, dry_run, report, err));

@@ -15,6 +15,7 @@ static const struct {
     [FLAG_DATA] = {"--data", "PATH", "Samples: an .npz, an .npy or a folder of them"},
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
     [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
+    [FLAG_SHARD] = {"--shard", "I/N", "Only part I, counted from 0, of N parts of the samples"},
     [FLAG_SET] = {"--set", "KEY=VALUE", "Sets a config key to a YAML value; may be repeated"},
     [FLAG_THREADS] = {"--threads", "N", "Threads to use; by default one for each CPU"},
     [FLAG_JSON] = {"--json", NULL, "Prints JSON"},
@@ -45,6 +46,12 @@ static const struct {
     [COMMAND_BENCH] = {"bench", "model", "bench MODEL",
                        "Times a model on one thread, in total and by operator",
                        EVERYWHERE | BIT(FLAG_DATA) | BIT(FLAG_TARGET) | BIT(FLAG_JSON), 0},
+    [COMMAND_CALIBRATE] = {"calibrate", "config", "calibrate CONFIG [--shard I/N] --output FILE",
+                           "Writes the statistics of the samples, or of one shard of them",
+                           EVERYWHERE | WRITING | BIT(FLAG_SHARD), BIT(FLAG_OUTPUT)},
+    [COMMAND_MERGE] = {"merge", "statistics file", "merge FILE... --output FILE",
+                       "Merges the statistics of all the shards",
+                       EVERYWHERE | BIT(FLAG_OUTPUT) | BIT(FLAG_DRY_RUN), BIT(FLAG_OUTPUT)},
     [COMMAND_NONE] = {"COMMAND", NULL, "COMMAND FILE...",
                       "Post-training quantization of neural networks",
                       BIT(FLAG_HELP) | BIT(FLAG_VERSION), 0},
@@ -56,7 +63,7 @@ void cli_print_help(cli_command command)
     if (command == COMMAND_NONE) {
         puts("\nCommands:");
         for (cli_command each = 0; each < COMMAND_NONE; each++)
-            printf("  %-10s%s\n", commands[each].name, commands[each].help);
+            printf("  %-11s%s\n", commands[each].name, commands[each].help);
     }
     puts("\nOptions:");
     for (cli_flag flag = 0; flag < FLAG_COUNT; flag++)
@@ -81,6 +88,15 @@ static bool refuse(const cli_arguments *arguments, const char *problem, const ch
     return false;
 }
 
+/* Whether `text` is digits up to the character `end`. */
+static bool read_count(const char *text, char end, size_t *count)
+{
+    const size_t digits = strspn(text, "0123456789");
+
+    *count = strtoul(text, NULL, 10);
+    return digits && text[digits] == end;
+}
+
 static bool take_value(cli_arguments *arguments, cli_flag flag, char *value)
 {
     arguments->flags[flag] = value;
@@ -91,11 +107,12 @@ static bool take_value(cli_arguments *arguments, cli_flag flag, char *value)
             return refuse(arguments, "--set takes KEY=VALUE, not", value);
         *equals = 0;
         arguments->settings[arguments->setting_count++] = (cli_setting){value, equals + 1};
-    } else if (flag == FLAG_THREADS) {
-        if (value[strspn(value, "0123456789")])
-            return refuse(arguments, "--threads takes a whole number, not", value);
-        arguments->threads = strtoul(value, NULL, 10);
     }
+    if (flag == FLAG_THREADS && !read_count(value, 0, &arguments->threads))
+        return refuse(arguments, "--threads takes a whole number, not", value);
+    if (flag == FLAG_SHARD && !(read_count(value, '/', &arguments->shard) &&
+                                read_count(strchr(value, '/') + 1, 0, &arguments->shards)))
+        return refuse(arguments, "--shard takes I/N, such as 0/4, not", value);
     return true;
 }
 
@@ -158,6 +175,8 @@ static bool check_usage(const cli_arguments *arguments)
                      commands[command].name);
         return false;
     }
+    if (command == COMMAND_MERGE)
+        return true;
     if (arguments->file_count > 1 && command != COMMAND_RUN && command != COMMAND_CHECK)
         return refuse(arguments, "this command takes one file, and got also", arguments->files[1]);
     if (arguments->file_count > 1 && arguments->flags[FLAG_OUTPUT])
@@ -171,6 +190,7 @@ bool cli_parse(int argc, char **argv, cli_arguments *arguments)
     bool only_files = false;
 
     arguments->command = COMMAND_NONE;
+    arguments->shards = 1;
     for (char **word = argv + 1; word < argv + argc; word++) {
         if (!only_files && strcmp(*word, "--") == 0) {
             only_files = true;

@@ -12,6 +12,8 @@ typedef enum cli_command {
     COMMAND_INSPECT,
     COMMAND_INFER,
     COMMAND_BENCH,
+    COMMAND_CALIBRATE,
+    COMMAND_MERGE,
     COMMAND_NONE,
 } cli_command;
 
@@ -19,6 +21,7 @@ typedef enum cli_flag {
     FLAG_DATA,
     FLAG_OUTPUT,
     FLAG_TARGET,
+    FLAG_SHARD,
     FLAG_SET,
     FLAG_THREADS,
     FLAG_JSON,
@@ -38,6 +41,7 @@ typedef struct cli_arguments {
     /* Each flag's last value; "" for one that takes none, and NULL for one not given. */
     const char *flags[FLAG_COUNT];
     size_t threads;
+    size_t shard, shards;
     /* The caller gives each room for `argc` items. */
     const char **files;
     cli_setting *settings;

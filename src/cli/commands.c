@@ -62,11 +62,12 @@ static bool ends_with(const char *path, const char *extension)
 static bool is_config(const invocation *call, const char *path)
 {
     const char *const *flags = call->arguments->flags;
+    const bool calibrates = call->arguments->command == COMMAND_CALIBRATE;
 
-    if (!call->reports || ends_with(path, ".onnx") || ends_with(path, ".tflite"))
+    if (!(call->reports || calibrates) || ends_with(path, ".onnx") || ends_with(path, ".tflite"))
         return false;
-    return !flags[FLAG_OUTPUT] || ends_with(path, ".yaml") || ends_with(path, ".yml") ||
-           ends_with(path, ".json");
+    return calibrates || !flags[FLAG_OUTPUT] || ends_with(path, ".yaml") ||
+           ends_with(path, ".yml") || ends_with(path, ".json");
 }
 
 static ptq_status set_from_flag(const invocation *call, ptq_config *config, const char *key,
@@ -171,6 +172,9 @@ static ptq_status use_model(const invocation *call, const ptq_config *config, ch
         return ptq_inspect(call->context, config, style, text);
     case COMMAND_BENCH:
         return ptq_bench(call->context, config, flags[FLAG_DATA], style, text);
+    case COMMAND_CALIBRATE:
+        return ptq_calibrate(call->context, config, &call->options, call->arguments->shard,
+                             call->arguments->shards, flags[FLAG_OUTPUT]);
     default:
         return ptq_infer(call->context, config, &call->options, flags[FLAG_DATA],
                          flags[FLAG_OUTPUT]);
@@ -217,6 +221,9 @@ cli_exit cli_execute(ptq_context *context, const cli_arguments *arguments)
         call.options.flags |= PTQ_JOB_DRY_RUN;
     cli_progress_attach(&call.progress, context, call.quiet || arguments->flags[FLAG_JSON]);
     ptq_context_set_log(context, on_log, &call);
+    if (arguments->command == COMMAND_MERGE)
+        return conclude(&call, ptq_merge(context, &call.options, arguments->files,
+                                         arguments->file_count, arguments->flags[FLAG_OUTPUT]));
     if (!call.reports)
         return run_on_model(&call);
     return arguments->file_count > 1 ? run_several(&call) : run_single(&call);

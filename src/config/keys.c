@@ -59,7 +59,9 @@ const ptq_key ptq_keys[] = {
      .example = "99.99", .help = "The percentage of values that the method percentile keeps."},
     {"calibration.signature", PTQ_KEY_TEXT, OPTION(calibration.signature), .example = "encode",
      .help = "The entry point of a TFLite model that has several; the first if not given."},
-    {.name = "calibration.statistics", .kind = PTQ_KEY_UNSUPPORTED},
+    {"calibration.statistics", PTQ_KEY_PATH, OPTION(calibration.statistics),
+     .example = "merged.stats",
+     .help = "What calibrate or merge wrote. At effort fast it takes the place of the data."},
     {.name = "calibration.state", .kind = PTQ_KEY_UNSUPPORTED},
     {.name = "images", .kind = PTQ_KEY_UNSUPPORTED},
 
@@ -90,7 +92,8 @@ const ptq_key ptq_keys[] = {
     {"report.json", PTQ_KEY_PATH, OPTION(report.json), .example = "out/report.json",
      .help = "The report, as JSON."},
     {.name = "report.html", .kind = PTQ_KEY_UNSUPPORTED},
-    {.name = "report.junit", .kind = PTQ_KEY_UNSUPPORTED},
+    {"report.junit", PTQ_KEY_PATH, OPTION(report.junit), .example = "out/junit.xml",
+     .help = "The verdict, as JUnit XML. Jobs of a batch that name the same file share it."},
     {.name = "report.markdown", .kind = PTQ_KEY_UNSUPPORTED},
     {0},
 };
@@ -122,6 +125,28 @@ uint64_t ptq_key_bit(const ptq_key *key)
 {
     static_assert(sizeof(ptq_scheme) <= 64, "`given` has a bit for each byte of a scheme");
     return (uint64_t)1 << key->offset;
+}
+
+const char *ptq_key_path(const ptq_key *key, const ptq_options *options)
+{
+    if (key->kind == PTQ_KEY_LABELS)
+        return options->check.labels_path;
+    return key->kind == PTQ_KEY_PATH ? *(const char *const *)((const char *)options + key->offset)
+                                     : NULL;
+}
+
+void ptq_key_set_path(const ptq_key *key, ptq_options *options, const char *path)
+{
+    if (key->kind == PTQ_KEY_LABELS)
+        options->check.labels_path = path;
+    else
+        *(const char **)((char *)options + key->offset) = path;
+}
+
+bool ptq_key_is_written(const ptq_key *key)
+{
+    return key->kind == PTQ_KEY_PATH &&
+           (strcmp(key->name, "output") == 0 || ptq_key_in_section(key, "report"));
 }
 
 void ptq_key_copy(const ptq_key *key, void *to, const void *from)

@@ -46,6 +46,13 @@ const ptq_key *ptq_key_find(const char *name, bool in_rule);
 /* A scheme key's bit in a rule's `given`. */
 uint64_t ptq_key_bit(const ptq_key *key);
 
+/* The file or folder that the key names; NULL for one that is not given or is no path. */
+const char *ptq_key_path(const ptq_key *key, const ptq_options *options);
+void ptq_key_set_path(const ptq_key *key, ptq_options *options, const char *path);
+
+/* Whether a job writes to the key's path. */
+bool ptq_key_is_written(const ptq_key *key);
+
 /* Copies the key's field between two of its owners. */
 void ptq_key_copy(const ptq_key *key, void *to, const void *from);
 

@@ -89,6 +89,7 @@ typedef struct ptq_options {
         ptq_range_method method;
         double percentile;
         const char *signature;
+        const char *statistics;
     } calibration;
     PTQ_LIST(ptq_rule) rules;
     struct {
@@ -100,8 +101,9 @@ typedef struct ptq_options {
         ptq_on_miss on_miss;
     } check;
     struct {
-        const char *json;
+        const char *json, *junit;
     } report;
+    struct ptq_memo *memo; /* no key: the cache that runs the job sets it */
 } ptq_options;
 
 ptq_options ptq_options_default(void);

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Shards differ by one sample at most. */
+/* count * shard / shards, so that splits of different sizes fit together: 1/2 starts at 2/4. */
 static size_t shard_start(size_t count, size_t shard, size_t shards)
 {
-    return count / shards * shard + PTQ_MIN(shard, count % shards);
+    return count / shards * shard + count % shards * shard / shards;
 }
 
 static ptq_status open_source(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err)

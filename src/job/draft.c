@@ -1,4 +1,3 @@
-#include "calibration/collect.h"
 #include "job/rewriting.h"
 #include "job/state.h"
 #include "rewrite/fold.h"
@@ -28,16 +27,13 @@ ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program
 
     /* Ranges that knew the held samples would never clip them, and flatter every step. But a few
      * samples are too few to spare. */
-    PTQ_NEW(held, &basis->arena, ptq_samples_count(job->calibration), err);
+    PTQ_NEW(held, &basis->arena, job->calibration ? ptq_samples_count(job->calibration) : 0, err);
     for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
         held[split->indices[split->fitted + i]] = true;
     PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
     PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));
     PTQ_TRY(ptq_statistics_create(&basis->statistics, basis->graph, wanted, err));
-    PTQ_TRY_AT(ptq_collect(&basis->statistics, basis->graph, program, job->calibration, held,
-                           job->engine, err),
-               err, "calibrating on %s", job->options->calibration.data);
-    return PTQ_OK;
+    return ptq_job_gather(job, basis, program, held, err);
 }
 
 void ptq_basis_free(ptq_basis *basis)
@@ -86,7 +82,7 @@ ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, p
     *draft = (ptq_draft){.basis = basis};
     PTQ_NEW(draft->arena, &job->arena, 1, err);
     PTQ_TRY(ptq_plan_modes(plan, basis->graph, options, job->reference.target,
-                           job->calibration ? &basis->statistics : NULL, err));
+                           ptq_job_has_statistics(job) ? &basis->statistics : NULL, err));
     PTQ_TRY(smooth(job, headroom, draft, err));
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));

@@ -1,7 +1,8 @@
-/* The jobs behind `quantize run` and `quantize check`. */
+/* The jobs behind `quantize run`, `check`, `calibrate` and `merge`. */
 #ifndef PTQ_JOB_JOB_H
 #define PTQ_JOB_JOB_H
 
+#include "calibration/ledger.h"
 #include "config/options.h"
 #include "exec/program.h"
 #include "report/report.h"
@@ -12,5 +13,14 @@ ptq_status ptq_job_quantize(const ptq_engine *engine, const ptq_options *options
                             ptq_report *report, ptq_error *err);
 ptq_status ptq_job_check(const ptq_engine *engine, const ptq_options *options, bool dry_run,
                          ptq_report *report, ptq_error *err);
+
+/* Fails where the job lacks a path, or would write over one of its own files. */
+ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err);
+
+/* Writes a shard's statistics to `path`. The report gets the warnings alone. */
+ptq_status ptq_job_calibrate(const ptq_engine *engine, const ptq_options *options, ptq_shard shard,
+                             const char *path, bool dry_run, ptq_report *report, ptq_error *err);
+ptq_status ptq_job_merge(const char *const *paths, size_t count, const char *output, bool dry_run,
+                         ptq_error *err);
 
 #endif

@@ -41,6 +41,7 @@ static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
         const ptq_dtype type = other_float_type(&job->draft.plan);
         if (type == PTQ_NO_TYPE)
             return PTQ_OK;
+        job->widened = true;
         PTQ_TRY(ptq_rewrite_as_float32(job->reference.model->graph, type,
                                        job->options->interface == PTQ_INTERFACE_FLOAT, err));
     }
@@ -78,11 +79,16 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
     return write_staged(job, report->output, err);
 }
 
-/* All that can be refused before any sample runs. */
-static ptq_status prepare(ptq_job *job, ptq_error *err)
+ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err)
 {
     const ptq_options *options = job->options;
 
+    if (options->calibration.statistics && !options->calibration.data &&
+        options->effort != PTQ_EFFORT_FAST)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: the higher efforts need the samples, and not only their statistics; "
+                        "set effort: fast, or calibration.data too",
+                        options->source ? options->source : options->calibration.statistics);
     PTQ_TRY(ptq_job_open(job, err));
     if (job->reference.census.first_stored_as_codes)
         return ptq_fail(err, PTQ_ERR_MODEL,
@@ -92,7 +98,7 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
     PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
     job->own.graph = job->reference.model->graph;
     PTQ_TRY(plan_in_float32(job, err));
-    if (!job->calibration && needs_calibration(&job->draft.plan))
+    if (!ptq_job_has_statistics(job) && needs_calibration(&job->draft.plan))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: integer activations need samples; set calibration.data or pass --data",
                         options->source ? options->source : options->model);
@@ -102,11 +108,13 @@ static ptq_status prepare(ptq_job *job, ptq_error *err)
 
 ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
 {
-    PTQ_TRY(prepare(job, err));
+    PTQ_TRY(ptq_job_prepare(job, err));
+    if (job->report->dry_run && job->options->calibration.statistics)
+        PTQ_TRY(ptq_basis_calibrate(job, &job->own, NULL, err));
     if (job->report->dry_run)
         return ptq_job_list_planned_layers(job, err);
 
-    if (job->calibration)
+    if (ptq_job_has_statistics(job))
         PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
     ptq_draft_free(&job->draft);
     PTQ_TRY(ptq_draft_make(job, &job->own, false, &job->draft, err));

@@ -1,6 +1,7 @@
 #include "job/rewriting.h"
 
 #include "calibration/collect.h"
+#include "calibration/estimate.h"
 #include "job/loaded.h"
 #include "quant/layer_problem.h"
 #include "rewrite/smooth.h"
@@ -90,8 +91,12 @@ ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_sa
             derived, smoothing.layers.items[i].layer.node->inputs.items[0], err);
     if (status == PTQ_OK)
         status = ptq_smooth(copy, &smoothing, derived, &changed, err);
-    if (status == PTQ_OK && changed && method != PTQ_RANGE_AUTO && method != PTQ_RANGE_MINMAX)
-        status = calibrate_again(plan, copy, calibration, engine, derived, err);
+    if (status == PTQ_OK && changed && method != PTQ_RANGE_AUTO && method != PTQ_RANGE_MINMAX) {
+        if (fast) /* one pass is all that it gets, and that may have been another machine's */
+            ptq_statistics_estimate_histograms(derived);
+        else
+            status = calibrate_again(plan, copy, calibration, engine, derived, err);
+    }
     ptq_arena_adopt(arena, &derived->arena);
     if (status == PTQ_OK && changed) {
         *graph = copy;

@@ -1,6 +1,9 @@
 #include "job/state.h"
 
-#include "report/json.h"
+#include "config/keys.h"
+#include "job/job.h"
+#include "job/memo.h"
+#include "job/report_files.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -22,12 +25,19 @@ ptq_status ptq_job_warn(ptq_job *job, bool prominent, ptq_error *err, const char
     return PTQ_OK;
 }
 
+ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path)
+{
+    return (ptq_samples_spec){.path = path, .graph = job->reference.model->graph};
+}
+
 static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq_samples **samples,
                                ptq_error *err)
 {
-    const ptq_samples_spec spec = {
-        .path = path, .graph = job->reference.model->graph, .limit = limit};
+    ptq_samples_spec spec = ptq_job_samples_spec(job, path);
 
+    spec.limit = limit;
+    spec.shard = job->shard.index;
+    spec.shards = job->shard.count;
     if (!path)
         return PTQ_OK;
     PTQ_TRY(ptq_samples_open(&spec, samples, err));
@@ -96,26 +106,45 @@ static const char *config_name(const ptq_options *options)
     return options->source ? options->source : "the settings";
 }
 
-static ptq_status check_settings(const ptq_options *options, ptq_error *err)
+static ptq_status check_written_path(const ptq_options *options, const ptq_key *written,
+                                     ptq_error *err)
 {
-    const ptq_requirements *require = &options->check.require;
-    const bool has_samples = options->check.data || options->calibration.data;
-    const char *const inputs[] = {options->model, options->calibration.data, options->check.data,
-                                  options->check.labels_path, options->source};
-    const char *json = options->report.json;
+    const char *path = ptq_key_path(written, options);
+    const char *const inputs[] = {
+        options->model,      options->calibration.data,  options->calibration.statistics,
+        options->check.data, options->check.labels_path, options->source};
 
-    PTQ_TRY(ptq_options_require_paths(options, err));
     for (size_t i = 0; i < PTQ_COUNT(inputs); i++)
-        if (inputs[i] &&
-            (ptq_path_same(inputs[i], options->output) || (json && ptq_path_same(inputs[i], json))))
+        if (inputs[i] && ptq_path_same(inputs[i], path))
             return ptq_fail(err, PTQ_ERR_CONFIG,
                             "%s: writing the output or the report would overwrite %s%s; choose "
                             "another path",
                             config_name(options), i ? "" : "the model ", inputs[i]);
-    if (json && (strcmp(json, options->output) == 0 || ptq_path_same(json, options->output)))
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s: report.json is the output too; choose another path",
-                        config_name(options));
+    for (const ptq_key *key = ptq_keys; key < written; key++) {
+        const char *other = ptq_key_is_written(key) ? ptq_key_path(key, options) : NULL;
+
+        if (other && (strcmp(path, other) == 0 || ptq_path_same(path, other)))
+            return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %s is the %s too; choose another path",
+                            config_name(options), written->name, key->name);
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err)
+{
+    PTQ_TRY(ptq_options_require_paths(options, err));
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        if (ptq_key_is_written(key) && ptq_key_path(key, options))
+            PTQ_TRY(check_written_path(options, key, err));
+    return PTQ_OK;
+}
+
+static ptq_status check_settings(const ptq_options *options, ptq_error *err)
+{
+    const ptq_requirements *require = &options->check.require;
+    const bool has_samples = options->check.data || options->calibration.data;
+
+    PTQ_TRY(ptq_job_check_paths(options, err));
     if (!has_samples &&
         (!isnan(require->sqnr_db) || !isnan(require->agreement) || options->check.labels))
         return ptq_fail(err, PTQ_ERR_CONFIG,
@@ -133,7 +162,8 @@ static ptq_status spare_external_data(ptq_job *job, ptq_error *err)
     const ptq_options *options = job->options;
     const ptq_model *model = job->reference.model;
     const char *own_data = ptq_arena_printf(&job->arena, "%s.data", options->output);
-    const char *const written[] = {options->output, own_data, options->report.json};
+    const char *const written[] = {options->output, own_data, options->report.json,
+                                   options->report.junit};
 
     PTQ_TRY_MEMORY(own_data, err);
     for (size_t i = 0; i < model->data_paths.count; i++)
@@ -171,17 +201,6 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     return job->calibration || job->validation ? choose_trial(job, err) : PTQ_OK;
 }
 
-static ptq_status write_json(const ptq_report *report, const char *path, ptq_error *err)
-{
-    ptq_buffer json = {0};
-    ptq_status status = ptq_report_json(report, &json, err);
-
-    if (status == PTQ_OK)
-        status = ptq_file_replace(path, json.data, json.size, err);
-    ptq_buffer_free(&json);
-    return status;
-}
-
 void ptq_job_discard(ptq_job *job)
 {
     ptq_staging_close(&job->staging);
@@ -199,8 +218,10 @@ void ptq_job_discard(ptq_job *job)
 ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
 {
     job->report->seconds = ptq_seconds() - job->started;
-    if (status == PTQ_OK && job->options->report.json && !job->report->dry_run)
-        status = write_json(job->report, job->options->report.json, err);
+    if (status == PTQ_OK && !job->report->dry_run)
+        status = ptq_report_files_write(job->options, job->report, err);
+    if (status == PTQ_OK && job->staging.folder[0] && job->options->memo)
+        job->options->memo->keep_result(job->options->memo, &job->staging, job->report);
     /* The model goes last, so that a job that fails leaves the earlier one in place. */
     if (status == PTQ_OK && job->staging.folder[0])
         status = ptq_staging_publish(&job->staging, err);

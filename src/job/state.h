@@ -3,6 +3,7 @@
 #define PTQ_JOB_STATE_H
 
 #include "base/output.h"
+#include "calibration/ledger.h"
 #include "job/draft.h"
 #include "job/loaded.h"
 #include "quant/walk.h"
@@ -16,6 +17,8 @@ struct ptq_job {
     ptq_arena arena;
 
     ptq_loaded reference, quantized;
+    bool widened;                          /* the reference was rewritten to compute in float32 */
+    ptq_shard shard;                       /* of the calibration samples; zero for all */
     ptq_samples *calibration, *validation; /* either may be NULL */
     ptq_trial trial;                       /* its samples are NULL for an unchecked job */
     ptq_split split;             /* of the calibration samples; none is held at effort fast */
@@ -26,6 +29,22 @@ struct ptq_job {
 
 /* Reads the float model, and opens the samples and labels. */
 ptq_status ptq_job_open(ptq_job *job, ptq_error *err);
+
+/* For all the samples at `path`, as the job's model and settings read them. */
+ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path);
+
+/* Opens the job and makes a first plan: all that can be refused before any sample runs. */
+ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err);
+
+static inline bool ptq_job_has_statistics(const ptq_job *job)
+{
+    return job->calibration || job->options->calibration.statistics;
+}
+
+/* Fills the empty statistics of the basis, whose graph `program` runs, leaving out the `held`
+ * samples. The model's own may come from a file or a memo instead. */
+ptq_status ptq_job_gather(ptq_job *job, ptq_basis *basis, const ptq_program *program,
+                          const bool *held, ptq_error *err);
 
 /* Writes the report files after a job that went well, and frees everything. Returns `status`, or
  * the failure to write. */

@@ -127,9 +127,10 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->warnings.count; i++)
         warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
 
-    json_t *root = json_pack("{sb sb so so so so s{sI} so so so so so so so so so so}",         //
+    json_t *root = json_pack("{sb sb sb so so so so s{sI} so so so so so so so so so so}",      //
                              "passed", report->passed,                                          //
                              "dry_run", report->dry_run,                                        //
+                             "cached", report->cached,                                          //
                              "model", ptq_json_text(report->model),                             //
                              "output", ptq_json_text(report->output),                           //
                              "target", ptq_json_text(report->target),                           //

@@ -62,6 +62,7 @@ typedef struct ptq_report {
     const char *output; /* where the model went: NAME.rejected.EXT after a miss */
     bool passed;
     bool dry_run; /* nothing was written or measured; `layers` shows what would be done */
+    bool cached;  /* an earlier job's result was restored, in `seconds` */
     double seconds;
 
     size_t calibration_samples;

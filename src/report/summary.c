@@ -22,7 +22,7 @@ static ptq_figure percent(double fraction)
     return ptq_real_figure(100 * fraction, 2, "%");
 }
 
-static const char *verdict(const ptq_report *report)
+const char *ptq_report_verdict(const ptq_report *report)
 {
     if (!report->passed)
         return "MISSED";
@@ -53,6 +53,8 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
 
     ptq_text_line(out, "Model        %s", report->model);
     ptq_text_line(out, "Output       %s, for %s", report->output, report->target);
+    if (report->cached)
+        ptq_text_line(out, "Cache        the result is an earlier job's, restored");
     if (calibrated)
         ptq_text_line(out, "Calibration  %zu sample%s", calibrated, ptq_plural(calibrated));
     if (checked)
@@ -284,7 +286,7 @@ static void append_accuracy(const ptq_report *report, ptq_buffer *out)
 }
 
 /* NAN where none was measured. */
-static double lowest_sqnr(const ptq_report *report)
+double ptq_report_lowest_sqnr(const ptq_report *report)
 {
     double lowest = NAN;
 
@@ -297,10 +299,10 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
 {
     blank_line(out);
     if (report->dry_run) {
-        ptq_text_line(out, "%s: nothing was written", verdict(report));
+        ptq_text_line(out, "%s: nothing was written", ptq_report_verdict(report));
         return;
     }
-    ptq_text_line(out, "%s in %.1f s%s", verdict(report), report->seconds,
+    ptq_text_line(out, "%s in %.1f s%s", ptq_report_verdict(report), report->seconds,
                   report->passed ? "" : ": a requirement was not met");
     ptq_buffer_printf(out, "Size         ");
     append_size(report, out);
@@ -322,7 +324,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
                       ptq_real_figure(report->tokens.kl_divergence, 4, "").text);
     } else if (report->check_samples) {
         ptq_text_line(out, "Accuracy     needs check.labels; the lowest SQNR is %s",
-                      decibels(lowest_sqnr(report)).text);
+                      decibels(ptq_report_lowest_sqnr(report)).text);
     }
 }
 
@@ -343,12 +345,12 @@ ptq_status ptq_report_summary(const ptq_report *report, ptq_buffer *out, ptq_err
 
 ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error *err)
 {
-    ptq_buffer_printf(out, "%s, ", verdict(report));
+    ptq_buffer_printf(out, "%s, ", ptq_report_verdict(report));
     ptq_text_escape(out, report->output);
     ptq_buffer_printf(out, ", ");
     append_size(report, out);
-    if (!isnan(lowest_sqnr(report)))
-        ptq_buffer_printf(out, ", SQNR %s", decibels(lowest_sqnr(report)).text);
+    if (!isnan(ptq_report_lowest_sqnr(report)))
+        ptq_buffer_printf(out, ", SQNR %s", decibels(ptq_report_lowest_sqnr(report)).text);
     if (!isnan(report->accuracy.of_float)) {
         ptq_buffer_printf(out, ", accuracy ");
         append_accuracy(report, out);

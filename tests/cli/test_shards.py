@@ -1,0 +1,169 @@
+"""calibrate and merge: any split gives the bytes that the samples give."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tiny_models import random_rows, save_linear
+from tiny_transformers import sentences, transformer
+
+ROOT = Path(__file__).resolve().parents[2]
+JOB = "{model: m.onnx, output: q.onnx, effort: fast, calibration: {data: d.npz}}"
+FROM_FILE = "--set=calibration={data: null, statistics: all.stats}"
+
+
+@pytest.fixture(autouse=True)
+def job_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_linear("m.onnx")
+    np.savez("d.npz", x=random_rows(50, 8))
+    Path("job.yaml").write_text(JOB)
+
+
+def calibrate(quantize, *shards, flags=()):
+    """Returns the files' names."""
+    names = [shard.replace("/", "of") + ".stats" for shard in shards]
+    for shard, name in zip(shards, names, strict=True):
+        quantize("calibrate", "job.yaml", "--shard", shard, "--output", name, *flags)
+    return names
+
+
+def assert_same_model_from_file(quantize, *settings):
+    flags = [f"--set={setting}" for setting in settings]
+    quantize("run", "job.yaml", *flags)
+    quantize("run", "job.yaml", *flags, FROM_FILE, "--output", "again.onnx")
+    assert Path("again.onnx").read_bytes() == Path("q.onnx").read_bytes(), settings
+
+
+def use_demo():
+    shutil.copy(ROOT / "configs/demo/fashion.onnx", "m.onnx")
+    demo = np.load(ROOT / "configs/demo/calibration.npz")
+    np.savez_compressed("d.npz", **{name: rows[:21] for name, rows in demo.items()})
+
+
+def test_any_split_and_order_gives_the_same_file(quantize):
+    use_demo()
+    quantize("calibrate", "job.yaml", "--output", "whole.stats")
+    for shards in (["2/3", "0/3", "1/3"], ["3/4", "0/2", "5/8", "4/8"]):
+        quantize("merge", *calibrate(quantize, *shards), "--output", "all.stats")
+        assert Path("all.stats").read_bytes() == Path("whole.stats").read_bytes()
+    assert not Path("q.onnx").exists()
+
+
+@pytest.mark.parametrize("model", ["convolutions", "transformer"])
+def test_one_file_serves_every_scheme_and_method(quantize, model):
+    if model == "transformer":
+        onnx.save(transformer(), "m.onnx")
+        np.savez("d.npz", **sentences(1, 24))
+    else:
+        use_demo()
+    shards = calibrate(quantize, "1/2", "0/2", flags=["--set=activations.type=float"])
+    quantize("merge", *shards, "--output", "all.stats")
+    for method in ["auto", "minmax", "percentile", "entropy", "mse"]:
+        assert_same_model_from_file(quantize, f"calibration.method={method}")
+        assert (b"_smooth" in Path("q.onnx").read_bytes()) == (model == "transformer")
+    for kind in ["int16", "dynamic", "float"]:
+        assert_same_model_from_file(quantize, f"activations.type={kind}")
+    assert_same_model_from_file(quantize, "weights={type: int4, granularity: block}")
+    assert_same_model_from_file(quantize, "interface=integer")
+
+
+@pytest.mark.parametrize("method", ["percentile", "mse"])
+def test_ranges_after_smoothing_are_as_good_as_the_extremes(quantize, method):
+    onnx.save(transformer(), "m.onnx")
+    np.savez("d.npz", **sentences(1, 48))
+    figures = []
+    for each in ["minmax", method]:
+        quantize("run", "job.yaml", f"--set=calibration.method={each}", "--set=report.json=r.json")
+        figures.append(json.loads(Path("r.json").read_text())["outputs"][0]["sqnr_db"])
+    assert figures[1] > figures[0] - 1.5
+
+
+def test_there_may_be_more_shards_than_samples_and_a_constant_one(quantize):
+    np.savez("d.npz", x=np.concatenate([np.zeros((1, 8), np.float32), random_rows(1, 8)]))
+    quantize("merge", *calibrate(quantize, "0/3", "1/3", "2/3"), "--output", "all.stats")
+    assert_same_model_from_file(quantize)
+
+
+def test_constant_data_is_refused_once_it_is_whole(quantize):
+    np.savez("d.npz", x=np.ones((4, 8), np.float32))
+    assert "everywhere" in quantize("calibrate", "job.yaml", "--output", "x", expect=2).stderr
+    quantize("merge", *calibrate(quantize, "0/2", "1/2"), "--output", "all.stats")
+    assert "everywhere" in quantize("run", "job.yaml", FROM_FILE, expect=2).stderr
+
+
+def test_a_shard_does_not_depend_on_the_samples_of_others(quantize):
+    rows = random_rows(50, 8)
+    rows[:20] = rows[30:] = np.nan
+    np.savez("d.npz", x=rows)
+    calibrate(quantize, "2/5")
+    done = quantize("calibrate", "job.yaml", "--shard=3/5", "--output=x", expect=2)
+    assert "sample 30 " in done.stderr
+
+
+def test_missing_repeated_foreign_and_damaged_shards_are_errors(quantize):
+    def refusal(*files):
+        done = quantize("merge", *files, "--output", "all.stats", expect=2)
+        assert not Path("all.stats").exists()
+        return done.stderr
+
+    a, b, c, half = calibrate(quantize, "0/3", "1/3", "2/3", "0/2")
+    assert "shard 0/3 is missing" in refusal(b, c)
+    assert "shard 1/3 is missing" in refusal(a, c)
+    assert "shard 2/3 is missing" in refusal(a, b)
+    assert "repeats samples" in refusal(a, b, c, c)
+    assert "repeats samples" in refusal(half, b, c)
+    assert "not a statistics file" in refusal(a, b, "d.npz")
+    Path("cut").write_bytes(Path(c).read_bytes()[:-1])
+    assert "cut: it is damaged" in refusal(a, b, "cut")
+
+    calibrate(quantize, "2/3", flags=["--set=calibration.samples=40"])
+    assert "another number of samples" in refusal(a, b, c)
+    np.savez("d.npz", x=random_rows(50, 8) * 2)
+    assert "other data" in refusal(a, b, *calibrate(quantize, "2/3"))
+    save_linear("m.onnx", layer_name="other")
+    assert "another model" in refusal(a, b, *calibrate(quantize, "2/3"))
+
+
+def test_what_a_job_on_statistics_can_and_cannot_do(quantize):
+    def refusal(*flags):
+        return quantize("run", "job.yaml", FROM_FILE, *flags, expect=2).stderr
+
+    quantize("calibrate", "job.yaml", "--output", "all.stats", "--dry-run")
+    assert "all.stats: cannot open" in refusal("--dry-run")
+    quantize("calibrate", "job.yaml", "--output", "all.stats", "--shard", "0/2")
+    assert "only shard 0/2" in refusal()
+    quantize("calibrate", "job.yaml", "--output", "all.stats")
+    assert "effort: fast" in refusal("--set=effort=standard")
+    assert "need samples" in refusal("--set=check.require.sqnr_db=1")
+    assert "would overwrite" in refusal("--output=all.stats")
+    assert not Path("q.onnx").exists()
+
+    summary = quantize("run", "job.yaml", FROM_FILE).stdout
+    assert "UNCHECKED" in summary
+    assert "50 samples" in summary
+    checked = "--set=check={data: d.npz, require: {sqnr_db: 20}}"
+    assert "PASSED" in quantize("run", "job.yaml", FROM_FILE, checked).stdout
+    quantize("run", "job.yaml", "--set=calibration.statistics=all.stats", "--set=effort=standard")
+    save_linear("m.onnx", layer_name="other")
+    assert "another model" in refusal()
+
+
+@pytest.mark.parametrize("shard", ["2/2", "1/0", "1", "/2", "-1/2", "1/2/3", "0/99999999999"])
+def test_a_shard_that_cannot_be_is_bad_usage(quantize, shard):
+    done = quantize("calibrate", "job.yaml", f"--shard={shard}", "--output=x", expect=2)
+    assert shard in done.stderr
+
+
+def test_a_stored_file_of_version_1_still_opens(quantize):
+    """Never make these files anew: they stand for the ones that users keep."""
+    kept = ROOT / "tests/data/statistics-v1"
+    quantize("merge", kept / "1of2.stats", kept / "0of2.stats", "--output", "all.stats")
+    shutil.copy(kept / "model.onnx", "m.onnx")
+    shutil.copy(kept / "samples.npz", "d.npz")
+    checked = "--set=check={data: d.npz, require: {sqnr_db: 30}}"
+    assert "40 samples" in quantize("run", "job.yaml", FROM_FILE, checked).stdout
