@@ -1,7 +1,8 @@
 #include "base/pool.h"
 
+#include "base/cpus.h"
+
 #include <pthread.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,13 +67,6 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static size_t usable_cpus(void)
-{
-    cpu_set_t cpus;
-
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
-}
-
 ptq_status ptq_pool_create(size_t threads, ptq_pool **pool, ptq_error *err)
 {
     enum { MOST_THREADS = 1024 };
@@ -80,7 +74,7 @@ ptq_status ptq_pool_create(size_t threads, ptq_pool **pool, ptq_error *err)
     if (threads > MOST_THREADS)
         return ptq_fail(err, PTQ_ERR_USAGE, "%zu threads are too many; ask for at most %d", threads,
                         MOST_THREADS);
-    threads = threads ? threads : usable_cpus();
+    threads = threads ? threads : ptq_usable_cpus();
 
     ptq_pool *made = calloc(1, sizeof *made + threads * sizeof(worker));
     if (!made)
