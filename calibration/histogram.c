@@ -9,8 +9,11 @@
 enum {
     BIN_SHIFT = 18,
     FIRST_BIN = (127 - 32) << (23 - BIN_SHIFT),
-    RUN = 16,           /* neighbours taken together: one cache line */
-    SAMPLE_SIZE = 4096, /* of one tensor; a few hundred of those fill the bins well */
+    RUN = 16, /* neighbours taken together: one cache line */
+    /* One value in 32 of a tensor, within these bounds; a hundred samples then fill the bins. */
+    USUAL_SHARE = 32,
+    FEWEST_TAKEN = 512,
+    MOST_TAKEN = 4096,
 };
 
 float ptq_histogram_edge(size_t bin)
@@ -22,19 +25,43 @@ float ptq_histogram_edge(size_t bin)
     return edge;
 }
 
-/* Without branches, since zeros and signs are unpredictable. A zero adds nothing, to a bin picked
- * by `spread`, so that a run of them does not wait on one counter. */
-static inline void count_value(ptq_histogram *histogram, float value, uint64_t weight,
-                               size_t spread)
+/* Below 0 for a zero, and for what is too small for any bin. */
+static inline int32_t bin_of(float value)
 {
     uint32_t bits;
 
     memcpy(&bits, &value, sizeof bits);
     const int32_t bin = (int32_t)((bits & 0x7fffffff) >> BIN_SHIFT) - FIRST_BIN;
-    const uint64_t counted = -(uint64_t)(bin >= 0);
-    const uint64_t at = (PTQ_MIN(bin, PTQ_HISTOGRAM_BINS - 1) & counted) | (spread & ~counted);
+    return PTQ_MIN(bin, PTQ_HISTOGRAM_BINS - 1);
+}
 
-    histogram->counts[bits >> 31][at] += weight & counted;
+/* In three loops without branches, since zeros and signs are unpredictable. */
+static void count_values(ptq_histogram *histogram, const float *x, size_t count, uint64_t weight)
+{
+    enum { CHUNK = 256 };
+    int32_t places[CHUNK];
+
+    for (size_t first = 0; first < count; first += CHUNK) {
+        const size_t length = PTQ_MIN(count - first, (size_t)CHUNK);
+        size_t kept = 0;
+
+        for (size_t i = 0; i < length; i++)
+            places[i] = 2 * bin_of(x[first + i]) + (x[first + i] < 0);
+        for (size_t i = 0; i < length; i++) {
+            places[kept] = places[i];
+            kept += places[i] >= 0;
+        }
+        for (size_t i = 0; i < kept; i++)
+            histogram->counts[places[i] & 1][places[i] >> 1] += weight;
+    }
+}
+
+static void count_tails(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
+                        const float *x, size_t count, float low, float high)
+{
+    for (size_t i = 0; (i += kernels->find_outside(x + i, count - i, low, high)) < count; i++)
+        if (bin_of(x[i]) >= 0)
+            histogram->counts[x[i] < 0][bin_of(x[i])]++;
 }
 
 /* One run from each window of `share` runs. Returns how many values that was. */
@@ -43,7 +70,7 @@ static size_t take_sample(float *sample, const float *x, size_t count, size_t sh
     const size_t windows = count / (share * RUN);
 
     for (size_t window = 0; window < windows; window++) {
-        const size_t run = window * share + ptq_hash_pair(seed, window) % share;
+        const size_t run = window * share + ptq_hash_below(seed, window, share);
 
         memcpy(sample + window * RUN, x + run * RUN, RUN * sizeof *x);
     }
@@ -53,24 +80,21 @@ static size_t take_sample(float *sample, const float *x, size_t count, size_t sh
 static void add_sampled(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
                         const float *x, size_t count, float low, float high, uint64_t seed)
 {
-    const size_t share = ptq_divide_up(count, SAMPLE_SIZE);
-    float sample[SAMPLE_SIZE];
+    const size_t wanted = PTQ_MIN(PTQ_MAX(count / USUAL_SHARE, FEWEST_TAKEN), MOST_TAKEN);
+    const size_t share = ptq_divide_up(count, wanted);
+    float sample[MOST_TAKEN];
     const size_t taken = take_sample(sample, x, count, share, seed), covered = taken * share;
-    size_t in_tails = 0;
+    unsigned in_tails = 0;
 
     for (size_t i = 0; i < taken; i++)
         in_tails += (sample[i] < low) | (sample[i] > high);
     if (in_tails < taken / 128) { /* any more, and the sample shows them well enough */
-        for (size_t i = 0; (i += kernels->find_outside(x + i, covered - i, low, high)) < covered;
-             i++)
-            count_value(histogram, x[i], 1, 0);
+        count_tails(histogram, kernels, x, covered, low, high);
         for (size_t i = 0; i < taken; i++)
             sample[i] = ((sample[i] < low) | (sample[i] > high)) ? 0 : sample[i];
     }
-    for (size_t i = 0; i < taken; i++)
-        count_value(histogram, sample[i], share, i % RUN);
-    for (size_t i = covered; i < count; i++)
-        count_value(histogram, x[i], 1, i % RUN);
+    count_values(histogram, sample, taken, share);
+    count_values(histogram, x + covered, count - covered, 1);
 }
 
 void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
@@ -78,12 +102,10 @@ void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *k
 {
     histogram->min = fminf(histogram->min, min);
     histogram->max = fmaxf(histogram->max, max);
-    if (count > SAMPLE_SIZE) {
+    if (count > FEWEST_TAKEN)
         add_sampled(histogram, kernels, x, count, fminf(min / 2, 0), fmaxf(max / 2, 0), seed);
-        return;
-    }
-    for (size_t i = 0; i < count; i++)
-        count_value(histogram, x[i], 1, i % RUN);
+    else
+        count_values(histogram, x, count, 1);
 }
 
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other)

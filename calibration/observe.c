@@ -112,8 +112,9 @@ static ptq_status summarize(ptq_observer *observer, const float *x, size_t count
     }
     observer->kernels->add_rows(s->totals, x, count / width, width);
     observer->kernels->add_rows(s->totals, x + count - count % width, 1, count % width);
-    for (size_t i = channels; i < width; i++)
-        merge_column(s->totals, i % channels, i);
+    for (size_t first = channels; first < width; first += channels)
+        for (size_t c = 0; c < channels; c++)
+            merge_column(s->totals, c, first + c);
     for (size_t c = 0; c < channels; c++) {
         s->min = PTQ_MIN(s->min, s->totals.min[c]);
         s->max = PTQ_MAX(s->max, s->totals.max[c]);
@@ -151,11 +152,11 @@ static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const 
     stats->positions += rows;
     for (size_t c = 0; c < stats->channel_count; c++) {
         ptq_channel_stats *channel = &stats->channels[c];
+        const float reach = PTQ_MAX(s->totals.max[c], -s->totals.min[c]);
 
         channel->min = PTQ_MIN(channel->min, s->totals.min[c]);
         channel->max = PTQ_MAX(channel->max, s->totals.max[c]);
-        channel->halves[half] =
-            fmaxf(channel->halves[half], fmaxf(s->totals.max[c], -s->totals.min[c]));
+        channel->halves[half] = PTQ_MAX(channel->halves[half], reach);
         ptq_exact_sum_add(&channel->sum, s->totals.sum[c]);
         ptq_exact_sum_add(&channel->squares, s->totals.squares[c]);
     }

@@ -40,18 +40,34 @@ static void add_rows(ptq_column_totals totals, const float *x, size_t rows, size
         ptq_add_columns(totals, x, rows, width, width - width % LANES);
 }
 
+static inline unsigned outside(__m256 least, __m256 most, __m256 low, __m256 high)
+{
+    return (unsigned)_mm256_movemask_ps(
+        _mm256_or_ps(_mm256_cmp_ps(least, low, _CMP_LT_OQ), _mm256_cmp_ps(most, high, _CMP_GT_OQ)));
+}
+
 static size_t find_outside(const float *x, size_t count, float low, float high)
 {
+    enum { STRIDE = 8 * LANES };
     const __m256 lows = _mm256_set1_ps(low), highs = _mm256_set1_ps(high);
     size_t i = 0;
 
+    for (; i + STRIDE <= count; i += STRIDE) {
+        __m256 least = lows, most = highs;
+
+        for (size_t k = 0; k < STRIDE; k += LANES) {
+            least = _mm256_min_ps(_mm256_loadu_ps(x + i + k), least);
+            most = _mm256_max_ps(_mm256_loadu_ps(x + i + k), most);
+        }
+        if (outside(least, most, lows, highs))
+            break;
+    }
     for (; i + LANES <= count; i += LANES) {
         const __m256 value = _mm256_loadu_ps(x + i);
-        const int outside = _mm256_movemask_ps(_mm256_or_ps(
-            _mm256_cmp_ps(value, lows, _CMP_LT_OQ), _mm256_cmp_ps(value, highs, _CMP_GT_OQ)));
+        const unsigned found = outside(value, value, lows, highs);
 
-        if (outside)
-            return i + (size_t)__builtin_ctz((unsigned)outside);
+        if (found)
+            return i + (size_t)__builtin_ctz(found);
     }
     return i + ptq_statistics_scalar.find_outside(x + i, count - i, low, high);
 }

@@ -14,4 +14,10 @@ static inline uint64_t ptq_hash_pair(uint64_t a, uint64_t b)
     return bits ^ bits >> 31;
 }
 
+/* A number below `bound`, which is under 2^32, without a division. */
+static inline uint64_t ptq_hash_below(uint64_t a, uint64_t b, uint64_t bound)
+{
+    return (ptq_hash_pair(a, b) >> 32) * bound >> 32;
+}
+
 #endif

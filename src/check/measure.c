@@ -1,38 +1,88 @@
 #include "check/measure.h"
 
+#include "base/sizes.h"
+
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
-void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count)
+typedef struct totals {
+    double signal, noise, copy, worst;
+} totals;
+
+/* Any value that is not finite shows in the noise. */
+static totals sum_finite(const float *want, const float *got, size_t count)
 {
-    double signal = 0, noise = 0, copy = 0, worst = measure->max_abs_error;
+    enum { LANES = 4 }; /* partial sums, so that the loop vectorizes */
+    double signal[LANES] = {0}, noise[LANES] = {0}, copy[LANES] = {0}, worst[LANES] = {0};
+    totals t = {0};
+
+    for (size_t first = 0; first < count; first += LANES) {
+        float a[LANES] = {0}, b[LANES] = {0};
+
+        if (count - first >= LANES) {
+            memcpy(a, want + first, sizeof a);
+            memcpy(b, got + first, sizeof b);
+        } else {
+            memcpy(a, want + first, (count - first) * sizeof *a);
+            memcpy(b, got + first, (count - first) * sizeof *b);
+        }
+#pragma GCC unroll 1
+        for (size_t i = 0; i < LANES; i++) {
+            const double miss = fabs((double)a[i] - b[i]);
+
+            signal[i] += (double)a[i] * a[i];
+            copy[i] += (double)b[i] * b[i];
+            noise[i] += miss * miss;
+            worst[i] = PTQ_MAX(worst[i], miss);
+        }
+    }
+    for (size_t i = 0; i < LANES; i++)
+        t = (totals){t.signal + signal[i], t.noise + noise[i], t.copy + copy[i],
+                     PTQ_MAX(t.worst, worst[i])};
+    return t;
+}
+
+/* NaN or infinity in both is no error, and in one alone the largest. */
+static totals sum_any(const float *want, const float *got, size_t count)
+{
+    totals t = {0};
 
     for (size_t i = 0; i < count; i++) {
         const double a = want[i], b = got[i], miss = fabs(a - b);
 
-        if (miss <= DBL_MAX) {
-            signal += a * a;
-            copy += b * b;
-            noise += miss * miss;
-            worst = miss > worst ? miss : worst;
-        } else if (a != b && !(isnan(a) && isnan(b))) {
-            noise = worst = FLT_MAX;
-        }
+        if (miss <= DBL_MAX)
+            t = (totals){t.signal + a * a, t.noise + miss * miss, t.copy + b * b,
+                         PTQ_MAX(t.worst, miss)};
+        else if (a != b && !(isnan(a) && isnan(b)))
+            t.noise = t.worst = FLT_MAX;
     }
-    ptq_exact_sum_add(&measure->signal, (float)fmin(signal, FLT_MAX));
-    ptq_exact_sum_add(&measure->noise, (float)fmin(noise, FLT_MAX));
-    ptq_exact_sum_add(&measure->copy, (float)fmin(copy, FLT_MAX));
-    measure->max_abs_error = worst;
+    return t;
+}
+
+void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count)
+{
+    totals t = sum_finite(want, got, count);
+
+    if (!isfinite(t.noise))
+        t = sum_any(want, got, count);
+    ptq_exact_sum_add(&measure->signal, (float)fmin(t.signal, FLT_MAX));
+    ptq_exact_sum_add(&measure->noise, (float)fmin(t.noise, FLT_MAX));
+    ptq_exact_sum_add(&measure->copy, (float)fmin(t.copy, FLT_MAX));
+    measure->max_abs_error = fmax(measure->max_abs_error, t.worst);
     measure->values += count;
 }
 
 size_t ptq_argmax(const float *values, size_t count)
 {
     size_t best = 0;
+    float highest = count ? values[0] : 0;
 
     for (size_t i = 1; i < count; i++)
-        if (values[i] > values[best])
+        if (values[i] > highest) {
             best = i;
+            highest = values[i];
+        }
     return best;
 }
 

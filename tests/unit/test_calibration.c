@@ -47,7 +47,7 @@ static void every_kernel_gives_the_scalar_bits(void **state)
         const ptq_statistics_kernels kernels = ptq_kernels_for(isa).statistics;
 
         for (size_t width = 1; width <= 25; width++) {
-            check_search(&kernels, width);
+            check_search(&kernels, width * width);
             for (size_t rows = 1; rows <= 17; rows++)
                 check_totals(&kernels, rows, width);
         }
@@ -77,8 +77,8 @@ static ptq_histogram laplace(void)
 
     for (size_t i = 0; i < COUNT; i++)
         values[i] = logf(random_float(&seed, 1e-9F, 1)) * (random_int(&seed, 0, 1) ? 1.0F : -1.0F);
-    for (size_t i = 0; i < COUNT; i += 1000)
-        add_values(&histogram, i, 1000);
+    for (size_t i = 0; i < COUNT; i += 500)
+        add_values(&histogram, i, 500);
     return histogram;
 }
 
@@ -111,8 +111,8 @@ static void histograms_merge_exactly(void **state)
     ptq_histogram whole = laplace(), parts[2] = {0};
 
     (void)state;
-    for (size_t piece = COUNT / 1000; piece-- > 0;)
-        add_values(&parts[piece % 2], piece * 1000, 1000);
+    for (size_t piece = COUNT / 500; piece-- > 0;)
+        add_values(&parts[piece % 2], piece * 500, 500);
     ptq_histogram_merge(&parts[0], &parts[1]);
     assert_memory_equal(&whole, &parts[0], sizeof whole);
 }
