@@ -24,6 +24,12 @@ if(PTQ_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_compile_options(${sanitizers} -g -O1 -UNDEBUG -fno-omit-frame-pointer)
   add_link_options(${sanitizers})
+  if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+    # Without the first, clang reports NULL + 0, which is where an empty list ends.
+    add_compile_options(-fno-delete-null-pointer-checks -gline-tables-only)
+    # A kernel that is inlined for every tile, with all its checks, takes minutes to compile.
+    add_compile_definitions(always_inline=noinline SIMDE_NO_INLINE)
+  endif()
 endif()
 
 find_package(Threads REQUIRED)

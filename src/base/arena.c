@@ -1,16 +1,14 @@
 #include "base/arena.h"
 
+#include "base/sanitizer.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
-/* Every allocation gets a block to itself, so that the sanitizer sees an overrun. */
-enum { BLOCK_BYTES = 0 };
-#else
-enum { BLOCK_BYTES = 32 * 1024 };
-#endif
+/* Under the sanitizer every allocation gets a block to itself, so that an overrun shows. */
+enum { BLOCK_BYTES = PTQ_ASAN ? 0 : 32 * 1024 };
 
 struct ptq_arena_block {
     struct ptq_arena_block *next;
@@ -26,6 +24,7 @@ static void *take(struct ptq_arena_block *block, size_t bytes)
     if (padding > room || bytes > room - padding)
         return NULL;
     block->free += padding + bytes;
+    PTQ_FORBID(block->free, (size_t)(block->end - block->free));
     return block->free - bytes;
 }
 

@@ -1,11 +1,18 @@
 #include "base/mapping.h"
 
+#include "base/sanitizer.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static size_t rest_of_page(size_t size)
+{
+    return ptq_round_up(size, (size_t)sysconf(_SC_PAGESIZE)) - size;
+}
 
 static ptq_status map_descriptor(int descriptor, const char *path, ptq_status blame,
                                  ptq_bytes *file, ptq_error *err)
@@ -24,6 +31,7 @@ static ptq_status map_descriptor(int descriptor, const char *path, ptq_status bl
     if (data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
         return ptq_fail(err, PTQ_ERR_IO, "%s: cannot map it: %s", path, strerror(errno));
     *file = (ptq_bytes){data, size};
+    PTQ_FORBID(file->data + size, rest_of_page(size));
     return PTQ_OK;
 }
 
@@ -42,8 +50,10 @@ ptq_status ptq_file_map(const char *path, ptq_status blame, ptq_bytes *file, ptq
 
 void ptq_file_unmap(ptq_bytes *file)
 {
-    if (file->size)
+    if (file->size) {
+        PTQ_ALLOW(file->data, file->size + rest_of_page(file->size));
         munmap((void *)file->data, file->size);
+    }
     *file = (ptq_bytes){0};
 }
 

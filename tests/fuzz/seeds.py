@@ -1,0 +1,165 @@
+"""Writes the first inputs of the fuzz targets: seeds.py [--thorough] QUANTIZE FOLDER TARGET..."""
+
+import argparse
+import functools
+import io
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "tests/support"))
+
+LARGEST_SEED = 1 << 15
+
+
+def saved(save, *arguments, **named):
+    """The bytes that `save` writes to the file that it is given first."""
+    file = io.BytesIO()
+    save(file, *arguments, **named)
+    return file.getvalue()
+
+
+def quantized(run, model, *settings):
+    output = run.scratch / "quantized.onnx"
+    flags = [word for each in ("effort=fast", *settings) for word in ("--set", each)]
+    command = [run.quantize, "run", model, "--data", run.scratch / "x.npy", "--output", output]
+    subprocess.run([*command, "--threads", "1", *flags], check=True, capture_output=True)
+    return output.read_bytes()
+
+
+def node_cases():
+    """ONNX's node tests, with all inputs but the first as constants that the fuzzer can change."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    for case in cases:
+        graph = case.model.graph
+        for value, array in list(zip(graph.input, case.data_sets[0][0], strict=True))[1:]:
+            if isinstance(array, np.ndarray | np.generic):
+                graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+                graph.input.remove(value)
+        for opset in case.model.opset_import:
+            opset.version = max(opset.version, 7)
+        yield case.model.SerializeToString()
+
+
+def onnx_models(run):
+    from networks import Network, residual_classifier
+
+    layers = Network(4, 32)
+    hidden = layers("Softmax", layers("MatMul", "x", layers.normal(32, 16)))
+    layers("LayerNormalization", hidden, layers.normal(16), layers.normal(16))
+    schemes = ["activations.type=dynamic"], ["weights.type=int4", "activations.type=float"]
+    path = run.scratch / "float.onnx"
+    for network, variants in (residual_classifier(), [[]]), (layers, schemes):
+        network.save(path)
+        np.save(run.scratch / "x.npy", network.samples(2))
+        yield path.read_bytes()
+        yield from (quantized(run, path, *settings) for settings in variants)
+    yield onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 11, "local": 1]>
+        branches (float[2, 3] x, bool flag) => (float[2, 3] y) {
+            y = If(flag) <
+                then_branch = yes () => (float[2, 3] a) { a = local.twice(x) },
+                else_branch = no () => (float[2, 3] b) { b = Softmax<axis = 0>(x) }>
+        }
+        <domain: "local", opset_import: ["": 11]>
+        twice (value) => (sum) { sum = Add(value, value) }
+    """).SerializeToString()
+    if run.thorough:
+        yield from node_cases()
+
+
+def tflite_models(run):
+    import tflite_integers
+    import tflite_layers
+
+    path = run.scratch / "model.tflite"
+    for name in tflite_layers.CASES:
+        tflite_layers.build(name, path)
+        yield path.read_bytes()
+    for name in tflite_integers.CASES:
+        tflite_integers.build(name, path, copies=1)
+        yield path.read_bytes()
+
+
+def models(run):
+    return seeds_of(onnx_models, run) + seeds_of(tflite_models, run)
+
+
+def arrays(_):
+    values = np.arange(24).reshape(4, 2, 3)
+    for kind in "<f4", ">f8", "<f2", "u1", ">i2", "<i8", "?":
+        yield saved(np.save, values.astype(kind))
+    yield saved(np.save, np.asfortranarray(values))
+    for save in np.savez, np.savez_compressed:
+        yield saved(save, x=np.float32(values), y=np.asfortranarray(values), labels=np.arange(4))
+
+
+def labels(_):
+    yield b"3\n1\n4\n"
+    yield b"file,label\r\na.png,1\r\ncats/b.jpg,0\r\n"
+    yield '\ufeffLabels of the set\n\nid;"label";file\n1;2.0;"a;""b"".npy"\n;;\n'.encode()
+
+
+def configs(_):
+    yield from (path.read_bytes() for path in sorted(ROOT.glob("configs/*.yaml")))
+    yield b"""
+weights: &small {type: int4, granularity: block, block_size: "32"}
+rules:
+  - &first {match: {name: "/fc/*", op: Gemm}, weights: *small}
+  - {<<: [*first], activations: {type: FLOAT, symmetric: ~}}
+"""
+
+
+def quantized_types(_):
+    yield b"!quant.uniform<u8:f32, 0.05:128>"
+    yield b"!quant.uniform<i8<-127:127>:f32:1, {2.0e-3, 0.5:1}>"
+    yield b"!quant.uniform<i4:f16:{0:1, 1:2}, {{1.0, 2.0:1}, {3.0:-2, 4.0}}>"
+
+
+MAKERS = {
+    "arrays": arrays,
+    "config": configs,
+    "labels": labels,
+    "onnx": onnx_models,
+    "qtype": quantized_types,
+    "run": models,
+    "tflite": tflite_models,
+}
+
+
+class Run:
+    """The command's arguments, and `scratch`, a folder to work in."""
+
+
+@functools.cache
+def seeds_of(maker, run):
+    return [seed for seed in maker(run) if len(seed) <= LARGEST_SEED]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--thorough", action="store_true", help="add seeds that are slow to make")
+    parser.add_argument("quantize", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("targets", nargs="+", choices=MAKERS)
+    run = parser.parse_args(namespace=Run())
+    with tempfile.TemporaryDirectory() as scratch:
+        run.scratch = Path(scratch)
+        for target in run.targets:
+            (run.folder / target).mkdir(parents=True, exist_ok=True)
+            for number, seed in enumerate(seeds_of(MAKERS[target], run)):
+                (run.folder / target / f"seed-{number}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main()
