@@ -16,6 +16,7 @@ typedef struct gathering {
     const ptq_model_walk *walk;
     const ptq_layer *layer;
     size_t stop;
+    bool transposed;
     geometry *geometries; /* for each sample */
     size_t *first_rows;   /* for each sample, and one more */
     float *rows[PTQ_LANES];
@@ -68,25 +69,15 @@ static ptq_strides input_strides(const ptq_layer *layer, const ptq_tensor *input
     return strides;
 }
 
-/* Where a tap of an output position reads the input; -1 for the padding. */
-static int64_t tap_offset(const geometry *g, const ptq_strides *strides, bool transposed,
-                          size_t position, size_t tap)
+/* Where a tap of an output reads the input along one axis; -1 for the padding. */
+static int64_t tap_source(const ptq_window_axis *axis, bool transposed, int64_t out, int64_t tap)
 {
-    int64_t offset = 0;
+    const int64_t reach = tap * axis->dilation - axis->before;
 
-    for (int i = PTQ_WINDOW_AXES; i-- > 0;) {
-        const ptq_window_axis *axis = &g->window.axes[i];
-        const int64_t out = (int64_t)position % axis->out;
-        const int64_t reach = (int64_t)tap % axis->kernel * axis->dilation - axis->before;
-        const int64_t in = transposed ? (out - reach) / axis->stride : out * axis->stride + reach;
-
-        if (in < 0 || in >= axis->in || (transposed && (out - reach) % axis->stride))
-            return -1;
-        offset += in * strides->of[2 + i];
-        position /= (size_t)axis->out;
-        tap /= (size_t)axis->kernel;
-    }
-    return offset + (int64_t)position * strides->of[0];
+    if (transposed && (out - reach) % axis->stride)
+        return -1;
+    const int64_t in = transposed ? (out - reach) / axis->stride : out * axis->stride + reach;
+    return in >= 0 && in < axis->in ? in : -1;
 }
 
 /* One position from each of `count` equal parts. */
@@ -103,27 +94,55 @@ static float finite_or_zero(float value)
     return fabsf(value) < INFINITY ? value : 0;
 }
 
+static void copy_channels(const gathering *g, float *restrict to, const float *restrict from,
+                          int64_t step)
+{
+    const size_t width = g->layer->group_inputs;
+    const size_t group_size = g->first_rows[g->walk->store.samples] * g->layer->columns;
+
+    for (size_t group = 0; group < g->layer->groups; group++, to += group_size)
+        if (step == 1)
+            for (size_t i = 0; i < width; i++)
+                to[i] = finite_or_zero(from[group * width + i]);
+        else
+            for (size_t i = 0; i < width; i++)
+                to[i] = finite_or_zero(from[(int64_t)(group * width + i) * step]);
+}
+
+/* Copies what the window reads at one position of the output. The padding stays 0. */
+static void copy_row(const gathering *g, const ptq_window *window, const ptq_strides *strides,
+                     const float *input, int64_t position, float *to)
+{
+    const ptq_window_axis *axes = window->axes;
+    const int64_t *steps = strides->of + 2;
+    int64_t out[PTQ_WINDOW_AXES];
+
+    for (int i = PTQ_WINDOW_AXES; i-- > 0; position /= axes[i].out)
+        out[i] = position % axes[i].out;
+    input += position * strides->of[0];
+    for (int64_t d = 0; d < axes[0].kernel; d++)
+        for (int64_t h = 0; h < axes[1].kernel; h++)
+            for (int64_t w = 0; w < axes[2].kernel; w++, to += g->layer->group_inputs) {
+                const int64_t z = tap_source(&axes[0], g->transposed, out[0], d);
+                const int64_t y = tap_source(&axes[1], g->transposed, out[1], h);
+                const int64_t x = tap_source(&axes[2], g->transposed, out[2], w);
+
+                if (z >= 0 && y >= 0 && x >= 0)
+                    copy_channels(g, to, input + z * steps[0] + y * steps[1] + x * steps[2],
+                                  strides->of[1]);
+            }
+}
+
 static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows)
 {
-    const ptq_layer *layer = g->layer;
     const geometry *shape = &g->geometries[sample];
-    const ptq_strides strides = input_strides(layer, input);
-    const bool transposed = ptq_node_is(layer->node, "ConvTranspose");
+    const ptq_strides strides = input_strides(g->layer, input);
     const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
-    const size_t group_size = g->first_rows[g->walk->store.samples] * layer->columns;
-    const size_t width = layer->group_inputs;
 
     for (size_t row = 0; row < count; row++)
-        for (size_t tap = 0; tap < layer->taps; tap++) {
-            const int64_t offset = tap_offset(shape, &strides, transposed,
-                                              pick_position(shape, count, sample, row), tap);
-            const float *from = (const float *)input->data + PTQ_MAX(offset, 0);
-            float *to = rows + (first + row) * layer->columns + tap * width;
-
-            for (size_t group = 0; offset >= 0 && group < layer->groups; group++, to += group_size)
-                for (size_t i = 0; i < width; i++)
-                    to[i] = finite_or_zero(from[(int64_t)(group * width + i) * strides.of[1]]);
-        }
+        copy_row(g, &shape->window, &strides, input->data,
+                 (int64_t)pick_position(shape, count, sample, row),
+                 rows + (first + row) * g->layer->columns);
 }
 
 static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
@@ -182,7 +201,7 @@ ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const pt
     const size_t samples = walk->store.samples;
     const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][layer->node->inputs.items[0]->id];
     const size_t quota = ptq_divide_up(rows_wanted(layer, thorough), samples);
-    gathering g = {.walk = walk, .layer = layer, .stop = stop};
+    gathering g = {walk, layer, stop, .transposed = ptq_node_is(layer->node, "ConvTranspose")};
 
     PTQ_NEW(g.geometries, arena, samples, err);
     PTQ_NEW(g.first_rows, arena, samples + 1, err);

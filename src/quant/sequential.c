@@ -9,13 +9,22 @@
 
 /* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. */
 enum { MOST_COLUMNS = 16384 };
+enum { MOST_SIBLINGS = 4 };
 
 typedef struct sequence {
     ptq_plan *plan;
     bool thorough;
     ptq_model_walk walk;
+    bool *settled;            /* for each stop */
     ptq_arena shadow_weights; /* of the layer that runs next */
 } sequence;
+
+/* Layers that see the same rows, as attention's three projections do, and are solved together. */
+typedef struct siblings {
+    size_t count;
+    ptq_layer layers[MOST_SIBLINGS];
+    ptq_fit fits[MOST_SIBLINGS];
+} siblings;
 
 static double weight_sqnr_db(const ptq_problem *problem, const ptq_rounded *rounded,
                              float *row_values)
@@ -34,44 +43,95 @@ static double weight_sqnr_db(const ptq_problem *problem, const ptq_rounded *roun
     return noise > 0 ? 10 * log10(signal / noise) : INFINITY;
 }
 
-static ptq_status solve(sequence *s, size_t stop, const ptq_layer *layer, ptq_arena *scratch,
-                        ptq_error *err)
+static bool can_be_fitted(const ptq_plan *plan, const ptq_layer *layer)
 {
-    ptq_plan *plan = s->plan;
-    ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
-    float *least_scales, *shifts, *bias, *row_values;
-    ptq_weight_codes *weights;
-    ptq_evidence evidence;
-    ptq_problem problem;
-    ptq_rounded rounded;
+    return layer->weights->uses.count == 1 && !ptq_plan_of(plan, layer->node)->tied &&
+           layer->columns <= MOST_COLUMNS;
+}
 
-    if (layer->columns > MOST_COLUMNS)
-        return PTQ_OK;
-    PTQ_TRY(ptq_gather_evidence(&s->walk, stop, layer, s->thorough, scratch, &evidence, err));
-    chosen->underdetermined = evidence.fitted < layer->columns;
-    if (evidence.fitted < 2 || !evidence.held)
-        return PTQ_OK;
-    evidence.has_bias = ptq_layer_bias_place(plan, layer).node;
+static bool has_bias(const ptq_plan *plan, const ptq_layer *layer)
+{
+    return ptq_layer_bias_place(plan, layer).node;
+}
+
+static bool see_the_same_rows(const ptq_plan *plan, const ptq_layer *a, const ptq_layer *b)
+{
+    const ptq_node_plan *first = ptq_plan_of(plan, a->node), *second = ptq_plan_of(plan, b->node);
+
+    return !a->convolves && !b->convolves && a->node->inputs.items[0] == b->node->inputs.items[0] &&
+           a->columns == b->columns && first->mode == second->mode &&
+           (first->mode != PTQ_STATIC || first->inputs[0] == second->inputs[0]) &&
+           has_bias(plan, a) == has_bias(plan, b);
+}
+
+static siblings settle_siblings(const sequence *s, size_t stop, const ptq_layer *first)
+{
+    siblings found = {.count = 1, .layers = {*first}};
+
+    for (size_t later = stop + 1; later < s->walk.stops.count && found.count < MOST_SIBLINGS;
+         later++) {
+        ptq_layer *layer = &found.layers[found.count];
+
+        if (s->settled[later] || !ptq_layer_find(s->walk.stops.items[later].planned, layer) ||
+            !see_the_same_rows(s->plan, first, layer) || !can_be_fitted(s->plan, layer))
+            continue;
+        s->settled[later] = true;
+        found.count++;
+    }
+    return found;
+}
+
+static ptq_status pose(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *scratch,
+                       ptq_problem *problem, ptq_error *err)
+{
+    float *least_scales;
 
     PTQ_NEW(least_scales, scratch, layer->rows, err);
-    PTQ_NEW(shifts, scratch, layer->rows, err);
-    PTQ_NEW(row_values, scratch, layer->columns, err);
-    PTQ_TRY(ptq_layer_problem(plan, layer, scratch, &problem, err));
-    PTQ_TRY(ptq_layer_guard_bias(plan, layer, scratch, least_scales, err));
-    problem.least_scales = least_scales;
-    PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
-    PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
-    PTQ_TRY(ptq_fit_layer(&problem, &evidence, s->thorough, s->walk.engine->pool, &rounded, shifts,
-                          err));
+    PTQ_TRY(ptq_layer_problem(plan, layer, scratch, problem, err));
+    problem->least_scales = least_scales;
+    return ptq_layer_guard_bias(plan, layer, scratch, least_scales, err);
+}
 
+static ptq_status keep(ptq_plan *plan, const ptq_layer *layer, const ptq_fit *fit,
+                       ptq_arena *scratch, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    ptq_weight_codes *weights;
+    float *bias, *row_values;
+
+    PTQ_NEW(row_values, scratch, layer->columns, err);
     PTQ_NEW(weights, &plan->arena, 1, err);
-    PTQ_TRY(ptq_layer_encode(layer, &problem, &rounded, scratch, &plan->arena, weights, err));
-    weights->sqnr_db = weight_sqnr_db(&problem, &rounded, row_values);
+    PTQ_TRY(
+        ptq_layer_encode(layer, &fit->problem, &fit->rounded, scratch, &plan->arena, weights, err));
+    weights->sqnr_db = weight_sqnr_db(&fit->problem, &fit->rounded, row_values);
     PTQ_TRY(ptq_layer_planned_bias(plan, layer, &plan->arena, &bias, err));
     for (size_t row = 0; row < layer->rows; row++)
-        bias[row] += shifts[row];
+        bias[row] += fit->shifts[row];
     chosen->weights = weights;
-    chosen->bias = evidence.has_bias ? bias : NULL;
+    chosen->bias = has_bias(plan, layer) ? bias : NULL;
+    return PTQ_OK;
+}
+
+static ptq_status solve(sequence *s, size_t stop, const ptq_layer *first, ptq_arena *scratch,
+                        ptq_error *err)
+{
+    siblings all = settle_siblings(s, stop, first);
+    ptq_evidence evidence;
+
+    PTQ_TRY(ptq_gather_evidence(&s->walk, stop, first, s->thorough, scratch, &evidence, err));
+    for (size_t i = 0; i < all.count; i++)
+        ptq_plan_of(s->plan, all.layers[i].node)->underdetermined =
+            evidence.fitted < first->columns;
+    if (evidence.fitted < 2 || !evidence.held)
+        return PTQ_OK;
+    evidence.has_bias = has_bias(s->plan, first);
+
+    for (size_t i = 0; i < all.count; i++)
+        PTQ_TRY(pose(s->plan, &all.layers[i], scratch, &all.fits[i].problem, err));
+    PTQ_TRY(ptq_fit_layers(all.fits, all.count, &evidence, s->thorough, s->walk.engine->pool,
+                           scratch, err));
+    for (size_t i = 0; i < all.count; i++)
+        PTQ_TRY(keep(s->plan, &all.layers[i], &all.fits[i], scratch, err));
     return PTQ_OK;
 }
 
@@ -113,14 +173,22 @@ static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error
     ptq_layer_find(s->walk.stops.items[stop].planned, &layer);
     PTQ_TRY(ptq_model_walk_to(&s->walk, stop, err));
 
-    const ptq_status status =
-        layer.weights->uses.count == 1 && !ptq_plan_of(s->plan, layer.node)->tied
-            ? solve(s, stop, &layer, &scratch, err)
-            : PTQ_OK;
+    const ptq_status status = !s->settled[stop] && can_be_fitted(s->plan, &layer)
+                                  ? solve(s, stop, &layer, &scratch, err)
+                                  : PTQ_OK;
     ptq_arena_free(&scratch);
     if (status != PTQ_OK || s->walk.lanes == 1 || stop + 1 == s->walk.stops.count)
         return status;
     return update_shadow(s, stop, &layer, err);
+}
+
+static ptq_status take_stops(sequence *s, const ptq_split *split, const ptq_engine *engine,
+                             ptq_error *err)
+{
+    PTQ_TRY(ptq_model_walk_start(&s->walk, s->plan, split, engine, err));
+    PTQ_NEW(s->settled, &s->walk.arena, s->walk.stops.count, err);
+    return ptq_progress_run(&engine->progress, "fitting layers", NULL, s->walk.stops.count,
+                            take_stop, s, err);
 }
 
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
@@ -129,11 +197,8 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
     sequence s = {.plan = plan,
                   .thorough = fitting.thorough,
                   .walk = {.lanes = fitting.refits ? PTQ_LANES : 1}};
-    ptq_status status = ptq_model_walk_start(&s.walk, plan, split, engine, err);
+    const ptq_status status = take_stops(&s, split, engine, err);
 
-    if (status == PTQ_OK)
-        status = ptq_progress_run(&engine->progress, "fitting layers", NULL, s.walk.stops.count,
-                                  take_stop, &s, err);
     ptq_arena_free(&s.shadow_weights);
     ptq_model_walk_free(&s.walk);
     return status;

@@ -1,5 +1,6 @@
 #include "solve/fit.h"
 
+#include "solve/centre.h"
 #include "solve/gptq.h"
 
 #include <cblas.h>
@@ -9,10 +10,9 @@
 enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
 
 typedef struct layer_fit {
-    const ptq_problem *problem;
+    const ptq_fit *fits;
+    size_t count;
     const ptq_evidence *evidence;
-    const ptq_rounded *rounded;
-    float *shifts;
     bool thorough;
     ptq_pool *pool; /* for use inside a group; NULL where the groups run in parallel */
 } layer_fit;
@@ -35,8 +35,7 @@ typedef struct group_fit {
     const float *inputs, *held_inputs, *drift;
     float *means; /* that were taken from the inputs */
     ptq_hessian hessian;
-    slice *slices;
-    size_t slice_count;
+    PTQ_LIST(slice) slices;
 } group_fit;
 
 /* out = a · bᵀ + keep * out, for rows of `depth`. */
@@ -52,27 +51,22 @@ static double dot(const float *a, const float *b, size_t count)
     return cblas_sdot((int)count, a, 1, b, 1);
 }
 
-/* Takes the mean of the fitted rows from all of them. */
-static ptq_status centre(const ptq_evidence *evidence, float *rows, size_t width, ptq_arena *arena,
-                         float **means, ptq_error *err)
+/* Only a bias can take up the mean. */
+static ptq_status centre(const ptq_evidence *evidence, float *rows, size_t width, ptq_pool *pool,
+                         ptq_arena *arena, float **means, ptq_error *err)
 {
-    double *sums;
-
     PTQ_NEW(*means, arena, width, err);
-    PTQ_NEW(sums, arena, width, err);
     if (!evidence->has_bias)
         return PTQ_OK;
-    for (size_t row = 0; row < evidence->fitted; row++)
-        for (size_t i = 0; i < width; i++)
-            sums[i] += rows[row * width + i];
+    return ptq_centre_rows(rows, evidence->fitted, evidence->fitted + evidence->held, width, *means,
+                           pool, arena, err);
+}
 
-    float *restrict mean = *means;
-    for (size_t i = 0; i < width; i++)
-        mean[i] = (float)(sums[i] / (double)evidence->fitted);
-    for (size_t row = 0; row < evidence->fitted + evidence->held; row++)
-        for (size_t i = 0; i < width; i++)
-            rows[row * width + i] -= mean[i];
-    return PTQ_OK;
+static void adopt(slice *s, const ptq_rounded *solution)
+{
+    memcpy(s->best.codes, solution->codes, s->problem.rows * s->problem.columns);
+    memcpy(s->best.steps, solution->steps,
+           s->problem.rows * solution->blocks * sizeof *solution->steps);
 }
 
 /* Makes `candidate` the slice's best if it has the least error on the held rows so far. */
@@ -95,9 +89,7 @@ static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candida
     if (candidate != &s->best) {
         if (!(error < s->error))
             return PTQ_OK;
-        memcpy(s->best.codes, candidate->codes, rows * columns);
-        memcpy(s->best.steps, candidate->steps,
-               rows * candidate->blocks * sizeof *candidate->steps);
+        adopt(s, candidate);
     }
     s->error = error;
     for (size_t row = 0; row < rows; row++)
@@ -136,7 +128,7 @@ static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch
     PTQ_NEW(s->pull, &s->arena, columns * rows, err);
     multiply(drift, 0, g->drift, evidence->fitted + evidence->held, s->problem.weights, rows,
              columns);
-    PTQ_TRY(centre(evidence, drift, rows, &s->arena, &s->mean_drift, err));
+    PTQ_TRY(centre(evidence, drift, rows, NULL, &s->arena, &s->mean_drift, err));
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
                 (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
                 (int)rows);
@@ -244,43 +236,61 @@ static ptq_status improve_slice(void *context, size_t index, size_t worker, ptq_
 {
     const group_fit *g = context;
     ptq_arena scratch = {0};
-    const ptq_status status = try_gptq(g, &g->slices[index], &scratch, err);
+    const ptq_status status = try_gptq(g, &g->slices.items[index], &scratch, err);
 
     (void)worker;
     ptq_arena_free(&scratch);
     return status;
+}
+
+static ptq_status round_plainly(const ptq_problem *problem, ptq_arena *arena, ptq_rounded *rounded,
+                                ptq_error *err)
+{
+    PTQ_TRY(ptq_fit_steps(problem, arena, rounded, err));
+    return ptq_round_diffusing(problem, arena, rounded, err);
+}
+
+static ptq_status start(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+{
+    ptq_rounded first;
+
+    if (!s->problem.one_scale) {
+        PTQ_TRY(round_plainly(&s->problem, scratch, &first, err));
+        adopt(s, &first);
+    }
+    return measure_drift(g, s, scratch, err);
 }
 
 static ptq_status start_slice(void *context, size_t index, size_t worker, ptq_error *err)
 {
     const group_fit *g = context;
     ptq_arena scratch = {0};
-    const ptq_status status = measure_drift(g, &g->slices[index], &scratch, err);
+    const ptq_status status = start(g, &g->slices.items[index], &scratch, err);
 
     (void)worker;
     ptq_arena_free(&scratch);
     return status;
 }
 
-static ptq_status cut_slices(group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq_arena *arena,
+                             ptq_error *err)
 {
-    const layer_fit *layer = g->layer;
-    const ptq_problem *whole = layer->problem;
-    const size_t most = whole->group_rows > 256 ? 128 : 64, blocks = layer->rounded->blocks;
-    const size_t count = ptq_divide_up(whole->group_rows, most);
+    const ptq_problem *whole = &fit->problem;
+    const size_t most = whole->group_rows > 256 ? 128 : 64, blocks = fit->rounded.blocks;
 
-    PTQ_NEW(g->slices, arena, count, err);
-    for (; g->slice_count < count; g->slice_count++) {
-        const size_t done = g->slice_count * most, first = group * whole->group_rows + done;
-        slice *s = &g->slices[g->slice_count];
+    for (size_t done = 0; done < whole->group_rows; done += most) {
+        const size_t first = group * whole->group_rows + done;
+        slice s = {.problem = *whole,
+                   .best = {blocks, fit->rounded.steps + first * blocks,
+                            fit->rounded.codes + first * whole->columns},
+                   .shifts = fit->shifts + first};
 
-        s->problem = *whole;
-        s->problem.weights += first * whole->columns;
-        s->problem.rows = s->problem.group_rows = PTQ_MIN(most, whole->group_rows - done);
-        s->problem.least_scales = whole->least_scales ? whole->least_scales + first : NULL;
-        s->best = (ptq_rounded){blocks, layer->rounded->steps + first * blocks,
-                                layer->rounded->codes + first * whole->columns};
-        s->shifts = layer->shifts + first;
+        s.problem.weights += first * whole->columns;
+        s.problem.rows = s.problem.group_rows = PTQ_MIN(most, whole->group_rows - done);
+        s.problem.least_scales = whole->least_scales ? whole->least_scales + first : NULL;
+        s.problem.importance =
+            whole->importance ? whole->importance + group * whole->columns : NULL;
+        PTQ_PUSH(g->slices, arena, err, s);
     }
     return PTQ_OK;
 }
@@ -289,7 +299,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
 {
     const layer_fit *layer = g->layer;
     const ptq_evidence *evidence = layer->evidence;
-    const size_t columns = layer->problem->columns;
+    const size_t columns = layer->fits->problem.columns;
     const size_t offset = group * (evidence->fitted + evidence->held) * columns;
     /* The fewer rows there are for each input, the less their correlations can be trusted. */
     const float damping = 0.0003F + 0.3F * (float)columns / (float)evidence->fitted;
@@ -299,11 +309,13 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
     g->inputs = evidence->inputs + offset;
     g->held_inputs = g->inputs + evidence->fitted * columns;
     g->drift = evidence->drift ? evidence->drift + offset : NULL;
-    PTQ_TRY(centre(evidence, evidence->inputs + offset, columns, arena, &g->means, err));
+    PTQ_TRY(
+        centre(evidence, evidence->inputs + offset, columns, layer->pool, arena, &g->means, err));
     PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, evidence->fitted, columns, layer->pool, arena,
                               err));
-    PTQ_TRY(cut_slices(g, group, arena, err));
-    PTQ_TRY(ptq_pool_run(layer->pool, g->slice_count, start_slice, g, err));
+    for (size_t i = 0; i < layer->count; i++)
+        PTQ_TRY(cut_slices(g, &layer->fits[i], group, arena, err));
+    PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, start_slice, g, err));
     for (size_t i = 0; i < tries; i++) {
         bool definite = false;
 
@@ -314,7 +326,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
                                        damping * multiples[i] * powf(10, (float)attempt),
                                        layer->pool, &definite, err));
         if (definite)
-            PTQ_TRY(ptq_pool_run(layer->pool, g->slice_count, improve_slice, g, err));
+            PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, improve_slice, g, err));
     }
     return PTQ_OK;
 }
@@ -326,20 +338,36 @@ static ptq_status fit_group(void *context, size_t group, size_t worker, ptq_erro
     const ptq_status status = solve_group(&g, group, &arena, err);
 
     (void)worker;
-    for (size_t i = 0; i < g.slice_count; i++)
-        ptq_arena_free(&g.slices[i].arena);
+    for (size_t i = 0; i < g.slices.count; i++)
+        ptq_arena_free(&g.slices.items[i].arena);
     ptq_arena_free(&arena);
     return status;
 }
 
-ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
-                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts, ptq_error *err)
+/* Each slice makes its own first solution, unless they must all agree on one scale. */
+static ptq_status make_room(ptq_fit *fit, ptq_arena *arena, ptq_error *err)
 {
-    const size_t groups = problem->rows / problem->group_rows;
-    layer_fit layer = {problem, evidence, rounded, shifts, thorough, groups == 1 ? pool : NULL};
+    const ptq_problem *problem = &fit->problem;
+
+    PTQ_NEW(fit->shifts, arena, problem->rows, err);
+    if (problem->one_scale)
+        return round_plainly(problem, arena, &fit->rounded, err);
+    fit->rounded.blocks = ptq_divide_up(problem->columns, problem->grid.block);
+    PTQ_NEW(fit->rounded.steps, arena, problem->rows * fit->rounded.blocks, err);
+    PTQ_NEW(fit->rounded.codes, arena, problem->rows * problem->columns, err);
+    return PTQ_OK;
+}
+
+ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence, bool thorough,
+                          ptq_pool *pool, ptq_arena *arena, ptq_error *err)
+{
+    const size_t groups = fits->problem.rows / fits->problem.group_rows;
+    layer_fit layer = {fits, count, evidence, thorough, groups == 1 ? pool : NULL};
 
     /* Our threads are the only ones; OpenBLAS's own would change the order of its sums. */
     if (openblas_get_num_threads() != 1)
         openblas_set_num_threads(1);
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(make_room(&fits[i], arena, err));
     return ptq_pool_run(groups == 1 ? NULL : pool, groups, fit_group, &layer, err);
 }

@@ -15,9 +15,16 @@ typedef struct ptq_evidence {
     bool has_bias;       /* so the mean error costs nothing */
 } ptq_evidence;
 
-/* Improves `rounded`, which holds a first solution, wherever the held rows agree. `shifts` gets
- * what each row's bias should gain. `thorough` searches wider. */
-ptq_status ptq_fit_layer(const ptq_problem *problem, const ptq_evidence *evidence, bool thorough,
-                         ptq_pool *pool, const ptq_rounded *rounded, float *shifts, ptq_error *err);
+typedef struct ptq_fit {
+    ptq_problem problem;
+    ptq_rounded rounded;
+    float *shifts; /* what each row's bias should gain */
+} ptq_fit;
+
+/* Solves the problems of layers that read the same inputs in the same groups, with one Hessian for
+ * all. It starts from the rounding that needs no evidence, and improves on that wherever the held
+ * rows agree. The solutions go into `arena`. `thorough` searches wider. */
+ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence, bool thorough,
+                          ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
 #endif

@@ -8,7 +8,7 @@
 /* LAPACK's own entry point, which OpenBLAS exports without a header. */
 void spotrf_(const char *triangle, const int *size, float *matrix, const int *stride, int *failed);
 
-enum { TILE = 512 };
+enum { TILE = 512, BAND = 32 };
 
 /* Adds `sign` times the products of `size` vectors of `depth` to a lower triangle. The vectors are
  * the columns of `vectors`, or its rows. */
@@ -49,6 +49,38 @@ static ptq_status add_products(products p, ptq_pool *pool, ptq_error *err)
     return ptq_pool_run(pool, tiles * tiles, add_tile, &p, err);
 }
 
+/* A matrix of few tiles would leave threads idle, so its rows are cut into parts instead. */
+enum { PARTS = 4 };
+
+static ptq_status add_part(void *context, size_t part, size_t worker, ptq_error *err)
+{
+    const products *p = context;
+    const size_t first = part * (size_t)p->depth / PARTS,
+                 end = (part + 1) * (size_t)p->depth / PARTS;
+
+    (void)worker, (void)err;
+    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, p->size, (int)(end - first), 1,
+                p->vectors + first * (size_t)p->size, p->size, 1,
+                p->triangle + part * (size_t)p->size * (size_t)p->size, p->size);
+    return PTQ_OK;
+}
+
+/* Fills the lower triangle of `sum`, which is zeroed. */
+static ptq_status sum_rows(const float *x, size_t count, size_t size, float *sum, ptq_pool *pool,
+                           ptq_arena *scratch, ptq_error *err)
+{
+    products p = {x, true, (int)size, (int)count, (int)size, 1, sum, (int)size};
+
+    if (size > 2 * TILE || size < 32)
+        return add_products(p, pool, err);
+    PTQ_NEW(p.triangle, scratch, PARTS * size * size, err);
+    PTQ_TRY(ptq_pool_run(pool, PARTS, add_part, &p, err));
+    for (size_t part = 0; part < PARTS; part++)
+        for (size_t i = 0; i < size * size; i++)
+            sum[i] += p.triangle[part * size * size + i];
+    return PTQ_OK;
+}
+
 static int by_energy(const void *a, const void *b, void *context)
 {
     const float *energy = context;
@@ -59,15 +91,32 @@ static int by_energy(const void *a, const void *b, void *context)
     return (i > j) - (i < j);
 }
 
-/* Copies the lower triangle over the upper, in blocks that stay in the cache. */
-static void mirror(float *matrix, size_t size)
+/* Until it is factored, `lower` holds the products in the inputs' own order. */
+static ptq_status mirror_band(void *context, size_t band, size_t worker, ptq_error *err)
 {
-    enum { BLOCK = 32 };
+    const ptq_hessian *h = context;
+    const size_t size = h->size, first = band * BAND;
 
-    for (size_t first = 0; first < size; first += BLOCK)
-        for (size_t row = first; row < size; row++)
-            for (size_t column = first; column < PTQ_MIN(first + BLOCK, row); column++)
-                matrix[column * size + row] = matrix[row * size + column];
+    (void)worker, (void)err;
+    for (size_t row = first; row < size; row++)
+        for (size_t column = first; column < PTQ_MIN(first + BAND, row); column++)
+            h->lower[column * size + row] = h->lower[row * size + column];
+    return PTQ_OK;
+}
+
+static ptq_status sort_band(void *context, size_t band, size_t worker, ptq_error *err)
+{
+    const ptq_hessian *h = context;
+    const size_t size = h->size;
+
+    (void)worker, (void)err;
+    for (size_t i = band * BAND; i < PTQ_MIN((band + 1) * BAND, size); i++) {
+        const float *row = h->lower + h->column_at[i] * size;
+
+        for (size_t j = 0; j < size; j++)
+            h->matrix[i * size + j] = row[h->column_at[j]];
+    }
+    return PTQ_OK;
 }
 
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
@@ -83,9 +132,8 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
     PTQ_NEW(h.lower, arena, size * size, err);
 
     float *unsorted = h.lower;
-    PTQ_TRY(add_products(
-        (products){x, true, (int)size, (int)count, (int)size, 1, unsorted, (int)size}, pool, err));
-    mirror(unsorted, size);
+    PTQ_TRY(sum_rows(x, count, size, unsorted, pool, arena, err));
+    PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(size, BAND), mirror_band, &h, err));
     for (size_t i = 0; i < size; i++) {
         h.column_at[i] = i;
         h.energy[i] = isfinite(unsorted[i * size + i]) ? unsorted[i * size + i] : 0;
@@ -93,15 +141,10 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
     }
     h.mean_energy = (float)(total / (double)size + 1e-20);
     qsort_r(h.column_at, size, sizeof *h.column_at, by_energy, h.energy);
-    for (size_t i = 0; i < size; i++) {
-        const float *row = unsorted + h.column_at[i] * size;
-
+    for (size_t i = 0; i < size; i++)
         h.place_of[h.column_at[i]] = i;
-        for (size_t j = 0; j < size; j++)
-            h.matrix[i * size + j] = row[h.column_at[j]];
-    }
     *hessian = h;
-    return PTQ_OK;
+    return ptq_pool_run(pool, ptq_divide_up(size, BAND), sort_band, hessian, err);
 }
 
 /* The rows under a factored diagonal block. */
