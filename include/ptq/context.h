@@ -42,6 +42,13 @@ typedef bool (*ptq_progress_callback)(void *user, const char *stage, size_t done
  * it. */
 void ptq_context_set_progress(ptq_context *context, ptq_progress_callback callback, void *user);
 
+/* Returns true to stop the job with PTQ_ERR_CANCELLED. */
+typedef bool (*ptq_cancel_callback)(void *user);
+
+/* Asked up to 50 times a second while a job works, also between its reports of progress. So it may
+ * read a flag that a signal handler or another thread sets. NULL removes it. */
+void ptq_context_set_cancel(ptq_context *context, ptq_cancel_callback callback, void *user);
+
 /* Higher is worse. Later versions may add levels. */
 typedef enum ptq_log_level {
     PTQ_LOG_WARNING = 30,

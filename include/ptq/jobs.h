@@ -11,6 +11,8 @@ PTQ_BEGIN_PUBLIC
 
 /* Reads and checks the job's inputs, and writes nothing. */
 #define PTQ_JOB_DRY_RUN 1U
+/* For ptq_run: ignores `output`, and keeps the model, of up to 2 GB, for ptq_report_model. */
+#define PTQ_JOB_OUTPUT_BYTES 2U
 
 /* Start from PTQ_JOB_OPTIONS_INIT; `size` lets later versions add fields. A NULL pointer to it
  * stands for the defaults. */

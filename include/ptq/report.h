@@ -22,6 +22,10 @@ bool ptq_report_passed(const ptq_report *report);
 ptq_status ptq_report_render(ptq_context *context, const ptq_report *report, ptq_style style,
                              char **text);
 
+/* After PTQ_JOB_OUTPUT_BYTES, the quantized model, also where it missed a requirement. It holds as
+ * long as the report. Otherwise NULL, with a size of 0. */
+const void *ptq_report_model(const ptq_report *report, size_t *size);
+
 /* NULL is fine. */
 void ptq_report_free(ptq_report *report);
 

@@ -75,6 +75,12 @@ void ptq_context_set_progress(ptq_context *context, ptq_progress_callback callba
         context->engine.progress = (ptq_progress){callback, user};
 }
 
+void ptq_context_set_cancel(ptq_context *context, ptq_cancel_callback callback, void *user)
+{
+    if (context)
+        context->cancel = (ptq_cancel){callback, user};
+}
+
 void ptq_context_set_log(ptq_context *context, ptq_log_callback callback, void *user)
 {
     if (!context)
@@ -90,7 +96,9 @@ void ptq_text_free(char *text)
 
 ptq_status ptq_api_end(ptq_context *context, ptq_status status)
 {
+    ptq_pool_watch(context->engine.pool, (ptq_cancel){0});
     if (status != PTQ_OK) {
+        ptq_error_show_paths(&context->err);
         ptq_buffer_free(&context->message);
         ptq_text_escape(&context->message, context->err.message);
     }
@@ -110,7 +118,10 @@ ptq_status ptq_api_end_with_text(ptq_context *context, ptq_status status, ptq_bu
 
 ptq_status ptq_api_start_threads(ptq_context *context)
 {
-    return context->engine.pool ? PTQ_OK : ptq_pool_create(0, &context->engine.pool, &context->err);
+    if (!context->engine.pool)
+        PTQ_TRY(ptq_pool_create(0, &context->engine.pool, &context->err));
+    ptq_pool_watch(context->engine.pool, context->cancel);
+    return PTQ_OK;
 }
 
 ptq_status ptq_api_log(ptq_context *context, const ptq_warning *warnings, size_t count)

@@ -5,6 +5,7 @@
 #include <ptq/ptq.h>
 
 #include "base/buffer.h"
+#include "base/memory_file.h"
 #include "config/options.h"
 #include "exec/program.h"
 #include "report/report.h"
@@ -13,12 +14,19 @@ struct ptq_context {
     ptq_engine engine; /* its pool starts with the first job that needs one */
     ptq_log_callback log;
     void *log_user;
+    ptq_cancel cancel;
     ptq_error err;      /* of the call in progress */
     ptq_buffer message; /* the last failure's, escaped */
 };
 
 struct ptq_config {
     ptq_options options;
+    ptq_memory_file model, output; /* where they were given as bytes */
+};
+
+struct ptq_specs {
+    struct ptq_model *model;
+    ptq_spec *inputs, *outputs;
 };
 
 /* Returns from a public function unless it has a context and its other arguments are there. */
@@ -40,6 +48,9 @@ ptq_status ptq_api_end_with_text(ptq_context *context, ptq_status status, ptq_bu
                                  char **text);
 
 ptq_status ptq_api_read_options(const ptq_job_options *options, bool *dry_run, ptq_error *err);
+ptq_status ptq_api_require_model(const ptq_config *config, ptq_error *err);
+
+/* Also lets the call be cancelled, until it ends. */
 ptq_status ptq_api_start_threads(ptq_context *context);
 ptq_status ptq_api_log(ptq_context *context, const ptq_warning *warnings, size_t count);
 

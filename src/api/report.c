@@ -32,6 +32,13 @@ ptq_status ptq_report_render(ptq_context *context, const ptq_report *report, ptq
     return ptq_api_end_with_text(context, render(report, style, &made, &context->err), &made, text);
 }
 
+const void *ptq_report_model(const ptq_report *report, size_t *size)
+{
+    if (size)
+        *size = report ? report->output_bytes.size : 0;
+    return report ? report->output_bytes.data : NULL;
+}
+
 void ptq_report_free(ptq_report *report)
 {
     if (report)

@@ -1,5 +1,7 @@
 #include "base/output.h"
 
+#include "base/memory_file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -45,6 +47,10 @@ ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_e
     struct stat status;
 
     *staging = (ptq_staging){.destination = destination};
+    if (ptq_path_in_memory(destination)) { /* which nobody sees before the job is done */
+        join(staging->path, "", 0, destination);
+        return PTQ_OK;
+    }
     if (stat(destination, &status) == 0 ? !S_ISREG(status.st_mode) : !*name)
         return ptq_fail(err, PTQ_ERR_USAGE, "%s: it is not a regular file; name a file to write",
                         destination);

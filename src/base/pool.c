@@ -3,9 +3,12 @@
 #include "base/cpus.h"
 
 #include <pthread.h>
-#include <stdbool.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+
+enum { SECOND = 1000000000, POLL_INTERVAL = SECOND / 50 }; /* in nanoseconds */
 
 typedef struct worker {
     ptq_pool *pool;
@@ -13,6 +16,11 @@ typedef struct worker {
 } worker;
 
 struct ptq_pool {
+    ptq_cancel cancel;
+    pthread_t watcher; /* the one thread that asks it */
+    int64_t next_poll;
+    atomic_bool cancelled;
+
     pthread_mutex_t lock; /* guards everything below */
     pthread_cond_t changed;
     bool closing;
@@ -28,6 +36,48 @@ struct ptq_pool {
     worker workers[];
 };
 
+static int64_t nanoseconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * SECOND + now.tv_nsec;
+}
+
+void ptq_pool_watch(ptq_pool *pool, ptq_cancel cancel)
+{
+    if (!pool)
+        return;
+    pool->cancel = cancel;
+    pool->watcher = pthread_self();
+    pool->next_poll = 0;
+    pool->cancelled = false;
+}
+
+ptq_status ptq_pool_poll(ptq_pool *pool, ptq_error *err)
+{
+    if (!pool)
+        return PTQ_OK;
+    if (pool->cancel.is_asked && !pool->cancelled && pthread_equal(pool->watcher, pthread_self()) &&
+        nanoseconds() >= pool->next_poll) {
+        if (pool->cancel.is_asked(pool->cancel.user))
+            pool->cancelled = true;
+        pool->next_poll = nanoseconds() + POLL_INTERVAL;
+    }
+    return pool->cancelled ? ptq_fail(err, PTQ_ERR_CANCELLED, "cancelled") : PTQ_OK;
+}
+
+static ptq_status run_task(ptq_pool *pool, ptq_task task, void *context, size_t index,
+                           size_t worker_index, ptq_error *err)
+{
+    PTQ_TRY(ptq_pool_poll(pool, err));
+
+    const ptq_status status = task(context, index, worker_index, err);
+    if (pool && status == PTQ_ERR_CANCELLED)
+        pool->cancelled = true; /* so that the tasks beside it stop too */
+    return status;
+}
+
 /* Takes tasks until none is left. Called, and returns, with the lock held. */
 static void drain(ptq_pool *pool, size_t worker_index)
 {
@@ -37,7 +87,8 @@ static void drain(ptq_pool *pool, size_t worker_index)
 
         pool->running++;
         pthread_mutex_unlock(&pool->lock);
-        const ptq_status status = pool->task(pool->context, index, worker_index, &err);
+        const ptq_status status =
+            run_task(pool, pool->task, pool->context, index, worker_index, &err);
         pthread_mutex_lock(&pool->lock);
         pool->running--;
         if (status != PTQ_OK && index < pool->failed_index) {
@@ -116,11 +167,27 @@ size_t ptq_pool_size(const ptq_pool *pool)
     return pool ? pool->size : 1;
 }
 
+/* Called, and returns, with the lock held. */
+static void await_tasks(ptq_pool *pool)
+{
+    while (pool->running) {
+        const int64_t until = nanoseconds() + POLL_INTERVAL;
+        ptq_error seen_by_the_tasks;
+
+        if (pthread_cond_clockwait(&pool->changed, &pool->lock, CLOCK_MONOTONIC,
+                                   &(struct timespec){until / SECOND, until % SECOND}) == 0)
+            continue;
+        pthread_mutex_unlock(&pool->lock);
+        ptq_pool_poll(pool, &seen_by_the_tasks);
+        pthread_mutex_lock(&pool->lock);
+    }
+}
+
 ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *context, ptq_error *err)
 {
     if (ptq_pool_size(pool) == 1 || count == 1) {
         for (size_t index = 0; index < count; index++)
-            PTQ_TRY(task(context, index, 0, err));
+            PTQ_TRY(run_task(pool, task, context, index, 0, err));
         return PTQ_OK;
     }
 
@@ -133,8 +200,7 @@ ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *conte
     pool->err = err;
     pthread_cond_broadcast(&pool->changed);
     drain(pool, 0);
-    while (pool->running)
-        pthread_cond_wait(&pool->changed, &pool->lock);
+    await_tasks(pool);
     pthread_mutex_unlock(&pool->lock);
     return pool->status;
 }

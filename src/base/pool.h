@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct ptq_pool ptq_pool;
@@ -20,5 +21,18 @@ size_t ptq_pool_size(const ptq_pool *pool);
 /* Runs `task` for each index below `count`, handed out in rising order. Stops at a failure, and
  * reports that of the lowest index, whatever the thread count. A task must not use the pool. */
 ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *context, ptq_error *err);
+
+typedef struct ptq_cancel {
+    bool (*is_asked)(void *user); /* may be NULL */
+    void *user;
+} ptq_cancel;
+
+/* From now on the pool asks `cancel`, on the calling thread alone, between tasks and while it
+ * waits. Forgets an earlier cancellation. */
+void ptq_pool_watch(ptq_pool *pool, ptq_cancel cancel);
+
+/* Fails once the work is cancelled. It is cheap, and for whatever runs longer than a tenth of a
+ * second, in a task or not. */
+ptq_status ptq_pool_poll(ptq_pool *pool, ptq_error *err);
 
 #endif

@@ -15,7 +15,7 @@ static size_t index_of(const ptq_values *values, const char *name)
     return at;
 }
 
-static ptq_status find_type(ptq_port *port, ptq_error *err)
+ptq_status ptq_port_find_type(ptq_port *port, ptq_error *err)
 {
     const ptq_value *value = port->value;
 
@@ -48,7 +48,7 @@ ptq_status ptq_ports_pair(const ptq_values *reference, const ptq_values *quantiz
         port->index = by_name ? index_of(quantized, reference->items[i]->name) : i;
         port->value = quantized->items[port->index];
         if (port->value->type != reference->items[i]->type)
-            PTQ_TRY(find_type(port, err));
+            PTQ_TRY(ptq_port_find_type(port, err));
     }
     return PTQ_OK;
 }

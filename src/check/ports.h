@@ -11,6 +11,9 @@ typedef struct ptq_port {
     const ptq_qtype *type; /* NULL unless it holds codes */
 } ptq_port;
 
+/* Sets the type of a port that has only its value, in a graph that is not fused. */
+ptq_status ptq_port_find_type(ptq_port *port, ptq_error *err);
+
 /* One port for each of `reference`: by name where all the names agree, and otherwise by place. The
  * values are those of graphs that are not fused. `kind` is "inputs" or "outputs". */
 ptq_status ptq_ports_pair(const ptq_values *reference, const ptq_values *quantized,

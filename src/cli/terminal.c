@@ -100,6 +100,12 @@ static bool on_progress(void *user, const char *stage, size_t done, size_t total
     return !stop_signal;
 }
 
+static bool was_signalled(void *user)
+{
+    (void)user;
+    return stop_signal;
+}
+
 static void on_signal(int number)
 {
     stop_signal = number;
@@ -126,6 +132,7 @@ void cli_progress_attach(cli_progress *progress, ptq_context *context, bool quie
     if (quiet)
         progress->style = PROGRESS_HIDDEN;
     ptq_context_set_progress(context, on_progress, progress);
+    ptq_context_set_cancel(context, was_signalled, NULL);
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
     catch_signal(SIGHUP);

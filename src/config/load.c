@@ -173,6 +173,14 @@ ptq_status ptq_options_load(ptq_options *options, const char *path, ptq_error *e
     return status;
 }
 
+ptq_status ptq_options_parse(ptq_options *options, const char *yaml, ptq_error *err)
+{
+    const ptq_setting setting = {.options = options, .folder = ""};
+    ptq_document document = {.origin = "the YAML text", .has_lines = true};
+
+    return apply(&document, (ptq_bytes){(const uint8_t *)yaml, strlen(yaml)}, &setting, NULL, err);
+}
+
 ptq_status ptq_options_set_yaml(ptq_options *options, const char *name, const char *yaml,
                                 ptq_error *err)
 {

@@ -7,6 +7,9 @@
 /* Paths in the file are relative to its folder. */
 ptq_status ptq_options_load(ptq_options *options, const char *path, ptq_error *err);
 
+/* Paths in the text are relative to the working folder. */
+ptq_status ptq_options_parse(ptq_options *options, const char *yaml, ptq_error *err);
+
 /* Sets a key or a section from a YAML value. Paths are relative to the working folder. */
 ptq_status ptq_options_set_yaml(ptq_options *options, const char *name, const char *yaml,
                                 ptq_error *err);

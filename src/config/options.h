@@ -104,6 +104,10 @@ typedef struct ptq_options {
         const char *json, *junit;
     } report;
     struct ptq_memo *memo; /* no key: the cache that runs the job sets it */
+    /* No keys: samples that a caller handed over, which `data` then only names. */
+    struct {
+        const struct ptq_pushed *calibration, *check;
+    } pushed;
 } ptq_options;
 
 ptq_options ptq_options_default(void);

@@ -1,5 +1,6 @@
 #include "job/bench.h"
 
+#include "base/memory_file.h"
 #include "data/samples.h"
 #include "exec/runner.h"
 #include "graph/convert.h"
@@ -214,7 +215,8 @@ ptq_status ptq_job_bench(const ptq_engine *engine, const ptq_options *options, c
                          bool as_json, ptq_buffer *out, ptq_error *err)
 {
     const ptq_engine one_thread = {.kernels = engine->kernels, .progress = engine->progress};
-    ptq_timings timings = {.model = options->model, .isa = ptq_isa_names[engine->kernels.isa]};
+    ptq_timings timings = {.model = ptq_path_shown(options->model),
+                           .isa = ptq_isa_names[engine->kernels.isa]};
     benchmark job = {0};
     ptq_status status = measure(&job, &one_thread, options, data, &timings, err);
 

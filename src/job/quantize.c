@@ -1,4 +1,5 @@
 /* The main job, from a float model to a checked file. */
+#include "base/memory_file.h"
 #include "job/job.h"
 #include "job/state.h"
 #include "rewrite/float32.h"
@@ -67,6 +68,8 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
     const char *output = job->options->output, *dot = strrchr(ptq_path_name(output), '.');
     ptq_report *report = job->report;
 
+    if (ptq_path_in_memory(output))
+        return write_staged(job, output, err);
     report->output = ptq_arena_printf(&report->arena, "%.*s.rejected%s",
                                       (int)(dot ? (size_t)(dot - output) : strlen(output)), output,
                                       dot ? dot : "");

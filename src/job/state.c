@@ -1,6 +1,8 @@
 #include "job/state.h"
 
+#include "base/memory_file.h"
 #include "config/keys.h"
+#include "data/pushed.h"
 #include "job/job.h"
 #include "job/memo.h"
 #include "job/report_files.h"
@@ -27,7 +29,14 @@ ptq_status ptq_job_warn(ptq_job *job, bool prominent, ptq_error *err, const char
 
 ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path)
 {
-    return (ptq_samples_spec){.path = path, .graph = job->reference.model->graph};
+    const ptq_options *options = job->options;
+    const ptq_pushed *pushed =
+        path == options->calibration.data ? options->pushed.calibration : options->pushed.check;
+
+    return (ptq_samples_spec){.path = path,
+                              .graph = job->reference.model->graph,
+                              .source = pushed ? &ptq_pushed_source : NULL,
+                              .content = pushed};
 }
 
 static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq_samples **samples,
@@ -186,8 +195,12 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY(ptq_loaded_read(&job->reference, job->engine, options->model,
                             options->calibration.signature, options->target, err));
     PTQ_TRY(spare_external_data(job, err));
-    PTQ_TRY_MEMORY(report->model = ptq_arena_printf(&report->arena, "%s", options->model), err);
-    PTQ_TRY_MEMORY(report->output = ptq_arena_printf(&report->arena, "%s", options->output), err);
+    PTQ_TRY_MEMORY(report->model =
+                       ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model)),
+                   err);
+    PTQ_TRY_MEMORY(report->output =
+                       ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->output)),
+                   err);
     report->target = job->reference.target->name;
     report->passed = true;
     report->size.float_bytes = ptq_model_bytes(job->reference.model);

@@ -1,5 +1,6 @@
 #include "report/inventory.h"
 
+#include "base/memory_file.h"
 #include "graph/qtype_text.h"
 #include "report/json_values.h"
 #include "report/text.h"
@@ -75,7 +76,7 @@ ptq_status ptq_inventory_text(const ptq_inventory *inventory, ptq_buffer *out, p
 {
     const ptq_model *model = inventory->model;
 
-    ptq_text_line(out, "%s: %s", model->path, model->description);
+    ptq_text_line(out, "%s: %s", ptq_path_shown(model->path), model->description);
     ptq_text_line(out, "%s, %" PRIu64 " parameters", ptq_bytes_figure(ptq_model_bytes(model)).text,
                   inventory->parameters);
     print_values("Inputs", &model->graph->inputs, out);
@@ -158,14 +159,14 @@ ptq_status ptq_inventory_json(const ptq_inventory *inventory, ptq_buffer *out, p
         unsupported =
             ptq_json_append(unsupported, unsupported_json(&inventory->unsupported.items[i]));
 
-    json_t *root = json_pack("{so so sI sI so so so so so}",                   //
-                             "model", ptq_json_text(model->path),              //
-                             "description", ptq_json_text(model->description), //
-                             "bytes", (json_int_t)ptq_model_bytes(model),      //
-                             "parameters", (json_int_t)inventory->parameters,  //
-                             "inputs", values_json(&model->graph->inputs),     //
-                             "outputs", values_json(&model->graph->outputs),   //
-                             "operators", operators,                           //
+    json_t *root = json_pack("{so so sI sI so so so so so}",                      //
+                             "model", ptq_json_text(ptq_path_shown(model->path)), //
+                             "description", ptq_json_text(model->description),    //
+                             "bytes", (json_int_t)ptq_model_bytes(model),         //
+                             "parameters", (json_int_t)inventory->parameters,     //
+                             "inputs", values_json(&model->graph->inputs),        //
+                             "outputs", values_json(&model->graph->outputs),      //
+                             "operators", operators,                              //
                              "unsupported", unsupported, "quantized", quantized);
     return ptq_json_print(root, out, err);
 }

@@ -59,7 +59,8 @@ typedef struct ptq_warning {
 typedef struct ptq_report {
     ptq_arena arena; /* holds all of it */
     const char *model, *target;
-    const char *output; /* where the model went: NAME.rejected.EXT after a miss */
+    const char *output;     /* where the model went: NAME.rejected.EXT after a miss */
+    ptq_bytes output_bytes; /* the model itself, where the caller wants no file */
     bool passed;
     bool dry_run; /* nothing was written or measured; `layers` shows what would be done */
     bool cached;  /* an earlier job's result was restored, in `seconds` */

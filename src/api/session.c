@@ -1,0 +1,123 @@
+#include "api/arguments.h"
+#include "api/handles.h"
+
+#include "data/pushed.h"
+#include "formats/model.h"
+
+#include <stdlib.h>
+
+struct ptq_session {
+    const ptq_options *options;
+    ptq_specs *specs;
+    size_t room; /* for samples in memory */
+    ptq_pushed pushed[PTQ_FOR_CHECK + 1];
+};
+
+ptq_status ptq_session_open(ptq_context *context, const ptq_config *config, ptq_session **session)
+{
+    static const char *const names[] = {"the calibration data", "the check data"};
+    ptq_specs *specs;
+
+    PTQ_NEED(context, config && session);
+    *session = NULL;
+    PTQ_TRY(ptq_specs_read(context, config, &specs));
+
+    ptq_session *made = malloc(sizeof *made);
+    if (!made) {
+        ptq_specs_free(specs);
+        return ptq_api_end(context, ptq_no_memory(&context->err));
+    }
+    *made =
+        (ptq_session){&config->options, specs, .room = (size_t)config->options.memory_mib << 20};
+    for (size_t i = 0; i < PTQ_COUNT(made->pushed); i++)
+        made->pushed[i] = (ptq_pushed){names[i], &specs->model->graph->inputs,
+                                       config->options.check.labels, .room = &made->room};
+    *session = made;
+    return PTQ_OK;
+}
+
+const ptq_specs *ptq_session_specs(const ptq_session *session)
+{
+    return session ? session->specs : NULL;
+}
+
+static ptq_status push(ptq_session *session, ptq_purpose purpose, const ptq_view *arrays,
+                       size_t count, ptq_arena *work, ptq_error *err)
+{
+    ptq_named_tensor *batch;
+
+    if ((size_t)purpose >= PTQ_COUNT(session->pushed))
+        return ptq_fail(err, PTQ_ERR_USAGE, "unknown purpose %d; pass a ptq_purpose", (int)purpose);
+    if (!ptq_session_wants_more(session, purpose))
+        return PTQ_OK;
+    PTQ_NEW(batch, work, count, err);
+    for (size_t i = 0; i < count; i++) {
+        ptq_strided array;
+
+        batch[i].name = arrays[i].name;
+        PTQ_TRY_AT(ptq_view_read(&arrays[i], &array, err), err, "array %zu", i);
+        PTQ_TRY(ptq_strided_load(&array, array.tensor.type, work, &batch[i].tensor, err));
+    }
+    return ptq_pushed_add(&session->pushed[purpose], batch, count, err);
+}
+
+ptq_status ptq_session_push(ptq_context *context, ptq_session *session, ptq_purpose purpose,
+                            const ptq_view *arrays, size_t count)
+{
+    ptq_arena work = {0};
+
+    PTQ_NEED(context, session && arrays);
+    const ptq_status status = push(session, purpose, arrays, count, &work, &context->err);
+    ptq_arena_free(&work);
+    return ptq_api_end(context, status);
+}
+
+bool ptq_session_wants_more(const ptq_session *session, ptq_purpose purpose)
+{
+    const size_t limit = session ? (size_t)session->options->calibration.samples : 0;
+
+    return session && (purpose != PTQ_FOR_CALIBRATION || !limit ||
+                       session->pushed[PTQ_FOR_CALIBRATION].count < limit);
+}
+
+/* The config's options, with what was pushed in place of its files. */
+static ptq_options fed_options(const ptq_session *session)
+{
+    const ptq_pushed *calibration = &session->pushed[PTQ_FOR_CALIBRATION];
+    const ptq_pushed *check = &session->pushed[PTQ_FOR_CHECK];
+    ptq_options options = *session->options;
+
+    if (calibration->stretches.count) {
+        options.calibration.data = calibration->name;
+        options.pushed.calibration = calibration;
+    }
+    if (check->stretches.count) {
+        options.check.data = check->name;
+        options.pushed.check = check;
+    }
+    return options;
+}
+
+ptq_status ptq_session_finish(ptq_context *context, const ptq_session *session,
+                              const ptq_job_options *options, ptq_report **report)
+{
+    PTQ_NEED(context, session && report);
+    return ptq_run(context, &(ptq_config){.options = fed_options(session)}, options, report);
+}
+
+ptq_status ptq_session_check(ptq_context *context, const ptq_session *session,
+                             const ptq_job_options *options, ptq_report **report)
+{
+    PTQ_NEED(context, session && report);
+    return ptq_check(context, &(ptq_config){.options = fed_options(session)}, options, report);
+}
+
+void ptq_session_free(ptq_session *session)
+{
+    if (!session)
+        return;
+    for (size_t i = 0; i < PTQ_COUNT(session->pushed); i++)
+        ptq_pushed_free(&session->pushed[i]);
+    ptq_specs_free(session->specs);
+    free(session);
+}

@@ -1,0 +1,350 @@
+#include "data/pushed.h"
+
+#include "data/cast.h"
+#include "data/label_csv.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What a stretch holds of one input. */
+typedef struct track {
+    ptq_tensor sample; /* the type and shape of each, without data */
+    ptq_samples_cut cut;
+    size_t step;     /* rows in a sample; 0 where all the samples share one array */
+    uint64_t offset; /* on the input's tape */
+} track;
+
+/* Batches in a row that are alike. So the list does not grow with their number, and the rows of one
+ * batch can fill a sample together with those of the next. */
+typedef struct ptq_stretch {
+    track *tracks;
+    size_t pacer; /* the input whose rows are counted */
+    size_t rows, labels_per_row;
+    size_t first; /* sample */
+} stretch;
+
+/* A batch that fits the model. */
+typedef struct bound_batch {
+    stretch stretch;
+    ptq_tensor *tensors; /* for each input */
+    ptq_tensor labels;   /* int64; without data where there are none */
+    bool even;           /* all the arrays that are cut have as many rows */
+} bound_batch;
+
+static size_t step_of(const stretch *s)
+{
+    return s->tracks[s->pacer].step ? s->tracks[s->pacer].step : s->rows;
+}
+
+static size_t samples_in(const stretch *s)
+{
+    return s->tracks[s->pacer].step ? s->rows / step_of(s) : 1;
+}
+
+static const char *name_at(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t index)
+{
+    if (batch[index].name)
+        return batch[index].name;
+    if (index < pushed->inputs->count)
+        return pushed->inputs->items[index]->name;
+    return index == pushed->inputs->count ? pushed->labels_name : NULL;
+}
+
+/* Describes the tensors as a file's arrays, each with its index for an `entry`. */
+static ptq_status list_arrays(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+                              ptq_arena *work, ptq_arrays *arrays, ptq_error *err)
+{
+    const char *place = ptq_arena_printf(work, "%s, batch %zu", pushed->name, pushed->batches);
+
+    PTQ_TRY_MEMORY(place, err);
+    for (size_t i = 0; i < count; i++) {
+        const ptq_tensor *tensor = &batch[i].tensor;
+        const ptq_array array = {.path = place,
+                                 .name = name_at(pushed, batch, i),
+                                 .size = ptq_tensor_bytes(tensor),
+                                 .header = {.type = tensor->type, .shape = tensor->shape},
+                                 .entry = i};
+
+        if (array.name)
+            PTQ_PUSH(*arrays, work, err, array);
+    }
+    if (!arrays->count)
+        return ptq_fail(err, PTQ_ERR_DATA, "%s: it holds no arrays; give one for each input",
+                        place);
+    return PTQ_OK;
+}
+
+/* One label for each row, or where a row is a whole input, for each of its own rows. */
+static bool labels_fit(size_t count, const stretch *s)
+{
+    const track *pacer = &s->tracks[s->pacer];
+
+    return count == s->rows || (pacer->cut == PTQ_CUT_ROWS && pacer->sample.shape.rank &&
+                                count == s->rows * (size_t)pacer->sample.shape.dims[0]);
+}
+
+static ptq_status bind_labels(const ptq_tensor *labels, ptq_arena *work, bound_batch *bound,
+                              ptq_error *err)
+{
+    const size_t count = ptq_tensor_count(labels);
+
+    if (!labels_fit(count, &bound->stretch))
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "its shape %s is not one label for each of %zu rows; if it is one-hot, "
+                        "give its arg-max",
+                        ptq_shape_print(&labels->shape).text, bound->stretch.rows);
+    for (size_t i = 0; i < count; i++)
+        if (!ptq_is_class(ptq_tensor_real(labels, i)))
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "label %zu is %g, which is not a class; give the index of the right "
+                            "output, a whole number from 0",
+                            i, ptq_tensor_real(labels, i));
+    bound->stretch.labels_per_row = count / PTQ_MAX(bound->stretch.rows, 1);
+    return ptq_tensor_load(labels, PTQ_I64, work, &bound->labels, err);
+}
+
+static ptq_status bind(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+                       ptq_arena *work, bound_batch *bound, ptq_error *err)
+{
+    stretch *s = &bound->stretch;
+    ptq_arrays arrays = {0};
+    ptq_feeding feeding;
+
+    PTQ_TRY(list_arrays(pushed, batch, count, work, &arrays, err));
+    PTQ_TRY(ptq_feeds_bind(&arrays, pushed->inputs, false, work, &feeding, err));
+    *s = (stretch){.pacer = (size_t)(feeding.pacer - feeding.feeds),
+                   .rows = ptq_rows_count(&feeding.pacer->array),
+                   .first = pushed->count};
+    PTQ_NEW(s->tracks, work, pushed->inputs->count, err);
+    PTQ_NEW(bound->tensors, work, pushed->inputs->count, err);
+    bound->even = true;
+    for (size_t i = 0; i < pushed->inputs->count; i++) {
+        const ptq_feed *feed = &feeding.feeds[i];
+
+        bound->tensors[i] = batch[feed->array.entry].tensor;
+        bound->even &= !feed->step || ptq_rows_count(&feed->array) == s->rows;
+        s->tracks[i] = (track){{.type = bound->tensors[i].type, .shape = ptq_feed_shape(feed)},
+                               feed->cut,
+                               feed->step,
+                               ptq_tape_size(&pushed->tapes[i])};
+    }
+
+    const ptq_array *labels = ptq_arrays_find(&arrays, pushed->labels_name);
+    if (pushed->batches && !labels == pushed->has_labels)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: it has %s labels, unlike the first; give them in every batch",
+                        arrays.items->path, labels ? "some" : "no");
+    if (!labels)
+        return PTQ_OK;
+    return ptq_array_blame(labels, bind_labels(&batch[labels->entry].tensor, work, bound, err),
+                           err);
+}
+
+/* Whether a scalar, such as a sample rate, is the one that the track holds. */
+static bool repeats_scalar(const ptq_tape *tape, const track *earlier, const ptq_tensor *tensor)
+{
+    uint64_t held;
+
+    return tensor->shape.rank == 0 &&
+           !ptq_tape_read(tape, earlier->offset, &held, ptq_tensor_bytes(tensor),
+                          &(ptq_error){0}) &&
+           memcmp(&held, tensor->data, ptq_tensor_bytes(tensor)) == 0;
+}
+
+static bool continues(const ptq_pushed *pushed, const stretch *last, const bound_batch *bound)
+{
+    const stretch *next = &bound->stretch;
+    const size_t step = next->tracks[next->pacer].step;
+    bool alike = step && last->labels_per_row == next->labels_per_row;
+
+    for (size_t i = 0; alike && i < pushed->inputs->count; i++) {
+        const track *a = &last->tracks[i], *b = &next->tracks[i];
+        const uint64_t held = ptq_tape_size(&pushed->tapes[i]) - a->offset;
+
+        alike = a->sample.type == b->sample.type && a->cut == b->cut &&
+                ptq_shape_equal(&a->sample.shape, &b->sample.shape) &&
+                /* The inputs must stand at the same row, or later samples would pair up wrongly. */
+                (b->step ? held * step == last->rows * ptq_tensor_bytes(&a->sample)
+                         : repeats_scalar(&pushed->tapes[i], a, &bound->tensors[i]));
+    }
+    return alike && (bound->even || last->rows % step == 0);
+}
+
+static ptq_status record(ptq_tape *tape, const ptq_tensor *tensor, size_t *room, ptq_error *err)
+{
+    return ptq_tape_append(tape, (ptq_bytes){tensor->data, ptq_tensor_bytes(tensor)}, room, err);
+}
+
+static ptq_status store(ptq_pushed *pushed, const bound_batch *bound, ptq_error *err)
+{
+    const size_t inputs = pushed->inputs->count, known = pushed->stretches.count;
+    const bool joins = known && continues(pushed, &pushed->stretches.items[known - 1], bound);
+
+    if (!joins) {
+        stretch started = bound->stretch;
+
+        started.rows = 0;
+        started.tracks = ptq_arena_copy(&pushed->arena, started.tracks, inputs * sizeof(track));
+        PTQ_TRY_MEMORY(started.tracks, err);
+        PTQ_PUSH(pushed->stretches, &pushed->arena, err, started);
+    }
+
+    stretch *last = &pushed->stretches.items[pushed->stretches.count - 1];
+    pushed->broken = true;
+    for (size_t i = 0; i < inputs; i++)
+        if (!joins || last->tracks[i].step)
+            PTQ_TRY(record(&pushed->tapes[i], &bound->tensors[i], pushed->room, err));
+    if (last->labels_per_row)
+        PTQ_TRY(record(&pushed->labels, &bound->labels, pushed->room, err));
+    pushed->broken = false;
+    pushed->has_labels = bound->labels.type == PTQ_I64;
+    pushed->batches++;
+    last->rows += bound->stretch.rows;
+    pushed->count = last->first + samples_in(last);
+    return PTQ_OK;
+}
+
+static ptq_status refuse_broken(const ptq_pushed *pushed, ptq_error *err)
+{
+    if (!pushed->broken)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_USAGE, "%s: batch %zu could not be kept; open a new session",
+                    pushed->name, pushed->batches);
+}
+
+ptq_status ptq_pushed_add(ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+                          ptq_error *err)
+{
+    ptq_arena work = {0};
+    bound_batch bound = {0};
+
+    PTQ_TRY(refuse_broken(pushed, err));
+    if (!pushed->inputs->count)
+        return ptq_fail(err, PTQ_ERR_MODEL, "%s: the model has no inputs", pushed->name);
+    if (!pushed->tapes)
+        PTQ_NEW(pushed->tapes, &pushed->arena, pushed->inputs->count, err);
+
+    ptq_status status = bind(pushed, batch, count, &work, &bound, err);
+    if (status == PTQ_OK && (bound.stretch.rows || samples_in(&bound.stretch)))
+        status = store(pushed, &bound, err);
+    ptq_arena_free(&work);
+    return status;
+}
+
+void ptq_pushed_free(ptq_pushed *pushed)
+{
+    for (size_t i = 0; pushed->tapes && i < pushed->inputs->count; i++)
+        ptq_tape_free(&pushed->tapes[i]);
+    ptq_tape_free(&pushed->labels);
+    ptq_arena_free(&pushed->arena);
+}
+
+static ptq_status open_pushed(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err)
+{
+    const ptq_pushed *pushed = spec->content;
+    const stretch *first = pushed->stretches.items;
+
+    PTQ_TRY(refuse_broken(pushed, err));
+    if (!pushed->count)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: %zu rows are too few for the model's batch; give at least %zu",
+                        pushed->name, first->rows, step_of(first));
+    samples->state = (void *)pushed;
+    samples->count = spec->limit ? PTQ_MIN(spec->limit, pushed->count) : pushed->count;
+    samples->cut = first->tracks[first->pacer].cut;
+    for (const stretch *s = first; s < first + pushed->stretches.count; s++)
+        if (!spec->limit || s->first + samples_in(s) < spec->limit)
+            samples->left_over += s->rows - samples_in(s) * step_of(s);
+    return PTQ_OK;
+}
+
+static int by_sample(const void *key, const void *item)
+{
+    const size_t index = *(const size_t *)key;
+    const stretch *s = item;
+
+    return index < s->first ? -1 : index >= s->first + samples_in(s);
+}
+
+static ptq_status read_pushed(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                              ptq_tensor *inputs, ptq_error *err)
+{
+    const ptq_pushed *pushed = samples->state;
+    const stretch *s =
+        bsearch(&index, pushed->stretches.items, pushed->stretches.count, sizeof *s, by_sample);
+
+    for (size_t i = 0; i < samples->inputs->count; i++) {
+        const track *t = &s->tracks[i];
+        const ptq_value *input = samples->inputs->items[i];
+        const size_t size = ptq_tensor_bytes(&t->sample);
+        ptq_tensor stored = t->sample;
+
+        PTQ_TRY(ptq_tensor_alloc(&stored, arena, err));
+        PTQ_TRY(ptq_tape_read(&pushed->tapes[i],
+                              t->offset + (t->step ? (index - s->first) * size : 0), stored.data,
+                              size, err));
+        PTQ_TRY_AT(ptq_cast(&stored, input->type, arena, &inputs[i], err), err,
+                   "%s: sample %zu of input '%s'", pushed->name, index, input->name);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status read_csv(const ptq_pushed *pushed, const char *path, ptq_arena *arena,
+                           int64_t **classes, ptq_error *err)
+{
+    ptq_label_rows rows;
+    size_t wanted = 0;
+
+    if (access(path, F_OK) != 0)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: no batch has the labels '%s', and %s is no file; give them after the "
+                        "inputs or under that name",
+                        pushed->name, pushed->labels_name, path);
+    PTQ_TRY(ptq_label_csv_read(path, arena, &rows, err));
+    for (size_t i = 0; i < pushed->stretches.count; i++)
+        wanted += pushed->stretches.items[i].rows;
+    if (rows.count != wanted)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: it has %zu labels for the %zu rows of %s; give one for each row", path,
+                        rows.count, wanted, pushed->name);
+    PTQ_NEW(*classes, arena, wanted, err);
+    for (size_t i = 0; i < wanted; i++)
+        (*classes)[i] = rows.items[i].label;
+    return PTQ_OK;
+}
+
+static ptq_status pushed_labels(const ptq_samples *samples, const char *name, const char *path,
+                                ptq_arena *arena, ptq_labels *labels, ptq_error *err)
+{
+    const ptq_pushed *pushed = samples->state;
+    const size_t size = ptq_tape_size(&pushed->labels);
+    int64_t *classes;
+    size_t *first;
+
+    (void)name;
+    PTQ_NEW(first, arena, pushed->count + 1, err);
+    PTQ_NEW(classes, arena, size / sizeof *classes, err);
+    PTQ_TRY(pushed->has_labels ? ptq_tape_read(&pushed->labels, 0, classes, size, err)
+                               : read_csv(pushed, path, arena, &classes, err));
+
+    /* The labels of rows that were left over are closed up. */
+    const int64_t *from = classes;
+    for (size_t i = 0; i < pushed->stretches.count; i++) {
+        const stretch *s = &pushed->stretches.items[i];
+        const size_t per_row = PTQ_MAX(s->labels_per_row, 1), each = step_of(s) * per_row;
+
+        memmove(classes + first[s->first], from, samples_in(s) * each * sizeof *classes);
+        for (size_t sample = s->first; sample < s->first + samples_in(s); sample++)
+            first[sample + 1] = first[sample] + each;
+        from += s->rows * per_row;
+    }
+    *labels = (ptq_labels){classes, first};
+    return PTQ_OK;
+}
+
+const ptq_sample_source ptq_pushed_source = {
+    .open = open_pushed,
+    .read = read_pushed,
+    .labels = pushed_labels,
+};
