@@ -13,6 +13,16 @@ static void count_bytes(const ptq_value *value, bool *counted, ptq_census *censu
     census->bytes += ptq_tensor_bytes(value->constant);
 }
 
+static void count_weights(const ptq_stored *stored, bool *counted, ptq_census *census)
+{
+    census->weights += counted[stored->matrix->id] ? 0 : stored->count;
+    count_bytes(stored->matrix, counted, census);
+    count_bytes(stored->scales, counted, census);
+    count_bytes(stored->zeros, counted, census);
+    if (stored->as_codes && !census->first_stored_as_codes)
+        census->first_stored_as_codes = stored->matrix->name;
+}
+
 static bool forks_int8(const ptq_node *node)
 {
     const ptq_value *codes = ptq_node_output(node, 0), *zero = ptq_node_input(node, 2);
@@ -36,14 +46,10 @@ ptq_status ptq_census_take(const ptq_graph *graph, ptq_census *census, ptq_error
         ptq_stored stored;
 
         census->forked_int8 += forks_int8(node);
-        if (!ptq_stored_find(node, &stored))
-            continue;
-        census->weights += counted[stored.matrix->id] ? 0 : stored.count;
-        count_bytes(stored.matrix, counted, census);
-        count_bytes(stored.scales, counted, census);
-        count_bytes(stored.zeros, counted, census);
-        if (stored.as_codes && !census->first_stored_as_codes)
-            census->first_stored_as_codes = stored.matrix->name;
+        if (ptq_stored_find(node, &stored))
+            count_weights(&stored, counted, census);
+        if (ptq_stored_find_recurrence(node, &stored))
+            count_weights(&stored, counted, census);
     }
     return PTQ_OK;
 }

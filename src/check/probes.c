@@ -57,7 +57,7 @@ ptq_status ptq_probes_place(ptq_probes *probes, const ptq_graph *reference,
         if (ptq_node_output(node, 0) &&
             (node->fusion.inputs || ptq_node_is(node, PTQ_QUANTIZE) || ptq_node_multiplies(node)))
             PTQ_TRY(place(probes, &floats, node, arena, err));
-        if (ptq_stored_find(node, &stored))
+        if (ptq_node_output(node, 0) && ptq_stored_find(node, &stored))
             PTQ_TRY(place(probes, &floats, stored.result->producer, arena, err));
     }
     return PTQ_OK;
@@ -68,6 +68,7 @@ ptq_status ptq_readings_create(ptq_readings *readings, const ptq_probes *probes,
 {
     readings->probes = probes;
     PTQ_NEW(readings->excerpts, arena, probes->reference_count, err);
+    PTQ_NEW(readings->compared, arena, probes->value_count, err);
     PTQ_NEW(readings->measures, arena, probes->value_count, err);
     for (size_t id = 0; id < probes->reference_count; id++)
         if (probes->watched[id])
@@ -115,7 +116,7 @@ void ptq_readings_keep(ptq_readings *readings, const ptq_value *value, const ptq
 {
     struct ptq_excerpt *kept = &readings->excerpts[value->id];
 
-    if (!kept->values || !ptq_dtypes[tensor->type].is_float)
+    if (!kept->values || kept->sample == readings->sample + 1 || !ptq_dtypes[tensor->type].is_float)
         return;
     *kept = (struct ptq_excerpt){readings->sample + 1, tensor->shape, tensor->layout, kept->values};
     excerpt(tensor, tensor->layout, readings->sample, kept->values);
@@ -128,9 +129,11 @@ void ptq_readings_compare(ptq_readings *readings, const ptq_value *value, const 
     float values[MOST_VALUES];
 
     if (!kept || kept->sample != readings->sample + 1 ||
+        readings->compared[value->id] == kept->sample ||
         !ptq_shape_equal(&kept->shape, &tensor->shape) ||
         (!probe->type && !ptq_dtypes[tensor->type].is_float))
         return;
+    readings->compared[value->id] = kept->sample;
     const size_t count = excerpt(tensor, kept->layout, readings->sample, values);
     for (size_t i = 0; probe->type && i < count; i++)
         values[i] = (values[i] - (float)probe->type->zeros[0]) * probe->type->scales[0];

@@ -27,6 +27,7 @@ typedef struct ptq_readings {
     size_t sample;
     struct ptq_excerpt *excerpts; /* of the float run, by id in its graph */
     ptq_measure *measures;        /* by id in the quantized graph */
+    size_t *compared; /* likewise: the last sample, from 1. Of a loop only the first trip counts */
 } ptq_readings;
 
 ptq_status ptq_readings_create(ptq_readings *readings, const ptq_probes *probes, ptq_arena *arena,

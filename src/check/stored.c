@@ -2,6 +2,7 @@
 
 #include "graph/conversion.h"
 #include "graph/qtype_text.h"
+#include "ops/recurrent/recurrent.h"
 #include "ops/table.h"
 
 #include <inttypes.h>
@@ -16,21 +17,28 @@ static const struct holder {
     {"Conv", 1, NONE, NONE},
     {"ConvInteger", 1, NONE, 3},
     {"ConvTranspose", 1, NONE, NONE},
+    {"GRU", 1, NONE, NONE},
     {"Gather", 0, NONE, NONE},
     {"Gemm", 1, NONE, NONE},
+    {"LSTM", 1, NONE, NONE},
     {"MatMul", 1, NONE, NONE},
     {"MatMulInteger", 1, NONE, 3},
     {"QLinearConv", 3, 4, 5},
     {"QLinearMatMul", 3, 4, 5},
+    {"RNN", 1, NONE, NONE},
     {"com.microsoft.Attention", 1, NONE, NONE},
-    {"com.microsoft.DynamicQuantizeMatMul", 1, 2, 3},
+    {PTQ_DYNAMIC_LSTM, 1, PTQ_RNN_WEIGHT_SCALES, PTQ_RNN_WEIGHT_ZEROS},
     {"com.microsoft.EmbedLayerNormalization", 2, NONE, NONE},
     {"com.microsoft.FusedMatMul", 1, NONE, NONE},
     {"com.microsoft.GatherBlockQuantized", 0, 2, 3},
-    {"com.microsoft.MatMulIntegerToFloat", 1, 3, 5},
     {"com.microsoft.MatMulNBits", 1, 2, 3},
-    {"com.microsoft.QAttention", 1, 4, 7},
-    {"com.microsoft.QGemm", 3, 4, 5},
+};
+
+static const struct holder recurrences[] = {
+    {"GRU", 2, NONE, NONE},
+    {"LSTM", 2, NONE, NONE},
+    {"RNN", 2, NONE, NONE},
+    {PTQ_DYNAMIC_LSTM, 2, PTQ_RNN_RECURRENCE_SCALES, PTQ_RNN_RECURRENCE_ZEROS},
 };
 
 /* Follows input 0 back through conversions and reshapes. NULL where that ends at no constant. */
@@ -109,15 +117,18 @@ static void read_packing(const ptq_node *node, ptq_stored *stored)
     stored->block = block;
 }
 
-bool ptq_stored_find(ptq_node *node, ptq_stored *stored)
+static bool find_among(const struct holder *holder, size_t count, ptq_node *node,
+                       ptq_stored *stored)
 {
-    const struct holder *holder = holders, *end = holders + PTQ_COUNT(holders);
+    const struct holder *end = holder + count;
     const bool gathers = ptq_node_is(node, "Gather");
     ptq_layer table;
 
     while (holder < end && !ptq_node_is(node, holder->op))
         holder++;
-    *stored = (ptq_stored){.result = ptq_node_output(node, 0)};
+    *stored = (ptq_stored){0};
+    for (size_t slot = 0; !stored->result && slot < node->outputs.count; slot++)
+        stored->result = node->outputs.items[slot];
     ptq_value *matrix =
         holder < end ? trace_back(ptq_node_input(node, holder->matrix), stored) : NULL;
     if (!matrix || !stored->result || (gathers && !ptq_table_with(node, matrix, &table)))
@@ -137,6 +148,16 @@ bool ptq_stored_find(ptq_node *node, ptq_stored *stored)
     if (!gathers)
         follow_to_end(stored);
     return type->is_float || stored->as_codes || !gathers;
+}
+
+bool ptq_stored_find(ptq_node *node, ptq_stored *stored)
+{
+    return find_among(holders, PTQ_COUNT(holders), node, stored);
+}
+
+bool ptq_stored_find_recurrence(ptq_node *node, ptq_stored *stored)
+{
+    return find_among(recurrences, PTQ_COUNT(recurrences), node, stored);
 }
 
 ptq_status ptq_stored_summary(const ptq_stored *stored, ptq_arena *arena, const char **text,

@@ -19,6 +19,9 @@ typedef struct ptq_stored {
 /* False for a node without constant weights. The graph is linked. */
 bool ptq_stored_find(ptq_node *node, ptq_stored *stored);
 
+/* Likewise a recurrent layer's second set, for its hidden state. */
+bool ptq_stored_find_recurrence(ptq_node *node, ptq_stored *stored);
+
 /* As "int4 in blocks of 32" or "float", in `arena`. */
 ptq_status ptq_stored_summary(const ptq_stored *stored, ptq_arena *arena, const char **text,
                               ptq_error *err);

@@ -1,5 +1,7 @@
 #include "job/rewriting.h"
 #include "job/state.h"
+#include "quant/branches.h"
+#include "quant/recurrent.h"
 #include "rewrite/fold.h"
 
 /* A first plan without statistics shows which tensors matter. */
@@ -13,6 +15,7 @@ static ptq_status mark_wanted(const ptq_job *job, const ptq_graph *graph, bool *
     if (status == PTQ_OK)
         ptq_plan_mark_touched(&plan, wanted);
     ptq_arena_free(&plan.arena);
+    ptq_branches_mark_witnesses(graph, wanted);
     for (size_t i = 0; job->options->interface == PTQ_INTERFACE_INTEGER && i < graph->outputs.count;
          i++)
         wanted[graph->outputs.items[i]->id] = true;
@@ -89,6 +92,8 @@ ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, p
     PTQ_TRY(ptq_plan_activations(plan, job->engine, err));
     PTQ_TRY_AT(ptq_plan_tables(plan, job->engine, err), err, "%s", options->model);
     PTQ_TRY_AT(ptq_plan_weights(plan, job->engine, err), err, "%s", options->model);
+    PTQ_TRY_AT(ptq_plan_recurrent_weights(plan, err), err, "%s", options->model);
+    ptq_plan_share_with_branches(plan);
     return PTQ_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "check/stored.h"
 #include "graph/qtype_text.h"
 #include "job/state.h"
+#include "ops/recurrent/recurrent.h"
 
 #include <math.h>
 #include <string.h>
@@ -34,8 +35,17 @@ static const char *own_input_type(const ptq_node *node)
 {
     if (ptq_node_is(node, "com.microsoft.MatMulNBits"))
         return ptq_attr_int(node, "accuracy_level", 0) == 4 ? PTQ_ROUNDED_INPUT : "float";
+    if (ptq_node_is(node, PTQ_DYNAMIC_LSTM))
+        return "dynamic int8";
     const ptq_value *input = ptq_node_input(node, 0);
     return input && ptq_node_is(input->producer, "DynamicQuantizeLinear") ? "dynamic int8" : NULL;
+}
+
+static uint64_t count_weights(ptq_node *node, const ptq_stored *stored)
+{
+    ptq_stored more;
+
+    return stored->count + (ptq_stored_find_recurrence(node, &more) ? more.count : 0);
 }
 
 /* The layer as the file stores it, before a dequantize of its weights was computed away. */
@@ -47,7 +57,7 @@ static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_r
 
     if (!node || strcmp(node->op, fused->op) != 0 || !ptq_stored_find(node, &stored))
         return PTQ_OK;
-    entry->weight_count = stored.count;
+    entry->weight_count = count_weights(node, &stored);
     entry->input = own_input_type(node);
     if (!stored.as_codes)
         entry->reason = fused->fusion.output ? NULL : stored_as_floats;
@@ -183,6 +193,8 @@ ptq_status ptq_job_list_layers(ptq_job *job, const ptq_measure *errors, ptq_erro
         l.sqnr_db[id] = INFINITY;
     PTQ_EACH_NODE_DEEP (node, fused)
         PTQ_TRY(list_node(&l, node, err));
+    if (job->draft.plan.graph)
+        PTQ_TRY(ptq_job_warn_of_branches(job, err));
     return warn_of_notes(job, err);
 }
 
@@ -206,7 +218,7 @@ ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
         ptq_stored stored;
 
         if (ptq_stored_find(node, &stored)) {
-            entry.weight_count = stored.count;
+            entry.weight_count = count_weights(node, &stored);
             entry.weights = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? "int4" : "int8";
         }
         if (entry.weights && chosen->mode == PTQ_LEFT_FLOAT) {

@@ -70,6 +70,7 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err);
 ptq_status ptq_job_list_layers(ptq_job *job, const ptq_measure *errors, ptq_error *err);
 ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err);
 
+ptq_status ptq_job_warn_of_branches(ptq_job *job, ptq_error *err);
 ptq_status ptq_job_warn(ptq_job *job, bool prominent, ptq_error *err, const char *format, ...)
     PTQ_PRINTF(4);
 

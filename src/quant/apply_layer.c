@@ -23,10 +23,13 @@ static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_n
 
     if (!view) {
         ptq_qtype *type = (ptq_qtype *)&weights->type;
-        ptq_value *codes;
+        ptq_constants *shared; /* by the layers of other subgraphs */
 
-        PTQ_TRY(ptq_constant_derive(a->graph, planned->weights->name, "_q", &weights->codes, &codes,
-                                    err));
+        PTQ_TRY(ptq_apply_constants(a, weights, PTQ_AS_ROUNDED, &shared, err));
+        if (!shared->codes)
+            PTQ_TRY(ptq_apply_new_constant(a, planned, "_q", weights->codes, &shared->codes, err));
+
+        ptq_value *codes = shared->codes;
         if (type->storage == PTQ_I4 && chosen->mode == PTQ_STATIC && a->plan->target->widens_int4)
             PTQ_TRY(widen_codes(a, node, &codes, &type, err));
         PTQ_TRY(ptq_apply_dequantize(a, planned->weights, codes, type, node, &view, err));

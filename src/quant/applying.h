@@ -13,6 +13,7 @@ typedef struct ptq_view {
 } ptq_view;
 
 typedef enum ptq_constants_kind {
+    PTQ_AS_ROUNDED,
     PTQ_AS_COLUMNS,
     PTQ_AS_BLOCKS,
     PTQ_AS_TABLE,

@@ -2,6 +2,8 @@
 
 #include "exec/runner.h"
 #include "graph/conversion.h"
+#include "graph/subgraphs.h"
+#include "ops/control/families.h"
 
 typedef struct evaluation {
     ptq_program *program;
@@ -20,7 +22,7 @@ static bool has_constant_inputs(const ptq_node *node, size_t *elements)
     for (size_t slot = 0; slot < node->outputs.count; slot++)
         if (!node->outputs.items[slot] || node->outputs.items[slot]->is_output)
             return false;
-    return node->inputs.count > 0;
+    return node->inputs.count > 0 && !ptq_node_has_subgraphs(node) && !ptq_node_is_random(node);
 }
 
 static ptq_status evaluate(evaluation *run, const ptq_node *node, const ptq_target *target,

@@ -8,6 +8,9 @@
  * operators have whatever the opset. Leaves the links stale. */
 ptq_status ptq_onnx_raise(ptq_graph *graph, int opset, ptq_arena *scratch, ptq_error *err);
 
+/* Before that: spells out ONNX Runtime's QLinearAdd and its like in ONNX's operators, and links. */
+ptq_status ptq_onnx_lower_contrib_codes(ptq_graph *graph, int opset, ptq_error *err);
+
 /* Turns a list attribute, if the node has it, into an int64 constant at input `slot`. */
 ptq_status ptq_onnx_move_ints(ptq_node *node, const char *name, size_t slot, ptq_error *err);
 

@@ -91,6 +91,7 @@ static ptq_status read_model(ptq_onnx_reader *reader, ptq_error *err)
     PTQ_TRY(ptq_onnx_read_graph(&scope, graph.bytes, err));
     PTQ_TRY(ptq_graph_link(model->graph, err));
     PTQ_TRY(ptq_onnx_sort(model->graph, &reader->scratch, err));
+    PTQ_TRY(ptq_onnx_lower_contrib_codes(model->graph, source->opset, err));
     PTQ_TRY(ptq_onnx_raise(model->graph, source->opset, &reader->scratch, err));
     return ptq_graph_link(model->graph, err);
 }

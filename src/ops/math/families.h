@@ -5,7 +5,9 @@
 #include "ops/op.h"
 
 extern const ptq_op ptq_arithmetic_ops[];
+extern const ptq_op ptq_bitwise_ops[];
 extern const ptq_op ptq_cast_ops[];
+extern const ptq_op ptq_distinct_ops[];
 extern const ptq_op ptq_logic_ops[];
 extern const ptq_op ptq_normalization_ops[];
 extern const ptq_op ptq_pool_ops[];
