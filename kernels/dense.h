@@ -3,6 +3,7 @@
 #define PTQ_KERNELS_DENSE_H
 
 #include "kernels/isa.h"
+#include "kernels/winograd.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,9 +23,11 @@ enum { PTQ_PAIR_LIMIT = 128 };
 typedef struct ptq_gemm_block {
     const uint8_t *input;
     const ptrdiff_t *rows, *steps;
+    bool in_fours; /* each four steps, from the first on, lie side by side */
     size_t row_count, step_count, columns;
     const void *weights;  /* [step][columns, rounded up to the kernel's lanes] */
     const void *upcoming; /* the weights of the next block, to be fetched meanwhile */
+    unsigned helpers;     /* other blocks that each fetch as much of them as this one */
     const void *start;    /* may be `sums`; with a stride of 0 it is a bias */
     void *sums;
     size_t start_stride, sums_stride; /* in elements */
@@ -54,6 +57,22 @@ typedef struct ptq_depthwise_block {
     float min, max; /* for float sums */
 } ptq_depthwise_block;
 
+/* One line of a depthwise convolution's output, straight from an image that has no pads:
+ *
+ * out[p][c] = bias[c] + the sum over y and t of input[y][p * stride - pad + t][c] *
+ * weights[y][t][c]
+ *
+ * Pixels outside the image are left out. */
+typedef struct ptq_depthwise_line {
+    const float *input, *weights, *bias;
+    float *out;
+    size_t lines, taps; /* of the filter, which is 3 or 5 taps wide */
+    size_t stride, pad; /* the stride is 1 or 2 */
+    size_t in_width, out_width, channels;
+    size_t weight_stride; /* between taps */
+    float min, max;
+} ptq_depthwise_line;
+
 /* out[r][c] = sums[r][c] * scales[c], held between `min` and `max`. A code is that, rounded to
  * nearest even, plus `zero`; its bounds are whole and keep it within uint8. */
 typedef struct ptq_scale_block {
@@ -68,6 +87,8 @@ typedef struct ptq_scale_block {
 typedef struct ptq_dense_kernels {
     ptq_gemm_kernel gemm_f32, gemm_u8s8, gemm_u8s4;
     void (*depthwise_f32)(const ptq_depthwise_block *block);
+    void (*depthwise_line)(const ptq_depthwise_line *line);
+    const ptq_winograd_kernels *winograd; /* PTQ_WINOGRAD_FORMS of them */
     void (*depthwise_i32)(const ptq_depthwise_block *block);
     void (*scale_to_u8)(const ptq_scale_block *block);
     void (*scale_to_f32)(const ptq_scale_block *block);

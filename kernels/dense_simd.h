@@ -9,6 +9,7 @@
 
 #include "kernels/dense.h"
 
+#include <math.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -37,68 +38,118 @@ INLINE floats splat_step(const uint8_t *from)
     return splat(step);
 }
 
+#include "kernels/depthwise_simd.h"
+#include "kernels/winograd_simd.h"
+
+/* A tile's rows, as they advance through the weights. */
+typedef struct gemm_state {
+    const uint8_t *input[MOST_ROWS], *weights;
+    floats sums[MOST_ROWS][MOST_VECTORS];
+} gemm_state;
+
+INLINE void gemm_step(gemm_state *s, ptrdiff_t step, int rows, int vectors, weight_type type)
+{
+    floats columns[MOST_VECTORS];
+
+    UNROLLED
+    for (int v = 0; v < vectors; v++, s->weights += vector_bytes(type))
+        columns[v] = type == INT4 ? load_nibbles(s->weights) : load(s->weights, LANES);
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        const floats value = splat_step(s->input[r] + step);
+
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            s->sums[r][v] = type != FLOAT32 ? add_code_products(s->sums[r][v], value, columns[v])
+                                            : pinned(add_product(s->sums[r][v], value, columns[v]));
+    }
+}
+
+INLINE void bound_sums(gemm_state *s, float bound, bool above, int rows, int vectors)
+{
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            s->sums[r][v] =
+                above ? smaller(splat(bound), s->sums[r][v]) : larger(splat(bound), s->sums[r][v]);
+    }
+}
+
 INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, size_t pace,
                       int rows, int vectors, weight_type type)
 {
     const bool integer = type != FLOAT32;
+    /* The weights of a narrow panel are too few to be worth fetching ahead. */
+    const int step_lines = vectors == 1   ? 0
+                           : vectors == 3 ? 4
+                                          : vectors * (int)sizeof(floats) / CACHE_LINE;
     const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
     const float *start = (const float *)b->start + first * b->start_stride;
-    const uint8_t *weights = b->weights;
-    const uint8_t *input[MOST_ROWS];
-    floats sums[MOST_ROWS][MOST_VECTORS];
+    const ptrdiff_t *step = b->steps, *end = step + b->step_count;
+    gemm_state s;
 
+    s.weights = b->weights;
     UNROLLED
     for (int r = 0; r < rows; r++, start += b->start_stride) {
-        input[r] = b->input + b->rows[first + r];
+        s.input[r] = b->input + b->rows[first + r];
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
+            s.sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
     }
-    for (const ptrdiff_t *step = b->steps, *end = step + b->step_count; step < end; step++) {
-        floats columns[MOST_VECTORS];
+    for (const ptrdiff_t *fours = !integer && b->in_fours ? end - b->step_count % 4 : step;
+         step < fours; step += 4) {
+        const ptrdiff_t at = *step;
 
-        __builtin_prefetch(upcoming, 0, 2);
-        upcoming += pace;
         UNROLLED
-        for (int v = 0; v < vectors; v++, weights += vector_bytes(type))
-            columns[v] = type == INT4 ? load_nibbles(weights) : load(weights, LANES);
-        UNROLLED
-        for (int r = 0; r < rows; r++) {
-            const floats value = splat_step(input[r] + *step);
-
-            UNROLLED
-            for (int v = 0; v < vectors; v++)
-                sums[r][v] = integer ? add_code_products(sums[r][v], value, columns[v])
-                                     : add_product(sums[r][v], value, columns[v]);
+        for (int i = 0; i < 4; i++) {
+            if (i < step_lines) {
+                __builtin_prefetch(upcoming, 0, 2);
+                upcoming += pace * (step_lines == 1 ? 4 : step_lines == 2 ? 2 : 1);
+            }
+            gemm_step(&s, at + i * PTQ_STEP_BYTES, rows, vectors, type);
         }
+    }
+    for (; step < end; step++, upcoming += pace) {
+        if (step_lines)
+            __builtin_prefetch(upcoming, 0, 2);
+        gemm_step(&s, *step, rows, vectors, type);
     }
 
     const size_t stride = b->sums_stride;
     const float min = b->min, max = b->max;
     float *out = (float *)b->sums + first * stride;
+    /* With a short depth, a clamp that does nothing is a good part of the work. */
+    if (!integer && min > -INFINITY)
+        bound_sums(&s, min, false, rows, vectors);
+    if (!integer && max < INFINITY)
+        bound_sums(&s, max, true, rows, vectors);
     UNROLLED
     for (int r = 0; r < rows; r++, out += stride) {
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            store(out + v * LANES, integer ? sums[r][v] : clamp(sums[r][v], min, max),
-                  v == vectors - 1 ? last_lanes : LANES);
+            store(out + v * LANES, s.sums[r][v], v == vectors - 1 ? last_lanes : LANES);
     }
 }
 
 INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, weight_type type)
 {
-    /* The whole tiles share the fetching of the next block evenly: a burst would stall them. */
-    const size_t tiles = b->row_count / rows, step_bytes = (size_t)vectors * vector_bytes(type);
-    const size_t pace =
-        tiles * CACHE_LINE > step_bytes ? (step_bytes + tiles - 1) / tiles : CACHE_LINE;
+    /* The tiles share the fetching of the next block evenly: a burst would stall them. */
+    const unsigned tiles = (unsigned)(b->row_count + rows - 1) / rows * (b->helpers + 1);
+    const unsigned step_bytes = vectors * vector_bytes(type);
+    const size_t pace = tiles > 4 ? (step_bytes + tiles - 1) / tiles : step_bytes / 4;
+    const size_t stride = pace * b->step_count;
     const char *upcoming = b->upcoming;
-    size_t first = 0;
+    size_t first = 0, left = b->row_count;
 
-    for (; first + rows <= b->row_count; first += rows, upcoming += pace * b->step_count)
+    /* A single row runs poorly, so the last seven or eight go in fours and threes. */
+    for (; left > 8 || left == (size_t)rows; first += rows, left -= rows, upcoming += stride)
         gemm_tile(b, first, upcoming, pace, rows, vectors, type);
-    for (; first + rows / 2 <= b->row_count; first += rows / 2)
-        gemm_tile(b, first, b->weights, 0, rows / 2, vectors, type);
-    for (; first < b->row_count; first++)
+    for (; left >= 4 && left != 6; first += 4, left -= 4, upcoming += stride)
+        gemm_tile(b, first, upcoming, pace, 4, vectors, type);
+    for (; left >= 3; first += 3, left -= 3, upcoming += stride)
+        gemm_tile(b, first, upcoming, pace, 3, vectors, type);
+    for (; left; first++, left--)
         gemm_tile(b, first, b->weights, 0, 1, vectors, type);
 }
 

@@ -98,6 +98,13 @@ INLINE floats add_product(floats sum, floats a, floats b)
     return _mm256_fmadd_ps(a, b, sum);
 }
 
+/* Keeps the compiler from putting a sum off, and running out of registers meanwhile. */
+INLINE floats pinned(floats sum)
+{
+    __asm__ volatile("" : "+v"(sum));
+    return sum;
+}
+
 INLINE floats add_code_products(floats sum, floats codes, floats weights)
 {
     const __m256i pairs = _mm256_maddubs_epi16((__m256i)codes, (__m256i)weights);
@@ -141,6 +148,8 @@ const ptq_dense_kernels ptq_dense_avx2 = {
                   .steps = 256,
                   .run = gemm_u8s4},
     .depthwise_f32 = depthwise_f32,
+    .depthwise_line = depthwise_line,
+    .winograd = winograd,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,
     .scale_to_f32 = scale_to_f32,

@@ -89,6 +89,13 @@ INLINE floats add_product(floats sum, floats a, floats b)
     return _mm512_fmadd_ps(a, b, sum);
 }
 
+/* Keeps the compiler from putting a sum off, and running out of registers meanwhile. */
+INLINE floats pinned(floats sum)
+{
+    __asm__ volatile("" : "+v"(sum));
+    return sum;
+}
+
 INLINE floats add_code_products(floats sum, floats codes, floats weights)
 {
     const __m512i pairs = _mm512_maddubs_epi16((__m512i)codes, (__m512i)weights);
@@ -111,9 +118,32 @@ INLINE void gemm(const ptq_gemm_block *block, weight_type type)
         gemm_tiles(block, 8, 1, type);
 }
 
+static void gemm_f32_8x16(const ptq_gemm_block *block)
+{
+    gemm_tiles(block, 8, 1, FLOAT32);
+}
+
+static void gemm_f32_8x32(const ptq_gemm_block *block)
+{
+    gemm_tiles(block, 8, 2, FLOAT32);
+}
+
+static void gemm_f32_8x48(const ptq_gemm_block *block)
+{
+    gemm_tiles(block, 8, 3, FLOAT32);
+}
+
+static void gemm_f32_6x64(const ptq_gemm_block *block)
+{
+    gemm_tiles(block, 6, 4, FLOAT32);
+}
+
+/* A function for each width, since registers are poorly shared out in one large one. */
 static void gemm_f32(const ptq_gemm_block *block)
 {
-    gemm(block, FLOAT32);
+    static void (*const by_vectors[])(const ptq_gemm_block *) = {gemm_f32_8x16, gemm_f32_8x32, gemm_f32_8x48, gemm_f32_6x64};
+
+    by_vectors[(block->columns - 1) / LANES](block);
 }
 
 static void gemm_u8s8(const ptq_gemm_block *block)
@@ -135,6 +165,8 @@ const ptq_dense_kernels ptq_dense_avx512 = {
                   .steps = 512,
                   .run = gemm_u8s4},
     .depthwise_f32 = depthwise_f32,
+    .depthwise_line = depthwise_line,
+    .winograd = winograd,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,
     .scale_to_f32 = scale_to_f32,

@@ -90,6 +90,23 @@ static void depthwise_f32(const ptq_depthwise_block *b)
             *out++ = clamp(add_taps(b, p, c, bias[c]), b->min, b->max);
 }
 
+static void depthwise_line(const ptq_depthwise_line *l)
+{
+    for (size_t p = 0; p < l->out_width; p++) {
+        float *sums = memcpy(l->out + p * l->channels, l->bias, l->channels * sizeof *sums);
+
+        for (size_t tap = 0; tap < l->lines * l->taps; tap++) {
+            const size_t x = p * l->stride - l->pad + tap % l->taps;
+            const size_t at = (tap / l->taps * l->in_width + x) * l->channels;
+
+            for (size_t c = 0; x < l->in_width && c < l->channels; c++)
+                sums[c] += l->input[at + c] * l->weights[tap * l->weight_stride + c];
+        }
+        for (size_t c = 0; c < l->channels; c++)
+            sums[c] = clamp(sums[c], l->min, l->max);
+    }
+}
+
 static void depthwise_i32(const ptq_depthwise_block *b)
 {
     const uint32_t *bias = b->bias;
@@ -138,6 +155,8 @@ const ptq_dense_kernels ptq_dense_scalar = {
     .gemm_u8s4 =
         {.nibbles = true, .lanes = COLUMNS, .columns = COLUMNS, .steps = STEPS, .run = gemm_u8s4},
     .depthwise_f32 = depthwise_f32,
+    .depthwise_line = depthwise_line,
+    .winograd = ptq_winograd_scalar,
     .depthwise_i32 = depthwise_i32,
     .scale_to_u8 = scale_to_u8,
     .scale_to_f32 = scale_to_f32,

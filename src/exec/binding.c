@@ -124,7 +124,8 @@ static ptq_status bind_input(ptq_binder *binder, ptq_binding *binding, size_t sl
                     err));
     if (slot == 0 && step->node->channels_last)
         PTQ_TRY(move_channel_axis(binder, &binding->before, cell, PTQ_CHANNELS_LAST, err));
-    if (need == PTQ_TAKES_ANY_LAYOUT)
+    if (need == PTQ_TAKES_ANY_LAYOUT ||
+        (slot == 0 && step->op->takes_planes && step->op->takes_planes(step->node)))
         return PTQ_OK;
     return to_layout(binder, &binding->before, cell,
                      need == PTQ_NEEDS_CHANNELS_LAST && slot == 0 ? PTQ_CHANNELS_LAST : PTQ_PLAIN,

@@ -20,12 +20,16 @@ typedef struct ptq_move {
 
 typedef PTQ_LIST(ptq_move) ptq_moves;
 
+typedef struct ptq_chain ptq_chain;
+
 typedef struct ptq_binding {
     const ptq_step *step;
     ptq_call call;
     ptq_moves before, after;
     ptq_cell **written, **results; /* the outputs as the operator and as the graph has them */
     ptq_tensor *shown;             /* the results again, side by side for a tap */
+    ptq_chain *chain;              /* that it starts */
+    bool chained;                  /* an earlier step's chain does its work */
 } ptq_binding;
 
 typedef struct ptq_binder {

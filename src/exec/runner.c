@@ -1,6 +1,6 @@
 #include "exec/runner.h"
 
-#include "exec/binding.h"
+#include "exec/chain.h"
 #include "exec/flow.h"
 
 #include <stdlib.h>
@@ -8,7 +8,9 @@
 struct ptq_runner {
     const ptq_program *program;
     ptq_arena plan_arena, run_arena;
-    bool planned;
+    bool planned, chains;
+    bool narrowed; /* taps need only the values in `tapped` */
+    const bool *tapped;
     ptq_cell *inputs;
     ptq_cell **cells; /* by value id */
     ptq_binding *bindings;
@@ -36,6 +38,13 @@ void ptq_runner_free(ptq_runner *runner)
     ptq_arena_free(&runner->plan_arena);
     ptq_arena_free(&runner->run_arena);
     free(runner);
+}
+
+void ptq_runner_narrow_taps(ptq_runner *runner, const bool *tapped)
+{
+    runner->planned = false;
+    runner->narrowed = true;
+    runner->tapped = tapped;
 }
 
 /* A step that is bound later may hand its inputs on as views, so they stay to the end. */
@@ -90,6 +99,8 @@ static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *
 
         PTQ_TRY(ptq_step_blame(step, plan_step(&binder, step, binding, err), err));
     }
+    if (runner->chains)
+        PTQ_TRY(ptq_chains_find(&binder, runner->bindings, runner->tapped, err));
     PTQ_TRY(ptq_buffers_place(binder.buffers.items, binder.buffers.count, arena, err));
     runner->planned = true;
     return PTQ_OK;
@@ -119,7 +130,9 @@ static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding
 
         PTQ_TRY(ptq_bind(&binder, step, binding, err));
     }
-    return ptq_binding_run(binding, err);
+    if (binding->chained)
+        return PTQ_OK;
+    return (binding->chain ? ptq_chain_run : ptq_binding_run)(binding, err);
 }
 
 static ptq_status show(const ptq_binding *binding, const ptq_tap *tap, ptq_error *err)
@@ -133,7 +146,10 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
                           ptq_error *err)
 {
     const ptq_program *program = runner->program;
+    const bool chains = !tap || runner->narrowed;
 
+    runner->planned &= runner->chains == chains;
+    runner->chains = chains;
     ptq_arena_free(&runner->run_arena);
     if (!fits_plan(runner, inputs))
         PTQ_TRY(plan(runner, inputs, err));

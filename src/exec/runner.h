@@ -18,6 +18,11 @@ typedef struct ptq_tap {
 ptq_status ptq_runner_create(const ptq_program *program, ptq_runner **runner, ptq_error *err);
 void ptq_runner_free(ptq_runner *runner);
 
+/* Says which values, by id, a tap reads or peeks at; NULL for none. Others may then never be whole
+ * in memory, which is quicker, and their data means nothing. The list outlives the runner's runs.
+ */
+void ptq_runner_narrow_taps(ptq_runner *runner, const bool *tapped);
+
 /* `inputs` are in the range's order and aligned. `tap` may be NULL. */
 ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
                           ptq_error *err);

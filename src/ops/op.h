@@ -9,6 +9,27 @@
 #include "kernels/kernels.h"
 #include "target/target.h"
 
+/* A float32 step that is one vector kernel, over its first one or two inputs. */
+typedef struct ptq_elementwise {
+    size_t operands;       /* 0 for any other step */
+    ptq_function function; /* of one */
+    ptq_binary kind;       /* between two */
+    ptq_bounds clamp;
+} ptq_elementwise;
+
+/* Goes on with an output while that is in the cache, and writes over it. */
+typedef struct ptq_follower {
+    void (*catch_up)(void *context, size_t ready);
+    void *context;
+} ptq_follower;
+
+/* Optional, in a `run`: it will not touch the first `ready` elements of output 0 again. */
+static inline void ptq_hand_over(const ptq_follower *follower, size_t ready)
+{
+    if (follower && follower->catch_up)
+        follower->catch_up(follower->context, ready);
+}
+
 typedef struct ptq_call {
     const ptq_node *node;
     const ptq_kernels *kernels;
@@ -27,6 +48,9 @@ typedef struct ptq_call {
     void *state;          /* set by `infer`; one thread's own */
     size_t scratch_bytes; /* set by `infer` */
     void *scratch;        /* for `run`; aligned to PTQ_ALIGNMENT, and not zeroed */
+
+    ptq_elementwise elementwise; /* set by `infer`, so that the step can join a chain */
+    ptq_follower follower;
 } ptq_call;
 
 typedef ptq_status (*ptq_op_step)(ptq_call *call, ptq_error *err);
@@ -69,6 +93,8 @@ struct ptq_op {
     /* Optional. Says why a node is beyond the operator, from its attributes and constants. On an
      * integer operator, a refusal only leaves the node in float between its conversions. */
     ptq_status (*accepts)(const ptq_node *node, ptq_error *err);
+    /* Optional. Whether input 0 may stay plain, despite PTQ_NEEDS_CHANNELS_LAST. */
+    bool (*takes_planes)(const ptq_node *node);
     /* Optional. Sees the constant inputs alone, whose data is gone afterwards; the rest are NULL.
      */
     ptq_op_step pack;

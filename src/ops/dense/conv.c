@@ -3,6 +3,7 @@
 #include "ops/dense/depthwise.h"
 #include "ops/dense/matrix.h"
 #include "ops/dense/wide.h"
+#include "ops/dense/winograd.h"
 
 #include <string.h>
 
@@ -15,8 +16,10 @@ typedef struct conv_weights {
 typedef struct conv_plan {
     ptq_window window;
     ptq_depthwise_plan *depthwise;
+    ptq_winograd *winograd;
     ptq_rows rows;
-    size_t strides[PTQ_ROW_AXES]; /* between the images, planes, lines and pixels that are read */
+    size_t planes;                /* of each image: 1, or a plain input's channels */
+    size_t strides[PTQ_ROW_AXES]; /* between the planes, slices, lines and pixels that are read */
     bool copies;
     size_t copy_at; /* in the scratch */
 } conv_plan;
@@ -63,8 +66,13 @@ static ptq_status plan_input(ptq_call *call, const ptq_depth *depth, conv_plan *
                              ptq_error *err)
 {
     const ptq_shape *input = &call->in[PTQ_LAYER_INPUT]->shape;
-    ptq_shape padded = {PTQ_ROW_AXES + 1, {input->dims[0], [PTQ_ROW_AXES] = input->dims[1]}};
+    const bool planar = call->in[PTQ_LAYER_INPUT]->layout == PTQ_PLAIN && input->dims[1] > 1;
+    ptq_shape padded = {
+        PTQ_ROW_AXES + 1,
+        {input->dims[0] * (planar ? input->dims[1] : 1), [PTQ_ROW_AXES] =
+                                                             planar ? 1 : input->dims[1]}};
 
+    plan->planes = planar ? (size_t)input->dims[1] : 1;
     plan->copies = ptq_depth_overreads(depth);
     for (int i = 0; i < PTQ_WINDOW_AXES; i++) {
         const ptq_window_axis *axis = &plan->window.axes[i];
@@ -85,25 +93,41 @@ static ptq_status plan_input(ptq_call *call, const ptq_depth *depth, conv_plan *
 static ptq_status plan_product(ptq_call *call, const ptq_filter *filter, conv_plan *plan,
                                ptq_error *err)
 {
-    const ptq_depth depth = depth_of(call, filter);
+    ptq_depth depth = depth_of(call, filter);
     const ptq_window_axis *axes = plan->window.axes;
     ptrdiff_t *steps;
 
     PTQ_TRY(plan_input(call, &depth, plan, err));
+    if (plan->planes > 1)
+        depth = (ptq_depth){filter->taps * plan->planes, 1, sizeof(float)};
     PTQ_NEW(steps, call->arena, depth.runs * ptq_run_steps(&depth), err);
     for (size_t run = 0; run < depth.runs; run++) {
-        size_t tap = run * (filter->taps / depth.runs), start = 0;
+        size_t tap = run * filter->taps / depth.runs, start = run % plan->planes * plan->strides[0];
 
         for (int i = PTQ_WIDTH; i >= 0; tap /= (size_t)axes[i--].kernel)
             start += tap % (size_t)axes[i].kernel * (size_t)axes[i].dilation * plan->strides[1 + i];
         ptq_depth_place_run(&depth, run, start, steps);
     }
-    plan->rows = (ptq_rows){{(size_t)call->out->shape.dims[0]}, {plan->strides[0]}, steps};
+    plan->rows = (ptq_rows){{(size_t)call->out->shape.dims[0]},
+                            {plan->planes * plan->strides[0]},
+                            steps,
+                            depth.runs == 1 || ptq_run_steps(&depth) % 4 == 0,
+                            &call->follower};
     for (int i = 0; i < PTQ_WINDOW_AXES; i++) {
         plan->rows.counts[1 + i] = (size_t)axes[i].out;
         plan->rows.strides[1 + i] = (size_t)axes[i].stride * plan->strides[1 + i];
     }
     return PTQ_OK;
+}
+
+/* A model's first layer reads its few planes where they are, which saves interleaving them. */
+static bool takes_planes(const ptq_node *node)
+{
+    enum { MOST_PLANES = 4 };
+    const ptq_tensor *weights = ptq_node_constant(node, PTQ_LAYER_WEIGHTS);
+
+    return weights && weights->shape.rank > 2 && weights->shape.dims[1] > 1 &&
+           weights->shape.dims[1] <= MOST_PLANES && ptq_attr_int(node, "group", 1) == 1;
 }
 
 static ptq_status conv_infer(ptq_call *call, ptq_error *err)
@@ -120,7 +144,10 @@ static ptq_status conv_infer(ptq_call *call, ptq_error *err)
     if (weights && weights->depthwise)
         return ptq_depthwise_prepare(call, weights->depthwise, &plan->window, &plan->depthwise,
                                      err);
-    return plan_product(call, &filter, plan, err);
+    if (weights && !weights->finish.integer && !takes_planes(call->node))
+        PTQ_TRY(ptq_winograd_plan(call, &filter, &plan->window, &weights->matrix, &plan->winograd,
+                                  err));
+    return plan->winograd ? PTQ_OK : plan_product(call, &filter, plan, err);
 }
 
 static const uint8_t *copy_padded(const ptq_call *call, const conv_plan *plan)
@@ -128,23 +155,23 @@ static const uint8_t *copy_padded(const ptq_call *call, const conv_plan *plan)
     const ptq_qtype **types = call->node->fusion.inputs;
     const int fill = types ? types[PTQ_LAYER_INPUT]->zeros[0] : 0;
     const ptq_window_axis *z = plan->window.axes, *y = z + PTQ_HEIGHT, *x = z + PTQ_WIDTH;
-    const size_t *strides = plan->strides, images = plan->rows.counts[0];
+    const size_t *strides = plan->strides, planes = plan->rows.counts[0] * plan->planes;
     const size_t line_bytes = (size_t)x->in * strides[3];
     const uint8_t *from = call->in[PTQ_LAYER_INPUT]->data;
     uint8_t *const copy = (uint8_t *)call->scratch + plan->copy_at;
     size_t done = 0;
 
-    for (size_t image = 0; image < images && line_bytes; image++)
-        for (int64_t plane = z->before; plane < z->before + z->in; plane++)
+    for (size_t plane = 0; plane < planes && line_bytes; plane++)
+        for (int64_t slice = z->before; slice < z->before + z->in; slice++)
             for (int64_t line = y->before; line < y->before + y->in; line++, from += line_bytes) {
-                const size_t at = image * strides[0] + (size_t)plane * strides[1] +
+                const size_t at = plane * strides[0] + (size_t)slice * strides[1] +
                                   (size_t)line * strides[2] + (size_t)x->before * strides[3];
 
                 memset(copy + done, fill, at - done);
                 memcpy(copy + at, from, line_bytes);
                 done = at + line_bytes;
             }
-    memset(copy + done, fill, images * strides[0] - done);
+    memset(copy + done, fill, planes * strides[0] - done);
     return copy;
 }
 
@@ -155,6 +182,8 @@ static void convolve(const ptq_call *call, const void *packed)
 
     if (weights->depthwise)
         ptq_depthwise_run(call, weights->depthwise, plan->depthwise);
+    else if (plan->winograd)
+        ptq_winograd_run(call, plan->winograd, &weights->finish);
     else
         ptq_multiply(&weights->matrix, &weights->finish, &plan->rows,
                      plan->copies ? copy_padded(call, plan) : call->in[PTQ_LAYER_INPUT]->data,
@@ -188,6 +217,7 @@ const ptq_op ptq_conv_ops[] = {
         .layout = PTQ_NEEDS_CHANNELS_LAST,
         .widens_halves = true,
         .fuses_clamp = true,
+        .takes_planes = takes_planes,
         .pack = conv_pack,
         .infer = conv_infer,
         .run = conv_run,

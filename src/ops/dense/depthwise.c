@@ -26,6 +26,7 @@ struct ptq_depthwise {
 
 struct ptq_depthwise_plan {
     ptq_window window;
+    bool in_place; /* it reads the input itself, and needs none of the rest */
     size_t line_length, ring_height, slot_count; /* a line of zeros follows the slots */
     size_t lines_at, sums_at;                    /* in the scratch */
     size_t *held;                                /* the input line in each slot */
@@ -88,6 +89,16 @@ ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
     return ptq_finish_create(call, channels, columns, arena, &made->finish, err);
 }
 
+/* The usual filters have a kernel that needs no pads. With few channels, spans do better. */
+static bool runs_in_place(const ptq_depthwise *packed, const ptq_window *window)
+{
+    const ptq_window_axis *y = &window->axes[PTQ_HEIGHT], *x = &window->axes[PTQ_WIDTH];
+
+    return !packed->finish.integer && window->rank <= 2 && packed->multiplier == 1 &&
+           packed->channels >= WIDEST_VECTOR / 2 && (x->kernel == 3 || x->kernel == 5) &&
+           x->stride <= 2 && x->dilation == 1 && y->dilation == 1;
+}
+
 ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,
                                  const ptq_window *window, ptq_depthwise_plan **plan,
                                  ptq_error *err)
@@ -100,17 +111,20 @@ ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,
     ptq_depthwise_plan *made;
 
     PTQ_NEW(made, call->arena, 1, err);
+    *plan = made;
+    made->window = *window;
+    made->in_place = runs_in_place(packed, window);
+    if (made->in_place)
+        return PTQ_OK;
     PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){3, {slots + 1, width, channels}}, sizeof(float),
                                 &made->lines_at, err));
     PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){2, {x->out, channels}}, sizeof(int32_t),
                                 &made->sums_at, err));
-    made->window = *window;
     made->line_length = (size_t)(width * channels);
     made->ring_height = (size_t)ring_height;
     made->slot_count = (size_t)slots;
     PTQ_NEW(made->held, call->arena, made->slot_count, err);
     PTQ_NEW(made->taps, call->arena, packed->taps, err);
-    *plan = made;
     return PTQ_OK;
 }
 
@@ -214,8 +228,8 @@ static void clear_lines(const sweep *s)
     memset(line, 0, plan->line_length * sizeof *line);
 }
 
-void ptq_depthwise_run(const ptq_call *call, const ptq_depthwise *packed,
-                       const ptq_depthwise_plan *plan)
+static void filter_through_ring(const ptq_call *call, const ptq_depthwise *packed,
+                                const ptq_depthwise_plan *plan)
 {
     const sweep s = {call, packed, plan, (float *)((uint8_t *)call->scratch + plan->lines_at)};
     const ptq_window_axis *axes = plan->window.axes;
@@ -235,4 +249,47 @@ void ptq_depthwise_run(const ptq_call *call, const ptq_depthwise *packed,
                     filter_pixels(&s, width - rest, 1, rest, out);
                 out += width * packed->channels * packed->finish.out_size;
             }
+}
+
+static void filter_in_place(const ptq_call *call, const ptq_depthwise *packed,
+                            const ptq_window *window)
+{
+    const ptq_window_axis *y = &window->axes[PTQ_HEIGHT], *x = &window->axes[PTQ_WIDTH];
+    const float *input = call->in[PTQ_LAYER_INPUT]->data;
+    ptq_depthwise_line line = {
+        .bias = packed->bias,
+        .out = call->out->data,
+        .taps = (size_t)x->kernel,
+        .stride = (size_t)x->stride,
+        .pad = (size_t)x->before,
+        .in_width = (size_t)x->in,
+        .out_width = (size_t)x->out,
+        .channels = packed->channels,
+        .weight_stride = packed->span * packed->channels,
+        .min = packed->finish.min,
+        .max = packed->finish.max,
+    };
+
+    for (int64_t image = 0; image < call->out->shape.dims[0]; image++)
+        for (int64_t row = 0; row < y->out; row++, line.out += line.out_width * line.channels) {
+            const int64_t top = row * y->stride - y->before;
+            const int64_t first = PTQ_MIN(PTQ_MAX(top, 0), y->in);
+
+            line.lines = (size_t)PTQ_MAX(PTQ_MIN(top + y->kernel, y->in) - first, 0);
+            line.input = input + (size_t)(image * y->in + first) * line.in_width * line.channels;
+            line.weights = packed->weights + (line.lines ? (size_t)(first - top) : 0) * line.taps *
+                                                 line.weight_stride;
+            call->kernels->dense.depthwise_line(&line);
+            ptq_hand_over(&call->follower,
+                          (size_t)(image * y->out + row + 1) * line.out_width * line.channels);
+        }
+}
+
+void ptq_depthwise_run(const ptq_call *call, const ptq_depthwise *packed,
+                       const ptq_depthwise_plan *plan)
+{
+    if (plan->in_place)
+        filter_in_place(call, packed, &plan->window);
+    else
+        filter_through_ring(call, packed, plan);
 }

@@ -190,7 +190,9 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     /* With one matrix on the right, the stack on the left is one tall matrix. */
     if (call->packed) {
         plan->a.rows *= ptq_shape_count(&plan->a.stack);
-        return plan_rows(call, plan, err);
+        PTQ_TRY(plan_rows(call, plan, err));
+        plan->rows.follower = &call->follower;
+        return PTQ_OK;
     }
     plan->strides[0] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->a.stack}, &plan->stack);
     plan->strides[1] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->b.stack}, &plan->stack);

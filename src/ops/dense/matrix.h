@@ -90,11 +90,19 @@ enum { PTQ_ROW_AXES = 4 };
 typedef struct ptq_rows {
     size_t counts[PTQ_ROW_AXES], strides[PTQ_ROW_AXES]; /* in bytes; the last varies fastest */
     const ptrdiff_t *steps;
+    bool in_fours;                /* as in ptq_gemm_block */
+    const ptq_follower *follower; /* where the product is all of its call's output */
 } ptq_rows;
 
 /* The rows of a matrix whose depth is one run, `stride` bytes apart. */
 ptq_status ptq_rows_plain(const ptq_depth *depth, size_t count, size_t stride, ptq_arena *arena,
                           ptq_rows *rows, ptq_error *err);
+
+/* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
+static inline size_t ptq_even_part(size_t total, size_t most, size_t unit)
+{
+    return total ? ptq_round_up(ptq_divide_up(total, ptq_divide_up(total, most)), unit) : 0;
+}
 
 /* Keeps the start of the call's scratch for ptq_multiply. */
 void ptq_multiply_reserve(ptq_call *call);

@@ -32,7 +32,8 @@ ptq_status ptq_rows_plain(const ptq_depth *depth, size_t count, size_t stride, p
 
     PTQ_NEW(steps, arena, ptq_run_steps(depth), err);
     ptq_depth_place_run(depth, 0, 0, steps);
-    *rows = (ptq_rows){.counts = {1, 1, 1, count}, .strides = {0, 0, 0, stride}, .steps = steps};
+    *rows = (ptq_rows){
+        .counts = {1, 1, 1, count}, .strides = {0, 0, 0, stride}, .steps = steps, .in_fours = true};
     return PTQ_OK;
 }
 
@@ -58,12 +59,6 @@ static void place_rows(const ptq_rows *rows, size_t first, size_t count, ptrdiff
     }
 }
 
-/* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
-static size_t even_part(size_t total, size_t most, size_t unit)
-{
-    return total ? ptq_round_up(ptq_divide_up(total, ptq_divide_up(total, most)), unit) : 0;
-}
-
 /* Takes a block, which says where its sums go and how they are clamped, through the whole depth. */
 static void sum_panel(const ptq_matrix *matrix, size_t index, const ptrdiff_t *steps,
                       ptq_gemm_block block, workspace *work)
@@ -71,7 +66,8 @@ static void sum_panel(const ptq_matrix *matrix, size_t index, const ptrdiff_t *s
     const ptq_panel *panel = &matrix->panels[index];
     const ptq_panel *next = &matrix->panels[(index + 1) % matrix->panel_count];
     const size_t step_bytes = ptq_panel_step_bytes(matrix->kernel, panel->columns);
-    const size_t part = even_part(panel->step_count, PTQ_MIN(matrix->kernel->steps, MOST_STEPS), 1);
+    const size_t part =
+        ptq_even_part(panel->step_count, PTQ_MIN(matrix->kernel->steps, MOST_STEPS), 4);
     const float min = block.min, max = block.max;
     size_t done = 0;
 
@@ -100,13 +96,14 @@ void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_
                   const void *input, void *out, void *scratch)
 {
     const size_t total = rows->counts[0] * rows->counts[1] * rows->counts[2] * rows->counts[3];
-    const size_t part = even_part(total, MOST_ROWS, ROW_UNIT);
+    const size_t part = ptq_even_part(total, MOST_ROWS, ROW_UNIT);
     const bool requantizes = finish && finish->integer;
     const size_t out_size = finish ? finish->out_size : sizeof(int32_t);
     workspace *work = scratch;
     ptq_gemm_block block = {
         .input = input,
         .rows = work->rows,
+        .in_fours = rows->in_fours,
         .sums_stride = requantizes ? matrix->kernel->columns : matrix->columns,
         .min = finish ? finish->min : -INFINITY,
         .max = finish ? finish->max : INFINITY,
@@ -126,5 +123,6 @@ void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_
             if (requantizes)
                 ptq_requantize(finish, sums, to, matrix->columns);
         }
+        ptq_hand_over(rows->follower, (first + block.row_count) * matrix->columns);
     }
 }

@@ -101,6 +101,14 @@ static ptq_status infer(ptq_call *call, ptq_error *err)
     return ptq_broadcast_infer(call, call->in[0]->type, err);
 }
 
+static ptq_status pair_infer(ptq_call *call, ptq_error *err)
+{
+    PTQ_TRY(infer(call, err));
+    if (call->out->type == PTQ_F32 && call->in_count == 2)
+        call->elementwise = (ptq_elementwise){2, .kind = kind_of(call), .clamp = clamp_of(call)};
+    return PTQ_OK;
+}
+
 static ptq_status refuse_zero_divisors(const ptq_tensor *divisors, ptq_error *err)
 {
     const size_t count = ptq_dtypes[divisors->type].is_float ? 0 : ptq_tensor_count(divisors);
@@ -131,7 +139,7 @@ static ptq_status run(ptq_call *call, ptq_error *err)
 static ptq_status prelu_infer(ptq_call *call, ptq_error *err)
 {
     PTQ_TRY(ptq_expect_broadcast(call, 1, &call->in[0]->shape, err));
-    return infer(call, err);
+    return pair_infer(call, err);
 }
 
 static ptq_status mean_infer(ptq_call *call, ptq_error *err)
@@ -243,7 +251,7 @@ static ptq_status pow_run(ptq_call *call, ptq_error *err)
 #define COMBINES(kind) .variant = &(const ptq_binary){kind}, .widens_halves = true
 #define ALL_DATA .data_inputs = PTQ_INPUTS_FROM(0)
 #define PAIR(kind) \
-    .fuses_clamp = true, .infer = infer, .run = run, ALL_DATA, BROADCASTS(2, 2), COMBINES(kind)
+    .fuses_clamp = true, .infer = pair_infer, .run = run, ALL_DATA, BROADCASTS(2, 2), COMBINES(kind)
 #define MANY(kind) ALL_DATA, BROADCASTS(1, PTQ_ANY_COUNT), COMBINES(kind)
 
 const ptq_op ptq_arithmetic_ops[] = {
@@ -251,9 +259,9 @@ const ptq_op ptq_arithmetic_ops[] = {
     {"Sub", PAIR(PTQ_BINARY_SUB), .integer = &ptq_integer_pair},
     {"Mul", PAIR(PTQ_BINARY_MUL), .integer = &ptq_integer_pair},
     {"Div", PAIR(PTQ_BINARY_DIV)},
-    {"Min", MANY(PTQ_BINARY_MIN), .infer = infer, .run = run},
-    {"Max", MANY(PTQ_BINARY_MAX), .infer = infer, .run = run},
-    {"Sum", MANY(PTQ_BINARY_ADD), .infer = infer, .run = run},
+    {"Min", MANY(PTQ_BINARY_MIN), .infer = pair_infer, .run = run},
+    {"Max", MANY(PTQ_BINARY_MAX), .infer = pair_infer, .run = run},
+    {"Sum", MANY(PTQ_BINARY_ADD), .infer = pair_infer, .run = run},
     {"Mean", MANY(PTQ_BINARY_ADD), .infer = mean_infer, .run = mean_run},
     {"PRelu", ALL_DATA, BROADCASTS(2, 2), COMBINES(PTQ_BINARY_PRELU), .infer = prelu_infer,
      .run = run, .integer = &ptq_integer_pair},

@@ -138,6 +138,8 @@ static ptq_status infer(ptq_call *call, ptq_error *err)
         !(ptq_is_whole_integer(type) && f->integer))
         return ptq_refuse_type(call, 0, err);
     call->state = f;
+    if (type == PTQ_F32 && f->has_kernel)
+        call->elementwise = (ptq_elementwise){1, .function = f->kernel};
     ptq_shape_like_input(call, type);
     return PTQ_OK;
 }
@@ -176,6 +178,9 @@ static ptq_status clip_infer(ptq_call *call, ptq_error *err)
         PTQ_TRY(ptq_expect_type(call, slot, type, err));
         PTQ_TRY(ptq_expect_count(call, slot, 1, err));
     }
+    ptq_function clamp = {.kind = PTQ_UNARY_CLAMP};
+    if (type == PTQ_F32 && ptq_node_clamp(call->node, &clamp.alpha, &clamp.beta))
+        call->elementwise = (ptq_elementwise){1, .function = clamp};
     ptq_shape_like_input(call, type);
     return PTQ_OK;
 }
