@@ -1,7 +1,7 @@
 #include "calibration/collect.h"
 
 #include "calibration/observe.h"
-#include "exec/runner.h"
+#include "exec/stopwatch.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -16,14 +16,13 @@ typedef struct worker {
     ptq_runner *runner;
     ptq_observer observer;
     ptq_arena sample_arena;
+    ptq_excerpt *excerpts;
+    bool counted, recalled; /* of the sample that it runs */
 } worker;
 
 struct collector {
     ptq_statistics *statistics;
-    const ptq_graph *graph;
-    const ptq_program *program;
-    const ptq_samples *samples;
-    const bool *skipped;
+    ptq_collection given;
     ptq_padding padding;
     worker *workers;
     pthread_mutex_t locks[LOCK_COUNT];
@@ -33,7 +32,8 @@ static ptq_tensor_stats *stats_for(const worker *self, const ptq_value *value)
 {
     const ptq_statistics *statistics = self->shared->statistics;
 
-    return value && value->id < statistics->value_count ? statistics->of[value->id] : NULL;
+    return self->counted && value && value->id < statistics->value_count ? statistics->of[value->id]
+                                                                         : NULL;
 }
 
 static ptq_status observe(worker *self, const ptq_value *value, const ptq_tensor *tensor,
@@ -41,6 +41,9 @@ static ptq_status observe(worker *self, const ptq_value *value, const ptq_tensor
 {
     ptq_tensor_stats *stats = stats_for(self, value);
 
+    if (self->recalled && value)
+        ptq_excerpts_keep(&self->shared->given.recall->watch, self->excerpts, self->observer.sample,
+                          value, tensor);
     if (!stats)
         return PTQ_OK;
     pthread_mutex_t *lock = &self->shared->locks[value->id % LOCK_COUNT];
@@ -81,30 +84,41 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
 static ptq_status collect_sample(void *context, size_t task, size_t worker_index, ptq_error *err)
 {
     const collector *shared = context;
-    const ptq_graph *graph = shared->graph;
-    const size_t index = ptq_samples_share(shared->samples).first + task;
+    const ptq_collection *given = &shared->given;
+    const ptq_graph *graph = given->graph;
+    const size_t index = ptq_samples_share(given->samples).first + task;
     worker *self = &shared->workers[worker_index];
     ptq_tensor *inputs;
+    double seconds;
 
-    if (shared->skipped && shared->skipped[index])
+    self->counted = !given->skipped || !given->skipped[index];
+    self->recalled = ptq_recall_wants(given->recall, index);
+    if (!self->counted && !self->recalled)
         return PTQ_OK;
+    if (self->recalled)
+        ptq_excerpts_clear(&given->recall->watch, self->excerpts);
     ptq_arena_free(&self->sample_arena);
     self->observer.sample = index;
     if (!self->runner)
-        PTQ_TRY(ptq_runner_create(shared->program, &self->runner, err));
+        PTQ_TRY(ptq_runner_create(given->program, &self->runner, err));
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read_sound(shared->samples, index, &self->sample_arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_sound(given->samples, index, &self->sample_arena, inputs, err));
     self->observer.inputs = inputs;
     for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(observe(self, graph->inputs.items[i], &inputs[i], err));
 
-    PTQ_TRY(ptq_runner_run(self->runner, inputs, &(ptq_tap){after_node, self}, err));
+    PTQ_TRY(
+        ptq_runner_run_timed(self->runner, inputs, &(ptq_tap){after_node, self}, &seconds, err));
     for (size_t i = 0; i < graph->outputs.count; i++)
         if (!ptq_tensor_is_below(&ptq_runner_outputs(self->runner)[i], INFINITY))
             return ptq_fail(err, PTQ_ERR_DATA,
                             "sample %zu overflows the float model: output '%s' has NaN or "
                             "infinity; check the preprocessing, and the model's weights",
                             index, graph->outputs.items[i]->name);
+    if (self->recalled)
+        ptq_recall_keep(
+            given->recall, index,
+            &(ptq_float_run){ptq_runner_outputs(self->runner), self->excerpts, seconds});
     return PTQ_OK;
 }
 
@@ -135,28 +149,26 @@ ptq_status ptq_refuse_constant_data(const ptq_statistics *statistics, const ptq_
                     graph->inputs.items[0]->name, stats->channels[0].min);
 }
 
-ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
-                       const ptq_program *program, const ptq_samples *samples, const bool *skipped,
+ptq_status ptq_collect(ptq_statistics *statistics, const ptq_collection *collection,
                        const ptq_engine *engine, ptq_error *err)
 {
     const size_t worker_count = ptq_pool_size(engine->pool);
-    collector shared = {.statistics = statistics,
-                        .graph = graph,
-                        .program = program,
-                        .samples = samples,
-                        .skipped = skipped};
+    const size_t excerpt_count = collection->recall ? collection->recall->watch.count : 0;
+    collector shared = {.statistics = statistics, .given = *collection};
 
-    statistics->samples = ptq_samples_count(samples);
-    PTQ_TRY(ptq_padding_find(graph, &statistics->arena, &shared.padding, err));
+    statistics->samples = ptq_samples_count(collection->samples);
+    PTQ_TRY(ptq_padding_find(collection->graph, &statistics->arena, &shared.padding, err));
     PTQ_NEW(shared.workers, &statistics->arena, worker_count, err);
-    for (size_t i = 0; i < worker_count; i++)
+    for (size_t i = 0; i < worker_count; i++) {
         shared.workers[i] = (worker){
             .shared = &shared,
             .observer = {.kernels = &engine->kernels.statistics, .padding = &shared.padding}};
+        PTQ_NEW(shared.workers[i].excerpts, &statistics->arena, excerpt_count, err);
+    }
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&shared.locks[i], NULL);
 
-    const ptq_sample_range share = ptq_samples_share(samples);
+    const ptq_sample_range share = ptq_samples_share(collection->samples);
     const ptq_status status =
         ptq_progress_run(&engine->progress, "calibrating", engine->pool, share.end - share.first,
                          collect_sample, &shared, err);

@@ -2,15 +2,22 @@
 #ifndef PTQ_CALIBRATION_COLLECT_H
 #define PTQ_CALIBRATION_COLLECT_H
 
+#include "calibration/recall.h"
 #include "calibration/statistics.h"
 #include "data/samples.h"
 #include "exec/program.h"
 
-/* Fills `statistics`, made for `graph`. `program` runs all of a fused copy of that graph. `skipped`
- * marks samples to leave out, and may be NULL. Of a shard it reads the share alone. Refuses
- * samples that are not finite, or that make the outputs overflow. */
-ptq_status ptq_collect(ptq_statistics *statistics, const ptq_graph *graph,
-                       const ptq_program *program, const ptq_samples *samples, const bool *skipped,
+typedef struct ptq_collection {
+    const ptq_graph *graph;
+    const ptq_program *program; /* runs all of a fused copy of that graph */
+    const ptq_samples *samples; /* of a shard, only the share is read */
+    const bool *skipped;        /* samples to leave out of the statistics; may be NULL */
+    ptq_recall *recall;         /* gets the runs that it wants, skipped or not; may be NULL */
+} ptq_collection;
+
+/* Fills `statistics`, made for the graph. Refuses samples that are not finite, or that make the
+ * outputs overflow. */
+ptq_status ptq_collect(ptq_statistics *statistics, const ptq_collection *collection,
                        const ptq_engine *engine, ptq_error *err);
 
 /* Fails where the statistics show every input to be constant. */

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Under the sanitizer every allocation gets a block to itself, so that an overrun shows. */
 enum { BLOCK_BYTES = PTQ_ASAN ? 0 : 32 * 1024 };
@@ -28,6 +29,15 @@ static void *take(struct ptq_arena_block *block, size_t bytes)
     return block->free - bytes;
 }
 
+/* One fault then serves 512 pages, and weights stream past with fewer misses of the TLB. */
+static void ask_for_huge_pages(uint8_t *memory, size_t bytes)
+{
+    const size_t huge = (size_t)2 << 20, before = -(uintptr_t)memory % huge;
+
+    if (bytes >= before + huge)
+        madvise(memory + before, (bytes - before) / huge * huge, MADV_HUGEPAGE);
+}
+
 static struct ptq_arena_block *new_block(size_t bytes)
 {
     struct ptq_arena_block *block;
@@ -37,6 +47,7 @@ static struct ptq_arena_block *new_block(size_t bytes)
         return NULL;
     block = calloc(1, total);
     if (block) {
+        ask_for_huge_pages((uint8_t *)block, total);
         block->free = (uint8_t *)(block + 1);
         block->end = (uint8_t *)block + total;
     }

@@ -2,7 +2,7 @@
 
 #include "check/ports.h"
 #include "check/probes.h"
-#include "exec/runner.h"
+#include "exec/stopwatch.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,6 +13,8 @@ enum { LOWEST_DB = -20, HIGHEST_DB = 150 };
 typedef struct worker {
     ptq_runner *reference, *quantized;
     ptq_arena sample_arena;
+    ptq_excerpt *excerpts;
+    ptq_float_run float_run;
     ptq_readings readings;
     ptq_measure *outputs;
     ptq_tally tally;
@@ -26,15 +28,20 @@ typedef struct comparer {
     ptq_probes probes;
     ptq_token_model token_model;
     const ptq_vector_kernels *kernels;
+    bool recalls;
+    double *float_seconds, *quantized_seconds; /* for each chosen sample */
     worker *workers;
 } comparer;
 
 static ptq_status keep_output(void *user, const ptq_node *node, const ptq_tensor *outputs,
                               ptq_error *err)
 {
+    const worker *self = user;
+
     (void)err;
     if (node->outputs.items[0])
-        ptq_readings_keep(user, node->outputs.items[0], outputs);
+        ptq_excerpts_keep(self->readings.watch, self->excerpts, self->readings.sample,
+                          node->outputs.items[0], outputs);
     return PTQ_OK;
 }
 
@@ -82,8 +89,8 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t turn, s
     const ptq_port *port = &c->outputs[index];
     ptq_tensor want, got;
 
-    PTQ_TRY(ptq_tensor_load(&ptq_runner_outputs(self->reference)[index], PTQ_F32,
-                            &self->sample_arena, &want, err));
+    PTQ_TRY(
+        ptq_tensor_load(&self->float_run.outputs[index], PTQ_F32, &self->sample_arena, &want, err));
     PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index],
                             &self->sample_arena, &got, err));
     if (!ptq_shape_equal(&want.shape, &got.shape)) {
@@ -116,6 +123,25 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t turn, s
     return PTQ_OK;
 }
 
+static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
+                                const ptq_tensor *inputs, ptq_error *err)
+{
+    const ptq_values *values = &c->trial->reference.graph->inputs;
+    const ptq_watch *watch = &c->probes.watch;
+    double seconds;
+
+    self->readings.watch = c->recalls ? &c->trial->recall->watch : watch;
+    if (c->recalls)
+        return ptq_recall_get(c->trial->recall, sample, &self->sample_arena, &self->float_run, err);
+    ptq_excerpts_clear(watch, self->excerpts);
+    for (size_t i = 0; i < values->count; i++)
+        ptq_excerpts_keep(watch, self->excerpts, sample, values->items[i], &inputs[i]);
+    PTQ_TRY(ptq_runner_run_timed(self->reference, inputs, &(ptq_tap){keep_output, self}, &seconds,
+                                 err));
+    self->float_run = (ptq_float_run){ptq_runner_outputs(self->reference), self->excerpts, seconds};
+    return PTQ_OK;
+}
+
 static ptq_status compare_sample(void *context, size_t index, size_t worker_index, ptq_error *err)
 {
     const comparer *c = context;
@@ -129,14 +155,15 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read_sound(c->trial->samples, sample, &self->sample_arena, inputs, err));
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        ptq_readings_keep(&self->readings, graph->inputs.items[i], &inputs[i]);
+    for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(ptq_port_encode(&c->inputs[i], &inputs[i], &self->sample_arena,
                                 &encoded[c->inputs[i].index], err));
-    }
-    PTQ_TRY(ptq_runner_run(self->reference, inputs, &(ptq_tap){keep_output, &self->readings}, err));
-    PTQ_TRY(
-        ptq_runner_run(self->quantized, encoded, &(ptq_tap){compare_output, &self->readings}, err));
+    PTQ_TRY(run_reference(c, self, sample, inputs, err));
+    c->float_seconds[index] = self->float_run.seconds;
+    self->readings.excerpts = self->float_run.excerpts;
+    PTQ_TRY(ptq_runner_run_timed(self->quantized, encoded,
+                                 &(ptq_tap){compare_output, &self->readings},
+                                 &c->quantized_seconds[index], err));
     self->unscored = inputs;
     for (size_t i = 0; i < graph->outputs.count; i++)
         PTQ_TRY(measure_output(c, self, index, i, err));
@@ -155,10 +182,16 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
     PTQ_TRY(
         ptq_probes_place(&c->probes, trial->reference.fused, trial->quantized.fused, arena, err));
     PTQ_TRY(ptq_token_model_find(reference, arena, &c->token_model, err));
+    PTQ_NEW(c->float_seconds, arena, trial->chosen_count, err);
+    PTQ_NEW(c->quantized_seconds, arena, trial->chosen_count, err);
+    c->recalls = ptq_recall_holds(trial->recall, trial->chosen, trial->chosen_count);
     for (size_t i = 0; i < ptq_pool_size(engine->pool); i++) {
         worker *self = &c->workers[i];
 
-        PTQ_TRY(ptq_runner_create(trial->reference.program, &self->reference, err));
+        if (!c->recalls) {
+            PTQ_TRY(ptq_runner_create(trial->reference.program, &self->reference, err));
+            PTQ_NEW(self->excerpts, arena, c->probes.watch.count, err);
+        }
         PTQ_TRY(ptq_runner_create(trial->quantized.program, &self->quantized, err));
         PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
         PTQ_NEW(self->outputs, arena, reference->outputs.count, err);
@@ -191,8 +224,13 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
     PTQ_NEW(c.workers, arena, worker_count, err);
 
     const ptq_status status = run_trial(&c, engine, arena, err);
-    *comparison =
-        (ptq_comparison){c.workers[0].outputs, c.workers[0].readings.measures, c.workers[0].tally};
+    *comparison = (ptq_comparison){c.workers[0].outputs, c.workers[0].readings.measures,
+                                   .tally = c.workers[0].tally};
+    if (status == PTQ_OK) {
+        comparison->float_seconds = ptq_median_seconds(c.float_seconds, trial->chosen_count);
+        comparison->quantized_seconds =
+            ptq_median_seconds(c.quantized_seconds, trial->chosen_count);
+    }
     for (size_t i = 0; i < worker_count; i++) {
         if (i > 0 && status == PTQ_OK)
             merge_worker(&c, &c.workers[i], comparison);

@@ -2,6 +2,7 @@
 #ifndef PTQ_CHECK_COMPARE_H
 #define PTQ_CHECK_COMPARE_H
 
+#include "calibration/recall.h"
 #include "check/measure.h"
 #include "check/tokens.h"
 #include "data/samples.h"
@@ -21,6 +22,8 @@ typedef struct ptq_trial {
                           outputs */
     const ptq_labels *labels; /* may be NULL */
     size_t skipped_tokens;
+    /* May be NULL. Where it holds all the chosen samples, the reference needs no program. */
+    const ptq_recall *recall;
 } ptq_trial;
 
 typedef struct ptq_tally {
@@ -33,6 +36,7 @@ typedef struct ptq_comparison {
     ptq_measure *outputs; /* in the float model's order */
     ptq_measure *values;  /* by id in the quantized model's fused graph */
     ptq_tally tally;
+    double float_seconds, quantized_seconds; /* of the median run */
 } ptq_comparison;
 
 ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_arena *arena,

@@ -2,7 +2,7 @@
 
 #include "base/memory_file.h"
 #include "data/samples.h"
-#include "exec/runner.h"
+#include "exec/stopwatch.h"
 #include "graph/convert.h"
 #include "job/loaded.h"
 #include "report/timings.h"
@@ -107,13 +107,6 @@ static size_t runs_within(double budget, double each)
     return (size_t)fmax(FEWEST_RUNS, fmin(MOST_RUNS, budget / fmax(each, 1e-9)));
 }
 
-static int rising(const void *a, const void *b)
-{
-    const double first = *(const double *)a, second = *(const double *)b;
-
-    return (first > second) - (first < second);
-}
-
 static ptq_status time_model(benchmark *job, const ptq_progress *progress, ptq_timings *timings,
                              ptq_error *err)
 {
@@ -121,9 +114,8 @@ static ptq_status time_model(benchmark *job, const ptq_progress *progress, ptq_t
     PTQ_TRY(timed_run(job, 0, 0, err));
     timings->runs = runs_within(timing_seconds, job->seconds[0]);
     PTQ_TRY(ptq_progress_run(progress, "timing", NULL, timings->runs, timed_run, job, err));
-    qsort(job->seconds, timings->runs, sizeof *job->seconds, rising);
+    timings->median_ms = 1e3 * ptq_median_seconds(job->seconds, timings->runs);
     timings->best_ms = 1e3 * job->seconds[0];
-    timings->median_ms = 1e3 * job->seconds[timings->runs / 2];
     return PTQ_OK;
 }
 
@@ -176,7 +168,9 @@ static void add_node(ptq_timings *timings, const node_clock *clock)
 
 static int slowest_first(const void *a, const void *b)
 {
-    return rising(&((const ptq_timing *)b)->ms, &((const ptq_timing *)a)->ms);
+    const double first = ((const ptq_timing *)a)->ms, second = ((const ptq_timing *)b)->ms;
+
+    return (first < second) - (first > second);
 }
 
 /* In runs of their own, because reading the clock after each node slows a small model down. */

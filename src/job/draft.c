@@ -1,3 +1,4 @@
+#include "check/probes.h"
 #include "job/rewriting.h"
 #include "job/state.h"
 #include "quant/branches.h"
@@ -22,19 +23,48 @@ static ptq_status mark_wanted(const ptq_job *job, const ptq_graph *graph, bool *
     return status;
 }
 
+/* Ranges that knew the held samples would never clip them, and flatter every step. But a few
+ * samples are too few to spare. */
+static ptq_status mark_held(const ptq_job *job, ptq_arena *arena, bool **held, ptq_error *err)
+{
+    const ptq_split *split = &job->split;
+
+    PTQ_NEW(*held, arena, job->calibration ? ptq_samples_count(job->calibration) : 0, err);
+    for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
+        (*held)[split->indices[split->fitted + i]] = true;
+    return PTQ_OK;
+}
+
+/* For the samples that drafts are scored on, or else those of the check. */
+static ptq_status start_recall(ptq_job *job, const bool *wanted, ptq_error *err)
+{
+    enum { MOST_OUTPUTS = 64 }; /* each may take a temporary file */
+    const ptq_graph *graph = job->reference.fused;
+    const ptq_split *split = &job->split;
+    const size_t *samples = split->held ? split->indices + split->fitted : job->trial.chosen;
+    const size_t count = split->held ? split->held : job->trial.chosen_count;
+
+    if (!job->calibration || (job->validation && !split->held) ||
+        graph->outputs.count > MOST_OUTPUTS)
+        return PTQ_OK;
+    PTQ_TRY(ptq_recall_start(&job->recall, graph, samples, count, &job->arena, err));
+    ptq_probes_foresee(&job->recall.watch, graph);
+    for (size_t id = 0; id < job->own.graph->values.count; id++)
+        if (wanted[id] && !job->own.graph->values.items[id]->constant)
+            ptq_watch_add(&job->recall.watch, id);
+    return PTQ_OK;
+}
+
 ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program *program,
                                ptq_error *err)
 {
-    const ptq_split *split = &job->split;
     bool *wanted, *held;
 
-    /* Ranges that knew the held samples would never clip them, and flatter every step. But a few
-     * samples are too few to spare. */
-    PTQ_NEW(held, &basis->arena, job->calibration ? ptq_samples_count(job->calibration) : 0, err);
-    for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
-        held[split->indices[split->fitted + i]] = true;
+    PTQ_TRY(mark_held(job, &basis->arena, &held, err));
     PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
     PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));
+    if (basis == &job->own && program)
+        PTQ_TRY(start_recall(job, wanted, err));
     PTQ_TRY(ptq_statistics_create(&basis->statistics, basis->graph, wanted, err));
     return ptq_job_gather(job, basis, program, held, err);
 }
@@ -66,9 +96,11 @@ static ptq_status smooth(const ptq_job *job, bool headroom, ptq_draft *draft, pt
 {
     const ptq_statistics *statistics;
     const ptq_graph *graph;
+    bool *held;
 
-    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, headroom, job->calibration, job->engine, draft->arena,
-                                &graph, &statistics, err));
+    PTQ_TRY(mark_held(job, draft->arena, &held, err));
+    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, headroom, job->calibration, held, job->engine,
+                                draft->arena, &graph, &statistics, err));
     if (graph == draft->plan.graph)
         return PTQ_OK;
     ptq_arena_free(&draft->plan.arena);
@@ -121,7 +153,8 @@ static ptq_status score_with(ptq_job *job, const ptq_plan *plan, ptq_arena *scra
                              .samples = split->samples,
                              .chosen = split->indices + split->fitted,
                              .chosen_count = split->held,
-                             .sample_db = sample_db};
+                             .sample_db = sample_db,
+                             .recall = &job->recall};
     return ptq_compare(&trial, job->engine, scratch, &comparison, err);
 }
 
@@ -154,6 +187,7 @@ ptq_status ptq_draft_layer_errors(ptq_job *job, const ptq_measure **errors, ptq_
     trial.reference = (ptq_contender){basis->graph, fused, program};
     trial.chosen_count = PTQ_MIN(trial.chosen_count, (size_t)ENOUGH_SAMPLES);
     trial.labels = NULL;
+    trial.recall = NULL;
 
     const ptq_status status = ptq_compare(&trial, job->engine, &job->arena, &comparison, err);
     ptq_program_free(program);

@@ -34,7 +34,9 @@ static ptq_status gather_all(ptq_job *job, const bool *skipped, ptq_ledger *ledg
     ptq_status status = ptq_statistics_create(&all, graph, NULL, err);
 
     if (status == PTQ_OK)
-        status = ptq_collect(&all, graph, job->reference.program, job->calibration, skipped,
+        status = ptq_collect(&all,
+                             &(ptq_collection){graph, job->reference.program, job->calibration,
+                                               skipped, &job->recall},
                              job->engine, err);
     ptq_arena_adopt(&ledger->arena, &all.arena);
     PTQ_TRY(status);
@@ -100,8 +102,10 @@ static ptq_status fill_from_samples(ptq_job *job, ptq_basis *basis, const ptq_pr
 {
     if (basis == &job->own && job->options->memo)
         return fill_through_memo(job, held, ledger, err);
-    PTQ_TRY(ptq_collect(&basis->statistics, basis->graph, program, job->calibration, held,
-                        job->engine, err));
+
+    const ptq_collection collection = {basis->graph, program, job->calibration, held,
+                                       basis == &job->own ? &job->recall : NULL};
+    PTQ_TRY(ptq_collect(&basis->statistics, &collection, job->engine, err));
     return ptq_refuse_constant_data(&basis->statistics, basis->graph, err);
 }
 

@@ -166,6 +166,9 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
                    job->validation ? options->check.data : options->calibration.data);
         report->check_samples = job->trial.chosen_count;
         report->checked_on_calibration = !job->validation;
+        report->latency = (ptq_latency_report){ptq_isa_names[job->engine->kernels.isa],
+                                               1e3 * comparison.float_seconds,
+                                               1e3 * comparison.quantized_seconds};
         PTQ_TRY(list_outputs(job, &comparison, err));
         PTQ_TRY(report_tokens(job, &comparison.tally.tokens, err));
         PTQ_TRY(give_verdict(job, err));

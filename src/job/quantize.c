@@ -109,6 +109,15 @@ ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err)
     return job->trial.samples ? ptq_loaded_pack(&job->reference, job->engine, err) : PTQ_OK;
 }
 
+/* Its packed weights are as large as the model. */
+static void drop_float_program(ptq_job *job)
+{
+    if (!ptq_recall_holds(job->trial.recall, job->trial.chosen, job->trial.chosen_count))
+        return;
+    ptq_program_free(job->reference.program);
+    job->reference.program = NULL;
+}
+
 ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
 {
     PTQ_TRY(ptq_job_prepare(job, err));
@@ -119,10 +128,13 @@ ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
 
     if (ptq_job_has_statistics(job))
         PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
+    if (!job->split.samples)
+        drop_float_program(job);
     ptq_draft_free(&job->draft);
     PTQ_TRY(ptq_draft_make(job, &job->own, false, &job->draft, err));
     if (job->split.samples)
         PTQ_TRY(ptq_job_refine(job, err));
+    drop_float_program(job);
     PTQ_TRY(write_staged(job, job->options->output, err));
     return ptq_job_judge(job, job->staging.path, err);
 }

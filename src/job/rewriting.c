@@ -45,8 +45,9 @@ static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_sm
 
 /* Smoothing carries each channel's extremes over, but not the histograms. */
 static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
-                                  const ptq_samples *samples, const ptq_engine *engine,
-                                  ptq_statistics *statistics, ptq_error *err)
+                                  const ptq_samples *samples, const bool *held,
+                                  const ptq_engine *engine, ptq_statistics *statistics,
+                                  ptq_error *err)
 {
     ptq_program *program = NULL;
     ptq_graph *fused;
@@ -60,14 +61,16 @@ static ptq_status calibrate_again(const ptq_plan *plan, const ptq_graph *graph,
     ptq_status status =
         ptq_make_runnable(graph, plan->target, engine, graph->arena, &fused, &program, err);
     if (status == PTQ_OK)
-        status = ptq_collect(statistics, graph, program, samples, NULL, engine, err);
+        status = ptq_collect(statistics, &(ptq_collection){graph, program, samples, held, NULL},
+                             engine, err);
     ptq_program_free(program);
     return status;
 }
 
 ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_samples *calibration,
-                               const ptq_engine *engine, ptq_arena *arena, const ptq_graph **graph,
-                               const ptq_statistics **statistics, ptq_error *err)
+                               const bool *held, const ptq_engine *engine, ptq_arena *arena,
+                               const ptq_graph **graph, const ptq_statistics **statistics,
+                               ptq_error *err)
 {
     const ptq_range_method method = plan->options->calibration.method;
     const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
@@ -95,7 +98,7 @@ ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_sa
         if (fast) /* one pass is all that it gets, and that may have been another machine's */
             ptq_statistics_estimate_histograms(derived);
         else
-            status = calibrate_again(plan, copy, calibration, engine, derived, err);
+            status = calibrate_again(plan, copy, calibration, held, engine, derived, err);
     }
     ptq_arena_adopt(arena, &derived->arena);
     if (status == PTQ_OK && changed) {

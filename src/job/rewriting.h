@@ -6,9 +6,11 @@
 #include "quant/plan.h"
 
 /* Smooths a copy of the plan's graph to suit its modes. Gives that and its statistics in `arena`,
- * or the plan's own where nothing changes. The plan's are not touched, and must outlive the new. */
+ * or the plan's own where nothing changes. The plan's are not touched, and must outlive the new.
+ * Where the samples have to run again, those marked in `held` are left out. */
 ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_samples *calibration,
-                               const ptq_engine *engine, ptq_arena *arena, const ptq_graph **graph,
-                               const ptq_statistics **statistics, ptq_error *err);
+                               const bool *held, const ptq_engine *engine, ptq_arena *arena,
+                               const ptq_graph **graph, const ptq_statistics **statistics,
+                               ptq_error *err);
 
 #endif

@@ -101,6 +101,7 @@ static ptq_status choose_trial(ptq_job *job, ptq_error *err)
         chosen[i] = from_held ? job->split.indices[job->split.fitted + at] : at;
     }
     trial->chosen = chosen;
+    trial->recall = job->validation ? NULL : &job->recall;
 
     if (!options->check.labels)
         return PTQ_OK;
@@ -219,6 +220,7 @@ void ptq_job_discard(ptq_job *job)
     ptq_staging_close(&job->staging);
     ptq_samples_close(job->calibration);
     ptq_samples_close(job->validation);
+    ptq_recall_free(&job->recall);
     ptq_loaded_close(&job->quantized);
     ptq_draft_free(&job->draft);
     for (size_t i = 0; i < PTQ_COUNT(job->equalized); i++)

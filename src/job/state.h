@@ -21,7 +21,8 @@ struct ptq_job {
     ptq_shard shard;                       /* of the calibration samples; zero for all */
     ptq_samples *calibration, *validation; /* either may be NULL */
     ptq_trial trial;                       /* its samples are NULL for an unchecked job */
-    ptq_split split;             /* of the calibration samples; none is held at effort fast */
+    ptq_split split;   /* of the calibration samples; none is held at effort fast */
+    ptq_recall recall; /* once it holds the trial's samples, the reference loses its program */
     ptq_basis own, equalized[2]; /* the best draft's, and a rival's */
     ptq_draft draft;             /* the best so far; empty when the job only checks */
     ptq_staging staging;

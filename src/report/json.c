@@ -104,6 +104,15 @@ static json_t *tokens_json(const ptq_token_report *tokens)
                      "quantized", ptq_json_real(tokens->quantized_perplexity));
 }
 
+static json_t *latency_json(const ptq_latency_report *latency)
+{
+    if (!latency->isa)
+        return json_null();
+    return json_pack("{ss so so}", "isa", latency->isa,            //
+                     "float_ms", ptq_json_real(latency->float_ms), //
+                     "quantized_ms", ptq_json_real(latency->quantized_ms));
+}
+
 static json_t *check_json(const ptq_report *report)
 {
     const char *data = report->checked_on_calibration ? "calibration" : "check";
@@ -127,7 +136,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->warnings.count; i++)
         warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
 
-    json_t *root = json_pack("{sb sb sb so so so so s{sI} so so so so so so so so so so}",      //
+    json_t *root = json_pack("{sb sb sb so so so so s{sI} so so so so so so so so so so so}",   //
                              "passed", report->passed,                                          //
                              "dry_run", report->dry_run,                                        //
                              "cached", report->cached,                                          //
@@ -140,6 +149,7 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
                              "size", size_json(report),                                         //
                              "accuracy", accuracy_json(report),                                 //
                              "tokens", tokens_json(&report->tokens),                            //
+                             "latency", latency_json(&report->latency),                         //
                              "steps", steps_json(report), "rules", rules_json(report),          //
                              "outputs", outputs, "requirements", requirements,                  //
                              "warnings", warnings, "layers", layers);

@@ -16,6 +16,12 @@ typedef struct ptq_token_report {
     double float_perplexity, quantized_perplexity;
 } ptq_token_report;
 
+/* Of the median sample on one thread of our own kernels, which says little about a runtime's. */
+typedef struct ptq_latency_report {
+    const char *isa; /* NULL for an unchecked job */
+    double float_ms, quantized_ms;
+} ptq_latency_report;
+
 /* The input of a packed layer whose kernel rounds it. */
 #define PTQ_ROUNDED_INPUT "dynamic int8 in blocks"
 
@@ -78,6 +84,7 @@ typedef struct ptq_report {
         double of_float, of_quantized;
     } accuracy;
     ptq_token_report tokens;
+    ptq_latency_report latency;
     PTQ_LIST(ptq_output_report) outputs;
     PTQ_LIST(ptq_layer_report) layers;
     PTQ_LIST(ptq_requirement_report) requirements;

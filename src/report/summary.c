@@ -62,6 +62,11 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
                       report->checked_on_calibration ? " of the calibration data" : "");
     else if (!report->dry_run)
         ptq_text_line(out, "Check        unchecked: there are no samples to run");
+    if (report->latency.isa)
+        ptq_text_line(
+            out, "Latency      %s in float, %s quantized, on one thread of ptq's own %s kernels",
+            ptq_real_figure(report->latency.float_ms, 2, " ms").text,
+            ptq_real_figure(report->latency.quantized_ms, 2, " ms").text, report->latency.isa);
 }
 
 static void print_outputs(const ptq_report *report, ptq_buffer *out)
