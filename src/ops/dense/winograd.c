@@ -17,7 +17,7 @@ enum {
     BLOCK = 54,
     /* What transforming one vector of a point costs, as measured in vector multiplications. */
     PIXEL_PRICE = 14,
-    WEIGHT_PRICE = 12,
+    WEIGHT_PRICE = 12, /* of a whole cache line, since moving it is most of that */
 };
 
 /* A matrix for each point, in the scratch. */
@@ -76,7 +76,7 @@ static double cost_of(const ptq_winograd *w)
     const double rounds = w->keeps_weights ? 1 : (double)ptq_divide_up(w->tiles, w->block);
 
     return (double)w->points * ((double)w->tiles * (weights + PIXEL_PRICE * (inputs + outputs)) +
-                                rounds * WEIGHT_PRICE * weights);
+                                rounds * weights * WEIGHT_PRICE * (double)lanes / LINE);
 }
 
 static bool choose_form(ptq_winograd *w, const ptq_winograd_kernels *forms)

@@ -10,9 +10,11 @@ static ptq_status expect_whole_bytes(const ptq_call *call, size_t slot, ptq_erro
     return ptq_dtype_size(call->in[slot]->type) ? PTQ_OK : ptq_refuse_type(call, slot, err);
 }
 
-/* Between equals, channels-last wins: the next convolution will want it. */
+/* Between equals, channels-last wins, which the next convolution will want. At rank 3 plain does:
+ * those are mostly tokens, such as an image's patches, on their way to a product. */
 static ptq_layout layout_of_largest(const ptq_call *call, int rank)
 {
+    const ptq_layout favoured = rank > 3 ? PTQ_CHANNELS_LAST : PTQ_PLAIN;
     ptq_layout layout = PTQ_PLAIN;
     size_t most = 0;
 
@@ -21,7 +23,7 @@ static ptq_layout layout_of_largest(const ptq_call *call, int rank)
         const size_t count = ptq_tensor_count(in);
         const ptq_layout own = in->shape.rank == rank ? in->layout : PTQ_PLAIN;
 
-        if (count > most || (count == most && own == PTQ_CHANNELS_LAST)) {
+        if (count > most || (count == most && own == favoured)) {
             layout = own;
             most = count;
         }
