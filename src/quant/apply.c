@@ -1,7 +1,9 @@
 /* Puts QuantizeLinear and DequantizeLinear around the activations that the plan quantizes. */
 #include "graph/codes.h"
+#include "graph/convert.h"
 #include "ops/table.h"
 #include "quant/applying.h"
+#include "rewrite/learned.h"
 
 /* Nodes with one type share its constants. */
 static ptq_status convert(ptq_applying *a, const char *op, const ptq_qtype *type, ptq_graph *graph,
@@ -60,6 +62,28 @@ static ptq_status new_codes(ptq_applying *a, const ptq_value *original, const pt
     return PTQ_OK;
 }
 
+/* After a QuantizeLinear to a type that training has left narrower than its storage. */
+static ptq_status clamp_codes(ptq_node *quantize, const ptq_qtype *type, ptq_error *err)
+{
+    const int64_t bounds[] = {type->min, type->max};
+    ptq_value *codes = quantize->outputs.items[0], *inputs[3];
+    ptq_graph *graph = quantize->graph;
+
+    if (type->min == ptq_dtypes[type->storage].min && type->max == ptq_dtypes[type->storage].max)
+        return PTQ_OK;
+    PTQ_TRY(ptq_value_derive(graph, codes->name, "_wide", &inputs[0], err));
+    PTQ_TRY(ptq_node_set_output(quantize, 0, inputs[0], err));
+    for (size_t i = 0; i < PTQ_COUNT(bounds); i++) {
+        ptq_tensor bound = {.type = type->storage};
+
+        PTQ_TRY(ptq_tensor_alloc(&bound, graph->arena, err));
+        ptq_element_set_int(bound.data, bound.type, 0, bounds[i]);
+        PTQ_TRY(ptq_constant_derive(graph, codes->name, i ? "_max" : "_min", &bound, &inputs[1 + i],
+                                    err));
+    }
+    return ptq_node_insert_call(graph, quantize->next, "Clip", inputs, 3, codes, NULL, err);
+}
+
 /* Codes of `input` that are to be read just before `user`. */
 static ptq_status encode_for(ptq_applying *a, ptq_value *input, const ptq_qtype *type,
                              ptq_node *user, ptq_value **codes, ptq_error *err)
@@ -72,9 +96,11 @@ static ptq_status encode_for(ptq_applying *a, ptq_value *input, const ptq_qtype 
         return PTQ_OK;
     }
     PTQ_TRY(new_codes(a, input, type, codes, err));
-    if (!input->constant)
-        return convert(a, PTQ_QUANTIZE, type, user->graph, user, stored ? stored->real : input,
-                       *codes, input->name, err);
+    if (!input->constant) {
+        PTQ_TRY(convert(a, PTQ_QUANTIZE, type, user->graph, user, stored ? stored->real : input,
+                        *codes, input->name, err));
+        return clamp_codes(user->previous, type, err);
+    }
 
     ptq_tensor reals, table = {.type = type->storage, .shape = input->constant->shape};
     PTQ_TRY(ptq_tensor_load(input->constant, PTQ_F32, arena, &reals, err));
@@ -115,6 +141,9 @@ static ptq_status store_output(ptq_applying *a, ptq_node *node, size_t slot, con
                                ptq_view **stored, ptq_error *err)
 {
     ptq_value *value = node->outputs.items[slot], *raw = value;
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, node);
+    const bool moves_codes = chosen->mode == PTQ_STATIC && chosen->rule->role == PTQ_SAME_SCALE;
+    const bool is_copy = ptq_is_learned_copy(node);
     ptq_view view = {.type = type};
     ptq_node *next = node->next;
 
@@ -133,7 +162,11 @@ static ptq_status store_output(ptq_applying *a, ptq_node *node, size_t slot, con
         PTQ_TRY(new_codes(a, value, type, &view.codes, err));
     if (!view.real)
         PTQ_TRY(ptq_value_derive(a->graph, value->name, "_d", &view.real, err));
+    if (is_copy)
+        raw = node->inputs.items[0];
     PTQ_TRY(convert(a, PTQ_QUANTIZE, type, node->graph, next, raw, view.codes, value->name, err));
+    if (!moves_codes)
+        PTQ_TRY(clamp_codes(node->next, type, err));
     PTQ_TRY(convert(a, PTQ_DEQUANTIZE, type, node->graph, next, view.codes, view.real, value->name,
                     err));
     return list_view(a, value, view, stored, err);
@@ -186,6 +219,19 @@ static ptq_status apply_to_node(ptq_applying *a, ptq_node *planned, ptq_node *no
     return PTQ_OK;
 }
 
+static ptq_status store_input(ptq_applying *a, ptq_value *input, const ptq_qtype *type,
+                              ptq_error *err)
+{
+    ptq_node *first = a->graph->first;
+    ptq_value *codes = input;
+
+    if (a->plan->options->interface == PTQ_INTERFACE_INTEGER)
+        input->type = type->storage;
+    else
+        PTQ_TRY(encode_for(a, input, type, first, &codes, err));
+    return ptq_apply_dequantize(a, input, codes, type, first, &a->stored[input->id], err);
+}
+
 ptq_status ptq_plan_apply(const ptq_plan *plan, ptq_graph *copy, ptq_error *err)
 {
     ptq_applying a = {.plan = plan, .graph = copy};
@@ -202,11 +248,8 @@ ptq_status ptq_plan_apply(const ptq_plan *plan, ptq_graph *copy, ptq_error *err)
         ptq_value *input = copy->inputs.items[i];
         const ptq_qtype *type = plan->stored[input->id];
 
-        if (!type)
-            continue;
-        input->type = type->storage;
-        PTQ_TRY(
-            ptq_apply_dequantize(&a, input, input, type, copy->first, &a.stored[input->id], err));
+        if (type)
+            PTQ_TRY(store_input(&a, input, type, err));
     }
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(apply_to_node(&a, plan->order.items[i], nodes[i], err));

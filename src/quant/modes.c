@@ -4,10 +4,11 @@
  * tensors that are quantized anyway. A target may prefer integers wherever it has a kernel. */
 #include "ops/table.h"
 #include "quant/layer_form.h"
+#include "quant/output_parts.h"
+#include "quant/ranges.h"
 #include "quant/rules.h"
 #include "quant/tables.h"
-
-#include <math.h>
+#include "rewrite/learned.h"
 
 static bool is_float_constant(const ptq_value *value)
 {
@@ -17,7 +18,7 @@ static bool is_float_constant(const ptq_value *value)
 /* Why calibration gives `value` no range, or NULL if it does. */
 static const char *range_problem(const ptq_plan *plan, const ptq_value *value)
 {
-    if (!plan->statistics)
+    if (!plan->statistics || value->learned)
         return NULL;
     const ptq_tensor_stats *stats = ptq_statistics_of(plan->statistics, value);
     if (!stats)
@@ -43,7 +44,7 @@ static ptq_node *clamp_after(const ptq_plan *plan, const ptq_node *node)
 
     if (ptq_plan_of(plan, node)->rule->role == PTQ_SAME_SCALE ||
         !ptq_node_clamp(next, &min, &max) || next->graph != node->graph ||
-        !ptq_node_output(next, 0))
+        node->outputs.items[0]->learned || !ptq_node_output(next, 0))
         return NULL;
     return ptq_plan_of(plan, next)->scheme.activations.type == PTQ_ACTIVATIONS_FLOAT ? NULL : next;
 }
@@ -57,16 +58,29 @@ static void set_static(const ptq_plan *plan, const ptq_node *node, bool on)
         ptq_plan_of(plan, clamp)->mode = on ? PTQ_ABSORBED : PTQ_LEFT_FLOAT;
 }
 
+static bool must_have_integer_outputs(const ptq_plan *plan)
+{
+    return plan->target->integer_only || plan->options->interface == PTQ_INTERFACE_INTEGER;
+}
+
 static const char *result_problem(const ptq_plan *plan, const ptq_node *node)
 {
     const ptq_node *clamp = clamp_after(plan, node);
-    const char *problem = NULL;
+    const ptq_values *results = &(clamp ? clamp : node)->outputs;
 
-    for (size_t slot = 0; !problem && slot < node->outputs.count; slot++)
-        problem = node->outputs.items[slot]
-                      ? range_problem(plan, (clamp ? clamp : node)->outputs.items[slot])
-                      : "one of its outputs is left out";
-    return problem;
+    for (size_t slot = 0; slot < results->count; slot++) {
+        const ptq_value *result = results->items[slot];
+
+        if (!result)
+            return "one of its outputs is left out";
+        if (range_problem(plan, result))
+            return range_problem(plan, result);
+        if (result->learned != results->items[0]->learned)
+            return "its outputs have learned different ranges";
+        if (!must_have_integer_outputs(plan) && ptq_has_unlike_parts(plan->statistics, result))
+            return "the parts of this output differ too much in range to share a scale";
+    }
+    return NULL;
 }
 
 static const char *kernel_problem(const ptq_node_plan *chosen)
@@ -93,7 +107,7 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
             "its input is transposed, or its bias is not one constant for each channel";
         return PTQ_OK;
     }
-    if (ptq_plan_tie(plan, layer))
+    if (plan->target->packs_weights && ptq_plan_tie(plan, layer))
         return PTQ_OK;
     chosen->mode = PTQ_WEIGHT_ONLY;
     if (activations == PTQ_ACTIVATIONS_FLOAT)
@@ -140,6 +154,20 @@ static bool computes_floats(const ptq_plan *plan, const ptq_node *node)
                       (plan->statistics && ptq_statistics_of(plan->statistics, output)));
 }
 
+/* Such as BERT's -10,000, which is small enough to pass for an activation. Micro has no float to
+ * fall back on, and a Softmax's range cuts the mask off there. */
+static const char *mask_problem(const ptq_plan *plan, const ptq_node *node)
+{
+    const ptq_value *const values[] = {ptq_node_input(node, 0), ptq_node_output(node, 0)};
+
+    for (size_t i = 0; plan->statistics && !plan->target->integer_only && i < PTQ_COUNT(values);
+         i++)
+        if (values[i] && !values[i]->learned &&
+            ptq_holds_mask(ptq_statistics_of(plan->statistics, values[i])))
+            return "its values include a mask's constant";
+    return NULL;
+}
+
 static const char *operand_problem(const ptq_plan *plan, const ptq_node *node)
 {
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
@@ -151,26 +179,6 @@ static const char *operand_problem(const ptq_plan *plan, const ptq_node *node)
             return input->constant ? "it computes on integers" : range_problem(plan, input);
     }
     return NULL;
-}
-
-/* Scores beside box coordinates would be wiped out by one scale. */
-static bool joins_unlike_outputs(const ptq_plan *plan, const ptq_node *node)
-{
-    float narrowest = INFINITY, widest = 0;
-
-    if (!plan->statistics || plan->target->integer_only || !ptq_node_is(node, "Concat") ||
-        !ptq_after_reshapes(node->outputs.items[0], true)->is_output)
-        return false;
-    for (size_t slot = 0; slot < node->inputs.count; slot++) {
-        const ptq_tensor_stats *stats =
-            ptq_statistics_of(plan->statistics, node->inputs.items[slot]);
-
-        if (stats) {
-            narrowest = fminf(narrowest, stats->histogram.max - stats->histogram.min);
-            widest = fmaxf(widest, stats->histogram.max - stats->histogram.min);
-        }
-    }
-    return widest > 8 * narrowest;
 }
 
 static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_error *err)
@@ -196,8 +204,8 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
         problem = operand_problem(plan, node);
     if (!problem)
         problem = result_problem(plan, node);
-    if (!problem && joins_unlike_outputs(plan, node))
-        problem = "the parts of this output differ too much in range to share a scale";
+    if (!problem)
+        problem = mask_problem(plan, node);
     if (!problem)
         set_static(plan, node, true);
     else if (expected || ptq_node_is(node, "Conv") || ptq_node_is(node, "Gemm"))
@@ -219,15 +227,15 @@ static bool is_read_as_codes(const ptq_plan *plan, const ptq_value *value, bool 
             (!by_layer || ptq_plan_of(plan, use.node)->rule->role == PTQ_WEIGHTED))
             return true;
     }
-    return plan->options->interface == PTQ_INTERFACE_INTEGER &&
-           (by_layer ? value->is_input : value->is_output);
+    return value->learned || (plan->options->interface == PTQ_INTERFACE_INTEGER &&
+                              (by_layer ? value->is_input : value->is_output));
 }
 
 static bool has_codes(const ptq_plan *plan, const ptq_value *value)
 {
     const ptq_node *producer = value->producer;
 
-    return is_static(plan, producer) ||
+    return value->learned || is_static(plan, producer) ||
            (producer && ptq_plan_of(plan, producer)->mode == PTQ_ABSORBED) ||
            (!value->constant && is_read_as_codes(plan, value, true));
 }
@@ -274,15 +282,32 @@ static void choose_float_output(const ptq_plan *plan, const ptq_node *node)
     chosen->float_output = true;
 }
 
+static void note_unlike_outputs(const ptq_plan *plan)
+{
+    for (size_t i = 0; must_have_integer_outputs(plan) && i < plan->graph->outputs.count; i++) {
+        const ptq_value *output = plan->graph->outputs.items[i];
+
+        if (output->producer && ptq_has_unlike_parts(plan->statistics, output))
+            ptq_plan_of(plan, output->producer)->note =
+                "the parts of this output differ so much in range that one scale wipes out the "
+                "narrowest; export them as outputs of their own, or use int16 activations";
+    }
+}
+
 static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, node);
     ptq_layer layer;
 
-    if (plan->target->packs_weights && ptq_table_find(node, &layer))
+    /* A runtime that stays on integers gathers codes of one scale, as from any constant. */
+    const bool stays_on_integers =
+        plan->target->prefers_integers && chosen->scheme.activations.type <= PTQ_ACTIVATIONS_INT16;
+    if (!stays_on_integers && ptq_table_find(node, &layer))
         return choose_for_table(plan, &layer, err);
     if (!ptq_layer_find(node, &layer))
-        return chosen->mode == PTQ_ABSORBED ? PTQ_OK : choose_for_other(plan, node, err);
+        return chosen->mode == PTQ_ABSORBED || ptq_is_learned_copy(node)
+                   ? PTQ_OK
+                   : choose_for_other(plan, node, err);
     PTQ_TRY(choose_for_layer(plan, &layer, err));
     return chosen->mode == PTQ_LEFT_FLOAT ? PTQ_OK : ptq_plan_form(plan, &layer, err);
 }
@@ -307,5 +332,6 @@ ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_opti
         keep_nodes_between_codes(plan);
     PTQ_EACH_NODE_DEEP (node, graph)
         choose_float_output(plan, node);
+    note_unlike_outputs(plan);
     return PTQ_OK;
 }

@@ -34,6 +34,12 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
         const ptq_node *node = plan->order.items[i];
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
 
+        /* The parts of an integer output are compared, whatever computes them. */
+        for (size_t slot = 0; plan->options->interface == PTQ_INTERFACE_INTEGER &&
+                              ptq_node_is(node, "Concat") && slot < node->inputs.count;
+             slot++)
+            if (node->inputs.items[slot])
+                touched[node->inputs.items[slot]->id] = true;
         if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
             chosen->mode == PTQ_TABLE || chosen->tied)
             continue;

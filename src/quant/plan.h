@@ -64,6 +64,9 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched);
 /* Chooses the types of the activations. */
 ptq_status ptq_plan_activations(ptq_plan *plan, const ptq_engine *engine, ptq_error *err);
 
+/* Stores the weights that training has rounded already. The next two leave those alone. */
+ptq_status ptq_plan_learned_weights(ptq_plan *plan, ptq_error *err);
+
 /* Rounds the embedding tables, which gives the layers tied to them their weights too. */
 ptq_status ptq_plan_tables(ptq_plan *plan, const ptq_engine *engine, ptq_error *err);
 

@@ -108,3 +108,17 @@ ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, p
     return range_for_consumer(tensors->items[0],
                               ptq_statistics_of(plan->statistics, tensors->items[0]), levels);
 }
+
+bool ptq_holds_mask(const ptq_tensor_stats *stats)
+{
+    const float shallowest_mask = -500, gap = 16;
+
+    if (!stats || stats->histogram.min > shallowest_mask)
+        return false;
+    const float depth = -stats->histogram.min;
+
+    for (size_t bin = 0; ptq_histogram_edge(bin) < depth / 2; bin++)
+        if (ptq_histogram_edge(bin) > depth / gap && stats->histogram.counts[PTQ_NEGATIVE][bin])
+            return false;
+    return stats->histogram.max < depth / gap;
+}

@@ -120,6 +120,26 @@ static bool can_absorb(const ptq_layer *layer)
             ptq_layer_matches_channels(layer, ptq_node_constant(node, 2)));
 }
 
+/* Weights stay on the grid that they learned, if its steps grow with them. */
+static ptq_status scale_rows(ptq_layer *layer, const float *factors, ptq_error *err)
+{
+    const ptq_qtype *learned = layer->weights->learned;
+    ptq_arena *arena = layer->node->graph->arena;
+    ptq_qtype *scaled;
+
+    PTQ_TRY(ptq_layer_scale(layer, NULL, factors, err));
+    layer->weights->learned = learned;
+    if (!learned || (learned->count != 1 && learned->count != layer->rows))
+        return PTQ_OK;
+    PTQ_NEW(scaled, arena, 1, err);
+    PTQ_TRY(ptq_qtype_per_axis(scaled, learned->storage, layer->axis, layer->rows, arena, err));
+    for (size_t row = 0; row < layer->rows; row++)
+        scaled->scales[row] =
+            learned->scales[row % learned->count] * (factors[row] != 0 ? fabsf(factors[row]) : 1);
+    layer->weights->learned = scaled;
+    return PTQ_OK;
+}
+
 static ptq_status fold_layer(ptq_layer *layer, ptq_arena *scratch, ptq_error *err)
 {
     affine map = {.rows = layer->rows};
@@ -131,7 +151,7 @@ static ptq_status fold_layer(ptq_layer *layer, ptq_arena *scratch, ptq_error *er
     while (absorb_next(layer, &map))
         changed = true;
     if (!all_equal(map.factors, map.rows, 1))
-        PTQ_TRY(ptq_layer_scale(layer, NULL, map.factors, err));
+        PTQ_TRY(scale_rows(layer, map.factors, err));
     if (changed && (ptq_node_input(layer->node, 2) || !all_equal(map.bias, map.rows, 0)))
         PTQ_TRY(ptq_layer_set_bias(layer, map.bias, err));
     return PTQ_OK;

@@ -1,6 +1,7 @@
 /* Operators whose operands need no rearranging: arithmetic, reductions and conversions. */
 #include "formats/tflite/lowering.h"
 
+#include <math.h>
 #include <string.h>
 
 /* The principal, on the operands that the table lists. */
@@ -210,4 +211,36 @@ void ptq_lower_dequantize(ptq_lowering *l)
         ptq_lower_dequantized(l, input, result->value);
     else
         ptq_lower_cast(l);
+}
+
+/* A pair of conversions. The kernel shifts its range until zero falls on a code. */
+void ptq_lower_fake_quant(ptq_lowering *l)
+{
+    enum { MIN, MAX, BITS, NARROW };
+    const float min = ptq_tflite_float(l->op, MIN), max = ptq_tflite_float(l->op, MAX);
+    const int32_t bits = ptq_tflite_int(l->op, BITS, 0);
+    const float first = ptq_tflite_byte(l->op, NARROW) != 0,
+                last = ldexpf(1, PTQ_MIN(bits, 16)) - 1;
+    const float step = (max - min) / (last - first);
+    const ptq_dtype storage = bits <= 8 ? PTQ_U8 : PTQ_U16;
+
+    if (bits < 2 || bits > 16 || !isnormal(step) || step < 0) {
+        ptq_lower_opaque(l);
+        return;
+    }
+    ptq_value *input = ptq_lower_operand(l, 0), *scale = ptq_lower_scalar(l, PTQ_F32, step);
+    ptq_value *zero =
+        ptq_lower_scalar(l, storage, roundf(fminf(fmaxf(first - min / step, first), last)));
+    ptq_value *codes =
+        ptq_lower_node(l, PTQ_TFLITE_STANDALONE, PTQ_QUANTIZE, PTQ_VALUES(input, scale, zero));
+
+    if (first != 0 || bits % 8) {
+        ptq_value *low = ptq_lower_scalar(l, storage, first),
+                  *high = ptq_lower_scalar(l, storage, last);
+
+        codes = ptq_lower_node(l, PTQ_TFLITE_STANDALONE, "Clip", PTQ_VALUES(codes, low, high));
+    }
+    ptq_lower_result(
+        l, 0,
+        ptq_lower_node(l, PTQ_TFLITE_STANDALONE, PTQ_DEQUANTIZE, PTQ_VALUES(codes, scale, zero)));
 }

@@ -119,6 +119,7 @@ void ptq_lower_arg_extreme(ptq_lowering *l);
 void ptq_lower_cast(ptq_lowering *l);
 void ptq_lower_concatenation(ptq_lowering *l);
 void ptq_lower_dequantize(ptq_lowering *l);
+void ptq_lower_fake_quant(ptq_lowering *l);
 void ptq_lower_gather(ptq_lowering *l);
 void ptq_lower_gelu(ptq_lowering *l);
 void ptq_lower_leaky_relu(ptq_lowering *l);

@@ -11,9 +11,10 @@ static const struct {
     int32_t code;
     uint8_t options;
 } standalone[] = {
-    {"Add", TFL_ADD, TFL_OPTIONS_ADD}, {"Div", TFL_DIV, TFL_OPTIONS_DIV},
-    {"Mul", TFL_MUL, TFL_OPTIONS_MUL}, {"ReduceMean", TFL_MEAN, TFL_OPTIONS_REDUCER},
-    {"Sub", TFL_SUB, TFL_OPTIONS_SUB},
+    {"Add", TFL_ADD, TFL_OPTIONS_ADD},          {"Div", TFL_DIV, TFL_OPTIONS_DIV},
+    {"Mul", TFL_MUL, TFL_OPTIONS_MUL},          {"ReduceMean", TFL_MEAN, TFL_OPTIONS_REDUCER},
+    {"Sub", TFL_SUB, TFL_OPTIONS_SUB},          {"Cast", TFL_CAST, 0},
+    {"Gather", TFL_GATHER, TFL_OPTIONS_GATHER},
 };
 
 static void give_options(ptq_tflite_operator *op, uint8_t type)

@@ -26,6 +26,19 @@ static ptq_status reduce_dimensions(ptq_raising *r, const ptq_tflite_operator *m
     return PTQ_OK;
 }
 
+/* The dimensions of the indices, and then the width of the table. */
+static ptq_status append_width(ptq_raising *r, int32_t width, ptq_flat_vector *dims, ptq_error *err)
+{
+    int32_t *longer;
+
+    PTQ_NEW(longer, r->arena, dims->count + 1, err);
+    for (size_t axis = 0; axis < dims->count; axis++)
+        longer[axis] = ptq_flat_int_at(*dims, axis);
+    longer[dims->count] = width;
+    *dims = (ptq_flat_vector){longer, dims->count + 1};
+    return PTQ_OK;
+}
+
 /* The name and the shape of a result. */
 static ptq_status describe_result(ptq_raising *r, const ptq_tflite_layer *l, size_t slot,
                                   const ptq_value *value, ptq_tflite_tensor *record, ptq_error *err)
@@ -47,6 +60,16 @@ static ptq_status describe_result(ptq_raising *r, const ptq_tflite_layer *l, siz
     *record =
         r->made.tensors.items[ptq_tflite_input(&l->op, constant_first && l->op.inputs.count > 1)];
     record->name = value->name;
+    if (l->op.code == TFL_CAST)
+        record->type = ptq_tflite_type_code(ptq_attr_type(l->node, "to", PTQ_F32));
+    if (l->op.code == TFL_GATHER) {
+        const ptq_tflite_tensor *table = &r->made.tensors.items[ptq_tflite_input(&l->op, 0)];
+
+        record->type = table->type;
+        PTQ_TRY(append_width(r, ptq_flat_int_at(table->shape, 1), &record->shape, err));
+        if (record->signature.count)
+            PTQ_TRY(append_width(r, ptq_flat_int_at(table->shape, 1), &record->signature, err));
+    }
     if (l->op.code == TFL_MEAN) {
         PTQ_TRY(reduce_dimensions(r, &l->op, &record->shape, err));
         PTQ_TRY(reduce_dimensions(r, &l->op, &record->signature, err));

@@ -148,6 +148,9 @@ ptq_status ptq_raise_constant(ptq_raising *r, ptq_tensor constant, const ptq_qty
         record.shape = need->original->shape;
     if (type)
         PTQ_TRY(describe_type(r, type, &constant.shape, need, &record, err));
+    if (type && need->original && need->original->data.size)
+        PTQ_PUSH(r->replacements, r->arena, err,
+                 (ptq_raised_codes){need->original, (int32_t)r->made.tensors.count});
     return ptq_raise_tensor(r, record, index, err);
 }
 

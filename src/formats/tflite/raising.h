@@ -13,6 +13,12 @@
 enum { PTQ_NO_TENSOR = -1 };
 enum { PTQ_NO_SLOT = -1, PTQ_WEIGHTS_SLOT = 1, PTQ_BIAS_SLOT = 2 };
 
+/* A float constant of the original, and the tensor of `made` that holds its codes. */
+typedef struct ptq_raised_codes {
+    const ptq_tflite_tensor *original;
+    int32_t codes;
+} ptq_raised_codes;
+
 typedef struct ptq_raising {
     ptq_graph *graph;
     const ptq_target *target;
@@ -25,6 +31,8 @@ typedef struct ptq_raising {
     int32_t *tensor_of; /* by value */
     int32_t *codes_of;  /* by dequantized value: its constant codes */
     int32_t *copy_of;   /* by tensor of the original */
+
+    PTQ_LIST(ptq_raised_codes) replacements;
 } ptq_raising;
 
 /* A node on its way to being an operator. */
@@ -106,6 +114,10 @@ ptq_status ptq_raise_check_limits(const ptq_raising *r, const ptq_tflite_operato
 /* raise_operators.c */
 
 ptq_status ptq_raise_node(ptq_raising *r, const ptq_node *node, ptq_error *err);
+
+/* raise_sharing.c: has the file's other subgraphs read the codes of weights that they share. */
+
+ptq_status ptq_raise_share_weights(ptq_raising *r, ptq_tflite_file *file, ptq_error *err);
 
 /* versions.c: the least version of an operator that covers its tensors and options. */
 

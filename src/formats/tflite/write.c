@@ -184,6 +184,7 @@ static ptq_status write_file(ptq_raising *r, const char *path, ptq_error *err)
 
     PTQ_TRY(raise_subgraph(r, err));
     PTQ_TRY(assemble(r, &file, err));
+    PTQ_TRY(ptq_raise_share_weights(r, &file, err));
     return ptq_tflite_serialize(&file, r->arena, path, err);
 }
 

@@ -1,0 +1,17 @@
+/* Whether a quantized model is likely to run slower than its float one. It goes by the graph and
+ * its sizes, never by a clock, so that reports stay the same from run to run. */
+#ifndef PTQ_CHECK_SPEED_H
+#define PTQ_CHECK_SPEED_H
+
+#include "check/compare.h"
+
+typedef struct ptq_slowdown {
+    const char *cause;    /* the main one, with its remedy; NULL where the gains outweigh all */
+    const ptq_node *node; /* where it costs most */
+} ptq_slowdown;
+
+/* `sizes` are a comparison's; without them only the weights count. */
+ptq_slowdown ptq_find_slowdown(const ptq_contender *model, const uint64_t *sizes,
+                               const ptq_target *target);
+
+#endif
