@@ -3,27 +3,37 @@
 import json
 import os
 from collections.abc import Mapping
-from ctypes import byref, c_char_p, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
 from ._context import Context
+from ._errors import ConfigError
 from ._native import Handle, StrPath, encode, fallible, function
 
 _create = fallible("ptq_config_create", c_void_p)
 _free = function("ptq_config_free", None, c_void_p)
 _load = fallible("ptq_config_load", c_void_p, c_char_p)
+_parse = fallible("ptq_config_parse", c_void_p, c_char_p)
+_set_bytes = fallible("ptq_config_set_bytes", c_void_p, c_char_p, c_char_p, c_size_t)
 _set = fallible("ptq_config_set", c_void_p, c_char_p, c_char_p)
 _set_yaml = fallible("ptq_config_set_yaml", c_void_p, c_char_p, c_char_p)
 
 ConfigSource = StrPath | Mapping[str, Any] | None
-"""A YAML file, or the same keys as a mapping."""
+"""A YAML file, YAML text of more than one line, or the same keys as a mapping."""
+
+Model = StrPath | bytes
+"""A model's file, or the content of that file."""
 
 
 def _plain(value: Any) -> Any:
     """What the json module cannot write by itself."""
     if isinstance(value, Mapping):
         return dict(value)
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ConfigError(f"a {type(value).__name__} is no setting; batches go in data or check_data")
 
 
 class Config(Handle):
@@ -31,11 +41,14 @@ class Config(Handle):
 
     def __init__(self, source: ConfigSource = None, /, **settings: Any) -> None:
         pointer = c_void_p()
+        self.has_output = source is not None and not isinstance(source, Mapping)
         with Context() as context:
             context.call(_create, byref(pointer))
             super().__init__(pointer, _free)
             if isinstance(source, Mapping):
                 self.update(source)
+            elif isinstance(source, str) and "\n" in source:
+                context.call(_parse, self, encode(source))
             elif source is not None:
                 context.call(_load, self, encode(source))
         self.update(settings)
@@ -44,7 +57,12 @@ class Config(Handle):
         """Sets keys such as "weights" or "weights.type". None restores a key's default."""
         with Context() as context:
             for key, value in settings.items():
-                if isinstance(value, str | os.PathLike):
+                if key == "output":
+                    self.has_output = value is not None
+                if isinstance(value, bytes | bytearray | memoryview):
+                    content = bytes(value)
+                    context.call(_set_bytes, self, encode(key), content, len(content))
+                elif isinstance(value, str | os.PathLike):
                     context.call(_set, self, encode(key), encode(value))
                 else:
                     text = json.dumps(value, ensure_ascii=False, default=_plain)

@@ -3,17 +3,18 @@
 import contextlib
 import ctypes
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
-from typing import Self
 
 from ._errors import BY_STATUS, Error, OutOfMemory, QuantizationWarning, UsageError
 from ._native import Handle, encode, fallible, function
 from ._progress import Progress, progress_callback
 
 _ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_char_p, c_size_t, c_size_t)
+_CancelCallback = ctypes.CFUNCTYPE(c_bool, c_void_p)
 _LogCallback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
 _create = function("ptq_context_create", c_void_p)
@@ -22,7 +23,15 @@ _error = function("ptq_context_error", c_char_p, c_void_p)
 _set_threads = fallible("ptq_context_set_threads", c_size_t)
 _set_isa = fallible("ptq_context_set_isa", c_char_p)
 _set_progress = function("ptq_context_set_progress", None, c_void_p, _ProgressCallback, c_void_p)
+_set_cancel = function("ptq_context_set_cancel", None, c_void_p, _CancelCallback, c_void_p)
 _set_log = function("ptq_context_set_log", None, c_void_p, _LogCallback, c_void_p)
+
+
+def _frames_to_the_caller() -> int:
+    depth = 1
+    while sys._getframe(depth).f_globals.get("__package__") == __package__:
+        depth += 1
+    return depth
 
 
 class Context(Handle):
@@ -41,12 +50,6 @@ class Context(Handle):
         if isa := os.environ.get("PTQ_ISA"):
             self.call(_set_isa, encode(isa))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def call(self, fallible_function: Callable[..., int], *arguments: object) -> None:
         """Makes a short call, and raises its failure."""
         self._raise_for(fallible_function(self, *arguments))
@@ -58,7 +61,7 @@ class Context(Handle):
             status = work.run(lambda: fallible_function(self, *arguments))
         self._raise_for(status)
         for message in work.warnings:
-            warnings.warn(message, QuantizationWarning, stacklevel=3)
+            warnings.warn(message, QuantizationWarning, stacklevel=_frames_to_the_caller())
 
     def _raise_for(self, status: int) -> None:
         if status:
@@ -91,27 +94,30 @@ class _Work:
         while thread.ident and not self._done.is_set():
             with contextlib.suppress(KeyboardInterrupt):
                 self._done.wait()
-        if self._failure:
+        if self._failure is not None:
             raise self._failure
         return self._status
 
     def _serve(self, call: Callable[[], int]) -> None:
         progress, log = _ProgressCallback(self._on_progress), _LogCallback(self._on_log)
+        cancel = _CancelCallback(lambda _: self._failure is not None)
         try:
             _set_progress(self._context, progress, None)
+            _set_cancel(self._context, cancel, None)
             _set_log(self._context, log, None)
-            if not self._failure:
+            if self._failure is None:
                 self._status = call()
         except BaseException as failure:
             self._failure = failure
         finally:
             _set_progress(self._context, _ProgressCallback(), None)
+            _set_cancel(self._context, _CancelCallback(), None)
             _set_log(self._context, _LogCallback(), None)
             self._done.set()
 
     def _on_progress(self, _: None, stage: bytes, done: int, total: int) -> bool:
         try:
-            return not self._failure and self._progress(stage.decode(), done, total) is not False
+            return self._progress(stage.decode(), done, total) is not False
         except BaseException as failure:
             self._failure = failure
             return False

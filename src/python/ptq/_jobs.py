@@ -1,45 +1,154 @@
 """The jobs, one for each command of `quantize`."""
 
-from ctypes import byref, c_void_p
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import byref, c_char_p, c_int, c_void_p
+from pathlib import Path
 from typing import Any
 
-from ._config import Config, ConfigSource
+import numpy as np
+import numpy.typing as npt
+
+from ._arrays import Array, is_tensor
+from ._config import Config, ConfigSource, Model
 from ._context import Context
-from ._native import JobOptions, fallible
+from ._native import JobOptions, StrPath, encode, fallible, take_text
 from ._progress import Progress
-from ._report import Report
+from ._report import JSON, Report
+from ._session import Batch, Session
 
 _run = fallible("ptq_run", c_void_p, c_void_p, c_void_p)
 _check = fallible("ptq_check", c_void_p, c_void_p, c_void_p)
+_infer = fallible("ptq_infer", c_void_p, c_void_p, c_char_p, c_char_p)
+_bench = fallible("ptq_bench", c_void_p, c_char_p, c_int, c_void_p)
+_inspect = fallible("ptq_inspect", c_void_p, c_int, c_void_p)
+_starter_config = fallible("ptq_starter_config", c_void_p, c_void_p)
+
+Data = StrPath | Iterable[Batch] | None
+"""A file or folder, any iterable of batches, or all the samples as one array or mapping."""
+
+
+def _feed(
+    config: ConfigSource,
+    settings: dict[str, Any],
+    sources: Mapping[str, Data],
+    labels: bool,
+    progress: Progress,
+) -> Session | Config:
+    """A config where the samples are all in files, and otherwise a session that has them."""
+    pushed = {}
+    for key, data in sources.items():
+        if isinstance(data, str | os.PathLike):
+            settings[key] = data
+        elif data is not None:
+            pushed[key] = data
+    if labels:
+        settings["check.labels"] = "labels"
+    if not pushed:
+        return Config(config, **settings)
+    session = Session(config, **settings)
+    for key, data in pushed.items():
+        session.extend(data, for_check=key == "check.data", progress=progress)
+    return session
 
 
 def run(
     config: ConfigSource = None,
     /,
     *,
+    data: Data = None,
+    check_data: Data = None,
+    labels: bool = False,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
     **settings: Any,
 ) -> Report:
-    """Quantizes a model and checks the result. A missed requirement is no exception."""
-    report = c_void_p()
-    with Context(threads, progress) as context:
-        context.work(_run, Config(config, **settings), byref(JobOptions(dry_run)), byref(report))
-        return Report.take(context, report)
+    """Quantizes a model and checks the result. A missed requirement is no exception.
+
+    `settings` override the config's keys. Without an `output`, the result is `report.model`.
+    `labels` says that the samples have labels, after the inputs or under the name "labels".
+    """
+    sources = {"calibration.data": data, "check.data": check_data}
+    with _feed(config, settings, sources, labels, progress) as job:
+        if isinstance(job, Session):
+            return job.finish(threads=threads, progress=progress, dry_run=dry_run)
+        with Context(threads, progress) as context:
+            return Report.of_job(context, _run, job, JobOptions(dry_run, not job.has_output))
 
 
 def check(
     config: ConfigSource = None,
     /,
     *,
+    data: Data = None,
+    labels: bool = False,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
     **settings: Any,
 ) -> Report:
     """Checks an `output` that exists already, whoever made it, against its `model`."""
-    report = c_void_p()
-    with Context(threads, progress) as context:
-        context.work(_check, Config(config, **settings), byref(JobOptions(dry_run)), byref(report))
-        return Report.take(context, report)
+    with _feed(config, settings, {"check.data": data}, labels, progress) as job:
+        if isinstance(job, Session):
+            return job.check(threads=threads, progress=progress, dry_run=dry_run)
+        with Context(threads, progress) as context:
+            return Report.of_job(context, _check, job, JobOptions(dry_run))
+
+
+def _saved(data: StrPath | Array, folder: str) -> bytes:
+    def as_numpy(array: Array) -> Any:
+        return array.numpy(force=True) if is_tensor(array) else array
+
+    if isinstance(data, str | os.PathLike):
+        return encode(data)
+    path = Path(folder, "data.npz")
+    arrays = data if isinstance(data, Mapping) else {"data": data}
+    np.savez(path, **{name: as_numpy(array) for name, array in arrays.items()})
+    return encode(path)
+
+
+def infer(
+    model: Model,
+    /,
+    data: StrPath | Array,
+    *,
+    threads: int = 0,
+    progress: Progress = None,
+    **settings: Any,
+) -> dict[str, npt.NDArray[Any]]:
+    """Runs a float or quantized model on a file, an array or a mapping of arrays."""
+    with tempfile.TemporaryDirectory() as folder, Context(threads, progress) as context:
+        output = Path(folder, "outputs.npz")
+        config = Config(model=model, **settings)
+        context.work(_infer, config, None, _saved(data, folder), encode(output))
+        with np.load(output) as outputs:
+            return dict(outputs)
+
+
+def _describe(
+    job: Callable[..., int], model: Model, settings: Mapping[str, Any], *arguments: object
+) -> str:
+    text = c_void_p()
+    with Context() as context:
+        context.work(job, Config(settings, model=model), *arguments, byref(text))
+    return take_text(text)
+
+
+def bench(model: Model, /, data: StrPath | Array = None, **settings: Any) -> dict[str, Any]:
+    """Times a model on one thread: the fields of `quantize bench --json`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = None if data is None else _saved(data, folder)
+        return dict(json.loads(_describe(_bench, model, settings, path, JSON)))
+
+
+def inspect(model: Model, /, **settings: Any) -> dict[str, Any]:
+    """Describes a model: the fields of `quantize inspect --json`."""
+    return dict(json.loads(_describe(_inspect, model, settings, JSON)))
+
+
+def init(model: StrPath, /, **settings: Any) -> str:
+    """A commented YAML config for a model."""
+    return _describe(_starter_config, model, settings)

@@ -3,9 +3,9 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from ._errors import UsageError
 
@@ -43,16 +43,31 @@ class Handle:
     def __reduce__(self) -> str | tuple[Any, ...]:
         raise TypeError(f"a {type(self).__name__} cannot be pickled or copied")
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         """Frees it now, without waiting for the garbage collector."""
         self._free()
 
 
-class JobOptions(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("flags", c_uint64))
+class Sized(ctypes.Structure):
+    """A struct that starts with its size. Subclasses add the other fields."""
 
-    def __init__(self, dry_run: bool = False) -> None:
-        super().__init__(ctypes.sizeof(self), int(dry_run))
+    _fields_: ClassVar[Sequence[Any]] = (("size", c_size_t),)
+
+    def __init__(self, *fields: object) -> None:
+        super().__init__(ctypes.sizeof(self), *fields)
+
+
+class JobOptions(Sized):
+    _fields_ = (("flags", c_uint64),)
+
+    def __init__(self, dry_run: bool = False, output_bytes: bool = False) -> None:
+        super().__init__(dry_run | output_bytes << 1)
 
 
 _version = function("ptq_version", c_char_p)

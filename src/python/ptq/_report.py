@@ -1,12 +1,16 @@
 """What quantizing or checking found."""
 
+import ctypes
+import html
 import json
-from ctypes import byref, c_int, c_void_p
+from collections.abc import Callable, Iterator, Mapping
+from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any, Self
 
 from ._context import Context
-from ._native import Handle, fallible, function, take_text
+from ._native import Handle, JobOptions, fallible, function, take_text
 
+_model = function("ptq_report_model", c_void_p, c_void_p, c_void_p)
 _render = fallible("ptq_report_render", c_void_p, c_int, c_void_p)
 _free = function("ptq_report_free", None, c_void_p)
 
@@ -19,8 +23,22 @@ def render(context: Context, report: Handle | c_void_p, style: int) -> str:
     return take_text(text)
 
 
-class Report:
-    """Plain data that can be pickled. `report["size"]` is a field of the JSON report."""
+def _cell(value: object) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+    return f"<td>{html.escape(text)}</td>"
+
+
+def _table(rows: list[dict[str, Any]], *columns: str) -> str:
+    head = "".join(f"<th>{column}</th>" for column in columns)
+    body = "".join(f"<tr>{''.join(_cell(row[column]) for column in columns)}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>" if rows else ""
+
+
+class Report(Mapping[str, Any]):
+    """The fields of the JSON report, such as `report["size"]`, as plain data that can be pickled.
+
+    `json` is their text. `model` is the quantized model of a job without an `output`.
+    """
 
     def __init__(self, context: Context, report: Handle | c_void_p) -> None:
         """Copies a `ptq_report *`, which stays the caller's."""
@@ -28,6 +46,9 @@ class Report:
         self._summary = render(context, report, TEXT)
         self._line = render(context, report, LINE)
         self._fields: dict[str, Any] = json.loads(self.json)
+        size = c_size_t()
+        model = _model(report, byref(size))
+        self.model = ctypes.string_at(model, size.value) if model else None
 
     @classmethod
     def take(cls, context: Context, report: c_void_p) -> Self:
@@ -37,6 +58,16 @@ class Report:
         finally:
             _free(report)
 
+    @classmethod
+    def of_job(
+        cls, context: Context, job: Callable[..., int], subject: Handle, options: JobOptions
+    ) -> Self:
+        """Runs a job of the C API on a config or a session."""
+        report = c_void_p()
+        with Handle(report, _free):
+            context.work(job, subject, byref(options), byref(report))
+            return cls(context, report)
+
     @property
     def passed(self) -> bool:
         """Whether every requirement was met; true where there was none."""
@@ -45,8 +76,28 @@ class Report:
     def __getitem__(self, field: str) -> Any:
         return self._fields[field]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
     def __str__(self) -> str:
         return self._summary.rstrip()
 
     def __repr__(self) -> str:
         return f"<ptq.Report: {self._line.rstrip()}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        layers = ("name", "op", "weights", "input", "output", "sqnr_db", "drop_db", "reason")
+        return "".join(
+            [
+                f"<p><b>{html.escape(self._line.rstrip())}</b></p>",
+                _table(self["requirements"], "key", "output", "required", "measured", "met"),
+                _table(self["outputs"], "name", "sqnr_db", "cosine", "max_abs_error", "agreement"),
+                *(f"<p>Warning: {html.escape(warning)}</p>" for warning in self["warnings"]),
+                f"<details><summary>{len(self['layers'])} layers</summary>",
+                f"{_table(self['layers'], *layers)}</details>",
+            ]
+        )
