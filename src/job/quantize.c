@@ -2,6 +2,7 @@
 #include "base/memory_file.h"
 #include "job/job.h"
 #include "job/state.h"
+#include "ops/recurrent/recurrent.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
 
@@ -23,9 +24,9 @@ static ptq_dtype other_float_type(const ptq_plan *plan)
         const ptq_mode mode = ptq_plan_of(plan, node)->mode;
         ptq_layer layer;
 
-        if (mode == PTQ_LEFT_FLOAT || !ptq_layer_find(node, &layer))
+        if (mode == PTQ_LEFT_FLOAT || !(ptq_layer_find(node, &layer) || ptq_node_recurs(node)))
             continue;
-        const ptq_dtype type = layer.weights->constant->type;
+        const ptq_dtype type = ptq_node_constant(node, 1)->type;
         if (type != PTQ_F32 && (type != PTQ_F16 || mode != PTQ_WEIGHT_ONLY))
             return type;
     }

@@ -2,7 +2,7 @@
 #include "graph/codes.h"
 #include "graph/convert.h"
 #include "ops/table.h"
-#include "quant/applying.h"
+#include "quant/recurrent.h"
 #include "rewrite/learned.h"
 
 /* Nodes with one type share its constants. */
@@ -206,6 +206,8 @@ static ptq_status apply_to_node(ptq_applying *a, ptq_node *planned, ptq_node *no
         PTQ_TRY(ptq_apply_layer(a, &layer, node, err));
     if (chosen->weights && ptq_table_find(planned, &layer))
         PTQ_TRY(ptq_apply_table(a, &layer, node, err));
+    if (chosen->weights && ptq_node_recurs(planned))
+        PTQ_TRY(ptq_apply_recurrent(a, planned, node, err));
     if (chosen->mode == PTQ_ABSORBED)
         PTQ_TRY(settle_clamp(a, &node, err));
 

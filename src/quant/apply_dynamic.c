@@ -55,7 +55,8 @@ static ptq_status make_constants(ptq_applying *a, const ptq_layer *planned, ptq_
 
     if (planned->axis == 0)
         PTQ_TRY(transpose_codes(planned, made->weights, a->graph->arena, &codes, err));
-    PTQ_TRY(ptq_apply_new_constant(a, planned, "_q", codes, &made->codes, err));
+    if (!made->codes)
+        PTQ_TRY(ptq_apply_new_constant(a, planned, "_q", codes, &made->codes, err));
     return ptq_apply_new_constant(a, planned, "_s", scales, &made->scales, err);
 }
 
@@ -66,9 +67,9 @@ ptq_status ptq_apply_dynamic(ptq_applying *a, const ptq_layer *planned, ptq_node
     ptq_constants *constants;
     ptq_node *quantize;
 
-    PTQ_TRY(ptq_apply_constants(a, ptq_plan_of(a->plan, planned->node)->weights, PTQ_AS_COLUMNS,
-                                &constants, err));
-    if (!constants->codes)
+    PTQ_TRY(ptq_apply_constants(a, ptq_plan_of(a->plan, planned->node)->weights,
+                                planned->axis ? PTQ_AS_ROUNDED : PTQ_AS_COLUMNS, &constants, err));
+    if (!constants->scales)
         PTQ_TRY(make_constants(a, planned, constants, err));
     PTQ_TRY(quantize_input(a, node, &quantize, err));
     codes = constants->codes;

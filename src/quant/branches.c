@@ -44,7 +44,8 @@ static const ptq_weight_codes *calibrated_codes(const ptq_plan *plan, const ptq_
         ptq_layer other;
 
         if (known->mode == PTQ_STATIC && !known->packed && ptq_layer_find(user, &other) &&
-            other.weights == layer->weights &&
+            other.weights == layer->weights && other.axis == layer->axis &&
+            other.groups == layer->groups &&
             known->user_rule == ptq_plan_of(plan, layer->node)->user_rule)
             return known->weights;
     }
@@ -63,5 +64,8 @@ void ptq_plan_share_with_branches(const ptq_plan *plan)
             continue;
         chosen->weights = calibrated_codes(plan, &layer);
         chosen->packed = false;
+        /* ONNX Runtime cannot load a float product that dequantizes an outer graph's codes. */
+        if (!layer.convolves && layer.axis == 1)
+            chosen->mode = PTQ_DYNAMIC;
     }
 }

@@ -6,6 +6,7 @@
 #include "quant/layer_form.h"
 #include "quant/output_parts.h"
 #include "quant/ranges.h"
+#include "quant/recurrent.h"
 #include "quant/rules.h"
 #include "quant/tables.h"
 #include "rewrite/learned.h"
@@ -144,6 +145,16 @@ static ptq_status choose_for_table(ptq_plan *plan, const ptq_layer *table, ptq_e
     else
         chosen->mode = PTQ_TABLE;
     return chosen->reason ? PTQ_OK : ptq_plan_form(plan, table, err);
+}
+
+static ptq_status choose_for_recurrent(ptq_plan *plan, const ptq_node *node, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+
+    if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
+        return reason_from_rule(plan, chosen, err);
+    ptq_plan_recurrent_mode(plan, node);
+    return PTQ_OK;
 }
 
 static bool computes_floats(const ptq_plan *plan, const ptq_node *node)
@@ -298,6 +309,9 @@ static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, node);
     ptq_layer layer;
+
+    if (ptq_node_recurs(node))
+        return choose_for_recurrent(plan, node, err);
 
     /* A runtime that stays on integers gathers codes of one scale, as from any constant. */
     const bool stays_on_integers =
