@@ -1,15 +1,8 @@
 #include "config/document.h"
 
-#include <string.h>
+#include "base/limits.h"
 
-/* Each is far above what a config needs, and keeps a hostile one to a fraction of a second. */
-enum {
-    MOST_BYTES = 1 << 22,
-    MOST_DEPTH = 16,      /* of nesting, and of merges */
-    MOST_ANCHORS = 256,   /* libyaml searches them one by one */
-    MOST_ENTRIES = 64,    /* in one mapping */
-    MOST_VISITS = 200000, /* of entries, with aliases expanded */
-};
+#include <string.h>
 
 const char *ptq_document_place(const ptq_document *document, yaml_mark_t mark, ptq_arena *arena)
 {
@@ -98,11 +91,12 @@ static ptq_status check_extent(ptq_document *document, yaml_parser_t *parser, pt
         type = event.type;
         measure(&seen, &event);
         yaml_event_delete(&event);
-        if (seen.depth > MOST_DEPTH)
+        if (seen.depth > PTQ_MOST_YAML_DEPTH)
             return fail_at(document, mark, err, "nested more than %d deep; check the brackets",
-                           MOST_DEPTH);
-        if (seen.anchors > MOST_ANCHORS)
-            return fail_at(document, mark, err, "more than %d anchors; use fewer", MOST_ANCHORS);
+                           PTQ_MOST_YAML_DEPTH);
+        if (seen.anchors > PTQ_MOST_YAML_ANCHORS)
+            return fail_at(document, mark, err, "more than %d anchors; use fewer",
+                           PTQ_MOST_YAML_ANCHORS);
         if (seen.documents > 1)
             return fail_at(document, mark, err,
                            "a second YAML document; give each job a file of its own");
@@ -132,7 +126,7 @@ static ptq_status run_pass(parser_pass pass, ptq_document *document, ptq_bytes t
 
 ptq_status ptq_document_parse(ptq_document *document, ptq_bytes text, ptq_error *err)
 {
-    if (text.size > MOST_BYTES)
+    if (text.size > PTQ_MOST_YAML_BYTES)
         return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %zu bytes are too many for a config; is it one?",
                         document->origin, text.size);
     PTQ_TRY(run_pass(check_extent, document, text, err));
@@ -167,7 +161,7 @@ static ptq_status add_entry(ptq_document *document, ptq_entries *entries, size_t
                        "'%s' is given twice, first on line %zu; keep one", entry.name,
                        entries->items[i].mark.line + 1);
     }
-    if (entries->count == MOST_ENTRIES)
+    if (entries->count == PTQ_MOST_YAML_ENTRIES)
         return fail_at(document, entry.mark, err,
                        "more keys than any section has; is it a config?");
     PTQ_PUSH(*entries, &document->arena, err, entry);
@@ -198,7 +192,7 @@ static ptq_status collect(ptq_document *document, const yaml_node_t *node, int d
     const yaml_node_pair_t *pairs = node->data.mapping.pairs.start;
     const size_t count = (size_t)(node->data.mapping.pairs.top - pairs), own = entries->count;
     document->visits += count + 1;
-    if (depth > MOST_DEPTH || document->visits > MOST_VISITS)
+    if (depth > PTQ_MOST_YAML_DEPTH || document->visits > PTQ_MOST_YAML_VISITS)
         return fail_at(document, node->start_mark, err,
                        "aliases expand too far, or refer to themselves; write the keys out");
 

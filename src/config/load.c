@@ -1,5 +1,6 @@
 #include "config/load.h"
 
+#include "base/lookalike.h"
 #include "base/mapping.h"
 #include "base/output.h"
 #include "config/document.h"
@@ -102,6 +103,29 @@ static ptq_status read_rules(ptq_document *document, const ptq_setting *setting,
     return PTQ_OK;
 }
 
+/* As the text "[1, 2]", which is how the setters take a list. */
+static ptq_status read_numbers(ptq_document *document, const ptq_setting *setting,
+                               const ptq_key *key, ptq_entry entry, ptq_error *err)
+{
+    enum { MOST_SHOWN = 8 };
+    const yaml_node_item_t *items = entry.value->data.sequence.items.start;
+    const size_t count = (size_t)(entry.value->data.sequence.items.top - items);
+    ptq_buffer text = {0};
+
+    ptq_buffer_printf(&text, "[");
+    for (size_t i = 0; i < PTQ_MIN(count, MOST_SHOWN); i++) {
+        const char *item = ptq_yaml_text(yaml_document_get_node(&document->yaml, items[i]));
+
+        ptq_buffer_printf(&text, "%s%s", i ? ", " : "", item && *item ? item : "?");
+    }
+    ptq_buffer_printf(&text, "]");
+
+    const ptq_status status =
+        text.failed ? ptq_no_memory(err) : ptq_setting_parse(setting, key, text.data, err);
+    ptq_buffer_free(&text);
+    return ptq_document_blame(document, entry.mark, status, err);
+}
+
 /* The entry's name is in full, with its sections. */
 static ptq_status read_value(ptq_document *document, const ptq_setting *setting, ptq_entry entry,
                              ptq_error *err)
@@ -119,6 +143,9 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
         return read_section(document, setting, entry, err);
     if (key->kind == PTQ_KEY_RULES)
         return read_rules(document, setting, entry, err);
+    if ((key->kind == PTQ_KEY_SIDES || key->kind == PTQ_KEY_CHANNELS) &&
+        entry.value->type == YAML_SEQUENCE_NODE)
+        return read_numbers(document, setting, key, entry, err);
     if (!text)
         return wrong_type(document, setting, entry, err);
     return ptq_document_blame(document, entry.mark, ptq_setting_parse(setting, key, text, err),
@@ -129,6 +156,9 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
 static ptq_status read_document(ptq_document *document, ptq_bytes text, const ptq_setting *setting,
                                 const char *name, ptq_error *err)
 {
+    if (!name && text.size)
+        PTQ_TRY_AT(ptq_refuse_failed_download(text, PTQ_ERR_CONFIG, err), err, "%s",
+                   document->origin);
     PTQ_TRY(ptq_document_parse(document, text, err));
 
     const yaml_node_t *root = yaml_document_get_root_node(&document->yaml);

@@ -10,6 +10,7 @@ ptq_options ptq_options_default(void)
         .scheme.weights.block_size = 32,
         .memory_mib = 512,
         .calibration.percentile = 99.99,
+        .images.divide = 1,
         .check.require = {NAN, NAN, NAN},
     };
 }

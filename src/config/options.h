@@ -3,6 +3,7 @@
 #define PTQ_CONFIG_OPTIONS_H
 
 #include "base/arena.h"
+#include "config/image_options.h"
 
 typedef enum ptq_target_name {
     PTQ_TARGET_FROM_FORMAT,
@@ -91,6 +92,7 @@ typedef struct ptq_options {
         const char *signature;
         const char *statistics;
     } calibration;
+    ptq_image_options images;
     PTQ_LIST(ptq_rule) rules;
     struct {
         const char *data;

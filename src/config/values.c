@@ -2,11 +2,10 @@
 
 #include "base/output.h"
 #include "config/nearest.h"
+#include "config/numbers.h"
 
 #include <assert.h>
-#include <locale.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -51,10 +50,16 @@ ptq_status ptq_setting_key(const ptq_setting *setting, const char *name, const p
 void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
 {
     static const char *const kinds[] = {
-        [PTQ_KEY_PATH] = "a path",           [PTQ_KEY_TEXT] = "text",
-        [PTQ_KEY_LABELS] = "a name or path", [PTQ_KEY_CHOICE] = "",
-        [PTQ_KEY_FLAG] = "true or false",    [PTQ_KEY_COUNT] = "a whole number",
-        [PTQ_KEY_REAL] = "a number",         [PTQ_KEY_RULES] = "a list of rules",
+        [PTQ_KEY_PATH] = "a path",
+        [PTQ_KEY_TEXT] = "text",
+        [PTQ_KEY_LABELS] = "a name or path",
+        [PTQ_KEY_CHOICE] = "",
+        [PTQ_KEY_FLAG] = "true or false",
+        [PTQ_KEY_COUNT] = "a whole number",
+        [PTQ_KEY_REAL] = "a number",
+        [PTQ_KEY_RULES] = "a list of rules",
+        [PTQ_KEY_SIDES] = "a whole number or [height, width],",
+        [PTQ_KEY_CHANNELS] = "a number or a list of three,",
         [PTQ_KEY_UNSUPPORTED] = "nothing",
     };
 
@@ -65,8 +70,8 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
                           : choice[1]            ? ", "
                                                  : " or ",
                           *choice);
-    if (key->kind == PTQ_KEY_COUNT || key->kind == PTQ_KEY_REAL)
-        ptq_buffer_printf(out, " from %.0f to %.0f", key->min, key->max);
+    if (key->min < key->max)
+        ptq_buffer_printf(out, " from %.10g to %.10g", key->min, key->max);
     if (key->zero_word)
         ptq_buffer_printf(out, ", or %s", key->zero_word);
 }
@@ -83,7 +88,7 @@ ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, cons
     else
         ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
                           first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
-    if (key && key->kind == PTQ_KEY_REAL)
+    if (key && (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS))
         ptq_buffer_printf(&wanted, ", such as %s", key->example);
 
     const ptq_status status = wanted.failed ? ptq_no_memory(err)
@@ -154,36 +159,32 @@ static ptq_status parse_flag(const ptq_setting *setting, const ptq_key *key, con
     return PTQ_OK;
 }
 
-/* Gives NAN for anything but a decimal number. The host program's locale plays no part. */
-static ptq_status read_decimal(const char *text, double *number, ptq_error *err)
-{
-    const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    char *end;
-
-    PTQ_TRY_MEMORY(plain, err);
-    *number = strtod_l(text, &end, plain);
-    freelocale(plain);
-    if (*end || text[strspn(text, "0123456789+-.eE")])
-        *number = NAN;
-    return PTQ_OK;
-}
-
 static ptq_status parse_number(const ptq_setting *setting, const ptq_key *key, const char *text,
                                ptq_error *err)
 {
     double number = 0;
 
     if (!key->zero_word || strcasecmp(text, key->zero_word) != 0) {
-        PTQ_TRY(read_decimal(text, &number, err));
-        /* A count has no point, since 1.000 is a thousand to half the world. */
-        if (!(number >= key->min && number <= key->max) ||
-            (key->kind == PTQ_KEY_COUNT && (number != floor(number) || strchr(text, '.'))))
+        PTQ_TRY(ptq_number_read(key, text, strlen(text), &number, err));
+        if (isnan(number))
             return refuse_text(setting, key, text, err);
     }
     if (key->kind == PTQ_KEY_COUNT)
         store(setting, key, &(int64_t){(int64_t)number}, sizeof(int64_t));
     else
         store(setting, key, &number, sizeof number);
+    return PTQ_OK;
+}
+
+static ptq_status parse_numbers(const ptq_setting *setting, const ptq_key *key, const char *text,
+                                ptq_error *err)
+{
+    ptq_tuple numbers;
+
+    PTQ_TRY(ptq_tuple_read(key, text, &numbers, err));
+    if (!numbers.count)
+        return refuse_text(setting, key, text, err);
+    store(setting, key, &numbers, sizeof numbers);
     return PTQ_OK;
 }
 
@@ -240,6 +241,9 @@ ptq_status ptq_setting_parse(const ptq_setting *setting, const ptq_key *key, con
     case PTQ_KEY_COUNT:
     case PTQ_KEY_REAL:
         return parse_number(setting, key, text, err);
+    case PTQ_KEY_SIDES:
+    case PTQ_KEY_CHANNELS:
+        return parse_numbers(setting, key, text, err);
     default:
         return refuse_text(setting, key, text, err);
     }

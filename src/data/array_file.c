@@ -54,7 +54,7 @@ static ptq_status read_entry(zip_file_t *entry, void *data, size_t size, ptq_err
 /* libzip does not say where an entry's bytes lie, but it has just read `head` from there. */
 static bool find_stored(const archive *npz, ptq_bytes head, uint64_t *offset)
 {
-    uint8_t found[PTQ_NPY_LONGEST_HEADER];
+    uint8_t found[PTQ_MOST_NPY_HEADER];
     const off_t start = ftello(npz->file) - (off_t)head.size;
 
     *offset = (uint64_t)start;
@@ -65,7 +65,7 @@ static bool find_stored(const archive *npz, ptq_bytes head, uint64_t *offset)
 static ptq_status describe_entry(const archive *npz, const zip_stat_t *about, ptq_array *array,
                                  ptq_error *err)
 {
-    uint8_t bytes[PTQ_NPY_LONGEST_HEADER];
+    uint8_t bytes[PTQ_MOST_NPY_HEADER];
     const ptq_bytes head = {bytes, PTQ_MIN(about->size, sizeof bytes)};
     zip_file_t *entry = zip_fopen_index(npz->zip, about->index, 0);
 
@@ -110,6 +110,10 @@ static ptq_status list_entries(const archive *npz, const char *path, ptq_arena *
         }
         PTQ_PUSH(*arrays, arena, err, array);
     }
+    if (!arrays->count && zip_name_locate(npz->zip, "data.pkl", ZIP_FL_NODIR) >= 0)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "it is a PyTorch pickle; save its tensors with numpy.savez(file, "
+                        "name=tensor.numpy())");
     if (!arrays->count)
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it holds no arrays; write it with numpy.savez(file, name=array)");
@@ -182,6 +186,7 @@ ptq_status ptq_array_blame(const ptq_array *array, ptq_status status, ptq_error 
     return status;
 }
 
+/* With NULL for `scratch`, only reads. */
 static ptq_status copy_entry(zip_file_t *entry, uint64_t size, ptq_scratch *scratch, ptq_error *err)
 {
     uint8_t chunk[1 << 15];
@@ -190,27 +195,41 @@ static ptq_status copy_entry(zip_file_t *entry, uint64_t size, ptq_scratch *scra
         const size_t part = PTQ_MIN(size - done, sizeof chunk);
 
         PTQ_TRY(read_entry(entry, chunk, part, err));
-        PTQ_TRY(ptq_scratch_append(scratch, chunk, part, err));
+        if (scratch)
+            PTQ_TRY(ptq_scratch_append(scratch, chunk, part, err));
     }
     /* Reading past the end is what makes libzip verify the checksum. */
     return zip_fread(entry, chunk, 1) < 0 ? unreadable(zip_file_get_error(entry), err) : PTQ_OK;
 }
 
-ptq_status ptq_array_inflate(ptq_array *array, uint64_t size, ptq_scratch *scratch, ptq_error *err)
+static ptq_status copy_array(const ptq_array *array, uint64_t size, ptq_scratch *scratch,
+                             ptq_error *err)
 {
     archive npz;
 
-    PTQ_TRY(ptq_scratch_admit(scratch, array->header.size + size, err));
     PTQ_TRY(archive_open(&npz, array->path, err));
-    array->compressed = false;
-    array->scratch = scratch;
-    array->offset = scratch->size + array->header.size;
 
     zip_file_t *entry = zip_fopen_index(npz.zip, array->entry, 0);
-    const ptq_status status = entry ? copy_entry(entry, array->header.size + size, scratch, err)
-                                    : unreadable(zip_get_error(npz.zip), err);
+    const ptq_status status =
+        entry ? copy_entry(entry, size, scratch, err) : unreadable(zip_get_error(npz.zip), err);
     if (entry)
         zip_fclose(entry);
     zip_discard(npz.zip);
     return status;
+}
+
+ptq_status ptq_array_inflate(ptq_array *array, uint64_t size, ptq_scratch *scratch, ptq_error *err)
+{
+    PTQ_TRY(ptq_scratch_admit(scratch, array->header.size + size, err));
+    array->compressed = false;
+    array->scratch = scratch;
+    array->offset = scratch->size + array->header.size;
+    return copy_array(array, array->header.size + size, scratch, err);
+}
+
+ptq_status ptq_array_verify(const ptq_array *array, ptq_error *err)
+{
+    if (!array->name || array->compressed)
+        return PTQ_OK;
+    return ptq_array_blame(array, copy_array(array, array->size, NULL, err), err);
 }

@@ -39,4 +39,8 @@ ptq_status ptq_array_blame(const ptq_array *array, ptq_status status, ptq_error 
 /* Moves the first `size` bytes of a compressed array's values to `scratch`. */
 ptq_status ptq_array_inflate(ptq_array *array, uint64_t size, ptq_scratch *scratch, ptq_error *err);
 
+/* Checks an uncompressed entry of an archive against its checksum. Inflating does so for the rest.
+ */
+ptq_status ptq_array_verify(const ptq_array *array, ptq_error *err);
+
 #endif

@@ -10,7 +10,8 @@ static bool holds_every_value(ptq_dtype from, ptq_dtype to)
         return true;
     if (target->is_float)
         return source->bits < target->bits;
-    return from != PTQ_U64 && source->min >= target->min && source->max <= target->max;
+    return !source->is_float && from != PTQ_U64 && source->min >= target->min &&
+           source->max <= target->max;
 }
 
 /* Rounding to a float is no change of meaning, but overflowing it is. */

@@ -1,5 +1,7 @@
 #include "data/label_csv.h"
 
+#include "base/limits.h"
+#include "base/lookalike.h"
 #include "base/mapping.h"
 
 #include <locale.h>
@@ -51,7 +53,7 @@ static char next_field(csv_reader *reader, const char **field)
             break;
         reader->line += *from == '\n';
         if (*from != '"')
-            *to++ = *from;
+            *to++ = *from == '\\' ? '/' : *from;
         else if (quoted && from[1] == '"')
             *to++ = *from++;
         else
@@ -171,14 +173,27 @@ static ptq_status parse_rows(csv_reader *reader, ptq_arena *arena, ptq_label_row
     return ptq_fail(err, PTQ_ERR_DATA, "it has no labels; give a row for each sample");
 }
 
+static ptq_status check_text(ptq_bytes file, ptq_error *err)
+{
+    const char *kind = ptq_lookalike(file);
+
+    if (file.size > PTQ_MOST_LABEL_BYTES)
+        return ptq_fail(err, PTQ_ERR_DATA, "%zu bytes are too many for labels; check the path",
+                        file.size);
+    if (memchr(file.data, 0, file.size))
+        return ptq_fail(err, PTQ_ERR_DATA, "it is %s%snot UTF-8 text; save it as a UTF-8 CSV file",
+                        kind ? kind : "", kind ? ", " : "");
+    return file.size ? ptq_refuse_failed_download(file, PTQ_ERR_DATA, err) : PTQ_OK;
+}
+
 static ptq_status parse_file(ptq_bytes file, ptq_arena *arena, ptq_label_rows *rows, ptq_error *err)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    csv_reader reader = {.at = ptq_arena_text(arena, (const char *)file.data, file.size)};
+    csv_reader reader = {0};
 
+    PTQ_TRY(check_text(file, err));
+    reader.at = ptq_arena_text(arena, (const char *)file.data, file.size);
     PTQ_TRY_MEMORY(reader.at, err);
-    if (strlen(reader.at) != file.size)
-        return ptq_fail(err, PTQ_ERR_DATA, "it is not UTF-8 text; save it as a UTF-8 CSV file");
     if (strncmp(reader.at, byte_order_mark, strlen(byte_order_mark)) == 0)
         reader.at += strlen(byte_order_mark);
     reader.separator = find_separator(reader.at);

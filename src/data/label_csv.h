@@ -7,7 +7,7 @@
 #include <math.h>
 
 typedef struct ptq_label_row {
-    const char *file; /* NULL without that column */
+    const char *file; /* with slashes, also from Windows; NULL without that column */
     int64_t label;
     size_t line;
 } ptq_label_row;

@@ -102,6 +102,7 @@ static ptq_status add_array(label_reader *reader, const ptq_sample_file *file, c
     ptq_array array = *found;
     ptq_tensor values = {.type = PTQ_F64, .shape = array.header.shape};
     PTQ_TRY(ptq_array_blame(&array, check_array(&array, file, err), err));
+    PTQ_TRY(ptq_array_verify(&array, err));
     PTQ_TRY(ptq_rows_prepare(&array, ptq_rows_count(&array), scratch, err));
     PTQ_TRY(ptq_rows_read(&array, 0, work, &values, err));
     return ptq_array_blame(&array, add_values(reader, file, &values, work, err), err);
@@ -166,9 +167,7 @@ static ptq_status share_by_name(const ptq_samples *samples, const ptq_label_rows
         PTQ_TRY(ptq_names_set(&by_name, work, name, &shares[i], err));
     }
     for (const ptq_label_row *row = rows->items; row < rows->items + rows->count; row++) {
-        const char *backslash = strrchr(row->file, '\\');
-        class_list *share =
-            ptq_names_get(&by_name, ptq_path_name(backslash ? backslash + 1 : row->file));
+        class_list *share = ptq_names_get(&by_name, ptq_path_name(row->file));
 
         if (!share)
             return ptq_fail(err, PTQ_ERR_DATA,

@@ -1,5 +1,7 @@
 #include "data/npy.h"
 
+#include "base/lookalike.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +18,16 @@ static const char *const type_codes[PTQ_DTYPE_COUNT] = {
 static ptq_status damaged(ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_DATA, "its header is damaged; save it again with NumPy");
+}
+
+static ptq_status not_numpy(ptq_bytes head, ptq_error *err)
+{
+    const char *kind = ptq_lookalike(head);
+
+    PTQ_TRY(ptq_refuse_failed_download(head, PTQ_ERR_DATA, err));
+    return ptq_fail(err, PTQ_ERR_DATA,
+                    "it is %s%snot in NumPy's format; write it with numpy.save or numpy.savez",
+                    kind ? kind : "", kind ? ", " : "");
 }
 
 /* Moves past blanks, and then past `token` if it is next. */
@@ -117,12 +129,11 @@ static ptq_status parse_dictionary(const char *at, ptq_npy_header *header, ptq_e
 
 ptq_status ptq_npy_parse(ptq_bytes head, uint64_t file_size, ptq_npy_header *header, ptq_error *err)
 {
-    char text[PTQ_NPY_LONGEST_HEADER];
+    char text[PTQ_MOST_NPY_HEADER];
     uint32_t length = 0;
 
     if (head.size < LENGTH_AT + sizeof length || memcmp(head.data, magic, MAGIC_SIZE) != 0)
-        return ptq_fail(err, PTQ_ERR_DATA,
-                        "it is not in NumPy's format; write it with numpy.save or numpy.savez");
+        return not_numpy(head, err);
     const size_t length_size = head.data[MAGIC_SIZE] == 1 ? 2 : 4;
     const size_t text_at = LENGTH_AT + length_size;
     memcpy(&length, head.data + LENGTH_AT, length_size);

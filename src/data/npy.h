@@ -3,10 +3,8 @@
 #define PTQ_DATA_NPY_H
 
 #include "base/buffer.h"
+#include "base/limits.h"
 #include "graph/tensor.h"
-
-/* NumPy writes 128 bytes for most arrays; other writers pad to a page. */
-enum { PTQ_NPY_LONGEST_HEADER = 4096 };
 
 typedef struct ptq_npy_header {
     ptq_dtype type;

@@ -1,70 +1,24 @@
 #include "data/sample_files.h"
 
-#include <dirent.h>
-#include <errno.h>
+#include "data/folder.h"
+
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
-
-static bool is_folder(const char *path)
-{
-    struct stat status;
-
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-/* Hidden files include the "._name.npy" that macOS leaves beside each copy. */
-static bool is_sample_name(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-
-    return name[0] != '.' && dot && (strcasecmp(dot, ".npy") == 0 || strcasecmp(dot, ".npz") == 0);
-}
-
-static ptq_status add_files(ptq_samples *samples, DIR *folder, ptq_error *err)
-{
-    ptq_sample_files *arrays = samples->state;
-    const char *slash = samples->name[strlen(samples->name) - 1] == '/' ? "" : "/";
-
-    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
-        if (!is_sample_name(entry->d_name))
-            continue;
-        const char *path =
-            ptq_arena_printf(&samples->arena, "%s%s%s", samples->name, slash, entry->d_name);
-        PTQ_TRY_MEMORY(path, err);
-        if (!is_folder(path))
-            PTQ_PUSH(arrays->files, &samples->arena, err, (ptq_sample_file){.path = path});
-    }
-    return PTQ_OK;
-}
-
-static int by_path(const void *a, const void *b)
-{
-    return strcmp(((const ptq_sample_file *)a)->path, ((const ptq_sample_file *)b)->path);
-}
 
 static ptq_status find_files(ptq_samples *samples, ptq_error *err)
 {
     ptq_sample_files *arrays = samples->state;
+    ptq_folder folder;
 
-    if (!is_folder(samples->name)) {
-        PTQ_PUSH(arrays->files, &samples->arena, err, (ptq_sample_file){.path = samples->name});
-        return PTQ_OK;
+    PTQ_TRY(ptq_folder_list(samples->name, false, &samples->arena, &folder, err));
+    for (size_t i = 0; i < folder.files.count; i++) {
+        const char *path = folder.files.items[i];
+
+        if (ptq_is_array_path(path) || !ptq_is_folder(samples->name))
+            PTQ_PUSH(arrays->files, &samples->arena, err, (ptq_sample_file){.path = path});
     }
-    DIR *folder = opendir(samples->name);
-    if (!folder)
-        return ptq_fail(err, PTQ_ERR_DATA, "%s: cannot list it: %s; check its permissions",
-                        samples->name, strerror(errno));
-    const ptq_status status = add_files(samples, folder, err);
-    closedir(folder);
-    PTQ_TRY(status);
     if (!arrays->files.count)
         return ptq_fail(err, PTQ_ERR_DATA,
-                        "%s: this folder has no .npy or .npz files; save the samples there with "
-                        "NumPy, or check the path",
-                        samples->name);
-    qsort(arrays->files.items, arrays->files.count, sizeof *arrays->files.items, by_path);
+                        "%s: this folder has no .npy or .npz files; check the path", samples->name);
     return PTQ_OK;
 }
 
@@ -105,6 +59,9 @@ static ptq_status unpack_file(ptq_samples *samples, ptq_sample_file *file, ptq_e
         const size_t rows =
             feed->step ? feed->step * (end - file->first) : ptq_rows_count(&feed->array);
 
+        /* The checksum covers a whole array, which is too much to read for a part of it. */
+        if (file->first >= samples->share.first && end - file->first == file->feeding.count)
+            PTQ_TRY(ptq_array_verify(&feed->array, err));
         PTQ_TRY(ptq_rows_prepare(&feed->array, rows, &arrays->scratch, err));
     }
     return PTQ_OK;

@@ -15,6 +15,7 @@ struct ptq_samples {
     void *state;
     size_t count, left_over;
     ptq_samples_cut cut;
+    const char *note;
 };
 
 struct ptq_sample_source {

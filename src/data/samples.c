@@ -1,3 +1,4 @@
+#include "data/image_files.h"
 #include "data/sample_files.h"
 
 #include <math.h>
@@ -7,6 +8,33 @@
 static size_t shard_start(size_t count, size_t shard, size_t shards)
 {
     return count / shards * shard + count % shards * shard / shards;
+}
+
+static bool has_file(const ptq_folder *folder, bool (*is_wanted)(const char *))
+{
+    for (size_t i = 0; i < folder->files.count; i++)
+        if (is_wanted(folder->files.items[i]))
+            return true;
+    return false;
+}
+
+/* Arrays come before images, unless the settings speak of images. */
+static ptq_status choose_source(const ptq_samples_spec *spec, ptq_arena *work,
+                                const ptq_sample_source **source, ptq_error *err)
+{
+    bool takes_images = ptq_is_image_path(spec->path);
+    ptq_folder folder;
+
+    if (ptq_is_folder(spec->path)) {
+        PTQ_TRY(ptq_folder_list(spec->path, false, work, &folder, err));
+        takes_images = !has_file(&folder, ptq_is_array_path);
+        if (!takes_images && spec->images && ptq_images_given(spec->images)) {
+            PTQ_TRY(ptq_folder_list(spec->path, true, work, &folder, err));
+            takes_images = has_file(&folder, ptq_is_image_path);
+        }
+    }
+    *source = takes_images ? &ptq_image_source : &ptq_numpy_source;
+    return PTQ_OK;
 }
 
 static ptq_status open_source(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err)
@@ -30,8 +58,13 @@ ptq_status ptq_samples_open(const ptq_samples_spec *spec, ptq_samples **samples,
     ptq_samples *opened = calloc(1, sizeof *opened);
 
     PTQ_TRY_MEMORY(opened, err);
-    opened->source = spec->source ? spec->source : &ptq_numpy_source;
-    const ptq_status status = open_source(opened, spec, err);
+    opened->source = spec->source;
+
+    ptq_arena work = {0};
+    ptq_status status = spec->source ? PTQ_OK : choose_source(spec, &work, &opened->source, err);
+    ptq_arena_free(&work);
+    if (!status)
+        status = open_source(opened, spec, err);
     if (status)
         ptq_samples_close(opened);
     else
@@ -43,7 +76,7 @@ void ptq_samples_close(ptq_samples *samples)
 {
     if (!samples)
         return;
-    if (samples->source->close)
+    if (samples->source && samples->source->close)
         samples->source->close(samples);
     ptq_arena_free(&samples->arena);
     free(samples);
@@ -62,6 +95,16 @@ ptq_sample_range ptq_samples_share(const ptq_samples *samples)
 size_t ptq_samples_left_over(const ptq_samples *samples)
 {
     return samples->left_over;
+}
+
+const char *ptq_samples_note(const ptq_samples *samples)
+{
+    return samples->note;
+}
+
+bool ptq_samples_are_images(const ptq_samples *samples)
+{
+    return samples->source == &ptq_image_source;
 }
 
 ptq_samples_cut ptq_samples_cut_of(const ptq_samples *samples)

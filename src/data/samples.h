@@ -4,17 +4,19 @@
 #ifndef PTQ_DATA_SAMPLES_H
 #define PTQ_DATA_SAMPLES_H
 
+#include "config/image_options.h"
 #include "graph/graph.h"
 
 typedef struct ptq_samples ptq_samples;
 typedef struct ptq_sample_source ptq_sample_source;
 
 typedef struct ptq_samples_spec {
-    const char *path;       /* an .npz, an .npy or a folder of them */
-    const ptq_graph *graph; /* whose inputs the arrays bind to; it outlives the samples */
-    size_t limit;           /* the most samples to use; 0 for all */
-    bool whole_if_fits;     /* arrays that fit the inputs as they are make one sample */
-    size_t shard, shards;   /* only part `shard` of `shards` will be read; 0 of 0 for all */
+    const char *path;                /* an .npz, an .npy or an image, or a folder of them */
+    const ptq_graph *graph;          /* whose inputs the arrays bind to; it outlives the samples */
+    const ptq_image_options *images; /* NULL for the defaults */
+    size_t limit;                    /* the most samples to use; 0 for all */
+    bool whole_if_fits;              /* arrays that fit the inputs as they are make one sample */
+    size_t shard, shards; /* only part `shard` of `shards` will be read; 0 of 0 for all */
 
     /* For samples that are not in files; `path` then only names them in messages. */
     const ptq_sample_source *source;
@@ -37,6 +39,11 @@ ptq_sample_range ptq_samples_share(const ptq_samples *samples);
 
 /* Rows at the ends of files that did not fill a batch, and are not used. */
 size_t ptq_samples_left_over(const ptq_samples *samples);
+
+/* A warning about files that were skipped, or NULL. */
+const char *ptq_samples_note(const ptq_samples *samples);
+
+bool ptq_samples_are_images(const ptq_samples *samples);
 
 typedef enum ptq_samples_cut {
     PTQ_CUT_NONE,    /* the arrays are fed whole */
@@ -61,7 +68,8 @@ typedef struct ptq_labels {
     const size_t *first;
 } ptq_labels;
 
-/* From the array called `name` in the samples' files, or else from the CSV file at `path`. */
+/* From the array called `name` in the samples' files, or else from the CSV file at `path`. For
+ * images, the name "subfolders" makes each of those a class. */
 ptq_status ptq_labels_read(const ptq_samples *samples, const char *name, const char *path,
                            ptq_arena *arena, ptq_labels *labels, ptq_error *err);
 

@@ -38,12 +38,12 @@ static ptq_status create(ptq_scratch *scratch, ptq_error *err)
 
 ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err)
 {
-    if (scratch->size + size <= PTQ_SCRATCH_LIMIT)
+    if (scratch->size + size <= PTQ_MOST_UNPACKED_BYTES)
         return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_DATA,
                     "the samples would unpack to more than %" PRIu64
                     " GiB; use fewer, or save them uncompressed and in C order",
-                    PTQ_SCRATCH_LIMIT >> 30);
+                    PTQ_MOST_UNPACKED_BYTES >> 30);
 }
 
 ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err)

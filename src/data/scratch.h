@@ -3,10 +3,8 @@
 #define PTQ_DATA_SCRATCH_H
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/sizes.h"
-
-/* A small archive can unpack to a thousand times its size, and must not fill the disk. */
-#define PTQ_SCRATCH_LIMIT ((uint64_t)64 << 30)
 
 /* A zeroed one is empty, and makes its file when first written to. */
 typedef struct ptq_scratch {

@@ -1,5 +1,6 @@
 #include "formats/model.h"
 
+#include "base/lookalike.h"
 #include "base/mapping.h"
 #include "formats/onnx/onnx.h"
 #include "formats/tflite/tflite.h"
@@ -22,34 +23,16 @@ static const format_entry formats[] = {
     {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, ptq_onnx_write},
 };
 
-#define PICKLE "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"
-
-/* What people are often handed in place of a model, by how it starts. */
-static const struct {
-    const char *start, *verdict;
-} lookalikes[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run 'git lfs pull'"},
-    {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; unpack it, or export the model "
-                   "to ONNX"},
-    {"\x80\x02", PICKLE},
-    {"\x80\x03", PICKLE},
-    {"\x80\x04", PICKLE},
-    {"\x80\x05", PICKLE},
-    {"<", "an HTML page, not a model; download the raw file"},
-};
-
 static ptq_status refuse_unknown(ptq_bytes file, ptq_error *err)
 {
-    if (!file.size)
-        return ptq_fail(err, PTQ_ERR_MODEL, "the file is empty; download or export it again");
-    while (file.size && strchr(" \t\r\n", file.data[0]))
-        file = (ptq_bytes){file.data + 1, file.size - 1};
-    for (size_t i = 0; i < PTQ_COUNT(lookalikes); i++) {
-        const size_t length = strlen(lookalikes[i].start);
+    const char *kind = ptq_lookalike(file);
 
-        if (file.size >= length && memcmp(file.data, lookalikes[i].start, length) == 0)
-            return ptq_fail(err, PTQ_ERR_MODEL, "it is %s", lookalikes[i].verdict);
-    }
+    PTQ_TRY(ptq_refuse_failed_download(file, PTQ_ERR_MODEL, err));
+    if (kind)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it is %s, not a model in a known format; unpack it if it holds one, or "
+                        "export the model to ONNX",
+                        kind);
     return ptq_fail(err, PTQ_ERR_MODEL,
                     "it is not a model in a known format; check the path, or export it to ONNX");
 }

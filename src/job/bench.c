@@ -73,10 +73,12 @@ static ptq_status run_on_made_inputs(benchmark *job, ptq_error *err)
 }
 
 /* The first run also plans, and touches the buffers. */
-static ptq_status warm_up(benchmark *job, const char *data, ptq_error *err)
+static ptq_status warm_up(benchmark *job, const ptq_options *options, const char *data,
+                          ptq_error *err)
 {
     const ptq_model *model = job->loaded.model;
-    const ptq_samples_spec spec = {.path = data, .graph = model->graph, .limit = 1};
+    const ptq_samples_spec spec = {
+        .path = data, .graph = model->graph, .images = &options->images, .limit = 1};
 
     PTQ_TRY(ptq_runner_create(job->loaded.program, &job->runner, err));
     PTQ_NEW(job->inputs, &job->arena, model->graph->inputs.count, err);
@@ -198,7 +200,7 @@ static ptq_status measure(benchmark *job, const ptq_engine *engine, const ptq_op
     PTQ_TRY(ptq_loaded_open(&job->loaded, engine, options->model, options->calibration.signature,
                             options->target, err));
     timings->target = job->loaded.target->name;
-    PTQ_TRY(warm_up(job, data, err));
+    PTQ_TRY(warm_up(job, options, data, err));
     timings->inputs = &job->loaded.model->graph->inputs;
     timings->fed = job->inputs;
     PTQ_TRY(time_model(job, &engine->progress, timings, err));

@@ -148,8 +148,10 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
     PTQ_TRY(ptq_loaded_open(&job->loaded, engine, options->model, options->calibration.signature,
                             options->target, err));
 
-    const ptq_samples_spec spec = {
-        .path = files.data, .graph = job->loaded.model->graph, .whole_if_fits = true};
+    const ptq_samples_spec spec = {.path = files.data,
+                                   .graph = job->loaded.model->graph,
+                                   .images = &options->images,
+                                   .whole_if_fits = true};
     PTQ_TRY(ptq_samples_open(&spec, &job->samples, err));
     const size_t left_over = ptq_samples_left_over(job->samples);
     if (left_over)
@@ -160,17 +162,23 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
     return PTQ_OK;
 }
 
-static ptq_status collect_warnings(const ptq_loaded *loaded, ptq_report *report, ptq_error *err)
+static ptq_status add_warning(const char *warning, ptq_report *report, ptq_error *err)
 {
-    const char *warning;
-
-    PTQ_TRY(ptq_loaded_saturation_warning(loaded, &warning, err));
     if (!warning)
         return PTQ_OK;
     warning = ptq_arena_text(&report->arena, warning, strlen(warning));
     PTQ_TRY_MEMORY(warning, err);
     PTQ_PUSH(report->warnings, &report->arena, err, (ptq_warning){.text = warning});
     return PTQ_OK;
+}
+
+static ptq_status collect_warnings(const inference *job, ptq_report *report, ptq_error *err)
+{
+    const char *warning;
+
+    PTQ_TRY(ptq_loaded_saturation_warning(&job->loaded, &warning, err));
+    PTQ_TRY(add_warning(warning, report, err));
+    return add_warning(ptq_samples_note(job->samples), report, err);
 }
 
 static ptq_status run_samples(inference *job, const ptq_engine *engine, ptq_error *err)
@@ -194,7 +202,7 @@ ptq_status ptq_job_infer(const ptq_engine *engine, const ptq_options *options,
     ptq_status status = open_inputs(&job, engine, options, err);
 
     if (status == PTQ_OK)
-        status = collect_warnings(&job.loaded, report, err);
+        status = collect_warnings(&job, report, err);
     if (status == PTQ_OK && !dry_run)
         status = run_samples(&job, engine, err);
     for (size_t i = 0; i < job.worker_count; i++) {

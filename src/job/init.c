@@ -2,6 +2,7 @@
 
 #include "base/output.h"
 #include "config/values.h"
+#include "data/image_input.h"
 #include "report/inventory.h"
 #include "report/text.h"
 
@@ -108,8 +109,10 @@ static void print_key(const ptq_key *key, int indent, const char *value, ptq_buf
 
     ptq_buffer_printf(out, "%*s## %s\n%*s%s%s: ", indent, "", key->help, indent, "",
                       value ? "" : "# ", dot ? dot + 1 : key->name);
-    if (value) {
+    if (value && (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)) {
         quote(value, out);
+    } else if (value) {
+        ptq_buffer_printf(out, "%s", value);
     } else if (key->choices) {
         ptq_buffer_printf(out, "%s  # ", key->choices[0]);
         ptq_key_describe(key, out);
@@ -117,6 +120,32 @@ static void print_key(const ptq_key *key, int indent, const char *value, ptq_buf
         ptq_buffer_printf(out, "%s", key->example);
     }
     ptq_buffer_printf(out, "\n");
+}
+
+/* Rank 3 could be a grey image, but is mostly a sequence. */
+static bool takes_images(const ptq_values *inputs, ptq_image_form *form)
+{
+    return inputs->count == 1 && ptq_image_form_of(inputs->items[0], form) &&
+           (inputs->items[0]->shape.rank == 4 || form->channels == 3);
+}
+
+/* The model gives the size and the channels. How it was trained is for the user to fill in. */
+static void print_image_key(ptq_key key, int indent, const ptq_image_form *form, ptq_buffer *out)
+{
+    const bool is_sized = form->size.height && form->size.width;
+    const char *value = NULL;
+    char size[64];
+
+    snprintf(size, sizeof size, "[%zu, %zu]", form->size.height, form->size.width);
+    if (key.kind == PTQ_KEY_SIDES && is_sized)
+        key.example = size;
+    if (key.kind == PTQ_KEY_CHANNELS && form->channels == 1)
+        key.example = "0.5";
+    if (strcmp(key.name, "images.resize") == 0 && is_sized)
+        value = size;
+    if (strcmp(key.name, "images.channels") == 0)
+        value = form->channels == 1 ? "grey" : "rgb  # or bgr";
+    print_key(&key, indent, value, out);
 }
 
 static const char *output_path(ptq_model *model)
@@ -138,19 +167,31 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
                         .signature = signature},
     };
     const char *previous = "";
+    ptq_image_form form;
+    const bool has_images = takes_images(&model->graph->inputs, &form);
 
     PTQ_TRY_MEMORY(starter.output, err);
     ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");
     ptq_text_line(out, "#");
     print_recipe(&model->graph->inputs, starter.calibration.data, out);
+    if (has_images)
+        ptq_buffer_printf(
+            out, "#\n# Or name a folder of JPEG or PNG files as the data, and fill in `images`.\n");
     for (const ptq_key *key = ptq_keys; key->name; key++) {
+        const bool of_images = ptq_key_in_section(key, "images");
         const char *value = NULL;
 
-        if (!ptq_key_allowed(key, false) || key->kind == PTQ_KEY_UNSUPPORTED)
+        if (!ptq_key_allowed(key, false) || key->kind == PTQ_KEY_UNSUPPORTED ||
+            (of_images && !has_images))
             continue;
         if (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)
             value = *(const char *const *)((const char *)&starter + key->offset);
-        print_key(key, open_sections(key->name, previous, out), value, out);
+
+        const int indent = open_sections(key->name, previous, out);
+        if (of_images)
+            print_image_key(*key, indent, &form, out);
+        else
+            print_key(key, indent, value, out);
         previous = key->name;
     }
     return ptq_buffer_check(out, err);

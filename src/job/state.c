@@ -35,6 +35,7 @@ ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path)
 
     return (ptq_samples_spec){.path = path,
                               .graph = job->reference.model->graph,
+                              .images = &options->images,
                               .source = pushed ? &ptq_pushed_source : NULL,
                               .content = pushed};
 }
@@ -210,6 +211,7 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY(open_samples(job, options->calibration.data, (size_t)options->calibration.samples,
                          &job->calibration, err));
     PTQ_TRY(open_samples(job, options->check.data, 0, &job->validation, err));
+    PTQ_TRY(ptq_job_advise(job, err));
     if (job->calibration && options->effort != PTQ_EFFORT_FAST)
         PTQ_TRY(split_samples(job, err));
     return job->calibration || job->validation ? choose_trial(job, err) : PTQ_OK;

@@ -47,6 +47,9 @@ static inline bool ptq_job_has_statistics(const ptq_job *job)
 ptq_status ptq_job_gather(ptq_job *job, ptq_basis *basis, const ptq_program *program,
                           const bool *held, ptq_error *err);
 
+/* Warns of skipped files, and of pixels on the wrong scale. */
+ptq_status ptq_job_advise(ptq_job *job, ptq_error *err);
+
 /* Writes the report files after a job that went well, and frees everything. Returns `status`, or
  * the failure to write. */
 ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err);

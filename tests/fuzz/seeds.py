@@ -104,6 +104,19 @@ def arrays(_):
         yield saved(save, x=np.float32(values), y=np.asfortranarray(values), labels=np.arange(4))
 
 
+def images(_):
+    from PIL import Image
+
+    image = Image.fromarray(np.arange(12 * 10 * 3).reshape(12, 10, 3).astype(np.uint8))
+    exif = Image.Exif()
+    exif[0x112] = 6
+    for mode in "RGB", "L", "CMYK":
+        yield saved(image.convert(mode).save, "JPEG", exif=exif, progressive=mode == "L")
+    for mode in "RGBA", "P", "1":
+        yield saved(image.convert(mode).save, "PNG", exif=exif)
+    yield exif.tobytes().removeprefix(b"Exif\0\0")
+
+
 def labels(_):
     yield b"3\n1\n4\n"
     yield b"file,label\r\na.png,1\r\ncats/b.jpg,0\r\n"
@@ -113,6 +126,7 @@ def labels(_):
 def configs(_):
     yield from (path.read_bytes() for path in sorted(ROOT.glob("configs/*.yaml")))
     yield b"""
+images: {resize: [40, 30], crop: 24, mean: "(1, 2.5, 3)", std: [0.5]}
 weights: &small {type: int4, granularity: block, block_size: "32"}
 rules:
   - &first {match: {name: "/fc/*", op: Gemm}, weights: *small}
@@ -129,6 +143,7 @@ def quantized_types(_):
 MAKERS = {
     "arrays": arrays,
     "config": configs,
+    "image": images,
     "labels": labels,
     "onnx": onnx_models,
     "qtype": quantized_types,

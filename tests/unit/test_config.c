@@ -150,7 +150,13 @@ static void mistakes_name_the_line_and_the_remedy(void **state)
         {"calibration: {samples: 1.000}", "a whole number"},
         {"calibration: {samples: 0}", "or all"},
         {"activations: {symmetric: maybe}", "true or false"},
-        {"images: {resize: 256}", ":1: 'images' is not supported by this version"},
+        {"images: {resize: [1, 2, 3]}",
+         ":1: images.resize takes a whole number or [height, width]"},
+        {"images: {resize: '1,024'}", "found '1,024'"},
+        {"images: {crop: 0.875}", "found '0.875'"},
+        {"images: {mean: [0,485, 0,456, 0,406]}", "such as [0.485, 0.456, 0.406]; found '[0, 485,"},
+        {"images: {mean: [1, [2], 3]}", "found '[1, ?, 3]'"},
+        {"images: {std: [1, 0, 1]}", "images.std takes a number or a list of three, from 1e-06"},
         {"report: {html: r.html}", "'report.html' is not supported by this version"},
         {"target: GGUF", "target 'GGUF' is not supported by this version"},
         {"weights:\n\ttype: int8", ":2: bad YAML"},
@@ -208,8 +214,8 @@ static void setters_override_key_by_key(void **state)
     assert_fails(ptq_options_set_yaml(options, "rules", "[3]", err), PTQ_ERR_CONFIG,
                  "a rule takes");
     assert_fails(ptq_options_set_yaml(options, "effort", "", err), PTQ_ERR_CONFIG, "no value");
-    assert_fails(ptq_options_set_yaml(options, "images.crop", "3", err), PTQ_ERR_CONFIG,
-                 "not supported");
+    assert_fails(ptq_options_set_yaml(options, "images.crop", "[]", err), PTQ_ERR_CONFIG,
+                 "found '[]'");
     assert_fails(ptq_options_set(options, "weights", "int4", err), PTQ_ERR_CONFIG, "takes keys");
 
     assert_int_equal(options->scheme.weights.type, PTQ_WEIGHTS_FLOAT);

@@ -335,8 +335,8 @@ static void only_compressed_arrays_need_a_temporary_file(void **state)
     unsetenv("TMPDIR");
     assert_ok(open_as(f, (ptq_samples_spec){.path = "deflated.npz", .limit = 4}, err));
     assert_ramp(f, 3, 0, SHAPE(1, 5000), 15000);
-    assert_fails(ptq_scratch_admit(&(ptq_scratch){.size = 1}, PTQ_SCRATCH_LIMIT, err), PTQ_ERR_DATA,
-                 "64 GiB");
+    assert_fails(ptq_scratch_admit(&(ptq_scratch){.size = 1}, PTQ_MOST_UNPACKED_BYTES, err),
+                 PTQ_ERR_DATA, "64 GiB");
 }
 
 static ptq_status read_labels(fixture *f, const char *name, ptq_labels *labels, ptq_error *err)

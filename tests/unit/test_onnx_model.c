@@ -173,7 +173,7 @@ static void nesting_is_limited(void **state)
     ptq_model *model;
 
     (void)state;
-    for (int depth = 1; depth < ONNX_MAX_NESTING; depth++)
+    for (int depth = 1; depth < PTQ_MOST_GRAPH_DEPTH; depth++)
         nodes = branch(nodes, "y", "y");
     assert_ok(read_bytes(model_of(nodes, 13), &model, err));
     ptq_model_free(written(model, UINT64_MAX));

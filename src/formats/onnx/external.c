@@ -1,4 +1,5 @@
 /* Tensor data in files beside the model. A model may name no file outside its own folder. */
+#include "base/lookalike.h"
 #include "base/mapping.h"
 #include "base/output.h"
 #include "formats/onnx/reader.h"
@@ -73,7 +74,7 @@ static ptq_status locate(ptq_onnx_reader *reader, const char *location, char rea
     if (!*location || *location == '/' || climbs(location))
         return refuse_outside(location, err);
     if (!realpath(folder, real_folder) || !realpath(path, real))
-        return ptq_fail(err, PTQ_ERR_MODEL,
+        return ptq_fail(err, errno == ENOMEM ? PTQ_ERR_MEMORY : PTQ_ERR_MODEL,
                         "cannot open its external data '%s': %s; put that file beside the model",
                         location, strerror(errno));
     return lies_within(real, real_folder) ? PTQ_OK : refuse_outside(location, err);
@@ -114,6 +115,8 @@ ptq_status ptq_onnx_find_external(ptq_onnx_reader *reader, ptq_bytes record, siz
     PTQ_TRY(read_count(record, "length", &length, err));
     PTQ_TRY(locate(reader, location, real, err));
     PTQ_TRY(map_once(reader, real, &file, err));
+    if (file.size)
+        PTQ_TRY_AT(ptq_refuse_failed_download(file, PTQ_ERR_MODEL, err), err, "'%s'", location);
     if (offset > file.size || length > file.size - offset)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "it needs %zu bytes at offset %zu of '%s', which has %zu; that file is "

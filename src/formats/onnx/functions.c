@@ -48,7 +48,7 @@ ptq_status ptq_onnx_spend(ptq_onnx_reader *reader, size_t inlined_bytes, ptq_err
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "inlining the model's functions adds more than %d MB; export it without "
                         "functions",
-                        ONNX_MAX_INLINED_BYTES >> 20);
+                        PTQ_MOST_INLINED_BYTES >> 20);
     reader->inlining_budget -= inlined_bytes;
     return PTQ_OK;
 }

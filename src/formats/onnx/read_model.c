@@ -101,7 +101,7 @@ ptq_status ptq_onnx_read(ptq_model *model, const char *signature, ptq_error *err
     ptq_onnx_reader reader = {
         .model = model,
         .arena = &model->arena,
-        .inlining_budget = model->files.items[0].size + ONNX_MAX_INLINED_BYTES,
+        .inlining_budget = model->files.items[0].size + PTQ_MOST_INLINED_BYTES,
     };
 
     if (signature)

@@ -113,10 +113,10 @@ ptq_status ptq_onnx_read_nodes(ptq_onnx_scope *scope, ptq_bytes record, uint32_t
 {
     ptq_value *value;
 
-    if (scope->depth > ONNX_MAX_NESTING)
+    if (scope->depth > PTQ_MOST_GRAPH_DEPTH)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "functions and subgraphs nest more than %d deep; does one call itself?",
-                        ONNX_MAX_NESTING);
+                        PTQ_MOST_GRAPH_DEPTH);
     /* The nodes may come in any order, so all their outputs get values first. */
     PTQ_EACH_FIELD (node, record, number)
         PTQ_EACH_FIELD (output, node.bytes, ONNX_NODE_OUTPUT)

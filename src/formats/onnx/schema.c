@@ -86,9 +86,9 @@ static const uint8_t contents[MESSAGE_KINDS][ONNX_MODEL_FUNCTION + 1] = {
 static ptq_status verify(ptq_bytes file, ptq_bytes message, message_kind kind, int depth,
                          ptq_error *err)
 {
-    if (depth > ONNX_MAX_NESTING)
+    if (depth > PTQ_MOST_GRAPH_DEPTH)
         return ptq_fail(err, PTQ_ERR_MODEL, "its graphs nest more than %d deep; flatten them",
-                        ONNX_MAX_NESTING);
+                        PTQ_MOST_GRAPH_DEPTH);
     while (message.size) {
         const ptq_field field = ptq_wire_first(message);
         const message_kind inner =

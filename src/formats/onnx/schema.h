@@ -2,6 +2,7 @@
 #ifndef PTQ_FORMATS_ONNX_SCHEMA_H
 #define PTQ_FORMATS_ONNX_SCHEMA_H
 
+#include "base/limits.h"
 #include "formats/onnx/wire.h"
 #include "graph/tensor.h"
 
@@ -12,12 +13,6 @@ enum {
     ONNX_GRAPH_OPSET = 13,
     /* A later one may change the meaning of any operator. */
     ONNX_NEWEST_OPSET = 29,
-    /* Of subgraphs and function calls. Passes recurse into them, and protobuf's own parser gives
-     * up at about this depth. */
-    ONNX_MAX_NESTING = 32,
-    /* How much inlining may add to a file: a few functions that each call the next twice would
-     * otherwise fill any memory. */
-    ONNX_MAX_INLINED_BYTES = 64 << 20,
 };
 
 enum {

@@ -1,0 +1,38 @@
+/* Limits on what is read from files, each far above real use. docs/limits.md lists them, with those
+ * on a tensor's rank and size, which are part of its type in graph/tensor.h. */
+#ifndef PTQ_BASE_LIMITS_H
+#define PTQ_BASE_LIMITS_H
+
+#include <stdint.h>
+
+/* These keep any config to a fraction of a second. */
+enum {
+    PTQ_MOST_YAML_BYTES = 1 << 22,
+    PTQ_MOST_YAML_DEPTH = 16,      /* of nesting, and of merges */
+    PTQ_MOST_YAML_ANCHORS = 256,   /* libyaml searches them one by one */
+    PTQ_MOST_YAML_ENTRIES = 64,    /* in one mapping */
+    PTQ_MOST_YAML_VISITS = 200000, /* of entries, with aliases expanded */
+};
+
+enum {
+    /* Of subgraphs and function calls. Passes recurse into them, and protobuf's own parser gives
+     * up at about this depth. */
+    PTQ_MOST_GRAPH_DEPTH = 32,
+    /* How much inlining may add to a file: a few functions that each call the next twice would
+     * otherwise fill any memory. */
+    PTQ_MOST_INLINED_BYTES = 64 << 20,
+};
+
+enum {
+    PTQ_MOST_NPY_HEADER = 4096,        /* NumPy writes 128 bytes; other writers pad to a page */
+    PTQ_MOST_FOLDER_ENTRIES = 1 << 24, /* links can make a small tree endless in effect */
+    PTQ_MOST_LABEL_BYTES = 1 << 30,    /* the text is held in memory */
+    PTQ_MOST_IMAGE_PIXELS = 1 << 28,   /* a file of 100 bytes can claim any size */
+    PTQ_MOST_JPEG_SCANS = 256,         /* encoders write about 10, and each visits every pixel */
+    PTQ_MOST_PNG_METADATA = 64 << 20,  /* its text and colour profile are compressed */
+};
+
+/* A small archive can unpack to a thousand times its size, and must not fill the disk. */
+#define PTQ_MOST_UNPACKED_BYTES ((uint64_t)64 << 30)
+
+#endif

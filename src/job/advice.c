@@ -1,0 +1,53 @@
+/* Warnings about samples that can be read, but are probably not what the user meant. */
+#include "check/pixel_scale.h"
+#include "job/state.h"
+
+static const char *remedy(ptq_pixel_scale scale, bool images)
+{
+    if (scale == PTQ_PIXELS_TOO_LARGE)
+        return images ? "set images.divide, mean and std as in training"
+                      : "save them after the preprocessing of training";
+    return images ? "check images.divide, mean and std, which may be for another model"
+                  : "save them without dividing by 255";
+}
+
+static ptq_status advise_on(ptq_job *job, const ptq_samples *samples, const char *path,
+                            ptq_error *err)
+{
+    const ptq_loaded *model = &job->reference;
+    ptq_pixel_scale scale;
+
+    if (ptq_samples_note(samples))
+        PTQ_TRY(ptq_job_warn(job, false, err, "%s", ptq_samples_note(samples)));
+    PTQ_TRY(ptq_pixel_scale_judge(model->model->graph, samples, model->target, job->engine, &scale,
+                                  err));
+    if (scale == PTQ_PIXELS_PLAUSIBLE)
+        return PTQ_OK;
+    return ptq_job_warn(job, true, err,
+                        "the pixels of %s %s, but to judge by its first layer the model expects "
+                        "%s; %s",
+                        path,
+                        scale == PTQ_PIXELS_TOO_LARGE ? "run from 0 to 255" : "are normalized",
+                        scale == PTQ_PIXELS_TOO_LARGE ? "normalized ones" : "0 to 255",
+                        remedy(scale, ptq_samples_are_images(samples)));
+}
+
+ptq_status ptq_job_advise(ptq_job *job, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    const ptq_samples *const sets[] = {job->calibration, job->validation};
+    const char *const paths[] = {options->calibration.data, options->check.data};
+    bool has_images = false;
+
+    for (size_t i = 0; i < PTQ_COUNT(sets); i++) {
+        if (!sets[i] || (i && paths[0] && paths[1] && ptq_path_same(paths[0], paths[1])))
+            continue;
+        has_images |= ptq_samples_are_images(sets[i]);
+        PTQ_TRY(advise_on(job, sets[i], paths[i] ? paths[i] : "the samples", err));
+    }
+    if (has_images || !job->calibration || !ptq_images_normalized(&options->images))
+        return PTQ_OK;
+    return ptq_job_warn(job, false, err,
+                        "images.divide, mean and std apply to image files alone, so the arrays "
+                        "were used as they are");
+}
