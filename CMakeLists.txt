@@ -39,17 +39,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kernels/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-
-# Only these folders are compiled for a wider instruction set, so the binary stays portable.
-file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.c)
-file(GLOB avx512_sources CONFIGURE_DEPENDS kernels/avx512/*.c)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-  set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
-    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
-else()
-  list(REMOVE_ITEM library_sources ${avx2_sources} ${avx512_sources})
-endif()
+include(cmake/ports.cmake)
 
 add_library(ptq STATIC ${library_sources})
 target_include_directories(ptq PUBLIC include PRIVATE . src)

@@ -1,6 +1,6 @@
 /* The dense loops, written once for any vector width.
  *
- * The file that includes this supplies the types `floats` and `ints` of LANES elements, MOST_ROWS
+ * The file that includes this supplies the type `floats` of LANES elements, MOST_ROWS
  * and MOST_VECTORS for its largest tiles, and the few operations that C's vector operators lack.
  * Every function marked INLINE gets its tile's size as constants, so its loops unroll and its sums
  * stay in registers. */
@@ -16,14 +16,6 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 
 enum { CACHE_LINE = 64 };
-
-typedef enum weight_type { FLOAT32, INT8, INT4 } weight_type;
-
-/* The packed bytes behind one vector of weights. */
-INLINE size_t vector_bytes(weight_type type)
-{
-    return type == INT4 ? sizeof(floats) / 2 : sizeof(floats);
-}
 
 INLINE floats clamp(floats value, float min, float max)
 {
@@ -47,21 +39,20 @@ typedef struct gemm_state {
     floats sums[MOST_ROWS][MOST_VECTORS];
 } gemm_state;
 
-INLINE void gemm_step(gemm_state *s, ptrdiff_t step, int rows, int vectors, weight_type type)
+INLINE void gemm_step(gemm_state *s, ptrdiff_t step, int rows, int vectors)
 {
     floats columns[MOST_VECTORS];
 
     UNROLLED
-    for (int v = 0; v < vectors; v++, s->weights += vector_bytes(type))
-        columns[v] = type == INT4 ? load_nibbles(s->weights) : load(s->weights, LANES);
+    for (int v = 0; v < vectors; v++, s->weights += sizeof(floats))
+        columns[v] = load(s->weights, LANES);
     UNROLLED
     for (int r = 0; r < rows; r++) {
         const floats value = splat_step(s->input[r] + step);
 
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            s->sums[r][v] = type != FLOAT32 ? add_code_products(s->sums[r][v], value, columns[v])
-                                            : pinned(add_product(s->sums[r][v], value, columns[v]));
+            s->sums[r][v] = pinned(add_product(s->sums[r][v], value, columns[v]));
     }
 }
 
@@ -77,9 +68,8 @@ INLINE void bound_sums(gemm_state *s, float bound, bool above, int rows, int vec
 }
 
 INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, size_t pace,
-                      int rows, int vectors, weight_type type)
+                      int rows, int vectors)
 {
-    const bool integer = type != FLOAT32;
     /* The weights of a narrow panel are too few to be worth fetching ahead. */
     const int step_lines = vectors == 1   ? 0
                            : vectors == 3 ? 4
@@ -97,8 +87,8 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
         for (int v = 0; v < vectors; v++)
             s.sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
     }
-    for (const ptrdiff_t *fours = !integer && b->in_fours ? end - b->step_count % 4 : step;
-         step < fours; step += 4) {
+    for (const ptrdiff_t *fours = b->in_fours ? end - b->step_count % 4 : step; step < fours;
+         step += 4) {
         const ptrdiff_t at = *step;
 
         UNROLLED
@@ -107,22 +97,22 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
                 __builtin_prefetch(upcoming, 0, 2);
                 upcoming += pace * (step_lines == 1 ? 4 : step_lines == 2 ? 2 : 1);
             }
-            gemm_step(&s, at + i * PTQ_STEP_BYTES, rows, vectors, type);
+            gemm_step(&s, at + i * PTQ_STEP_BYTES, rows, vectors);
         }
     }
     for (; step < end; step++, upcoming += pace) {
         if (step_lines)
             __builtin_prefetch(upcoming, 0, 2);
-        gemm_step(&s, *step, rows, vectors, type);
+        gemm_step(&s, *step, rows, vectors);
     }
 
     const size_t stride = b->sums_stride;
     const float min = b->min, max = b->max;
     float *out = (float *)b->sums + first * stride;
     /* With a short depth, a clamp that does nothing is a good part of the work. */
-    if (!integer && min > -INFINITY)
+    if (min > -INFINITY)
         bound_sums(&s, min, false, rows, vectors);
-    if (!integer && max < INFINITY)
+    if (max < INFINITY)
         bound_sums(&s, max, true, rows, vectors);
     UNROLLED
     for (int r = 0; r < rows; r++, out += stride) {
@@ -132,11 +122,11 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
     }
 }
 
-INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, weight_type type)
+INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors)
 {
     /* The tiles share the fetching of the next block evenly: a burst would stall them. */
     const unsigned tiles = (unsigned)(b->row_count + rows - 1) / rows * (b->helpers + 1);
-    const unsigned step_bytes = vectors * vector_bytes(type);
+    const unsigned step_bytes = vectors * sizeof(floats);
     const size_t pace = tiles > 4 ? (step_bytes + tiles - 1) / tiles : step_bytes / 4;
     const size_t stride = pace * b->step_count;
     const char *upcoming = b->upcoming;
@@ -144,17 +134,17 @@ INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors, weight_ty
 
     /* A single row runs poorly, so the last seven or eight go in fours and threes. */
     for (; left > 8 || left == (size_t)rows; first += rows, left -= rows, upcoming += stride)
-        gemm_tile(b, first, upcoming, pace, rows, vectors, type);
+        gemm_tile(b, first, upcoming, pace, rows, vectors);
     for (; left >= 4 && left != 6; first += 4, left -= 4, upcoming += stride)
-        gemm_tile(b, first, upcoming, pace, 4, vectors, type);
+        gemm_tile(b, first, upcoming, pace, 4, vectors);
     for (; left >= 3; first += 3, left -= 3, upcoming += stride)
-        gemm_tile(b, first, upcoming, pace, 3, vectors, type);
+        gemm_tile(b, first, upcoming, pace, 3, vectors);
     for (; left; first++, left--)
-        gemm_tile(b, first, b->weights, 0, 1, vectors, type);
+        gemm_tile(b, first, b->weights, 0, 1, vectors);
 }
 
 INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t channel, int pixels,
-                           size_t lanes, bool integer)
+                           size_t lanes)
 {
     const float *input = b->input + first * b->input_stride + channel;
     const float *weights = b->weights + channel;
@@ -163,7 +153,7 @@ INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t ch
 
     UNROLLED
     for (int p = 0; p < pixels; p++)
-        sums[p] = integer ? splat(0) : bias;
+        sums[p] = bias;
     for (size_t t = 0; t < b->tap_count; t++, weights += b->weight_stride) {
         const floats weight = load(weights, lanes);
         const float *tap = input + b->taps[t];
@@ -176,100 +166,36 @@ INLINE void depthwise_tile(const ptq_depthwise_block *b, size_t first, size_t ch
     float *out = (float *)b->sums + first * b->channels + channel;
     UNROLLED
     for (int p = 0; p < pixels; p++, out += b->channels)
-        store(out,
-              integer ? (floats)(nearest(sums[p]) + (ints)bias) : clamp(sums[p], b->min, b->max),
-              lanes);
+        store(out, clamp(sums[p], b->min, b->max), lanes);
 }
 
-INLINE void depthwise_pixels(const ptq_depthwise_block *b, size_t first, int pixels, bool integer)
+INLINE void depthwise_pixels(const ptq_depthwise_block *b, size_t first, int pixels)
 {
     size_t channel = 0;
 
     for (; channel + LANES <= b->channels; channel += LANES)
-        depthwise_tile(b, first, channel, pixels, LANES, integer);
+        depthwise_tile(b, first, channel, pixels, LANES);
     if (channel < b->channels)
-        depthwise_tile(b, first, channel, pixels, b->channels - channel, integer);
+        depthwise_tile(b, first, channel, pixels, b->channels - channel);
 }
 
-INLINE void depthwise(ptq_depthwise_block b, bool integer)
+INLINE void depthwise(ptq_depthwise_block b)
 {
     enum { FEW = MOST_ROWS / 2 };
     size_t first = 0;
 
     for (; first + MOST_ROWS <= b.pixels; first += MOST_ROWS)
-        depthwise_pixels(&b, first, MOST_ROWS, integer);
+        depthwise_pixels(&b, first, MOST_ROWS);
     /* Doing a few pixels twice is quicker than doing the last ones singly. */
     for (; b.pixels >= FEW && first < b.pixels; first += FEW)
-        depthwise_pixels(&b, first + FEW <= b.pixels ? first : b.pixels - FEW, FEW, integer);
+        depthwise_pixels(&b, first + FEW <= b.pixels ? first : b.pixels - FEW, FEW);
     for (; first < b.pixels; first++)
-        depthwise_pixels(&b, first, 1, integer);
+        depthwise_pixels(&b, first, 1);
 }
 
 static void depthwise_f32(const ptq_depthwise_block *block)
 {
-    depthwise(*block, false);
-}
-
-static void depthwise_i32(const ptq_depthwise_block *block)
-{
-    depthwise(*block, true);
-}
-
-INLINE floats scaled(const ptq_scale_block *b, size_t column, size_t lanes)
-{
-    return to_floats((ints)load(b->sums + column, lanes)) * load(b->scales + column, lanes);
-}
-
-/* The code without its zero point. NaN becomes the least. */
-INLINE ints rounded(const ptq_scale_block *b, size_t column, size_t lanes)
-{
-    return nearest(smaller(larger(scaled(b, column, lanes), splat(b->min)), splat(b->max)));
-}
-
-static void scale_to_u8(const ptq_scale_block *block)
-{
-    ptq_scale_block b = *block;
-    uint8_t *out = b.out;
-
-    for (size_t r = 0; r < b.rows; r++, b.sums += b.sums_stride, out += b.out_stride) {
-        size_t c = 0;
-
-        for (; c + 4 * LANES <= b.columns; c += 4 * LANES) {
-            ints four[4];
-
-            UNROLLED
-            for (int v = 0; v < 4; v++)
-                four[v] = rounded(&b, c + v * LANES, LANES);
-            store_four_as_codes(out + c, four, b.zero);
-        }
-        for (; c + LANES <= b.columns; c += LANES)
-            store_codes(out + c, rounded(&b, c, LANES) + (uint32_t)b.zero, LANES);
-        if (c < b.columns)
-            store_codes(out + c, rounded(&b, c, b.columns - c) + (uint32_t)b.zero, b.columns - c);
-    }
-}
-
-static void scale_to_f32(const ptq_scale_block *block)
-{
-    ptq_scale_block b = *block;
-    float *out = b.out;
-
-    for (size_t r = 0; r < b.rows; r++, b.sums += b.sums_stride, out += b.out_stride)
-        for (size_t c = 0; c < b.columns; c += LANES) {
-            const size_t lanes = b.columns - c < LANES ? b.columns - c : LANES;
-
-            store(out + c, clamp(scaled(&b, c, lanes), b.min, b.max), lanes);
-        }
-}
-
-static void centre_u8(float *out, const uint8_t *codes, size_t count, int32_t zero)
-{
-    size_t i = 0;
-
-    for (; i + LANES <= count; i += LANES)
-        store(out + i, to_floats(load_codes(codes + i) - (uint32_t)zero), LANES);
-    for (; i < count; i++)
-        out[i] = (float)(codes[i] - zero);
+    depthwise(*block);
 }
 
 #endif

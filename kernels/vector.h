@@ -127,6 +127,9 @@ typedef struct ptq_vector_kernels {
 
     /* A true division, with ties to even. NaN gives the lowest code. */
     void (*quantize)(uint8_t *y, const float *x, size_t count, const ptq_coding *coding);
+    /* The same with a product, in place of the coding's scale. */
+    void (*quantize_by)(uint8_t *y, const float *x, size_t count, float inverse,
+                        const ptq_coding *coding);
     void (*dequantize)(float *y, const uint8_t *x, size_t count, const ptq_coding *coding);
     void (*quantize_wide)(int32_t *y, const float *x, size_t count, const ptq_wide_coding *coding);
     void (*dequantize_wide)(float *y, const int32_t *x, size_t count,
@@ -156,5 +159,10 @@ void ptq_avx2_enter_wide(ptq_vector_kernels *kernels);
 void ptq_avx512_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
+void ptq_avx512_enter_codes(ptq_vector_kernels *kernels);
+void ptq_neon_enter_codes(ptq_vector_kernels *kernels);
+
+/* For fewer channels than fill a vector. */
+void ptq_scalar_max_pool_codes(uint8_t *y, const ptq_taps *taps, uint8_t flip);
 
 #endif

@@ -1,39 +1,18 @@
-/* The block kernels on 16 registers of 8 lanes. */
-#include "kernels/blocks.h"
+#include "kernels/avx2/code_lanes.h"
 
-#include <immintrin.h>
+/* Eight pairs of products with nibbles fit in 16 bits. */
+enum { ROWS = 4, VECTORS = 2, RUN = 32, WHOLE_BYTES = false };
 
-#define INLINE static inline __attribute__((always_inline))
+typedef shorts partials;
 
-enum { LANES = 8, ROWS = 4, VECTORS = 2 };
-
-typedef __m256 floats;
-typedef int32_t ints __attribute__((vector_size(32)));
-typedef int16_t shorts __attribute__((vector_size(32)));
-
-INLINE ints splat_word(const int8_t *from)
+INLINE partials add_products(partials sums, words weights, words inputs)
 {
-    return (ints)_mm256_broadcastd_epi32(_mm_loadu_si32(from));
+    return sums + (shorts)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
 }
 
-INLINE shorts pair_products(ints unsigned_bytes, ints signed_bytes)
+INLINE ints widen(partials sums, int factor)
 {
-    return (shorts)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
-}
-
-INLINE ints add_pairs(shorts values, int factor)
-{
-    return (ints)_mm256_madd_epi16((__m256i)values, _mm256_set1_epi16((int16_t)factor));
-}
-
-INLINE floats add_product(floats sum, floats a, floats b)
-{
-    return _mm256_fmadd_ps(a, b, sum);
-}
-
-INLINE floats less_product(floats sum, floats a, float b)
-{
-    return _mm256_fnmadd_ps(a, _mm256_set1_ps(b), sum);
+    return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16((int16_t)factor));
 }
 
 #include "kernels/blocks_simd.h"
@@ -54,12 +33,12 @@ INLINE float largest_magnitude(const float *x, size_t length)
 
 INLINE __m128i sixteen_codes(const float *x, float factor)
 {
-    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32((floats)load(x, 0) * factor),
-                                             _mm256_cvtps_epi32((floats)load(x, 1) * factor));
-    const __m128i bytes =
-        _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    const __m256i halves = _mm256_packs_epi32(_mm256_cvtps_epi32((floats)load(x, 0) * factor),
+                                              _mm256_cvtps_epi32((floats)load(x, 1) * factor));
+    const __m128i codes =
+        _mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 
-    return _mm_shuffle_epi32(bytes, _MM_SHUFFLE(3, 1, 2, 0));
+    return _mm_shuffle_epi32(codes, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
 void ptq_avx2_round_blocks(ptq_block_input out, const float *x, size_t blocks,

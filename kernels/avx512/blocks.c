@@ -1,39 +1,18 @@
-/* The block kernels on 32 registers of 16 lanes. */
-#include "kernels/blocks.h"
+#include "kernels/avx512/code_lanes.h"
 
-#include <immintrin.h>
+/* Eight pairs of products with nibbles fit in 16 bits. */
+enum { ROWS = 4, VECTORS = 4, RUN = 32, WHOLE_BYTES = false };
 
-#define INLINE static inline __attribute__((always_inline))
+typedef shorts partials;
 
-enum { LANES = 16, ROWS = 4, VECTORS = 4 };
-
-typedef __m512 floats;
-typedef int32_t ints __attribute__((vector_size(64)));
-typedef int16_t shorts __attribute__((vector_size(64)));
-
-INLINE ints splat_word(const int8_t *from)
+INLINE partials add_products(partials sums, words weights, words inputs)
 {
-    return (ints)_mm512_broadcastd_epi32(_mm_loadu_si32(from));
+    return sums + (shorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs);
 }
 
-INLINE shorts pair_products(ints unsigned_bytes, ints signed_bytes)
+INLINE ints widen(partials sums, int factor)
 {
-    return (shorts)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
-}
-
-INLINE ints add_pairs(shorts values, int factor)
-{
-    return (ints)_mm512_madd_epi16((__m512i)values, _mm512_set1_epi16((int16_t)factor));
-}
-
-INLINE floats add_product(floats sum, floats a, floats b)
-{
-    return _mm512_fmadd_ps(a, b, sum);
-}
-
-INLINE floats less_product(floats sum, floats a, float b)
-{
-    return _mm512_fnmadd_ps(a, _mm512_set1_ps(b), sum);
+    return (ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16((int16_t)factor));
 }
 
 #include "kernels/blocks_simd.h"

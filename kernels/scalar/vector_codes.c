@@ -19,6 +19,15 @@ static void quantize(uint8_t *y, const float *x, size_t count, const ptq_coding 
         y[i] = (round_within(x[i] / c.scale, c.min - c.zero, c.max - c.zero) + c.zero) ^ c.flip;
 }
 
+static void quantize_by(uint8_t *y, const float *x, size_t count, float inverse,
+                        const ptq_coding *coding)
+{
+    const ptq_coding c = *coding;
+
+    for (size_t i = 0; i < count; i++)
+        y[i] = (round_within(x[i] * inverse, c.min - c.zero, c.max - c.zero) + c.zero) ^ c.flip;
+}
+
 static void dequantize(float *y, const uint8_t *x, size_t count, const ptq_coding *coding)
 {
     const ptq_coding c = *coding;
@@ -75,7 +84,7 @@ static void sum_codes(uint32_t *sums, const uint8_t *x, size_t pixels, size_t ch
             sums[c] += x[pixel * channels + c];
 }
 
-static void max_pool_codes(uint8_t *y, const ptq_taps *taps, uint8_t flip)
+void ptq_scalar_max_pool_codes(uint8_t *y, const ptq_taps *taps, uint8_t flip)
 {
     const size_t channels = taps->channels;
 
@@ -103,12 +112,13 @@ static void average_pool_codes(uint8_t *y, const ptq_taps *taps, float divisor,
 void ptq_scalar_enter_codes(ptq_vector_kernels *kernels)
 {
     kernels->quantize = quantize;
+    kernels->quantize_by = quantize_by;
     kernels->dequantize = dequantize;
     kernels->look_up = look_up;
     kernels->add_codes = add_codes;
     kernels->add_codes_fixed = add_codes_fixed;
     kernels->multiply_codes = multiply_codes;
     kernels->sum_codes = sum_codes;
-    kernels->max_pool_codes = max_pool_codes;
+    kernels->max_pool_codes = ptq_scalar_max_pool_codes;
     kernels->average_pool_codes = average_pool_codes;
 }

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static const ptq_isa highest_isa = PTQ_ISA_COUNT - 1;
-
 const char *ptq_version(void)
 {
     return PTQ_VERSION_TEXT;
@@ -17,7 +15,7 @@ ptq_context *ptq_context_create(void)
     ptq_context *context = calloc(1, sizeof *context);
 
     if (context)
-        context->engine.kernels = ptq_kernels_for(highest_isa);
+        context->engine.kernels = ptq_kernels_for(PTQ_ISA_COUNT);
     return context;
 }
 
@@ -53,8 +51,8 @@ ptq_status ptq_context_set_isa(ptq_context *context, const char *isa)
 {
     PTQ_NEED(context, true);
     for (ptq_isa cap = 0; cap < PTQ_ISA_COUNT; cap++)
-        if (isa ? strcasecmp(isa, ptq_isa_names[cap]) == 0 : cap == highest_isa) {
-            context->engine.kernels = ptq_kernels_for(cap);
+        if (!isa || strcasecmp(isa, ptq_isa_names[cap]) == 0) {
+            context->engine.kernels = ptq_kernels_for(isa ? cap : PTQ_ISA_COUNT);
             return PTQ_OK;
         }
 

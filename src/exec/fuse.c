@@ -3,6 +3,7 @@
 #include "exec/unsigned_codes.h"
 #include "graph/conversion.h"
 #include "graph/convert.h"
+#include "ops/quantized/integer.h"
 #include "ops/round_to_range.h"
 
 /* A node as it would be on integers. The graph changes only once its operator accepts that. */
@@ -275,6 +276,28 @@ static ptq_status round_dynamic_input(ptq_node *node, const ptq_target *target, 
     return ptq_node_set_input(node, 0, rounded, err);
 }
 
+/* The product takes over the Cast of its sums. It moves up to the node that scales them, which can
+ * then follow it through the cache. */
+static ptq_status fuse_cast(ptq_node *node, ptq_error *err)
+{
+    const ptq_value *sums = ptq_node_is(node, "Cast") ? ptq_node_input(node, 0) : NULL;
+    ptq_node *product = sums ? sums->producer : NULL, *moved;
+    ptq_value *floats = ptq_node_output(node, 0);
+
+    if (!floats || !ptq_node_is(product, "MatMulInteger") || ptq_sole_consumer(sums) != node ||
+        product->graph != node->graph || ptq_attr_type(node, "to", PTQ_NO_TYPE) != PTQ_F32)
+        return PTQ_OK;
+    ptq_node *user = ptq_sole_consumer(floats);
+    if (!user || user->graph != node->graph)
+        return PTQ_OK;
+    ptq_node_remove(product);
+    ptq_node_remove(node);
+    PTQ_TRY(ptq_node_insert_call(user->graph, user, product->op, product->inputs.items,
+                                 product->inputs.count, floats, &moved, err));
+    moved->name = ptq_node_label(product);
+    return ptq_attr_set_int(moved, PTQ_GIVES_FLOATS, 1, err);
+}
+
 ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err)
 {
     PTQ_TRY(ptq_make_codes_unsigned(graph, err));
@@ -283,6 +306,7 @@ ptq_status ptq_fuse(ptq_graph *graph, const ptq_target *target, ptq_error *err)
         PTQ_TRY(fuse_clamp(node, err));
         PTQ_TRY(fuse_requantize(node, target, err));
         PTQ_TRY(round_dynamic_input(node, target, err));
+        PTQ_TRY(fuse_cast(node, err));
     }
     return ptq_graph_prune(graph, err);
 }

@@ -3,7 +3,7 @@
 #define PTQ_SOLVE_GRID_H
 
 #include "base/sizes.h"
-#include "kernels/dense.h"
+#include "kernels/integer.h"
 
 typedef struct ptq_grid {
     int min, max;     /* the codes */

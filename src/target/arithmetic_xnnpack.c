@@ -8,17 +8,12 @@ enum { CHUNK = 1024 };
 static void quantize_by(const ptq_vector_kernels *kernels, float inverse, ptq_encoding encoding,
                         void *y, const float *x, size_t count)
 {
-    const size_t size = encoding.wide ? sizeof(int16_t) : sizeof(uint8_t);
-    float steps[CHUNK];
+    const ptq_coding coding = ptq_byte_coding(&encoding);
 
-    encoding.scale = 1;
-    for (size_t done = 0; done < count; done += CHUNK) {
-        const size_t part = PTQ_MIN(CHUNK, count - done);
-
-        kernels->unary(steps, x + done, part, (ptq_function){PTQ_UNARY_RESCALE, 0, inverse});
-        ptq_arithmetic_onnxruntime.quantize(kernels, &encoding, (uint8_t *)y + done * size, steps,
-                                            part);
-    }
+    if (!encoding.wide)
+        kernels->quantize_by(y, x, count, inverse, &coding);
+    for (size_t i = 0; encoding.wide && i < count; i++)
+        ptq_store_steps(&encoding, y, i, ptq_whole_steps(rintf(x[i] * inverse)));
 }
 
 static void quantize(const ptq_vector_kernels *kernels, const ptq_encoding *encoding, void *y,

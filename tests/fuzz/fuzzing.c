@@ -73,7 +73,7 @@ bool fuzz_passes(ptq_status status, ptq_error *err)
 
 ptq_engine fuzz_engine(void)
 {
-    return (ptq_engine){.kernels = ptq_kernels_for(PTQ_ISA_COUNT - 1)};
+    return (ptq_engine){.kernels = ptq_kernels_for(PTQ_ISA_COUNT)};
 }
 
 void fuzz_copy_model(const char *path)

@@ -43,7 +43,7 @@ static void check_search(const ptq_statistics_kernels *kernels, size_t count)
 static void every_kernel_gives_the_scalar_bits(void **state)
 {
     (void)state;
-    for (ptq_isa isa = 0; isa <= ptq_isa_detect(); isa++) {
+    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         const ptq_statistics_kernels kernels = ptq_kernels_for(isa).statistics;
 
         for (size_t width = 1; width <= 25; width++) {

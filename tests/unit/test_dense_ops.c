@@ -143,7 +143,7 @@ static void trial_check(trial *t, size_t channels, size_t channel_span)
     for (size_t i = 0; i < ptq_tensor_count(&want); i++)
         ptq_element_set_real(want.data, want.type, i,
                              finished(t, t->sums[i], i / channel_span % channels));
-    for (ptq_isa isa = 0; isa <= ptq_isa_detect(); isa++) {
+    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         t->g->engine.kernels = ptq_kernels_for(isa);
         assert_tensors_close(&want, graph_run(t->g, t->inputs), 0);
     }
@@ -391,7 +391,7 @@ static void float_kernels_match_openblas(void **state)
     (void)state;
     graph_output(g, graph_call(g, "MatMul", VALUES(a, b)));
     graph_output(g, graph_call(g, "MatMul", VALUES(a, constant)));
-    for (ptq_isa isa = 0; isa <= ptq_isa_detect(); isa++) {
+    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         g->engine.kernels = ptq_kernels_for(isa);
         const ptq_tensor *outputs = graph_run(g, inputs);
         assert_tensors_close(&outputs[0], &outputs[1], 1e-4);

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TAPS = 5, GUARD = 32, LONGEST = 70 };
+enum { TAPS = 5, GUARD = 32, LONGEST = 140, ROUNDS = 2 };
 
 /* Operands of one length, and two outputs whose guards show stray stores. */
 typedef struct trial {
@@ -48,9 +48,12 @@ static void run_trials(void **state)
 {
     check *const *run = *state;
     trial t = {.kernels = {ptq_kernels_for(PTQ_ISA_SCALAR).vector}};
+    ptq_isa isa = PTQ_ISA_SCALAR;
 
-    for (size_t round = 0; round < 10 * LONGEST; round++) {
-        t.kernels[1] = ptq_kernels_for(1 + round / LONGEST % (PTQ_ISA_COUNT - 1)).vector;
+    for (size_t round = 0;; round++) {
+        if (round % (ROUNDS * LONGEST) == 0 && (isa = ptq_isa_next(isa)) == PTQ_ISA_COUNT)
+            return;
+        t.kernels[1] = ptq_vector_kernels_for(isa);
         t.count = 1 + round % LONGEST;
         for (int tap = 0; tap < TAPS; tap++) {
             t.reals[tap] = checked(malloc(t.count * sizeof(float)));
@@ -211,6 +214,9 @@ static void conversions(trial *t)
         t->reals[0][i] = ((float)random_int(&t->seed, -99, 99) + 0.5F) * coding.scale;
     for (int k = 0; k < 2; k++)
         t->kernels[k].quantize(t->out[k], t->reals[0], t->count, &coding);
+    assert_same_bytes(t);
+    for (int k = 0; k < 2; k++)
+        t->kernels[k].quantize_by(t->out[k], t->reals[0], t->count, 1 / coding.scale, &coding);
     assert_same_bytes(t);
     for (int code = 0; code < 256; code++)
         table[code] = (uint8_t)random_bits(&t->seed);

@@ -1,4 +1,5 @@
 /* Conv, as a product whose rows are the patches of a padded, channels-last image. */
+#include "ops/dense/code_depthwise.h"
 #include "ops/dense/dense.h"
 #include "ops/dense/depthwise.h"
 #include "ops/dense/matrix.h"
@@ -8,7 +9,9 @@
 #include <string.h>
 
 typedef struct conv_weights {
-    const ptq_depthwise *depthwise; /* where set, the rest is not */
+    /* Where one of these is set, the rest is not. */
+    const ptq_depthwise *depthwise;
+    const ptq_code_depthwise *code_depthwise;
     ptq_matrix matrix;
     ptq_finish finish;
 } conv_weights;
@@ -16,6 +19,7 @@ typedef struct conv_weights {
 typedef struct conv_plan {
     ptq_window window;
     ptq_depthwise_plan *depthwise;
+    ptq_code_depthwise_plan *code_depthwise;
     ptq_winograd *winograd;
     ptq_rows rows;
     size_t planes;                /* of each image: 1, or a plain input's channels */
@@ -48,11 +52,12 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
     PTQ_NEW(weights, arena, 1, err);
     *packed = weights;
     /* Weights that come with each run are planned for before they are seen, as a product. */
-    if (call->absorbed)
-        PTQ_TRY(ptq_depthwise_pack(call, filter, layer, arena, &weights->depthwise, err));
-    if (weights->depthwise)
-        return PTQ_OK;
-    PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->matrix, err));
+    if (call->absorbed && filter->inputs == 1 && (filter->groups > 1 || filter->outputs == 1))
+        return layer->integer
+                   ? ptq_code_depthwise_pack(call, filter, layer, arena, &weights->code_depthwise,
+                                             err)
+                   : ptq_depthwise_pack(call, filter, layer, arena, &weights->depthwise, err);
+    PTQ_TRY(ptq_matrix_pack(&source, call->kernels, arena, &weights->matrix, err));
     return ptq_finish_create(call, channels, channels, arena, &weights->finish, err);
 }
 
@@ -144,6 +149,9 @@ static ptq_status conv_infer(ptq_call *call, ptq_error *err)
     if (weights && weights->depthwise)
         return ptq_depthwise_prepare(call, weights->depthwise, &plan->window, &plan->depthwise,
                                      err);
+    if (weights && weights->code_depthwise)
+        return ptq_code_depthwise_prepare(call, weights->code_depthwise, &plan->window,
+                                          &plan->code_depthwise, err);
     if (weights && !weights->finish.integer && !takes_planes(call->node))
         PTQ_TRY(ptq_winograd_plan(call, &filter, &plan->window, &weights->matrix, &plan->winograd,
                                   err));
@@ -182,6 +190,8 @@ static void convolve(const ptq_call *call, const void *packed)
 
     if (weights->depthwise)
         ptq_depthwise_run(call, weights->depthwise, plan->depthwise);
+    else if (weights->code_depthwise)
+        ptq_code_depthwise_run(call, plan->code_depthwise);
     else if (plan->winograd)
         ptq_winograd_run(call, plan->winograd, &weights->finish);
     else

@@ -50,8 +50,7 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
     unbiased.bias = ptq_arena_alloc(arena, channels, sizeof(int32_t));
     PTQ_TRY_MEMORY(weights->bias && unbiased.bias, err);
     for (; source.first < taps; source.first++)
-        PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->taps[source.first],
-                                err));
+        PTQ_TRY(ptq_matrix_pack(&source, call->kernels, arena, &weights->taps[source.first], err));
     *packed = weights;
     return ptq_finish_create(call, channels, channels, arena, &weights->finish, err);
 }

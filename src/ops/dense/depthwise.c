@@ -1,17 +1,14 @@
-/* The input passes through a ring of a few padded lines of floats, which stays in the cache. Codes
- * are centred on their zero point on the way in, so one kind of loop serves both forms. */
+/* The input passes through a ring of a few padded lines of floats, which stays in the cache. */
 #include "ops/dense/depthwise.h"
 
 #include "ops/dense/finish.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
     WIDEST_VECTOR = PTQ_ALIGNMENT / sizeof(float),
     /* From here on, a part-filled last vector costs little. */
     MANY_CHANNELS = 128,
-    LARGEST_EXACT_FLOAT = 1 << 24,
 };
 
 struct ptq_depthwise {
@@ -21,30 +18,16 @@ struct ptq_depthwise {
     const float *weights; /* [tap][span][channel] */
     const void *bias;
     ptq_finish finish;
-    int32_t input_zero;
 };
 
 struct ptq_depthwise_plan {
     ptq_window window;
     bool in_place; /* it reads the input itself, and needs none of the rest */
     size_t line_length, ring_height, slot_count; /* a line of zeros follows the slots */
-    size_t lines_at, sums_at;                    /* in the scratch */
+    size_t lines_at;                             /* in the scratch */
     size_t *held;                                /* the input line in each slot */
     ptrdiff_t *taps;
 };
-
-static bool sums_are_exact(const ptq_product *layer, size_t channels, size_t taps)
-{
-    for (size_t channel = 0; channel < channels; channel++) {
-        size_t total = 0;
-
-        for (size_t tap = 0; tap < taps; tap++)
-            total += (size_t)abs(ptq_product_code(layer, channel * taps + tap, channel));
-        if (total * UINT8_MAX > LARGEST_EXACT_FLOAT)
-            return false;
-    }
-    return true;
-}
 
 ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
                               const ptq_product *layer, ptq_arena *arena,
@@ -56,10 +39,6 @@ ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
     float *weights;
     uint32_t *bias;
 
-    *packed = NULL;
-    if (filter->inputs != 1 || (filter->groups == 1 && filter->outputs > 1) ||
-        (layer->integer && !sums_are_exact(layer, channels, taps)))
-        return PTQ_OK;
     while (channels < MANY_CHANNELS && span * channels % WIDEST_VECTOR)
         span *= 2;
 
@@ -72,9 +51,7 @@ ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
 
         memcpy(bias + column, (const uint32_t *)layer->bias + channel, sizeof *bias);
         for (size_t tap = 0, at = channel * taps; tap < taps; tap++, at++)
-            weights[tap * columns + column] = layer->integer
-                                                  ? (float)ptq_product_code(layer, at, channel)
-                                                  : ((const float *)layer->weights)[at];
+            weights[tap * columns + column] = ((const float *)layer->weights)[at];
     }
     *made = (ptq_depthwise){
         .channels = channels,
@@ -83,7 +60,6 @@ ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
         .span = span,
         .weights = weights,
         .bias = bias,
-        .input_zero = layer->input_zero,
     };
     *packed = made;
     return ptq_finish_create(call, channels, columns, arena, &made->finish, err);
@@ -94,9 +70,9 @@ static bool runs_in_place(const ptq_depthwise *packed, const ptq_window *window)
 {
     const ptq_window_axis *y = &window->axes[PTQ_HEIGHT], *x = &window->axes[PTQ_WIDTH];
 
-    return !packed->finish.integer && window->rank <= 2 && packed->multiplier == 1 &&
-           packed->channels >= WIDEST_VECTOR / 2 && (x->kernel == 3 || x->kernel == 5) &&
-           x->stride <= 2 && x->dilation == 1 && y->dilation == 1;
+    return window->rank <= 2 && packed->multiplier == 1 && packed->channels >= WIDEST_VECTOR / 2 &&
+           (x->kernel == 3 || x->kernel == 5) && x->stride <= 2 && x->dilation == 1 &&
+           y->dilation == 1;
 }
 
 ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,
@@ -118,8 +94,6 @@ ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,
         return PTQ_OK;
     PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){3, {slots + 1, width, channels}}, sizeof(float),
                                 &made->lines_at, err));
-    PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){2, {x->out, channels}}, sizeof(int32_t),
-                                &made->sums_at, err));
     made->line_length = (size_t)(width * channels);
     made->ring_height = (size_t)ring_height;
     made->slot_count = (size_t)slots;
@@ -143,11 +117,7 @@ static void load_line(const sweep *s, size_t line, size_t slot)
     const void *input = s->call->in[PTQ_LAYER_INPUT]->data;
     float *to = s->lines + slot * s->plan->line_length + (size_t)x->before * s->packed->channels;
 
-    if (s->packed->finish.integer)
-        s->call->kernels->dense.centre_u8(to, (const uint8_t *)input + line * count, count,
-                                          s->packed->input_zero);
-    else
-        memcpy(to, (const float *)input + line * count, count * sizeof *to);
+    memcpy(to, (const float *)input + line * count, count * sizeof *to);
     for (size_t i = multiplier > 1 ? count : 0; i-- > 0;)
         for (size_t copy = multiplier; copy-- > 0;)
             to[i * multiplier + copy] = to[i];
@@ -192,7 +162,7 @@ static void filter_pixels(const sweep *s, size_t first, size_t count, size_t pix
         .weights = packed->weights,
         .taps = s->plan->taps,
         .bias = packed->bias,
-        .sums = finish->integer ? (uint8_t *)s->call->scratch + s->plan->sums_at : to,
+        .sums = to,
         .pixels = count,
         .channels = pixels * packed->channels,
         .tap_count = packed->taps,
@@ -202,13 +172,7 @@ static void filter_pixels(const sweep *s, size_t first, size_t count, size_t pix
         .max = finish->max,
     };
 
-    if (!finish->integer) {
-        s->call->kernels->dense.depthwise_f32(&block);
-        return;
-    }
-    s->call->kernels->dense.depthwise_i32(&block);
-    ptq_requantize(finish, (ptq_sums){block.sums, count, 0, block.channels, block.channels}, to,
-                   block.channels);
+    s->call->kernels->dense.depthwise_f32(&block);
 }
 
 /* Only the pads and the line of zeros need it: the rest is written before it is read. */

@@ -1,4 +1,4 @@
-/* Convolutions in which each output channel reads one input channel. */
+/* Float convolutions in which each output channel reads one input channel. */
 #ifndef PTQ_OPS_DENSE_DEPTHWISE_H
 #define PTQ_OPS_DENSE_DEPTHWISE_H
 
@@ -7,7 +7,6 @@
 typedef struct ptq_depthwise ptq_depthwise;
 typedef struct ptq_depthwise_plan ptq_depthwise_plan;
 
-/* Gives NULL for a layer that is not depthwise, or whose integer sums might not be exact here. */
 ptq_status ptq_depthwise_pack(const ptq_call *call, const ptq_filter *filter,
                               const ptq_product *layer, ptq_arena *arena,
                               const ptq_depthwise **packed, ptq_error *err);

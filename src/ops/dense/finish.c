@@ -31,7 +31,7 @@ static ptq_status make_factors(const ptq_call *call, size_t channels, size_t col
     float *scales;
 
     PTQ_NEW(factors, arena, rounding.scale ? columns : 0, err);
-    PTQ_NEW(scales, arena, rounding.scale ? 0 : columns, err);
+    PTQ_NEW(scales, arena, rounding.scale ? 0 : columns + PTQ_SPARE_COLUMNS, err);
     for (size_t column = 0; column < columns; column++) {
         const double real =
             rounding.factor(input, weights->scales[column % channels % weights->count],
@@ -43,11 +43,8 @@ static ptq_status make_factors(const ptq_call *call, size_t channels, size_t col
             scales[column] = (float)real;
     }
     finish->factors = factors;
-    finish->scales = scales;
+    finish->scales = rounding.scale ? NULL : scales;
     finish->scaler = rounding.scale;
-    if (!rounding.scale)
-        finish->kernel =
-            fusion->output ? call->kernels->dense.scale_to_u8 : call->kernels->dense.scale_to_f32;
     return PTQ_OK;
 }
 
@@ -58,6 +55,7 @@ ptq_status ptq_finish_create(const ptq_call *call, size_t channels, size_t colum
 
     *finish = (ptq_finish){
         .integer = fusion->inputs,
+        .kernels = &call->kernels->integer,
         .min = fusion->clamps ? fusion->min : -INFINITY,
         .max = fusion->clamps ? fusion->max : INFINITY,
         .out_size = sizeof(float),
@@ -87,24 +85,13 @@ static void requantize_row(const ptq_finish *finish, const ptq_sums *sums, const
 
 void ptq_requantize(const ptq_finish *finish, ptq_sums sums, void *out, size_t out_stride)
 {
-    if (!finish->kernel) {
-        for (size_t r = 0; r < sums.rows; r++)
-            requantize_row(finish, &sums, sums.values + r * sums.stride,
-                           (uint8_t *)out + r * out_stride * finish->out_size);
-        return;
-    }
-    finish->kernel(&(ptq_scale_block){
-        .sums = sums.values,
-        .scales = finish->scales + sums.first_column,
-        .out = out,
-        .rows = sums.rows,
-        .columns = sums.columns,
-        .sums_stride = sums.stride,
-        .out_stride = out_stride,
-        .min = finish->min,
-        .max = finish->max,
-        .zero = finish->output.zero,
-    });
+    const ptq_results results = ptq_finish_results(finish, sums.first_column, out, out_stride);
+
+    if (finish->scales)
+        finish->kernels->finish(&results, sums.values, sums.stride, sums.rows, sums.columns);
+    for (size_t r = 0; !finish->scales && r < sums.rows; r++)
+        requantize_row(finish, &sums, sums.values + r * sums.stride,
+                       (uint8_t *)out + r * out_stride * finish->out_size);
 }
 
 void ptq_clamp_output(const ptq_call *call)

@@ -92,7 +92,7 @@ static ptq_status pack_matrix(const ptq_call *call, const ptq_product *layer, si
         .channel_stride = b.transposed ? 1 : b.columns,
     };
 
-    PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, arena, &weights->matrix, err));
+    PTQ_TRY(ptq_matrix_pack(&source, call->kernels, arena, &weights->matrix, err));
     return ptq_finish_create(call, b.columns, b.columns, arena, &weights->finish, err);
 }
 

@@ -63,25 +63,36 @@ typedef struct ptq_panel {
     size_t input_offset; /* of its group's channels, in bytes */
     const uint8_t *weights;
     size_t step_count;
-    /* Weights too large for one step, alone or as a pair, are shared among repeats of that step.
-     * Where there are repeats, this says which step each packed one is. */
-    const size_t *order;
 } ptq_panel;
 
+typedef struct ptq_code_matrix ptq_code_matrix;
+
 typedef struct ptq_matrix {
+    const ptq_code_matrix *codes; /* where set, the rest is not */
     const ptq_gemm_kernel *kernel;
     const ptq_panel *panels;
     size_t panel_count, columns;
-    const void *bias; /* for codes, less what the input's zero point adds to each sum */
+    const float *bias;
 } ptq_matrix;
 
 /* The packed weights of one step of a panel. */
 static inline size_t ptq_panel_step_bytes(const ptq_gemm_kernel *kernel, size_t columns)
 {
-    return ptq_round_up(columns, kernel->lanes) * PTQ_STEP_BYTES / (kernel->nibbles ? 2 : 1);
+    return ptq_round_up(columns, kernel->lanes) * PTQ_STEP_BYTES;
 }
 
-ptq_status ptq_matrix_pack(const ptq_matrix_source *source, const ptq_dense_kernels *kernels,
+/* The columns of the first of `count` panels. They are of even width, because a narrow last one
+ * would run poorly. */
+static inline size_t ptq_even_panel(size_t columns, size_t count, size_t lanes)
+{
+    return PTQ_MIN(ptq_round_up(ptq_divide_up(columns, count), lanes), columns);
+}
+
+/* Where within a column each element of each step lies in the source. */
+#define PTQ_NO_WEIGHT SIZE_MAX
+void ptq_matrix_find_places(const ptq_matrix_source *source, size_t *places);
+
+ptq_status ptq_matrix_pack(const ptq_matrix_source *source, const ptq_kernels *kernels,
                            ptq_arena *arena, ptq_matrix *matrix, ptq_error *err);
 
 enum { PTQ_ROW_AXES = 4 };
@@ -93,6 +104,15 @@ typedef struct ptq_rows {
     bool in_fours;                /* as in ptq_gemm_block */
     const ptq_follower *follower; /* where the product is all of its call's output */
 } ptq_rows;
+
+/* Counts through the rows without dividing, which a small layer would feel. Zeroed, it is at the
+ * first. */
+typedef struct ptq_row_cursor {
+    size_t index[PTQ_ROW_AXES], offset;
+} ptq_row_cursor;
+
+void ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count,
+                         ptrdiff_t *offsets);
 
 /* The rows of a matrix whose depth is one run, `stride` bytes apart. */
 ptq_status ptq_rows_plain(const ptq_depth *depth, size_t count, size_t stride, ptq_arena *arena,

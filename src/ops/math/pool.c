@@ -1,6 +1,7 @@
 /* Pools over a sliding window, channels-last. */
 #include "ops/math/common.h"
 #include "ops/math/families.h"
+#include "ops/math/pool_codes.h"
 #include "ops/window.h"
 
 typedef struct pool pool;
@@ -17,7 +18,7 @@ typedef struct reach {
 
 struct pool {
     ptq_window window;
-    bool counts_pads, is_global;
+    bool counts_pads, is_global, by_lines;
     ptq_recoding recoding; /* of the integer form */
 };
 
@@ -187,13 +188,21 @@ static ptq_status max_infer(ptq_call *call, ptq_error *err)
     PTQ_TRY(infer_window(call, err));
     call->out[1] = call->out[0];
     call->out[1].type = PTQ_I64;
+
+    pool *p = call->state;
+    p->by_lines = ptq_max_pool_lines_plan(call, &p->window);
     return PTQ_OK;
 }
 
 static ptq_status max_run(ptq_call *call, ptq_error *err)
 {
+    const pool *p = call->state;
+
     (void)err;
-    slide(call, max_pixel);
+    if (p->by_lines)
+        ptq_max_pool_lines(call, &p->window);
+    else
+        slide(call, max_pixel);
     return PTQ_OK;
 }
 

@@ -49,7 +49,7 @@ bool ptq_integer_is_constant(const ptq_call *call)
            (call->in[zero] || !ptq_node_input(call->node, zero));
 }
 
-ptq_status ptq_integer_absorb(ptq_call *call, ptq_matrix **matrix, ptq_error *err)
+ptq_status ptq_integer_absorb(ptq_call *call, ptq_code_matrix **matrix, ptq_error *err)
 {
     PTQ_NEW(*matrix, call->arena, 1, err);
     call->packed = *matrix;
@@ -93,7 +93,6 @@ ptq_status ptq_integer_read(const ptq_call *call, size_t columns, ptq_arena *are
         .integer = true,
         .weights = weights->data,
         .sign_bit = weights->type == PTQ_I8 ? 0x80 : 0,
-        .input_zero = 1,
         .weight_zeros = zeros,
         .bias = no_bias,
     };
@@ -114,64 +113,67 @@ static ptq_status check_requantizing(const ptq_call *call, size_t columns, ptq_e
 ptq_status ptq_integer_infer(ptq_call *call, size_t columns, size_t height, ptq_integer_plan *plan,
                              ptq_error *err)
 {
+    const ptq_shape row = {1, {(int64_t)columns + PTQ_SPARE_COLUMNS}};
+
     PTQ_TRY(check_side(call, PTQ_LEFT, 1, err));
     PTQ_TRY(check_side(call, PTQ_RIGHT, columns, err));
     *plan = (ptq_integer_plan){.height = height, .columns = columns};
-    call->out->type = PTQ_I32;
-    ptq_multiply_reserve(call);
-    /* A row of biases, and one of scales. */
-    PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){2, {2, columns}}, sizeof(int32_t), &plan->bias_at,
-                                err));
+    call->out->type = ptq_attr_int(call->node, PTQ_GIVES_FLOATS, 0) ? PTQ_F32 : PTQ_I32;
+    call->scratch_bytes = ptq_code_multiply_bytes();
+    PTQ_TRY(ptq_reserve_scratch(call, row, sizeof(int32_t), &plan->bias_at, err));
+    PTQ_TRY(ptq_reserve_scratch(call, row, sizeof(float), &plan->scales_at, err));
     if (!requantizes(call))
         return PTQ_OK;
     PTQ_TRY(check_requantizing(call, columns, err));
     call->out->type = call->in[OUT_ZERO]->type;
-    return ptq_reserve_scratch(call, (ptq_shape){2, {height, columns}}, sizeof(int32_t),
-                               &plan->sums_at, err);
+    return PTQ_OK;
 }
 
-static void requantize(const ptq_call *call, const ptq_integer_plan *plan, const int32_t *sums,
-                       float *scales, uint8_t *out)
+static ptq_finish requantizing(const ptq_call *call, size_t columns, float *scales)
 {
     const int32_t zero =
         (int32_t)parameter(call, OUT_ZERO, 0) - (int32_t)ptq_dtypes[call->out->type].min;
     const float left = (float)parameter(call, LEFT_SCALE, 0);
     const float step = (float)parameter(call, OUT_SCALE, 0);
 
-    for (size_t column = 0; column < plan->columns; column++)
+    for (size_t column = 0; column < columns; column++)
         scales[column] = left * (float)parameter(call, RIGHT_SCALE, column) / step;
-    call->kernels->dense.scale_to_u8(&(ptq_scale_block){
-        .sums = sums,
-        .scales = scales,
-        .out = out,
-        .rows = plan->height,
-        .columns = plan->columns,
-        .sums_stride = plan->columns,
-        .out_stride = plan->columns,
-        .min = (float)-zero,
-        .max = (float)(UINT8_MAX - zero),
-        .zero = zero,
-    });
-    if (call->out->type == PTQ_I8)
-        ptq_flip_sign(out, out, plan->height * plan->columns);
+    return (ptq_finish){.scales = scales,
+                        .output.zero = zero,
+                        .min = (float)-zero,
+                        .max = (float)(UINT8_MAX - zero),
+                        .out_size = sizeof(uint8_t)};
+}
+
+static ptq_finish finish_of(const ptq_call *call, const ptq_integer_plan *plan)
+{
+    float *scales = (float *)((char *)call->scratch + plan->scales_at);
+
+    if (requantizes(call))
+        return requantizing(call, plan->columns, scales);
+    if (call->out->type == PTQ_I32)
+        return (ptq_finish){.out_size = sizeof(int32_t)};
+    for (size_t column = 0; column < plan->columns; column++)
+        scales[column] = 1;
+    return (ptq_finish){
+        .scales = scales, .min = -INFINITY, .max = INFINITY, .out_size = sizeof(float)};
 }
 
 void ptq_integer_multiply(const ptq_call *call, const ptq_integer_plan *plan,
-                          const ptq_matrix *matrix, const uint8_t *input, size_t part)
+                          const ptq_code_matrix *matrix, const uint8_t *input, size_t part)
 {
-    const uint32_t zero = (uint32_t)ptq_integer_zero(call, PTQ_LEFT, 0), *unit = matrix->bias;
+    const uint32_t zero = (uint32_t)ptq_integer_zero(call, PTQ_LEFT, 0);
     const uint32_t *given = call->in_count > BIAS && call->in[BIAS] ? call->in[BIAS]->data : NULL;
-    const size_t first = part * plan->height * plan->columns;
+    const size_t count = plan->height * plan->columns;
+    const ptq_finish finish = finish_of(call, plan);
     uint32_t *bias = (uint32_t *)((char *)call->scratch + plan->bias_at);
-    int32_t *sums = requantizes(call) ? (int32_t *)((char *)call->scratch + plan->sums_at)
-                                      : (int32_t *)call->out->data + first;
-    ptq_matrix biased = *matrix;
+    uint8_t *out = (uint8_t *)call->out->data + part * count * finish.out_size;
+    ptq_code_matrix biased = *matrix;
 
-    for (size_t column = 0; column < plan->columns; column++)
-        bias[column] = unit[column] * zero + (given ? given[column] : 0);
-    biased.bias = bias;
-    ptq_multiply(&biased, NULL, &plan->rows, input, sums, call->scratch);
-    if (requantizes(call))
-        requantize(call, plan, sums, (float *)(bias + plan->columns),
-                   (uint8_t *)call->out->data + first);
+    for (size_t c = 0; c < plan->columns; c++)
+        bias[c] = (uint32_t)biased.bias[c] - zero * (uint32_t)biased.totals[c] + (given ? given[c] : 0);
+    biased.bias = (const int32_t *)bias;
+    ptq_code_multiply(&biased, &finish, &plan->rows, input, out, call->scratch);
+    if (call->out->type == PTQ_I8)
+        ptq_flip_sign(out, out, count);
 }

@@ -35,7 +35,7 @@ static ptq_depth depth_of(const ptq_filter *filter)
     return (ptq_depth){filter->taps, filter->inputs, sizeof(uint8_t)};
 }
 
-static ptq_status pack_filter(const ptq_call *call, ptq_arena *arena, ptq_matrix *matrix,
+static ptq_status pack_filter(const ptq_call *call, ptq_arena *arena, ptq_code_matrix *matrix,
                               ptq_error *err)
 {
     ptq_filter filter;
@@ -45,12 +45,12 @@ static ptq_status pack_filter(const ptq_call *call, ptq_arena *arena, ptq_matrix
     PTQ_TRY(ptq_integer_read(call, filter.groups * filter.outputs, arena, &layer, err));
 
     const ptq_matrix_source source = ptq_filter_source(&filter, &layer, depth_of(&filter));
-    return ptq_matrix_pack(&source, &call->kernels->dense, arena, matrix, err);
+    return ptq_code_matrix_pack(&source, &call->kernels->integer, arena, matrix, err);
 }
 
 static ptq_status integer_conv_pack(ptq_call *call, ptq_error *err)
 {
-    ptq_matrix *matrix;
+    ptq_code_matrix *matrix;
 
     if (!ptq_integer_is_constant(call))
         return PTQ_OK;
@@ -107,7 +107,7 @@ static int64_t pixel_under(const ptq_window *window, int64_t pixel, int64_t tap)
     return place + pixel * stride;
 }
 
-static void convolve(const ptq_call *call, const ptq_matrix *matrix)
+static void convolve(const ptq_call *call, const ptq_code_matrix *matrix)
 {
     const conv_plan *plan = call->state;
     const ptq_tensor *input = ptq_integer_codes(call, PTQ_LEFT);
@@ -138,7 +138,7 @@ static void convolve(const ptq_call *call, const ptq_matrix *matrix)
 static ptq_status integer_conv_run(ptq_call *call, ptq_error *err)
 {
     ptq_arena arena = {0};
-    ptq_matrix own;
+    ptq_code_matrix own;
     const ptq_status status = call->packed ? PTQ_OK : pack_filter(call, &arena, &own, err);
 
     if (status == PTQ_OK)

@@ -17,7 +17,7 @@ typedef struct integer_plan {
 
 /* Packs matrix `index` of the stack on the right. */
 static ptq_status pack_matrix(const ptq_call *call, size_t index, ptq_arena *arena,
-                              ptq_matrix *matrix, ptq_error *err)
+                              ptq_code_matrix *matrix, ptq_error *err)
 {
     const ptq_shape *shape = &ptq_integer_codes(call, PTQ_RIGHT)->shape;
     const size_t depth = (size_t)shape->dims[shape->rank - 2];
@@ -28,12 +28,12 @@ static ptq_status pack_matrix(const ptq_call *call, size_t index, ptq_arena *are
 
     ptq_matrix_source source = ptq_matrix_source_plain(&layer, depth, columns);
     source.first = index * depth * columns;
-    return ptq_matrix_pack(&source, &call->kernels->dense, arena, matrix, err);
+    return ptq_code_matrix_pack(&source, &call->kernels->integer, arena, matrix, err);
 }
 
 static ptq_status integer_product_pack(ptq_call *call, ptq_error *err)
 {
-    ptq_matrix *matrix;
+    ptq_code_matrix *matrix;
 
     if (!ptq_integer_is_constant(call) || ptq_integer_codes(call, PTQ_RIGHT)->shape.rank != 2)
         return PTQ_OK;
@@ -109,7 +109,7 @@ static ptq_status multiply(const ptq_call *call, const uint8_t *input, size_t ri
 {
     const integer_plan *plan = call->state;
     ptq_arena arena = {0};
-    ptq_matrix own;
+    ptq_code_matrix own;
     const ptq_status status = call->packed ? PTQ_OK : pack_matrix(call, right, &arena, &own, err);
 
     if (status == PTQ_OK)

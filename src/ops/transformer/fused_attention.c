@@ -52,7 +52,7 @@ static ptq_status self_pack(ptq_call *call, ptq_error *err)
     call->absorbed = PTQ_INPUT(PTQ_LAYER_WEIGHTS) | PTQ_INPUT(PTQ_LAYER_BIAS);
 
     const ptq_matrix_source source = ptq_matrix_source_plain(&layer, depth, columns);
-    PTQ_TRY(ptq_matrix_pack(&source, &call->kernels->dense, call->arena, matrix, err));
+    PTQ_TRY(ptq_matrix_pack(&source, call->kernels, call->arena, matrix, err));
     return ptq_prepare_blas(call, err);
 }
 

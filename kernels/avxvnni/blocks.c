@@ -1,0 +1,20 @@
+#include "kernels/avx2/code_lanes.h"
+#include "kernels/blocks.h"
+
+enum { ROWS = 5, VECTORS = 2, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = true };
+
+typedef ints partials;
+
+INLINE partials add_products(partials sums, words weights, words inputs)
+{
+    return (ints)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)inputs);
+}
+
+INLINE ints widen(partials sums, int factor)
+{
+    return sums * factor;
+}
+
+#include "kernels/blocks_simd.h"
+
+const ptq_block_kernels ptq_blocks_avx_vnni = {COLUMNS, ptq_avx2_round_blocks, multiply, expand};

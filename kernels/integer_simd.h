@@ -1,0 +1,165 @@
+/* The products of codes, written once for any vector width.
+ *
+ * The file that includes this has included its code_lanes.h. It supplies the widest tile in
+ * VECTORS, `tile_rows` for each width, the two multiplications, and what they make of the kernels:
+ * LIMITS_PAIRS and CENTRE. */
+#ifndef PTQ_KERNELS_INTEGER_SIMD_H
+#define PTQ_KERNELS_INTEGER_SIMD_H
+
+#include "kernels/results_simd.h"
+
+enum { CACHE_LINE = 64, FEW_ROWS = 4 };
+
+/* Depthwise weights keep to no limit on pairs, so where there is one they are widened. */
+#define DEPTHWISE_WORD (LIMITS_PAIRS ? PTQ_INT16_WORD : PTQ_INT8_WORD)
+
+typedef struct form {
+    ptq_word word;
+    bool depthwise;
+} form;
+
+/* The packed bytes behind one vector of weights. */
+INLINE size_t vector_bytes(form f)
+{
+    return f.word == PTQ_INT4_WORD ? BYTES / 2 : BYTES;
+}
+
+INLINE void add_step(ints sums[MOST_ROWS][MOST_VECTORS], const uint8_t *const *input,
+                     ptrdiff_t step, const uint8_t *packed, tile t, form f)
+{
+    words weights[MOST_VECTORS];
+
+    EACH_VECTOR (v, t)
+        weights[v] = f.word == PTQ_INT4_WORD ? load_nibbles(packed + v * vector_bytes(f))
+                                             : (words)load_bytes(packed + v * vector_bytes(f));
+    EACH_ROW (r, t)
+        EACH_VECTOR (v, t) {
+            const uint8_t *from = input[r] + step;
+            const words x = f.depthwise ? (words)load_bytes(from + v * BYTES) : splat_word(from);
+
+            sums[r][v] = f.word == PTQ_INT16_WORD ? add_short_products(sums[r][v], x, weights[v])
+                                                  : add_byte_products(sums[r][v], x, weights[v]);
+        }
+}
+
+/* Fetches `pace` bytes from `upcoming` on with each step. */
+INLINE void multiply_tile(const ptq_code_block *b, size_t first, const char *upcoming, size_t pace,
+                          tile t, form f)
+{
+    const size_t step_bytes = (size_t)t.vectors * vector_bytes(f);
+    const size_t repeats = f.word == PTQ_INT8_WORD && !f.depthwise ? b->repeat_count : 0;
+    const ptrdiff_t *steps = b->steps;
+    const uint8_t *weights = b->weights, *input[MOST_ROWS];
+    ints sums[MOST_ROWS][MOST_VECTORS];
+
+    EACH_ROW (r, t) {
+        input[r] = b->input + b->rows[first + r];
+        EACH_VECTOR (v, t)
+            sums[r][v] = (ints)load_vector(b->bias, v);
+    }
+    ROLLED
+    for (const ptrdiff_t *step = steps, *end = step + b->step_count; step < end;
+         step++, weights += step_bytes, upcoming += pace) {
+        if (!f.depthwise)
+            __builtin_prefetch(upcoming, 0, 2);
+        add_step(sums, input, *step, weights, t, f);
+    }
+    ROLLED
+    for (size_t i = 0; i < repeats; i++, weights += step_bytes)
+        add_step(sums, input, steps[b->repeats[i]], weights, t, f);
+    store_results(&b->results, first, t, sums);
+}
+
+/* Takes tiles of `t.rows` while at least `least` rows are left, and gives how many are done then.
+ * The last tile may overlap the one before, which is quicker than doing its rows singly. */
+INLINE size_t multiply_rows(const ptq_code_block *b, size_t done, size_t least, tile t, form f)
+{
+    /* The first tiles share the fetching of the next block evenly: a burst would stall them. */
+    const uint32_t tiles = (uint32_t)b->row_count / t.rows;
+    const uint32_t step_bytes = (uint32_t)(t.vectors * vector_bytes(f));
+    const size_t pace = done                              ? 0
+                        : tiles * CACHE_LINE > step_bytes ? (step_bytes + tiles - 1) / tiles
+                                                          : CACHE_LINE;
+    const char *upcoming = b->upcoming;
+
+    for (; tiles && done + least <= b->row_count; done += t.rows, upcoming += pace * b->step_count) {
+        done = done + t.rows <= b->row_count ? done : b->row_count - t.rows;
+        multiply_tile(b, done, upcoming, pace, t, f);
+    }
+    return done;
+}
+
+INLINE void multiply_vectors(const ptq_code_block *b, int vectors, form f)
+{
+    const int rows = f.depthwise && vectors > 1 ? FEW_ROWS : tile_rows(vectors);
+    size_t done = 0;
+
+    if (rows > FEW_ROWS)
+        done = multiply_rows(b, done, FEW_ROWS + 1, (tile){rows, vectors, b->columns}, f);
+    done = multiply_rows(b, done, 2, (tile){FEW_ROWS, vectors, b->columns}, f);
+    multiply_rows(b, done, 1, (tile){1, vectors, b->columns}, f);
+}
+
+INLINE void multiply(const ptq_code_block *b, form f)
+{
+    if (VECTORS > 3 && b->columns > 3 * LANES)
+        multiply_vectors(b, 4, f);
+    else if (VECTORS > 2 && b->columns > 2 * LANES)
+        multiply_vectors(b, 3, f);
+    else if (b->columns > LANES)
+        multiply_vectors(b, 2, f);
+    else
+        multiply_vectors(b, 1, f);
+}
+
+static void multiply_int8(const ptq_code_block *restrict block)
+{
+    multiply(block, (form){PTQ_INT8_WORD, false});
+}
+
+static void multiply_int4(const ptq_code_block *restrict block)
+{
+    multiply(block, (form){PTQ_INT4_WORD, false});
+}
+
+static void multiply_depthwise(const ptq_code_block *restrict block)
+{
+    multiply(block, (form){DEPTHWISE_WORD, true});
+}
+
+/* The last vector overlaps the one before it. */
+static void interleave(uint32_t *restrict out, const uint8_t *const *lines, size_t count)
+{
+    if (count < BYTES) {
+        ptq_scalar_interleave(DEPTHWISE_WORD, out, lines, count);
+        return;
+    }
+    for (size_t done = 0; done < count; done += BYTES) {
+        const size_t at = done + BYTES <= count ? done : count - BYTES;
+        bytes codes[4];
+        words zipped[4];
+
+        UNROLLED
+        for (size_t line = 0; line < ptq_word_length(DEPTHWISE_WORD); line++)
+            codes[line] = load_bytes(lines[line] + at);
+        if (DEPTHWISE_WORD == PTQ_INT16_WORD)
+            zip_two(zipped, codes);
+        else
+            zip_four(zipped, codes);
+        UNROLLED
+        for (size_t v = 0; v < 4; v++)
+            store_words(out + at + v * LANES, zipped[v], LANES);
+    }
+}
+
+#define TILED .centre = CENTRE, .lanes = LANES, .columns = VECTORS * LANES
+
+#define INTEGER_KERNELS                                                                     \
+    {                                                                                       \
+        .int8 = {PTQ_INT8_WORD, .limits_pairs = LIMITS_PAIRS, TILED, .run = multiply_int8}, \
+        .int4 = {PTQ_INT4_WORD, TILED, .run = multiply_int4},                               \
+        .depthwise = {DEPTHWISE_WORD, .depthwise = true, TILED, .run = multiply_depthwise}, \
+        .interleave = interleave, .finish = finish,                                         \
+    }
+
+#endif

@@ -1,0 +1,48 @@
+/* Weights packed for the kernels that multiply codes. Most operators reach them through matrix.h. */
+#ifndef PTQ_OPS_DENSE_CODE_MATRIX_H
+#define PTQ_OPS_DENSE_CODE_MATRIX_H
+
+#include "ops/dense/matrix.h"
+
+/* As many columns as a kernel takes at once. */
+typedef struct ptq_code_panel {
+    size_t first_column, columns;
+    size_t input_offset; /* of its group's channels, in bytes */
+    const uint8_t *weights;
+    /* Weights too large for one step, alone or as a pair, are shared with repeats of that step. */
+    const uint32_t *repeats;
+    size_t repeat_count;
+} ptq_code_panel;
+
+struct ptq_code_matrix {
+    const ptq_code_kernel *kernel;
+    const ptq_code_panel *panels;
+    size_t panel_count, step_count, columns;
+    const int32_t *bias;   /* less what the input's zero point adds to each sum */
+    const int32_t *totals; /* of each column's weights */
+};
+
+/* What a kernel starts a channel's sum from, given the total of its weights. It may wrap. */
+static inline uint32_t ptq_code_bias(const ptq_product *layer, const ptq_code_kernel *kernel,
+                                     size_t channel, int32_t total)
+{
+    return ((const uint32_t *)layer->bias)[channel] +
+           (uint32_t)total * (uint32_t)(kernel->centre - layer->input_zero);
+}
+
+ptq_status ptq_code_matrix_pack(const ptq_matrix_source *source, const ptq_integer_kernels *kernels,
+                                ptq_arena *arena, ptq_code_matrix *matrix, ptq_error *err);
+
+/* How much of the start of the scratch a product of codes needs. */
+size_t ptq_code_multiply_bytes(void);
+
+/* Writes [rows][columns]. Without a `finish` these are the sums themselves. */
+void ptq_code_multiply(const ptq_code_matrix *matrix, const ptq_finish *finish,
+                       const ptq_rows *rows, const void *input, void *out, void *scratch);
+
+/* The same for some rows whose offsets are known. `sums` has room for a panel of them, for the
+ * roundings that the kernels lack. */
+void ptq_code_multiply_rows(const ptq_code_matrix *matrix, const ptq_finish *finish,
+                            ptq_code_block *block, void *out, int32_t *sums);
+
+#endif
