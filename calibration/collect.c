@@ -24,6 +24,7 @@ struct collector {
     ptq_statistics *statistics;
     ptq_collection given;
     ptq_padding padding;
+    bool *tapped; /* by value id */
     worker *workers;
     pthread_mutex_t locks[LOCK_COUNT];
 };
@@ -81,6 +82,15 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
     return PTQ_OK;
 }
 
+static void after_tile(void *user, const ptq_value *value, const ptq_tensor *tensor, size_t ready)
+{
+    worker *self = user;
+    const ptq_tensor_stats *stats = stats_for(self, value);
+
+    if (stats)
+        ptq_observe_tile(&self->observer, stats, tensor, ready);
+}
+
 static ptq_status collect_sample(void *context, size_t task, size_t worker_index, ptq_error *err)
 {
     const collector *shared = context;
@@ -99,16 +109,19 @@ static ptq_status collect_sample(void *context, size_t task, size_t worker_index
         ptq_excerpts_clear(&given->recall->watch, self->excerpts);
     ptq_arena_free(&self->sample_arena);
     self->observer.sample = index;
-    if (!self->runner)
+    self->observer.followed = NULL;
+    if (!self->runner) {
         PTQ_TRY(ptq_runner_create(given->program, &self->runner, err));
+        ptq_runner_narrow_taps(self->runner, shared->tapped);
+    }
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read_sound(given->samples, index, &self->sample_arena, inputs, err));
     self->observer.inputs = inputs;
     for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(observe(self, graph->inputs.items[i], &inputs[i], err));
 
-    PTQ_TRY(
-        ptq_runner_run_timed(self->runner, inputs, &(ptq_tap){after_node, self}, &seconds, err));
+    PTQ_TRY(ptq_runner_run_timed(self->runner, inputs, &(ptq_tap){after_node, self, after_tile},
+                                 &seconds, err));
     for (size_t i = 0; i < graph->outputs.count; i++)
         if (!ptq_tensor_is_below(&ptq_runner_outputs(self->runner)[i], INFINITY))
             return ptq_fail(err, PTQ_ERR_DATA,
@@ -149,6 +162,29 @@ ptq_status ptq_refuse_constant_data(const ptq_statistics *statistics, const ptq_
                     graph->inputs.items[0]->name, stats->channels[0].min);
 }
 
+static ptq_status mark_tapped(collector *shared, ptq_error *err)
+{
+    ptq_statistics *statistics = shared->statistics;
+    const ptq_recall *recall = shared->given.recall;
+
+    PTQ_NEW(shared->tapped, &statistics->arena, ptq_program_value_count(shared->given.program),
+            err);
+    for (size_t id = 0; id < statistics->value_count; id++) {
+        const ptq_tensor_stats *stats = statistics->of[id];
+        const ptq_node *add = stats && stats->effective
+                                  ? ptq_sole_consumer(shared->given.graph->values.items[id])
+                                  : NULL;
+
+        shared->tapped[id] |= stats || (recall && recall->watch.count && recall->watch.marked[id]);
+        for (size_t slot = 0; add && slot < add->inputs.count; slot++)
+            shared->tapped[add->inputs.items[slot]->id] = true;
+        if (add)
+            shared->tapped[ptq_node_output(ptq_sole_consumer(ptq_node_output(add, 0)), 0)->id] =
+                true;
+    }
+    return PTQ_OK;
+}
+
 ptq_status ptq_collect(ptq_statistics *statistics, const ptq_collection *collection,
                        const ptq_engine *engine, ptq_error *err)
 {
@@ -158,6 +194,7 @@ ptq_status ptq_collect(ptq_statistics *statistics, const ptq_collection *collect
 
     statistics->samples = ptq_samples_count(collection->samples);
     PTQ_TRY(ptq_padding_find(collection->graph, &statistics->arena, &shared.padding, err));
+    PTQ_TRY(mark_tapped(&shared, err));
     PTQ_NEW(shared.workers, &statistics->arena, worker_count, err);
     for (size_t i = 0; i < worker_count; i++) {
         shared.workers[i] = (worker){

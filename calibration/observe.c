@@ -8,23 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No activation comes near this, and the constants of attention masks lie beyond it. */
-static const float largest_activation = 0x1p28F;
-
-static ptq_status reserve(ptq_spare *spare, size_t count, ptq_error *err)
-{
-    if (count <= spare->capacity)
-        return PTQ_OK;
-    free(spare->data);
-    *spare = (ptq_spare){.data = malloc(count * sizeof(float))};
-    PTQ_TRY_MEMORY(spare->data, err);
-    spare->capacity = count;
-    return PTQ_OK;
-}
-
 void ptq_observer_free(ptq_observer *observer)
 {
-    free(observer->totals.data);
+    free(observer->summary.memory.data);
     free(observer->widened.data);
     free(observer->reordered.data);
     free(observer->unpadded.data);
@@ -38,7 +24,7 @@ static ptq_status as_rows(ptq_observer *observer, const ptq_tensor_stats *stats,
     const ptq_layout layout = stats->channel_axis == 1 ? PTQ_CHANNELS_LAST : PTQ_PLAIN;
 
     if (tensor->type != PTQ_F32) {
-        PTQ_TRY(reserve(&observer->widened, count, err));
+        PTQ_TRY(ptq_spare_reserve(&observer->widened, count, err));
         ptq_convert(observer->widened.data, PTQ_F32, tensor->data, tensor->type, count);
         tensor->type = PTQ_F32;
         tensor->data = observer->widened.data;
@@ -47,7 +33,7 @@ static ptq_status as_rows(ptq_observer *observer, const ptq_tensor_stats *stats,
         !ptq_layouts_coincide(&tensor->shape)) {
         const ptq_tensor original = *tensor;
 
-        PTQ_TRY(reserve(&observer->reordered, count, err));
+        PTQ_TRY(ptq_spare_reserve(&observer->reordered, count, err));
         tensor->layout = layout;
         tensor->data = observer->reordered.data;
         ptq_tensor_copy(tensor, &original);
@@ -66,7 +52,7 @@ static ptq_status drop_padding(ptq_observer *observer, ptq_tensor *tensor, ptq_e
     const size_t width = count / rows;
     size_t kept = 0;
 
-    PTQ_TRY(reserve(&observer->unpadded, count, err));
+    PTQ_TRY(ptq_spare_reserve(&observer->unpadded, count, err));
     for (size_t row = 0; row < rows; row++)
         if (ptq_row_is_real(mask, row))
             memcpy(observer->unpadded.data + kept++ * width,
@@ -76,52 +62,44 @@ static ptq_status drop_padding(ptq_observer *observer, ptq_tensor *tensor, ptq_e
     return PTQ_OK;
 }
 
-/* One sample's figures for each channel, and over all of them. */
-typedef struct summary {
-    ptq_column_totals totals;
-    float min, max;
-    bool bounded;
-} summary;
-
-static void merge_column(ptq_column_totals totals, size_t to, size_t from)
+void ptq_observe_tile(ptq_observer *observer, const ptq_tensor_stats *stats,
+                      const ptq_tensor *tensor, size_t ready)
 {
-    totals.min[to] = PTQ_MIN(totals.min[to], totals.min[from]);
-    totals.max[to] = PTQ_MAX(totals.max[to], totals.max[from]);
-    totals.sum[to] += totals.sum[from];
-    totals.squares[to] += totals.squares[from];
+    ptq_summary *summary = &observer->summary;
+    ptq_error repeated_later;
+
+    if (observer->padding->count)
+        return;
+    if (observer->followed != stats)
+        observer->followed = ptq_summary_start(summary, tensor->data, ptq_tensor_count(tensor),
+                                               stats->channel_count, &repeated_later) == PTQ_OK
+                                 ? stats
+                                 : NULL;
+    if (observer->followed)
+        ptq_summary_advance(summary, observer->kernels, ready);
 }
 
-static ptq_status summarize(ptq_observer *observer, const float *x, size_t count, size_t channels,
-                            summary *s, ptq_error *err)
+/* With NULL for `stats`, as one channel. */
+static ptq_status summarize(ptq_observer *observer, const ptq_tensor_stats *stats, const float *x,
+                            size_t count, ptq_error *err)
 {
-    /* Narrow rows are taken several at a time, to fill whole vectors. */
-    const size_t together = channels % 8 == 0 || channels > 128 ? ptq_divide_up(32, channels)
-                                                                : 8 * ptq_divide_up(4, channels);
-    const size_t width = together * channels;
+    ptq_summary *summary = &observer->summary;
+    const bool started =
+        stats && observer->followed == stats && summary->x == x && summary->count == count;
 
-    PTQ_TRY(reserve(&observer->totals, 4 * width, err));
-    float *memory = observer->totals.data;
-    *s = (summary){{memory, memory + width, memory + 2 * width, memory + 3 * width},
-                   INFINITY,
-                   -INFINITY,
-                   true};
-    for (size_t i = 0; i < width; i++) {
-        s->totals.min[i] = INFINITY;
-        s->totals.max[i] = -INFINITY;
-        s->totals.sum[i] = s->totals.squares[i] = 0;
-    }
-    observer->kernels->add_rows(s->totals, x, count / width, width);
-    observer->kernels->add_rows(s->totals, x + count - count % width, 1, count % width);
-    for (size_t first = channels; first < width; first += channels)
-        for (size_t c = 0; c < channels; c++)
-            merge_column(s->totals, c, first + c);
-    for (size_t c = 0; c < channels; c++) {
-        s->min = PTQ_MIN(s->min, s->totals.min[c]);
-        s->max = PTQ_MAX(s->max, s->totals.max[c]);
-        s->bounded &= !isnan(s->totals.sum[c]);
-    }
-    s->bounded &= s->min > -largest_activation && s->max < largest_activation;
+    observer->followed = NULL;
+    if (!started)
+        PTQ_TRY(ptq_summary_start(summary, x, count, stats ? stats->channel_count : 1, err));
+    ptq_summary_finish(summary, observer->kernels);
     return PTQ_OK;
+}
+
+static void add_to_histogram(const ptq_observer *observer, ptq_histogram *histogram)
+{
+    const ptq_summary *s = &observer->summary;
+
+    ptq_histogram_add(histogram, observer->kernels, s->x, s->count, s->min, s->max,
+                      observer->sample);
 }
 
 static void offer_row(ptq_row_sample *sample, uint64_t key, const float *row)
@@ -142,29 +120,37 @@ static void offer_row(ptq_row_sample *sample, uint64_t key, const float *row)
     memcpy(place, row, row_bytes);
 }
 
-static void record(const ptq_observer *observer, ptq_tensor_stats *stats, const ptq_tensor *tensor,
-                   const summary *s)
+/* Another thread wrote it last, so it lies in that one's cache. */
+enum { CHANNELS_AHEAD = 8 };
+
+static inline void fetch_for_writing(const ptq_channel_stats *channel)
 {
-    const size_t count = ptq_tensor_count(tensor), rows = count / stats->channel_count;
+    for (size_t at = 0; at < sizeof *channel; at += PTQ_ALIGNMENT)
+        __builtin_prefetch((const char *)channel + at, 1);
+}
+
+static void record(const ptq_observer *observer, ptq_tensor_stats *stats)
+{
+    const ptq_summary *s = &observer->summary;
+    const size_t rows = s->count / stats->channel_count;
     const size_t half = ptq_hash_pair(observer->sample, 0) % 2;
-    const float *x = tensor->data;
 
     stats->positions += rows;
     for (size_t c = 0; c < stats->channel_count; c++) {
         ptq_channel_stats *channel = &stats->channels[c];
         const float reach = PTQ_MAX(s->totals.max[c], -s->totals.min[c]);
 
+        fetch_for_writing(&stats->channels[PTQ_MIN(c + CHANNELS_AHEAD, stats->channel_count - 1)]);
         channel->min = PTQ_MIN(channel->min, s->totals.min[c]);
         channel->max = PTQ_MAX(channel->max, s->totals.max[c]);
         channel->halves[half] = PTQ_MAX(channel->halves[half], reach);
         ptq_exact_sum_add(&channel->sum, s->totals.sum[c]);
         ptq_exact_sum_add(&channel->squares, s->totals.squares[c]);
     }
-    ptq_histogram_add(&stats->histogram, observer->kernels, x, count, s->min, s->max,
-                      observer->sample);
+    add_to_histogram(observer, &stats->histogram);
     for (size_t row = 0; stats->logits && row < rows; row++)
         offer_row(stats->logits, ptq_hash_pair(observer->sample, row),
-                  x + row * stats->channel_count);
+                  s->x + row * stats->channel_count);
 }
 
 ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const ptq_tensor *tensor,
@@ -172,7 +158,6 @@ ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const pt
 {
     size_t count = ptq_tensor_count(tensor);
     ptq_tensor rows = *tensor;
-    summary s;
 
     /* A count that does not suit the channels is an error that the layer itself will report. */
     if (!ptq_dtypes[tensor->type].is_float || !count || count % stats->channel_count)
@@ -189,19 +174,19 @@ ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const pt
     }
     stats->observed = true;
 
-    PTQ_TRY(summarize(observer, rows.data, count, stats->channel_count, &s, err));
-    if (!s.bounded) {
+    PTQ_TRY(summarize(observer, stats, rows.data, count, err));
+    if (!observer->summary.bounded) {
         const float *x = rows.data;
 
-        PTQ_TRY(reserve(&observer->widened, count, err));
+        PTQ_TRY(ptq_spare_reserve(&observer->widened, count, err));
         for (size_t i = 0; i < count; i++)
-            observer->widened.data[i] = fabsf(x[i]) < largest_activation ? x[i] : 0;
+            observer->widened.data[i] = fabsf(x[i]) < PTQ_LARGEST_ACTIVATION ? x[i] : 0;
         rows.data = observer->widened.data;
         stats->unbounded = true;
-        PTQ_TRY(summarize(observer, rows.data, count, stats->channel_count, &s, err));
+        PTQ_TRY(summarize(observer, stats, rows.data, count, err));
     }
     stats->has_tokens |= tensor->shape.rank > 2;
-    record(observer, stats, &rows, &s);
+    record(observer, stats);
     return PTQ_OK;
 }
 
@@ -217,21 +202,19 @@ ptq_status ptq_observe_addend(ptq_observer *observer, ptq_tensor_stats *stats,
 {
     const size_t count = ptq_tensor_count(tensor);
     const float *effective = tensor->data;
-    summary s;
 
     if (tensor->type != PTQ_F32 || !count)
         return PTQ_OK;
     if (alike(tensor, sum) && alike(other, sum)) {
         const float *total = sum->data, *addend = other->data;
 
-        PTQ_TRY(reserve(&observer->widened, count, err));
+        PTQ_TRY(ptq_spare_reserve(&observer->widened, count, err));
         for (size_t i = 0; i < count; i++)
             observer->widened.data[i] = total[i] - addend[i];
         effective = observer->widened.data;
     }
-    PTQ_TRY(summarize(observer, effective, count, 1, &s, err));
-    if (s.bounded)
-        ptq_histogram_add(stats->effective, observer->kernels, effective, count, s.min, s.max,
-                          observer->sample);
+    PTQ_TRY(summarize(observer, NULL, effective, count, err));
+    if (observer->summary.bounded)
+        add_to_histogram(observer, stats->effective);
     return PTQ_OK;
 }

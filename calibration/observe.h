@@ -4,12 +4,7 @@
 
 #include "calibration/padding.h"
 #include "calibration/statistics.h"
-
-/* Memory that only grows, so that nothing is allocated once the largest tensor has been seen. */
-typedef struct ptq_spare {
-    float *data;
-    size_t capacity;
-} ptq_spare;
+#include "calibration/summary.h"
 
 /* One thread's means of observing. */
 typedef struct ptq_observer {
@@ -17,8 +12,15 @@ typedef struct ptq_observer {
     const ptq_padding *padding;
     size_t sample;            /* the index of the one being observed */
     const ptq_tensor *inputs; /* of that sample */
-    ptq_spare totals, widened, reordered, unpadded;
+    ptq_summary summary;
+    const ptq_tensor_stats *followed; /* whose tensor the summary has a start on */
+    ptq_spare widened, reordered, unpadded;
 } ptq_observer;
+
+/* Optional, before ptq_observe: gets a start on a tensor while the first `ready` values that an
+ * operator has written are in the cache. It only reads `stats`' layout, so it needs no lock. */
+void ptq_observe_tile(ptq_observer *observer, const ptq_tensor_stats *stats,
+                      const ptq_tensor *tensor, size_t ready);
 
 /* Ignores a tensor that is empty or not float, and the rows of padded tokens. */
 ptq_status ptq_observe(ptq_observer *observer, ptq_tensor_stats *stats, const ptq_tensor *tensor,

@@ -136,8 +136,8 @@ static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
     ptq_excerpts_clear(watch, self->excerpts);
     for (size_t i = 0; i < values->count; i++)
         ptq_excerpts_keep(watch, self->excerpts, sample, values->items[i], &inputs[i]);
-    PTQ_TRY(ptq_runner_run_timed(self->reference, inputs, &(ptq_tap){keep_output, self}, &seconds,
-                                 err));
+    PTQ_TRY(ptq_runner_run_timed(self->reference, inputs, &(ptq_tap){keep_output, .user = self},
+                                 &seconds, err));
     self->float_run = (ptq_float_run){ptq_runner_outputs(self->reference), self->excerpts, seconds};
     return PTQ_OK;
 }
@@ -162,7 +162,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     c->float_seconds[index] = self->float_run.seconds;
     self->readings.excerpts = self->float_run.excerpts;
     PTQ_TRY(ptq_runner_run_timed(self->quantized, encoded,
-                                 &(ptq_tap){compare_output, &self->readings},
+                                 &(ptq_tap){compare_output, .user = &self->readings},
                                  &c->quantized_seconds[index], err));
     self->unscored = inputs;
     for (size_t i = 0; i < graph->outputs.count; i++)
@@ -190,9 +190,11 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
 
         if (!c->recalls) {
             PTQ_TRY(ptq_runner_create(trial->reference.program, &self->reference, err));
+            ptq_runner_narrow_taps(self->reference, c->probes.watch.marked);
             PTQ_NEW(self->excerpts, arena, c->probes.watch.count, err);
         }
         PTQ_TRY(ptq_runner_create(trial->quantized.program, &self->quantized, err));
+        ptq_runner_narrow_taps(self->quantized, c->probes.probed);
         PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
         PTQ_NEW(self->outputs, arena, reference->outputs.count, err);
         PTQ_NEW(self->word_spare, arena, c->token_model.vocabulary, err);

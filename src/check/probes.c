@@ -22,6 +22,7 @@ static ptq_status place(ptq_probes *probes, const ptq_names *floats, const ptq_n
         return PTQ_OK;
     PTQ_NEW(probes->probes[output->id], arena, 1, err);
     *probes->probes[output->id] = (ptq_probe){type, reference->id};
+    probes->probed[output->id] = true;
     ptq_watch_add(&probes->watch, reference->id);
     return PTQ_OK;
 }
@@ -33,6 +34,7 @@ ptq_status ptq_probes_place(ptq_probes *probes, const ptq_graph *reference,
 
     probes->value_count = quantized->values.count;
     PTQ_TRY(ptq_watch_create(&probes->watch, reference, arena, err));
+    PTQ_NEW(probes->probed, arena, probes->value_count, err);
     PTQ_NEW(probes->probes, arena, probes->value_count, err);
     for (size_t id = 0; id < reference->values.count; id++) {
         ptq_value *value = reference->values.items[id];

@@ -14,6 +14,7 @@ typedef struct ptq_probe {
 typedef struct ptq_probes {
     size_t value_count;
     ptq_watch watch;    /* on the float graph */
+    bool *probed;       /* by id in the quantized graph */
     ptq_probe **probes; /* by id in the quantized graph; NULL for a tensor that is not compared */
 } ptq_probes;
 

@@ -228,6 +228,12 @@ ptq_status ptq_chains_find(ptq_binder *binder, ptq_binding *bindings, const bool
     return PTQ_OK;
 }
 
+const ptq_value *ptq_chain_progress(const ptq_chain *chain, size_t *ready)
+{
+    *ready = chain->done;
+    return chain->links[chain->link_count - 1].binding->call.node->outputs.items[0];
+}
+
 static void write_out(const ptq_chain *chain, const operand *o)
 {
     const size_t length = PTQ_MIN(o->period + PIECE, chain->count);

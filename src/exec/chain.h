@@ -12,6 +12,9 @@
 ptq_status ptq_chains_find(ptq_binder *binder, ptq_binding *bindings, const bool *kept,
                            ptq_error *err);
 
+/* The value that the chain ends in, and how many of its elements are final. */
+const ptq_value *ptq_chain_progress(const ptq_chain *chain, size_t *ready);
+
 /* In place of ptq_binding_run, for a binding that has a chain. */
 ptq_status ptq_chain_run(ptq_binding *binding, ptq_error *err);
 

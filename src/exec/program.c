@@ -254,6 +254,11 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
     return status;
 }
 
+size_t ptq_program_value_count(const ptq_program *program)
+{
+    return program->value_count;
+}
+
 void ptq_program_free(ptq_program *program)
 {
     if (!program)

@@ -27,4 +27,7 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
                               ptq_program **program, ptq_error *err);
 void ptq_program_free(ptq_program *program);
 
+/* More than the id of any value in it. */
+size_t ptq_program_value_count(const ptq_program *program);
+
 #endif

@@ -118,8 +118,42 @@ static bool fits_plan(const ptq_runner *runner, const ptq_tensor *inputs)
     return runner->planned;
 }
 
+/* Passes an operator's finished tiles to its chain, and then to the tap. */
+typedef struct relay {
+    const ptq_binding *binding;
+    ptq_follower chain;
+    const ptq_tap *tap;
+} relay;
+
+static void pass_on(void *context, size_t ready)
+{
+    const relay *r = context;
+    const ptq_binding *binding = r->binding;
+
+    ptq_hand_over(&r->chain, ready);
+
+    const ptq_value *value = binding->chain ? ptq_chain_progress(binding->chain, &ready)
+                                            : binding->call.node->outputs.items[0];
+    r->tap->after_tile(r->tap->user, value, binding->call.out, ready);
+}
+
+static ptq_status run_binding(ptq_binding *binding, const ptq_tap *tap, ptq_error *err)
+{
+    enum { FITS_THE_CACHE = 1 << 15 };
+    ptq_call *call = &binding->call;
+    relay r = {binding, call->follower, tap};
+
+    if (tap && tap->after_tile && call->out->type == PTQ_F32 &&
+        ptq_tensor_count(call->out) > FITS_THE_CACHE)
+        call->follower = (ptq_follower){pass_on, &r};
+
+    const ptq_status status = (binding->chain ? ptq_chain_run : ptq_binding_run)(binding, err);
+    call->follower = r.chain;
+    return status;
+}
+
 static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding *binding,
-                           ptq_error *err)
+                           const ptq_tap *tap, ptq_error *err)
 {
     if (step->timing == PTQ_AS_REACHED) {
         ptq_binder binder = {.program = runner->program,
@@ -130,9 +164,7 @@ static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding
 
         PTQ_TRY(ptq_bind(&binder, step, binding, err));
     }
-    if (binding->chained)
-        return PTQ_OK;
-    return (binding->chain ? ptq_chain_run : ptq_binding_run)(binding, err);
+    return binding->chained ? PTQ_OK : run_binding(binding, tap, err);
 }
 
 static ptq_status show(const ptq_binding *binding, const ptq_tap *tap, ptq_error *err)
@@ -166,7 +198,7 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
             runner->flow->flow = step->flow;
             runner->flow->tap = tap;
         }
-        PTQ_TRY(ptq_step_blame(step, run_step(runner, step, &runner->bindings[i], err), err));
+        PTQ_TRY(ptq_step_blame(step, run_step(runner, step, &runner->bindings[i], tap, err), err));
         if (tap && !step->delivers)
             PTQ_TRY(show(&runner->bindings[i], tap, err));
     }

@@ -13,6 +13,9 @@ typedef struct ptq_tap {
     ptq_status (*after_node)(void *user, const ptq_node *node, const ptq_tensor *outputs,
                              ptq_error *err);
     void *user;
+    /* Optional. Sees a large float32 output while it is being written, in the shape and layout that
+     * its operator has for it. The first `ready` values are final, and the latest in the cache. */
+    void (*after_tile)(void *user, const ptq_value *value, const ptq_tensor *tensor, size_t ready);
 } ptq_tap;
 
 ptq_status ptq_runner_create(const ptq_program *program, ptq_runner **runner, ptq_error *err);

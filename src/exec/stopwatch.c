@@ -18,13 +18,23 @@ static ptq_status pause_for_tap(void *user, const ptq_node *node, const ptq_tens
     return status;
 }
 
+static void pause_for_tile(void *user, const ptq_value *value, const ptq_tensor *tensor,
+                           size_t ready)
+{
+    stopwatch *watch = user;
+    const double start = ptq_seconds();
+
+    watch->tap->after_tile(watch->tap->user, value, tensor, ready);
+    watch->paused += ptq_seconds() - start;
+}
+
 ptq_status ptq_runner_run_timed(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
                                 double *seconds, ptq_error *err)
 {
     stopwatch watch = {tap, 0};
+    const ptq_tap pausing = {pause_for_tap, &watch, tap->after_tile ? pause_for_tile : NULL};
     const double start = ptq_seconds();
-    const ptq_status status =
-        ptq_runner_run(runner, inputs, &(ptq_tap){pause_for_tap, &watch}, err);
+    const ptq_status status = ptq_runner_run(runner, inputs, &pausing, err);
 
     *seconds = ptq_seconds() - start - watch.paused;
     return status;

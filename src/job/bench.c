@@ -147,7 +147,7 @@ static ptq_status profiled_run(void *context, size_t index, size_t worker, ptq_e
 
     (void)index, (void)worker;
     job->last_tick = ptq_seconds();
-    PTQ_TRY(ptq_runner_run(job->runner, job->inputs, &(ptq_tap){tick, job}, err));
+    PTQ_TRY(ptq_runner_run(job->runner, job->inputs, &(ptq_tap){tick, .user = job}, err));
     for (size_t i = 0; i < job->loaded.fused->values.count; i++) {
         job->clocks[i].best = fmin(job->clocks[i].best, job->clocks[i].this_run);
         job->clocks[i].this_run = 0;

@@ -87,7 +87,7 @@ static ptq_status run_with(const stretch *s, size_t sample, ptq_runner *runner, 
     ptq_shelf *const *shelves = walk->shelves[s->lane];
     const ptq_value *layer_input =
         s->index ? walk->stops.items[s->index - 1].nodes[s->lane]->inputs.items[0] : NULL;
-    const ptq_tap tap = {round_result, walk};
+    const ptq_tap tap = {round_result, .user = walk};
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, scratch, s->inputs.count, err);

@@ -312,7 +312,8 @@ ptq_status ptq_channel_ties_find(const ptq_graph *graph, const ptq_graph *fused,
     PTQ_PUSH(t.leaders, arena, err, PTQ_PINNED);
     PTQ_TRY(ptq_runner_create(program, &t.runner, err));
 
-    const ptq_status status = ptq_runner_run(t.runner, inputs, &(ptq_tap){after_node, &t}, err);
+    const ptq_status status =
+        ptq_runner_run(t.runner, inputs, &(ptq_tap){after_node, .user = &t}, err);
     ptq_runner_free(t.runner);
     if (status != PTQ_OK && status != PTQ_ERR_MODEL)
         return status;

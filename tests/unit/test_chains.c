@@ -125,11 +125,11 @@ static void check(trial *t, ptq_runner *runner)
     const size_t count = t->g->graph->outputs.count;
     ptq_tensor want[STEPS];
 
-    assert_ok(ptq_runner_run(runner, &t->input, &(ptq_tap){keep, t}, err));
+    assert_ok(ptq_runner_run(runner, &t->input, &(ptq_tap){keep, .user = t}, err));
     for (size_t i = 0; i < count; i++)
         want[i] = copy_of(t, &ptq_runner_outputs(runner)[i]);
     for (int run = 0; run < 3; run++) {
-        const ptq_tap tap = {compare, t};
+        const ptq_tap tap = {compare, .user = t};
 
         if (run == 1)
             ptq_runner_narrow_taps(runner, t->tapped);

@@ -185,7 +185,7 @@ static void outputs_are_plain_and_of_the_graphs_type(void **state)
     graph_output(s->g, graph_call(s->g, "Conv", VALUES(s->x, weights)));
     graph_output(s->g, weights);
     assert_ok(start(s, NULL, err));
-    assert_ok(ptq_runner_run(s->runner, &input, &(ptq_tap){note_layout, &layout}, err));
+    assert_ok(ptq_runner_run(s->runner, &input, &(ptq_tap){note_layout, .user = &layout}, err));
     assert_int_equal(layout, PTQ_CHANNELS_LAST);
     assert_output(s, 0,
                   graph_tensor(s->g, PTQ_F16, SHAPE(1, 2, 2), (uint16_t[]){two, four, one, two}));

@@ -87,7 +87,8 @@ static void channels_last_passes_through(void **state)
         assert_ok(
             ptq_program_create(g->graph, NULL, &ptq_target_onnxruntime, &g->engine, &program, err));
         assert_ok(ptq_runner_create(program, &runner, err));
-        assert_ok(ptq_runner_run(runner, &moved, &(ptq_tap){expect_channels_last, &seen}, err));
+        assert_ok(
+            ptq_runner_run(runner, &moved, &(ptq_tap){expect_channels_last, .user = &seen}, err));
         assert_int_equal(seen, g->graph->outputs.count);
         for (size_t i = 0; i < seen; i++)
             assert_tensors_close(&want[i], &ptq_runner_outputs(runner)[i], 0);
