@@ -9,7 +9,7 @@ enum { CHANNELS = 20, COUNT = CHANNELS * 503 };
 
 static void summarize(const float *x, size_t tile, ptq_summary *summary)
 {
-    const ptq_statistics_kernels kernels = ptq_kernels_for(PTQ_ISA_COUNT - 1).statistics;
+    const ptq_statistics_kernels kernels = ptq_kernels_for(PTQ_ISA_COUNT).statistics;
 
     assert_ok(ptq_summary_start(summary, x, COUNT, CHANNELS, err));
     for (size_t ready = tile; ready <= COUNT; ready += tile)
