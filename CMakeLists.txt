@@ -35,7 +35,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
-  openblas yaml-0.1 jansson libzip libjpeg spng libxxhash)
+  openblas yaml-0.1 jansson libzip libdeflate libjpeg spng libxxhash)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kernels/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")

@@ -3,6 +3,7 @@
 #include "base/mapping.h"
 
 #include <errno.h>
+#include <libdeflate.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -100,6 +101,7 @@ static ptq_status list_entries(const archive *npz, const char *path, ptq_arena *
         array.name = ptq_arena_text(arena, about.name, (size_t)(dot - about.name));
         PTQ_TRY_MEMORY(array.name, err);
         array.size = about.size;
+        array.checksum = about.crc;
 
         const ptq_status status = describe_entry(npz, &about, &array, err);
         if (status == PTQ_ERR_DATA) {
@@ -186,7 +188,6 @@ ptq_status ptq_array_blame(const ptq_array *array, ptq_status status, ptq_error 
     return status;
 }
 
-/* With NULL for `scratch`, only reads. */
 static ptq_status copy_entry(zip_file_t *entry, uint64_t size, ptq_scratch *scratch, ptq_error *err)
 {
     uint8_t chunk[1 << 15];
@@ -195,8 +196,7 @@ static ptq_status copy_entry(zip_file_t *entry, uint64_t size, ptq_scratch *scra
         const size_t part = PTQ_MIN(size - done, sizeof chunk);
 
         PTQ_TRY(read_entry(entry, chunk, part, err));
-        if (scratch)
-            PTQ_TRY(ptq_scratch_append(scratch, chunk, part, err));
+        PTQ_TRY(ptq_scratch_append(scratch, chunk, part, err));
     }
     /* Reading past the end is what makes libzip verify the checksum. */
     return zip_fread(entry, chunk, 1) < 0 ? unreadable(zip_file_get_error(entry), err) : PTQ_OK;
@@ -227,9 +227,37 @@ ptq_status ptq_array_inflate(ptq_array *array, uint64_t size, ptq_scratch *scrat
     return copy_array(array, array->header.size + size, scratch, err);
 }
 
+/* With zlib's, which libzip uses, the sum would take as long as a small model's whole job. */
+static uint32_t checksum_of(ptq_bytes bytes)
+{
+    enum { PIECE = 1 << 20 };
+    uint32_t sum = 0;
+
+    for (size_t done = 0; done < bytes.size; done += PIECE) {
+        const ptq_bytes piece = {bytes.data + done, PTQ_MIN(bytes.size - done, (size_t)PIECE)};
+
+        sum = libdeflate_crc32(sum, piece.data, piece.size);
+        ptq_file_release(piece);
+    }
+    return sum;
+}
+
 ptq_status ptq_array_verify(const ptq_array *array, ptq_error *err)
 {
-    if (!array->name || array->compressed)
+    const uint64_t start = array->offset - array->header.size;
+    ptq_bytes file;
+
+    if (!array->name || array->compressed || array->scratch)
         return PTQ_OK;
-    return ptq_array_blame(array, copy_array(array, array->size, NULL, err), err);
+    PTQ_TRY(ptq_file_map(array->path, PTQ_ERR_DATA, &file, err));
+
+    const bool whole = start <= file.size && array->size <= file.size - start &&
+                       checksum_of((ptq_bytes){file.data + start, array->size}) == array->checksum;
+    ptq_file_unmap(&file);
+    return whole
+               ? PTQ_OK
+               : ptq_array_blame(array,
+                                 ptq_fail(err, PTQ_ERR_DATA,
+                                          "it is damaged (CRC error); save or copy the file again"),
+                                 err);
 }

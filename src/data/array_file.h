@@ -10,6 +10,7 @@ typedef struct ptq_array {
     const char *name;    /* NULL in an .npy */
     const char *problem; /* why it cannot be read, which matters only if it is wanted; or NULL */
     uint64_t size;       /* of its entry, uncompressed */
+    uint32_t checksum;   /* of that too */
     ptq_npy_header header;
 
     /* Where its values are. */
