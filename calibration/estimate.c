@@ -53,7 +53,7 @@ static void count_value(ptq_histogram *histogram, float value, uint64_t weight)
                                              PTQ_HISTOGRAM_BINS - 1)] += weight;
 }
 
-static void estimate(ptq_tensor_stats *stats)
+static void estimate(ptq_tensor_stats *stats, size_t samples)
 {
     const double on_each_side = fmax((double)stats->positions / 2, 2);
     const double euler = 0.5772, farthest = log(on_each_side) + euler;
@@ -63,8 +63,14 @@ static void estimate(ptq_tensor_stats *stats)
         const float mean = (float)ptq_channel_mean(stats, c);
         const float above = stats->channels[c].max - mean, below = mean - stats->channels[c].min;
         const double extent_squared = ((double)above * above + (double)below * below) / 2;
-        const float power = fit_power(ptq_channel_variance(stats, c) / extent_squared, farthest);
+        const double mean_square = fmin(ptq_channel_variance(stats, c) / extent_squared, 1);
+        const float power = fit_power(mean_square, farthest);
+        /* A sentence's first and last tokens may reach the extremes in every sample, and clipping
+         * them is dear. So that is assumed, for up to a quarter of the variance. */
+        const uint64_t recurring = (uint64_t)fmin((double)samples / 2, on_each_side * mean_square / 4);
 
+        count_value(&stats->histogram, stats->channels[c].min, recurring);
+        count_value(&stats->histogram, stats->channels[c].max, recurring);
         for (size_t i = 0; i < STEPS; i++) {
             const float reach = expf(power * s.log_depth[i]);
 
@@ -79,5 +85,5 @@ void ptq_statistics_estimate_histograms(ptq_statistics *statistics)
 {
     for (size_t id = 0; id < statistics->value_count; id++)
         if (statistics->of[id] && statistics->of[id]->extremes_only)
-            estimate(statistics->of[id]);
+            estimate(statistics->of[id], statistics->samples);
 }
