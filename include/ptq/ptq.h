@@ -6,6 +6,7 @@
 #ifndef PTQ_PTQ_H
 #define PTQ_PTQ_H
 
+#include <ptq/batch.h>
 #include <ptq/config.h>
 #include <ptq/context.h>
 #include <ptq/fields.h>

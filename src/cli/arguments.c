@@ -2,12 +2,14 @@
 
 #include "terminal.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define BIT(flag) (1U << (flag))
 #define EVERYWHERE (BIT(FLAG_SET) | BIT(FLAG_THREADS) | BIT(FLAG_QUIET) | BIT(FLAG_HELP))
 #define WRITING (BIT(FLAG_DATA) | BIT(FLAG_OUTPUT) | BIT(FLAG_TARGET) | BIT(FLAG_DRY_RUN))
+#define CACHING (BIT(FLAG_CACHE) | BIT(FLAG_CACHE_MIB) | BIT(FLAG_NO_CACHE))
 
 static const struct {
     const char *name, *value, *help;
@@ -16,6 +18,11 @@ static const struct {
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
     [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
     [FLAG_SHARD] = {"--shard", "I/N", "Only part I, counted from 0, of N parts of the samples"},
+    [FLAG_JUNIT] = {"--junit", "FILE", "Writes every job's verdict into one JUnit file"},
+    [FLAG_CACHE] = {"--cache", "FOLDER",
+                    "The cache; a batch has one beside its first output anyway"},
+    [FLAG_CACHE_MIB] = {"--cache-mib", "N", "The most that the cache may hold; 4096 by default"},
+    [FLAG_NO_CACHE] = {"--no-cache", NULL, "Neither reads nor writes a cache"},
     [FLAG_SET] = {"--set", "KEY=VALUE", "Sets a config key to a YAML value; may be repeated"},
     [FLAG_THREADS] = {"--threads", "N", "Threads to use; by default one for each CPU"},
     [FLAG_JSON] = {"--json", NULL, "Prints JSON"},
@@ -30,11 +37,12 @@ static const struct {
     unsigned allowed, required;
 } commands[] = {
     [COMMAND_RUN] = {"run", "config or model",
-                     "run CONFIG...\n       quantize run MODEL --data PATH --output FILE",
-                     "Quantizes a model, and checks the result", EVERYWHERE | WRITING, 0},
+                     "run CONFIG|FOLDER...\n       quantize run MODEL --data PATH --output FILE",
+                     "Quantizes a model, and checks the result",
+                     EVERYWHERE | WRITING | CACHING | BIT(FLAG_JUNIT), 0},
     [COMMAND_CHECK] = {"check", "config", "check CONFIG",
                        "Checks the config's output, whoever made it, against its model",
-                       EVERYWHERE | WRITING, 0},
+                       EVERYWHERE | WRITING | BIT(FLAG_JUNIT), 0},
     [COMMAND_INIT] = {"init", "model", "init MODEL", "Prints a starter config for a model",
                       EVERYWHERE, 0},
     [COMMAND_INSPECT] = {"inspect", "model", "inspect MODEL",
@@ -110,6 +118,9 @@ static bool take_value(cli_arguments *arguments, cli_flag flag, char *value)
     }
     if (flag == FLAG_THREADS && !read_count(value, 0, &arguments->threads))
         return refuse(arguments, "--threads takes a whole number, not", value);
+    if (flag == FLAG_CACHE_MIB && !(read_count(value, 0, &arguments->cache_mib) &&
+                                    arguments->cache_mib && arguments->cache_mib <= UINT32_MAX))
+        return refuse(arguments, "--cache-mib takes a whole number from 1, not", value);
     if (flag == FLAG_SHARD && !(read_count(value, '/', &arguments->shard) &&
                                 read_count(strchr(value, '/') + 1, 0, &arguments->shards)))
         return refuse(arguments, "--shard takes I/N, such as 0/4, not", value);

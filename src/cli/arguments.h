@@ -22,6 +22,10 @@ typedef enum cli_flag {
     FLAG_OUTPUT,
     FLAG_TARGET,
     FLAG_SHARD,
+    FLAG_JUNIT,
+    FLAG_CACHE,
+    FLAG_CACHE_MIB,
+    FLAG_NO_CACHE,
     FLAG_SET,
     FLAG_THREADS,
     FLAG_JSON,
@@ -42,6 +46,7 @@ typedef struct cli_arguments {
     const char *flags[FLAG_COUNT];
     size_t threads;
     size_t shard, shards;
+    size_t cache_mib; /* 0 if not given */
     /* The caller gives each room for `argc` items. */
     const char **files;
     cli_setting *settings;

@@ -21,9 +21,6 @@ ptq_status ptq_document_blame(ptq_document *document, yaml_mark_t mark, ptq_stat
     return status;
 }
 
-#define fail_at(document, mark, err, ...) \
-    ptq_document_blame((document), (mark), ptq_fail((err), PTQ_ERR_CONFIG, __VA_ARGS__), (err))
-
 static ptq_status syntax_error(ptq_document *document, const yaml_parser_t *parser, ptq_bytes text,
                                ptq_error *err)
 {
@@ -36,15 +33,16 @@ static ptq_status syntax_error(ptq_document *document, const yaml_parser_t *pars
     if (parser->error == YAML_READER_ERROR) {
         for (size_t i = 0; i < PTQ_MIN(parser->problem_offset, text.size); i++)
             mark.line += text.data[i] == '\n';
-        return fail_at(document, mark, err, "not YAML text: %s; a config is saved as UTF-8",
-                       parser->problem);
+        return ptq_document_fail(document, mark, err,
+                                 "not YAML text: %s; a config is saved as UTF-8", parser->problem);
     }
     /* What is left open shows only where the parser gives up, often lines later. */
     if (parser->context && parser->context_mark.line != mark.line)
-        return fail_at(document, mark, err, "bad YAML: %s, %s from line %zu; %s", parser->problem,
-                       parser->context, parser->context_mark.line + 1, remedy);
-    return fail_at(document, mark, err, "bad YAML at column %zu: %s; %s", mark.column + 1,
-                   parser->problem, remedy);
+        return ptq_document_fail(document, mark, err, "bad YAML: %s, %s from line %zu; %s",
+                                 parser->problem, parser->context, parser->context_mark.line + 1,
+                                 remedy);
+    return ptq_document_fail(document, mark, err, "bad YAML at column %zu: %s; %s", mark.column + 1,
+                             parser->problem, remedy);
 }
 
 typedef struct extent {
@@ -92,14 +90,15 @@ static ptq_status check_extent(ptq_document *document, yaml_parser_t *parser, pt
         measure(&seen, &event);
         yaml_event_delete(&event);
         if (seen.depth > PTQ_MOST_YAML_DEPTH)
-            return fail_at(document, mark, err, "nested more than %d deep; check the brackets",
-                           PTQ_MOST_YAML_DEPTH);
+            return ptq_document_fail(document, mark, err,
+                                     "nested more than %d deep; check the brackets",
+                                     PTQ_MOST_YAML_DEPTH);
         if (seen.anchors > PTQ_MOST_YAML_ANCHORS)
-            return fail_at(document, mark, err, "more than %d anchors; use fewer",
-                           PTQ_MOST_YAML_ANCHORS);
+            return ptq_document_fail(document, mark, err, "more than %d anchors; use fewer",
+                                     PTQ_MOST_YAML_ANCHORS);
         if (seen.documents > 1)
-            return fail_at(document, mark, err,
-                           "a second YAML document; give each job a file of its own");
+            return ptq_document_fail(document, mark, err,
+                                     "a second YAML document; give each job a file of its own");
     }
     return PTQ_OK;
 }
@@ -157,13 +156,13 @@ static ptq_status add_entry(ptq_document *document, ptq_entries *entries, size_t
             continue;
         if (i < own)
             return PTQ_OK;
-        return fail_at(document, entry.mark, err,
-                       "'%s' is given twice, first on line %zu; keep one", entry.name,
-                       entries->items[i].mark.line + 1);
+        return ptq_document_fail(document, entry.mark, err,
+                                 "'%s' is given twice, first on line %zu; keep one", entry.name,
+                                 entries->items[i].mark.line + 1);
     }
     if (entries->count == PTQ_MOST_YAML_ENTRIES)
-        return fail_at(document, entry.mark, err,
-                       "more keys than any section has; is it a config?");
+        return ptq_document_fail(document, entry.mark, err,
+                                 "more keys than any section has; is it a config?");
     PTQ_PUSH(*entries, &document->arena, err, entry);
     return PTQ_OK;
 }
@@ -187,14 +186,16 @@ static ptq_status collect(ptq_document *document, const yaml_node_t *node, int d
                           ptq_entries *entries, ptq_error *err)
 {
     if (node->type != YAML_MAPPING_NODE)
-        return fail_at(document, node->start_mark, err, "'<<' takes a mapping, or a list of them");
+        return ptq_document_fail(document, node->start_mark, err,
+                                 "'<<' takes a mapping, or a list of them");
 
     const yaml_node_pair_t *pairs = node->data.mapping.pairs.start;
     const size_t count = (size_t)(node->data.mapping.pairs.top - pairs), own = entries->count;
     document->visits += count + 1;
     if (depth > PTQ_MOST_YAML_DEPTH || document->visits > PTQ_MOST_YAML_VISITS)
-        return fail_at(document, node->start_mark, err,
-                       "aliases expand too far, or refer to themselves; write the keys out");
+        return ptq_document_fail(
+            document, node->start_mark, err,
+            "aliases expand too far, or refer to themselves; write the keys out");
 
     for (int merging = 0; merging <= 1; merging++)
         for (size_t i = 0; i < count; i++) {
@@ -203,8 +204,9 @@ static ptq_status collect(ptq_document *document, const yaml_node_t *node, int d
                                      yaml_document_get_node(&document->yaml, pairs[i].value)};
 
             if (!entry.name)
-                return fail_at(document, entry.mark, err,
-                               "a key must be a word; quote a value that starts with { or [");
+                return ptq_document_fail(
+                    document, entry.mark, err,
+                    "a key must be a word; quote a value that starts with { or [");
             if ((strcmp(entry.name, "<<") == 0) == merging)
                 PTQ_TRY(merging ? merge(document, entry.value, depth + 1, entries, err)
                                 : add_entry(document, entries, own, entry, err));

@@ -13,6 +13,7 @@ typedef struct ptq_document {
     yaml_document_t yaml;
     ptq_arena arena;
     size_t visits;
+    const yaml_node_t *matrix; /* which a batch expands, so that reading a job passes over it */
 } ptq_document;
 
 /* Free it whatever the status. Text without a document has no root node. */
@@ -25,6 +26,9 @@ const char *ptq_document_place(const ptq_document *document, yaml_mark_t mark, p
 /* Gives `status` back. If it is a failure, puts the place before the message. */
 ptq_status ptq_document_blame(ptq_document *document, yaml_mark_t mark, ptq_status status,
                               ptq_error *err);
+
+#define ptq_document_fail(document, mark, err, ...) \
+    ptq_document_blame((document), (mark), ptq_fail((err), PTQ_ERR_CONFIG, __VA_ARGS__), (err))
 
 /* NULL for a list, a mapping, and text that holds a zero byte. */
 const char *ptq_yaml_text(const yaml_node_t *node);

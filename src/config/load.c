@@ -3,8 +3,6 @@
 #include "base/lookalike.h"
 #include "base/mapping.h"
 #include "base/output.h"
-#include "config/document.h"
-#include "config/values.h"
 
 #include <string.h>
 #include <strings.h>
@@ -57,6 +55,13 @@ static ptq_status read_section(ptq_document *document, const ptq_setting *settin
     for (size_t i = 0; i < entries.count; i++) {
         ptq_entry entry = entries.items[i];
 
+        if (!*section.name && !setting->rule && strcmp(entry.name, "matrix") == 0) {
+            if (entry.value == document->matrix)
+                continue;
+            return ptq_document_fail(document, entry.mark, err,
+                                     "a matrix makes several jobs, so it belongs at the top of a "
+                                     "config for 'quantize run', 'quantize check' or a batch");
+        }
         /* With two spellings, a key could be given twice unnoticed. */
         if (strchr(entry.name, '.'))
             return ptq_document_blame(
@@ -152,16 +157,18 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
                               err);
 }
 
-/* `name` is what the document's root stands for; NULL for a whole config. */
-static ptq_status read_document(ptq_document *document, ptq_bytes text, const ptq_setting *setting,
+ptq_status ptq_config_read_entry(ptq_document *document, const ptq_setting *setting,
+                                 ptq_entry entry, ptq_error *err)
+{
+    return (*entry.name ? read_value : read_section)(document, setting, entry, err);
+}
+
+ptq_status ptq_config_read_root(ptq_document *document, const ptq_setting *setting,
                                 const char *name, ptq_error *err)
 {
-    if (!name && text.size)
-        PTQ_TRY_AT(ptq_refuse_failed_download(text, PTQ_ERR_CONFIG, err), err, "%s",
-                   document->origin);
-    PTQ_TRY(ptq_document_parse(document, text, err));
-
     const yaml_node_t *root = yaml_document_get_root_node(&document->yaml);
+
+    document->visits = 0; /* each job of a matrix may take as many */
     if (!root || is_blank(root))
         return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %s", document->origin,
                         name ? "no value; give one, or null for the default"
@@ -175,8 +182,10 @@ static ptq_status apply(ptq_document *document, ptq_bytes text, const ptq_settin
                         const char *name, ptq_error *err)
 {
     ptq_options before = *setting->options;
-    const ptq_status status = read_document(document, text, setting, name, err);
+    ptq_status status = ptq_document_parse(document, text, err);
 
+    if (status == PTQ_OK)
+        status = ptq_config_read_root(document, setting, name, err);
     if (status != PTQ_OK) {
         before.arena = setting->options->arena;
         *setting->options = before;

@@ -5,6 +5,7 @@
 #include "calibration/ledger.h"
 #include "config/options.h"
 #include "exec/program.h"
+#include "formats/model.h"
 #include "report/report.h"
 
 /* Each fills a zeroed report, whose arena the caller frees whatever the status, and writes the
@@ -16,6 +17,10 @@ ptq_status ptq_job_check(const ptq_engine *engine, const ptq_options *options, b
 
 /* Fails where the job lacks a path, or would write over one of its own files. */
 ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err);
+
+/* The same for the files that the model names. */
+ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_model *model,
+                                       ptq_arena *arena, ptq_error *err);
 
 /* Writes a shard's statistics to `path`. The report gets the warnings alone. */
 ptq_status ptq_job_calibrate(const ptq_engine *engine, const ptq_options *options, ptq_shard shard,

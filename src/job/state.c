@@ -168,11 +168,10 @@ static ptq_status check_settings(const ptq_options *options, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status spare_external_data(ptq_job *job, ptq_error *err)
+ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_model *model,
+                                       ptq_arena *arena, ptq_error *err)
 {
-    const ptq_options *options = job->options;
-    const ptq_model *model = job->reference.model;
-    const char *own_data = ptq_arena_printf(&job->arena, "%s.data", options->output);
+    const char *own_data = ptq_arena_printf(arena, "%s.data", options->output);
     const char *const written[] = {options->output, own_data, options->report.json,
                                    options->report.junit};
 
@@ -196,7 +195,7 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY(check_settings(options, err));
     PTQ_TRY(ptq_loaded_read(&job->reference, job->engine, options->model,
                             options->calibration.signature, options->target, err));
-    PTQ_TRY(spare_external_data(job, err));
+    PTQ_TRY(ptq_job_spare_external_data(options, job->reference.model, &job->arena, err));
     PTQ_TRY_MEMORY(report->model =
                        ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model)),
                    err);

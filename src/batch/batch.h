@@ -1,0 +1,67 @@
+/* Many jobs, of which any may fail without stopping the rest. */
+#ifndef PTQ_BATCH_BATCH_H
+#define PTQ_BATCH_BATCH_H
+
+#include "batch/cache.h"
+#include "config/keys.h"
+#include "report/outcome.h"
+
+typedef struct ptq_batch_job {
+    ptq_options options;
+    bool unreadable; /* its config is broken, so it failed as it was added */
+    ptq_report report;
+    ptq_outcome outcome;
+} ptq_batch_job;
+
+/* A zeroed one is empty, and has no cache. */
+typedef struct ptq_batch {
+    ptq_arena arena;
+    bool only_checks;
+    PTQ_LIST(ptq_batch_job *) jobs;
+    bool prepared;
+    bool caches;
+    ptq_cache cache; /* a folder without a path goes beside the first job's output */
+} ptq_batch;
+
+void ptq_batch_clear(ptq_batch *batch);
+
+/* A config's jobs, or those of a folder's configs. What cannot be read becomes a failed job. */
+ptq_status ptq_batch_read_path(ptq_batch *batch, const char *path, ptq_error *err);
+
+/* The same for a config's text, with paths from the working folder. */
+ptq_status ptq_batch_read_text(ptq_batch *batch, const char *name, ptq_bytes text, ptq_error *err);
+
+/* A job with default options. */
+ptq_status ptq_batch_new_job(ptq_batch *batch, const char *name, ptq_batch_job **job,
+                             ptq_error *err);
+
+/* Makes the failure that `err` holds the job's outcome. */
+void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,
+                                    const ptq_error *err);
+
+/* Fails where one job would write over a file of another. */
+ptq_status ptq_batch_check_collisions(const ptq_batch *batch, ptq_error *err);
+
+/* Once the jobs and their settings are complete, before any runs. */
+ptq_status ptq_batch_make_ready(ptq_batch *batch, ptq_error *err);
+
+/* The job's own failure goes into its outcome. Only cancelling fails the call. */
+ptq_status ptq_batch_perform(ptq_batch *batch, ptq_batch_job *job, const ptq_engine *engine,
+                             bool dry_run, ptq_error *err);
+
+/* A job's outcome as bytes, for the same batch in another process of the same build. */
+ptq_status ptq_batch_job_pack(const ptq_batch_job *job, ptq_buffer *out, ptq_error *err);
+ptq_status ptq_batch_job_unpack(ptq_batch *batch, ptq_batch_job *job, ptq_bytes packed,
+                                ptq_error *err);
+
+/* Whether the jobs that name one file under this key share it. */
+bool ptq_key_is_shared(const ptq_key *key);
+ptq_status ptq_batch_write_shared(const ptq_batch *batch, ptq_error *err);
+
+typedef ptq_status (*ptq_outcomes_renderer)(const ptq_outcome *outcomes, size_t count,
+                                            ptq_buffer *out, ptq_error *err);
+
+ptq_status ptq_batch_describe(const ptq_batch *batch, ptq_outcomes_renderer render, ptq_buffer *out,
+                              ptq_error *err);
+
+#endif

@@ -1,0 +1,124 @@
+#include "batch/cache.h"
+
+#include "base/mapping.h"
+#include "batch/build.h"
+#include "batch/result_entry.h"
+#include "job/memo.h"
+#include "job/report_files.h"
+
+typedef struct cached_job {
+    ptq_memo memo; /* first, so that the job's calls lead back here */
+    ptq_cache *cache;
+    const ptq_options *options;
+    ptq_digest engine;
+    ptq_job_keys keys;
+    ptq_arena arena;
+} cached_job;
+
+/* Work on inputs that were replaced meanwhile belongs to neither the old key nor the new. */
+static ptq_status check_unchanged(const cached_job *job, ptq_error *err)
+{
+    ptq_job_keys now;
+
+    PTQ_TRY(ptq_job_keys_make(job->options, job->engine, &job->cache->contents, &now, err));
+    if (!ptq_digest_equal(now.result, job->keys.result))
+        return ptq_fail(err, PTQ_ERR_DATA, "the job's inputs changed while it ran");
+    return PTQ_OK;
+}
+
+static ptq_digest statistics_key(const cached_job *job, ptq_digest variant)
+{
+    ptq_digest key = job->keys.statistics;
+
+    ptq_digest_add(&key, &variant, sizeof variant);
+    return key;
+}
+
+/* An entry's provenance is its key, so that one under another's name is not believed. */
+static bool recall_statistics(ptq_memo *memo, ptq_digest variant, ptq_ledger *ledger)
+{
+    cached_job *job = (cached_job *)memo;
+    const ptq_digest key = statistics_key(job, variant);
+    const char *path = ptq_cache_entry_path(&job->cache->folder, key, &job->arena);
+    ptq_bytes entry;
+    ptq_error damage;
+
+    if (!path || !ptq_cache_entry_map(path, &entry))
+        return false;
+    const bool found = ptq_ledger_decode(ledger, entry, &damage) == PTQ_OK &&
+                       ptq_digest_equal(ledger->provenance.model, key);
+    ptq_file_unmap(&entry);
+    if (!found) {
+        ptq_arena_free(&ledger->arena);
+        *ledger = (ptq_ledger){0};
+    }
+    return found;
+}
+
+static ptq_status store_statistics(cached_job *job, const ptq_ledger *ledger, ptq_buffer *bytes,
+                                   ptq_error *err)
+{
+    const ptq_cache_folder *folder = &job->cache->folder;
+    const char *path = ptq_cache_entry_path(folder, ledger->provenance.model, &job->arena);
+
+    PTQ_TRY_MEMORY(path, err);
+    PTQ_TRY(check_unchanged(job, err));
+    PTQ_TRY(ptq_ledger_encode(ledger, bytes, err));
+    PTQ_TRY(ptq_cache_make_room(folder, bytes->size, err));
+    return ptq_file_replace(path, bytes->data, bytes->size, err);
+}
+
+static void keep_statistics(ptq_memo *memo, ptq_digest variant, const ptq_ledger *ledger)
+{
+    cached_job *job = (cached_job *)memo;
+    ptq_ledger keyed = *ledger;
+    ptq_buffer bytes = {0};
+
+    keyed.provenance.model = statistics_key(job, variant);
+    store_statistics(job, &keyed, &bytes, &job->cache->trouble);
+    ptq_buffer_free(&bytes);
+}
+
+static void keep_result(ptq_memo *memo, const ptq_staging *staging, const ptq_report *report)
+{
+    const cached_job *job = (cached_job *)memo;
+    ptq_cache *cache = job->cache;
+
+    if (check_unchanged(job, &cache->trouble) == PTQ_OK)
+        ptq_result_store(&cache->folder, &job->keys, job->options, staging, report, &cache->trouble);
+}
+
+static ptq_status restore(const cached_job *job, double started, ptq_staging *staging,
+                          ptq_report *report, ptq_error *err)
+{
+    PTQ_TRY(ptq_result_recall(&job->cache->folder, &job->keys, job->options, staging, report, err));
+    if (!report->cached)
+        return PTQ_OK;
+    report->seconds = ptq_seconds() - started;
+    PTQ_TRY(ptq_report_files_write(job->options, report, err));
+    return ptq_staging_publish(staging, err);
+}
+
+ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine, const ptq_options *options,
+                              ptq_report *report, ptq_error *err)
+{
+    const double started = ptq_seconds();
+    cached_job job = {.memo = {recall_statistics, keep_statistics, keep_result},
+                      .cache = cache,
+                      .options = options,
+                      .engine = ptq_engine_digest(engine)};
+    ptq_options remembering = *options;
+    ptq_staging staging = {0};
+
+    /* Without keys it runs as ever, and a broken job gives its own message. */
+    if (ptq_job_keys_make(options, job.engine, &cache->contents, &job.keys, &cache->trouble))
+        return ptq_job_quantize(engine, options, false, report, err);
+
+    ptq_status status = restore(&job, started, &staging, report, err);
+    ptq_staging_close(&staging);
+    remembering.memo = &job.memo;
+    if (status == PTQ_OK && !report->cached)
+        status = ptq_job_quantize(engine, &remembering, false, report, err);
+    ptq_arena_free(&job.arena);
+    return status;
+}

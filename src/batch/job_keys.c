@@ -1,0 +1,132 @@
+#include "batch/job_keys.h"
+
+#include "base/output.h"
+#include "config/fingerprint.h"
+#include "data/folder.h"
+#include "formats/model.h"
+#include "job/job.h"
+
+#include <string.h>
+
+static bool is_among(const ptq_key *key, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(key->name, names[i]) == 0 || ptq_key_in_section(key, names[i]))
+            return true;
+    return false;
+}
+
+/* What effort and interface change in the statistics, the job itself adds to their key. */
+static bool shapes_statistics(const ptq_key *key)
+{
+    static const char *const others[] = {"output",
+                                         "effort",
+                                         "weights",
+                                         "activations",
+                                         "interface",
+                                         "saturation",
+                                         "memory_mib",
+                                         "calibration.method",
+                                         "calibration.percentile",
+                                         "rules",
+                                         "check",
+                                         "report"};
+
+    return !is_among(key, others, PTQ_COUNT(others));
+}
+
+/* Any other report may make the job measure more. */
+static bool shapes_result(const ptq_key *key)
+{
+    static const char *const others[] = {"report.json", "report.junit"};
+
+    return !is_among(key, others, PTQ_COUNT(others));
+}
+
+static ptq_status add_external_data(const ptq_options *options, ptq_model *model,
+                                    ptq_contents *contents, ptq_digest *digest, ptq_error *err)
+{
+    if (model->format != PTQ_FORMAT_ONNX && model->format != PTQ_FORMAT_TFLITE)
+        return ptq_fail(err, PTQ_ERR_MODEL, "it draws on the files around it");
+    PTQ_TRY(ptq_job_spare_external_data(options, model, &model->arena, err));
+    for (size_t i = 0; i < model->data_paths.count; i++)
+        PTQ_TRY(ptq_contents_add(contents, model->data_paths.items[i], digest, err));
+    return PTQ_OK;
+}
+
+static ptq_status add_files_of_model(const ptq_options *options, ptq_contents *contents,
+                                     ptq_digest *digest, ptq_error *err)
+{
+    ptq_model *model;
+
+    if (ptq_is_folder(options->model))
+        return PTQ_OK;
+    PTQ_TRY(ptq_model_read(options->model, options->calibration.signature, &model, err));
+    const ptq_status status = add_external_data(options, model, contents, digest, err);
+    ptq_model_free(model);
+    return status;
+}
+
+/* An input counts by its content. Of an output only the name does, which a model may hold. */
+static ptq_status digest_setting(const ptq_key *key, const ptq_options *options,
+                                 ptq_contents *contents, ptq_digest *digest, ptq_error *err)
+{
+    const char *path = ptq_key_path(key, options);
+
+    if (!path || key->kind == PTQ_KEY_LABELS)
+        ptq_key_digest(key, options, digest);
+    if (!path)
+        return PTQ_OK;
+    if (!ptq_key_is_written(key))
+        return ptq_contents_add(contents, path, digest, err);
+    ptq_digest_add_text(digest, ptq_path_name(path));
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_keys_make(const ptq_options *options, ptq_digest engine, ptq_contents *contents,
+                             ptq_job_keys *keys, ptq_error *err)
+{
+    ptq_digest places = {0};
+
+    PTQ_TRY(ptq_job_check_paths(options, err));
+    PTQ_TRY(add_files_of_model(options, contents, &engine, err));
+    keys->statistics = keys->result = engine;
+    for (const ptq_key *key = ptq_keys; key->name; key++) {
+        ptq_digest value = {0};
+
+        if (!ptq_key_allowed(key, false) || !shapes_result(key))
+            continue;
+        PTQ_TRY(digest_setting(key, options, contents, &value, err));
+        if (shapes_statistics(key))
+            ptq_digest_add(&keys->statistics, &value, sizeof value);
+        ptq_digest_add(&keys->result, &value, sizeof value);
+        ptq_digest_add_text(&places, ptq_key_path(key, options));
+    }
+    /* A file of labels may name the samples' file. */
+    const char *checked = options->check.data ? options->check.data : options->calibration.data;
+    if (options->check.labels && checked)
+        ptq_digest_add_text(&keys->result, ptq_path_name(checked));
+
+    ptq_digest_add_text(&places, options->source);
+    for (size_t i = 0; i < options->rules.count; i++)
+        ptq_digest_add_text(&places, options->rules.items[i].place);
+    keys->placed_result = keys->result;
+    ptq_digest_add(&keys->placed_result, &places, sizeof places);
+    return PTQ_OK;
+}
+
+static bool mentions(const ptq_buffer *bytes, const char *text)
+{
+    return text && memmem(bytes->data, bytes->size, text, strlen(text));
+}
+
+bool ptq_mentions_places(const ptq_buffer *bytes, const ptq_options *options)
+{
+    bool found = mentions(bytes, options->source);
+
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        found |= mentions(bytes, ptq_key_path(key, options));
+    for (size_t i = 0; i < options->rules.count; i++)
+        found |= mentions(bytes, options->rules.items[i].place);
+    return found;
+}

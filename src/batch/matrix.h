@@ -1,0 +1,31 @@
+/* A config as its jobs: one, or with a `matrix` one for each combination. */
+#ifndef PTQ_BATCH_MATRIX_H
+#define PTQ_BATCH_MATRIX_H
+
+#include "config/document.h"
+#include "config/options.h"
+
+typedef struct ptq_axis {
+    const char *name;
+    ptq_entries choices; /* each by its label */
+    bool sets_key;       /* its choices are values of the key `name`, and not parts of a config */
+} ptq_axis;
+
+/* Set the document's `origin` and `has_lines`. Free the document whatever the status. */
+typedef struct ptq_matrix {
+    ptq_document document;
+    const char *source; /* the config's file, or NULL where its paths start at the working folder */
+    PTQ_LIST(ptq_axis) axes;
+    size_t job_count;
+} ptq_matrix;
+
+ptq_status ptq_matrix_parse(ptq_matrix *matrix, ptq_bytes text, ptq_error *err);
+
+/* As "job.yaml[resnet, int4]"; NULL when memory runs out. The last axis varies fastest. */
+const char *ptq_matrix_job_name(const ptq_matrix *matrix, size_t job, ptq_arena *arena);
+
+/* Onto default options. */
+ptq_status ptq_matrix_job_options(ptq_matrix *matrix, size_t job, ptq_options *options,
+                                  ptq_error *err);
+
+#endif

@@ -1,0 +1,43 @@
+/* What the commands share while one runs. */
+#ifndef PTQ_CLI_INVOCATION_H
+#define PTQ_CLI_INVOCATION_H
+
+#include "commands.h"
+#include "terminal.h"
+
+#define TRY(call)                        \
+    do {                                 \
+        const ptq_status tried = (call); \
+        if (tried != PTQ_OK)             \
+            return tried;                \
+    } while (0)
+
+typedef struct cli_invocation {
+    ptq_context *context;
+    const cli_arguments *arguments;
+    ptq_job_options options;
+    cli_progress progress;
+    bool quiet;
+    bool reports; /* the command is run or check */
+    bool alone;   /* it has one job, which no folder or matrix gave */
+} cli_invocation;
+
+cli_exit cli_exit_for(ptq_status status);
+
+/* Clears the progress, and shows the context's error after a failure. */
+cli_exit cli_conclude(cli_invocation *call, ptq_status status);
+
+/* And not a model. */
+bool cli_is_config(const cli_invocation *call, const char *path);
+
+/* Applies the flags that stand for keys, then --set: to the config or, if that is NULL, the batch.
+ */
+ptq_status cli_apply_settings(const cli_invocation *call, ptq_config *config, ptq_batch *batch);
+
+/* The file comes first, then the settings. Free the config whatever the status. */
+ptq_status cli_configure(const cli_invocation *call, const char *path, ptq_config **config);
+
+/* The command run or check. */
+cli_exit cli_run_jobs(cli_invocation *call);
+
+#endif

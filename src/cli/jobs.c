@@ -1,0 +1,141 @@
+/* `quantize run` and `quantize check`, for one job or many. */
+#include "invocation.h"
+
+#include <string.h>
+
+/* A quiet job that misses a requirement still says why. */
+static cli_exit show_report(cli_invocation *call, const char *name, const ptq_report *report)
+{
+    const ptq_style style = call->alone && !call->quiet ? PTQ_STYLE_TEXT : PTQ_STYLE_LINE;
+    const bool passed = ptq_report_passed(report);
+    FILE *stream = call->quiet ? stderr : stdout;
+    char *text;
+    const cli_exit rendered =
+        cli_conclude(call, ptq_report_render(call->context, report, style, &text));
+
+    if (rendered != EXIT_DONE)
+        return rendered;
+    if (!call->quiet || !passed) {
+        fputs(call->quiet ? "quantize: " : "", stream);
+        if (!call->alone) {
+            cli_print_escaped(stream, name);
+            fputs(": ", stream);
+        }
+        fputs(text, stream);
+    }
+    ptq_text_free(text);
+    return passed ? EXIT_DONE : EXIT_MISSED;
+}
+
+static cli_exit show_outcome(cli_invocation *call, const ptq_batch *batch, size_t index)
+{
+    const char *name = ptq_batch_name(batch, index), *error = ptq_batch_error(batch, index);
+
+    if (!error)
+        return show_report(call, name, ptq_batch_report(batch, index));
+    cli_progress_clear(&call->progress);
+    cli_complain("%s", error);
+    if (!call->alone && !call->quiet) {
+        cli_print_escaped(stdout, name);
+        printf(": ERROR, %s\n", error);
+    }
+    return cli_exit_for(ptq_batch_status(batch, index));
+}
+
+/* With no batch around it, a job writes its own JUnit file, and nothing at all if it fails. */
+static cli_exit run_alone(cli_invocation *call)
+{
+    const char *path = call->arguments->files[0];
+    ptq_config *config = NULL;
+    ptq_report *report = NULL;
+    ptq_status status = cli_configure(call, path, &config);
+
+    if (status == PTQ_OK)
+        status = (call->arguments->command == COMMAND_RUN ? ptq_run : ptq_check)(
+            call->context, config, &call->options, &report);
+
+    const cli_exit outcome =
+        status == PTQ_OK ? show_report(call, path, report) : cli_conclude(call, status);
+    ptq_report_free(report);
+    ptq_config_free(config);
+    return outcome;
+}
+
+static ptq_status set_up(const cli_invocation *call, ptq_batch *batch)
+{
+    const cli_arguments *arguments = call->arguments;
+
+    TRY(cli_apply_settings(call, NULL, batch));
+    if (!arguments->flags[FLAG_NO_CACHE])
+        TRY(ptq_batch_set_cache(call->context, batch, arguments->flags[FLAG_CACHE],
+                                (uint64_t)arguments->cache_mib << 20));
+    return ptq_batch_prepare(call->context, batch);
+}
+
+static ptq_status finish(const cli_invocation *call, ptq_batch *batch)
+{
+    char *table;
+
+    if (!call->alone && !call->quiet) {
+        TRY(ptq_batch_render(call->context, batch, PTQ_STYLE_TEXT, &table));
+        printf("\n%s", table);
+        ptq_text_free(table);
+    }
+    return cli_stop_signal() ? PTQ_OK : ptq_batch_finish(call->context, batch, &call->options);
+}
+
+static cli_exit worse(cli_exit a, cli_exit b)
+{
+    return a > b ? a : b;
+}
+
+/* Prints a line as each job ends, so that a long batch shows its results as it goes. */
+static cli_exit run_batch(cli_invocation *call, ptq_batch *batch)
+{
+    cli_exit worst = cli_conclude(call, set_up(call, batch));
+
+    if (worst != EXIT_DONE)
+        return worst;
+    for (size_t i = 0; i < ptq_batch_count(batch) && !cli_stop_signal(); i++) {
+        const ptq_status status = ptq_batch_run_job(call->context, batch, &call->options, i);
+
+        worst = worse(worst,
+                      status == PTQ_OK ? show_outcome(call, batch, i) : cli_conclude(call, status));
+        fflush(stdout);
+    }
+    return worse(worst, cli_conclude(call, finish(call, batch)));
+}
+
+static ptq_status add_files(const cli_invocation *call, ptq_batch **batch)
+{
+    const cli_arguments *arguments = call->arguments;
+
+    TRY(ptq_batch_create(call->context,
+                         arguments->command == COMMAND_RUN ? PTQ_BATCH_RUN : PTQ_BATCH_CHECK, batch));
+    for (size_t i = 0; i < arguments->file_count; i++)
+        TRY((cli_is_config(call, arguments->files[i]) ? ptq_batch_add : ptq_batch_add_model)(
+            call->context, *batch, arguments->files[i]));
+    return PTQ_OK;
+}
+
+static cli_exit run_added(cli_invocation *call, ptq_batch *batch)
+{
+    const cli_arguments *arguments = call->arguments;
+
+    call->alone =
+        ptq_batch_count(batch) == 1 && strcmp(ptq_batch_name(batch, 0), arguments->files[0]) == 0;
+    if (call->alone && ptq_batch_error(batch, 0))
+        return show_outcome(call, batch, 0);
+    /* A job by itself is often timed or debugged, so it is cached only on request. */
+    return call->alone && !arguments->flags[FLAG_CACHE] ? run_alone(call) : run_batch(call, batch);
+}
+
+cli_exit cli_run_jobs(cli_invocation *call)
+{
+    ptq_batch *batch = NULL;
+    const ptq_status status = add_files(call, &batch);
+    const cli_exit outcome = status == PTQ_OK ? run_added(call, batch) : cli_conclude(call, status);
+
+    ptq_batch_free(batch);
+    return outcome;
+}

@@ -1,0 +1,49 @@
+#include "config/fingerprint.h"
+
+static void add_rules(const ptq_options *options, ptq_digest *digest);
+
+/* No default case: a new kind that holds pointers must not be taken for plain bytes. */
+static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
+{
+    const void *field = (const char *)owner + key->offset;
+
+    switch (key->kind) {
+    case PTQ_KEY_PATH:
+    case PTQ_KEY_TEXT:
+    case PTQ_KEY_LABELS:
+        ptq_digest_add_text(digest, *(const char *const *)field);
+        break;
+    case PTQ_KEY_CHOICE:
+    case PTQ_KEY_FLAG:
+    case PTQ_KEY_COUNT:
+    case PTQ_KEY_REAL:
+    case PTQ_KEY_SIDES:
+    case PTQ_KEY_CHANNELS:
+        ptq_digest_add(digest, field, key->size);
+        break;
+    case PTQ_KEY_RULES:
+        add_rules(owner, digest);
+        break;
+    case PTQ_KEY_UNSUPPORTED:
+        break;
+    }
+}
+
+static void add_rules(const ptq_options *options, ptq_digest *digest)
+{
+    ptq_digest_add_number(digest, options->rules.count);
+    for (size_t i = 0; i < options->rules.count; i++) {
+        const ptq_rule *rule = &options->rules.items[i];
+
+        ptq_digest_add_number(digest, rule->given);
+        for (const ptq_key *key = ptq_keys; key->name; key++)
+            if (ptq_key_allowed(key, true))
+                add_value(key, key->owner == PTQ_OF_SCHEME ? (const void *)&rule->scheme : rule,
+                          digest);
+    }
+}
+
+void ptq_key_digest(const ptq_key *key, const ptq_options *options, ptq_digest *digest)
+{
+    add_value(key, key->owner == PTQ_OF_SCHEME ? (const void *)&options->scheme : options, digest);
+}
