@@ -2,6 +2,7 @@
 
 #include "check/stored.h"
 #include "graph/conversion.h"
+#include "graph/subgraphs.h"
 #include "ops/layer.h"
 
 static ptq_status place(ptq_probes *probes, const ptq_names *floats, const ptq_node *node,
@@ -15,9 +16,10 @@ static ptq_status place(ptq_probes *probes, const ptq_names *floats, const ptq_n
         PTQ_TRY(ptq_conversion_type(node, &type, err));
         other_name = node->inputs.items[0]->name;
     }
-    const ptq_value *reference = other_name ? ptq_names_get(floats, other_name) : NULL;
+    const ptq_value *reference =
+        other_name ? ptq_scoped_get(floats, node->graph, other_name) : NULL;
     if (!reference)
-        reference = ptq_names_get(floats, output->name);
+        reference = ptq_scoped_get(floats, node->graph, output->name);
     if (!reference || (type && type->kind != PTQ_PER_TENSOR))
         return PTQ_OK;
     PTQ_NEW(probes->probes[output->id], arena, 1, err);
@@ -40,7 +42,9 @@ ptq_status ptq_probes_place(ptq_probes *probes, const ptq_graph *reference,
         ptq_value *value = reference->values.items[id];
 
         if (value->producer || value->is_input)
-            PTQ_TRY(ptq_names_set(&floats, arena, value->name, value, err));
+            PTQ_TRY(ptq_scoped_set(&floats, arena,
+                                   value->producer ? value->producer->graph : reference,
+                                   value->name, value, err));
     }
     PTQ_EACH_NODE_DEEP (node, quantized) {
         ptq_stored stored;

@@ -1,5 +1,7 @@
 #include "graph/subgraphs.h"
 
+#include <string.h>
+
 typedef struct capturing {
     const ptq_node *owner;
     ptq_arena *arena;
@@ -71,4 +73,48 @@ ptq_status ptq_node_reads(const ptq_node *node, ptq_arena *arena, ptq_values *re
     *reads = node->inputs;
     reads->capacity = reads->count; /* so that it moves before it grows */
     return capture_within(&(capturing){node, arena, reads}, node, err);
+}
+
+typedef struct namesake {
+    const ptq_graph *graph;
+    void *item;
+    const struct namesake *earlier;
+} namesake;
+
+static const char *role_of(const ptq_graph *subgraph)
+{
+    const ptq_attribute *attribute = subgraph->owner->attributes.items;
+
+    while (attribute->kind != PTQ_ATTR_GRAPH || attribute->graph != subgraph)
+        attribute++;
+    return attribute->name;
+}
+
+static bool in_same_place(const ptq_graph *a, const ptq_graph *b)
+{
+    for (; a->owner && b->owner; a = a->owner->graph, b = b->owner->graph)
+        if (strcmp(role_of(a), role_of(b)) != 0 ||
+            strcmp(ptq_node_label(a->owner), ptq_node_label(b->owner)) != 0)
+            return false;
+    return !a->owner && !b->owner;
+}
+
+ptq_status ptq_scoped_set(ptq_names *names, ptq_arena *arena, const ptq_graph *graph,
+                          const char *name, void *item, ptq_error *err)
+{
+    namesake *entry;
+
+    PTQ_NEW(entry, arena, 1, err);
+    *entry = (namesake){graph, item, ptq_names_get(names, name)};
+    return ptq_names_set(names, arena, name, entry, err);
+}
+
+void *ptq_scoped_get(const ptq_names *names, const ptq_graph *graph, const char *name)
+{
+    const namesake *latest = ptq_names_get(names, name);
+
+    for (const namesake *entry = latest; entry; entry = entry->earlier)
+        if (in_same_place(entry->graph, graph))
+            return entry->item;
+    return latest ? latest->item : NULL;
 }

@@ -1,6 +1,7 @@
 /* The report's list of layers. */
 #include "check/stored.h"
 #include "graph/qtype_text.h"
+#include "graph/subgraphs.h"
 #include "job/state.h"
 #include "ops/recurrent/recurrent.h"
 
@@ -52,7 +53,7 @@ static uint64_t count_weights(ptq_node *node, const ptq_stored *stored)
 static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_report *entry,
                                    ptq_error *err)
 {
-    ptq_node *node = ptq_names_get(&l->stored, ptq_node_label(fused));
+    ptq_node *node = ptq_scoped_get(&l->stored, fused->graph, ptq_node_label(fused));
     ptq_stored stored;
 
     if (!node || strcmp(node->op, fused->op) != 0 || !ptq_stored_find(node, &stored))
@@ -102,7 +103,7 @@ static const char *planned_activations(const ptq_node_plan *chosen, bool output)
 static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
 {
     ptq_arena *arena = &l->job->report->arena;
-    const ptq_node *planned = ptq_names_get(&l->planned, ptq_node_label(node));
+    const ptq_node *planned = ptq_scoped_get(&l->planned, node->graph, ptq_node_label(node));
     const ptq_node_plan *chosen = planned ? ptq_plan_of(&l->job->draft.plan, planned) : NULL;
     ptq_layer_report entry = {.weight_sqnr_db = NAN, .sqnr_db = NAN};
 
@@ -145,11 +146,12 @@ static ptq_status index_nodes(lister *l, ptq_error *err)
     ptq_arena *arena = &l->job->arena;
 
     for (size_t i = 0; i < plan->order.count; i++)
-        PTQ_TRY(ptq_names_set(&l->planned, arena, ptq_node_label(plan->order.items[i]),
-                              plan->order.items[i], err));
+        PTQ_TRY(ptq_scoped_set(&l->planned, arena, plan->order.items[i]->graph,
+                               ptq_node_label(plan->order.items[i]), plan->order.items[i], err));
     PTQ_EACH_NODE_DEEP (node, l->job->quantized.model->graph)
         if (ptq_stored_find(node, &(ptq_stored){0}))
-            PTQ_TRY(ptq_names_set(&l->stored, arena, ptq_node_label(node), node, err));
+            PTQ_TRY(
+                ptq_scoped_set(&l->stored, arena, node->graph, ptq_node_label(node), node, err));
     return PTQ_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "exec/fuse.h"
 #include "exec/runner.h"
 #include "graph/edit.h"
+#include "graph/subgraphs.h"
 #include "solve/grid.h"
 
 static void round_values(float *to, const float *from, size_t count, float scale, float least,
@@ -129,8 +130,11 @@ static ptq_status find_ends(stretch *s, ptq_error *err)
 
     PTQ_NEW(listed, &s->arena, walk->graphs[s->lane]->values.count, err);
     for (; node != walk->stops.items[s->index].nodes[s->lane]; node = node->next) {
-        for (size_t slot = 0; slot < node->inputs.count; slot++) {
-            ptq_value *input = node->inputs.items[slot];
+        ptq_values reads;
+
+        PTQ_TRY(ptq_node_reads(node, &s->arena, &reads, err));
+        for (size_t i = 0; i < reads.count; i++) {
+            ptq_value *input = reads.items[i];
 
             if (!input || input->constant || listed[input->id] || !shelves[input->id])
                 continue;

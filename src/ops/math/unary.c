@@ -348,6 +348,8 @@ const ptq_op ptq_unary_ops[] = {
     {"Sqrt", UNARY(KERNEL(PTQ_UNARY_SQRT), .real = sqrt)},
     {"Exp", UNARY(KERNEL(PTQ_UNARY_EXP), .real = exp)},
     {"Log", UNARY(.real = log)},
+    {"Expm1", UNARY(.real = expm1)},
+    {"Log1p", UNARY(.real = log1p)},
     {"Erf", UNARY(KERNEL(PTQ_UNARY_ERF), .real = erf)},
 
     {"Sin", UNARY(.real = sin)},

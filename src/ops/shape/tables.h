@@ -10,6 +10,7 @@ extern const ptq_op ptq_depth_ops[];
 extern const ptq_op ptq_gather_ops[];
 extern const ptq_op ptq_generate_ops[];
 extern const ptq_op ptq_grid_sample_ops[];
+extern const ptq_op ptq_image_grid_ops[];
 extern const ptq_op ptq_pad_ops[];
 extern const ptq_op ptq_position_ops[];
 extern const ptq_op ptq_resize_ops[];
