@@ -1,4 +1,4 @@
-# What `cmake --install` and a wheel hold.
+# What a wheel, `cmake --install` and the Debian package hold.
 
 if(SKBUILD)
   # A wheel cannot hold links, so its library is one file without a version in its name.
@@ -8,3 +8,58 @@ if(SKBUILD)
   install(TARGETS quantize RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# Linker flags and not packages, so that a user of the shared library needs no other -dev package.
+set(static_flags ${DEPENDENCIES_LDFLAGS} -pthread -lm)
+get_target_property(static_links ptq INTERFACE_LINK_LIBRARIES)
+set_target_properties(ptq PROPERTIES EXPORT_NAME static INTERFACE_LINK_LIBRARIES
+  "$<BUILD_INTERFACE:${static_links}>;$<INSTALL_INTERFACE:${static_flags}>")
+set_target_properties(ptq_shared PROPERTIES EXPORT_NAME ptq)
+set_target_properties(ptq ptq_shared PROPERTIES INTERFACE_INCLUDE_DIRECTORIES
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+add_library(ptq::ptq ALIAS ptq_shared)
+add_library(ptq::static ALIAS ptq)
+
+install(TARGETS quantize)
+install(TARGETS ptq ptq_shared EXPORT ptq INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/ptq TYPE INCLUDE)
+install(DIRECTORY docs TYPE DOC)
+install(FILES README.md TYPE DOC)
+
+set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ptq)
+install(EXPORT ptq NAMESPACE ptq:: FILE ptqConfig.cmake DESTINATION ${cmake_folder})
+write_basic_package_version_file(ptqConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/ptqConfigVersion.cmake DESTINATION ${cmake_folder})
+
+# The paths are relative to the file, so `cmake --install --prefix` may choose any place.
+file(RELATIVE_PATH pc_to_headers
+  ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN static_flags " " pc_static_flags)
+configure_file(cmake/ptq.pc.in ptq.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/ptq.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# These are made by running the command.
+if(NOT CMAKE_CROSSCOMPILING AND NOT PTQ_SANITIZE)
+  set(made ${PROJECT_BINARY_DIR}/share)
+  add_custom_command(OUTPUT ${made}/man/man1/quantize.1
+    COMMAND sh ${PROJECT_SOURCE_DIR}/packaging/describe $<TARGET_FILE:quantize> ${made}
+    DEPENDS quantize packaging/describe packaging/describe.awk)
+  add_custom_target(manuals ALL DEPENDS ${made}/man/man1/quantize.1)
+  install(DIRECTORY ${made}/man/ TYPE MAN)
+  install(DIRECTORY ${made}/bash-completion ${made}/fish ${made}/zsh TYPE DATA)
+endif()
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The ptq maintainers")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
+  "The quantize command, which makes int8 and int4 models and checks them,\nand its C library.")
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+include(CPack)

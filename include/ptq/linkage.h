@@ -2,6 +2,8 @@
 #ifndef PTQ_LINKAGE_H
 #define PTQ_LINKAGE_H
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 #define PTQ_BEGIN_PUBLIC                               \
     _Pragma("GCC visibility push(default)") extern "C" \

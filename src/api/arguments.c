@@ -20,15 +20,18 @@ static size_t size_of(const void *sized)
     return *(const size_t *)sized;
 }
 
-static ptq_status check_size(const void *given, const void *known, const char *initializer,
-                             ptq_error *err)
+/* How many bytes after the size both versions of the struct have. */
+static ptq_status find_shared(const void *given, const void *known, const char *initializer,
+                              size_t *shared, ptq_error *err)
 {
     enum { LARGEST_STRUCT = 4096 }; /* beyond it, the size was never set */
+    const size_t size = size_of(given);
 
-    if (size_of(given) >= size_of(known) && size_of(given) <= LARGEST_STRUCT)
-        return PTQ_OK;
-    return ptq_fail(err, PTQ_ERR_USAGE, "a struct's size is %zu; start from %s", size_of(given),
-                    initializer);
+    if (size <= sizeof size || size % sizeof size || size > LARGEST_STRUCT)
+        return ptq_fail(err, PTQ_ERR_USAGE, "a struct's size is %zu; start from %s", size,
+                        initializer);
+    *shared = PTQ_MIN(size, size_of(known)) - sizeof size;
+    return PTQ_OK;
 }
 
 static ptq_status too_new(ptq_error *err)
@@ -38,21 +41,25 @@ static ptq_status too_new(ptq_error *err)
 
 ptq_status ptq_sized_read(const void *given, void *known, const char *initializer, ptq_error *err)
 {
+    size_t shared;
+
     if (!given)
         return PTQ_OK;
-    PTQ_TRY(check_size(given, known, initializer, err));
+    PTQ_TRY(find_shared(given, known, initializer, &shared, err));
     for (size_t i = size_of(known); i < size_of(given); i++)
         if (((const uint8_t *)given)[i])
             return too_new(err);
-    memcpy((size_t *)known + 1, (const size_t *)given + 1, size_of(known) - sizeof(size_t));
+    memcpy((size_t *)known + 1, (const size_t *)given + 1, shared);
     return PTQ_OK;
 }
 
 ptq_status ptq_sized_write(const void *known, void *given, const char *initializer, ptq_error *err)
 {
-    PTQ_TRY(check_size(given, known, initializer, err));
+    size_t shared;
+
+    PTQ_TRY(find_shared(given, known, initializer, &shared, err));
     memset((size_t *)given + 1, 0, size_of(given) - sizeof(size_t));
-    memcpy((size_t *)given + 1, (const size_t *)known + 1, size_of(known) - sizeof(size_t));
+    memcpy((size_t *)given + 1, (const size_t *)known + 1, shared);
     return PTQ_OK;
 }
 

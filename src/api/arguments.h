@@ -7,7 +7,8 @@
 #include "graph/strided.h"
 
 /* Copies a struct that starts with its size over `known`, which holds the defaults. NULL keeps
- * them. A caller built against a later version may pass a longer one, if it uses nothing new.
+ * them. A caller built against an earlier version passes a shorter one, and one built against a
+ * later version a longer one, which is fine if it uses nothing new.
  * `initializer` names the macro that makes one. */
 ptq_status ptq_sized_read(const void *given, void *known, const char *initializer, ptq_error *err);
 
