@@ -70,13 +70,13 @@ INLINE void bound_sums(gemm_state *s, float bound, bool above, int rows, int vec
 INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcoming, size_t pace,
                       int rows, int vectors)
 {
-    /* The weights of a narrow panel are too few to be worth fetching ahead. */
-    const int step_lines = vectors == 1   ? 0
-                           : vectors == 3 ? 4
-                                          : vectors * (int)sizeof(floats) / CACHE_LINE;
+    /* A narrow tile is held back by its instruction count, and has few weights to fetch ahead. */
+    const bool narrow = 2 * vectors <= MOST_VECTORS;
     const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
     const float *start = (const float *)b->start + first * b->start_stride;
     const ptrdiff_t *step = b->steps, *end = step + b->step_count;
+    const size_t stride = b->sums_stride;
+    float *out = (float *)b->sums + first * stride;
     gemm_state s;
 
     s.weights = b->weights;
@@ -84,31 +84,25 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
     for (int r = 0; r < rows; r++, start += b->start_stride) {
         s.input[r] = b->input + b->rows[first + r];
         UNROLLED
-        for (int v = 0; v < vectors; v++)
+        for (int v = 0; v < vectors; v++) {
             s.sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
-    }
-    for (const ptrdiff_t *fours = b->in_fours ? end - b->step_count % 4 : step; step < fours;
-         step += 4) {
-        const ptrdiff_t at = *step;
-
-        UNROLLED
-        for (int i = 0; i < 4; i++) {
-            if (i < step_lines) {
-                __builtin_prefetch(upcoming, 0, 2);
-                upcoming += pace * (step_lines == 1 ? 4 : step_lines == 2 ? 2 : 1);
-            }
-            gemm_step(&s, at + i * PTQ_STEP_BYTES, rows, vectors);
+            /* So that the stores at the end do not wait for memory. */
+            if (v * sizeof(floats) % CACHE_LINE == 0)
+                __builtin_prefetch(out + r * stride + v * LANES, 1);
         }
     }
+    for (; narrow && b->in_fours && end - step >= 4; step += 4) {
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            gemm_step(&s, *step + (ptrdiff_t)i * PTQ_STEP_BYTES, rows, vectors);
+    }
     for (; step < end; step++, upcoming += pace) {
-        if (step_lines)
+        if (!narrow)
             __builtin_prefetch(upcoming, 0, 2);
         gemm_step(&s, *step, rows, vectors);
     }
 
-    const size_t stride = b->sums_stride;
     const float min = b->min, max = b->max;
-    float *out = (float *)b->sums + first * stride;
     /* With a short depth, a clamp that does nothing is a good part of the work. */
     if (min > -INFINITY)
         bound_sums(&s, min, false, rows, vectors);
@@ -127,7 +121,8 @@ INLINE void gemm_tiles(const ptq_gemm_block *b, int rows, int vectors)
     /* The tiles share the fetching of the next block evenly: a burst would stall them. */
     const unsigned tiles = (unsigned)(b->row_count + rows - 1) / rows * (b->helpers + 1);
     const unsigned step_bytes = vectors * sizeof(floats);
-    const size_t pace = tiles > 4 ? (step_bytes + tiles - 1) / tiles : step_bytes / 4;
+    const size_t pace =
+        tiles * CACHE_LINE > step_bytes ? (step_bytes + tiles - 1) / tiles : CACHE_LINE;
     const size_t stride = pace * b->step_count;
     const char *upcoming = b->upcoming;
     size_t first = 0, left = b->row_count;

@@ -16,10 +16,10 @@ float ptq_f16_to_f32(uint16_t half)
     const uint32_t magnitude = half & 0x7fffU;
     element result = {.u32 = magnitude << 13};
 
-    if (magnitude >= 0x7c00)
-        result.u32 |= 0x7f800000;
-    else
-        result.f32 *= 0x1p112F; /* moves the exponent's bias, for subnormals too */
+    /* Moves the exponent's bias, for subnormals too. With no branch, a loop over this vectorizes.
+     */
+    result.f32 *= 0x1p112F;
+    result.u32 |= magnitude >= 0x7c00 ? 0x7f800000 : 0;
     result.u32 |= (uint32_t)(half & 0x8000) << 16;
     return result.f32;
 }
@@ -37,6 +37,11 @@ uint16_t ptq_f32_to_f16(float value)
         return sign | (uint32_t)lrintf(magnitude.f32 * 0x1p24F);
     const uint32_t rebiased = magnitude.u32 - (112U << 23);
     return sign | (rebiased + 0xfff + (rebiased >> 13 & 1)) >> 13;
+}
+
+static float bf16_to_f32(uint16_t half)
+{
+    return (element){.u32 = (uint32_t)half << 16}.f32;
 }
 
 static uint16_t f32_to_bf16(float value)
@@ -110,7 +115,7 @@ static double real_of(element value, ptq_dtype type)
     if (type == PTQ_F16)
         return ptq_f16_to_f32(value.u16);
     if (type == PTQ_BF16)
-        return (element){.u32 = (uint32_t)value.u16 << 16}.f32;
+        return bf16_to_f32(value.u16);
     return type == PTQ_F32 ? value.f32 : value.f64;
 }
 
@@ -232,6 +237,26 @@ static void convert_codes(uint8_t *to, ptq_dtype to_type, const uint8_t *from, p
     }
 }
 
+static void to_float32(float *restrict to, const void *from, ptq_dtype type, size_t count)
+{
+    if (type == PTQ_F16)
+        MAP_ITEMS(to, uint16_t, ptq_f16_to_f32(item))
+    else if (type == PTQ_BF16)
+        MAP_ITEMS(to, uint16_t, bf16_to_f32(item))
+    else
+        MAP_ITEMS(to, double, (float)item)
+}
+
+static void from_float32(void *restrict to, ptq_dtype type, const void *from, size_t count)
+{
+    if (type == PTQ_F16)
+        MAP_ITEMS((uint16_t *)to, float, ptq_f32_to_f16(item))
+    else if (type == PTQ_BF16)
+        MAP_ITEMS((uint16_t *)to, float, f32_to_bf16(item))
+    else
+        MAP_ITEMS((double *)to, float, item)
+}
+
 void ptq_convert(void *to, ptq_dtype to_type, const void *from, ptq_dtype from_type, size_t count)
 {
     if (to_type == from_type) {
@@ -242,8 +267,10 @@ void ptq_convert(void *to, ptq_dtype to_type, const void *from, ptq_dtype from_t
     } else if (fits_int32(from_type) &&
                (to_type == PTQ_F32 || (fits_int32(to_type) && ptq_dtype_size(to_type)))) {
         convert_codes(to, to_type, from, from_type, count);
-    } else if (from_type == PTQ_F16 && to_type == PTQ_F32) {
-        MAP_ITEMS((float *)to, uint16_t, ptq_f16_to_f32(item))
+    } else if (ptq_dtypes[from_type].is_float && to_type == PTQ_F32) {
+        to_float32(to, from, from_type, count);
+    } else if (from_type == PTQ_F32 && ptq_dtypes[to_type].is_float) {
+        from_float32(to, to_type, from, count);
     } else if (ptq_dtypes[from_type].is_float || ptq_dtypes[to_type].is_float) {
         for (size_t i = 0; i < count; i++)
             ptq_element_set_real(to, to_type, i, ptq_element_real(from, from_type, i));

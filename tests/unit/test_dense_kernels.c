@@ -1,5 +1,5 @@
 /* Each dense kernel against its scalar twin. Floats are small whole numbers, so results are equal
- * in any order of adding. */
+ * in any order of adding, but for Winograd's roots and thirds. */
 #include "support/kernel_bench.h"
 
 #include <math.h>
@@ -42,10 +42,12 @@ static void check_gemm(bench *b, const ptq_gemm_kernel *kernel, size_t rows, siz
     const size_t start_count = (rows - 1) * start_stride + columns;
     const int64_t unit = sizeof(float);
     const float bound = random_bits(&b->seed) % 2 ? 60 : INFINITY;
+    ptrdiff_t *places = random_offsets(b, steps, REACH, unit);
     ptq_gemm_block block = {
-        .input = (uint8_t *)whole_floats(b, 2 * REACH + 1, 9),
+        .input = (uint8_t *)whole_floats(b, 2 * REACH + 4, 9),
         .rows = random_offsets(b, rows, REACH, unit),
-        .steps = random_offsets(b, steps, REACH, unit),
+        .steps = places,
+        .in_fours = random_bits(&b->seed) % 2,
         .row_count = rows,
         .step_count = steps,
         .columns = columns,
@@ -58,6 +60,8 @@ static void check_gemm(bench *b, const ptq_gemm_kernel *kernel, size_t rows, siz
     };
     void *want = zeroed(b, count, sizeof(float)), *got = zeroed(b, count, sizeof(float));
 
+    for (size_t i = 0; block.in_fours && i < steps; i++)
+        places[i] = places[i - i % 4] + (ptrdiff_t)(i % 4) * unit;
     block.upcoming = block.weights;
     block.sums = want;
     run_scalar_gemm(b, &ptq_dense_scalar.gemm_f32, block, width);
@@ -116,11 +120,99 @@ static void depthwise_matches_scalar(void **state)
             check_depthwise(&b, pixels, channels);
 }
 
+static void check_line(bench *b, size_t taps, size_t stride, size_t width, size_t channels)
+{
+    const size_t lines = random_bits(&b->seed) % 4,
+                 in_width = 1 + random_bits(&b->seed) % (width * stride + taps);
+    ptq_depthwise_line line = {
+        .input = whole_floats(b, lines * in_width * channels, 9),
+        .weights = whole_floats(b, lines ? lines * taps * (channels + GAP) - GAP : 0, 9),
+        .bias = whole_floats(b, channels, 99),
+        .lines = lines,
+        .taps = taps,
+        .stride = stride,
+        .pad = random_bits(&b->seed) % (taps + 2),
+        .in_width = in_width,
+        .out_width = width,
+        .channels = channels,
+        .weight_stride = channels + GAP,
+        .min = -100,
+        .max = 150,
+    };
+    float *want = zeroed(b, width * channels, sizeof *want);
+    float *got = zeroed(b, width * channels, sizeof *got);
+
+    line.out = want;
+    ptq_dense_scalar.depthwise_line(&line);
+    line.out = got;
+    b->kernels.dense.depthwise_line(&line);
+    for (size_t i = 0; i < width * channels; i++)
+        if (want[i] != got[i])
+            fail_now("%zu taps by %zu: %zu pixels, %zu channels", taps, stride, width, channels);
+    ptq_arena_free(&b->arena);
+}
+
+static void depthwise_line_matches_scalar(void **state)
+{
+    bench b = bench_for(state);
+
+    for (size_t width = 1; width <= 30; width++)
+        for (size_t channels = 1 + width % 3; channels <= 36; channels += 3)
+            for (size_t form = 0; form < 4; form++)
+                check_line(&b, form % 2 ? 5 : 3, 1 + form / 2, width, channels);
+}
+
+static void assert_near(const float *want, const float *got, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(want[i] - got[i]) < 1e-3F))
+            fail_now("element %zu is %g, not %g", i, got[i], want[i]);
+}
+
+static void check_transforms(bench *b, size_t form, size_t channels)
+{
+    const ptq_winograd_kernels *twins[] = {&ptq_winograd_scalar[form],
+                                           &b->kernels.dense.winograd[form]};
+    const size_t side = twins[0]->side, points = (side + 2) * (side + 2);
+    const size_t stride = channels + GAP, count = points * stride - GAP;
+    const ptq_points sums = {whole_floats(b, count, 9), stride, channels};
+    const float *from[PTQ_WINOGRAD_MOST_POINTS], *bias = whole_floats(b, channels, 9);
+    float *inputs[2], *weights[2], *pixels[2][PTQ_WINOGRAD_MOST_POINTS];
+
+    for (size_t i = 0; i < points; i++)
+        from[i] = whole_floats(b, channels, 9);
+    for (size_t twin = 0; twin < 2; twin++) {
+        inputs[twin] = zeroed(b, count, sizeof(float));
+        weights[twin] = zeroed(b, count, sizeof(float));
+        for (size_t i = 0; i < side * side; i++)
+            pixels[twin][i] = zeroed(b, channels, sizeof(float));
+        twins[twin]->input(&(ptq_points){inputs[twin], stride, channels}, from);
+        twins[twin]->weights(&(ptq_points){weights[twin], stride, channels}, from);
+        twins[twin]->output(&sums, pixels[twin], bias, -10, 15);
+    }
+    assert_near(inputs[0], inputs[1], count);
+    assert_near(weights[0], weights[1], count);
+    for (size_t i = 0; i < side * side; i++)
+        assert_near(pixels[0][i], pixels[1][i], channels);
+    ptq_arena_free(&b->arena);
+}
+
+static void winograd_matches_scalar(void **state)
+{
+    bench b = bench_for(state);
+
+    for (size_t form = 0; form < PTQ_WINOGRAD_FORMS; form++)
+        for (size_t channels = 1; channels <= 35; channels++)
+            check_transforms(&b, form, channels);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gemm_matches_scalar),
         cmocka_unit_test(depthwise_matches_scalar),
+        cmocka_unit_test(depthwise_line_matches_scalar),
+        cmocka_unit_test(winograd_matches_scalar),
     };
 
     return run_on_each_isa(tests, PTQ_COUNT(tests));

@@ -59,9 +59,8 @@ static void each_way_of_cutting_a_layer_is_accurate(void **state)
 
     (void)state;
     for (size_t i = 0; i < PTQ_COUNT(layers); i++)
-        for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa++) {
-            const double db =
-                ptq_kernels_for(isa).isa == isa ? decibels_apart(&layers[i], isa) : 120;
+        for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
+            const double db = decibels_apart(&layers[i], isa);
 
             if (!(db > 110) || isinf(db))
                 fail_now("layer %zu on %s: %g dB", i, ptq_isa_names[isa], db);
@@ -71,7 +70,7 @@ static void each_way_of_cutting_a_layer_is_accurate(void **state)
 static void a_small_image_runs_directly_however_many_there_are(void **state)
 {
     (void)state;
-    assert_true(isinf(decibels_apart(&(layer){60, 32, 32, 3, 3, {1, 1, 1, 1}}, ptq_isa_detect())));
+    assert_true(isinf(decibels_apart(&(layer){60, 32, 32, 3, 3, {1, 1, 1, 1}}, PTQ_ISA_COUNT)));
 }
 
 int main(void)
