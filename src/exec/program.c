@@ -245,6 +245,7 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
     PTQ_TRY_MEMORY(made, err);
     made->kernels = &engine->kernels;
     made->target = target;
+    made->pool = engine->pool;
 
     const ptq_status status = build(made, graph, range ? range : &whole, engine, err);
     if (status == PTQ_OK)

@@ -193,6 +193,7 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
 
         if (step->timing == PTQ_WHILE_PLANNING)
             continue;
+        PTQ_TRY(ptq_pool_poll(program->pool, err));
         runner->flow = step->flow ? &runner->flows[i] : NULL;
         if (step->flow) {
             runner->flow->flow = step->flow;

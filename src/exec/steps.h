@@ -29,6 +29,7 @@ struct ptq_program {
     ptq_arena arena;
     const ptq_kernels *kernels;
     const ptq_target *target;
+    ptq_pool *pool; /* to learn of a cancellation */
     PTQ_LIST(ptq_step) steps;
     size_t value_count; /* above every id that a step names */
     ptq_values inputs, outputs;
