@@ -20,6 +20,7 @@ typedef struct worker {
     ptq_tally tally;
     const ptq_tensor *unscored; /* the sample's inputs, until an output has predicted its tokens */
     float *word_spare;
+    uint64_t *sizes; /* NULL but for the first sample */
 } worker;
 
 typedef struct comparer {
@@ -30,6 +31,7 @@ typedef struct comparer {
     const ptq_vector_kernels *kernels;
     bool recalls;
     double *float_seconds, *quantized_seconds; /* for each chosen sample */
+    uint64_t *sizes;
     worker *workers;
 } comparer;
 
@@ -48,9 +50,14 @@ static ptq_status keep_output(void *user, const ptq_node *node, const ptq_tensor
 static ptq_status compare_output(void *user, const ptq_node *node, const ptq_tensor *outputs,
                                  ptq_error *err)
 {
+    worker *self = user;
+    const ptq_value *result = node->outputs.items[0];
+
     (void)err;
-    if (node->outputs.items[0])
-        ptq_readings_compare(user, node->outputs.items[0], outputs);
+    if (result)
+        ptq_readings_compare(&self->readings, result, outputs);
+    if (result && self->sizes)
+        self->sizes[result->id] += ptq_tensor_count(outputs);
     return PTQ_OK;
 }
 
@@ -152,6 +159,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
 
     ptq_arena_free(&self->sample_arena);
     self->readings.sample = sample;
+    self->sizes = index ? NULL : c->sizes;
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read_sound(c->trial->samples, sample, &self->sample_arena, inputs, err));
@@ -161,8 +169,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_TRY(run_reference(c, self, sample, inputs, err));
     c->float_seconds[index] = self->float_run.seconds;
     self->readings.excerpts = self->float_run.excerpts;
-    PTQ_TRY(ptq_runner_run_timed(self->quantized, encoded,
-                                 &(ptq_tap){compare_output, .user = &self->readings},
+    PTQ_TRY(ptq_runner_run_timed(self->quantized, encoded, &(ptq_tap){compare_output, .user = self},
                                  &c->quantized_seconds[index], err));
     self->unscored = inputs;
     for (size_t i = 0; i < graph->outputs.count; i++)
@@ -224,9 +231,10 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
     comparer c = {.trial = trial, .kernels = &engine->kernels.vector};
 
     PTQ_NEW(c.workers, arena, worker_count, err);
+    PTQ_NEW(c.sizes, arena, trial->quantized.fused->values.count, err);
 
     const ptq_status status = run_trial(&c, engine, arena, err);
-    *comparison = (ptq_comparison){c.workers[0].outputs, c.workers[0].readings.measures,
+    *comparison = (ptq_comparison){c.workers[0].outputs, c.workers[0].readings.measures, c.sizes,
                                    .tally = c.workers[0].tally};
     if (status == PTQ_OK) {
         comparison->float_seconds = ptq_median_seconds(c.float_seconds, trial->chosen_count);

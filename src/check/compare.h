@@ -35,6 +35,7 @@ typedef struct ptq_tally {
 typedef struct ptq_comparison {
     ptq_measure *outputs; /* in the float model's order */
     ptq_measure *values;  /* by id in the quantized model's fused graph */
+    uint64_t *sizes;      /* likewise: the values computed for the first sample */
     ptq_tally tally;
     double float_seconds, quantized_seconds; /* of the median run */
 } ptq_comparison;

@@ -9,6 +9,7 @@ typedef struct ptq_model {
     const char *path;
     ptq_format format;
     const char *description;           /* such as "ONNX, opset 11, from pytorch 1.7" */
+    size_t signatures;                 /* its entry points, where the format names them */
     PTQ_LIST(ptq_bytes) files;         /* mapped: the model, then its external data */
     PTQ_LIST(const char *) data_paths; /* of the external data */
     ptq_graph *graph;                  /* linked and in execution order; the caller may edit it */

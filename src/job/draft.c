@@ -116,12 +116,15 @@ ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, p
 
     *draft = (ptq_draft){.basis = basis};
     PTQ_NEW(draft->arena, &job->arena, 1, err);
-    PTQ_TRY(ptq_plan_modes(plan, basis->graph, options, job->reference.target,
-                           ptq_job_has_statistics(job) ? &basis->statistics : NULL, err));
-    PTQ_TRY(smooth(job, headroom, draft, err));
+    PTQ_TRY(ptq_plan_modes(
+        plan, basis->graph, options, job->reference.target,
+        ptq_job_has_statistics(job) || basis->learned ? &basis->statistics : NULL, err));
+    if (!basis->learned)
+        PTQ_TRY(smooth(job, headroom, draft, err));
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));
     PTQ_TRY(ptq_plan_activations(plan, job->engine, err));
+    PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     PTQ_TRY_AT(ptq_plan_tables(plan, job->engine, err), err, "%s", options->model);
     PTQ_TRY_AT(ptq_plan_weights(plan, job->engine, err), err, "%s", options->model);
     PTQ_TRY_AT(ptq_plan_recurrent_weights(plan, err), err, "%s", options->model);

@@ -13,6 +13,7 @@ enum { PTQ_FEW_SAMPLES = 32 };
 typedef struct ptq_basis {
     ptq_arena arena;
     ptq_graph *graph;
+    bool learned;              /* from training, which no rewrite or fit may depart from */
     ptq_statistics statistics; /* empty for a job without samples */
 } ptq_basis;
 

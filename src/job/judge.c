@@ -1,4 +1,5 @@
 /* The check of a written file, whoever made it, and the verdict on it. */
+#include "check/speed.h"
 #include "job/job.h"
 #include "job/state.h"
 
@@ -140,6 +141,31 @@ static ptq_status warn_of_signed_codes(ptq_job *job, ptq_error *err)
                         count);
 }
 
+static ptq_status warn_of_slowness(ptq_job *job, const uint64_t *sizes, ptq_error *err)
+{
+    const ptq_contender model = ptq_loaded_contender(&job->quantized);
+    const ptq_slowdown found = ptq_find_slowdown(&model, sizes, job->quantized.target);
+
+    if (!found.cause)
+        return PTQ_OK;
+    return ptq_job_warn(job, false, err,
+                        "the result may run slower than the float model, most of all at '%s': %s",
+                        ptq_node_label(found.node), found.cause);
+}
+
+static ptq_status warn_of_other_signatures(ptq_job *job, ptq_error *err)
+{
+    const size_t count = job->reference.model->signatures;
+
+    if (count < 2 || !job->draft.basis)
+        return PTQ_OK;
+    return ptq_job_warn(
+        job, false, err,
+        "one of the %zu signatures was quantized and checked; the others compute in "
+        "float, on the rounded weights where they share them",
+        count);
+}
+
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -178,6 +204,8 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
         PTQ_TRY(ptq_draft_layer_errors(job, &errors, err));
     PTQ_TRY(ptq_job_list_layers(job, errors, err));
     PTQ_TRY(warn_of_signed_codes(job, err));
+    PTQ_TRY(warn_of_slowness(job, comparison.sizes, err));
+    PTQ_TRY(warn_of_other_signatures(job, err));
     PTQ_TRY(ptq_loaded_saturation_warning(quantized, &warning, err));
     return warning ? ptq_job_warn(job, false, err, "%s", warning) : PTQ_OK;
 }

@@ -5,7 +5,9 @@
 #include "ops/recurrent/recurrent.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
+#include "rewrite/learned.h"
 
+#include <math.h>
 #include <string.h>
 
 static bool needs_calibration(const ptq_plan *plan)
@@ -33,6 +35,28 @@ static ptq_dtype other_float_type(const ptq_plan *plan)
     return PTQ_NO_TYPE;
 }
 
+static ptq_status widen(ptq_job *job, ptq_graph *graph, ptq_dtype type, ptq_error *err)
+{
+    job->widened = true;
+    return ptq_rewrite_as_float32(graph, type, job->options->interface == PTQ_INTERFACE_FLOAT, err);
+}
+
+/* The reference goes on rounding as the model was trained to, and calibration sees that. */
+static ptq_status choose_own_graph(ptq_job *job, ptq_error *err)
+{
+    ptq_graph *graph = job->reference.model->graph;
+    const ptq_dtype type = ptq_learned_float_type(graph);
+
+    job->own.graph = graph;
+    job->own.learned = type != PTQ_NO_TYPE;
+    if (!job->own.learned)
+        return PTQ_OK;
+    if (type != PTQ_F32)
+        PTQ_TRY(widen(job, graph, type, err));
+    PTQ_TRY(ptq_graph_copy(graph, &job->own.arena, &job->own.graph, err));
+    return ptq_lift_learned(job->own.graph, job->reference.target, job->engine, err);
+}
+
 static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
 {
     for (;;) {
@@ -43,9 +67,7 @@ static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
         const ptq_dtype type = other_float_type(&job->draft.plan);
         if (type == PTQ_NO_TYPE)
             return PTQ_OK;
-        job->widened = true;
-        PTQ_TRY(ptq_rewrite_as_float32(job->reference.model->graph, type,
-                                       job->options->interface == PTQ_INTERFACE_FLOAT, err));
+        PTQ_TRY(widen(job, job->own.graph, type, err));
     }
 }
 
@@ -83,6 +105,31 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
     return write_staged(job, report->output, err);
 }
 
+static bool can_do_without_samples(const ptq_job *job)
+{
+    const ptq_options *options = job->options;
+
+    return options->effort == PTQ_EFFORT_FAST && !needs_calibration(&job->draft.plan) &&
+           options->scheme.activations.type == PTQ_ACTIVATIONS_FLOAT && !job->shard.count &&
+           isnan(options->check.require.sqnr_db) && isnan(options->check.require.agreement) &&
+           !options->check.labels;
+}
+
+/* Weights alone can be rounded past an operator that we cannot run. */
+static ptq_status pack_reference(ptq_job *job, ptq_error *err)
+{
+    const ptq_status status = ptq_loaded_pack(&job->reference, job->engine, err);
+
+    if (status != PTQ_ERR_MODEL || !can_do_without_samples(job))
+        return status;
+    ptq_samples_close(job->calibration);
+    job->calibration = NULL;
+    job->trial = (ptq_trial){0};
+    job->report->calibration_samples = 0;
+    return ptq_job_warn(job, true, err,
+                        "the samples were not used, and the output is unchecked: %s", err->message);
+}
+
 ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -100,14 +147,14 @@ ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err)
                         "float model, or judge this one with `quantize check`",
                         options->model, job->reference.census.first_stored_as_codes);
     PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
-    job->own.graph = job->reference.model->graph;
+    PTQ_TRY(choose_own_graph(job, err));
     PTQ_TRY(plan_in_float32(job, err));
-    if (!ptq_job_has_statistics(job) && needs_calibration(&job->draft.plan))
+    if (!ptq_job_has_statistics(job) && !job->own.learned && needs_calibration(&job->draft.plan))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: integer activations need samples; set calibration.data or pass --data",
                         options->source ? options->source : options->model);
     job->report->calibration_samples = job->calibration ? ptq_samples_count(job->calibration) : 0;
-    return job->trial.samples ? ptq_loaded_pack(&job->reference, job->engine, err) : PTQ_OK;
+    return job->trial.samples ? pack_reference(job, err) : PTQ_OK;
 }
 
 /* Its packed weights are as large as the model. */
@@ -133,7 +180,7 @@ ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
         drop_float_program(job);
     ptq_draft_free(&job->draft);
     PTQ_TRY(ptq_draft_make(job, &job->own, false, &job->draft, err));
-    if (job->split.samples)
+    if (job->split.samples && !job->own.learned)
         PTQ_TRY(ptq_job_refine(job, err));
     drop_float_program(job);
     PTQ_TRY(write_staged(job, job->options->output, err));

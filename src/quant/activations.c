@@ -1,19 +1,14 @@
 /* The types of activations. Tensors that a node only moves form a group with one type. */
-#include "graph/codes.h"
 #include "graph/edit.h"
+#include "quant/activation_type.h"
 #include "quant/ranges.h"
 
 #include <math.h>
 
-typedef struct encoding {
-    ptq_dtype storage;
-    bool symmetric;
-} encoding;
-
 /* One for each value; a group's facts stand at its leader. */
 typedef struct member {
     struct member *leader;         /* NULL at the leader */
-    encoding encoding;             /* its storage is PTQ_NO_TYPE for a value that stays float */
+    ptq_code_form form;            /* its storage is PTQ_NO_TYPE for a value that stays float */
     const ptq_integer_rule *fixed; /* whose kernel dictates the type */
     const ptq_qtype *learned;      /* which stands in for calibration */
     bool moved;                    /* it holds only values of another member */
@@ -36,38 +31,20 @@ static member *group_of(const grouping *g, const ptq_value *value)
     return at;
 }
 
-/* Runtimes that want a zero point of 0 also want signed codes. */
-static encoding encoding_for(const ptq_target *target, const ptq_scheme *scheme)
-{
-    const bool wide = scheme->activations.type == PTQ_ACTIVATIONS_INT16;
-    const bool symmetric = scheme->activations.symmetric || (wide && target->symmetric_int16);
-    const bool is_signed = symmetric || ptq_dtypes[target->activation_storage].is_signed;
-
-    if (wide)
-        return (encoding){is_signed ? PTQ_I16 : PTQ_U16, symmetric};
-    return (encoding){is_signed ? PTQ_I8 : PTQ_U8, symmetric};
-}
-
-static bool same_encoding(encoding a, encoding b)
+static bool same_form(ptq_code_form a, ptq_code_form b)
 {
     return a.storage == b.storage && a.symmetric == b.symmetric;
 }
 
-static void enrol(const grouping *g, const ptq_value *value, encoding wanted)
+static void enrol(const grouping *g, const ptq_value *value, ptq_code_form wanted)
 {
     member *self = &g->members[value->id];
 
-    if (self->encoding.storage != PTQ_NO_TYPE ||
+    if (self->form.storage != PTQ_NO_TYPE ||
         !(value->learned || ptq_statistics_of(g->plan->statistics, value)))
         return;
-    self->encoding = wanted;
+    self->form = wanted;
     self->learned = value->learned;
-}
-
-static ptq_interval range_of_type(const ptq_qtype *type)
-{
-    return (ptq_interval){(double)(type->min - type->zeros[0]) * type->scales[0],
-                          (double)(type->max - type->zeros[0]) * type->scales[0]};
 }
 
 static float span_of(const grouping *g, const ptq_value *value)
@@ -121,7 +98,7 @@ static void group_node(const grouping *g, const ptq_node *node)
 {
     const ptq_plan *plan = g->plan;
     const ptq_node_plan *chosen = ptq_plan_of(plan, node);
-    const encoding wanted = encoding_for(plan->target, &chosen->scheme);
+    const ptq_code_form wanted = ptq_code_form_for(plan->target, &chosen->scheme);
     const bool moves = chosen->rule->role == PTQ_SAME_SCALE || ptq_node_is(node, "Concat");
     const bool joins = count_activations(plan, node) > 1;
     const ptq_value *result = ptq_plan_result(plan, node, 0);
@@ -139,7 +116,7 @@ static void group_node(const grouping *g, const ptq_node *node)
         if (!ptq_plan_is_activation(plan, node, slot) || input->constant)
             continue;
         enrol(g, input, wanted);
-        if (!moves || !same_encoding(group_of(g, input)->encoding, wanted) ||
+        if (!moves || !same_form(group_of(g, input)->form, wanted) ||
             !may_share(g, node, input, result, joins))
             continue;
         unite(g, input, result);
@@ -149,85 +126,102 @@ static void group_node(const grouping *g, const ptq_node *node)
     }
 }
 
-/* Gives `type` the learned steps, if it can hold them and still cut off where training did. If not,
- * it keeps the learned range in steps of its own. */
-static void take_learned_steps(const ptq_target *target, encoding wanted, const ptq_qtype *learned,
-                               ptq_qtype *type)
-{
-    const ptq_dtype_traits *from = &ptq_dtypes[learned->storage], *to = &ptq_dtypes[wanted.storage];
-    const int64_t shift = to->min - from->min,
-                  spare = to->max - to->min - (learned->max - learned->min);
-    const bool clamps = target->clamps_codes && to->bits == 8;
-
-    if (from->bits != to->bits || (spare > 1 && !clamps) ||
-        (wanted.symmetric && learned->zeros[0] + shift != 0))
-        return;
-    type->scales[0] = learned->scales[0];
-    type->zeros[0] = (int32_t)(learned->zeros[0] + shift);
-    if (clamps) {
-        type->min = learned->min + shift;
-        type->max = learned->max + shift;
-    }
-}
-
-/* `learned` may be NULL. */
-static ptq_status make_type(ptq_plan *plan, encoding wanted, ptq_interval range,
-                            const ptq_qtype *learned, const ptq_qtype **type, ptq_error *err)
-{
-    ptq_qtype *made;
-
-    PTQ_NEW(made, &plan->arena, 1, err);
-    PTQ_TRY(ptq_qtype_per_tensor(made, wanted.storage, 1, 0, &plan->arena, err));
-    /* A tensor that is always zero takes an ordinary scale: a tiny one upsets its neighbours. */
-    ptq_qtype_fit(made, 0, range.low, range.high > range.low ? range.high : 1, wanted.symmetric);
-    if (learned && learned->kind == PTQ_PER_TENSOR)
-        take_learned_steps(plan->target, wanted, learned, made);
-    *type = made;
-    return PTQ_OK;
-}
-
 static ptq_status choose_range(void *context, size_t id, size_t worker, ptq_error *err)
 {
     const grouping *g = context;
     member *group = &g->members[id];
-    const double codes = ldexp(1, (int)ptq_dtypes[group->encoding.storage].bits);
+    const double codes = ldexp(1, (int)ptq_dtypes[group->form.storage].bits);
 
     (void)worker;
     (void)err;
     if (group->learned)
-        group->range = range_of_type(group->learned);
+        group->range = ptq_range_of_type(group->learned);
     else if (group->sources.count && !group->fixed)
         group->range = ptq_choose_range(
             g->plan, &group->sources,
-            (ptq_levels){codes - 1 - group->encoding.symmetric, group->encoding.symmetric});
+            (ptq_levels){codes - 1 - group->form.symmetric, group->form.symmetric});
     return PTQ_OK;
+}
+
+static double width_of(ptq_interval range)
+{
+    return range.high - range.low;
+}
+
+static double largest_in(const ptq_tensor *constant)
+{
+    const ptq_interval range = constant ? ptq_range_of_constant(constant) : (ptq_interval){0};
+
+    return fmax(-range.low, range.high);
+}
+
+/* A result that is always zero gets the range that its input would give it, so that its scale suits
+ * its neighbours'. One that a layer barely moves gets no finer steps than the layer's sums have:
+ * XNNPACK refuses to load those. */
+static void widen_vanishing_result(const grouping *g, ptq_node *node)
+{
+    member *result = group_of(g, ptq_plan_result(g->plan, node, 0));
+    const double input = width_of(group_of(g, node->inputs.items[0])->range);
+    const double own = width_of(result->range);
+    ptq_layer layer;
+
+    if (result->learned || !result->sources.count || own > input / 64)
+        return;
+    if (!ptq_layer_find(node, &layer)) {
+        result->range.high = own > 0 ? result->range.high : input;
+        return;
+    }
+    const double natural = input * largest_in(layer.weights->constant);
+    const bool int4 = ptq_plan_of(g->plan, node)->scheme.weights.type == PTQ_WEIGHTS_INT4;
+    const double least = own > 0 ? natural / (int4 ? 7 : 127) / 128 : natural;
+
+    result->range.high += fmax(least - own, 0);
+}
+
+/* A bias that would overflow raises the scales of its layer's weights, which would coarsen them for
+ * the layers that share them. There the input takes coarser steps instead; the sums are the same.
+ */
+static double least_input_width(ptq_node *node, ptq_code_form form)
+{
+    ptq_layer layer;
+
+    if (!ptq_layer_find(node, &layer) || layer.weights->uses.count == 1)
+        return 0;
+    const double step = largest_in(layer.weights->constant) / 127;
+
+    return step > 0 ? ldexp(largest_in(ptq_node_constant(node, 2)) / step,
+                            (int)ptq_dtypes[form.storage].bits - 27)
+                    : 0;
+}
+
+static void widen_ranges(const grouping *g)
+{
+    PTQ_EACH_NODE_DEEP (node, g->plan->graph) {
+        if (ptq_plan_of(g->plan, node)->mode != PTQ_STATIC)
+            continue;
+        member *input = group_of(g, node->inputs.items[0]);
+        const double width = width_of(input->range), least = least_input_width(node, input->form);
+
+        if (width > 0 && least > width && !input->learned)
+            input->range =
+                (ptq_interval){input->range.low * least / width, input->range.high * least / width};
+        widen_vanishing_result(g, node);
+    }
 }
 
 static ptq_status type_group(ptq_plan *plan, member *group, ptq_error *err)
 {
     const ptq_integer_rule *fixed = group->fixed;
-    const bool wide = ptq_dtypes[group->encoding.storage].bits == 16;
+    const bool wide = ptq_dtypes[group->form.storage].bits == 16;
 
-    PTQ_TRY(make_type(plan, group->encoding, group->range, group->learned, &group->type, err));
+    PTQ_TRY(ptq_activation_type_make(plan, group->form, group->range, group->learned, &group->type,
+                                     err));
     if (fixed) {
         group->type->scales[0] = wide ? fixed->fixed_scale16 : fixed->fixed_scale;
         group->type->zeros[0] = wide ? 0 : fixed->fixed_zero;
-        group->range = range_of_type(group->type);
+        group->range = ptq_range_of_type(group->type);
     }
     return PTQ_OK;
-}
-
-static ptq_interval range_of_constant(const ptq_tensor *constant)
-{
-    ptq_interval range = {0};
-
-    for (size_t i = 0; i < ptq_tensor_count(constant); i++) {
-        const double value = ptq_tensor_real(constant, i);
-
-        if (isfinite(value))
-            range = (ptq_interval){fmin(range.low, value), fmax(range.high, value)};
-    }
-    return range;
 }
 
 /* An input whose own type does not suit the node gets another, and is converted on the way. */
@@ -235,7 +229,7 @@ static ptq_status type_inputs(const grouping *g, const ptq_node *node, ptq_error
 {
     ptq_plan *plan = g->plan;
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
-    const encoding wanted = encoding_for(plan->target, &chosen->scheme);
+    const ptq_code_form wanted = ptq_code_form_for(plan->target, &chosen->scheme);
 
     PTQ_NEW(chosen->inputs, &plan->arena, node->inputs.count, err);
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
@@ -247,12 +241,13 @@ static ptq_status type_inputs(const grouping *g, const ptq_node *node, ptq_error
         if (chosen->rule->role == PTQ_SAME_SCALE)
             *type = group_of(g, node->outputs.items[0])->type;
         else if (input->constant)
-            PTQ_TRY(make_type(plan, wanted, range_of_constant(input->constant), input->learned,
-                              type, err));
-        else if (same_encoding(group_of(g, input)->encoding, wanted))
+            PTQ_TRY(ptq_activation_type_make(plan, wanted, ptq_range_of_constant(input->constant),
+                                             input->learned, type, err));
+        else if (same_form(group_of(g, input)->form, wanted))
             *type = group_of(g, input)->type;
         else
-            PTQ_TRY(make_type(plan, wanted, group_of(g, input)->range, NULL, type, err));
+            PTQ_TRY(
+                ptq_activation_type_make(plan, wanted, group_of(g, input)->range, NULL, type, err));
     }
     for (size_t slot = 0; !chosen->float_output && slot < node->outputs.count; slot++) {
         const ptq_value *result = ptq_plan_result(plan, node, slot);
@@ -268,10 +263,11 @@ static ptq_status type_groups(grouping *g, const ptq_engine *engine, ptq_error *
     const ptq_values *values = &plan->graph->values;
 
     for (size_t id = 0; id < values->count; id++)
-        if (g->members[id].encoding.storage != PTQ_NO_TYPE && !g->members[id].moved)
+        if (g->members[id].form.storage != PTQ_NO_TYPE && !g->members[id].moved)
             PTQ_TRY(ptq_values_add(&group_of(g, values->items[id])->sources, &plan->arena,
                                    values->items[id], err));
     PTQ_TRY(ptq_pool_run(engine->pool, values->count, choose_range, g, err));
+    widen_ranges(g);
     for (size_t id = 0; id < values->count; id++)
         if (g->members[id].sources.count)
             PTQ_TRY(type_group(plan, &g->members[id], err));
@@ -306,7 +302,7 @@ ptq_status ptq_plan_activations(ptq_plan *plan, const ptq_engine *engine, ptq_er
             group_node(&g, node);
     PTQ_TRY(list_always_stored(plan, &always, err));
     for (size_t i = 0; i < always.count; i++)
-        enrol(&g, always.items[i], encoding_for(plan->target, &plan->options->scheme));
+        enrol(&g, always.items[i], ptq_code_form_for(plan->target, &plan->options->scheme));
 
     PTQ_TRY(type_groups(&g, engine, err));
     PTQ_EACH_NODE_DEEP (node, graph)

@@ -1,5 +1,6 @@
 /* Gives a layer its rounded weights and its corrected bias. */
 #include "graph/codes.h"
+#include "graph/packing.h"
 #include "quant/applying.h"
 #include "quant/layer_problem.h"
 #include "rewrite/layer_edit.h"
@@ -14,13 +15,67 @@ static ptq_status widen_codes(ptq_applying *a, ptq_node *node, ptq_value **codes
     return ptq_apply_cast(node, PTQ_I8, codes, err);
 }
 
+static ptq_status reshape(ptq_applying *a, const ptq_layer *planned, ptq_node *node, ptq_ints dims,
+                          ptq_value **value, ptq_error *err)
+{
+    ptq_value *shape;
+
+    PTQ_TRY(ptq_apply_new_ints(a, planned, dims, &shape, err));
+    return ptq_apply_step(node, "Reshape", shape, value, err);
+}
+
+/* No axis of a grouped ConvTranspose's weights runs over its output channels. So they are stored as
+ * rows, and put in order once they are dequantized. */
+static ptq_status apply_rows(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
+                             ptq_error *err)
+{
+    const ptq_weight_codes *weights = ptq_plan_of(a->plan, planned->node)->weights;
+    const ptq_shape *shape = &weights->codes.shape;
+    const int64_t parts[] = {(int64_t)planned->groups, (int64_t)planned->group_outputs,
+                             (int64_t)planned->taps, (int64_t)planned->group_inputs};
+    ptq_tensor bytes,
+        rows = {.type = PTQ_I8, .shape = {2, {(int64_t)planned->rows, (int64_t)planned->columns}}};
+    ptq_arena *arena = a->graph->arena;
+    ptq_qtype *type;
+    ptq_value *value;
+    ptq_view *view;
+
+    PTQ_NEW(type, arena, 1, err);
+    *type = weights->type;
+    type->kind = PTQ_PER_AXIS;
+    PTQ_TRY(ptq_codes_as_bytes(weights, arena, &bytes, err));
+    PTQ_TRY(ptq_tensor_alloc(&rows, arena, err));
+    ptq_layer_copy_rows(planned, &bytes, rows.data);
+    rows.type = type->storage;
+    if (rows.type == PTQ_I4) {
+        ptq_pack_neighbours(bytes.data, rows.data, ptq_tensor_count(&rows));
+        rows.data = bytes.data;
+    }
+    PTQ_TRY(ptq_apply_new_constant(a, planned, "_q", rows, &value, err));
+    PTQ_TRY(ptq_apply_dequantize(a, planned->weights, value, type, node, &view, err));
+
+    value = view->real;
+    PTQ_TRY(reshape(a, planned, node, (ptq_ints){parts, PTQ_COUNT(parts)}, &value, err));
+    PTQ_TRY(ptq_apply_step(node, "Transpose", NULL, &value, err));
+    value->producer->inputs.count = 1;
+    PTQ_TRY(ptq_attr_set_ints(value->producer, "perm", (int64_t[]){0, 3, 1, 2}, 4, err));
+    PTQ_TRY(reshape(a, planned, node, (ptq_ints){shape->dims, (size_t)shape->rank}, &value, err));
+    view->type = &weights->type;
+    view->real = value;
+    return PTQ_OK;
+}
+
 static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                                 ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned->node);
     const ptq_weight_codes *weights = chosen->weights;
-    ptq_view *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
 
+    if (planned->convolves && weights->type.kind == PTQ_PER_BLOCK &&
+        !ptq_apply_find_view(a, planned->weights, &weights->type, node))
+        PTQ_TRY(apply_rows(a, planned, node, err));
+
+    ptq_view *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
     if (!view) {
         ptq_qtype *type = (ptq_qtype *)&weights->type;
         ptq_constants *shared; /* by the layers of other subgraphs */

@@ -67,7 +67,7 @@ ptq_status ptq_codes_as_bytes(const ptq_weight_codes *weights, ptq_arena *arena,
                               ptq_error *err)
 {
     *bytes = weights->codes;
-    if (bytes->type == PTQ_I8)
+    if (bytes->type != PTQ_I4)
         return PTQ_OK;
     bytes->type = PTQ_I8;
     PTQ_TRY(ptq_tensor_alloc(bytes, arena, err));

@@ -93,7 +93,7 @@ ptq_problem ptq_layer_outline(const ptq_plan *plan, const ptq_layer *layer)
         .rows = layer->rows,
         .columns = layer->columns,
         .group_rows = layer->group_outputs,
-        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR || row_axis(layer) < 0 ||
+        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR ||
                      (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule->per_tensor_weights),
         .taps = slides ? layer->taps : 1,
         .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
@@ -208,6 +208,23 @@ ptq_status ptq_layer_input_means(const ptq_plan *plan, const ptq_layer *layer, p
     return PTQ_OK;
 }
 
+/* Without an axis of rows, each row is a block: its group's inputs, one output, and all the taps.
+ */
+static ptq_status make_type_of_groups(const ptq_layer *layer, ptq_dtype storage, ptq_arena *arena,
+                                      ptq_qtype *type, ptq_error *err)
+{
+    const ptq_shape *shape = &layer->weights->constant->shape;
+    ptq_shape channels = *shape;
+
+    for (int axis = 2; axis < shape->rank; axis++)
+        channels.dims[axis] = 1;
+    PTQ_TRY(
+        ptq_qtype_per_block(type, storage, &channels, 0, (int64_t)layer->group_inputs, arena, err));
+    for (int axis = 2; axis < shape->rank; axis++)
+        type->block[axis] = 0;
+    return PTQ_OK;
+}
+
 static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
                             const ptq_rounded *rounded, ptq_arena *arena, ptq_qtype *type,
                             ptq_error *err)
@@ -218,6 +235,8 @@ static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
 
     if (problem->one_scale)
         PTQ_TRY(ptq_qtype_per_tensor(type, storage, 1, 0, arena, err));
+    else if (row_axis(layer) < 0)
+        PTQ_TRY(make_type_of_groups(layer, storage, arena, type, err));
     else if (blocks)
         PTQ_TRY(ptq_qtype_per_block(type, storage, &layer->weights->constant->shape, !layer->axis,
                                     (int64_t)problem->grid.block, arena, err));

@@ -57,11 +57,37 @@ static bool is_interface(const ptq_value *value)
     return value->is_input || ptq_after_reshapes(value, true)->is_output;
 }
 
+/* The magnitude where the deepest bin with negative values ends, among those under `limit`. */
+static float deepest_under(const ptq_histogram *histogram, float limit)
+{
+    float deepest = 0;
+
+    for (size_t bin = 0; bin + 1 < PTQ_HISTOGRAM_BINS && ptq_histogram_edge(bin) < limit; bin++)
+        if (histogram->counts[PTQ_NEGATIVE][bin])
+            deepest = ptq_histogram_edge(bin + 1);
+    return deepest;
+}
+
+bool ptq_holds_mask(const ptq_tensor_stats *stats)
+{
+    const float shallowest = 500, gap = 16;
+    const float depth = stats ? -stats->histogram.min : 0;
+
+    return depth >= shallowest &&
+           fmaxf(deepest_under(&stats->histogram, depth / 2), stats->histogram.max) < depth / gap;
+}
+
 static ptq_interval range_for_consumer(const ptq_value *value, const ptq_tensor_stats *stats,
                                        ptq_levels levels)
 {
-    const ptq_response response = response_of(ptq_only_reader(ptq_after_reshapes(value, true)));
+    const float vanishing = 6; /* a Softmax gives under half a step this far below */
+    const ptq_node *reader = ptq_only_reader(ptq_after_reshapes(value, true));
+    const ptq_response response = response_of(reader);
 
+    if (ptq_node_is(reader, "Softmax") && ptq_holds_mask(stats))
+        return (ptq_interval){-deepest_under(&stats->histogram, -stats->histogram.min / 2) -
+                                  vanishing,
+                              stats->histogram.max};
     if (stats->logits && stats->logits->count >= 16 && levels.steps < 256)
         return ptq_range_logits(&stats->histogram, stats->logits, levels);
     if (stats->effective && stats->effective->max > stats->effective->min) {
@@ -107,18 +133,4 @@ ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, p
         return ptq_range_mse(&all, levels, NULL);
     return range_for_consumer(tensors->items[0],
                               ptq_statistics_of(plan->statistics, tensors->items[0]), levels);
-}
-
-bool ptq_holds_mask(const ptq_tensor_stats *stats)
-{
-    const float shallowest_mask = -500, gap = 16;
-
-    if (!stats || stats->histogram.min > shallowest_mask)
-        return false;
-    const float depth = -stats->histogram.min;
-
-    for (size_t bin = 0; ptq_histogram_edge(bin) < depth / 2; bin++)
-        if (ptq_histogram_edge(bin) > depth / gap && stats->histogram.counts[PTQ_NEGATIVE][bin])
-            return false;
-    return stats->histogram.max < depth / gap;
 }

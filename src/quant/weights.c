@@ -130,7 +130,7 @@ ptq_status ptq_plan_weights(ptq_plan *plan, const ptq_engine *engine, ptq_error 
     PTQ_EACH_NODE_DEEP (node, plan->graph) {
         ptq_layer layer;
 
-        if (ptq_plan_of(plan, node)->mode != PTQ_LEFT_FLOAT && !ptq_plan_of(plan, node)->tied &&
+        if (ptq_plan_of(plan, node)->mode != PTQ_LEFT_FLOAT && !ptq_plan_of(plan, node)->weights &&
             ptq_layer_find(node, &layer))
             PTQ_TRY(enrol(&s, &layer, err));
     }

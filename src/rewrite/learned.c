@@ -9,9 +9,8 @@
 static ptq_node *partner_of(const ptq_node *node)
 {
     const ptq_value *codes = ptq_node_is(node, PTQ_DEQUANTIZE) ? ptq_node_input(node, 0) : NULL;
-    float min, max;
 
-    if (codes && ptq_node_clamp(codes->producer, &min, &max))
+    if (codes && ptq_node_is(codes->producer, "Clip"))
         codes = ptq_node_input(codes->producer, 0);
     return codes && ptq_node_is(codes->producer, PTQ_QUANTIZE) ? codes->producer : NULL;
 }
@@ -107,13 +106,23 @@ static ptq_status lift_constants(ptq_graph *graph, const ptq_target *target,
     return ptq_fold_affine(graph, err);
 }
 
+/* Leaves `*bound` alone where the Clip has none. False where it has one that is no constant. */
+static bool read_bound(const ptq_node *clip, size_t slot, int64_t *bound)
+{
+    const ptq_tensor *given = ptq_node_constant(clip, slot);
+
+    if (!given || ptq_tensor_count(given) != 1)
+        return !ptq_node_input(clip, slot);
+    *bound = ptq_tensor_int(given, 0);
+    return true;
+}
+
 /* The type to which the pair that ends in `node` rounds an activation, or NULL. */
 static ptq_status type_of_pair(const ptq_node *node, const ptq_qtype **type, ptq_error *err)
 {
     const ptq_node *quantize = partner_of(node);
     const ptq_qtype *there, *back;
     ptq_qtype *narrowed;
-    float min, max;
 
     *type = NULL;
     if (!quantize)
@@ -123,13 +132,12 @@ static ptq_status type_of_pair(const ptq_node *node, const ptq_qtype **type, ptq
     if (!there || !back || there->kind != PTQ_PER_TENSOR || !ptq_qtype_equal(there, back))
         return PTQ_OK;
     PTQ_TRY_MEMORY(narrowed = ptq_arena_copy(node->graph->arena, there, sizeof *there), err);
-    if (ptq_node_clamp(node->inputs.items[0]->producer, &min, &max)) {
-        narrowed->min =
-            min > (float)there->min && min <= (float)there->max ? (int64_t)min : there->min;
-        narrowed->max =
-            max < (float)there->max && max >= (float)there->min ? (int64_t)max : there->max;
-    }
-    if (narrowed->min <= narrowed->zeros[0] && narrowed->zeros[0] <= narrowed->max)
+    const ptq_node *clip = node->inputs.items[0]->producer;
+    if (clip != quantize &&
+        !(read_bound(clip, 1, &narrowed->min) && read_bound(clip, 2, &narrowed->max)))
+        return PTQ_OK;
+    if (there->min <= narrowed->min && narrowed->min <= there->zeros[0] &&
+        there->zeros[0] <= narrowed->max && narrowed->max <= there->max)
         *type = narrowed;
     return PTQ_OK;
 }

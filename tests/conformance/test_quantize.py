@@ -307,7 +307,8 @@ def test_transposed_convolutions_store_int8_weights(job, group, outputs):
     net.conv(net("Relu", net.batch_norm(up, group * outputs)), group * outputs, 2)
     written = job(net)
     assert_sound(written)
-    assert written.operand("up", 1)[0].dtype == np.int8
+    assert written.layers["up"]["weights"].startswith("int8")
+    assert all(each.dtype == np.int8 for each in written.constants.values() if each.ndim > 1)
     assert "no integer kernel" in written.layers["up"]["reason"]
 
 

@@ -182,6 +182,7 @@ ptq_status ptq_tflite_read(ptq_model *model, const char *signature_key, ptq_erro
     l.graph->source = subgraph;
     model->graph = l.graph;
     model->source = source;
+    model->signatures = source->file.signatures.count;
     PTQ_TRY_MEMORY(model->description = describe(arena, &source->file, signature), err);
     return ptq_graph_link(l.graph, err);
 }
