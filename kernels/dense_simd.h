@@ -75,8 +75,6 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
     const size_t last_lanes = b->columns - (size_t)(vectors - 1) * LANES;
     const float *start = (const float *)b->start + first * b->start_stride;
     const ptrdiff_t *step = b->steps, *end = step + b->step_count;
-    const size_t stride = b->sums_stride;
-    float *out = (float *)b->sums + first * stride;
     gemm_state s;
 
     s.weights = b->weights;
@@ -84,12 +82,8 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
     for (int r = 0; r < rows; r++, start += b->start_stride) {
         s.input[r] = b->input + b->rows[first + r];
         UNROLLED
-        for (int v = 0; v < vectors; v++) {
+        for (int v = 0; v < vectors; v++)
             s.sums[r][v] = load(start + v * LANES, v == vectors - 1 ? last_lanes : LANES);
-            /* So that the stores at the end do not wait for memory. */
-            if (v * sizeof(floats) % CACHE_LINE == 0)
-                __builtin_prefetch(out + r * stride + v * LANES, 1);
-        }
     }
     for (; narrow && b->in_fours && end - step >= 4; step += 4) {
         UNROLLED
@@ -102,7 +96,9 @@ INLINE void gemm_tile(const ptq_gemm_block *b, size_t first, const char *upcomin
         gemm_step(&s, *step, rows, vectors);
     }
 
+    const size_t stride = b->sums_stride;
     const float min = b->min, max = b->max;
+    float *out = (float *)b->sums + first * stride;
     /* With a short depth, a clamp that does nothing is a good part of the work. */
     if (min > -INFINITY)
         bound_sums(&s, min, false, rows, vectors);

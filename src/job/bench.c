@@ -81,6 +81,7 @@ static ptq_status warm_up(benchmark *job, const ptq_options *options, const char
         .path = data, .graph = model->graph, .images = &options->images, .limit = 1};
 
     PTQ_TRY(ptq_runner_create(job->loaded.program, &job->runner, err));
+    ptq_runner_narrow_taps(job->runner, NULL);
     PTQ_NEW(job->inputs, &job->arena, model->graph->inputs.count, err);
     if (!data) {
         PTQ_TRY_AT(run_on_made_inputs(job, err), err,
