@@ -34,15 +34,16 @@ ptq_status ptq_batch_add_yaml(ptq_context *context, ptq_batch *batch, const char
 ptq_status ptq_batch_add_model(ptq_context *context, ptq_batch *batch, const char *model);
 
 /* As ptq_config_set, for every job added so far. */
-ptq_status ptq_batch_set(ptq_context *context, ptq_batch *batch, const char *key, const char *value);
+ptq_status ptq_batch_set(ptq_context *context, ptq_batch *batch, const char *key,
+                         const char *value);
 
 /* As ptq_config_set_yaml, for every job added so far. */
 ptq_status ptq_batch_set_yaml(ptq_context *context, ptq_batch *batch, const char *key,
                               const char *yaml);
 
-/* Keeps results and statistics in `folder`, or for NULL in .ptq-cache beside the first job's output,
- * up to `most_bytes`, or for 0 up to 4 GiB. Processes may share the folder. Trouble with it is
- * logged as a warning, and fails no job. */
+/* Keeps results and statistics in `folder`, or for NULL in .ptq-cache beside the first job's
+ * output, up to `most_bytes`, or for 0 up to 4 GiB. Processes may share the folder. Trouble with it
+ * is logged as a warning, and fails no job. */
 ptq_status ptq_batch_set_cache(ptq_context *context, ptq_batch *batch, const char *folder,
                                uint64_t most_bytes);
 
@@ -83,12 +84,16 @@ ptq_status ptq_batch_render(ptq_context *context, const ptq_batch *batch, ptq_st
 
 /* Gives the outcome of a job that has run as bytes, which the caller frees with ptq_text_free. They
  * are for passing between processes, not for keeping: only the same build takes them. */
-ptq_status ptq_batch_export(ptq_context *context, const ptq_batch *batch, size_t index, char **bytes,
-                            size_t *size);
+ptq_status ptq_batch_export(ptq_context *context, const ptq_batch *batch, size_t index,
+                            char **bytes, size_t *size);
 
 /* Takes the outcome that another process exported for the same job of the same batch. */
 ptq_status ptq_batch_import(ptq_context *context, ptq_batch *batch, size_t index, const void *bytes,
                             size_t size);
+
+/* Records that a job failed where it could not say so itself, as when its machine was lost. */
+ptq_status ptq_batch_fail(ptq_context *context, ptq_batch *batch, size_t index, ptq_status status,
+                          const char *message);
 
 PTQ_END_PUBLIC
 

@@ -238,3 +238,16 @@ ptq_status ptq_batch_import(ptq_context *context, ptq_batch *batch, size_t index
     return ptq_api_end(context,
                        ptq_batch_job_unpack(batch, job, (ptq_bytes){bytes, size}, &context->err));
 }
+
+ptq_status ptq_batch_fail(ptq_context *context, ptq_batch *batch, size_t index, ptq_status status,
+                          const char *message)
+{
+    ptq_batch_job *job;
+    ptq_error failure;
+
+    PTQ_NEED(context, batch && status && message);
+    PTQ_TRY(ptq_api_end(context, find_job(batch, index, &job, &context->err)));
+    ptq_error_set(&failure, "%s: %s", job->outcome.name, message);
+    ptq_batch_record_failure(batch, job, status, &failure);
+    return PTQ_OK;
+}

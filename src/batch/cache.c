@@ -73,19 +73,23 @@ static void keep_statistics(ptq_memo *memo, ptq_digest variant, const ptq_ledger
     cached_job *job = (cached_job *)memo;
     ptq_ledger keyed = *ledger;
     ptq_buffer bytes = {0};
+    ptq_error err;
 
     keyed.provenance.model = statistics_key(job, variant);
-    store_statistics(job, &keyed, &bytes, &job->cache->trouble);
+    if (store_statistics(job, &keyed, &bytes, &err) != PTQ_OK)
+        job->cache->trouble = err;
     ptq_buffer_free(&bytes);
 }
 
 static void keep_result(ptq_memo *memo, const ptq_staging *staging, const ptq_report *report)
 {
     const cached_job *job = (cached_job *)memo;
-    ptq_cache *cache = job->cache;
+    ptq_error err;
 
-    if (check_unchanged(job, &cache->trouble) == PTQ_OK)
-        ptq_result_store(&cache->folder, &job->keys, job->options, staging, report, &cache->trouble);
+    if (check_unchanged(job, &err) != PTQ_OK ||
+        ptq_result_store(&job->cache->folder, &job->keys, job->options, staging, report, &err) !=
+            PTQ_OK)
+        job->cache->trouble = err;
 }
 
 static ptq_status restore(const cached_job *job, double started, ptq_staging *staging,
@@ -99,8 +103,8 @@ static ptq_status restore(const cached_job *job, double started, ptq_staging *st
     return ptq_staging_publish(staging, err);
 }
 
-ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine, const ptq_options *options,
-                              ptq_report *report, ptq_error *err)
+ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
+                              const ptq_options *options, ptq_report *report, ptq_error *err)
 {
     const double started = ptq_seconds();
     cached_job job = {.memo = {recall_statistics, keep_statistics, keep_result},
@@ -111,8 +115,10 @@ ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine, const 
     ptq_staging staging = {0};
 
     /* Without keys it runs as ever, and a broken job gives its own message. */
-    if (ptq_job_keys_make(options, job.engine, &cache->contents, &job.keys, &cache->trouble))
+    if (ptq_job_keys_make(options, job.engine, &cache->contents, &job.keys, err) != PTQ_OK) {
+        cache->trouble = *err;
         return ptq_job_quantize(engine, options, false, report, err);
+    }
 
     ptq_status status = restore(&job, started, &staging, report, err);
     ptq_staging_close(&staging);

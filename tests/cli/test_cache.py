@@ -44,6 +44,7 @@ def run(quantize):
     def results(*flags, **options):
         shutil.rmtree("out", ignore_errors=True)
         done = quantize("run", "job.yaml", *flags, **options)
+        assert "not kept" not in done.stderr
         files = {path.name: path.read_bytes() for path in Path("out").iterdir()}
         report = json.loads(files.pop("report.json"))
         del report["seconds"], report["latency"]

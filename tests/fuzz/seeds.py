@@ -124,6 +124,10 @@ def labels(_):
 
 
 def configs(_):
+    yield b"""
+matrix: {model: [a.onnx, b/], weights: {type: [int8, int4]}, kind: {x: {}, y: {effort: fast}}}
+output: out/{model}-{weights.type}-{kind}
+"""
     yield from (path.read_bytes() for path in sorted(ROOT.glob("configs/*.yaml")))
     yield b"""
 images: {resize: [40, 30], crop: 24, mean: "(1, 2.5, 3)", std: [0.5]}
@@ -132,6 +136,10 @@ rules:
   - &first {match: {name: "/fc/*", op: Gemm}, weights: *small}
   - {<<: [*first], activations: {type: FLOAT, symmetric: ~}}
 """
+
+
+def statistics(_):
+    yield from (path.read_bytes() for path in sorted(ROOT.glob("tests/data/*/*.stats")))
 
 
 def quantized_types(_):
@@ -148,6 +156,7 @@ MAKERS = {
     "onnx": onnx_models,
     "qtype": quantized_types,
     "run": models,
+    "statistics": statistics,
     "tflite": tflite_models,
 }
 

@@ -5,6 +5,7 @@
 True
 """
 
+from ._batch import BatchReport, Outcome, check_batch, run_batch
 from ._errors import (
     Cancelled,
     ConfigError,
@@ -21,12 +22,14 @@ from ._native import version as _version
 from ._observers import Observers, Range
 from ._report import Report
 from ._session import Session
+from ._shards import calibrate, merge
 from ._specs import Spec, Specs, specs
 from ._tensors import Linear, Metrics, Quantized, compare, pack_int4, quantize, unpack_int4
 
 __version__ = _version()
 
 __all__ = [
+    "BatchReport",
     "Cancelled",
     "ConfigError",
     "DataError",
@@ -37,6 +40,7 @@ __all__ = [
     "ModelError",
     "Observers",
     "OutOfMemory",
+    "Outcome",
     "QuantizationWarning",
     "Quantized",
     "Range",
@@ -46,14 +50,18 @@ __all__ = [
     "Specs",
     "UsageError",
     "bench",
+    "calibrate",
     "check",
+    "check_batch",
     "compare",
     "infer",
     "init",
     "inspect",
+    "merge",
     "pack_int4",
     "quantize",
     "run",
+    "run_batch",
     "specs",
     "unpack_int4",
 ]

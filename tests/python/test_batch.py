@@ -1,0 +1,66 @@
+"""Shards and batches from Python."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ptq
+from tiny_models import random_rows, save_linear
+
+JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast"}
+
+
+@pytest.fixture(autouse=True)
+def job_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_linear("m.onnx")
+    np.savez("d.npz", x=random_rows(40, 8))
+
+
+def test_merged_shards_give_the_bytes_of_the_data():
+    for index in range(3):
+        ptq.calibrate(JOB, shard=(index, 3), output=f"{index}.stats")
+    ptq.merge(Path().glob("*.stats"), output="all")
+    merged = ptq.run(JOB, calibration={"data": None, "statistics": "all"})
+    assert merged.model == ptq.run(JOB).model
+    with pytest.raises(ptq.DataError, match="shard 1/3 is missing"):
+        ptq.merge(["0.stats", "2.stats"], output="all")
+    with pytest.raises(ptq.UsageError, match="no shard"):
+        ptq.calibrate(JOB, shard=(-1, 3), output="x")
+
+
+def test_a_batch_reports_each_job_and_comes_from_the_cache_the_second_time():
+    matrix = {"check.require.sqnr_db": [20, 90]}
+    configs = [JOB | {"matrix": matrix, "output": "out/{check.require.sqnr_db}.onnx"}, "lost.yaml"]
+    for cached in [False, True]:
+        batch = pickle.loads(pickle.dumps(ptq.run_batch(*configs, junit=Path("junit.xml"))))
+        assert [(job.name, job.exit_status) for job in batch.jobs] == [
+            ("config 1[20]", 0),
+            ("config 1[90]", 1),
+            ("lost.yaml", 2),
+        ]
+        assert batch.jobs[0].report["cached"] == cached
+        assert batch.jobs[0].report["layers"][0]["name"] == "fc"
+    assert isinstance(batch.jobs[2].error, ptq.ConfigError)
+    assert (batch.passed, batch.exit_status) == (False, 2)
+    assert str(batch).endswith("3 jobs: 1 passed, 1 missed a requirement, 1 failed")
+    assert Path("junit.xml").read_text().count("<testcase") == 3
+    assert ptq.check_batch(JOB, output="out/20.onnx").passed
+    assert not ptq.run_batch(configs[0], cache=False).jobs[0].report["cached"]
+
+
+def test_colliding_outputs_and_cancelling_raise():
+    with pytest.raises(ptq.ConfigError, match="both write"):
+        ptq.run_batch(JOB, JOB | {"effort": "best"}, output="q.onnx")
+    with pytest.raises(ptq.Cancelled):
+        ptq.run_batch(JOB, output="q.onnx", junit="junit.xml", progress=lambda *_: False)
+    assert sorted(path.name for path in Path().iterdir()) == ["d.npz", "m.onnx"]
+
+
+def test_ray_is_optional():
+    code = "import sys, ptq; sys.exit('ray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
