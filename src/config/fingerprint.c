@@ -2,6 +2,14 @@
 
 static void add_rules(const ptq_options *options, ptq_digest *digest);
 
+void ptq_pairs_digest(const ptq_name_pairs *pairs, ptq_digest *digest)
+{
+    for (size_t i = 0; i < pairs->count; i++) {
+        ptq_digest_add_text(digest, pairs->items[i].name);
+        ptq_digest_add_text(digest, pairs->items[i].value);
+    }
+}
+
 /* No default case: a new kind that holds pointers must not be taken for plain bytes. */
 static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
 {
@@ -23,6 +31,9 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
         break;
     case PTQ_KEY_RULES:
         add_rules(owner, digest);
+        break;
+    case PTQ_KEY_PAIRS:
+        ptq_pairs_digest(field, digest);
         break;
     case PTQ_KEY_UNSUPPORTED:
         break;

@@ -8,4 +8,7 @@
  * without their places. Only digests of one build can be compared. */
 void ptq_key_digest(const ptq_key *key, const ptq_options *options, ptq_digest *digest);
 
+/* Adds nothing for an empty list. */
+void ptq_pairs_digest(const ptq_name_pairs *pairs, ptq_digest *digest);
+
 #endif

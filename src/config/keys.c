@@ -62,7 +62,9 @@ const ptq_key ptq_keys[] = {
     {"calibration.statistics", PTQ_KEY_PATH, OPTION(calibration.statistics),
      .example = "merged.stats",
      .help = "What calibrate or merge wrote. At effort fast it takes the place of the data."},
-    {.name = "calibration.state", .kind = PTQ_KEY_UNSUPPORTED},
+    {"calibration.state", PTQ_KEY_PAIRS, OPTION(calibration.state), .example = "{h_in: h_out}",
+     .help = "For a streaming model: each of these inputs takes that output of the previous "
+             "sample, and zeros at first."},
 
     {"images.resize", PTQ_KEY_SIDES, OPTION(images.resize), .min = 1, .max = 65535,
      .example = "256",

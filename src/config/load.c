@@ -131,6 +131,36 @@ static ptq_status read_numbers(ptq_document *document, const ptq_setting *settin
     return ptq_document_blame(document, entry.mark, status, err);
 }
 
+/* The entry's name is the pair's own. */
+static ptq_status read_pair(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
+                            ptq_entry entry, ptq_error *err)
+{
+    ptq_arena *arena = &setting->options->arena;
+    ptq_name_pairs *pairs = (ptq_name_pairs *)((char *)setting->options + key->offset);
+    const char *text = ptq_yaml_text(entry.value);
+
+    if (!text)
+        return wrong_type(document, setting, (ptq_entry){key->name, entry.mark, entry.value}, err);
+
+    const ptq_name_pair pair = {ptq_arena_printf(arena, "%s", entry.name),
+                                ptq_arena_printf(arena, "%s", text)};
+    PTQ_TRY_MEMORY(pair.name && pair.value, err);
+    PTQ_PUSH(*pairs, arena, err, pair);
+    return PTQ_OK;
+}
+
+static ptq_status read_pairs(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
+                             ptq_entry whole, ptq_error *err)
+{
+    ptq_entries entries;
+
+    PTQ_TRY(ptq_document_entries(document, whole.value, &entries, err));
+    ptq_setting_reset(setting, whole.name);
+    for (size_t i = 0; i < entries.count; i++)
+        PTQ_TRY(read_pair(document, setting, key, entries.items[i], err));
+    return PTQ_OK;
+}
+
 /* The entry's name is in full, with its sections. */
 static ptq_status read_value(ptq_document *document, const ptq_setting *setting, ptq_entry entry,
                              ptq_error *err)
@@ -138,6 +168,14 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
     const char *text = ptq_yaml_text(entry.value);
     const ptq_key *key;
 
+    for (key = ptq_keys; !setting->rule && key->name; key++) {
+        const size_t length = strlen(key->name);
+
+        if (key->kind == PTQ_KEY_PAIRS && strncmp(entry.name, key->name, length) == 0 &&
+            entry.name[length] == '.')
+            return read_pair(document, setting, key,
+                             (ptq_entry){entry.name + length + 1, entry.mark, entry.value}, err);
+    }
     PTQ_TRY(ptq_document_blame(document, entry.mark,
                                ptq_setting_key(setting, entry.name, &key, err), err));
     if (is_null(entry.value)) {
@@ -151,6 +189,8 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
     if ((key->kind == PTQ_KEY_SIDES || key->kind == PTQ_KEY_CHANNELS) &&
         entry.value->type == YAML_SEQUENCE_NODE)
         return read_numbers(document, setting, key, entry, err);
+    if (key->kind == PTQ_KEY_PAIRS && entry.value->type == YAML_MAPPING_NODE)
+        return read_pairs(document, setting, key, entry, err);
     if (!text)
         return wrong_type(document, setting, entry, err);
     return ptq_document_blame(document, entry.mark, ptq_setting_parse(setting, key, text, err),

@@ -68,6 +68,12 @@ typedef struct ptq_rule {
     uint64_t given; /* which of the scheme's keys it sets: see ptq_rule_apply */
 } ptq_rule;
 
+typedef struct ptq_name_pair {
+    const char *name, *value;
+} ptq_name_pair;
+
+typedef PTQ_LIST(ptq_name_pair) ptq_name_pairs;
+
 /* NAN is no requirement. */
 typedef struct ptq_requirements {
     double sqnr_db, agreement, accuracy_drop;
@@ -90,6 +96,7 @@ typedef struct ptq_options {
         ptq_range_method method;
         double percentile;
         const char *signature;
+        ptq_name_pairs state; /* inputs, each with the output that feeds it */
         const char *statistics;
     } calibration;
     ptq_image_options images;

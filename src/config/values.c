@@ -60,6 +60,7 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_RULES] = "a list of rules",
         [PTQ_KEY_SIDES] = "a whole number or [height, width],",
         [PTQ_KEY_CHANNELS] = "a number or a list of three,",
+        [PTQ_KEY_PAIRS] = "pairs of names",
         [PTQ_KEY_UNSUPPORTED] = "nothing",
     };
 
@@ -88,7 +89,8 @@ ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, cons
     else
         ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
                           first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
-    if (key && (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS))
+    if (key &&
+        (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS || key->kind == PTQ_KEY_PAIRS))
         ptq_buffer_printf(&wanted, ", such as %s", key->example);
 
     const ptq_status status = wanted.failed ? ptq_no_memory(err)

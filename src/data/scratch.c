@@ -61,6 +61,21 @@ ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t siz
     return PTQ_OK;
 }
 
+ptq_status ptq_scratch_read(const ptq_scratch *scratch, uint64_t offset, void *data, size_t size,
+                            ptq_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t got =
+            pread(scratch->descriptor, (char *)data + done, size - done, (off_t)(offset + done));
+
+        if (got <= 0)
+            return ptq_fail(err, PTQ_ERR_IO, "cannot read a temporary file in %s: %s", folder(),
+                            strerror(got ? errno : EIO));
+        done += (size_t)got;
+    }
+    return PTQ_OK;
+}
+
 void ptq_scratch_close(ptq_scratch *scratch)
 {
     if (scratch->is_open)

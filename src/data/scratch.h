@@ -16,6 +16,9 @@ typedef struct ptq_scratch {
 /* Fails unless `size` more bytes would stay within the limit. */
 ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err);
 ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err);
+/* Thread-safe. */
+ptq_status ptq_scratch_read(const ptq_scratch *scratch, uint64_t offset, void *data, size_t size,
+                            ptq_error *err);
 void ptq_scratch_close(ptq_scratch *scratch);
 
 #endif

@@ -1,9 +1,11 @@
 /* Where a job's statistics come from: its samples, a file or a memo. And `quantize calibrate`. */
 #include "calibration/collect.h"
 #include "calibration/merge.h"
+#include "config/fingerprint.h"
 #include "job/job.h"
 #include "job/memo.h"
 #include "job/state.h"
+#include "job/stream.h"
 
 #include <inttypes.h>
 
@@ -23,6 +25,7 @@ static ptq_digest digest_of_running(const ptq_job *job)
 
     ptq_digest_add_text(&digest, job->options->calibration.signature);
     ptq_digest_add_number(&digest, job->widened ? 1 + job->options->interface : 0);
+    ptq_pairs_digest(&job->options->calibration.state, &digest);
     return digest;
 }
 
@@ -148,7 +151,8 @@ static ptq_status digest_data(ptq_job *job, ptq_digest *digest, ptq_error *err)
         return digest_first_sample(job, job->calibration, digest, err);
     ptq_samples_spec spec = ptq_job_samples_spec(job, job->options->calibration.data);
     spec.limit = 1;
-    ptq_status status = ptq_samples_open(&spec, &first, err);
+    ptq_status status =
+        ptq_stream_open(&spec, job->options, &job->reference, job->engine, &first, err);
     if (status == PTQ_OK)
         status = digest_first_sample(job, first, digest, err);
     ptq_samples_close(first);

@@ -5,7 +5,7 @@
 #include "data/samples.h"
 #include "exec/runner.h"
 #include "graph/convert.h"
-#include "job/loaded.h"
+#include "job/stream.h"
 #include "report/text.h"
 
 #include <string.h>
@@ -152,7 +152,7 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
                                    .graph = job->loaded.model->graph,
                                    .images = &options->images,
                                    .whole_if_fits = true};
-    PTQ_TRY(ptq_samples_open(&spec, &job->samples, err));
+    PTQ_TRY(ptq_stream_open(&spec, options, &job->loaded, engine, &job->samples, err));
     const size_t left_over = ptq_samples_left_over(job->samples);
     if (left_over)
         return ptq_fail(err, PTQ_ERR_DATA,

@@ -6,6 +6,7 @@
 #include "job/job.h"
 #include "job/memo.h"
 #include "job/report_files.h"
+#include "job/stream.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -50,7 +51,7 @@ static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq
     spec.shards = job->shard.count;
     if (!path)
         return PTQ_OK;
-    PTQ_TRY(ptq_samples_open(&spec, samples, err));
+    PTQ_TRY(ptq_stream_open(&spec, job->options, &job->reference, job->engine, samples, err));
     if (!ptq_samples_left_over(*samples))
         return PTQ_OK;
     return ptq_job_warn(job, false, err,

@@ -1,0 +1,332 @@
+#include "job/stream.h"
+
+#include "check/ports.h"
+#include "config/nearest.h"
+#include "data/sample_source.h"
+#include "data/scratch.h"
+#include "exec/runner.h"
+
+#include <string.h>
+
+#define NOT_CARRIED SIZE_MAX
+
+/* What the samples are opened from: a spec, or for a replay the samples of the float model. */
+typedef struct origin {
+    const ptq_samples_spec *spec;
+    const ptq_options *options;
+    const ptq_samples *original;
+    const ptq_loaded *model;
+    const ptq_engine *engine;
+} origin;
+
+typedef struct stream {
+    const origin *from; /* only while opening */
+    const ptq_graph *graph;
+    ptq_graph fed; /* with the inputs that the data feeds, and nothing else */
+    ptq_samples *data;
+    bool owns_data;
+    size_t *sources; /* for each input: the output that it takes, or NOT_CARRIED */
+    /* Each state is a ptq_tensor and then its data. The first sample has none. */
+    ptq_scratch states;
+    uint64_t *offsets; /* by sample */
+} stream;
+
+static ptq_status find_port(const ptq_values *ports, const char *kind, const char *name,
+                            size_t *index, ptq_error *err)
+{
+    ptq_nearest nearest = {.wanted = name};
+
+    for (*index = 0; *index < ports->count; ++*index) {
+        const ptq_value *port = ports->items[*index];
+
+        if (strcmp(port->name, name) == 0 || (port->alias && strcmp(port->alias, name) == 0))
+            return PTQ_OK;
+        ptq_nearest_offer(&nearest, port->name, strlen(port->name));
+    }
+    return ptq_fail(err, PTQ_ERR_CONFIG,
+                    "calibration.state: the model has no %s '%s'; the nearest are %s", kind, name,
+                    ptq_nearest_print(&nearest).text);
+}
+
+static ptq_status link_ports(stream *s, const ptq_options *options, ptq_arena *arena,
+                             ptq_error *err)
+{
+    const ptq_values *inputs = &s->graph->inputs;
+
+    PTQ_NEW(s->sources, arena, inputs->count, err);
+    for (size_t i = 0; i < inputs->count; i++)
+        s->sources[i] = NOT_CARRIED;
+    for (size_t i = 0; i < options->calibration.state.count; i++) {
+        const ptq_name_pair *pair = &options->calibration.state.items[i];
+        size_t input;
+
+        PTQ_TRY(find_port(inputs, "input", pair->name, &input, err));
+        PTQ_TRY(find_port(&s->graph->outputs, "output", pair->value, &s->sources[input], err));
+        if (!inputs->items[input]->has_shape || !ptq_dtype_size(inputs->items[input]->type))
+            return ptq_fail(err, PTQ_ERR_CONFIG,
+                            "calibration.state: input '%s' states no type and shape to start from",
+                            pair->name);
+    }
+    for (size_t i = 0; i < inputs->count; i++)
+        if (s->sources[i] == NOT_CARRIED)
+            PTQ_PUSH(s->fed.inputs, arena, err, inputs->items[i]);
+    if (!s->fed.inputs.count)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "calibration.state lists every input; leave out those that the data feeds");
+    return PTQ_OK;
+}
+
+static ptq_status open_data(stream *s, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_options *options = s->from->options;
+    ptq_samples_spec spec = *s->from->spec;
+
+    PTQ_TRY_AT(link_ports(s, options, arena, err), err, "%s",
+               options->source ? options->source : options->model);
+    spec.graph = &s->fed;
+    spec.whole_if_fits = false;
+    spec.shard = spec.shards = 0; /* a shard's states follow from all the samples before it */
+    PTQ_TRY(ptq_samples_open(&spec, &s->data, err));
+    s->owns_data = true;
+    return PTQ_OK;
+}
+
+static ptq_status open_stream(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err)
+{
+    const origin *from = spec->content;
+    stream *s;
+
+    PTQ_NEW(s, &samples->arena, 1, err);
+    *s = (stream){.from = from, .graph = spec->graph};
+    samples->state = s;
+    if (from->original) {
+        const stream *original = from->original->state;
+
+        s->fed = original->fed;
+        s->data = original->data;
+        s->sources = original->sources;
+    } else {
+        PTQ_TRY(open_data(s, &samples->arena, err));
+    }
+    samples->count = ptq_samples_count(s->data);
+    samples->left_over = ptq_samples_left_over(s->data);
+    samples->cut = ptq_samples_cut_of(s->data);
+    samples->note = s->data->note;
+    PTQ_NEW(s->offsets, &samples->arena, samples->count, err);
+    return PTQ_OK;
+}
+
+/* A dynamic dimension is as long as its namesake in the data, and without one it is 1. */
+static int64_t first_extent(const stream *s, const ptq_tensor *fed, const char *name)
+{
+    for (size_t i = 0; name && i < s->fed.inputs.count; i++)
+        for (int axis = 0; axis < fed[i].shape.rank; axis++) {
+            const char *other = s->fed.inputs.items[i]->dim_names[axis];
+
+            if (other && strcmp(other, name) == 0)
+                return fed[i].shape.dims[axis];
+        }
+    return 1;
+}
+
+static ptq_status make_zeros(const stream *s, const ptq_value *input, const ptq_tensor *fed,
+                             ptq_arena *arena, ptq_tensor *zeros, ptq_error *err)
+{
+    *zeros = (ptq_tensor){.type = input->type, .shape = input->shape};
+    for (int axis = 0; axis < input->shape.rank; axis++)
+        if (input->shape.dims[axis] < 0)
+            zeros->shape.dims[axis] = first_extent(s, fed, input->dim_names[axis]);
+    if (!ptq_shape_valid(&zeros->shape))
+        return ptq_fail(err, PTQ_ERR_MODEL, "input '%s' would be impossibly large", input->name);
+    return ptq_tensor_alloc(zeros, arena, err);
+}
+
+static ptq_status load_state(const stream *s, uint64_t *offset, ptq_dtype type, ptq_arena *arena,
+                             ptq_tensor *state, ptq_error *err)
+{
+    ptq_tensor kept;
+
+    PTQ_TRY(ptq_scratch_read(&s->states, *offset, &kept, sizeof kept, err));
+    PTQ_TRY(ptq_tensor_alloc(&kept, arena, err));
+    PTQ_TRY(ptq_scratch_read(&s->states, *offset + sizeof kept, kept.data, ptq_tensor_bytes(&kept),
+                             err));
+    *offset += sizeof kept + ptq_tensor_bytes(&kept);
+    return ptq_tensor_load(&kept, type, arena, state, err);
+}
+
+static ptq_status read_stream(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                              ptq_tensor *inputs, ptq_error *err)
+{
+    const stream *s = samples->state;
+    uint64_t offset = s->offsets[index];
+    ptq_tensor *fed;
+
+    PTQ_NEW(fed, arena, s->fed.inputs.count, err);
+    PTQ_TRY(ptq_samples_read(s->data, index, arena, fed, err));
+    for (size_t i = 0, taken = 0; i < s->graph->inputs.count; i++) {
+        const ptq_value *input = s->graph->inputs.items[i];
+
+        if (s->sources[i] == NOT_CARRIED)
+            inputs[i] = fed[taken++];
+        else if (index)
+            PTQ_TRY(load_state(s, &offset, input->type, arena, &inputs[i], err));
+        else
+            PTQ_TRY(make_zeros(s, input, fed, arena, &inputs[i], err));
+    }
+    return PTQ_OK;
+}
+
+typedef struct recording {
+    const ptq_samples *samples;
+    ptq_program *program; /* where the model has none yet */
+    ptq_runner *runner;
+    ptq_port *inputs, *outputs;
+    ptq_arena arena, sample_arena;
+} recording;
+
+static bool fits_input(const ptq_shape *shape, const ptq_value *input)
+{
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (input->shape.dims[axis] >= 0 && input->shape.dims[axis] != shape->dims[axis])
+            return false;
+    return shape->rank == input->shape.rank;
+}
+
+static ptq_status keep_state(recording *r, size_t input, ptq_error *err)
+{
+    stream *s = r->samples->state;
+    const ptq_value *taker = s->graph->inputs.items[input];
+    const ptq_port *port = &r->outputs[s->sources[input]];
+    ptq_tensor state = ptq_runner_outputs(r->runner)[port->index];
+
+    if (!fits_input(&state.shape, taker))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "calibration.state: output '%s' is %s and input '%s' is %s; pair each "
+                        "input with the output that holds its next value",
+                        port->value->name, ptq_shape_print(&state.shape).text, taker->name,
+                        ptq_shape_print(&taker->shape).text);
+    if (port->type)
+        PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(r->runner)[port->index], &r->sample_arena,
+                                &state, err));
+    PTQ_TRY(ptq_scratch_admit(&s->states, ptq_tensor_bytes(&state), err));
+    PTQ_TRY(ptq_scratch_append(&s->states, &state, sizeof state, err));
+    return ptq_scratch_append(&s->states, state.data, ptq_tensor_bytes(&state), err);
+}
+
+/* Runs one sample, and keeps what the next one takes from it. */
+static ptq_status record_sample(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    recording *r = context;
+    stream *s = r->samples->state;
+    const size_t count = s->graph->inputs.count;
+    ptq_tensor *inputs, *encoded;
+
+    (void)worker;
+    ptq_arena_free(&r->sample_arena);
+    PTQ_NEW(inputs, &r->sample_arena, count, err);
+    PTQ_NEW(encoded, &r->sample_arena, count, err);
+    PTQ_TRY(read_stream(r->samples, index, &r->sample_arena, inputs, err));
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(ptq_port_encode(&r->inputs[i], &inputs[i], &r->sample_arena,
+                                &encoded[r->inputs[i].index], err));
+    PTQ_TRY_AT(ptq_runner_run(r->runner, encoded, NULL, err), err, "on sample %zu of %s", index,
+               r->samples->name);
+    s->offsets[index + 1] = s->states.size;
+    for (size_t i = 0; i < count; i++)
+        if (s->sources[i] != NOT_CARRIED)
+            PTQ_TRY(keep_state(r, i, err));
+    return PTQ_OK;
+}
+
+static ptq_status record(recording *r, ptq_error *err)
+{
+    const stream *s = r->samples->state;
+    const ptq_loaded *model = s->from->model;
+    const ptq_graph *graph = model->model->graph;
+    const ptq_engine *engine = s->from->engine;
+    ptq_graph *fused;
+
+    PTQ_TRY(
+        ptq_ports_pair(&s->graph->inputs, &graph->inputs, "inputs", &r->arena, &r->inputs, err));
+    PTQ_TRY(ptq_ports_pair(&s->graph->outputs, &graph->outputs, "outputs", &r->arena, &r->outputs,
+                           err));
+    if (!model->program)
+        PTQ_TRY(
+            ptq_make_runnable(graph, model->target, engine, &r->arena, &fused, &r->program, err));
+    PTQ_TRY(ptq_runner_create(model->program ? model->program : r->program, &r->runner, err));
+    return ptq_progress_run(&engine->progress, "streaming", NULL,
+                            PTQ_MAX(r->samples->share.end, 1) - 1, record_sample, r, err);
+}
+
+static ptq_status record_states(ptq_samples *samples, ptq_error *err)
+{
+    const stream *s = samples->state;
+    recording r = {.samples = samples};
+    const ptq_status status = record(&r, err);
+
+    ptq_runner_free(r.runner);
+    ptq_program_free(r.program);
+    ptq_arena_free(&r.sample_arena);
+    ptq_arena_free(&r.arena);
+    if (status != PTQ_OK)
+        ptq_error_locate(err, "%s", s->from->model->model->path);
+    return status;
+}
+
+static ptq_status read_labels(const ptq_samples *samples, const char *name, const char *path,
+                              ptq_arena *arena, ptq_labels *labels, ptq_error *err)
+{
+    const stream *s = samples->state;
+
+    return ptq_labels_read(s->data, name, path, arena, labels, err);
+}
+
+static void close_stream(ptq_samples *samples)
+{
+    stream *s = samples->state;
+
+    if (!s)
+        return;
+    ptq_scratch_close(&s->states);
+    if (s->owns_data)
+        ptq_samples_close(s->data);
+}
+
+static const ptq_sample_source stream_source = {
+    .open = open_stream,
+    .prepare = record_states,
+    .read = read_stream,
+    .labels = read_labels,
+    .close = close_stream,
+};
+
+ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *options,
+                           const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
+                           ptq_error *err)
+{
+    const origin from = {.spec = spec, .options = options, .model = model, .engine = engine};
+    ptq_samples_spec streamed = *spec;
+
+    if (options->calibration.state.count) {
+        streamed.source = &stream_source;
+        streamed.content = &from;
+    }
+    return ptq_samples_open(&streamed, samples, err);
+}
+
+ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_loaded *quantized,
+                             const ptq_engine *engine, ptq_samples **replayed, ptq_error *err)
+{
+    const origin from = {.original = samples, .model = quantized, .engine = engine};
+
+    *replayed = NULL;
+    if (samples->source != &stream_source)
+        return PTQ_OK;
+
+    const stream *original = samples->state;
+    const ptq_samples_spec spec = {.path = samples->name,
+                                   .graph = original->graph,
+                                   .source = &stream_source,
+                                   .content = &from};
+    return ptq_samples_open(&spec, replayed, err);
+}
