@@ -7,10 +7,12 @@ ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const c
                            const char *signature, ptq_target_name target, ptq_error *err)
 {
     *loaded = (ptq_loaded){0};
+    PTQ_TRY(ptq_pool_poll(engine->pool, err));
     PTQ_TRY(ptq_model_read(path, signature, &loaded->model, err));
     PTQ_TRY_AT(ptq_target_choose(target, loaded->model->format, &loaded->target, err), err, "%s",
                path);
     PTQ_TRY(ptq_census_take(loaded->model->graph, &loaded->census, err));
+    PTQ_TRY(ptq_pool_poll(engine->pool, err));
     return ptq_fold(loaded->model->graph, loaded->target, engine, err);
 }
 

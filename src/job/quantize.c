@@ -77,6 +77,7 @@ static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error 
 
     PTQ_TRY(ptq_graph_copy(job->draft.plan.graph, &job->arena, &applied, err));
     PTQ_TRY(ptq_plan_apply(&job->draft.plan, applied, err));
+    PTQ_TRY(ptq_pool_poll(job->engine->pool, err));
     ptq_staging_close(&job->staging);
     PTQ_TRY(ptq_staging_open(&job->staging, destination, err));
     PTQ_TRY_AT(ptq_model_write(job->reference.model, applied, job->reference.target,

@@ -74,7 +74,8 @@ ptq_status ptq_smooth_for_plan(const ptq_plan *plan, bool headroom, const ptq_sa
 {
     const ptq_range_method method = plan->options->calibration.method;
     const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
-    ptq_smoothing smoothing = {.search = !fast, .weight_share = fast ? 1 : 0.3};
+    ptq_smoothing smoothing = {
+        .search = !fast, .weight_share = fast ? 1 : 0.3, .pool = engine->pool};
     ptq_statistics *derived;
     ptq_graph *copy;
     bool changed = false;

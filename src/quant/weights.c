@@ -11,6 +11,7 @@ typedef struct family {
 
 typedef struct solving {
     ptq_plan *plan;
+    ptq_pool *pool;
     PTQ_LIST(family) families;
 } solving;
 
@@ -86,7 +87,8 @@ static ptq_status correct_bias(const ptq_plan *plan, const ptq_layer *layer,
     return PTQ_OK;
 }
 
-static ptq_status solve(const ptq_plan *plan, family *f, ptq_arena *scratch, ptq_error *err)
+static ptq_status solve(const ptq_plan *plan, family *f, ptq_pool *pool, ptq_arena *scratch,
+                        ptq_error *err)
 {
     const ptq_layer *first = &f->layers.items[0];
     ptq_weight_codes *weights;
@@ -99,6 +101,7 @@ static ptq_status solve(const ptq_plan *plan, family *f, ptq_arena *scratch, ptq
     for (size_t i = 0; i < f->layers.count; i++)
         PTQ_TRY(ptq_layer_guard_bias(plan, &f->layers.items[i], scratch, least_scales, err));
     problem.least_scales = least_scales;
+    problem.pool = pool;
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
     PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
 
@@ -116,7 +119,7 @@ static ptq_status solve_family(void *context, size_t index, size_t worker, ptq_e
 {
     const solving *s = context;
     ptq_arena scratch = {0};
-    const ptq_status status = solve(s->plan, &s->families.items[index], &scratch, err);
+    const ptq_status status = solve(s->plan, &s->families.items[index], s->pool, &scratch, err);
 
     (void)worker;
     ptq_arena_free(&scratch);
@@ -125,7 +128,7 @@ static ptq_status solve_family(void *context, size_t index, size_t worker, ptq_e
 
 ptq_status ptq_plan_weights(ptq_plan *plan, const ptq_engine *engine, ptq_error *err)
 {
-    solving s = {.plan = plan};
+    solving s = {.plan = plan, .pool = engine->pool};
 
     PTQ_EACH_NODE_DEEP (node, plan->graph) {
         ptq_layer layer;

@@ -268,6 +268,8 @@ ptq_status ptq_smooth(ptq_graph *graph, const ptq_smoothing *settings, ptq_stati
 
         if (taken[i] || !settings->layers.items[i].smooths_input)
             continue;
+        PTQ_TRY(ptq_pool_poll(settings->pool, err));
+
         ptq_status status = gather_group(&g, i, taken, err);
         if (status == PTQ_OK)
             status = smooth_group(&g, statistics, changed, err);

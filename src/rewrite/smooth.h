@@ -3,6 +3,7 @@
 #ifndef PTQ_REWRITE_SMOOTH_H
 #define PTQ_REWRITE_SMOOTH_H
 
+#include "base/pool.h"
 #include "calibration/statistics.h"
 #include "ops/layer.h"
 
@@ -19,6 +20,7 @@ typedef struct ptq_smoothing {
     PTQ_LIST(ptq_smooth_layer) layers; /* in execution order */
     bool search;                       /* for each tensor's exponent and shift */
     double weight_share;               /* of the weights' error that the solver will leave */
+    ptq_pool *pool;                    /* only to learn of a cancellation; may be NULL */
 } ptq_smoothing;
 
 /* Edits a linked graph and leaves it pruned. A tensor whose values change is a new value, and the

@@ -285,6 +285,7 @@ static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq
                             fit->rounded.codes + first * whole->columns},
                    .shifts = fit->shifts + first};
 
+        s.problem.pool = g->layer->pool;
         s.problem.weights += first * whole->columns;
         s.problem.rows = s.problem.group_rows = PTQ_MIN(most, whole->group_rows - done);
         s.problem.least_scales = whole->least_scales ? whole->least_scales + first : NULL;

@@ -71,12 +71,13 @@ static void add_scaled(float *restrict to, const float *restrict from, float fac
 }
 
 /* The loss is |lowerᵀ · errors|². From the last place down, each code makes one term smallest. */
-static void round_panel(const panel *p)
+static ptq_status round_panel(const panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
     const float *lower = p->hessian->lower;
 
     for (size_t end = size, first; end > 0; end = first) {
+        PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
         first = end - PTQ_MIN(end, (size_t)BLOCK);
         memset(p->pull, 0, BLOCK * width * sizeof(float));
         if (end < size)
@@ -94,14 +95,16 @@ static void round_panel(const panel *p)
                 p->losses[i] += pull[i] * pull[i];
         }
     }
+    return PTQ_OK;
 }
 
 /* Rounds each place anew, given all the others. */
-static void sweep(const panel *p)
+static ptq_status sweep(const panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
 
     for (size_t end = size, first; end > 0; end = first) {
+        PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
         first = end - PTQ_MIN(end, (size_t)BLOCK);
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)(end - first), (int)width,
                     (int)size, 1, p->hessian->matrix + first * size, (int)size, p->errors,
@@ -120,6 +123,7 @@ static void sweep(const panel *p)
                 add_scaled(p->pull + (earlier - first) * width, change, row[earlier], width);
         }
     }
+    return PTQ_OK;
 }
 
 static float storable(const ptq_problem *problem, size_t row, float scale)
@@ -226,11 +230,11 @@ ptq_status ptq_round_gptq(const ptq_problem *problem, const ptq_hessian *hessian
 
     PTQ_TRY(panel_create(&p, arena, err));
     load(&p, search, rounded);
-    round_panel(&p);
+    PTQ_TRY(round_panel(&p, err));
     if (search->widening_count > 1)
         PTQ_TRY(keep_best_lanes(&p, arena, err));
     for (int i = 0; i < search->sweeps; i++)
-        sweep(&p);
+        PTQ_TRY(sweep(&p, err));
     if (search->sweeps && p.blocks == 1 && !problem->one_scale && !problem->grid.asymmetric)
         PTQ_TRY(refit_scales(&p, arena, err));
     store(&p, rounded);

@@ -28,7 +28,8 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
     rounded->blocks = ptq_divide_up(columns, grid->block);
     PTQ_NEW(rounded->steps, arena, problem->rows * rounded->blocks, err);
     PTQ_NEW(rounded->codes, arena, problem->rows * columns, err);
-    for (size_t row = 0; row < problem->rows; row++)
+    for (size_t row = 0; row < problem->rows; row++) {
+        PTQ_TRY(ptq_pool_poll(problem->pool, err));
         for (size_t block = 0; block < rounded->blocks; block++) {
             const size_t first = block * grid->block, group = row / problem->group_rows;
             ptq_grid_step *step = &rounded->steps[row * rounded->blocks + block];
@@ -40,6 +41,7 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
             if (problem->least_scales)
                 step->scale = ptq_grid_storable(grid, step->scale, problem->least_scales[row]);
         }
+    }
     if (problem->one_scale)
         share_one_step(problem, rounded);
     return PTQ_OK;

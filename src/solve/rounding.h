@@ -3,6 +3,7 @@
 #define PTQ_SOLVE_ROUNDING_H
 
 #include "base/arena.h"
+#include "base/pool.h"
 #include "solve/grid.h"
 
 typedef struct ptq_problem {
@@ -15,6 +16,7 @@ typedef struct ptq_problem {
     size_t taps, kernel_width;
     const float *importance;   /* for each group and column; may be NULL */
     const float *least_scales; /* for each row; may be NULL */
+    ptq_pool *pool;            /* only to learn of a cancellation; may be NULL */
 } ptq_problem;
 
 typedef struct ptq_rounded {
