@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 /* For one sample: beyond these, how much better or worse it is says nothing about the model. */
 enum { LOWEST_DB = -20, HIGHEST_DB = 150 };
@@ -155,16 +156,21 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     const ptq_graph *graph = c->trial->reference.graph;
     const size_t sample = c->trial->chosen[index];
     worker *self = &c->workers[worker_index];
-    ptq_tensor *inputs, *encoded;
+    ptq_tensor *inputs, *own, *encoded;
 
     ptq_arena_free(&self->sample_arena);
     self->readings.sample = sample;
     self->sizes = index ? NULL : c->sizes;
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
+    PTQ_NEW(own, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read_sound(c->trial->samples, sample, &self->sample_arena, inputs, err));
+    memcpy(own, inputs, graph->inputs.count * sizeof *own);
+    if (c->trial->quantized_samples)
+        PTQ_TRY(
+            ptq_samples_read(c->trial->quantized_samples, sample, &self->sample_arena, own, err));
     for (size_t i = 0; i < graph->inputs.count; i++)
-        PTQ_TRY(ptq_port_encode(&c->inputs[i], &inputs[i], &self->sample_arena,
+        PTQ_TRY(ptq_port_encode(&c->inputs[i], &own[i], &self->sample_arena,
                                 &encoded[c->inputs[i].index], err));
     PTQ_TRY(run_reference(c, self, sample, inputs, err));
     c->float_seconds[index] = self->float_run.seconds;

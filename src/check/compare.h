@@ -16,7 +16,8 @@ typedef struct ptq_contender {
 typedef struct ptq_trial {
     ptq_contender reference, quantized;
     const ptq_samples *samples;
-    const size_t *chosen; /* the indices of the samples to run */
+    const ptq_samples *quantized_samples; /* where that model gets other inputs, such as states */
+    const size_t *chosen;                 /* the indices of the samples to run */
     size_t chosen_count;
     double *sample_db; /* where not NULL, gets each chosen sample's own SQNR, averaged over the
                           outputs */

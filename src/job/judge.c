@@ -2,6 +2,7 @@
 #include "check/speed.h"
 #include "job/job.h"
 #include "job/state.h"
+#include "job/stream.h"
 
 #include <math.h>
 
@@ -166,6 +167,19 @@ static ptq_status warn_of_other_signatures(ptq_job *job, ptq_error *err)
         count);
 }
 
+static ptq_status compare(ptq_job *job, ptq_comparison *comparison, ptq_error *err)
+{
+    ptq_trial trial = job->trial;
+    ptq_samples *replayed;
+
+    PTQ_TRY(ptq_stream_replay(trial.samples, &job->quantized, job->engine, &replayed, err));
+    trial.quantized_samples = replayed;
+
+    const ptq_status status = ptq_compare(&trial, job->engine, &job->arena, comparison, err);
+    ptq_samples_close(replayed);
+    return status;
+}
+
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -187,8 +201,7 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
         job->trial.reference = ptq_loaded_contender(&job->reference);
         job->trial.quantized = ptq_loaded_contender(quantized);
         job->trial.skipped_tokens = (size_t)options->check.skip_tokens;
-        PTQ_TRY_AT(ptq_compare(&job->trial, job->engine, &job->arena, &comparison, err), err,
-                   "checking %s on %s", options->output,
+        PTQ_TRY_AT(compare(job, &comparison, err), err, "checking %s on %s", options->output,
                    job->validation ? options->check.data : options->calibration.data);
         report->check_samples = job->trial.chosen_count;
         report->checked_on_calibration = !job->validation;
