@@ -28,7 +28,8 @@ const ptq_specs *ptq_session_specs(const ptq_session *session);
 /* Adds a batch: an array for each input, bound and cut into samples as the arrays of an .npz are.
  * The labels are the array that check.labels names, and any other is ignored. An array without a
  * name feeds the input at its own index, and just past the inputs it is the labels. Batches may
- * differ in size and shape. One that does not fit is refused, and changes nothing. */
+ * differ in size and shape. One that does not fit is refused, and changes nothing. The inputs that
+ * calibration.state lists do not count. */
 ptq_status ptq_session_push(ptq_context *context, ptq_session *session, ptq_purpose purpose,
                             const ptq_view *arrays, size_t count);
 

@@ -2,38 +2,46 @@
 #include "api/handles.h"
 
 #include "data/pushed.h"
-#include "formats/model.h"
+#include "job/stream.h"
 
 #include <stdlib.h>
 
 struct ptq_session {
     const ptq_options *options;
     ptq_specs *specs;
-    size_t room; /* for samples in memory */
+    ptq_values inputs; /* that the batches feed */
+    size_t room;       /* for samples in memory */
     ptq_pushed pushed[PTQ_FOR_CHECK + 1];
 };
 
-ptq_status ptq_session_open(ptq_context *context, const ptq_config *config, ptq_session **session)
+static ptq_status start(ptq_context *context, const ptq_config *config, ptq_session *session)
 {
     static const char *const names[] = {"the calibration data", "the check data"};
-    ptq_specs *specs;
+    const ptq_options *options = &config->options;
 
+    PTQ_TRY_MEMORY(session, &context->err);
+    session->options = options;
+    session->room = (size_t)options->memory_mib << 20;
+    for (size_t i = 0; i < PTQ_COUNT(session->pushed); i++)
+        session->pushed[i] =
+            (ptq_pushed){names[i], &session->inputs, options->check.labels, .room = &session->room};
+    PTQ_TRY(ptq_specs_read(context, config, &session->specs));
+
+    ptq_model *model = session->specs->model;
+    return ptq_stream_fed_inputs(model->graph, options, &model->arena, &session->inputs,
+                                 &context->err);
+}
+
+ptq_status ptq_session_open(ptq_context *context, const ptq_config *config, ptq_session **session)
+{
     PTQ_NEED(context, config && session);
-    *session = NULL;
-    PTQ_TRY(ptq_specs_read(context, config, &specs));
+    ptq_session *made = calloc(1, sizeof *made);
+    const ptq_status status = start(context, config, made);
 
-    ptq_session *made = malloc(sizeof *made);
-    if (!made) {
-        ptq_specs_free(specs);
-        return ptq_api_end(context, ptq_no_memory(&context->err));
-    }
-    *made =
-        (ptq_session){&config->options, specs, .room = (size_t)config->options.memory_mib << 20};
-    for (size_t i = 0; i < PTQ_COUNT(made->pushed); i++)
-        made->pushed[i] = (ptq_pushed){names[i], &specs->model->graph->inputs,
-                                       config->options.check.labels, .room = &made->room};
-    *session = made;
-    return PTQ_OK;
+    if (status != PTQ_OK)
+        ptq_session_free(made);
+    *session = status == PTQ_OK ? made : NULL;
+    return ptq_api_end(context, status);
 }
 
 const ptq_specs *ptq_session_specs(const ptq_session *session)

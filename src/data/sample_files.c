@@ -86,6 +86,7 @@ static ptq_status open_files(ptq_samples *samples, const ptq_samples_spec *spec,
 
     PTQ_NEW(arrays, &samples->arena, 1, err);
     samples->state = arrays;
+    arrays->scratch.pool = spec->pool;
     PTQ_TRY(find_files(samples, err));
 
     /* Every file is checked before any is unpacked, so that a mistake shows at once. */

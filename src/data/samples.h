@@ -4,6 +4,7 @@
 #ifndef PTQ_DATA_SAMPLES_H
 #define PTQ_DATA_SAMPLES_H
 
+#include "base/pool.h"
 #include "config/image_options.h"
 #include "graph/graph.h"
 
@@ -17,6 +18,7 @@ typedef struct ptq_samples_spec {
     size_t limit;                    /* the most samples to use; 0 for all */
     bool whole_if_fits;              /* arrays that fit the inputs as they are make one sample */
     size_t shard, shards; /* only part `shard` of `shards` will be read; 0 of 0 for all */
+    ptq_pool *pool;       /* only to learn of a cancellation while unpacking; may be NULL */
 
     /* For samples that are not in files; `path` then only names them in messages. */
     const ptq_sample_source *source;

@@ -48,6 +48,7 @@ ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_erro
 
 ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err)
 {
+    PTQ_TRY(ptq_pool_poll(scratch->pool, err));
     if (!scratch->is_open)
         PTQ_TRY(create(scratch, err));
     for (size_t done = 0; done < size;) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/pool.h"
 #include "base/sizes.h"
 
 /* A zeroed one is empty, and makes its file when first written to. */
@@ -11,6 +12,7 @@ typedef struct ptq_scratch {
     bool is_open;
     int descriptor;
     uint64_t size;
+    ptq_pool *pool; /* only to learn of a cancellation; may be NULL */
 } ptq_scratch;
 
 /* Fails unless `size` more bytes would stay within the limit. */

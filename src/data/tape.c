@@ -1,8 +1,6 @@
 #include "data/tape.h"
 
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 ptq_status ptq_tape_append(ptq_tape *tape, ptq_bytes bytes, size_t *room, ptq_error *err)
 {
@@ -20,20 +18,14 @@ ptq_status ptq_tape_append(ptq_tape *tape, ptq_bytes bytes, size_t *room, ptq_er
 ptq_status ptq_tape_read(const ptq_tape *tape, uint64_t offset, void *to, size_t size,
                          ptq_error *err)
 {
-    size_t done = offset < tape->head.size ? PTQ_MIN(size, tape->head.size - offset) : 0;
+    const size_t held = offset < tape->head.size ? PTQ_MIN(size, tape->head.size - offset) : 0;
 
-    if (done)
-        memcpy(to, tape->head.data + offset, done);
-    while (done < size) {
-        const ssize_t got = pread(tape->tail.descriptor, (char *)to + done, size - done,
-                                  (off_t)(offset + done - tape->head.size));
-
-        if (got <= 0)
-            return ptq_fail(err, PTQ_ERR_IO, "cannot read the samples back from $TMPDIR: %s",
-                            strerror(got ? errno : EIO));
-        done += (size_t)got;
-    }
-    return PTQ_OK;
+    if (held)
+        memcpy(to, tape->head.data + offset, held);
+    if (held == size)
+        return PTQ_OK;
+    return ptq_scratch_read(&tape->tail, offset + held - tape->head.size, (char *)to + held,
+                            size - held, err);
 }
 
 void ptq_tape_free(ptq_tape *tape)

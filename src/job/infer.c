@@ -151,6 +151,7 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
     const ptq_samples_spec spec = {.path = files.data,
                                    .graph = job->loaded.model->graph,
                                    .images = &options->images,
+                                   .pool = engine->pool,
                                    .whole_if_fits = true};
     PTQ_TRY(ptq_stream_open(&spec, options, &job->loaded, engine, &job->samples, err));
     const size_t left_over = ptq_samples_left_over(job->samples);

@@ -37,6 +37,7 @@ ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path)
     return (ptq_samples_spec){.path = path,
                               .graph = job->reference.model->graph,
                               .images = &options->images,
+                              .pool = job->engine->pool,
                               .source = pushed ? &ptq_pushed_source : NULL,
                               .content = pushed};
 }

@@ -76,6 +76,17 @@ static ptq_status link_ports(stream *s, const ptq_options *options, ptq_arena *a
     return PTQ_OK;
 }
 
+ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *options,
+                                 ptq_arena *arena, ptq_values *inputs, ptq_error *err)
+{
+    stream s = {.graph = graph};
+
+    if (options->calibration.state.count)
+        PTQ_TRY(link_ports(&s, options, arena, err));
+    *inputs = options->calibration.state.count ? s.fed.inputs : graph->inputs;
+    return PTQ_OK;
+}
+
 static ptq_status open_data(stream *s, ptq_arena *arena, ptq_error *err)
 {
     const ptq_options *options = s->from->options;

@@ -13,8 +13,13 @@ ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *opti
                            const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
                            ptq_error *err);
 
-/* The same samples with the states that a packed, quantized model gives itself, so that its errors
- * build up as they will in use. NULL for samples without state. `samples` must outlive them. */
+/* The inputs that the data feeds: all but those that `calibration.state` lists. */
+ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *options,
+                                 ptq_arena *arena, ptq_values *inputs, ptq_error *err);
+
+/* Open samples again, with the states that a packed, quantized model gives itself, so that its
+ * errors build up as they will in use. NULL for samples without state. `samples` must outlive them.
+ */
 ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_loaded *quantized,
                              const ptq_engine *engine, ptq_samples **replayed, ptq_error *err);
 

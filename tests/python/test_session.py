@@ -20,6 +20,12 @@ def by_command(quantize, folder, model, data, *settings):
     return output.read_bytes(), json.loads(report.read_text())
 
 
+def saved(graph, path):
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
 def scaled_product(path, batch, tokens):
     """y = (x * gain) @ w, for a scalar `gain`."""
     weights = np.random.default_rng(0).normal(size=(16, 5)).astype(np.float32)
@@ -37,9 +43,7 @@ def scaled_product(path, batch, tokens):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, [*rows, 5])],
         [numpy_helper.from_array(weights, "w")],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    path.write_bytes(model.SerializeToString())
-    return path
+    return saved(graph, path)
 
 
 @pytest.mark.parametrize("effort", ["fast", "standard", "best"])
@@ -79,6 +83,24 @@ def test_batches_of_different_shapes_are_like_a_folder(quantize, tmp_path):
         np.savez(tmp_path / f"data/{index}.npz", **batch)
     want, _ = by_command(quantize, tmp_path, model, tmp_path / "data")
     assert ptq.run(model=model, data=batches).model == want
+
+
+def test_a_streaming_model_feeds_itself_its_state(quantize, tmp_path):
+    random = np.random.default_rng(3)
+    ports = {name: helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 8]) for name in "hxy"}
+    graph = helper.make_graph(
+        [helper.make_node("Add", ["x", "h"], ["s"]), helper.make_node("MatMul", ["s", "w"], ["y"])],
+        "stream",
+        [ports["h"], ports["x"]],
+        [ports["y"]],
+        [numpy_helper.from_array(random.normal(0, 0.2, (8, 8)).astype(np.float32), "w")],
+    )
+    model, x = saved(graph, tmp_path / "m.onnx"), random.normal(size=(30, 8))
+    np.savez(tmp_path / "x.npz", x=x)
+    want, _ = by_command(quantize, tmp_path, model, tmp_path / "x.npz", "calibration.state={h: y}")
+    assert (
+        ptq.run(model=model, data=np.split(x, 5), calibration={"state": {"h": "y"}}).model == want
+    )
 
 
 def test_samples_reach_the_disk_only_beyond_the_cap(demo, tmp_path, monkeypatch):
