@@ -83,8 +83,12 @@ static inline size_t ptq_code_step_bytes(const ptq_code_kernel *kernel, size_t c
     return width * sizeof(uint32_t) / (kernel->word == PTQ_INT4_WORD ? 2 : 1);
 }
 
+typedef struct ptq_code_winograd_kernels ptq_code_winograd_kernels;
+
 typedef struct ptq_integer_kernels {
     ptq_code_kernel int8, int4, depthwise;
+    /* NULL where int8 has a dot product, which leaves little to gain. */
+    const ptq_code_winograd_kernels *winograd;
     /* Makes the depthwise kernel's input: word `i` holds code `i` of as many lines as it can. */
     void (*interleave)(uint32_t *out, const uint8_t *const *lines, size_t count);
     /* Makes floats or codes of sums from elsewhere, whose rows are `stride` elements apart. */

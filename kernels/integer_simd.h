@@ -15,7 +15,7 @@ enum { CACHE_LINE = 64, FEW_ROWS = 4 };
 
 typedef struct form {
     ptq_word word;
-    bool depthwise;
+    bool depthwise, sums_only;
 } form;
 
 /* The packed bytes behind one vector of weights. */
@@ -29,17 +29,18 @@ INLINE void add_step(ints sums[MOST_ROWS][MOST_VECTORS], const uint8_t *const *i
 {
     words weights[MOST_VECTORS];
 
-    EACH_VECTOR (v, t)
-        weights[v] = f.word == PTQ_INT4_WORD ? load_nibbles(packed + v * vector_bytes(f))
-                                             : (words)load_bytes(packed + v * vector_bytes(f));
-    EACH_ROW (r, t)
-        EACH_VECTOR (v, t) {
-            const uint8_t *from = input[r] + step;
-            const words x = f.depthwise ? (words)load_bytes(from + v * BYTES) : splat_word(from);
+    EACH_VECTOR(v, t)
+    weights[v] = f.word == PTQ_INT4_WORD ? load_nibbles(packed + v * vector_bytes(f))
+                                         : (words)load_bytes(packed + v * vector_bytes(f));
+    EACH_ROW(r, t)
+    EACH_VECTOR(v, t)
+    {
+        const uint8_t *from = input[r] + step;
+        const words x = f.depthwise ? (words)load_bytes(from + v * BYTES) : splat_word(from);
 
-            sums[r][v] = f.word == PTQ_INT16_WORD ? add_short_products(sums[r][v], x, weights[v])
-                                                  : add_byte_products(sums[r][v], x, weights[v]);
-        }
+        sums[r][v] = f.word == PTQ_INT16_WORD ? add_short_products(sums[r][v], x, weights[v])
+                                              : add_byte_products(sums[r][v], x, weights[v]);
+    }
 }
 
 /* Fetches `pace` bytes from `upcoming` on with each step. */
@@ -52,10 +53,11 @@ INLINE void multiply_tile(const ptq_code_block *b, size_t first, const char *upc
     const uint8_t *weights = b->weights, *input[MOST_ROWS];
     ints sums[MOST_ROWS][MOST_VECTORS];
 
-    EACH_ROW (r, t) {
+    EACH_ROW(r, t)
+    {
         input[r] = b->input + b->rows[first + r];
-        EACH_VECTOR (v, t)
-            sums[r][v] = (ints)load_vector(b->bias, v);
+        EACH_VECTOR(v, t)
+        sums[r][v] = (ints)load_vector(b->bias, v);
     }
     ROLLED
     for (const ptrdiff_t *step = steps, *end = step + b->step_count; step < end;
@@ -67,7 +69,10 @@ INLINE void multiply_tile(const ptq_code_block *b, size_t first, const char *upc
     ROLLED
     for (size_t i = 0; i < repeats; i++, weights += step_bytes)
         add_step(sums, input, steps[b->repeats[i]], weights, t, f);
-    store_results(&b->results, first, t, sums);
+    if (f.sums_only)
+        store_as_sums(&b->results, first, t, sums);
+    else
+        store_results(&b->results, first, t, sums);
 }
 
 /* Takes tiles of `t.rows` while at least `least` rows are left, and gives how many are done then.
@@ -82,7 +87,8 @@ INLINE size_t multiply_rows(const ptq_code_block *b, size_t done, size_t least, 
                                                           : CACHE_LINE;
     const char *upcoming = b->upcoming;
 
-    for (; tiles && done + least <= b->row_count; done += t.rows, upcoming += pace * b->step_count) {
+    for (; tiles && done + least <= b->row_count;
+         done += t.rows, upcoming += pace * b->step_count) {
         done = done + t.rows <= b->row_count ? done : b->row_count - t.rows;
         multiply_tile(b, done, upcoming, pace, t, f);
     }
@@ -114,17 +120,17 @@ INLINE void multiply(const ptq_code_block *b, form f)
 
 static void multiply_int8(const ptq_code_block *restrict block)
 {
-    multiply(block, (form){PTQ_INT8_WORD, false});
+    multiply(block, (form){.word = PTQ_INT8_WORD});
 }
 
 static void multiply_int4(const ptq_code_block *restrict block)
 {
-    multiply(block, (form){PTQ_INT4_WORD, false});
+    multiply(block, (form){.word = PTQ_INT4_WORD});
 }
 
 static void multiply_depthwise(const ptq_code_block *restrict block)
 {
-    multiply(block, (form){DEPTHWISE_WORD, true});
+    multiply(block, (form){DEPTHWISE_WORD, .depthwise = true});
 }
 
 /* The last vector overlaps the one before it. */
@@ -154,12 +160,10 @@ static void interleave(uint32_t *restrict out, const uint8_t *const *lines, size
 
 #define TILED .centre = CENTRE, .lanes = LANES, .columns = VECTORS * LANES
 
-#define INTEGER_KERNELS                                                                     \
-    {                                                                                       \
-        .int8 = {PTQ_INT8_WORD, .limits_pairs = LIMITS_PAIRS, TILED, .run = multiply_int8}, \
-        .int4 = {PTQ_INT4_WORD, TILED, .run = multiply_int4},                               \
-        .depthwise = {DEPTHWISE_WORD, .depthwise = true, TILED, .run = multiply_depthwise}, \
-        .interleave = interleave, .finish = finish,                                         \
-    }
+#define INTEGER_KERNELS                                                                 \
+    .int8 = {PTQ_INT8_WORD, .limits_pairs = LIMITS_PAIRS, TILED, .run = multiply_int8}, \
+    .int4 = {PTQ_INT4_WORD, TILED, .run = multiply_int4},                               \
+    .depthwise = {DEPTHWISE_WORD, .depthwise = true, TILED, .run = multiply_depthwise}, \
+    .interleave = interleave, .finish = finish
 
 #endif

@@ -18,8 +18,10 @@ ptq_vector_kernels ptq_vector_kernels_for(ptq_isa isa)
         ptq_avx512_enter_codes(&kernels);
     }
 #elif defined(__aarch64__)
-    if (isa == PTQ_ISA_NEON)
+    if (isa == PTQ_ISA_NEON) {
+        ptq_neon_enter_floats(&kernels);
         ptq_neon_enter_codes(&kernels);
+    }
 #else
     (void)isa;
 #endif

@@ -160,6 +160,7 @@ void ptq_avx512_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_floats(ptq_vector_kernels *kernels);
 void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
 void ptq_avx512_enter_codes(ptq_vector_kernels *kernels);
+void ptq_neon_enter_floats(ptq_vector_kernels *kernels);
 void ptq_neon_enter_codes(ptq_vector_kernels *kernels);
 
 /* For fewer channels than fill a vector. */

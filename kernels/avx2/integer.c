@@ -19,6 +19,6 @@ INLINE ints add_byte_products(ints sums, words inputs, words weights)
                               (words)_mm256_set1_epi16(1));
 }
 
-#include "kernels/integer_simd.h"
+#include "kernels/avx2/code_winograd.h"
 
-const ptq_integer_kernels ptq_integer_avx2 = INTEGER_KERNELS;
+const ptq_integer_kernels ptq_integer_avx2 = {INTEGER_KERNELS, .winograd = &winograd};

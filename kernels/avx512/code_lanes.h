@@ -85,8 +85,9 @@ INLINE ints nearest_up_to(floats values, floats max)
 /* Packing and unpacking work within quarters. This swaps each word's quarter and place in it. */
 INLINE __m512i across_quarters(__m512i values)
 {
-    return _mm512_permutexvar_epi32(
-        (__m512i)(ints){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, values);
+    const ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+
+    return _mm512_permutexvar_epi32((__m512i)order, values);
 }
 
 INLINE bytes narrow(const ints four[4], int32_t zero)

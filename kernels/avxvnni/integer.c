@@ -20,4 +20,4 @@ INLINE ints add_byte_products(ints sums, words inputs, words weights)
 
 #include "kernels/integer_simd.h"
 
-const ptq_integer_kernels ptq_integer_avx_vnni = INTEGER_KERNELS;
+const ptq_integer_kernels ptq_integer_avx_vnni = {INTEGER_KERNELS};

@@ -13,7 +13,8 @@ INLINE ints add_short_products(ints sums, words inputs, words weights)
 {
     const int16x8_t x = (int16x8_t)inputs, w = (int16x8_t)weights;
 
-    return (ints)((words)sums + (words)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(w)), vmull_high_s16(x, w)));
+    return (ints)((words)sums + (words)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(w)),
+                                                  vmull_high_s16(x, w)));
 }
 
 INLINE ints add_byte_products(ints sums, words inputs, words weights)
@@ -23,4 +24,4 @@ INLINE ints add_byte_products(ints sums, words inputs, words weights)
 
 #include "kernels/integer_simd.h"
 
-const ptq_integer_kernels ptq_integer_neon = INTEGER_KERNELS;
+const ptq_integer_kernels ptq_integer_neon = {INTEGER_KERNELS};

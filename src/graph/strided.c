@@ -141,6 +141,34 @@ static inline void transpose_plane(uint8_t *to, const uint8_t *from, plane p, in
             }
 }
 
+/* An image's three planes of bytes become pixels. Each two are stored as eight bytes, of which the
+ * next store overwrites the last two. Gives how many pixels it did. */
+static int64_t interleave_colours(uint8_t *to, const uint8_t *from, plane p)
+{
+    typedef uint64_t pixel_pairs __attribute__((vector_size(16)));
+    enum { RUN = sizeof(byte_lanes), COLOURS = 3 };
+    int64_t done = 0;
+
+    for (; done + RUN < p.columns; done += RUN) {
+        byte_lanes colours[COLOURS], outer[2], middle[2], pixels[4];
+
+        for (int c = 0; c < COLOURS; c++)
+            memcpy(&colours[c], from + c * p.from_row + done, RUN);
+        interleave(outer, colours[0], colours[2], 1);
+        interleave(middle, colours[1], (byte_lanes){0}, 1);
+        interleave(pixels, outer[0], middle[0], 1);
+        interleave(pixels + 2, outer[1], middle[1], 1);
+        for (int i = 0; i < 4; i++, to += 4 * COLOURS) {
+            const pixel_pairs loose = (pixel_pairs)pixels[i];
+            const pixel_pairs tight = (loose & 0xffffff) | (loose >> 8 & 0xffffff000000);
+
+            memcpy(to, &(uint64_t){tight[0]}, sizeof(uint64_t));
+            memcpy(to + 2 * COLOURS, &(uint64_t){tight[1]}, sizeof(uint64_t));
+        }
+    }
+    return done;
+}
+
 /* Inlined for each constant `size`. */
 __attribute__((always_inline)) static inline void copy_plane(uint8_t *to, const uint8_t *from,
                                                              plane p, int64_t size)
@@ -155,7 +183,10 @@ __attribute__((always_inline)) static inline void copy_plane(uint8_t *to, const 
         transpose_plane(to, from, p, size);
         return;
     }
-    for (int64_t first = 0; first < p.columns; first += TILE) {
+    const bool colours =
+        size == 1 && p.rows == 3 && p.to_column == 3 && p.to_row == 1 && p.from_column == 1;
+    for (int64_t first = colours ? interleave_colours(to, from, p) : 0; first < p.columns;
+         first += TILE) {
         const int64_t end = PTQ_MIN(first + TILE, p.columns);
 
         for (int64_t row = 0; row < p.rows; row++)

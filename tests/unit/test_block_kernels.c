@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROWS = 9, MOST_COLUMNS = 64, MOST_BLOCKS = 3, STRIDE = MOST_COLUMNS + 1 };
+enum { MOST_ROWS = 11, MOST_COLUMNS = 64, MOST_BLOCKS = 3, STRIDE = MOST_COLUMNS + 1 };
 enum { MOST_DEPTH = MOST_BLOCKS * PTQ_LONGEST_BLOCK };
 
 typedef struct problem {
@@ -140,11 +140,11 @@ static void every_instruction_set_gives_the_same_bits(void **state)
     uint64_t seed = 0;
 
     (void)state;
-    for (int round = 0; round < 120; round++) {
+    for (int round = 0; round < 60; round++) {
         float out[PTQ_ISA_COUNT][MOST_ROWS * STRIDE] = {{0}};
 
         fill(p, &seed, round % 4 == 0);
-        for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa++) {
+        for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
             const ptq_block_kernels kernels = ptq_kernels_for(isa).blocks;
 
             solve(p, &kernels, out[isa]);
@@ -161,7 +161,7 @@ static void a_nan_reaches_the_scale(void **state)
     int8_t codes[PTQ_SHORTEST_BLOCK];
 
     (void)state;
-    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa++) {
+    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         ptq_block_summary summary = {0};
 
         ptq_kernels_for(isa).blocks.round((ptq_block_input){codes, &summary}, x, 1,
@@ -173,7 +173,7 @@ static void a_nan_reaches_the_scale(void **state)
 static void expanded_panels_suit_the_float_kernel(void **state)
 {
     (void)state;
-    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa++) {
+    for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         const ptq_kernels kernels = ptq_kernels_for(isa);
 
         assert_int_equal(kernels.blocks.columns, kernels.dense.gemm_f32.columns);

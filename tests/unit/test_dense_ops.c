@@ -5,6 +5,7 @@
 #include "graph/convert.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { TRIALS = 250 };
 
@@ -135,6 +136,15 @@ static double finished(const trial *t, double sum, size_t channel)
     return fminf(fmaxf(rintf(steps) + fusion->output->zeros[0], 0), 255);
 }
 
+/* As NEON's kernels do, which the packers have to make up for. */
+static void multiply_centred(const ptq_code_block *block)
+{
+    ptq_code_kernel kernel = ptq_integer_scalar.int8;
+
+    kernel.centre = 128;
+    ptq_scalar_multiply_codes(&kernel, block);
+}
+
 /* The output's channels are `channel_span` elements apart. */
 static void trial_check(trial *t, size_t channels, size_t channel_span)
 {
@@ -145,6 +155,12 @@ static void trial_check(trial *t, size_t channels, size_t channel_span)
                              finished(t, t->sums[i], i / channel_span % channels));
     for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
         t->g->engine.kernels = ptq_kernels_for(isa);
+        assert_tensors_close(&want, graph_run(t->g, t->inputs), 0);
+    }
+    if (t->integer && one_in(t, 4)) {
+        t->g->engine.kernels = ptq_kernels_for(PTQ_ISA_SCALAR);
+        t->g->engine.kernels.integer.int8.centre = 128;
+        t->g->engine.kernels.integer.int8.run = multiply_centred;
         assert_tensors_close(&want, graph_run(t->g, t->inputs), 0);
     }
     graph_free(t->g);
@@ -280,6 +296,42 @@ static void conv_transpose_matches_plain_loops(void **state)
 {
     (void)state;
     check_random_convs(true);
+}
+
+/* Inputs of 255 against weights of one sign bring the sums to either side of what it can hold. */
+static void winograd_on_codes_is_exact(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed < 48; seed += 2) {
+        trial t = trial_new(seed);
+        const bool extreme = seed % 3 == 0;
+        const int64_t height = pick(&t, 4, 9), width = pick(&t, 4, seed % 8 == 5 ? 70 : 9);
+        const conv_case c = {.rank = 2,
+                             .batch = pick(&t, 1, 2),
+                             .groups = 1,
+                             .inputs = 16 * (extreme ? pick(&t, 7, 8) : pick(&t, 1, 2)),
+                             .outputs = pick(&t, 1, seed % 8 == 7 && !extreme ? 70 : 9),
+                             .in = {height, width + 2},
+                             .out = {height, width},
+                             .kernel = {3, 3},
+                             .strides = {1, 1},
+                             .dilations = {1, 1},
+                             .pads = {1, 0, 1, 0}};
+
+        add_operand(&t, conv_shape(&c, c.batch, c.inputs, c.in), false, -1);
+        add_operand(&t, conv_shape(&c, c.outputs, c.inputs, c.kernel), true, 0);
+        add_operand(&t, SHAPE(c.outputs), true, -1);
+        if (extreme) {
+            memset(t.operands[0].data, UINT8_MAX, ptq_tensor_bytes(&t.operands[0]));
+            t.operands[1] = graph_tensor(t.g, PTQ_I8, t.operands[1].shape, NULL);
+            memset(t.operands[1].data, seed % 4 == 1 ? INT8_MAX : INT8_MIN,
+                   ptq_tensor_bytes(&t.operands[1]));
+            t.values[1] = graph_constant(t.g, PTQ_I8, t.operands[1].shape, t.operands[1].data);
+            t.types[1] = random_type(&t, PTQ_I8, 0, 1);
+            t.types[1]->zeros[0] = 0;
+        }
+        check_conv(&t, &c);
+    }
 }
 
 static void depthwise_sums_stay_exact_beyond_a_floats_digits(void **state)
@@ -446,6 +498,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(conv_matches_plain_loops),
         cmocka_unit_test(conv_transpose_matches_plain_loops),
+        cmocka_unit_test(winograd_on_codes_is_exact),
         cmocka_unit_test(depthwise_sums_stay_exact_beyond_a_floats_digits),
         cmocka_unit_test(gemm_matches_plain_loops),
         cmocka_unit_test(matmul_broadcasts_as_numpy_does),

@@ -111,6 +111,25 @@ static void strided_copies_match_a_loop_over_indices(void **state)
     ptq_copy_strided(NULL, &(ptq_strides){{3, 1}}, NULL, &(ptq_strides){{1, 1}}, &SHAPE(0, 3), 4);
 }
 
+static void planes_of_colours_become_pixels(void **state)
+{
+    uint64_t seed = 3;
+
+    (void)state;
+    for (int64_t pixels = 1; pixels < 70; pixels++) {
+        uint8_t *planes = test_malloc(3 * pixels), *got = test_malloc(3 * pixels);
+
+        for (int64_t i = 0; i < 3 * pixels; i++)
+            planes[i] = (uint8_t)random_bits(&seed);
+        ptq_copy_strided(got, &(ptq_strides){{1, 3}}, planes, &(ptq_strides){{pixels, 1}},
+                         &SHAPE(3, pixels), 1);
+        for (int64_t i = 0; i < 3 * pixels; i++)
+            assert_int_equal(got[i], planes[i % 3 * pixels + i / 3]);
+        test_free(planes);
+        test_free(got);
+    }
+}
+
 static ptq_node *add_node(ptq_graph *graph, const char *op, ptq_value *input)
 {
     ptq_value *output;
@@ -233,6 +252,7 @@ int main(void)
         cmocka_unit_test(every_half_converts_there_and_back),
         cmocka_unit_test(casts_truncate_and_wrap),
         cmocka_unit_test(strided_copies_match_a_loop_over_indices),
+        cmocka_unit_test(planes_of_colours_become_pixels),
         cmocka_unit_test(the_walker_enters_every_subgraph_in_order),
         cmocka_unit_test(a_copy_is_edited_apart_from_its_original),
         cmocka_unit_test(conversions_give_their_types_back),

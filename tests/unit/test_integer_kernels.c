@@ -1,6 +1,8 @@
 /* Each kernel that multiplies codes against its scalar twin. */
 #include "support/kernel_bench.h"
 
+#include "kernels/code_winograd.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -99,10 +101,10 @@ static void check_product(bench *b, const ptq_code_kernel *kernel, unsigned kind
 }
 
 /* Every height of tile, at whole and part-filled widths of each count of vectors. */
-static void check_products(bench *b, const ptq_code_kernel *kernel)
+static void check_products(bench *b, const ptq_code_kernel *kernel, unsigned last_kind)
 {
     assert_true(kernel->columns <= PTQ_MOST_CODE_COLUMNS && kernel->lanes <= PTQ_SPARE_COLUMNS + 1);
-    for (unsigned kind = PTQ_AS_SUMS; kind <= PTQ_AS_CODES; kind++)
+    for (unsigned kind = PTQ_AS_SUMS; kind <= last_kind; kind++)
         for (size_t rows = 1; rows <= 17; rows++)
             for (size_t width = kernel->lanes; width <= kernel->columns; width += kernel->lanes) {
                 check_product(b, kernel, kind, rows, width);
@@ -114,21 +116,64 @@ static void int8_products_match(void **state)
 {
     bench b = bench_for(state);
 
-    check_products(&b, &b.kernels.integer.int8);
+    check_products(&b, &b.kernels.integer.int8, PTQ_AS_CODES);
 }
 
 static void int4_products_match(void **state)
 {
     bench b = bench_for(state);
 
-    check_products(&b, &b.kernels.integer.int4);
+    check_products(&b, &b.kernels.integer.int4, PTQ_AS_CODES);
 }
 
 static void depthwise_products_match(void **state)
 {
     bench b = bench_for(state);
 
-    check_products(&b, &b.kernels.integer.depthwise);
+    check_products(&b, &b.kernels.integer.depthwise, PTQ_AS_CODES);
+}
+
+static void check_winograd_input(bench *b, size_t channels)
+{
+    const size_t line = PTQ_TILE_SPAN * channels + GAP, count = PTQ_TILE_POINTS * channels;
+    const uint8_t *pixels = random_bytes(b, PTQ_TILE_SPAN * line - GAP);
+    int16_t *want = zeroed(b, count, sizeof *want), *got = zeroed(b, count, sizeof *got);
+
+    ptq_scalar_winograd_codes_in(want, pixels, line, channels);
+    b->kernels.integer.winograd->input(got, pixels, line, channels);
+    assert_memory_equal(want, got, count * sizeof *want);
+}
+
+static void check_winograd_output(bench *b, unsigned kind, size_t columns)
+{
+    const size_t lanes = b->kernels.integer.winograd->product.lanes, line = PTQ_TILE_SIDE + GAP;
+    const int32_t *points = random_sums(b, PTQ_TILE_POINTS * ptq_round_up(columns, lanes), 9999);
+    const int32_t *bias = random_sums(b, columns + PTQ_SPARE_COLUMNS, 300);
+    ptq_results results = random_results(b, kind, columns);
+    const size_t bytes = bytes_of(&results, PTQ_TILE_SIDE * line - GAP, columns);
+    void *want = zeroed(b, bytes, 1), *got = zeroed(b, bytes, 1);
+
+    results.out = want;
+    ptq_scalar_winograd_codes_out(&results, line, points, bias, columns, lanes);
+    results.out = got;
+    b->kernels.integer.winograd->output(&results, line, points, bias, columns);
+    assert_memory_equal(want, got, bytes);
+}
+
+static void winograd_matches_where_there_is_one(void **state)
+{
+    bench b = bench_for(state);
+    const ptq_code_winograd_kernels *winograd = b.kernels.integer.winograd;
+
+    assert_true(!winograd == !b.kernels.integer.int8.limits_pairs);
+    if (!winograd)
+        return;
+    check_products(&b, &winograd->product, PTQ_AS_SUMS);
+    for (size_t runs = 1; runs <= 3; runs++)
+        check_winograd_input(&b, runs * PTQ_TILE_CHANNELS);
+    for (size_t columns = 1; columns <= winograd->product.columns; columns++)
+        check_winograd_output(&b, columns % 3, columns);
+    ptq_arena_free(&b.arena);
 }
 
 static void interleaving_matches(void **state)
@@ -212,6 +257,7 @@ int main(void)
         cmocka_unit_test(int8_products_match),
         cmocka_unit_test(int4_products_match),
         cmocka_unit_test(depthwise_products_match),
+        cmocka_unit_test(winograd_matches_where_there_is_one),
         cmocka_unit_test(interleaving_matches),
         cmocka_unit_test(finishing_matches),
         cmocka_unit_test(quantizing_divides_exactly),

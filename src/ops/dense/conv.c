@@ -1,5 +1,6 @@
 /* Conv, as a product whose rows are the patches of a padded, channels-last image. */
 #include "ops/dense/code_depthwise.h"
+#include "ops/dense/code_winograd.h"
 #include "ops/dense/dense.h"
 #include "ops/dense/depthwise.h"
 #include "ops/dense/matrix.h"
@@ -14,6 +15,7 @@ typedef struct conv_weights {
     const ptq_code_depthwise *code_depthwise;
     ptq_matrix matrix;
     ptq_finish finish;
+    const ptq_code_winograd *code_winograd; /* beside the matrix, which small images need */
 } conv_weights;
 
 typedef struct conv_plan {
@@ -24,8 +26,8 @@ typedef struct conv_plan {
     ptq_rows rows;
     size_t planes;                /* of each image: 1, or a plain input's channels */
     size_t strides[PTQ_ROW_AXES]; /* between the planes, slices, lines and pixels that are read */
-    bool copies;
-    size_t copy_at; /* in the scratch */
+    bool copies, tiles_codes;
+    size_t copy_at, tiles_at; /* in the scratch */
 } conv_plan;
 
 /* Without groups or dilation a whole row of the kernel is one run, so few channels cost little. */
@@ -58,7 +60,10 @@ static ptq_status pack_weights(const ptq_call *call, const ptq_filter *filter,
                                              err)
                    : ptq_depthwise_pack(call, filter, layer, arena, &weights->depthwise, err);
     PTQ_TRY(ptq_matrix_pack(&source, call->kernels, arena, &weights->matrix, err));
-    return ptq_finish_create(call, channels, channels, arena, &weights->finish, err);
+    PTQ_TRY(ptq_finish_create(call, channels, channels, arena, &weights->finish, err));
+    if (!call->absorbed || !layer->integer || weights->finish.scaler)
+        return PTQ_OK;
+    return ptq_code_winograd_pack(call, filter, layer, arena, &weights->code_winograd, err);
 }
 
 static ptq_status conv_pack(ptq_call *call, ptq_error *err)
@@ -155,7 +160,11 @@ static ptq_status conv_infer(ptq_call *call, ptq_error *err)
     if (weights && !weights->finish.integer && !takes_planes(call->node))
         PTQ_TRY(ptq_winograd_plan(call, &filter, &plan->window, &weights->matrix, &plan->winograd,
                                   err));
-    return plan->winograd ? PTQ_OK : plan_product(call, &filter, plan, err);
+    if (!plan->winograd)
+        PTQ_TRY(plan_product(call, &filter, plan, err));
+    plan->tiles_codes = weights && weights->code_winograd &&
+                        ptq_code_winograd_plan(call, weights->code_winograd, &plan->tiles_at);
+    return PTQ_OK;
 }
 
 static const uint8_t *copy_padded(const ptq_call *call, const conv_plan *plan)
@@ -187,6 +196,7 @@ static void convolve(const ptq_call *call, const void *packed)
 {
     const conv_weights *weights = packed;
     const conv_plan *plan = call->state;
+    const void *input = plan->copies ? copy_padded(call, plan) : call->in[PTQ_LAYER_INPUT]->data;
 
     if (weights->depthwise)
         ptq_depthwise_run(call, weights->depthwise, plan->depthwise);
@@ -194,10 +204,12 @@ static void convolve(const ptq_call *call, const void *packed)
         ptq_code_depthwise_run(call, plan->code_depthwise);
     else if (plan->winograd)
         ptq_winograd_run(call, plan->winograd, &weights->finish);
+    else if (plan->tiles_codes)
+        ptq_code_winograd_run(call, weights->code_winograd, &weights->finish, &plan->rows, input,
+                              plan->tiles_at);
     else
-        ptq_multiply(&weights->matrix, &weights->finish, &plan->rows,
-                     plan->copies ? copy_padded(call, plan) : call->in[PTQ_LAYER_INPUT]->data,
-                     call->out->data, call->scratch);
+        ptq_multiply(&weights->matrix, &weights->finish, &plan->rows, input, call->out->data,
+                     call->scratch);
 }
 
 static ptq_status conv_run(ptq_call *call, ptq_error *err)

@@ -46,24 +46,6 @@ typedef struct recoding {
     uint8_t codes[PTQ_BYTE_CODES];
 } recoding;
 
-static void copy_recoded(const ptq_kernels *kernels, uint8_t *to, const ptq_strides *to_strides,
-                         const ptq_tensor *in, const uint8_t *codes)
-{
-    const ptq_strides views[] = {*to_strides, ptq_tensor_strides(in)};
-
-    for (ptq_walk w = ptq_walk_start(&in->shape, views, 2); !w.done; ptq_walk_next(&w)) {
-        const uint8_t *from = ptq_element_at(in, w.offset[1]);
-        uint8_t *row = to + w.offset[0];
-        const int64_t length = w.length, to_step = w.step[0], from_step = w.step[1];
-
-        if (to_step == 1 && from_step == 1)
-            kernels->vector.look_up(row, from, (size_t)length, codes);
-        else
-            for (int64_t i = 0; i < length; i++)
-                row[i * to_step] = codes[from[i * from_step]];
-    }
-}
-
 static ptq_status concat_run(ptq_call *call, ptq_error *err)
 {
     const ptq_tensor *out = call->out;
@@ -77,14 +59,17 @@ static ptq_status concat_run(ptq_call *call, ptq_error *err)
         const ptq_tensor *in = call->in[slot];
         const ptq_strides from_strides = ptq_tensor_strides(in);
         uint8_t *to = ptq_element_at(out, position * to_strides.of[axis]);
+        const void *from = in->data;
 
         if (!ptq_tensor_count(in))
             continue;
-        if (recodings && recodings[slot].needed)
-            copy_recoded(call->kernels, to, &to_strides, in, recodings[slot].codes);
-        else
-            ptq_copy_strided(to, &to_strides, in->data, &from_strides, &in->shape,
-                             ptq_dtype_size(in->type));
+        if (recodings && recodings[slot].needed) {
+            call->kernels->vector.look_up(call->scratch, from, ptq_tensor_count(in),
+                                          recodings[slot].codes);
+            from = call->scratch;
+        }
+        ptq_copy_strided(to, &to_strides, from, &from_strides, &in->shape,
+                         ptq_dtype_size(in->type));
         position += in->shape.dims[axis];
     }
     return PTQ_OK;
@@ -116,6 +101,8 @@ static ptq_status integer_concat_pack(ptq_call *call, ptq_error *err)
 static ptq_status integer_concat_infer(ptq_call *call, ptq_error *err)
 {
     PTQ_TRY(ptq_expect_type(call, 0, PTQ_U8, err));
+    for (size_t slot = 0; slot < call->in_count; slot++)
+        call->scratch_bytes = PTQ_MAX(call->scratch_bytes, ptq_tensor_count(call->in[slot]));
     return concat_infer(call, err);
 }
 
