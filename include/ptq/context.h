@@ -30,8 +30,9 @@ const char *ptq_context_error(const ptq_context *context);
  * it. */
 ptq_status ptq_context_set_threads(ptq_context *context, size_t threads);
 
-/* Caps the kernels at an instruction set: "scalar", "avx2" or "avx512", in any case. NULL, the
- * default, lifts the cap. Kernels that the CPU lacks are never used. */
+/* Caps the kernels at an instruction set: "scalar", "avx2", "avxvnni", "avx512", "avx512vnni" or
+ * "neon", in any case. NULL, the default, lifts the cap. Kernels that the CPU lacks are never used.
+ */
 ptq_status ptq_context_set_isa(ptq_context *context, const char *isa);
 
 /* Tells how far a stage of a job is; `done` is 0 at its start and `total` at its end. Returning

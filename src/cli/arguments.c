@@ -83,7 +83,7 @@ void cli_print_help(cli_command command)
              "  quantize run model.onnx --data samples.npz --output model-int8.onnx\n"
              "  quantize init model.onnx > job.yaml\n"
              "  quantize COMMAND --help");
-    puts("\nPTQ_ISA=scalar|avx2|avx512 caps the kernels.\n"
+    puts("\nPTQ_ISA=scalar|avx2|avxvnni|avx512|avx512vnni|neon caps the kernels.\n"
          "Exit status: 0 done, 1 a requirement missed, 2 bad input, 3 the system failed.");
 }
 
