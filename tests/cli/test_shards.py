@@ -1,7 +1,9 @@
 """calibrate and merge: any split gives the bytes that the samples give."""
 
+import io
 import json
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +169,38 @@ def test_a_stored_file_of_version_1_still_opens(quantize):
     shutil.copy(kept / "samples.npz", "d.npz")
     checked = "--set=check={data: d.npz, require: {sqnr_db: 30}}"
     assert "40 samples" in quantize("run", "job.yaml", FROM_FILE, checked).stdout
+
+
+def test_the_file_reads_as_the_manual_says(quantize):
+    """A second reader, from docs/shards.md alone, with NumPy as the judge of the figures."""
+    kept = ROOT / "tests/data/statistics-v1"
+    flags = ["--data", kept / "samples.npz", "--shard=0/2", "--output=now.stats"]
+    quantize("calibrate", kept / "model.onnx", *flags)
+    for path in [kept / "0of2.stats", Path("now.stats")]:
+        file = io.BytesIO(path.read_bytes())
+
+        def number(file=file):
+            byte = file.read(1)[0]
+            return byte if byte < 128 else byte - 128 + (number() << 7)
+
+        def signed():
+            folded = number()
+            return ~(folded >> 1) if folded & 1 else folded >> 1
+
+        assert (file.read(8), number()) == (b"PTQSTATS", 1)
+        file.read(48)
+        assert [number() for _ in range(4)][:3] == [40, 0, 2]
+        assert file.read(number()) == b"x"
+        assert [number() for _ in range(5)] == [1, 2, 1, 4, 0]
+        assert (signed(), number(), number()) == (-1, 20, 4)
+        rows = np.load(kept / "samples.npz")["x"][:20]
+        for column in rows.T:
+            assert struct.unpack("<4f", file.read(16))[:2] == (column.min(), column.max())
+            for want in [column.sum(dtype=float), (column**2).sum(dtype=float)]:
+                total = sum(signed() * 2.0 ** (32 * k - 149) for k in range(9))
+                assert total == pytest.approx(want)
+        assert struct.unpack("<2f", file.read(8)) == (rows.min(), rows.max())
+        edges = np.outer(2.0 ** np.arange(-32, 32), 1 + np.arange(32) / 32).ravel()
+        for side in [rows[rows > 0], -rows[rows < 0]]:
+            first, counts = number(), [number() for _ in range(number())]
+            assert counts == list(np.bincount(np.searchsorted(edges, side, "right") - 1)[first:])

@@ -53,9 +53,8 @@ def _result(task: Any) -> bytes | Error:
     try:
         return bytes(ray.get(task))
     except RayError as failure:
-        if isinstance(failure, RayTaskError) and isinstance(failure.cause, Error):
-            return failure.cause
-        return FileError(f"the cluster could not run it: {failure}")
+        cause = failure.cause if isinstance(failure, RayTaskError) else failure
+        return cause if isinstance(cause, Error) else FileError(f"Ray could not run it: {cause}")
 
 
 @contextlib.contextmanager
