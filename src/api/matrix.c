@@ -66,10 +66,11 @@ ptq_status ptq_coded_matrix_steps(const ptq_coded_matrix *matrix, ptq_arena *are
 
         if (!isnormal(step.scale) || step.scale < 0 || step.zero < matrix->min ||
             step.zero > matrix->max)
-            return ptq_fail(err, PTQ_ERR_DATA,
-                            "scale %zu is %g with the zero point %d; give a finite scale above 0, "
-                            "and a zero point from %d to %d",
-                            i, step.scale, step.zero, matrix->min, matrix->max);
+            return ptq_fail(
+                err, PTQ_ERR_DATA,
+                "scale %zu is %g with the zero point %.0f; give a finite scale above 0, "
+                "and a zero point from %d to %d",
+                i, step.scale, step.zero, matrix->min, matrix->max);
         rounded->steps[i] = step;
     }
     return PTQ_OK;

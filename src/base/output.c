@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -40,7 +41,8 @@ static void make_parents(char *path)
     }
 }
 
-ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_error *err)
+static ptq_status open_staging(ptq_staging *staging, const char *destination, mode_t kind,
+                               ptq_error *err)
 {
     const char *name = ptq_path_name(destination);
     char folder[PATH_MAX];
@@ -51,9 +53,9 @@ ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_e
         join(staging->path, "", 0, destination);
         return PTQ_OK;
     }
-    if (stat(destination, &status) == 0 ? !S_ISREG(status.st_mode) : !*name)
-        return ptq_fail(err, PTQ_ERR_USAGE, "%s: it is not a regular file; name a file to write",
-                        destination);
+    if (stat(destination, &status) == 0 ? (status.st_mode & S_IFMT) != kind : !*name)
+        return ptq_fail(err, PTQ_ERR_USAGE, "%s: it is not a %s to write", destination,
+                        kind == S_IFDIR ? "folder; name a folder" : "regular file; name a file");
     if (strlen(destination) + sizeof ".ptq-XXXXXX/" > PATH_MAX || strlen(name) > NAME_MAX)
         return cannot_write(destination, ENAMETOOLONG, err);
     join(folder, destination, folder_length(destination), ".ptq-XXXXXX");
@@ -65,6 +67,28 @@ ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_e
     return PTQ_OK;
 }
 
+ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_error *err)
+{
+    return open_staging(staging, destination, S_IFREG, err);
+}
+
+ptq_status ptq_staging_open_folder(ptq_staging *staging, const char *destination, ptq_error *err)
+{
+    return open_staging(staging, destination, S_IFDIR, err);
+}
+
+/* The earlier folder ends up in the staging folder, and goes with it. Where the file system cannot
+ * swap the two, there is a moment with neither in place. */
+static bool replace_folder(const ptq_staging *staging, const char *from, const char *to)
+{
+    char aside[PATH_MAX];
+
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0)
+        return true;
+    return join(aside, staging->folder, strlen(staging->folder), ".earlier") &&
+           rename(to, aside) == 0 && rename(from, to) == 0;
+}
+
 static ptq_status publish_one(const ptq_staging *staging, const char *name, ptq_error *err)
 {
     char from[PATH_MAX], to[PATH_MAX];
@@ -72,7 +96,10 @@ static ptq_status publish_one(const ptq_staging *staging, const char *name, ptq_
     if (!join(from, staging->folder, strlen(staging->folder), name) ||
         !join(to, staging->destination, folder_length(staging->destination), name))
         return cannot_write(staging->destination, ENAMETOOLONG, err);
-    return rename(from, to) == 0 ? PTQ_OK : cannot_write(to, errno, err);
+    if (rename(from, to) == 0 ||
+        ((errno == ENOTEMPTY || errno == EEXIST) && replace_folder(staging, from, to)))
+        return PTQ_OK;
+    return cannot_write(to, errno, err);
 }
 
 static const char *next_file(DIR *folder)
@@ -100,16 +127,27 @@ ptq_status ptq_staging_publish(ptq_staging *staging, ptq_error *err)
     return status ? status : publish_one(staging, main_name, err);
 }
 
-void ptq_staging_close(ptq_staging *staging)
+/* With its files, and the folders in it down to `depth`. */
+static void remove_folder(int parent, const char *path, int depth)
 {
-    DIR *folder = staging->folder[0] ? opendir(staging->folder) : NULL;
+    const int descriptor = openat(parent, path, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
 
     if (folder) {
         for (const char *name = next_file(folder); name; name = next_file(folder))
-            unlinkat(dirfd(folder), name, 0);
+            if (unlinkat(descriptor, name, 0) != 0 && depth > 0)
+                remove_folder(descriptor, name, depth - 1);
         closedir(folder);
-        rmdir(staging->folder);
+    } else if (descriptor >= 0) {
+        close(descriptor);
     }
+    unlinkat(parent, path, AT_REMOVEDIR);
+}
+
+void ptq_staging_close(ptq_staging *staging)
+{
+    if (staging->folder[0])
+        remove_folder(AT_FDCWD, staging->folder, 1);
     staging->folder[0] = 0;
 }
 
@@ -163,6 +201,15 @@ const char *ptq_path_name(const char *path)
     const char *slash = strrchr(path, '/');
 
     return slash ? slash + 1 : path;
+}
+
+char *ptq_path_without_slash(const char *path, ptq_arena *arena)
+{
+    size_t length = strlen(path);
+
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return ptq_arena_text(arena, path, length);
 }
 
 /* stat, for which "missing/.." leads back to where it started. */

@@ -5,8 +5,7 @@
 #ifndef PTQ_BASE_OUTPUT_H
 #define PTQ_BASE_OUTPUT_H
 
-#include "base/error.h"
-#include "base/sizes.h"
+#include "base/arena.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -19,6 +18,11 @@ typedef struct ptq_staging {
 
 /* Makes the destination's missing parent folders too. */
 ptq_status ptq_staging_open(ptq_staging *staging, const char *destination, ptq_error *err);
+
+/* The same for an output that is a folder of files, which the caller makes at `path`. It replaces
+ * any folder at the destination, whole. */
+ptq_status ptq_staging_open_folder(ptq_staging *staging, const char *destination, ptq_error *err);
+
 ptq_status ptq_staging_publish(ptq_staging *staging, ptq_error *err);
 
 /* Removes whatever was not published. Safe on a zeroed or failed staging. */
@@ -40,6 +44,9 @@ ptq_status ptq_file_replace(const char *path, const void *data, size_t size, ptq
 
 /* What follows the last slash. */
 const char *ptq_path_name(const char *path);
+
+/* A copy without the slashes at its end. NULL when memory runs out. */
+char *ptq_path_without_slash(const char *path, ptq_arena *arena);
 
 /* Whether both are one existing file, or would be once their missing folders were made. */
 bool ptq_path_same(const char *a, const char *b);

@@ -1,5 +1,6 @@
 #include "check/stored.h"
 
+#include "graph/coded.h"
 #include "graph/conversion.h"
 #include "graph/qtype_text.h"
 #include "ops/recurrent/recurrent.h"
@@ -26,6 +27,8 @@ static const struct holder {
     {"QLinearConv", 3, 4, 5},
     {"QLinearMatMul", 3, 4, 5},
     {"RNN", 1, NONE, NONE},
+    {PTQ_CODED_GATHER, PTQ_CODED_CODES, PTQ_CODED_SCALES, PTQ_CODED_ZEROS},
+    {PTQ_CODED_PRODUCT, PTQ_CODED_CODES, PTQ_CODED_SCALES, PTQ_CODED_ZEROS},
     {"com.microsoft.Attention", 1, NONE, NONE},
     {PTQ_DYNAMIC_LSTM, 1, PTQ_RNN_WEIGHT_SCALES, PTQ_RNN_WEIGHT_ZEROS},
     {"com.microsoft.EmbedLayerNormalization", 2, NONE, NONE},
@@ -93,12 +96,18 @@ static void follow_to_scales(ptq_stored *stored)
     stored->result = next->outputs.items[0];
 }
 
+/* After a layer whose rows the file keeps in another order. */
+static bool restores_order(const ptq_node *node)
+{
+    return ptq_node_is(node, "Gather") && !node->source && ptq_attr_int(node, "axis", 0) == -1;
+}
+
 /* A QuantizeLinear may stand for a Relu too. */
 static void follow_to_end(ptq_stored *stored)
 {
     const ptq_node *next = next_node(stored->result);
 
-    if (ptq_node_is(next, PTQ_QUANTIZE) ||
+    if (ptq_node_is(next, PTQ_QUANTIZE) || restores_order(next) ||
         (ptq_node_is(next, "Add") && (ptq_node_constant(next, 0) || ptq_node_constant(next, 1))))
         stored->result = next->outputs.items[0];
 }
@@ -107,7 +116,12 @@ static void read_packing(const ptq_node *node, ptq_stored *stored)
 {
     const int64_t bits = ptq_attr_int(node, "bits", 4), block = ptq_attr_int(node, "block_size", 0);
     const ptq_shape asked = {2, {ptq_attr_int(node, "N", 0), ptq_attr_int(node, "K", 0)}};
+    ptq_coded coded;
 
+    if (ptq_coded_find(node, &coded)) {
+        stored->count = coded.rows * coded.columns;
+        stored->coded = node;
+    }
     if (!block || bits < 1 || bits > 8 || stored->bits > 8)
         return;
     stored->count = stored->count * stored->bits / (unsigned)bits;
@@ -166,10 +180,13 @@ ptq_status ptq_stored_summary(const ptq_stored *stored, ptq_arena *arena, const 
     const ptq_tensor *scales = stored->scales ? stored->scales->constant : NULL;
     const bool several = scales && ptq_tensor_count(scales) > 1;
     const ptq_qtype *type = NULL;
+    ptq_coded coded;
 
     if (stored->dequantize)
         PTQ_TRY(ptq_conversion_type(stored->dequantize, &type, err));
-    if (type || !stored->as_codes)
+    if (stored->coded && ptq_coded_find(stored->coded, &coded))
+        *text = ptq_coded_summary(&coded, arena);
+    else if (type || !stored->as_codes)
         *text = ptq_qtype_summary(type, arena);
     else if (stored->block)
         *text = ptq_arena_printf(arena, "int%u in blocks of %" PRId64, stored->bits, stored->block);

@@ -10,26 +10,29 @@
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 const ptq_key ptq_keys[] = {
-    {"model", PTQ_KEY_PATH, OPTION(model), .example = "model.onnx", .help = "The float model."},
+    {"model", PTQ_KEY_PATH, OPTION(model), .example = "model.onnx",
+     .help = "The float model: a file, or a checkpoint's folder."},
     {"output", PTQ_KEY_PATH, OPTION(output), .example = "out/model-int8.onnx",
      .help = "The quantized model."},
     {"target", PTQ_KEY_CHOICE, OPTION(target),
-     .choices = WORDS("auto", "onnxruntime", "litert", "litert-reference", "litert-micro"),
-     .unsupported = WORDS("compressed-tensors", "gguf"),
-     .help = "The runtime that will run the output; auto goes by the file format."},
+     .choices = WORDS("auto", "onnxruntime", "litert", "litert-reference", "litert-micro",
+                      "compressed-tensors", "gguf"),
+     .help = "The runtime that will run the output; auto goes by the file format, and for a "
+             "checkpoint by whether the output ends in .gguf."},
     {"effort", PTQ_KEY_CHOICE, OPTION(effort), .choices = WORDS("standard", "fast", "best"),
      .help =
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
 
     {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
-     .choices = WORDS("int8", "int4", "float"), .help = "How weights are stored."},
+     .choices = WORDS("int8", "int4", "float", "int6"),
+     .help = "How weights are stored; int6 is for GGUF alone."},
     {"weights.granularity", PTQ_KEY_CHOICE, SCHEME(weights.granularity),
      .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},
     {"weights.block_size", PTQ_KEY_COUNT, SCHEME(weights.block_size), .min = 1, .max = INT32_MAX,
      .example = "32", .help = "Weights in a block, with granularity block."},
     {"weights.symmetric", PTQ_KEY_CHOICE, SCHEME(weights.symmetric),
      .choices = WORDS("auto", "true", "false"),
-     .help = "False adds zero points to packed weights; auto does so for int4."},
+     .help = "False adds zero points to packed weights; auto does so for int4 in ONNX."},
     {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
      .choices = WORDS("int8", "int16", "dynamic", "float"),
      .help = "How activations are stored; float quantizes the weights alone."},

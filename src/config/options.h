@@ -11,13 +11,16 @@ typedef enum ptq_target_name {
     PTQ_TARGET_LITERT,
     PTQ_TARGET_LITERT_REFERENCE,
     PTQ_TARGET_LITERT_MICRO,
+    PTQ_TARGET_COMPRESSED_TENSORS,
+    PTQ_TARGET_GGUF,
 } ptq_target_name;
 
 typedef enum ptq_effort { PTQ_EFFORT_STANDARD, PTQ_EFFORT_FAST, PTQ_EFFORT_BEST } ptq_effort;
 typedef enum ptq_weight_type {
     PTQ_WEIGHTS_INT8,
     PTQ_WEIGHTS_INT4,
-    PTQ_WEIGHTS_FLOAT
+    PTQ_WEIGHTS_FLOAT,
+    PTQ_WEIGHTS_INT6,
 } ptq_weight_type;
 typedef enum ptq_granularity { PTQ_BY_CHANNEL, PTQ_BY_TENSOR, PTQ_BY_BLOCK } ptq_granularity;
 

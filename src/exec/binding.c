@@ -142,8 +142,9 @@ static ptq_dtype narrow_type(const ptq_binder *binder, const ptq_step *step)
             continue;
         const ptq_dtype type =
             input->constant ? input->constant->type : binder->cells[input->id]->tensor.type;
-        if (ptq_step_input_type(step, type) != type)
-            return type;
+        /* A checkpoint's layers have float32 inputs, whatever their weights. */
+        if (ptq_step_input_type(step, type) != type || ptq_node_is(step->node, "Gemm"))
+            return ptq_dtypes[type].is_float ? type : PTQ_F32;
     }
     return PTQ_F32;
 }

@@ -1,5 +1,6 @@
 #include "exec/flow.h"
 #include "graph/subgraphs.h"
+#include "ops/streamed.h"
 
 #include <stdlib.h>
 
@@ -216,6 +217,19 @@ static ptq_status pack_step(void *context, size_t index, size_t worker, ptq_erro
     return ptq_step_blame(step, status ? status : keep_constants(step, err), err);
 }
 
+/* Of a checkpoint, no more than one block's layers are ever kept packed. */
+static void stream_weights(const ptq_program *program)
+{
+    enum { LAYERS_IN_A_BLOCK = 7 };
+    size_t layers = 0;
+
+    for (size_t i = 0; i < program->steps.count; i++)
+        layers += ptq_gemm_can_stream(program->steps.items[i].node);
+    for (size_t i = 0; layers > LAYERS_IN_A_BLOCK && i < program->steps.count; i++)
+        if (ptq_gemm_can_stream(program->steps.items[i].node))
+            program->steps.items[i].op = &ptq_op_streamed_gemm;
+}
+
 static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
                         const ptq_engine *engine, ptq_error *err)
 {
@@ -224,6 +238,8 @@ static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_
     program->value_count = graph->root->values.count;
     PTQ_NEW(facts, &program->arena, program->value_count + range->output_count, err);
     PTQ_TRY(choose_steps(program, graph, range, facts, err));
+    if (program->target && program->target->takes_checkpoints)
+        stream_weights(program);
     for (size_t i = 0; i < program->steps.count; i++) {
         ptq_step *step = &program->steps.items[i];
 

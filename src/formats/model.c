@@ -2,11 +2,15 @@
 
 #include "base/lookalike.h"
 #include "base/mapping.h"
+#include "base/memory_file.h"
+#include "formats/gguf/gguf.h"
 #include "formats/onnx/onnx.h"
+#include "formats/safetensors/checkpoint.h"
 #include "formats/tflite/tflite.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct format_entry {
     ptq_format format;
@@ -19,6 +23,7 @@ typedef struct format_entry {
 
 /* ONNX has no magic number, so it comes last. */
 static const format_entry formats[] = {
+    {PTQ_FORMAT_GGUF, ptq_gguf_recognizes, ptq_gguf_read, ptq_gguf_write},
     {PTQ_FORMAT_TFLITE, ptq_tflite_recognizes, ptq_tflite_read, ptq_tflite_write},
     {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, ptq_onnx_write},
 };
@@ -50,11 +55,26 @@ static ptq_status read_content(ptq_model *model, const char *signature, ptq_erro
     return refuse_unknown(file, err);
 }
 
+static ptq_status read_folder(ptq_model *model, ptq_error *err)
+{
+    model->format = PTQ_FORMAT_CHECKPOINT;
+    PTQ_TRY_AT(ptq_checkpoint_read(model, err), err, "%s", model->path);
+    return PTQ_OK;
+}
+
 static ptq_status read_file(ptq_model *model, const char *path, const char *signature,
                             ptq_error *err)
 {
+    const char *dot = strrchr(path, '.');
+    struct stat status;
+
     model->path = ptq_arena_text(&model->arena, path, strlen(path));
     PTQ_TRY_MEMORY(model->path, err);
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return read_folder(model, err);
+    if (dot && strcmp(dot, ".safetensors") == 0)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "%s: it holds only the weights; give the checkpoint's folder", path);
     PTQ_PUSH(model->files, &model->arena, err, (ptq_bytes){0});
     PTQ_TRY(ptq_file_map(path, PTQ_ERR_MODEL, &model->files.items[0], err));
     PTQ_TRY_AT(read_content(model, signature, err), err, "%s", path);
@@ -94,12 +114,35 @@ uint64_t ptq_model_bytes(const ptq_model *model)
     return bytes;
 }
 
+ptq_digest ptq_model_digest(const ptq_model *model)
+{
+    ptq_digest digest = {0};
+
+    for (size_t i = 0; i < model->files.count; i++)
+        ptq_digest_add_file(&digest, model->files.items[i], true);
+    return digest;
+}
+
+ptq_status ptq_model_may_write(const ptq_model *model, const ptq_target *target, const char *path,
+                               ptq_error *err)
+{
+    if (target->takes_checkpoints && ptq_path_in_memory(path))
+        return ptq_fail(err, PTQ_ERR_USAGE, "a checkpoint is only written to disk; set output");
+    if (target->format == PTQ_FORMAT_CHECKPOINT)
+        return ptq_checkpoint_may_replace(path, err);
+    if (target->format == PTQ_FORMAT_GGUF)
+        PTQ_TRY_AT(ptq_gguf_accepts(model, err), err, "%s", model->path);
+    return PTQ_OK;
+}
+
 ptq_status ptq_model_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
                            const char *path, ptq_error *err)
 {
     const format_entry *entry = formats;
 
-    while (entry->format != model->format)
+    if (target->format == PTQ_FORMAT_CHECKPOINT)
+        return ptq_checkpoint_write(model, graph, path, err);
+    while (entry->format != target->format)
         entry++;
     return entry->write(model, graph, target, path, err);
 }

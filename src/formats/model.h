@@ -2,6 +2,7 @@
 #ifndef PTQ_FORMATS_MODEL_H
 #define PTQ_FORMATS_MODEL_H
 
+#include "base/digest.h"
 #include "target/target.h"
 
 typedef struct ptq_model {
@@ -16,14 +17,20 @@ typedef struct ptq_model {
     const void *source;                /* the format's own record */
 } ptq_model;
 
-/* Tells the format from the content. An operator that we cannot run still loads. `signature`
- * picks among a model's entry points; NULL is the first. */
+/* Tells the format from the content; a folder is a checkpoint. An operator that we cannot run still
+ * loads. `signature` picks among a model's entry points; NULL is the first. */
 ptq_status ptq_model_read(const char *path, const char *signature, ptq_model **model,
                           ptq_error *err);
 void ptq_model_free(ptq_model *model);
 
 /* With its external data. */
 uint64_t ptq_model_bytes(const ptq_model *model);
+
+ptq_digest ptq_model_digest(const ptq_model *model);
+
+/* Refuses, before any work is spent, a model that cannot be written for `target` at `path`. */
+ptq_status ptq_model_may_write(const ptq_model *model, const ptq_target *target, const char *path,
+                               ptq_error *err);
 
 /* Writes `graph`, which is the model's own or an edited copy of it, linked and not fused. All that
  * the graph does not describe comes from the source's records. External data goes beside `path`.

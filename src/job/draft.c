@@ -45,7 +45,7 @@ static ptq_status start_recall(ptq_job *job, const bool *wanted, ptq_error *err)
     const size_t count = split->held ? split->held : job->trial.chosen_count;
 
     if (!job->calibration || (job->validation && !split->held) ||
-        graph->outputs.count > MOST_OUTPUTS)
+        graph->outputs.count > MOST_OUTPUTS || job->reference.target->takes_checkpoints)
         return PTQ_OK;
     PTQ_TRY(ptq_recall_start(&job->recall, graph, samples, count, &job->arena, err));
     ptq_probes_foresee(&job->recall.watch, graph);

@@ -9,15 +9,6 @@
 
 #include <inttypes.h>
 
-static ptq_digest digest_of_model(const ptq_model *model)
-{
-    ptq_digest digest = {0};
-
-    for (size_t i = 0; i < model->files.count; i++)
-        ptq_digest_add_file(&digest, model->files.items[i], true);
-    return digest;
-}
-
 /* Files store it, so a new setting may enter it only where that is given. */
 static ptq_digest digest_of_running(const ptq_job *job)
 {
@@ -53,7 +44,7 @@ static ptq_status read_ledger(const ptq_job *job, ptq_ledger *ledger, ptq_error 
     const ptq_provenance *provenance = &ledger->provenance;
 
     PTQ_TRY(ptq_ledger_load(ledger, path, err));
-    if (!ptq_digest_equal(provenance->model, digest_of_model(job->reference.model)))
+    if (!ptq_digest_equal(provenance->model, ptq_model_digest(job->reference.model)))
         return ptq_fail(err, PTQ_ERR_DATA,
                         "%s: these statistics are of another model than %s; calibrate again", path,
                         job->options->model);
@@ -166,7 +157,7 @@ static ptq_status calibrate(ptq_job *job, ptq_ledger *ledger, ptq_error *err)
     PTQ_TRY(ptq_job_prepare(job, err));
     if (job->report->dry_run)
         return PTQ_OK;
-    ledger->provenance = (ptq_provenance){digest_of_model(job->reference.model),
+    ledger->provenance = (ptq_provenance){ptq_model_digest(job->reference.model),
                                           digest_of_running(job), .shard = job->shard};
     PTQ_TRY_AT(gather_all(job, NULL, ledger, err), err, "calibrating on %s",
                options->calibration.data);

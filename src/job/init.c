@@ -150,8 +150,11 @@ static void print_image_key(ptq_key key, int indent, const ptq_image_form *form,
 
 static const char *output_path(ptq_model *model)
 {
-    const char *name = ptq_path_name(model->path), *dot = strrchr(name, '.');
+    const char *path = ptq_path_without_slash(model->path, &model->arena);
+    const char *name = ptq_path_name(path ? path : ""), *dot = strrchr(name, '.');
 
+    if (model->format == PTQ_FORMAT_CHECKPOINT)
+        return path ? ptq_arena_printf(&model->arena, "out/%s-int8", name) : NULL;
     return ptq_arena_printf(&model->arena, "out/%.*s-int8.%s",
                             (int)(dot ? (size_t)(dot - name) : strlen(name)), name,
                             model->format == PTQ_FORMAT_TFLITE ? "tflite" : "onnx");

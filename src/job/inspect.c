@@ -1,5 +1,6 @@
 #include "job/inspect.h"
 
+#include "graph/coded.h"
 #include "graph/conversion.h"
 #include "job/loaded.h"
 #include "report/inventory.h"
@@ -8,17 +9,20 @@
 #include <string.h>
 
 /* Float weights and their codes count; scales, zero points, shapes and axes do not. */
-static bool is_parameter(const ptq_value *value)
+static size_t count_parameters(const ptq_value *value)
 {
     for (size_t i = 0; value->constant && i < value->uses.count; i++) {
         const ptq_use use = value->uses.items[i];
         const bool converts =
             ptq_node_is(use.node, PTQ_DEQUANTIZE) || ptq_node_is(use.node, PTQ_QUANTIZE);
+        ptq_coded coded;
 
+        if (use.slot != PTQ_CODED_BIAS && ptq_coded_find(use.node, &coded))
+            return use.slot == PTQ_CODED_CODES ? coded.rows * coded.columns : 0;
         if (converts ? use.slot == 0 : ptq_dtypes[value->constant->type].is_float)
-            return true;
+            return ptq_tensor_count(value->constant);
     }
-    return false;
+    return 0;
 }
 
 static int commonest_first(const void *a, const void *b)
@@ -95,8 +99,7 @@ static ptq_status take_stock(const ptq_model *model, ptq_inventory *inventory, p
 
     inventory->model = model;
     for (size_t i = 0; i < graph->values.count; i++)
-        if (is_parameter(graph->values.items[i]))
-            inventory->parameters += ptq_tensor_count(graph->values.items[i]->constant);
+        inventory->parameters += count_parameters(graph->values.items[i]);
     PTQ_TRY(count_operators(graph, inventory, err));
     PTQ_TRY(list_quantized(graph, inventory, err));
     return list_unsupported(graph, inventory, err);

@@ -4,6 +4,7 @@
 #include "graph/subgraphs.h"
 #include "job/state.h"
 #include "ops/recurrent/recurrent.h"
+#include "quant/checkpoint_form.h"
 
 #include <math.h>
 #include <string.h>
@@ -31,9 +32,22 @@ static ptq_status add(ptq_job *job, const ptq_node *node, ptq_layer_report entry
 
 static const char *const stored_as_floats = "its weights are stored as floats";
 
+static const char *coded_input_type(const ptq_node *node, const ptq_coded *coded)
+{
+    if (coded->blocks && !ptq_node_is(node, PTQ_CODED_GATHER) && !ptq_node_is(node, "Gather"))
+        return PTQ_ROUNDED_INPUT;
+    if (coded->input.by_token)
+        return "dynamic int8";
+    return coded->input.scale != 0 ? "int8" : "float";
+}
+
 /* What an operator that takes codes by itself does to its input. NULL for any other. */
 static const char *own_input_type(const ptq_node *node)
 {
+    ptq_coded coded;
+
+    if (ptq_coded_find(node, &coded))
+        return coded_input_type(node, &coded);
     if (ptq_node_is(node, "com.microsoft.MatMulNBits"))
         return ptq_attr_int(node, "accuracy_level", 0) == 4 ? PTQ_ROUNDED_INPUT : "float";
     if (ptq_node_is(node, PTQ_DYNAMIC_LSTM))
@@ -109,8 +123,9 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
 
     measure_node(l, node, &entry);
     PTQ_TRY(describe_weights(l, node, &entry, err));
-    if (chosen && chosen->weights && entry.weight_count) {
+    if (chosen && chosen->weights && entry.weight_count)
         entry.weight_sqnr_db = chosen->weights->sqnr_db;
+    if (chosen && chosen->weights && !chosen->weights->coded && entry.weight_count) {
         entry.weights = ptq_qtype_summary(&chosen->weights->type, arena);
         if (chosen->mode != PTQ_STATIC)
             entry.reason = NULL;
@@ -207,6 +222,18 @@ static bool computes_on_codes(const ptq_node_plan *chosen, const ptq_node *node)
            (chosen->rule->role != PTQ_SAME_SCALE || ptq_op_find(node->op)->integer);
 }
 
+static void describe_planned_codes(const ptq_job *job, ptq_node *node, ptq_layer_report *entry)
+{
+    const ptq_plan *plan = &job->draft.plan;
+    ptq_layer matrix;
+
+    if (!plan->target->takes_checkpoints || !ptq_plan_find_matrix(plan, node, &matrix))
+        return;
+    const ptq_coded coded = ptq_plan_coded(plan, &matrix);
+    entry->weights = ptq_coded_summary(&coded, &job->report->arena);
+    entry->input = coded_input_type(node, &coded);
+}
+
 ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
 {
     PTQ_EACH_NODE_DEEP (node, job->draft.plan.graph) {
@@ -223,6 +250,7 @@ ptq_status ptq_job_list_planned_layers(ptq_job *job, ptq_error *err)
             entry.weight_count = count_weights(node, &stored);
             entry.weights = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? "int4" : "int8";
         }
+        describe_planned_codes(job, node, &entry);
         if (entry.weights && chosen->mode == PTQ_LEFT_FLOAT) {
             entry.weights = "float";
             entry.reason = entry.reason ? entry.reason : stored_as_floats;

@@ -1,7 +1,7 @@
 /* The main job, from a float model to a checked file. */
 #include "base/memory_file.h"
+#include "job/checkpoint.h"
 #include "job/job.h"
-#include "job/state.h"
 #include "ops/recurrent/recurrent.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
@@ -65,10 +65,25 @@ static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
                                job->reference.target, NULL, err));
 
         const ptq_dtype type = other_float_type(&job->draft.plan);
-        if (type == PTQ_NO_TYPE)
+        if (type == PTQ_NO_TYPE || job->reference.target->takes_checkpoints)
             return PTQ_OK;
         PTQ_TRY(widen(job, job->own.graph, type, err));
     }
+}
+
+static bool writes_folder(const ptq_job *job)
+{
+    return job->reference.target->format == PTQ_FORMAT_CHECKPOINT;
+}
+
+static ptq_status open_staging(ptq_job *job, const char *destination, ptq_error *err)
+{
+    ptq_staging_close(&job->staging);
+    if (!writes_folder(job))
+        return ptq_staging_open(&job->staging, destination, err);
+    PTQ_TRY(ptq_model_may_write(job->reference.model, job->reference.target, destination, err));
+    PTQ_TRY_MEMORY(destination = ptq_path_without_slash(destination, &job->arena), err);
+    return ptq_staging_open_folder(&job->staging, destination, err);
 }
 
 static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error *err)
@@ -78,8 +93,7 @@ static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error 
     PTQ_TRY(ptq_graph_copy(job->draft.plan.graph, &job->arena, &applied, err));
     PTQ_TRY(ptq_plan_apply(&job->draft.plan, applied, err));
     PTQ_TRY(ptq_pool_poll(job->engine->pool, err));
-    ptq_staging_close(&job->staging);
-    PTQ_TRY(ptq_staging_open(&job->staging, destination, err));
+    PTQ_TRY(open_staging(job, destination, err));
     PTQ_TRY_AT(ptq_model_write(job->reference.model, applied, job->reference.target,
                                job->staging.path, err),
                err, "%s", destination);
@@ -89,7 +103,8 @@ static ptq_status write_staged(ptq_job *job, const char *destination, ptq_error 
 /* Written anew and not renamed, because a model names its external data after itself. */
 static ptq_status reject(ptq_job *job, ptq_error *err)
 {
-    const char *output = job->options->output, *dot = strrchr(ptq_path_name(output), '.');
+    const char *output = job->staging.destination;
+    const char *dot = writes_folder(job) ? NULL : strrchr(ptq_path_name(output), '.');
     ptq_report *report = job->report;
 
     if (ptq_path_in_memory(output))
@@ -167,14 +182,8 @@ static void drop_float_program(ptq_job *job)
     job->reference.program = NULL;
 }
 
-ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
+static ptq_status find_best_draft(ptq_job *job, ptq_error *err)
 {
-    PTQ_TRY(ptq_job_prepare(job, err));
-    if (job->report->dry_run && job->options->calibration.statistics)
-        PTQ_TRY(ptq_basis_calibrate(job, &job->own, NULL, err));
-    if (job->report->dry_run)
-        return ptq_job_list_planned_layers(job, err);
-
     if (ptq_job_has_statistics(job))
         PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
     if (!job->split.samples)
@@ -184,6 +193,21 @@ ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
     if (job->split.samples && !job->own.learned)
         PTQ_TRY(ptq_job_refine(job, err));
     drop_float_program(job);
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
+{
+    PTQ_TRY(ptq_job_prepare(job, err));
+    PTQ_TRY(ptq_model_may_write(job->reference.model, job->reference.target, job->options->output,
+                                err));
+    if (job->report->dry_run && job->options->calibration.statistics)
+        PTQ_TRY(ptq_basis_calibrate(job, &job->own, NULL, err));
+    if (job->report->dry_run)
+        return ptq_job_list_planned_layers(job, err);
+
+    PTQ_TRY(job->reference.target->takes_checkpoints ? ptq_checkpoint_draft(job, err)
+                                                     : find_best_draft(job, err));
     PTQ_TRY(write_staged(job, job->options->output, err));
     return ptq_job_judge(job, job->staging.path, err);
 }

@@ -62,7 +62,7 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     bool kept;
 
     PTQ_TRY_MEMORY(before, err);
-    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, (ptq_fitting){r->refits, thorough},
+    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, (ptq_fitting){r->refits, .thorough = thorough},
                                   job->engine, err));
     PTQ_TRY(judge_step(r, name, plan, thorough ? 0 : usually_helps, &kept, err));
     for (size_t id = 0; id < plan->graph->values.count; id++)
@@ -79,8 +79,8 @@ static ptq_status try_rival(refining *r, const char *name, const ptq_basis *basi
 
     PTQ_TRY(ptq_draft_make(job, basis, headroom, &r->rival, err));
     if (r->fits_each)
-        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split, (ptq_fitting){r->refits, false},
-                                      job->engine, err));
+        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split,
+                                      (ptq_fitting){.refits = r->refits}, job->engine, err));
     PTQ_TRY(judge_step(r, name, &r->rival.plan, bar, &kept, err));
     if (kept) {
         const ptq_draft loser = job->draft;
@@ -169,8 +169,7 @@ static size_t count_constant_channels(const ptq_tensor_stats *stats)
     return count;
 }
 
-/* What the samples could not tell the solver. */
-static ptq_status warn_of_gaps(ptq_job *job, ptq_error *err)
+ptq_status ptq_job_warn_of_gaps(ptq_job *job, ptq_error *err)
 {
     const ptq_plan *plan = &job->draft.plan;
     const size_t samples = job->split.fitted + job->split.held;
@@ -179,9 +178,10 @@ static ptq_status warn_of_gaps(ptq_job *job, ptq_error *err)
 
     PTQ_EACH_NODE_DEEP (node, plan->graph) {
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
-        const size_t constant = chosen->weights ? count_constant_channels(ptq_statistics_of(
-                                                      plan->statistics, node->inputs.items[0]))
-                                                : 0;
+        const size_t constant = chosen->weights && plan->statistics
+                                    ? count_constant_channels(ptq_statistics_of(
+                                          plan->statistics, node->inputs.items[0]))
+                                    : 0;
 
         singular = singular || !chosen->underdetermined ? singular : node;
         singular_count += chosen->underdetermined;
@@ -215,5 +215,5 @@ ptq_status ptq_job_refine(ptq_job *job, ptq_error *err)
     const ptq_status status = job->split.held ? refine(&r, err) : PTQ_OK;
 
     ptq_draft_free(&r.rival);
-    return status ? status : warn_of_gaps(job, err);
+    return status ? status : ptq_job_warn_of_gaps(job, err);
 }

@@ -3,6 +3,7 @@
 #include "base/memory_file.h"
 #include "config/keys.h"
 #include "data/pushed.h"
+#include "job/checkpoint.h"
 #include "job/job.h"
 #include "job/memo.h"
 #include "job/report_files.h"
@@ -204,6 +205,7 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     PTQ_TRY_MEMORY(report->output =
                        ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->output)),
                    err);
+    PTQ_TRY(ptq_checkpoint_choose_target(job, err));
     report->target = job->reference.target->name;
     report->passed = true;
     report->size.float_bytes = ptq_model_bytes(job->reference.model);
@@ -226,6 +228,7 @@ void ptq_job_discard(ptq_job *job)
     ptq_recall_free(&job->recall);
     ptq_loaded_close(&job->quantized);
     ptq_draft_free(&job->draft);
+    ptq_vault_close(&job->vault, false);
     for (size_t i = 0; i < PTQ_COUNT(job->equalized); i++)
         ptq_basis_free(&job->equalized[i]);
     ptq_basis_free(&job->own);
@@ -243,6 +246,9 @@ ptq_status ptq_job_close(ptq_job *job, ptq_status status, ptq_error *err)
     /* The model goes last, so that a job that fails leaves the earlier one in place. */
     if (status == PTQ_OK && job->staging.folder[0])
         status = ptq_staging_publish(&job->staging, err);
+    /* These failures may pass, and then the finished layers are of use. */
+    ptq_vault_close(&job->vault, status == PTQ_ERR_CANCELLED || status == PTQ_ERR_IO ||
+                                     status == PTQ_ERR_MEMORY);
     ptq_job_discard(job);
     return status;
 }

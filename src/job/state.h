@@ -6,6 +6,7 @@
 #include "calibration/ledger.h"
 #include "job/draft.h"
 #include "job/loaded.h"
+#include "quant/vault.h"
 #include "quant/walk.h"
 #include "report/report.h"
 
@@ -25,6 +26,7 @@ struct ptq_job {
     ptq_recall recall; /* once it holds the trial's samples, the reference loses its program */
     ptq_basis own, equalized[2]; /* the best draft's, and a rival's */
     ptq_draft draft;             /* the best so far; empty when the job only checks */
+    ptq_vault vault;             /* of a checkpoint's draft */
     ptq_staging staging;
 };
 
@@ -66,6 +68,9 @@ ptq_status ptq_job_search(ptq_job *job, ptq_arena *arena, ptq_error *err);
 
 /* Replaces the job's first draft by the best that its effort finds. */
 ptq_status ptq_job_refine(ptq_job *job, ptq_error *err);
+
+/* Warns of what the samples could not tell the solver. */
+ptq_status ptq_job_warn_of_gaps(ptq_job *job, ptq_error *err);
 
 /* Reads the quantized model at `path`, runs it beside the float one, and fills in the report. */
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err);

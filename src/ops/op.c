@@ -1,6 +1,7 @@
 #include "ops/families.h"
 #include "ops/flip_sign.h"
 #include "ops/round_to_range.h"
+#include "ops/streamed.h"
 
 #include <string.h>
 
@@ -21,7 +22,8 @@ static const ptq_op *search(const char *name, size_t index)
 
 const ptq_op *ptq_op_find(const char *name)
 {
-    static const ptq_op *const our_own[] = {&ptq_op_flip_sign, &ptq_op_round_to_range};
+    static const ptq_op *const our_own[] = {&ptq_op_flip_sign, &ptq_op_round_to_range,
+                                            &ptq_op_coded_product, &ptq_op_coded_gather};
 
     for (size_t i = 0; i < PTQ_COUNT(our_own); i++)
         if (strcmp(name, our_own[i]->name) == 0)

@@ -1,4 +1,5 @@
 /* Puts QuantizeLinear and DequantizeLinear around the activations that the plan quantizes. */
+#include "graph/coded.h"
 #include "graph/codes.h"
 #include "graph/convert.h"
 #include "ops/table.h"
@@ -199,6 +200,8 @@ static ptq_status apply_to_node(ptq_applying *a, ptq_node *planned, ptq_node *no
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned);
     ptq_layer layer;
 
+    if (chosen->weights && chosen->weights->coded)
+        return ptq_coded_apply(node, chosen->weights->coded, err);
     for (size_t slot = 0; slot < node->inputs.count; slot++)
         PTQ_TRY(feed_input(a, chosen, node, slot, err));
     PTQ_TRY(ptq_apply_shield(a, planned, node, err));

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "ops/window.h"
 
+#include <cblas.h>
 #include <math.h>
 
 /* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
@@ -20,6 +21,8 @@ typedef struct gathering {
     geometry *geometries; /* for each sample */
     size_t *first_rows;   /* for each sample, and one more */
     float *rows[PTQ_LANES];
+    const ptq_value *shortcut; /* where the layer aims at the sum with it */
+    float *sum_drift;
 } gathering;
 
 static ptq_status read_geometry(const ptq_layer *layer, const ptq_shape *input, geometry *g,
@@ -145,6 +148,64 @@ static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input
                  rows + (first + row) * g->layer->columns);
 }
 
+static void weigh_row(const gathering *g, size_t row, float weight)
+{
+    const size_t inputs = g->layer->columns, outputs = g->layer->rows;
+
+    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+        cblas_sscal((int)inputs, weight, g->rows[lane] + row * inputs, 1);
+    cblas_sscal((int)outputs, weight, g->sum_drift + row * outputs, 1);
+}
+
+static float length_of(const float *values, size_t count)
+{
+    return fminf(sqrtf(cblas_sdot((int)count, values, 1, values, 1)), 1e15F) + 1e-15F;
+}
+
+/* Takes the shortcut's drift, and divides each row by the shortcut's length. A token such as the
+ * first may have inputs a thousand times the usual, and is cut down so that the others count. */
+static ptq_status aim_at_sum(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
+{
+    const float most_times_usual = 4;
+    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
+    const size_t inputs = g->layer->columns, outputs = g->layer->rows;
+    ptq_tensor shortcuts[PTQ_LANES];
+    float *weights, *sizes;
+    double log_usual = 0;
+
+    PTQ_NEW(weights, scratch, count, err);
+    PTQ_NEW(sizes, scratch, count, err);
+    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
+        PTQ_TRY(ptq_shelf_get(g->walk->shelves[lane][g->shortcut->id], sample, scratch,
+                              &shortcuts[lane], err));
+    for (size_t row = 0; row < count; row++) {
+        const size_t at = pick_position(&g->geometries[sample], count, sample, row) * outputs;
+        const float *exact = (const float *)shortcuts[PTQ_FLOAT_LANE].data + at;
+        const float *seen = (const float *)shortcuts[PTQ_SHADOW_LANE].data + at;
+
+        for (size_t i = 0; i < outputs; i++)
+            g->sum_drift[(first + row) * outputs + i] = finite_or_zero(exact[i] - seen[i]);
+        weights[row] = 1 / length_of(exact, outputs);
+        sizes[row] = length_of(g->rows[PTQ_SHADOW_LANE] + (first + row) * inputs, inputs);
+        log_usual += (logf(sizes[row]) + logf(weights[row])) / (double)count;
+    }
+    for (size_t row = 0; row < count; row++)
+        weigh_row(g, first + row,
+                  fminf(weights[row], most_times_usual * (float)exp(log_usual) / sizes[row]));
+    return PTQ_OK;
+}
+
+/* The earlier tensor that the layer's output is added to, or NULL. */
+static const ptq_value *find_shortcut(const ptq_model_walk *walk, const ptq_layer *layer)
+{
+    const ptq_value *output = layer->node->outputs.items[0];
+    const ptq_node *add = ptq_sole_consumer(output);
+    const ptq_value *other =
+        ptq_node_is(add, "Add") ? add->inputs.items[!output->uses.items[0].slot] : NULL;
+
+    return other && walk->shelves[PTQ_FLOAT_LANE][other->id] ? other : NULL;
+}
+
 static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_layer *layer = g->layer;
@@ -172,7 +233,7 @@ static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scra
         for (size_t i = first; i < end; i++)
             drift[i] -= seen[i];
     }
-    return PTQ_OK;
+    return g->shortcut ? aim_at_sum(g, sample, scratch, err) : PTQ_OK;
 }
 
 static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq_error *err)
@@ -185,22 +246,24 @@ static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq
     return status;
 }
 
-/* Many rows for each input, within a fixed size: the result must not depend on the memory cap. */
+/* Many rows for each input, within a fixed size or twice the weights: the result must not depend on
+ * the memory cap. */
 static size_t rows_wanted(const ptq_layer *layer, bool thorough)
 {
-    const size_t most_values = (size_t)(thorough ? 64 : 24) << 20;
+    const size_t most_values =
+        PTQ_MAX((size_t)(thorough ? 64 : 24) << 20, 2 * layer->rows * layer->columns);
     const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
 
     return PTQ_MIN(wanted, most_values / (layer->groups * layer->columns));
 }
 
 ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const ptq_layer *layer,
-                               bool thorough, ptq_arena *arena, ptq_evidence *evidence,
+                               ptq_fitting fitting, ptq_arena *arena, ptq_evidence *evidence,
                                ptq_error *err)
 {
     const size_t samples = walk->store.samples;
     const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][layer->node->inputs.items[0]->id];
-    const size_t quota = ptq_divide_up(rows_wanted(layer, thorough), samples);
+    const size_t quota = ptq_divide_up(rows_wanted(layer, fitting.thorough), samples);
     gathering g = {walk, layer, stop, .transposed = ptq_node_is(layer->node, "ConvTranspose")};
 
     PTQ_NEW(g.geometries, arena, samples, err);
@@ -215,11 +278,15 @@ ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const pt
     }
     for (ptq_lane lane = 0; lane < walk->lanes; lane++)
         PTQ_NEW(g.rows[lane], arena, g.first_rows[samples] * layer->groups * layer->columns, err);
+    g.shortcut = fitting.aims_at_sums ? find_shortcut(walk, layer) : NULL;
+    if (g.shortcut)
+        PTQ_NEW(g.sum_drift, arena, g.first_rows[samples] * layer->rows, err);
     PTQ_TRY(ptq_pool_run(walk->engine->pool, samples, gather_sample, &g, err));
     *evidence = (ptq_evidence){
         .fitted = g.first_rows[walk->split->fitted],
         .held = g.first_rows[samples] - g.first_rows[walk->split->fitted],
-        .has_shortcut = ptq_model_walk_has_shortcut(walk),
+        .sum_drift = g.sum_drift,
+        .has_shortcut = !fitting.aims_at_sums && ptq_model_walk_has_shortcut(walk),
         .inputs = g.rows[walk->lanes - 1],
         .drift = walk->lanes == PTQ_LANES ? g.rows[PTQ_FLOAT_LANE] : NULL,
     };

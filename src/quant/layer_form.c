@@ -95,6 +95,10 @@ ptq_status ptq_plan_form(const ptq_plan *plan, const ptq_layer *layer, ptq_error
     ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     ptq_granularity *granularity = &chosen->scheme.weights.granularity;
 
+    if (chosen->scheme.weights.type == PTQ_WEIGHTS_INT6)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s runs no int6, which is GGUF's; set weights.type to int4 or int8",
+                        plan->target->name);
     if (*granularity == PTQ_BY_BLOCK && plan->target->blocks == PTQ_NO_BLOCKS)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s runs no blocks of weights; set weights.granularity to channel, or use "

@@ -2,6 +2,7 @@
 
 #include "graph/packing.h"
 #include "ops/window.h"
+#include "quant/checkpoint_form.h"
 
 #include <math.h>
 
@@ -21,7 +22,14 @@ static ptq_grid grid_for(const ptq_plan *plan, const ptq_layer *layer)
     const bool blocks = chosen->scheme.weights.granularity == PTQ_BY_BLOCK;
     const bool integer_kernel = (chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC) &&
                                 chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
+    const bool halves =
+        (blocks && plan->target->half_block_scales) || layer->weights->constant->type == PTQ_F16;
 
+    if (plan->target->takes_checkpoints) {
+        const ptq_coded coded = ptq_plan_coded(plan, layer);
+
+        return ptq_coded_grid(&coded);
+    }
     return (ptq_grid){
         .min = int4 ? -8 : -127,
         .max = int4 ? 7 : 127,
@@ -31,8 +39,7 @@ static ptq_grid grid_for(const ptq_plan *plan, const ptq_layer *layer)
         .pair_limit = !int4 && integer_kernel && !ptq_layer_is_depthwise(layer) &&
                       plan->target->saturates_pairs &&
                       plan->options->saturation == PTQ_SATURATION_AVOID,
-        .half_scales = (blocks && plan->target->half_block_scales) ||
-                       layer->weights->constant->type == PTQ_F16,
+        .scale_type = halves ? PTQ_F16 : PTQ_F32,
     };
 }
 
@@ -93,8 +100,9 @@ ptq_problem ptq_layer_outline(const ptq_plan *plan, const ptq_layer *layer)
         .rows = layer->rows,
         .columns = layer->columns,
         .group_rows = layer->group_outputs,
-        .one_scale = chosen->scheme.weights.granularity == PTQ_BY_TENSOR ||
-                     (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule->per_tensor_weights),
+        .one_scale =
+            chosen->scheme.weights.granularity == PTQ_BY_TENSOR ||
+            (chosen->mode != PTQ_WEIGHT_ONLY && chosen->rule && chosen->rule->per_tensor_weights),
         .taps = slides ? layer->taps : 1,
         .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
     };
@@ -123,11 +131,31 @@ ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_a
     return PTQ_OK;
 }
 
+ptq_status ptq_layer_round_band(const ptq_plan *plan, const ptq_layer *layer, size_t first,
+                                size_t most_rows, ptq_arena *arena, ptq_problem *problem,
+                                ptq_rounded *rounded, ptq_error *err)
+{
+    ptq_tensor part = *layer->weights->constant;
+    ptq_value matrix = *layer->weights;
+    ptq_layer band = *layer;
+
+    band.rows = band.group_outputs = PTQ_MIN(most_rows, layer->rows - first);
+    part.shape.dims[0] = (int64_t)band.rows;
+    part.data = (char *)part.data + first * layer->columns * ptq_dtype_size(part.type);
+    matrix.constant = &part;
+    band.weights = &matrix;
+    PTQ_TRY(ptq_layer_problem(plan, &band, arena, problem, err));
+    PTQ_TRY(ptq_fit_steps(problem, arena, rounded, err));
+    return ptq_round_diffusing(problem, arena, rounded, err);
+}
+
 ptq_use ptq_layer_bias_place(const ptq_plan *plan, const ptq_layer *layer)
 {
     const ptq_value *output = layer->node->outputs.items[0];
     ptq_node *add = ptq_sole_consumer(output);
 
+    if (plan->target->takes_checkpoints)
+        return (ptq_use){0};
     if (!ptq_node_is(layer->node, "MatMul"))
         return (ptq_use){layer->node, 2};
     if (!ptq_node_is(add, "Add") || ptq_plan_of(plan, add)->mode != PTQ_LEFT_FLOAT)
@@ -230,8 +258,8 @@ static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
                             ptq_error *err)
 {
     const ptq_dtype storage = problem->grid.max < 8 ? PTQ_I4 : PTQ_I8;
-    const bool blocks = rounded->blocks > 1 ||
-                        (problem->grid.half_scales && layer->weights->constant->type != PTQ_F16);
+    const bool blocks = rounded->blocks > 1 || (problem->grid.scale_type == PTQ_F16 &&
+                                                layer->weights->constant->type != PTQ_F16);
 
     if (problem->one_scale)
         PTQ_TRY(ptq_qtype_per_tensor(type, storage, 1, 0, arena, err));
@@ -249,7 +277,7 @@ static ptq_status make_type(const ptq_layer *layer, const ptq_problem *problem,
         const size_t step = layer->axis ? i % layer->rows * rounded->blocks + i / layer->rows : i;
 
         type->scales[i] = rounded->steps[step].scale;
-        type->zeros[i] = rounded->steps[step].zero;
+        type->zeros[i] = (int32_t)rounded->steps[step].zero;
     }
     return PTQ_OK;
 }

@@ -12,6 +12,11 @@ ptq_problem ptq_layer_outline(const ptq_plan *plan, const ptq_layer *layer);
 ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
                              ptq_problem *problem, ptq_error *err);
 
+/* Poses and rounds some of the rows of a matrix that is stored row after row. */
+ptq_status ptq_layer_round_band(const ptq_plan *plan, const ptq_layer *layer, size_t first,
+                                size_t most_rows, ptq_arena *arena, ptq_problem *problem,
+                                ptq_rounded *rounded, ptq_error *err);
+
 /* Raises each row's least scale until the layer's bias fits in 32 bits. */
 ptq_status ptq_layer_guard_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
                                 float *least_scales, ptq_error *err);

@@ -29,7 +29,7 @@ static bool find_steps(keeping *k, const ptq_qtype *learned, const float *least_
         const float scale = learned->scales[row % learned->count];
 
         k->scales[row] = fmaxf(scale, least_scales[row]);
-        if (problem->grid.half_scales &&
+        if (problem->grid.scale_type == PTQ_F16 &&
             ptq_grid_storable(&problem->grid, k->scales[row], 0) != k->scales[row])
             return false;
         for (size_t i = row * problem->columns; i < (row + 1) * problem->columns; i++) {

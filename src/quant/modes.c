@@ -3,6 +3,7 @@
  * Every conversion adds noise, so by default only layers do, and the nodes that lie between two
  * tensors that are quantized anyway. A target may prefer integers wherever it has a kernel. */
 #include "ops/table.h"
+#include "quant/checkpoint_form.h"
 #include "quant/layer_form.h"
 #include "quant/output_parts.h"
 #include "quant/ranges.h"
@@ -27,7 +28,7 @@ static const char *range_problem(const ptq_plan *plan, const ptq_value *value)
     return stats->unbounded ? "its values include NaN, infinity or a mask's constant" : NULL;
 }
 
-static ptq_status reason_from_rule(ptq_plan *plan, ptq_node_plan *chosen, ptq_error *err)
+ptq_status ptq_plan_blame_rule(ptq_plan *plan, ptq_node_plan *chosen, ptq_error *err)
 {
     if (!chosen->user_rule) {
         chosen->reason = "the settings ask for float";
@@ -102,7 +103,7 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
     const ptq_activation_type activations = chosen->scheme.activations.type;
 
     if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
-        return reason_from_rule(plan, chosen, err);
+        return ptq_plan_blame_rule(plan, chosen, err);
     if (!ptq_layer_is_plain(layer)) {
         chosen->reason =
             "its input is transposed, or its bias is not one constant for each channel";
@@ -114,7 +115,7 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
     if (activations == PTQ_ACTIVATIONS_FLOAT)
         return plan->options->scheme.activations.type == activations
                    ? PTQ_OK
-                   : reason_from_rule(plan, chosen, err);
+                   : ptq_plan_blame_rule(plan, chosen, err);
     chosen->reason = kernel_problem(chosen);
     if (activations == PTQ_ACTIVATIONS_DYNAMIC && layer->convolves && plan->target->packs_weights)
         chosen->reason = "the runtime's dynamic convolution is slower than its float one";
@@ -137,7 +138,7 @@ static ptq_status choose_for_table(ptq_plan *plan, const ptq_layer *table, ptq_e
     const ptq_tensor *matrix = table->weights->constant;
 
     if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
-        return reason_from_rule(plan, chosen, err);
+        return ptq_plan_blame_rule(plan, chosen, err);
     if (matrix->type != PTQ_F32 && matrix->type != PTQ_F16)
         chosen->reason = "the table is neither float32 nor float16";
     else if (!ptq_table_is_bounded(table))
@@ -152,7 +153,7 @@ static ptq_status choose_for_recurrent(ptq_plan *plan, const ptq_node *node, ptq
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
 
     if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT)
-        return reason_from_rule(plan, chosen, err);
+        return ptq_plan_blame_rule(plan, chosen, err);
     ptq_plan_recurrent_mode(plan, node);
     return PTQ_OK;
 }
@@ -202,7 +203,7 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
 
     if (chosen->scheme.activations.type > PTQ_ACTIVATIONS_INT16)
         return expected && plan->options->scheme.activations.type <= PTQ_ACTIVATIONS_INT16
-                   ? reason_from_rule(plan, chosen, err)
+                   ? ptq_plan_blame_rule(plan, chosen, err)
                    : PTQ_OK;
     if (!problem && chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 &&
         plan->target->packs_weights)
@@ -339,6 +340,8 @@ ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_opti
         ptq_plan_of(plan, node)->rule = ptq_target_rule(target, node);
     }
     PTQ_TRY(ptq_plan_schemes(plan, err));
+    if (target->takes_checkpoints)
+        return ptq_plan_checkpoint(plan, err);
 
     PTQ_EACH_NODE_DEEP (node, graph)
         PTQ_TRY(choose_for_node(plan, node, err));

@@ -20,6 +20,7 @@ typedef enum ptq_mode {
 typedef struct ptq_weight_codes {
     ptq_qtype type;
     ptq_tensor codes;
+    const struct ptq_coded *coded; /* in place of those two, for a checkpoint */
     double sqnr_db;
 } ptq_weight_codes;
 
@@ -57,6 +58,9 @@ typedef struct ptq_plan {
 ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_options *options,
                           const ptq_target *target, const ptq_statistics *statistics,
                           ptq_error *err);
+
+/* Gives as the node's reason that its scheme asks for float. */
+ptq_status ptq_plan_blame_rule(ptq_plan *plan, ptq_node_plan *chosen, ptq_error *err);
 
 /* Marks, by id, the values that a quantized node reads or writes. */
 void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched);

@@ -1,19 +1,21 @@
 #include "quant/sequential.h"
 
 #include "graph/codes.h"
+#include "quant/coded_weights.h"
 #include "quant/evidence.h"
 #include "quant/layer_problem.h"
 #include "rewrite/layer_edit.h"
 
 #include <math.h>
 
-/* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. */
-enum { MOST_COLUMNS = 16384 };
+/* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. A matrix
+ * that is itself so large may have twice the columns. */
+enum { MOST_COLUMNS = 16384, LARGE_MATRIX = 1 << 26 };
 enum { MOST_SIBLINGS = 4 };
 
 typedef struct sequence {
     ptq_plan *plan;
-    bool thorough;
+    ptq_fitting fitting;
     ptq_model_walk walk;
     bool *settled;            /* for each stop */
     ptq_arena shadow_weights; /* of the layer that runs next */
@@ -46,7 +48,7 @@ static double weight_sqnr_db(const ptq_problem *problem, const ptq_rounded *roun
 static bool can_be_fitted(const ptq_plan *plan, const ptq_layer *layer)
 {
     return layer->weights->uses.count == 1 && !ptq_plan_of(plan, layer->node)->tied &&
-           layer->columns <= MOST_COLUMNS;
+           layer->columns <= MOST_COLUMNS * (layer->rows * layer->columns < LARGE_MATRIX ? 1 : 2);
 }
 
 static bool has_bias(const ptq_plan *plan, const ptq_layer *layer)
@@ -118,7 +120,7 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *first, ptq_ar
     siblings all = settle_siblings(s, stop, first);
     ptq_evidence evidence;
 
-    PTQ_TRY(ptq_gather_evidence(&s->walk, stop, first, s->thorough, scratch, &evidence, err));
+    PTQ_TRY(ptq_gather_evidence(&s->walk, stop, first, s->fitting, scratch, &evidence, err));
     for (size_t i = 0; i < all.count; i++)
         ptq_plan_of(s->plan, all.layers[i].node)->underdetermined =
             evidence.fitted < first->columns;
@@ -128,10 +130,13 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *first, ptq_ar
 
     for (size_t i = 0; i < all.count; i++)
         PTQ_TRY(pose(s->plan, &all.layers[i], scratch, &all.fits[i].problem, err));
-    PTQ_TRY(ptq_fit_layers(all.fits, all.count, &evidence, s->thorough, s->walk.engine->pool,
-                           scratch, err));
+    PTQ_TRY(ptq_fit_layers(all.fits, all.count, &evidence, s->fitting.thorough,
+                           s->walk.engine->pool, scratch, err));
     for (size_t i = 0; i < all.count; i++)
-        PTQ_TRY(keep(s->plan, &all.layers[i], &all.fits[i], scratch, err));
+        PTQ_TRY(s->fitting.vault
+                    ? ptq_coded_keep(s->plan, s->fitting.vault, &all.layers[i],
+                                     &all.fits[i].problem, &all.fits[i].rounded, scratch, err)
+                    : keep(s->plan, &all.layers[i], &all.fits[i], scratch, err));
     return PTQ_OK;
 }
 
@@ -140,6 +145,23 @@ static ptq_status set_shadow_constant(ptq_node *node, size_t slot, ptq_tensor va
 {
     PTQ_TRY(ptq_tensor_load(&values, type, arena, &values, err));
     return ptq_replace_constant(node, slot, &values, err);
+}
+
+/* A checkpoint's layer that was not fitted has no weights yet. */
+static ptq_status update_coded_shadow(sequence *s, size_t stop, const ptq_layer *layer,
+                                      ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(s->plan, layer->node);
+    ptq_tensor weights = {.type = PTQ_F32, .shape = layer->weights->constant->shape};
+
+    ptq_arena_free(&s->shadow_weights);
+    if (!chosen->weights)
+        PTQ_TRY(ptq_coded_round(s->plan, s->fitting.vault, layer, s->walk.engine->pool, err));
+    PTQ_TRY(ptq_tensor_alloc(&weights, &s->shadow_weights, err));
+    PTQ_TRY(ptq_coded_decode(chosen->weights->coded, 0, layer->rows, &s->shadow_weights,
+                             weights.data, err));
+    ptq_coded_release(chosen->weights->coded);
+    return ptq_replace_constant(s->walk.stops.items[stop].nodes[PTQ_SHADOW_LANE], 1, &weights, err);
 }
 
 static ptq_status update_shadow(sequence *s, size_t stop, const ptq_layer *layer, ptq_error *err)
@@ -173,13 +195,15 @@ static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error
     ptq_layer_find(s->walk.stops.items[stop].planned, &layer);
     PTQ_TRY(ptq_model_walk_to(&s->walk, stop, err));
 
+    s->settled[stop] |= s->fitting.vault && ptq_plan_of(s->plan, layer.node)->weights;
+
     const ptq_status status = !s->settled[stop] && can_be_fitted(s->plan, &layer)
                                   ? solve(s, stop, &layer, &scratch, err)
                                   : PTQ_OK;
     ptq_arena_free(&scratch);
     if (status != PTQ_OK || s->walk.lanes == 1 || stop + 1 == s->walk.stops.count)
         return status;
-    return update_shadow(s, stop, &layer, err);
+    return (s->fitting.vault ? update_coded_shadow : update_shadow)(s, stop, &layer, err);
 }
 
 static ptq_status take_stops(sequence *s, const ptq_split *split, const ptq_engine *engine,
@@ -194,9 +218,8 @@ static ptq_status take_stops(sequence *s, const ptq_split *split, const ptq_engi
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err)
 {
-    sequence s = {.plan = plan,
-                  .thorough = fitting.thorough,
-                  .walk = {.lanes = fitting.refits ? PTQ_LANES : 1}};
+    sequence s = {
+        .plan = plan, .fitting = fitting, .walk = {.lanes = fitting.refits ? PTQ_LANES : 1}};
     const ptq_status status = take_stops(&s, split, engine, err);
 
     ptq_arena_free(&s.shadow_weights);

@@ -60,28 +60,19 @@ typedef struct table_rounding {
 static ptq_status round_band_in(table_rounding *t, size_t band, ptq_arena *scratch, ptq_error *err)
 {
     const size_t first = band * t->band_rows, width = t->table.columns;
-    ptq_tensor part = *t->table.weights->constant;
-    ptq_value matrix = *t->table.weights;
-    ptq_layer layer = t->table;
     ptq_problem problem;
     ptq_rounded rounded;
     float *decoded;
 
-    layer.rows = layer.group_outputs = PTQ_MIN(t->band_rows, t->table.rows - first);
-    part.shape.dims[0] = (int64_t)layer.rows;
-    part.data = (char *)part.data + first * width * ptq_dtype_size(part.type);
-    matrix.constant = &part;
-    layer.weights = &matrix;
-    PTQ_TRY(ptq_layer_problem(t->plan, &layer, scratch, &problem, err));
-    PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
-    PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
-    memcpy(t->rounded.codes + first * width, rounded.codes, layer.rows * width);
+    PTQ_TRY(ptq_layer_round_band(t->plan, &t->table, first, t->band_rows, scratch, &problem,
+                                 &rounded, err));
+    memcpy(t->rounded.codes + first * width, rounded.codes, problem.rows * width);
     memcpy(t->rounded.steps + first * rounded.blocks, rounded.steps,
-           layer.rows * rounded.blocks * sizeof *rounded.steps);
+           problem.rows * rounded.blocks * sizeof *rounded.steps);
 
     PTQ_NEW(decoded, scratch, width, err);
     band_error error = {0};
-    for (size_t row = 0; row < layer.rows; row++) {
+    for (size_t row = 0; row < problem.rows; row++) {
         const float *weights = problem.weights + row * width;
 
         ptq_decode_row(&problem, &rounded, row, decoded);

@@ -244,7 +244,8 @@ static ptq_status find_stops(ptq_model_walk *walk, ptq_error *err)
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
         ptq_layer layer;
 
-        if (chosen->weights && ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
+        if ((chosen->weights || chosen->mode == PTQ_WEIGHT_ONLY) && chosen->mode != PTQ_TABLE &&
+            ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
             PTQ_PUSH(walk->stops, &walk->arena, err, (ptq_walk_stop){node, {exact, shadow}});
         /* A node that only moves values may share its input's memory, and changes nothing. */
         if (chosen->mode == PTQ_STATIC && chosen->rule->role != PTQ_SAME_SCALE) {

@@ -41,10 +41,9 @@ static void print_rounding(const ptq_report *report, ptq_buffer *out)
         count += report->layers.items[i].input &&
                  strcmp(report->layers.items[i].input, PTQ_ROUNDED_INPUT) == 0;
     if (count)
-        ptq_text_line(out,
-                      "Activations  the runtime rounds them to int8 in %zu packed layer%s "
-                      "(activations.rounding)",
-                      count, ptq_plural(count));
+        ptq_text_line(out, "Activations  the runtime rounds them to int8 in %zu packed layer%s%s",
+                      count, ptq_plural(count),
+                      strcmp(report->target, "gguf") == 0 ? "" : " (activations.rounding)");
 }
 
 static void print_job(const ptq_report *report, ptq_buffer *out)

@@ -21,6 +21,7 @@ typedef struct layer_fit {
 typedef struct slice {
     ptq_problem problem;
     ptq_rounded best;
+    size_t first_row; /* in its layer */
     float *shifts;
     bool started;
     double error;      /* of the best, on the held rows */
@@ -33,6 +34,7 @@ typedef struct slice {
 typedef struct group_fit {
     const layer_fit *layer;
     const float *inputs, *held_inputs, *drift;
+    float *cross; /* inputsᵀ · drift, where the slices' pulls are cheaper from that; or NULL */
     float *means; /* that were taken from the inputs */
     ptq_hessian hessian;
     PTQ_LIST(slice) slices;
@@ -111,34 +113,85 @@ static void temper_means(size_t count, const float *centred, size_t width, float
     }
 }
 
-/* Measures how far the layers before have moved the slice's outputs. */
-static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+/* What is held of the outputs' drift goes to the slice, and inputsᵀ times the rest to `pull`. */
+static ptq_status pull_by_outputs(const group_fit *g, slice *s, ptq_arena *scratch, float *pull,
+                                  ptq_error *err)
 {
     const ptq_evidence *evidence = g->layer->evidence;
     const size_t rows = s->problem.rows, columns = s->problem.columns;
-    float *drift, *pull;
+    const size_t count = evidence->fitted + evidence->held;
+    float *drift;
 
-    if (!g->drift) {
-        PTQ_NEW(s->mean_drift, &s->arena, rows, err);
-        PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
-        return PTQ_OK;
-    }
-    PTQ_NEW(drift, scratch, (evidence->fitted + evidence->held) * rows, err);
-    PTQ_NEW(pull, scratch, columns * rows, err);
-    PTQ_NEW(s->pull, &s->arena, columns * rows, err);
-    multiply(drift, 0, g->drift, evidence->fitted + evidence->held, s->problem.weights, rows,
+    PTQ_NEW(drift, scratch, count * rows, err);
+    for (size_t i = 0; evidence->sum_drift && i < count; i++)
+        memcpy(drift + i * rows,
+               evidence->sum_drift + i * g->layer->fits->problem.rows + s->first_row,
+               rows * sizeof(float));
+    multiply(drift, evidence->sum_drift ? 1 : 0, g->drift, count, s->problem.weights, rows,
              columns);
     PTQ_TRY(centre(evidence, drift, rows, NULL, &s->arena, &s->mean_drift, err));
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
                 (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
                 (int)rows);
+    memcpy(s->held_drift, drift + evidence->fitted * rows, evidence->held * rows * sizeof(float));
+    if (evidence->has_bias)
+        temper_means(evidence->fitted, drift, rows, s->mean_drift);
+    return PTQ_OK;
+}
+
+enum { CROSS_TILE = 288 };
+
+static ptq_status cross_tile(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    const group_fit *g = context;
+    const int size = (int)g->hessian.size, first = (int)index * CROSS_TILE;
+
+    (void)worker;
+    (void)err;
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, PTQ_MIN(CROSS_TILE, size - first), size,
+                (int)g->layer->evidence->fitted, 1, g->inputs + first, size, g->drift, size, 0,
+                g->cross + (size_t)first * (size_t)size, size);
+    return PTQ_OK;
+}
+
+/* It pays where there are more outputs than inputs, and nothing else needs their drift. */
+static ptq_status find_cross(group_fit *g, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t columns = g->hessian.size;
+    size_t outputs = 0;
+
+    for (size_t i = 0; i < g->layer->count; i++)
+        outputs += g->layer->fits[i].problem.group_rows;
+    if (!g->drift || evidence->has_bias || evidence->sum_drift || outputs <= columns)
+        return PTQ_OK;
+    PTQ_NEW(g->cross, arena, columns * columns, err);
+    return ptq_pool_run(g->layer->pool, ptq_divide_up(columns, CROSS_TILE), cross_tile, g, err);
+}
+
+/* Measures how far the layers before have moved the slice's outputs. */
+static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    float *pull;
+
+    PTQ_NEW(s->mean_drift, &s->arena, rows, err);
+    PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
+    if (!g->drift)
+        return PTQ_OK;
+    PTQ_NEW(pull, scratch, columns * rows, err);
+    PTQ_NEW(s->pull, &s->arena, columns * rows, err);
+    if (g->cross) {
+        multiply(pull, 0, g->cross, columns, s->problem.weights, rows, columns);
+        multiply(s->held_drift, 0, g->drift + evidence->fitted * columns, evidence->held,
+                 s->problem.weights, rows, columns);
+    } else {
+        PTQ_TRY(pull_by_outputs(g, s, scratch, pull, err));
+    }
     for (size_t column = 0; column < columns; column++)
         memcpy(s->pull + g->hessian.place_of[column] * rows, pull + column * rows,
                rows * sizeof(float));
-    s->held_drift = ptq_arena_copy(&s->arena, drift + evidence->fitted * rows,
-                                   evidence->held * rows * sizeof(float));
-    PTQ_TRY_MEMORY(s->held_drift, err);
-    temper_means(evidence->fitted, drift, rows, s->mean_drift);
     return PTQ_OK;
 }
 
@@ -190,7 +243,8 @@ static ptq_search search_for(const ptq_problem *problem, bool thorough, float *w
 
     while (problem->columns > s->longest_row)
         s++;
-    const size_t count = problem->one_scale ? 1 : s->count * (thorough ? THOROUGH_FACTOR : 1);
+    const size_t count =
+        problem->one_scale || problem->grid.joint ? 1 : s->count * (thorough ? THOROUGH_FACTOR : 1);
     for (size_t i = 0; i < count; i++)
         widenings[i] =
             count == 1 ? 1
@@ -283,6 +337,7 @@ static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq
         slice s = {.problem = *whole,
                    .best = {blocks, fit->rounded.steps + first * blocks,
                             fit->rounded.codes + first * whole->columns},
+                   .first_row = first,
                    .shifts = fit->shifts + first};
 
         s.problem.pool = g->layer->pool;
@@ -316,6 +371,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
                               err));
     for (size_t i = 0; i < layer->count; i++)
         PTQ_TRY(cut_slices(g, &layer->fits[i], group, arena, err));
+    PTQ_TRY(find_cross(g, arena, err));
     PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, start_slice, g, err));
     for (size_t i = 0; i < tries; i++) {
         bool definite = false;

@@ -11,8 +11,11 @@ typedef struct ptq_evidence {
     size_t fitted, held; /* rows; the held ones come last */
     float *inputs;       /* in the quantized model; fitting overwrites them */
     const float *drift;  /* the float model's inputs minus those; NULL where they are its own */
-    bool has_shortcut;   /* the layer is in a branch that an Add joins to an earlier tensor */
-    bool has_bias;       /* so the mean error costs nothing */
+    /* Where the layer's output is added to a shortcut, the drift of that, with a row of outputs for
+     * each position. The layer then aims at the float model's sum. May be NULL. */
+    const float *sum_drift;
+    bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
+    bool has_bias;     /* so the mean error costs nothing */
 } ptq_evidence;
 
 typedef struct ptq_fit {

@@ -147,7 +147,7 @@ static ptq_status refit_scales(const panel *p, ptq_arena *arena, ptq_error *err)
         const float norm =
             cblas_sdot((int)size, pulled + lane, (int)width, p->codes + lane, (int)width);
 
-        if (along > 0 && norm > 0)
+        if (along * p->scales[lane] > 0 && norm > 0)
             p->scales[lane] = storable(p->problem, lane, along / norm);
     }
     return PTQ_OK;
@@ -172,7 +172,7 @@ static void load(const panel *p, const ptq_search *search, const ptq_rounded *ro
 
             p->scales[block * p->width + lane] =
                 storable(problem, row, step.scale * search->widenings[lane / problem->rows]);
-            p->zeros[block * p->width + lane] = (float)step.zero;
+            p->zeros[block * p->width + lane] = step.zero;
         }
 }
 

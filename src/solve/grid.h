@@ -2,29 +2,41 @@
 #ifndef PTQ_SOLVE_GRID_H
 #define PTQ_SOLVE_GRID_H
 
-#include "base/sizes.h"
+#include "graph/block_types.h"
+#include "graph/tensor.h"
 #include "kernels/integer.h"
 
 typedef struct ptq_grid {
-    int min, max;     /* the codes */
-    size_t block;     /* the columns that share a scale; a row's last block may be short */
-    bool asymmetric;  /* each block has a zero point too */
-    bool pair_limit;  /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
-    bool half_scales; /* scales are exact in float16 */
+    int min, max;         /* the codes */
+    size_t block;         /* the columns that share a scale; a row's last block may be short */
+    bool asymmetric;      /* each block has a zero point too */
+    bool pair_limit;      /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
+    bool signed_scales;   /* so the one code more that lies below 0 can serve either side */
+    ptq_dtype scale_type; /* float16 or bfloat16, where scales must be exact in it */
+    /* Where set, this type stores several numbers of the steps together, and zero points need not
+     * be whole. The steps of ptq_fit_steps are then final. */
+    const ptq_block_type *joint;
 } ptq_grid;
 
 typedef struct ptq_grid_step {
-    float scale;
-    int zero;
+    float scale, zero;
 } ptq_grid_step;
+
+static inline ptq_affine ptq_step_affine(ptq_grid_step step)
+{
+    return (ptq_affine){step.scale, -step.zero * step.scale};
+}
 
 /* The step for one block. Few codes are worth a search, for the least squared error weighted by
  * `importance` (NULL: alike); with many, the step is the smallest that clips nothing. */
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count);
 
-/* The nearest scale that the grid can store, from `least` up. */
+/* The nearest scale that the grid can store, with a magnitude from `least` up. */
 float ptq_grid_storable(const ptq_grid *grid, float scale, float least);
+
+/* Moves the steps of a row to the nearest that a joint grid can store. */
+void ptq_grid_join(const ptq_grid *grid, ptq_grid_step *steps, size_t count);
 
 /* Rounds to nearest even where the magnitude is under 2^22, in a form that vectorizes. */
 static inline float ptq_round_small(float x)

@@ -42,6 +42,7 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
                 step->scale = ptq_grid_storable(grid, step->scale, problem->least_scales[row]);
         }
     }
+    ptq_grid_join(grid, rounded->steps, problem->rows * rounded->blocks);
     if (problem->one_scale)
         share_one_step(problem, rounded);
     return PTQ_OK;
@@ -91,7 +92,7 @@ ptq_status ptq_round_diffusing(const ptq_problem *problem, ptq_arena *arena,
         const float *weights = problem->weights + row * columns;
 
         for (size_t first = 0; first < columns; first += block, step++) {
-            const float per_scale = 1 / step->scale, zero = (float)step->zero;
+            const float per_scale = 1 / step->scale, zero = step->zero;
             const size_t end = PTQ_MIN(first + block, columns);
 
             for (size_t i = first; i < end; i++)
@@ -113,6 +114,6 @@ void ptq_decode_row(const ptq_problem *problem, const ptq_rounded *rounded, size
         const size_t end = PTQ_MIN(first + block, columns);
 
         for (size_t i = first; i < end; i++)
-            out[i] = (float)(codes[i] - step.zero) * step.scale;
+            out[i] = ((float)codes[i] - step.zero) * step.scale;
     }
 }

@@ -7,6 +7,8 @@ static const ptq_target *const targets[] = {
     [PTQ_TARGET_LITERT] = &ptq_target_litert,
     [PTQ_TARGET_LITERT_REFERENCE] = &ptq_target_litert_reference,
     [PTQ_TARGET_LITERT_MICRO] = &ptq_target_litert_micro,
+    [PTQ_TARGET_COMPRESSED_TENSORS] = &ptq_target_compressed_tensors,
+    [PTQ_TARGET_GGUF] = &ptq_target_gguf,
 };
 
 static const struct {
@@ -15,6 +17,8 @@ static const struct {
 } formats[] = {
     [PTQ_FORMAT_ONNX] = {"ONNX", &ptq_target_onnxruntime},
     [PTQ_FORMAT_TFLITE] = {"TFLite", &ptq_target_litert},
+    [PTQ_FORMAT_CHECKPOINT] = {"safetensors", &ptq_target_compressed_tensors},
+    [PTQ_FORMAT_GGUF] = {"GGUF", &ptq_target_gguf},
 };
 
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,
@@ -23,7 +27,7 @@ ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_
     const ptq_target *usual = formats[format].usual;
     const ptq_target *chosen = name == PTQ_TARGET_FROM_FORMAT ? usual : targets[name];
 
-    if (chosen->format != format)
+    if (chosen->format != format && !(chosen->takes_checkpoints && format == PTQ_FORMAT_CHECKPOINT))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "the target %s runs %s models, but this model is %s; use the target %s",
                         chosen->name, formats[chosen->format].name, formats[format].name,

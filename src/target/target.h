@@ -6,7 +6,12 @@
 #include "graph/graph.h"
 #include "target/arithmetic.h"
 
-typedef enum ptq_format { PTQ_FORMAT_ONNX, PTQ_FORMAT_TFLITE } ptq_format;
+typedef enum ptq_format {
+    PTQ_FORMAT_ONNX,
+    PTQ_FORMAT_TFLITE,
+    PTQ_FORMAT_CHECKPOINT, /* a folder of safetensors */
+    PTQ_FORMAT_GGUF,
+} ptq_format;
 
 typedef enum ptq_integer_role {
     PTQ_WEIGHTED,   /* multiplies by constant weights */
@@ -59,6 +64,8 @@ typedef struct ptq_target {
     bool integer_only;         /* an operator left in float is an error */
     /* It gives indices as int32 only, and slices only by constant bounds for every axis. */
     bool plain_indexing;
+    /* It runs a decoder from its named weights, which may be larger than the memory. */
+    bool takes_checkpoints;
     /* Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;
     size_t rule_count, shared_rule_count;
@@ -66,6 +73,7 @@ typedef struct ptq_target {
 
 extern const ptq_target ptq_target_onnxruntime;
 extern const ptq_target ptq_target_litert, ptq_target_litert_reference, ptq_target_litert_micro;
+extern const ptq_target ptq_target_compressed_tensors, ptq_target_gguf;
 
 /* The named target, or the usual one for the format. Fails where the two do not go together. */
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,

@@ -141,7 +141,7 @@ static void scales_are_positive_storable_and_above_their_floor(void **state)
     problem.one_scale = true;
     assert_true(solve(&problem).steps[ROWS - 1].scale == 50);
 
-    problem.grid.half_scales = true;
+    problem.grid.scale_type = PTQ_F16;
     assert_true(ptq_grid_storable(&problem.grid, 0, 0) == 0x1p-24F);
     assert_true(ptq_grid_storable(&problem.grid, 1.0001F, 0) == 1);
     assert_true(ptq_grid_storable(&problem.grid, 1e9F, 0) == 65504);

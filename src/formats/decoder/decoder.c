@@ -1,0 +1,125 @@
+#include "formats/decoder/decoder.h"
+
+#include <math.h>
+
+const ptq_decoder_family ptq_llama = {"llama", "llama", .interleaves = true};
+const ptq_decoder_family ptq_mistral = {"mistral", "llama", .interleaves = true};
+const ptq_decoder_family ptq_qwen2 = {"qwen2", "qwen2", .interleaves = false};
+const ptq_decoder_family ptq_qwen3 = {"qwen3", "qwen3", .normalizes_heads = true};
+
+typedef enum extent { NONE, WIDTH, MLP, QUERIES, KEYS, HEAD, WORDS } extent;
+
+static const struct {
+    const char *name, *gguf_name;
+    extent rows, columns;
+} roles[] = {
+    [PTQ_EMBEDDING] = {"model.embed_tokens", "token_embd", WORDS, WIDTH},
+    [PTQ_ATTENTION_NORM] = {"input_layernorm", "attn_norm", WIDTH, NONE},
+    [PTQ_QUERY] = {"self_attn.q_proj", "attn_q", QUERIES, WIDTH},
+    [PTQ_KEY] = {"self_attn.k_proj", "attn_k", KEYS, WIDTH},
+    [PTQ_VALUE] = {"self_attn.v_proj", "attn_v", KEYS, WIDTH},
+    [PTQ_QUERY_NORM] = {"self_attn.q_norm", "attn_q_norm", HEAD, NONE},
+    [PTQ_KEY_NORM] = {"self_attn.k_norm", "attn_k_norm", HEAD, NONE},
+    [PTQ_ATTENTION_OUT] = {"self_attn.o_proj", "attn_output", WIDTH, QUERIES},
+    [PTQ_MLP_NORM] = {"post_attention_layernorm", "ffn_norm", WIDTH, NONE},
+    [PTQ_GATE] = {"mlp.gate_proj", "ffn_gate", MLP, WIDTH},
+    [PTQ_UP] = {"mlp.up_proj", "ffn_up", MLP, WIDTH},
+    [PTQ_DOWN] = {"mlp.down_proj", "ffn_down", WIDTH, MLP},
+    [PTQ_FINAL_NORM] = {"model.norm", "output_norm", WIDTH, NONE},
+    [PTQ_HEAD] = {"lm_head", "output", WORDS, WIDTH},
+};
+
+static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_error *err)
+{
+    enum { LARGEST = 1 << 20 }; /* so that no product of sizes overflows */
+    const size_t sizes[] = {d->width, d->mlp_width, d->heads, d->key_heads, d->head_size};
+
+    for (size_t i = 0; i < PTQ_COUNT(sizes); i++)
+        if (!sizes[i] || sizes[i] > LARGEST || !d->vocabulary || d->vocabulary > INT32_MAX)
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "its widths, heads or vocabulary are impossible; download it again");
+    if (!d->blocks || d->blocks > tensor_count)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it claims %zu blocks, and has %zu tensors; download it again", d->blocks,
+                        tensor_count);
+    if (d->heads % d->key_heads || d->head_size % 2)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "%zu heads of size %zu cannot be rotated in pairs and share %zu key heads",
+                        d->heads, d->head_size, d->key_heads);
+    if (!(d->epsilon >= 0 && d->epsilon <= 1 && d->rope_base >= 1 && d->rope_base < 1e30 &&
+          d->rope_stretch >= 1e-6 && d->rope_stretch < 1e30))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "its norms' epsilon or its rotary base or factor is impossible");
+    return PTQ_OK;
+}
+
+static ptq_status add_module(ptq_decoder *d, ptq_module_role role, size_t block, ptq_arena *arena,
+                             ptq_error *err)
+{
+    const size_t extents[] = {[WIDTH] = d->width,
+                              [MLP] = d->mlp_width,
+                              [QUERIES] = d->heads * d->head_size,
+                              [KEYS] = d->key_heads * d->head_size,
+                              [HEAD] = d->head_size,
+                              [WORDS] = d->vocabulary};
+    ptq_module module = {role, roles[role].name, roles[role].gguf_name,
+                         .rows = extents[roles[role].rows],
+                         .columns = extents[roles[role].columns]};
+
+    if (roles[role].rows == HEAD && !d->family->normalizes_heads)
+        return PTQ_OK;
+    if (role > PTQ_EMBEDDING && role < PTQ_FINAL_NORM) {
+        module.name = ptq_arena_printf(arena, "model.layers.%zu.%s", block, module.name);
+        module.gguf_name = ptq_arena_printf(arena, "blk.%zu.%s", block, module.gguf_name);
+        PTQ_TRY_MEMORY(module.name && module.gguf_name, err);
+    }
+    PTQ_PUSH(d->modules, arena, err, module);
+    return PTQ_OK;
+}
+
+ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, ptq_arena *arena,
+                                    ptq_error *err)
+{
+    PTQ_TRY(check_sizes(decoder, tensor_count, err));
+    PTQ_TRY(add_module(decoder, PTQ_EMBEDDING, 0, arena, err));
+    for (size_t block = 0; block < decoder->blocks; block++)
+        for (ptq_module_role role = PTQ_ATTENTION_NORM; role < PTQ_FINAL_NORM; role++)
+            PTQ_TRY(add_module(decoder, role, block, arena, err));
+    PTQ_TRY(add_module(decoder, PTQ_FINAL_NORM, 0, arena, err));
+    return add_module(decoder, PTQ_HEAD, 0, arena, err);
+}
+
+ptq_shape ptq_module_shape(const ptq_module *module)
+{
+    return (ptq_shape){module->columns ? 2 : 1, {(int64_t)module->rows, (int64_t)module->columns}};
+}
+
+size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place)
+{
+    const size_t within = place % decoder->head_size;
+
+    return place - within + within % 2 * decoder->head_size / 2 + within / 2;
+}
+
+ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph,
+                                  ptq_decoder *decoder, ptq_error *err)
+{
+    const ptq_decoder *source = model->source;
+    const size_t count = source->modules.count;
+    ptq_module *modules =
+        ptq_arena_copy(graph->arena, source->modules.items, count * sizeof *modules);
+
+    PTQ_TRY_MEMORY(modules, err);
+    PTQ_EACH_NODE (node, graph) {
+        if (!ptq_node_is(node, PTQ_CODED_PRODUCT) && !ptq_node_is(node, PTQ_CODED_GATHER))
+            continue;
+        ptq_module *module = &modules[(const ptq_module *)node->source - source->modules.items];
+
+        module->weights = (ptq_tensor){0};
+        PTQ_TRY(ptq_coded_of(node, &module->coded, err));
+    }
+    *decoder = *source;
+    decoder->modules.items = modules;
+    decoder->tied &= modules[0].coded.codes.data == modules[count - 1].coded.codes.data;
+    return PTQ_OK;
+}

@@ -1,0 +1,76 @@
+/* A language model of the Llama kind, as hyperparameters and named weights.
+ *
+ * Checkpoints have no graph. Their readers fill in this record, and one builder makes the graph. */
+#ifndef PTQ_FORMATS_DECODER_DECODER_H
+#define PTQ_FORMATS_DECODER_DECODER_H
+
+#include "formats/model.h"
+#include "graph/coded.h"
+
+typedef struct ptq_decoder_family {
+    const char *model_type;   /* in config.json */
+    const char *architecture; /* in GGUF */
+    bool interleaves;         /* in GGUF, the two halves of each query and key head alternate */
+    bool normalizes_heads;
+} ptq_decoder_family;
+
+extern const ptq_decoder_family ptq_llama, ptq_mistral, ptq_qwen2, ptq_qwen3;
+
+typedef enum ptq_module_role {
+    PTQ_EMBEDDING,
+    PTQ_ATTENTION_NORM, /* from here, one for each block */
+    PTQ_QUERY,
+    PTQ_KEY,
+    PTQ_VALUE,
+    PTQ_QUERY_NORM,
+    PTQ_KEY_NORM,
+    PTQ_ATTENTION_OUT,
+    PTQ_MLP_NORM,
+    PTQ_GATE,
+    PTQ_UP,
+    PTQ_DOWN,
+    PTQ_FINAL_NORM,
+    PTQ_HEAD,
+} ptq_module_role;
+
+typedef struct ptq_module {
+    ptq_module_role role;
+    const char *name, *gguf_name; /* without ".weight" */
+    size_t rows, columns;         /* a norm has no columns */
+    /* What the file holds. Float weights have a type, and coded ones have rows. */
+    ptq_tensor weights, bias;
+    ptq_coded coded;
+} ptq_module;
+
+typedef struct ptq_decoder {
+    const ptq_decoder_family *family;
+    size_t blocks, width, mlp_width, heads, key_heads, head_size, vocabulary, context;
+    size_t window; /* how many tokens each one sees; 0 for all before it */
+    double epsilon, rope_base;
+    double rope_stretch;        /* divides every position */
+    const float *rope_divisors; /* of each pair's frequency; may be NULL */
+    bool interleaved;           /* the query and key weights are in the family's GGUF order */
+    bool tied;                  /* the head has the embedding's weights */
+    PTQ_LIST(ptq_module) modules;
+} ptq_decoder;
+
+/* Checks the hyperparameters, and lists the modules that they call for, in execution order. No
+ * block can do without tensors, so `tensor_count` bounds the work. */
+ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, ptq_arena *arena,
+                                    ptq_error *err);
+
+/* Of its float weights. */
+ptq_shape ptq_module_shape(const ptq_module *module);
+
+/* Which of a query or key matrix's rows stands at `place` once it is interleaved. */
+size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place);
+
+/* Gives the model its graph, from input_ids to logits, and the decoder as its source. */
+ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_error *err);
+
+/* For a writer: a copy of the model's decoder, with the codes that `graph` has given its modules.
+ */
+ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph,
+                                  ptq_decoder *decoder, ptq_error *err);
+
+#endif

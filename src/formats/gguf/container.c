@@ -1,0 +1,283 @@
+#include "formats/gguf/container.h"
+
+#include "graph/convert.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The keys' scalar types, by their ids. */
+static const ptq_dtype scalar_types[] = {
+    PTQ_U8,  PTQ_I8,   PTQ_U16,        PTQ_I16, PTQ_U32, PTQ_I32,
+    PTQ_F32, PTQ_BOOL, [10] = PTQ_U64, PTQ_I64, PTQ_F64};
+
+/* The tensors' float types, likewise. */
+static const ptq_dtype float_types[] = {PTQ_F32, PTQ_F16, [30] = PTQ_BF16};
+
+typedef struct key_value {
+    double number;
+    const char *text;
+} key_value;
+
+/* After the first read past the end, every read gives nothing. */
+typedef struct cursor {
+    ptq_bytes rest;
+    bool overran;
+} cursor;
+
+static ptq_bytes take(cursor *c, uint64_t size)
+{
+    c->overran |= size > c->rest.size;
+
+    const ptq_bytes taken = {c->rest.data, c->overran ? 0 : size};
+    c->rest = (ptq_bytes){c->rest.data + taken.size, c->rest.size - taken.size};
+    return taken;
+}
+
+static uint64_t take_number(cursor *c, size_t size)
+{
+    const ptq_bytes bytes = take(c, size);
+    uint64_t number = 0;
+
+    memcpy(&number, bytes.data, bytes.size);
+    return number;
+}
+
+static ptq_status take_text(cursor *c, ptq_arena *arena, const char **text, ptq_error *err)
+{
+    const ptq_bytes bytes = take(c, take_number(c, sizeof(uint64_t)));
+
+    *text = ptq_arena_text(arena, (const char *)bytes.data, bytes.size);
+    return *text ? PTQ_OK : ptq_no_memory(err);
+}
+
+static ptq_status read_key(cursor *c, ptq_gguf *gguf, ptq_arena *arena, ptq_error *err)
+{
+    const char *name;
+    key_value *value;
+
+    PTQ_NEW(value, arena, 1, err);
+    *value = (key_value){NAN, ""};
+    PTQ_TRY(take_text(c, arena, &name, err));
+    PTQ_TRY(ptq_names_set(&gguf->keys, arena, name, value, err));
+
+    const uint64_t outer = take_number(c, sizeof(uint32_t));
+    const bool is_list = outer == PTQ_GGUF_LIST;
+    const uint64_t type = is_list ? take_number(c, sizeof(uint32_t)) : outer;
+    const uint64_t count = is_list ? take_number(c, sizeof(uint64_t)) : 1;
+    if (outer == PTQ_GGUF_TEXT)
+        return take_text(c, arena, &value->text, err);
+    if (type == PTQ_GGUF_TEXT) {
+        for (uint64_t i = 0; i < count && !c->overran; i++)
+            take(c, take_number(c, sizeof(uint64_t)));
+        return PTQ_OK;
+    }
+    if (type >= PTQ_COUNT(scalar_types) || !scalar_types[type])
+        return ptq_fail(err, PTQ_ERR_MODEL, "key '%s' has an unknown type; download the file again",
+                        name);
+
+    const ptq_bytes bytes =
+        take(c, PTQ_MIN(count, c->rest.size + 1) * ptq_dtype_size(scalar_types[type]));
+    if (!is_list && bytes.size)
+        value->number = ptq_element_real(bytes.data, scalar_types[type], 0);
+    return PTQ_OK;
+}
+
+static ptq_status set_type(ptq_named_tensor *named, uint64_t id, ptq_error *err)
+{
+    ptq_shape *shape = &named->tensor.shape;
+    const ptq_block_type *blocks = ptq_block_type_find((int64_t)id);
+
+    if (id < PTQ_COUNT(float_types) && float_types[id]) {
+        named->tensor.type = float_types[id];
+        return PTQ_OK;
+    }
+    if (!blocks)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "its type, number %" PRIu64 ", is not supported; Q4_0, Q4_1, Q5_0, Q5_1, "
+                        "Q8_0, Q4_K, Q5_K, Q6_K and floats are",
+                        id);
+    if (shape->rank != 2 || (size_t)shape->dims[1] % blocks->length)
+        return ptq_fail(err, PTQ_ERR_MODEL, "its shape %s does not fill blocks of %s",
+                        ptq_shape_print(shape).text, blocks->name);
+    named->blocks = blocks;
+    named->tensor.type = PTQ_U8;
+    shape->dims[1] = shape->dims[1] / (int64_t)blocks->length * (int64_t)blocks->bytes;
+    return PTQ_OK;
+}
+
+typedef struct record {
+    ptq_named_tensor named;
+    uint64_t offset;
+} record;
+
+static ptq_status read_record(cursor *c, record *r, ptq_arena *arena, ptq_error *err)
+{
+    enum { MOST_AXES = 4 };
+    ptq_shape *shape = &r->named.tensor.shape;
+
+    PTQ_TRY(take_text(c, arena, &r->named.name, err));
+
+    const uint64_t rank = take_number(c, sizeof(uint32_t));
+    shape->rank = (int)PTQ_MIN(rank, MOST_AXES);
+    for (int axis = shape->rank; axis-- > 0;)
+        shape->dims[axis] = (int64_t)take_number(c, sizeof(uint64_t));
+    if (rank > MOST_AXES || !ptq_shape_valid(shape))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "tensor '%s' has an impossible shape; download the file again",
+                        r->named.name);
+    PTQ_TRY_AT(set_type(&r->named, take_number(c, sizeof(uint32_t)), err), err, "tensor '%s'",
+               r->named.name);
+    r->offset = take_number(c, sizeof(uint64_t));
+    return PTQ_OK;
+}
+
+static ptq_status cut_short(ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_MODEL, "the file is cut short or damaged; download it again");
+}
+
+static ptq_status bind_tensors(ptq_gguf *gguf, const record *records, size_t count, ptq_bytes data,
+                               ptq_arena *arena, ptq_error *err)
+{
+    size_t end = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        ptq_named_tensor named = records[i].named;
+        const size_t offset = records[i].offset, size = ptq_tensor_bytes(&named.tensor);
+
+        if (offset < end || offset > data.size || size > data.size - offset)
+            return cut_short(err);
+        named.tensor.data = (void *)(data.data + offset);
+        end = offset + size;
+        PTQ_TRY(ptq_tensor_set_add(&gguf->tensors, named, arena, err));
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_gguf_parse(ptq_bytes file, ptq_gguf *gguf, ptq_arena *arena, ptq_error *err)
+{
+    PTQ_LIST(record) records = {0};
+    cursor c = {.rest = file};
+
+    take(&c, strlen("GGUF"));
+
+    const uint64_t version = take_number(&c, sizeof(uint32_t));
+    const uint64_t tensors = take_number(&c, sizeof(uint64_t));
+    const uint64_t keys = take_number(&c, sizeof(uint64_t));
+    if (!c.overran && version != PTQ_GGUF_VERSION && version != 2)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "GGUF version %" PRIu64 " is not supported; convert the model anew",
+                        version);
+    for (uint64_t i = 0; i < keys && !c.overran; i++)
+        PTQ_TRY(read_key(&c, gguf, arena, err));
+    while (records.count < tensors && !c.overran) {
+        PTQ_PUSH(records, arena, err, (record){0});
+        PTQ_TRY(read_record(&c, &records.items[records.count - 1], arena, err));
+    }
+
+    const double alignment = ptq_gguf_number(gguf, "general", "alignment", PTQ_GGUF_ALIGNMENT);
+    const size_t used = file.size - c.rest.size;
+    if (!(alignment >= 1 && alignment <= UINT32_MAX))
+        return cut_short(err);
+    take(&c, ptq_round_up(used, (size_t)alignment) - used);
+    return c.overran ? cut_short(err)
+                     : bind_tensors(gguf, records.items, records.count, c.rest, arena, err);
+}
+
+static const key_value *find_key(const ptq_gguf *gguf, const char *prefix, const char *name)
+{
+    char key[128]; /* both parts are our own */
+
+    snprintf(key, sizeof key, "%s.%s", prefix, name);
+    return ptq_names_get(&gguf->keys, key);
+}
+
+double ptq_gguf_number(const ptq_gguf *gguf, const char *prefix, const char *name, double fallback)
+{
+    const key_value *value = find_key(gguf, prefix, name);
+
+    return value ? value->number : fallback;
+}
+
+const char *ptq_gguf_text(const ptq_gguf *gguf, const char *prefix, const char *name,
+                          const char *fallback)
+{
+    const key_value *value = find_key(gguf, prefix, name);
+
+    return value ? value->text : fallback;
+}
+
+static void append_u32(ptq_buffer *bytes, uint32_t value)
+{
+    ptq_buffer_append(bytes, &value, sizeof value);
+}
+
+static void append_u64(ptq_buffer *bytes, uint64_t value)
+{
+    ptq_buffer_append(bytes, &value, sizeof value);
+}
+
+void ptq_gguf_append_text(ptq_buffer *bytes, const char *text, size_t length)
+{
+    append_u64(bytes, length);
+    ptq_buffer_append(bytes, text, length);
+}
+
+static void start_key(ptq_gguf_keys *keys, const char *name, ptq_gguf_type type)
+{
+    append_u64(&keys->bytes, strlen(keys->prefix) + 1 + strlen(name));
+    ptq_buffer_printf(&keys->bytes, "%s.%s", keys->prefix, name);
+    append_u32(&keys->bytes, type);
+    keys->count++;
+}
+
+void ptq_gguf_put_count(ptq_gguf_keys *keys, const char *name, size_t value)
+{
+    start_key(keys, name, PTQ_GGUF_U32);
+    append_u32(&keys->bytes, (uint32_t)value);
+}
+
+void ptq_gguf_put_real(ptq_gguf_keys *keys, const char *name, double value)
+{
+    start_key(keys, name, PTQ_GGUF_F32);
+    ptq_buffer_append(&keys->bytes, &(float){(float)value}, sizeof(float));
+}
+
+void ptq_gguf_put_flag(ptq_gguf_keys *keys, const char *name, bool value)
+{
+    start_key(keys, name, PTQ_GGUF_BOOL);
+    ptq_buffer_append(&keys->bytes, &(uint8_t){value}, 1);
+}
+
+void ptq_gguf_put_text(ptq_gguf_keys *keys, const char *name, const char *text, size_t length)
+{
+    start_key(keys, name, PTQ_GGUF_TEXT);
+    ptq_gguf_append_text(&keys->bytes, text, length);
+}
+
+void ptq_gguf_put_list(ptq_gguf_keys *keys, const char *name, ptq_gguf_type type, uint64_t count)
+{
+    start_key(keys, name, PTQ_GGUF_LIST);
+    append_u32(&keys->bytes, type);
+    append_u64(&keys->bytes, count);
+}
+
+void ptq_gguf_append_record(ptq_buffer *bytes, const ptq_named_tensor *named, uint64_t offset)
+{
+    const ptq_block_type *blocks = named->blocks;
+    ptq_shape shape = named->tensor.shape;
+    uint32_t id = blocks ? blocks->id : 0;
+
+    while (!blocks && float_types[id] != named->tensor.type)
+        id++;
+    if (blocks)
+        shape.dims[1] = shape.dims[1] / (int64_t)blocks->bytes * (int64_t)blocks->length;
+    ptq_gguf_append_text(bytes, named->name, strlen(named->name));
+    append_u32(bytes, (uint32_t)shape.rank);
+    for (int axis = shape.rank; axis-- > 0;)
+        append_u64(bytes, (uint64_t)shape.dims[axis]);
+    append_u32(bytes, id);
+    append_u64(bytes, offset);
+}

@@ -1,0 +1,17 @@
+/* GGUF, the format of llama.cpp. */
+#ifndef PTQ_FORMATS_GGUF_GGUF_H
+#define PTQ_FORMATS_GGUF_GGUF_H
+
+#include "formats/model.h"
+
+bool ptq_gguf_recognizes(ptq_bytes file);
+ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err);
+
+/* For a model that was read from a checkpoint folder. */
+ptq_status ptq_gguf_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
+                          const char *path, ptq_error *err);
+
+/* Refuses, before any work is spent, a decoder or a tokenizer that llama.cpp would get wrong. */
+ptq_status ptq_gguf_accepts(const ptq_model *model, ptq_error *err);
+
+#endif

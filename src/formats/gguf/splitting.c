@@ -1,0 +1,111 @@
+#include "formats/gguf/splitting.h"
+
+#include <string.h>
+
+#define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
+#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define SIGNS "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+
+static const struct {
+    const char *name, *pattern;
+} patterns[] = {
+    {"llama-bpe", WORDS "\\p{N}{1,3}" SIGNS SPACES},
+    {"qwen2", WORDS "\\p{N}" SIGNS SPACES},
+    {"tekken", LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
+                          "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES},
+};
+
+/* A stage of the tokenizer is one step, or a Sequence with a list of them. */
+typedef struct stage {
+    const json_t *whole, *list;
+} stage;
+
+static stage stage_of(const json_t *tokenizer, const char *key, const char *list_key)
+{
+    const json_t *whole = ptq_json_get(tokenizer, key);
+
+    return (stage){whole, json_object_get(whole, list_key)};
+}
+
+static const json_t *step_at(stage s, size_t index)
+{
+    if (s.list)
+        return json_array_get(s.list, index);
+    return index ? NULL : s.whole;
+}
+
+static const json_t *find_step(stage s, const char *type)
+{
+    size_t index = 0;
+
+    while (step_at(s, index) && !ptq_json_says(step_at(s, index), "type", type))
+        index++;
+    return step_at(s, index);
+}
+
+static const char *name_byte_splitting(stage s)
+{
+    const json_t *first = step_at(s, 0), *bytes = find_step(s, "ByteLevel");
+    const bool own_pattern = !json_is_false(json_object_get(bytes, "use_regex"));
+
+    if (!bytes || json_is_true(json_object_get(bytes, "add_prefix_space")) ||
+        step_at(s, first == bytes ? 1 : 2))
+        return NULL;
+    if (own_pattern && first == bytes)
+        return "gpt-2";
+    if (own_pattern)
+        return json_is_true(json_object_get(first, "individual_digits")) ? "smollm" : NULL;
+    for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
+        if (ptq_json_says(json_object_get(first, "pattern"), "Regex", patterns[i].pattern))
+            return patterns[i].name;
+    return NULL;
+}
+
+/* llama.cpp marks spaces as SentencePiece does, and takes its input to be composed already. */
+static ptq_status refuse_normalizers(stage s, bool pieces, ptq_error *err)
+{
+    for (size_t i = 0; step_at(s, i); i++) {
+        const char *type = ptq_json_get_text(step_at(s, i), "type", "");
+
+        if (strcmp(type, "NFC") != 0 &&
+            !(pieces && (strcmp(type, "Prepend") == 0 || strcmp(type, "Replace") == 0)))
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "llama.cpp has no normalizer %s; use the target compressed-tensors",
+                            type);
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitting, ptq_error *err)
+{
+    const json_t *model = json_object_get(tokenizer, "model");
+    const stage normalizer = stage_of(tokenizer, "normalizer", "normalizers");
+    const stage splitter = stage_of(tokenizer, "pre_tokenizer", "pretokenizers");
+    const json_t *marker = find_step(splitter, "Metaspace");
+    const json_t *template =
+        find_step(stage_of(tokenizer, "post_processor", "processors"), "TemplateProcessing");
+    const bool pieces =
+        json_is_true(json_object_get(model, "byte_fallback")) && !step_at(splitter, marker ? 1 : 0);
+
+    if (!ptq_json_says(model, "type", "BPE"))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "the tokenizer is '%s', and only BPE is supported; use the target "
+                        "compressed-tensors",
+                        ptq_json_get_text(model, "type", ""));
+    *splitting = (ptq_splitting){
+        .name = name_byte_splitting(splitter),
+        .adds_space = find_step(normalizer, "Prepend") ||
+                      (marker && !ptq_json_says(marker, "prepend_scheme", "never")),
+        .adds_start =
+            json_object_get(json_array_get(json_object_get(template, "single"), 0), "SpecialToken"),
+    };
+    if (!splitting->name && !pieces)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's or "
+                        "Qwen's, so llama.cpp would split text differently; use the target "
+                        "compressed-tensors");
+    return refuse_normalizers(normalizer, pieces, err);
+}

@@ -1,0 +1,11 @@
+/* A checkpoint's tokenizer and chat template, as GGUF's keys. */
+#ifndef PTQ_FORMATS_GGUF_TOKENIZER_H
+#define PTQ_FORMATS_GGUF_TOKENIZER_H
+
+#include "formats/gguf/container.h"
+
+/* From tokenizer.json and the files beside it. The embedding has `vocabulary` rows. */
+ptq_status ptq_gguf_put_tokenizer(ptq_gguf_keys *keys, const char *folder, size_t vocabulary,
+                                  ptq_error *err);
+
+#endif

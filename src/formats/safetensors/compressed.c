@@ -1,0 +1,266 @@
+/* The quantization_config of compressed-tensors, and the tensors that it stands for. */
+#include "formats/safetensors/config.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is_filled(const json_t *object, const char *key)
+{
+    const json_t *value = ptq_json_get(object, key);
+
+    return value && (!json_is_object(value) || json_object_size(value));
+}
+
+static ptq_status refuse(const char *what, ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "quantization_config: %s is not supported; only integer weights and "
+                    "activations in compressed-tensors are",
+                    what);
+}
+
+static bool rounds_by_token(const json_t *inputs)
+{
+    return json_is_true(json_object_get(inputs, "dynamic")) &&
+           ptq_json_says(inputs, "strategy", "token") &&
+           !json_is_false(json_object_get(inputs, "symmetric"));
+}
+
+static ptq_status accept_group(const json_t *group, ptq_error *err)
+{
+    const json_t *weights = ptq_json_get(group, "weights");
+    const json_t *inputs = ptq_json_get(group, "input_activations");
+    const bool fixed = !json_is_true(json_object_get(inputs, "dynamic")) &&
+                       ptq_json_says(inputs, "strategy", "tensor");
+
+    if (!weights || strcmp(ptq_json_get_text(weights, "type", "int"), "int") != 0 ||
+        ptq_json_says(weights, "strategy", "block"))
+        return refuse("this type or strategy of weights", err);
+    if (inputs &&
+        (strcmp(ptq_json_get_text(inputs, "type", "int"), "int") != 0 ||
+         ptq_json_get_real(inputs, "num_bits", 8) != 8 || !(fixed || rounds_by_token(inputs))))
+        return refuse("this kind of input_activations", err);
+    return is_filled(group, "output_activations") ? refuse("output_activations", err) : PTQ_OK;
+}
+
+ptq_status ptq_compressed_accept(const json_t *settings, ptq_error *err)
+{
+    static const char *const extras[] = {"kv_cache_scheme", "sparsity_config", "transform_config"};
+    const char *name;
+    json_t *group;
+
+    if (!ptq_json_says(settings, "quant_method", "compressed-tensors"))
+        return refuse(ptq_json_get_text(settings, "quant_method", "a missing quant_method"), err);
+    for (size_t i = 0; i < PTQ_COUNT(extras); i++)
+        if (is_filled(settings, extras[i]))
+            return refuse(extras[i], err);
+    json_object_foreach(json_object_get(settings, "config_groups"), name, group)
+        PTQ_TRY(accept_group(group, err));
+    return PTQ_OK;
+}
+
+typedef enum match { MISSES, MAY_MATCH, NAMES_IT } match;
+
+/* A class or a pattern may match. Patterns are Python's, so the tensors have to decide. */
+static match match_targets(const json_t *group, const char *name)
+{
+    match best = MISSES;
+    const json_t *target;
+    size_t index;
+
+    json_array_foreach(json_object_get(group, "targets"), index, target)
+    {
+        const char *text = json_is_string(target) ? json_string_value(target) : "";
+
+        if (strcmp(text, name) == 0)
+            return NAMES_IT;
+        if (strncmp(text, "re:", 3) == 0 || !strchr(text, '.'))
+            best = MAY_MATCH;
+    }
+    return best;
+}
+
+static unsigned bits_of(const json_t *group)
+{
+    const size_t bits = ptq_json_count(json_object_get(ptq_json_get(group, "weights"), "num_bits"));
+
+    return bits <= 32 ? (unsigned)bits : 8;
+}
+
+static bool fits_codes(const json_t *group, const ptq_coded *coded)
+{
+    return coded->codes.type != PTQ_I32 ||
+           (size_t)coded->codes.shape.dims[1] == ptq_divide_up(coded->columns * bits_of(group), 32);
+}
+
+static bool takes_inputs_alike(const json_t *a, const json_t *b)
+{
+    const json_t *first = ptq_json_get(a, "input_activations");
+    const json_t *second = ptq_json_get(b, "input_activations");
+
+    return !first == !second && rounds_by_token(first) == rounds_by_token(second);
+}
+
+static ptq_status find_group(const json_t *settings, const ptq_module *module, json_t **found,
+                             ptq_error *err)
+{
+    bool unsure = false;
+    const char *name;
+    json_t *group;
+
+    *found = NULL;
+    json_object_foreach(json_object_get(settings, "config_groups"), name, group)
+    {
+        const match how = match_targets(group, module->name);
+
+        if (how == MISSES || !fits_codes(group, &module->coded))
+            continue;
+        unsure |= *found && !takes_inputs_alike(*found, group);
+        *found = group;
+        if (how == NAMES_IT)
+            return PTQ_OK;
+    }
+    if (unsure)
+        return refuse("a mix of input_activations that only patterns tell apart", err);
+    return *found ? PTQ_OK
+                  : ptq_fail(err, PTQ_ERR_MODEL, "no group of quantization_config fits its codes");
+}
+
+static ptq_tensor take(const ptq_tensor_set *set, const ptq_module *module, const char *suffix)
+{
+    const ptq_named_tensor *found = ptq_tensor_set_take(set, module->name, suffix);
+
+    return found ? found->tensor : (ptq_tensor){0};
+}
+
+static ptq_status read_input(const json_t *inputs, const ptq_tensor_set *set, ptq_module *module,
+                             ptq_error *err)
+{
+    ptq_input_rounding *input = &module->coded.input;
+
+    input->by_token = rounds_by_token(inputs);
+    if (!inputs || input->by_token)
+        return PTQ_OK;
+
+    const ptq_tensor scale = take(set, module, ".input_scale");
+    const ptq_tensor zero = take(set, module, ".input_zero_point");
+    if (scale.type && ptq_tensor_count(&scale) == 1)
+        input->scale = (float)fmin(ptq_tensor_real(&scale, 0), 1e30);
+    if (zero.type && ptq_tensor_count(&zero) == 1)
+        input->zero = (int8_t)ptq_tensor_int(&zero, 0);
+    return input->scale > 0 ? PTQ_OK
+                            : ptq_fail(err, PTQ_ERR_MODEL, "it needs one positive input_scale");
+}
+
+ptq_status ptq_compressed_read(const json_t *settings, const ptq_tensor_set *set,
+                               ptq_module *module, ptq_error *err)
+{
+    const ptq_tensor scales = take(set, module, ".weight_scale");
+    ptq_coded *coded = &module->coded;
+    json_t *group;
+
+    if (!scales.type)
+        return PTQ_OK;
+    if (take(set, module, ".weight_g_idx").type)
+        return refuse("actorder group", err);
+
+    const size_t runs = scales.shape.rank == 2 ? (size_t)scales.shape.dims[1] : 1;
+    *coded = (ptq_coded){module->rows,
+                         module->columns,
+                         .run = runs ? module->columns / runs : 0,
+                         .codes = take(set, module, ".weight_packed"),
+                         .scales = scales,
+                         .zeros = take(set, module, ".weight_zero_point")};
+    if (coded->codes.type)
+        take(set, module, ".weight_shape");
+    else
+        coded->codes = take(set, module, ".weight");
+    PTQ_TRY(find_group(settings, module, &group, err));
+    coded->bits = bits_of(group);
+    PTQ_TRY(read_input(ptq_json_get(group, "input_activations"), set, module, err));
+    return ptq_coded_verify(coded, err);
+}
+
+static const char *format_of(const ptq_coded *coded)
+{
+    return coded->codes.type == PTQ_I32 ? "pack-quantized" : "int-quantized";
+}
+
+static json_t *describe_scheme(const ptq_coded *coded)
+{
+    const bool groups = coded->run < coded->columns;
+    json_t *inputs = coded->input.by_token
+                         ? json_pack("{sisssbsssb}", "num_bits", 8, "type", "int", "symmetric",
+                                     true, "strategy", "token", "dynamic", true)
+                         : json_null();
+
+    return json_pack("{sss{sisssbsssosb}so}", "format", format_of(coded), "weights", "num_bits",
+                     (int)coded->bits, "type", "int", "symmetric", !coded->zeros.type, "strategy",
+                     groups ? "group" : "channel", "group_size",
+                     groups ? json_integer((json_int_t)coded->run) : json_null(), "dynamic", false,
+                     "input_activations", inputs);
+}
+
+/* `members` has a list of names for each of `schemes`. Nonzero when memory runs out. */
+static int enrol(const ptq_module *module, json_t *schemes, json_t *members)
+{
+    json_t *scheme = describe_scheme(&module->coded);
+    size_t at = 0;
+    int failed = 0;
+
+    while (at < json_array_size(schemes) && !json_equal(json_array_get(schemes, at), scheme))
+        at++;
+    if (at == json_array_size(schemes))
+        failed = json_array_append(schemes, scheme) || json_array_append_new(members, json_array());
+    json_decref(scheme);
+    return failed || json_array_append_new(json_array_get(members, at), json_string(module->name));
+}
+
+/* One scheme for all goes by the class, as other tools write it. */
+static int add_groups(json_t *settings, json_t *schemes, json_t *members)
+{
+    const char *format = ptq_json_get_text(json_array_get(schemes, 0), "format", "");
+    json_t *scheme;
+    size_t index;
+    int failed = 0;
+
+    json_array_foreach(schemes, index, scheme)
+    {
+        char name[32];
+
+        snprintf(name, sizeof name, "group_%zu", index);
+        format = ptq_json_says(scheme, "format", format) ? format : "mixed-precision";
+        failed |= json_object_set_new(scheme, "targets",
+                                      json_array_size(schemes) == 1
+                                          ? json_pack("[s]", "Linear")
+                                          : json_incref(json_array_get(members, index)));
+        failed |= json_object_set(json_object_get(settings, "config_groups"), name, scheme);
+    }
+    return failed | json_object_set_new(settings, "format", json_string(format));
+}
+
+ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings, ptq_error *err)
+{
+    json_t *schemes = json_array(), *members = json_array();
+    int failed = 0;
+
+    *settings = json_pack("{sssss{}s[]}", "quant_method", "compressed-tensors",
+                          "quantization_status", "compressed", "config_groups", "ignore");
+    for (size_t i = 0; i < decoder->modules.count; i++) {
+        const ptq_module *module = &decoder->modules.items[i];
+
+        if (module->coded.rows)
+            failed |= enrol(module, schemes, members);
+        else if (module->columns && module->role != PTQ_EMBEDDING)
+            failed |= json_array_append_new(json_object_get(*settings, "ignore"),
+                                            json_string(module->name));
+    }
+    failed |= add_groups(*settings, schemes, members);
+    if (failed || !json_array_size(schemes)) {
+        json_decref(*settings);
+        *settings = NULL;
+    }
+    json_decref(schemes);
+    json_decref(members);
+    return failed ? ptq_no_memory(err) : PTQ_OK;
+}

@@ -1,0 +1,25 @@
+/* config.json: the decoder's hyperparameters, and how its weights are quantized. */
+#ifndef PTQ_FORMATS_SAFETENSORS_CONFIG_H
+#define PTQ_FORMATS_SAFETENSORS_CONFIG_H
+
+#include "formats/decoder/decoder.h"
+#include "formats/decoder/tensors.h"
+#include "formats/safetensors/json.h"
+
+/* Fills in all but the modules. Refuses, by name, whatever would need other arithmetic. */
+ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, ptq_arena *arena,
+                                   ptq_error *err);
+
+bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder, ptq_module_role role);
+
+/* `settings` is the quantization_config. Refuses all but integer compressed-tensors. */
+ptq_status ptq_compressed_accept(const json_t *settings, ptq_error *err);
+
+/* Sets the module's coded matrix, if the tensors hold one for it. */
+ptq_status ptq_compressed_read(const json_t *settings, const ptq_tensor_set *set,
+                               ptq_module *module, ptq_error *err);
+
+/* The quantization_config for the decoder's modules. It is NULL where all of them are float. */
+ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings, ptq_error *err);
+
+#endif

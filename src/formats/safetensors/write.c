@@ -1,0 +1,163 @@
+#include "base/mapping.h"
+#include "base/output.h"
+#include "formats/safetensors/checkpoint.h"
+#include "formats/safetensors/config.h"
+#include "formats/safetensors/container.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define CONFIG_FILE "config.json"
+#define WEIGHTS_FILE "model.safetensors"
+
+/* What goes along unchanged, where the model has it. */
+static const char *const companions[] = {
+    "added_tokens.json", "chat_template.jinja",     "chat_template.json", "generation_config.json",
+    "merges.txt",        "special_tokens_map.json", "tokenizer.json",     "tokenizer.model",
+    "vocab.json",        "tokenizer_config.json",
+};
+
+static bool is_ours(const char *name)
+{
+    static const char *const others[] = {".", "..", CONFIG_FILE, WEIGHTS_FILE};
+
+    for (size_t i = 0; i < PTQ_COUNT(companions); i++)
+        if (strcmp(name, companions[i]) == 0 ||
+            (i < PTQ_COUNT(others) && strcmp(name, others[i]) == 0))
+            return true;
+    return false;
+}
+
+ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err)
+{
+    DIR *folder = opendir(path);
+    ptq_status status = PTQ_OK;
+
+    if (!folder && errno == ENOENT)
+        return PTQ_OK;
+    if (!folder)
+        return ptq_fail(err, PTQ_ERR_USAGE,
+                        "%s: compressed-tensors is written as a folder, and this is none: %s; "
+                        "choose another path",
+                        path, strerror(errno));
+    for (const struct dirent *entry = readdir(folder); entry && !status; entry = readdir(folder))
+        if (!is_ours(entry->d_name))
+            status = ptq_fail(err, PTQ_ERR_USAGE,
+                              "%s: the output replaces the whole folder, which holds '%s'; move "
+                              "that away, or choose another path",
+                              path, entry->d_name);
+    closedir(folder);
+    return status;
+}
+
+typedef struct writer {
+    const char *source, *folder;
+    ptq_arena *arena;
+    ptq_decoder decoder;
+    PTQ_LIST(ptq_named_tensor) tensors;
+} writer;
+
+static ptq_status write_file(const writer *w, const char *name, ptq_bytes content, ptq_error *err)
+{
+    const char *path = ptq_arena_printf(w->arena, "%s/%s", w->folder, name);
+    ptq_sink sink;
+
+    PTQ_TRY_MEMORY(path, err);
+    PTQ_TRY(ptq_sink_open(&sink, path, err));
+    ptq_sink_write(&sink, content.data, content.size);
+    return ptq_sink_close(&sink, err);
+}
+
+static ptq_status copy_companion(const writer *w, const char *name, ptq_error *err)
+{
+    ptq_bytes file;
+
+    PTQ_TRY(ptq_folder_map(w->source, name, false, &file, err));
+
+    const ptq_status status = file.data ? write_file(w, name, file, err) : PTQ_OK;
+    ptq_file_unmap(&file);
+    return status;
+}
+
+static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *err)
+{
+    json_t *settings;
+
+    PTQ_TRY(ptq_compressed_describe(&w->decoder, &settings, err));
+    if (settings && json_object_set_new(config, "quantization_config", settings) != 0)
+        return ptq_no_memory(err);
+
+    char *text = json_dumps(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    PTQ_TRY_MEMORY(text, err);
+
+    const ptq_status status =
+        write_file(w, CONFIG_FILE, (ptq_bytes){(const uint8_t *)text, strlen(text)}, err);
+    free(text);
+    return status;
+}
+
+static ptq_status write_config(const writer *w, ptq_error *err)
+{
+    json_t *config;
+    ptq_bytes file;
+
+    PTQ_TRY(ptq_folder_map(w->source, CONFIG_FILE, true, &file, err));
+
+    ptq_status status = ptq_json_parse(file, 0, &config, err);
+    ptq_file_unmap(&file);
+    PTQ_TRY_AT(status, err, "%s/" CONFIG_FILE, w->source);
+    status = write_config_from(w, config, err);
+    json_decref(config);
+    return status;
+}
+
+static ptq_status add(writer *w, const ptq_module *module, const char *suffix,
+                      const ptq_tensor *tensor, ptq_error *err)
+{
+    if (!tensor->type)
+        return PTQ_OK;
+
+    const char *name = ptq_arena_printf(w->arena, "%s%s", module->name, suffix);
+    PTQ_TRY_MEMORY(name, err);
+    PTQ_PUSH(w->tensors, w->arena, err, (ptq_named_tensor){name, .tensor = *tensor});
+    return PTQ_OK;
+}
+
+static ptq_status add_module(writer *w, const ptq_module *module, ptq_error *err)
+{
+    const ptq_coded *coded = &module->coded;
+    const ptq_shape shape = ptq_module_shape(module);
+    ptq_tensor dims = {.type = PTQ_I64, .shape = {1, {2}}};
+
+    PTQ_TRY(add(w, module, ".weight", &module->weights, err));
+    PTQ_TRY(add(w, module, ".bias", &module->bias, err));
+    PTQ_TRY(add(w, module, ".weight_scale", &coded->scales, err));
+    PTQ_TRY(add(w, module, ".weight_zero_point", &coded->zeros, err));
+    if (coded->codes.type != PTQ_I32)
+        return add(w, module, ".weight", &coded->codes, err);
+    PTQ_TRY_MEMORY(dims.data = ptq_arena_copy(w->arena, shape.dims, ptq_tensor_bytes(&dims)), err);
+    PTQ_TRY(add(w, module, ".weight_shape", &dims, err));
+    return add(w, module, ".weight_packed", &coded->codes, err);
+}
+
+ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const char *path,
+                                ptq_error *err)
+{
+    writer w = {.source = model->path, .folder = path, .arena = graph->arena};
+    const char *weights = ptq_arena_printf(w.arena, "%s/" WEIGHTS_FILE, path);
+
+    PTQ_TRY_MEMORY(weights, err);
+    PTQ_TRY(ptq_decoder_from_graph(model, graph, &w.decoder, err));
+    if (mkdir(path, 0777) != 0)
+        return ptq_fail(err, PTQ_ERR_IO, "cannot make the folder: %s; check the space on the disk",
+                        strerror(errno));
+    PTQ_TRY(write_config(&w, err));
+    for (size_t i = 0; i < PTQ_COUNT(companions); i++)
+        PTQ_TRY(copy_companion(&w, companions[i], err));
+    for (size_t i = 0; i < w.decoder.modules.count - w.decoder.tied; i++)
+        PTQ_TRY(add_module(&w, &w.decoder.modules.items[i], err));
+    return ptq_safetensors_write(weights, w.tensors.items, w.tensors.count, err);
+}

@@ -1,0 +1,120 @@
+#include "job/checkpoint.h"
+
+#include "quant/checkpoint_form.h"
+#include "quant/coded_weights.h"
+#include "quant/sequential.h"
+#include "report/text.h"
+
+#include <string.h>
+#include <strings.h>
+
+ptq_status ptq_checkpoint_choose_target(ptq_job *job, ptq_error *err)
+{
+    const char *dot = strrchr(job->options->output, '.');
+    ptq_loaded *reference = &job->reference;
+
+    if (job->options->target != PTQ_TARGET_FROM_FORMAT || !dot || strcasecmp(dot, ".gguf") != 0)
+        return PTQ_OK;
+    PTQ_TRY_AT(
+        ptq_target_choose(PTQ_TARGET_GGUF, reference->model->format, &reference->target, err), err,
+        "%s", job->options->model);
+    return PTQ_OK;
+}
+
+static ptq_status digest_sample(const ptq_job *job, size_t index, ptq_arena *scratch,
+                                ptq_digest *key, ptq_error *err)
+{
+    ptq_tensor tokens;
+
+    PTQ_TRY(ptq_samples_read(job->calibration, index, scratch, &tokens, err));
+    ptq_digest_add(key, tokens.shape.dims, (size_t)tokens.shape.rank * sizeof *tokens.shape.dims);
+    ptq_digest_add(key, tokens.data, ptq_tensor_bytes(&tokens));
+    return PTQ_OK;
+}
+
+static ptq_status digest_samples(const ptq_job *job, ptq_digest *key, ptq_error *err)
+{
+    const ptq_split *split = &job->split;
+
+    for (size_t i = 0; i < split->fitted + split->held; i++) {
+        ptq_arena scratch = {0};
+        const ptq_status status = digest_sample(job, split->indices[i], &scratch, key, err);
+
+        ptq_arena_free(&scratch);
+        PTQ_TRY(status);
+    }
+    return PTQ_OK;
+}
+
+/* Its form, and the statistics that weigh its columns. */
+static void digest_matrix(const ptq_plan *plan, const ptq_layer *matrix, ptq_digest *key)
+{
+    const ptq_coded coded = ptq_plan_coded(plan, matrix);
+    const uint64_t form[] = {matrix->node->outputs.items[0]->id,
+                             coded.blocks ? coded.blocks->id : 0,
+                             coded.bits,
+                             coded.run,
+                             coded.codes.type,
+                             coded.zeros.type};
+    const ptq_tensor_stats *stats =
+        plan->statistics ? ptq_statistics_of(plan->statistics, matrix->node->inputs.items[0])
+                         : NULL;
+
+    ptq_digest_add(key, form, sizeof form);
+    for (size_t c = 0; stats && c < stats->channel_count; c++) {
+        const double moments[] = {ptq_channel_mean(stats, c), ptq_channel_variance(stats, c)};
+
+        ptq_digest_add(key, moments, sizeof moments);
+    }
+}
+
+static ptq_status open_vault(ptq_job *job, const ptq_plan *plan, ptq_error *err)
+{
+    const ptq_model *model = job->reference.model;
+    const char *output = ptq_path_without_slash(job->options->output, &job->arena);
+    ptq_digest key = ptq_model_digest(model);
+
+    ptq_digest_add_text(&key, PTQ_VERSION_TEXT);
+    ptq_digest_add_number(&key, job->options->effort);
+    PTQ_TRY(digest_samples(job, &key, err));
+    PTQ_EACH_NODE (node, plan->graph) {
+        ptq_layer matrix;
+
+        if (ptq_plan_find_matrix(plan, node, &matrix))
+            digest_matrix(plan, &matrix, &key);
+    }
+    job->vault =
+        (ptq_vault){output ? ptq_arena_printf(&job->arena, "%s.resume", output) : NULL, .key = key};
+    return job->vault.folder ? PTQ_OK : ptq_no_memory(err);
+}
+
+ptq_status ptq_checkpoint_draft(ptq_job *job, ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    const ptq_fitting fitting = {.refits = true,
+                                 .aims_at_sums = true,
+                                 .thorough = options->effort == PTQ_EFFORT_BEST,
+                                 .vault = &job->vault};
+    /* Fitting sees the samples itself, and needs no statistics. */
+    const bool fits = job->split.held, calibrates = !fits && ptq_job_has_statistics(job);
+    ptq_plan *plan = &job->draft.plan;
+
+    if (calibrates)
+        PTQ_TRY(ptq_basis_calibrate(job, &job->own, job->reference.program, err));
+    ptq_draft_free(&job->draft);
+    job->draft = (ptq_draft){.basis = &job->own};
+    PTQ_TRY(ptq_plan_modes(plan, job->own.graph, options, job->reference.target,
+                           calibrates ? &job->own.statistics : NULL, err));
+    PTQ_TRY(open_vault(job, plan, err));
+    PTQ_TRY(ptq_coded_recall_all(plan, &job->vault, err));
+    if (job->vault.recalled)
+        PTQ_TRY(ptq_job_warn(job, false, err, "resumed with %zu layer%s from %s",
+                             job->vault.recalled, ptq_plural(job->vault.recalled),
+                             job->vault.folder));
+    if (fits)
+        PTQ_TRY_AT(ptq_plan_sequentially(plan, &job->split, fitting, job->engine, err), err,
+                   "fitting %s to %s", options->model, options->calibration.data);
+    PTQ_TRY_AT(ptq_coded_round_rest(plan, &job->vault, job->engine, err), err, "%s",
+               options->model);
+    return job->split.samples ? ptq_job_warn_of_gaps(job, err) : PTQ_OK;
+}

@@ -1,0 +1,340 @@
+#include "ops/streamed.h"
+
+#include "graph/coded.h"
+#include "ops/arguments.h"
+#include "ops/layer.h"
+#include "ops/shape/moving.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A band's weights fit the outer caches, and have enough rows to pay for reading the input. */
+enum { BAND_WEIGHTS = 1 << 19, BAND_UNIT = 192 };
+
+typedef struct product {
+    size_t rows, columns;
+    ptq_coded coded; /* zeroed for float weights */
+} product;
+
+/* One band, as a node of the operator that has the kernels. */
+typedef struct band {
+    size_t first, rows;
+    ptq_arena arena;
+    ptq_node *node;
+} band;
+
+static ptq_status set_operand(const band *b, size_t slot, const ptq_tensor *tensor, ptq_error *err)
+{
+    ptq_value *value;
+
+    PTQ_TRY(ptq_constant_derive(b->node->graph, "band", "", tensor, &value, err));
+    return ptq_node_set_input(b->node, slot, value, err);
+}
+
+/* The band's rows of a tensor that has some for each of the product's. */
+static ptq_tensor rows_of(const ptq_tensor *whole, const band *b)
+{
+    ptq_tensor part = *whole;
+
+    part.data = (char *)part.data + ptq_tensor_bytes(whole) / (size_t)part.shape.dims[0] * b->first;
+    part.shape.dims[0] = (int64_t)b->rows;
+    return part;
+}
+
+static ptq_status take_floats(band *b, size_t slot, const ptq_tensor *whole, ptq_error *err)
+{
+    ptq_tensor part = rows_of(whole, b);
+
+    PTQ_TRY(ptq_tensor_load(&part, PTQ_F32, &b->arena, &part, err));
+    return set_operand(b, slot, &part, err);
+}
+
+/* MatMulNBits can round its input as llama.cpp does for these. */
+static bool kernel_rounds_input(const ptq_coded *coded)
+{
+    return coded->blocks && !coded->blocks->has_offsets && coded->blocks->length == coded->run;
+}
+
+/* The operands of MatMulNBits, whose blocks divide the runs and whose codes are unsigned. */
+typedef struct block_operands {
+    size_t block, blocks;
+    unsigned bits;
+    int lift;
+    ptq_tensor codes, scales, zeros;
+} block_operands;
+
+static block_operands operands_for(const ptq_coded *coded, size_t rows)
+{
+    const bool nibbles = coded->bits == 4 && coded->codes.type != PTQ_I8;
+    block_operands o = {.block = PTQ_LONGEST_BLOCK / 2, .bits = nibbles ? 4 : 8};
+
+    while (o.block > PTQ_SHORTEST_BLOCK && coded->run % o.block)
+        o.block /= 2;
+    o.blocks = ptq_divide_up(coded->columns, o.block);
+    o.lift = coded->blocks && coded->blocks->min == 0 ? 0 : 1 << (o.bits - 1);
+    o.scales = (ptq_tensor){.type = PTQ_F32, .shape = {2, {(int64_t)rows, (int64_t)o.blocks}}};
+    o.zeros = o.scales;
+    o.codes = (ptq_tensor){
+        .type = PTQ_U8,
+        .shape = {3, {(int64_t)rows, (int64_t)o.blocks, (int64_t)(o.block * o.bits / 8)}}};
+    return o;
+}
+
+static void store_row(const block_operands *o, size_t run, size_t row, int8_t *codes,
+                      const ptq_affine *steps)
+{
+    const size_t count = o->blocks * o->block;
+    const int lift = o->lift;
+    uint8_t *restrict stored = (uint8_t *)o->codes.data + row * count * o->bits / 8;
+    float *scales = (float *)o->scales.data + row * o->blocks;
+    float *zeros = (float *)o->zeros.data + row * o->blocks;
+
+    for (size_t block = 0; block < o->blocks; block++) {
+        const ptq_affine step = steps[block * o->block / run];
+        const bool constant = step.scale == 0; /* then its offset serves as the scale of a 1 */
+
+        if (constant)
+            memset(codes + block * o->block, 1, o->block);
+        scales[block] = constant ? step.offset : step.scale;
+        zeros[block] = (float)lift - (constant ? 0 : step.offset / step.scale);
+    }
+    if (o->bits == 4)
+        for (size_t i = 0; i < count / 2; i++)
+            stored[i] = (uint8_t)((codes[2 * i] + lift) | (codes[2 * i + 1] + lift) << 4);
+    else
+        for (size_t i = 0; i < count; i++)
+            stored[i] = (uint8_t)(codes[i] + lift);
+}
+
+static ptq_status take_codes(band *b, const ptq_coded *coded, ptq_error *err)
+{
+    enum { CODES = 1, SCALES, ZEROS, AS_INT8 = 4 };
+    block_operands o = operands_for(coded, b->rows);
+    ptq_affine *steps;
+    int8_t *codes;
+
+    PTQ_NEW(codes, &b->arena, o.blocks * o.block, err);
+    PTQ_NEW(steps, &b->arena, coded->columns / coded->run, err);
+    PTQ_TRY(ptq_tensor_alloc(&o.codes, &b->arena, err));
+    PTQ_TRY(ptq_tensor_alloc(&o.scales, &b->arena, err));
+    PTQ_TRY(ptq_tensor_alloc(&o.zeros, &b->arena, err));
+    for (size_t row = 0; row < b->rows; row++) {
+        ptq_coded_unpack_row(coded, b->first + row, codes, steps);
+        store_row(&o, coded->run, row, codes, steps);
+    }
+    PTQ_TRY(set_operand(b, CODES, &o.codes, err));
+    PTQ_TRY(set_operand(b, SCALES, &o.scales, err));
+    PTQ_TRY(kernel_rounds_input(coded) ? ptq_attr_set_int(b->node, "accuracy_level", AS_INT8, err)
+                                       : set_operand(b, ZEROS, &o.zeros, err));
+    PTQ_TRY(ptq_attr_set_int(b->node, "K", (int64_t)coded->columns, err));
+    PTQ_TRY(ptq_attr_set_int(b->node, "N", (int64_t)b->rows, err));
+    PTQ_TRY(ptq_attr_set_int(b->node, "bits", o.bits, err));
+    return ptq_attr_set_int(b->node, "block_size", (int64_t)o.block, err);
+}
+
+static ptq_status make_node(const ptq_call *call, band *b, ptq_error *err)
+{
+    enum { GEMM_BIAS = 2, BLOCKS_BIAS = 5 };
+    const ptq_coded *coded = &((const product *)call->state)->coded;
+    const ptq_tensor *bias = call->in[PTQ_CODED_BIAS];
+    ptq_value *input, *output;
+    ptq_graph *graph;
+
+    PTQ_TRY(ptq_graph_create(&b->arena, &graph, err));
+    PTQ_TRY(ptq_value_add(graph, "input", &input, err));
+    PTQ_TRY(ptq_value_add(graph, "output", &output, err));
+    PTQ_TRY(ptq_node_insert_call(graph, NULL, coded->rows ? "com.microsoft.MatMulNBits" : "Gemm",
+                                 &input, 1, output, &b->node, err));
+    if (bias)
+        PTQ_TRY(take_floats(b, coded->rows ? BLOCKS_BIAS : GEMM_BIAS, bias, err));
+    if (coded->rows)
+        return take_codes(b, coded, err);
+    PTQ_TRY(take_floats(b, PTQ_CODED_CODES, call->in[PTQ_CODED_CODES], err));
+    return ptq_attr_set_int(b->node, "transB", 1, err);
+}
+
+/* What the executor would do with the band's node. */
+static ptq_status run_node(const ptq_call *outer, band *b, const ptq_tensor *input, ptq_tensor *out,
+                           ptq_error *err)
+{
+    const ptq_op *op = ptq_op_find(b->node->op);
+    ptq_call call = {b->node,
+                     outer->kernels,
+                     outer->target,
+                     .out = out,
+                     .in_count = b->node->inputs.count,
+                     .out_count = 1,
+                     .arena = &b->arena};
+    const ptq_tensor **in;
+
+    PTQ_NEW(in, &b->arena, op->max_inputs, err);
+    for (size_t slot = 1; slot < call.in_count; slot++)
+        in[slot] = ptq_node_constant(b->node, slot);
+    call.in = in;
+    PTQ_TRY(op->pack(&call, err));
+    in[0] = input;
+    PTQ_TRY(op->infer(&call, err));
+    PTQ_TRY(ptq_tensor_alloc(out, &b->arena, err));
+    call.scratch = ptq_arena_alloc(&b->arena, PTQ_MAX(call.scratch_bytes, PTQ_ALIGNMENT), 1);
+    return call.scratch ? op->run(&call, err) : ptq_no_memory(err);
+}
+
+static ptq_status multiply_band(const ptq_call *call, band *b, const ptq_tensor *input,
+                                ptq_error *err)
+{
+    const product *p = call->state;
+    const ptq_tensor stored = rows_of(call->in[PTQ_CODED_CODES], b);
+    ptq_tensor out = {0};
+
+    PTQ_TRY(make_node(call, b, err));
+    PTQ_TRY(run_node(call, b, input, &out, err));
+    ptq_tensor_release(&stored);
+    for (size_t token = 0; token < ptq_tensor_count(&out) / b->rows; token++)
+        memcpy((float *)call->out->data + token * p->rows + b->first,
+               (const float *)out.data + token * b->rows, b->rows * sizeof(float));
+    return PTQ_OK;
+}
+
+/* How many neighbours in the input share a scale where we round it ourselves; otherwise 0. */
+static size_t rounded_span(const ptq_coded *coded)
+{
+    if (coded->blocks)
+        return kernel_rounds_input(coded) ? 0 : coded->blocks->length;
+    return coded->input.by_token || coded->input.scale != 0 ? coded->columns : 0;
+}
+
+static void round_span(const ptq_coded *coded, const float *from, size_t count, float *to)
+{
+    const float least = (float)(INT8_MIN - coded->input.zero), most = least + UINT8_MAX;
+    float scale = coded->input.scale, largest = 0;
+
+    for (size_t i = 0; i < count; i++)
+        largest = PTQ_MAX(largest, fabsf(from[i]));
+    if (scale == 0)
+        scale = fmaxf(largest / (coded->blocks ? 127 : 127.5F), 1e-30F);
+    for (size_t i = 0; i < count; i++) {
+        const float steps = from[i] / scale, above = steps < least ? least : steps;
+
+        to[i] = rintf(above > most ? most : above) * scale;
+    }
+}
+
+static ptq_status product_run(ptq_call *call, ptq_error *err)
+{
+    const product *p = call->state;
+    const size_t most = ptq_round_up(BAND_WEIGHTS / p->columns + 1, BAND_UNIT);
+    const size_t span = rounded_span(&p->coded);
+    ptq_tensor input = *call->in[PTQ_CODED_INPUT];
+
+    for (size_t first = 0; span && first < ptq_tensor_count(&input); first += span)
+        round_span(&p->coded, (const float *)input.data + first, span,
+                   (float *)call->scratch + first);
+    input.data = span ? call->scratch : input.data;
+    for (size_t first = 0; first < p->rows; first += most) {
+        band b = {.first = first, .rows = PTQ_MIN(most, p->rows - first)};
+        const ptq_status status = multiply_band(call, &b, &input, err);
+
+        ptq_arena_free(&b.arena);
+        PTQ_TRY(status);
+    }
+    /* Reading one page maps its neighbours too, which the bands before had let go. */
+    ptq_tensor_release(call->in[PTQ_CODED_CODES]);
+    ptq_coded_release(&p->coded);
+    return PTQ_OK;
+}
+
+static ptq_status product_infer(ptq_call *call, ptq_error *err)
+{
+    const ptq_shape *shape = &call->in[PTQ_CODED_INPUT]->shape;
+    const ptq_shape *weights = &call->in[PTQ_CODED_CODES]->shape;
+    product *p;
+
+    PTQ_NEW(p, call->arena, 1, err);
+    if (ptq_node_is(call->node, PTQ_CODED_PRODUCT))
+        PTQ_TRY(ptq_coded_of(call->node, &p->coded, err));
+    p->rows = (size_t)weights->dims[0];
+    p->columns = p->coded.rows ? p->coded.columns : (size_t)weights->dims[1];
+    PTQ_TRY(ptq_expect_type(call, PTQ_CODED_INPUT, PTQ_F32, err));
+    PTQ_TRY(ptq_expect_type(call, PTQ_CODED_BIAS, PTQ_F32, err));
+    PTQ_TRY(ptq_expect_rank(call, PTQ_CODED_BIAS, 1, 1, err));
+    PTQ_TRY(ptq_expect_count(call, PTQ_CODED_BIAS, p->rows, err));
+    if (!shape->rank || (size_t)shape->dims[shape->rank - 1] != p->columns)
+        return ptq_fail(err, PTQ_ERR_MODEL, "an input of shape %s does not fit rows of %zu weights",
+                        ptq_shape_print(shape).text, p->columns);
+    *call->out = (ptq_tensor){.type = PTQ_F32, .shape = *shape};
+    call->out->shape.dims[shape->rank - 1] = (int64_t)p->rows;
+    call->scratch_bytes = rounded_span(&p->coded) ? ptq_tensor_bytes(call->in[0]) : 0;
+    call->state = p;
+    return PTQ_OK;
+}
+
+static ptq_status gather_infer(ptq_call *call, ptq_error *err)
+{
+    ptq_coded *coded;
+
+    PTQ_NEW(coded, call->arena, 1, err);
+    PTQ_TRY(ptq_coded_of(call->node, coded, err));
+    PTQ_TRY(ptq_expect_indices(call, PTQ_CODED_INPUT, err));
+    call->state = coded;
+    call->out->type = PTQ_F32;
+    return ptq_gathered_shape(&(ptq_shape){2, {(int64_t)coded->rows, (int64_t)coded->columns}}, 0,
+                              &call->in[PTQ_CODED_INPUT]->shape, &call->out->shape, err);
+}
+
+static ptq_status gather_run(ptq_call *call, ptq_error *err)
+{
+    const ptq_coded *coded = call->state;
+    const ptq_tensor *indices = call->in[PTQ_CODED_INPUT];
+
+    for (size_t i = 0; i < ptq_tensor_count(indices); i++) {
+        ptq_arena scratch = {0};
+        int64_t row;
+
+        PTQ_TRY(ptq_read_index(indices, (int64_t)i, (int64_t)coded->rows, &row, err));
+        const ptq_status status = ptq_coded_decode(
+            coded, (size_t)row, 1, &scratch, (float *)call->out->data + i * coded->columns, err);
+        ptq_arena_free(&scratch);
+        PTQ_TRY(status);
+    }
+    ptq_coded_release(coded);
+    return PTQ_OK;
+}
+
+static ptq_status coded_accepts(const ptq_node *node, ptq_error *err)
+{
+    return ptq_coded_of(node, &(ptq_coded){0}, err);
+}
+
+bool ptq_gemm_can_stream(const ptq_node *node)
+{
+    ptq_layer layer;
+
+    return ptq_node_is(node, "Gemm") && ptq_layer_find((ptq_node *)node, &layer) &&
+           layer.axis == 0 && ptq_layer_is_plain(&layer) && !node->fusion.clamps &&
+           !node->fusion.inputs;
+}
+
+#define STORED (PTQ_INPUT(PTQ_CODED_CODES) | PTQ_INPUTS_FROM(PTQ_CODED_SCALES))
+
+const ptq_op ptq_op_coded_product = {
+    .name = PTQ_CODED_PRODUCT,
+    .min_inputs = 2,
+    .max_inputs = PTQ_CODED_ZEROS + 1,
+    .unaligned_inputs = STORED,
+    .accepts = coded_accepts,
+    .infer = product_infer,
+    .run = product_run,
+};
+
+const ptq_op ptq_op_coded_gather = {
+    .name = PTQ_CODED_GATHER,
+    .min_inputs = 2,
+    .max_inputs = PTQ_CODED_ZEROS + 1,
+    .unaligned_inputs = STORED,
+    .accepts = coded_accepts,
+    .infer = gather_infer,
+    .run = gather_run,
+};
+
+const ptq_op ptq_op_streamed_gemm = {
+    .unaligned_inputs = STORED, .infer = product_infer, .run = product_run};

@@ -1,0 +1,17 @@
+/* Operators on weights that stay in their mapped file.
+ *
+ * A product takes a band of rows at a time: it packs them for the ordinary kernels, multiplies, and
+ * lets them go. So a model runs in the memory of one band, whatever its size. */
+#ifndef PTQ_OPS_STREAMED_H
+#define PTQ_OPS_STREAMED_H
+
+#include "ops/op.h"
+
+/* For the nodes that ptq_coded_apply makes. */
+extern const ptq_op ptq_op_coded_product, ptq_op_coded_gather;
+
+/* Stands in for a Gemm that passes this test. */
+extern const ptq_op ptq_op_streamed_gemm;
+bool ptq_gemm_can_stream(const ptq_node *node);
+
+#endif

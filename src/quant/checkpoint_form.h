@@ -1,0 +1,21 @@
+/* The plan for a checkpoint: which form of its target each matrix gets. */
+#ifndef PTQ_QUANT_CHECKPOINT_FORM_H
+#define PTQ_QUANT_CHECKPOINT_FORM_H
+
+#include "graph/coded.h"
+#include "quant/plan.h"
+#include "solve/grid.h"
+
+/* Chooses the modes, and changes each scheme into one that the target has, with a note where that
+ * is not what was asked. The head counts as a table, since it is as large and is not fitted. */
+ptq_status ptq_plan_checkpoint(ptq_plan *plan, ptq_error *err);
+
+/* Whether the node is a layer or a table, and is to be quantized. */
+bool ptq_plan_find_matrix(const ptq_plan *plan, ptq_node *node, ptq_layer *matrix);
+
+/* How such a matrix is stored, without any data. */
+ptq_coded ptq_plan_coded(const ptq_plan *plan, const ptq_layer *matrix);
+
+ptq_grid ptq_coded_grid(const ptq_coded *coded);
+
+#endif

@@ -1,0 +1,135 @@
+#include "quant/vault.h"
+
+#include "base/mapping.h"
+#include "base/output.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A file starts with this, and the matrix's tensors follow. */
+typedef struct header {
+    ptq_digest seal; /* of the key, the number and all that comes after this */
+    double sqnr_db;
+} header;
+
+/* Gives the size of the file, and with its `content` points the tensors into that. */
+static size_t lay_out(ptq_coded *coded, const uint8_t *content, bool mapped)
+{
+    ptq_tensor *const parts[] = {&coded->codes, &coded->scales, &coded->zeros};
+    size_t size = PTQ_ALIGNMENT;
+
+    for (size_t i = 0; i < PTQ_COUNT(parts) && parts[i]->type; i++) {
+        parts[i]->data = content ? (void *)(content + size) : NULL;
+        parts[i]->mapped = mapped;
+        size += ptq_round_up(ptq_tensor_bytes(parts[i]), PTQ_ALIGNMENT);
+    }
+    return size;
+}
+
+static ptq_digest seal_of(const ptq_vault *vault, size_t number, ptq_bytes file, bool mapped)
+{
+    ptq_digest seal = vault->key;
+
+    ptq_digest_add_number(&seal, number);
+    ptq_digest_add_file(&seal, (ptq_bytes){file.data + sizeof seal, file.size - sizeof seal},
+                        mapped);
+    return seal;
+}
+
+static const char *path_of(ptq_vault *vault, size_t number)
+{
+    return ptq_arena_printf(&vault->arena, "%s/%zu.codes", vault->folder, number);
+}
+
+static ptq_status map(ptq_vault *vault, const char *path, ptq_bytes *file, ptq_error *err)
+{
+    PTQ_PUSH(vault->files, &vault->arena, err, (ptq_bytes){0});
+    PTQ_TRY(ptq_file_map(path, PTQ_ERR_IO, file, err));
+    vault->files.items[vault->files.count - 1] = *file;
+    return PTQ_OK;
+}
+
+ptq_status ptq_vault_prepare(ptq_deposit *deposit, ptq_arena *scratch, ptq_error *err)
+{
+    uint8_t *content;
+
+    PTQ_NEW(content, scratch, lay_out(&deposit->coded, NULL, false), err);
+    lay_out(&deposit->coded, content, false);
+    return PTQ_OK;
+}
+
+ptq_status ptq_vault_keep(ptq_vault *vault, ptq_deposit *deposit, ptq_error *err)
+{
+    uint8_t *content = (uint8_t *)deposit->coded.codes.data - PTQ_ALIGNMENT;
+    const ptq_bytes whole = {content, lay_out(&deposit->coded, content, false)};
+    const char *path = path_of(vault, deposit->number);
+    header *head = (header *)content;
+    ptq_bytes file;
+
+    PTQ_TRY_MEMORY(path, err);
+    head->sqnr_db = deposit->sqnr_db;
+    head->seal = seal_of(vault, deposit->number, whole, false);
+    PTQ_TRY(ptq_file_replace(path, whole.data, whole.size, err));
+    PTQ_TRY(map(vault, path, &file, err));
+    if (file.size != whole.size || memcmp(file.data, head, sizeof *head) != 0)
+        return ptq_fail(err, PTQ_ERR_IO,
+                        "%s: another job writes here too; give each its own output", path);
+    ptq_file_release(file);
+    lay_out(&deposit->coded, file.data, true);
+    return PTQ_OK;
+}
+
+ptq_status ptq_vault_recall(ptq_vault *vault, ptq_deposit *deposit, bool *found, ptq_error *err)
+{
+    const char *path = path_of(vault, deposit->number);
+    ptq_bytes file;
+    header head;
+
+    *found = false;
+    PTQ_TRY_MEMORY(path, err);
+    if (access(path, R_OK) != 0)
+        return PTQ_OK;
+    PTQ_TRY(map(vault, path, &file, err));
+    if (file.size != lay_out(&deposit->coded, NULL, false))
+        return PTQ_OK;
+    memcpy(&head, file.data, sizeof head);
+    *found = ptq_digest_equal(head.seal, seal_of(vault, deposit->number, file, true));
+    if (*found) {
+        lay_out(&deposit->coded, file.data, true);
+        deposit->sqnr_db = head.sqnr_db;
+        vault->recalled++;
+    }
+    return PTQ_OK;
+}
+
+/* A killed run may have left a file half written, in its staging folder. */
+static void remove_files(const char *path)
+{
+    DIR *folder = opendir(path);
+
+    if (!folder)
+        return;
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
+        char inner[PATH_MAX];
+
+        if (fnmatch("[0-9]*.codes", entry->d_name, 0) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        else if (fnmatch(".ptq-*", entry->d_name, 0) == 0 && entry->d_type != DT_LNK &&
+                 snprintf(inner, sizeof inner, "%s/%s", path, entry->d_name) < PATH_MAX)
+            remove_files(inner);
+    }
+    closedir(folder);
+    rmdir(path);
+}
+
+void ptq_vault_close(ptq_vault *vault, bool spares)
+{
+    for (size_t i = 0; i < vault->files.count; i++)
+        ptq_file_unmap(&vault->files.items[i]);
+    if (vault->folder && !spares)
+        remove_files(vault->folder);
+    ptq_arena_free(&vault->arena);
+    *vault = (ptq_vault){0};
+}
