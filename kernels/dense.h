@@ -49,6 +49,8 @@ typedef struct ptq_depthwise_block {
     float min, max;
 } ptq_depthwise_block;
 
+enum { PTQ_FEWEST_LINE_CHANNELS = 8 };
+
 /* One line of a depthwise convolution's output, straight from an image that has no pads:
  *
  * out[p][c] = bias[c] + the sum over y and t of input[y][p * stride - pad + t][c] *
@@ -60,7 +62,8 @@ typedef struct ptq_depthwise_line {
     float *out;
     size_t lines, taps; /* of the filter, which is 3 or 5 taps wide */
     size_t stride, pad; /* the stride is 1 or 2 */
-    size_t in_width, out_width, channels;
+    size_t in_width, out_width;
+    size_t channels;      /* at least PTQ_FEWEST_LINE_CHANNELS */
     size_t weight_stride; /* between taps */
     float min, max;
 } ptq_depthwise_line;

@@ -8,12 +8,11 @@
 #define PTQ_KERNELS_DENSE_SIMD_H
 
 #include "kernels/dense.h"
+#include "kernels/unrolled.h"
 
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
-
-#define UNROLLED _Pragma("GCC unroll 8")
 
 enum { CACHE_LINE = 64 };
 

@@ -27,16 +27,19 @@ INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t fir
         UNROLLED
         for (int t = 0; t < tile.taps; t++, weights += l->weight_stride)
             taps[t] = load(weights, lanes);
-#pragma GCC unroll 20
+        UNROLLED
         for (int x = 0; x < (tile.pixels - 1) * tile.stride + tile.taps; x++, at += l->channels) {
             if (tile.at_edge && left + (size_t)x >= l->in_width)
                 continue;
             const floats value = load(input + at, lanes);
 
             UNROLLED
-            for (int p = 0; p < tile.pixels; p++)
-                if (x >= p * tile.stride && x < p * tile.stride + tile.taps)
-                    sums[p] = pinned(add_product(sums[p], value, taps[x - p * tile.stride]));
+            for (int t = x % tile.stride; t < tile.taps; t += tile.stride) {
+                const int p = (x - t) / tile.stride;
+
+                if (t <= x && p < tile.pixels)
+                    sums[p] = pinned(add_product(sums[p], value, taps[t]));
+            }
         }
     }
 
@@ -47,14 +50,15 @@ INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t fir
             store(l->out + at, clamp(sums[p], l->min, l->max), lanes);
 }
 
+/* The last vector overlaps the one before it, so only one wider than the channels is masked. */
 INLINE void filter_tile(const ptq_depthwise_line *l, line_tile tile, size_t first)
 {
-    size_t channel = 0;
+    const size_t lanes =
+        LANES > (int)PTQ_FEWEST_LINE_CHANNELS && l->channels < LANES ? l->channels : LANES;
 
-    for (; channel + LANES <= l->channels; channel += LANES)
-        filter_lanes(l, tile, first, channel, LANES);
-    if (channel < l->channels)
-        filter_lanes(l, tile, first, channel, l->channels - channel);
+    for (size_t channel = 0; channel < l->channels; channel += lanes)
+        filter_lanes(l, tile, first, channel + lanes < l->channels ? channel : l->channels - lanes,
+                     lanes);
 }
 
 INLINE void filter_line(ptq_depthwise_line l, int taps, int stride)

@@ -157,7 +157,7 @@ static void depthwise_line_matches_scalar(void **state)
     bench b = bench_for(state);
 
     for (size_t width = 1; width <= 30; width++)
-        for (size_t channels = 1 + width % 3; channels <= 36; channels += 3)
+        for (size_t channels = PTQ_FEWEST_LINE_CHANNELS + width % 3; channels <= 36; channels += 3)
             for (size_t form = 0; form < 4; form++)
                 check_line(&b, form % 2 ? 5 : 3, 1 + form / 2, width, channels);
 }

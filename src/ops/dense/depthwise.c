@@ -70,9 +70,9 @@ static bool runs_in_place(const ptq_depthwise *packed, const ptq_window *window)
 {
     const ptq_window_axis *y = &window->axes[PTQ_HEIGHT], *x = &window->axes[PTQ_WIDTH];
 
-    return window->rank <= 2 && packed->multiplier == 1 && packed->channels >= WIDEST_VECTOR / 2 &&
-           (x->kernel == 3 || x->kernel == 5) && x->stride <= 2 && x->dilation == 1 &&
-           y->dilation == 1;
+    return window->rank <= 2 && packed->multiplier == 1 &&
+           packed->channels >= PTQ_FEWEST_LINE_CHANNELS && (x->kernel == 3 || x->kernel == 5) &&
+           x->stride <= 2 && x->dilation == 1 && y->dilation == 1;
 }
 
 ptq_status ptq_depthwise_prepare(ptq_call *call, const ptq_depthwise *packed,
