@@ -27,8 +27,9 @@ if(PTQ_SANITIZE)
   if(CMAKE_C_COMPILER_ID STREQUAL Clang)
     # Without the first, clang reports NULL + 0, which is where an empty list ends.
     add_compile_options(-fno-delete-null-pointer-checks -gline-tables-only)
-    # A kernel that is inlined for every tile, with all its checks, takes minutes to compile.
+    # A kernel that is inlined and unrolled for every tile, with all its checks, takes minutes to compile.
     add_compile_definitions(always_inline=noinline SIMDE_NO_INLINE)
+    add_compile_options("SHELL:-mllvm -pragma-unroll-threshold=0" -Wno-pass-failed)
   endif()
 endif()
 

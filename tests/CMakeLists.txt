@@ -15,3 +15,4 @@ foreach(source ${test_sources})
 endforeach()
 
 add_subdirectory(fuzz)
+add_subdirectory(faults)

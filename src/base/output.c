@@ -102,11 +102,16 @@ static ptq_status publish_one(const ptq_staging *staging, const char *name, ptq_
     return cannot_write(to, errno, err);
 }
 
+static bool is_dots(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
 static const char *next_file(DIR *folder)
 {
     const struct dirent *entry = readdir(folder);
 
-    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0))
+    while (entry && is_dots(entry->d_name))
         entry = readdir(folder);
     return entry ? entry->d_name : NULL;
 }
@@ -127,20 +132,24 @@ ptq_status ptq_staging_publish(ptq_staging *staging, ptq_error *err)
     return status ? status : publish_one(staging, main_name, err);
 }
 
-/* With its files, and the folders in it down to `depth`. */
+/* With its files, and the folders in it down to `depth`. Reading a DIR would need memory, which may
+ * have just run out. */
 static void remove_folder(int parent, const char *path, int depth)
 {
-    const int descriptor = openat(parent, path, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
+    const int folder = openat(parent, path, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct dirent64 entries[8];
 
-    if (folder) {
-        for (const char *name = next_file(folder); name; name = next_file(folder))
-            if (unlinkat(descriptor, name, 0) != 0 && depth > 0)
-                remove_folder(descriptor, name, depth - 1);
-        closedir(folder);
-    } else if (descriptor >= 0) {
-        close(descriptor);
-    }
+    if (folder < 0)
+        return;
+    for (ssize_t size; (size = getdents64(folder, entries, sizeof entries)) > 0;)
+        for (const char *at = (const char *)entries; at < (const char *)entries + size;) {
+            const char *name = at + offsetof(struct dirent64, d_name);
+
+            if (!is_dots(name) && unlinkat(folder, name, 0) != 0 && depth > 0)
+                remove_folder(folder, name, depth - 1);
+            at += ((const struct dirent64 *)(const void *)at)->d_reclen;
+        }
+    close(folder);
     unlinkat(parent, path, AT_REMOVEDIR);
 }
 

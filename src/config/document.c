@@ -1,6 +1,7 @@
 #include "config/document.h"
 
 #include "base/limits.h"
+#include "base/lookalike.h"
 
 #include <string.h>
 
@@ -28,7 +29,8 @@ static ptq_status syntax_error(ptq_document *document, const yaml_parser_t *pars
                                  "that holds ': ' or starts with *, @ or `";
     yaml_mark_t mark = parser->problem_mark;
 
-    if (parser->error == YAML_MEMORY_ERROR)
+    /* Where a strdup fails, the loader gives up without saying why. */
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
         return ptq_no_memory(err);
     if (parser->error == YAML_READER_ERROR) {
         for (size_t i = 0; i < PTQ_MIN(parser->problem_offset, text.size); i++)
@@ -128,6 +130,9 @@ ptq_status ptq_document_parse(ptq_document *document, ptq_bytes text, ptq_error 
     if (text.size > PTQ_MOST_YAML_BYTES)
         return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %zu bytes are too many for a config; is it one?",
                         document->origin, text.size);
+    if (document->has_lines && text.size)
+        PTQ_TRY_AT(ptq_refuse_failed_download(text, PTQ_ERR_CONFIG, err), err, "%s",
+                   document->origin);
     PTQ_TRY(run_pass(check_extent, document, text, err));
     return run_pass(load, document, text, err);
 }

@@ -14,9 +14,10 @@ typedef struct archive {
     zip_t *zip;
 } archive;
 
+/* libzip takes some failed allocations for damage, so errno is cleared before it is called. */
 static ptq_status unreadable(zip_error_t *cause, ptq_error *err)
 {
-    if (zip_error_code_zip(cause) == ZIP_ER_MEMORY)
+    if (zip_error_code_zip(cause) == ZIP_ER_MEMORY || errno == ENOMEM)
         return ptq_no_memory(err);
     return ptq_fail(err, PTQ_ERR_DATA,
                     "it is damaged or truncated (%s); copy it again, or save it with numpy.savez",
@@ -31,6 +32,7 @@ static ptq_status archive_open(archive *npz, const char *path, ptq_error *err)
     if (!npz->file)
         return ptq_fail(err, PTQ_ERR_IO, "cannot open it: %s", strerror(errno));
     zip_error_init(&cause);
+    errno = 0;
     zip_source_t *source = zip_source_filep_create(npz->file, 0, -1, &cause);
     npz->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &cause) : NULL;
     if (npz->zip)

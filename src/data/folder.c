@@ -3,88 +3,110 @@
 #include "base/limits.h"
 #include "base/output.h"
 
+#include <dirent.h>
 #include <errno.h>
-#include <fts.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
 
-static int by_name(const FTSENT **a, const FTSENT **b)
+/* The C library's walkers do not serve: nftw keeps no order, and fts crashes when memory runs out.
+ */
+typedef struct walk {
+    bool deep;
+    size_t seen;
+    ptq_arena *arena;
+    ptq_folder *found;
+} walk;
+
+/* The folders that lead to the one being read. */
+typedef struct trail {
+    const struct trail *parent;
+    struct stat status;
+} trail;
+
+static bool is_circle(const trail *here)
 {
-    return strcmp((*a)->fts_name, (*b)->fts_name);
+    for (const trail *above = here->parent; above; above = above->parent)
+        if (above->status.st_dev == here->status.st_dev &&
+            above->status.st_ino == here->status.st_ino)
+            return true;
+    return false;
 }
 
-static ptq_status cannot_list(const char *path, int cause, ptq_error *err)
+static int by_text(const void *a, const void *b)
 {
-    if (cause == ENOMEM)
-        return ptq_no_memory(err);
-    return ptq_fail(err, PTQ_ERR_DATA, "%s: cannot list it: %s; check its permissions", path,
-                    strerror(cause));
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static ptq_status add_path(ptq_paths *paths, const char *path, ptq_arena *arena, ptq_error *err)
+static const char *slash_after(const char *path)
 {
-    const char *copy = ptq_arena_text(arena, path, strlen(path));
+    return path[strlen(path) - 1] == '/' ? "" : "/";
+}
 
-    PTQ_TRY_MEMORY(copy, err);
-    PTQ_PUSH(*paths, arena, err, copy);
+static ptq_status read_entries(walk *self, DIR *folder, const char *path, ptq_paths *entries,
+                               ptq_error *err)
+{
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
+        if (entry->d_name[0] == '.')
+            continue;
+        if (++self->seen > PTQ_MOST_FOLDER_ENTRIES)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "%s: there are more than %d files and folders; name the folder of "
+                            "the samples",
+                            path, PTQ_MOST_FOLDER_ENTRIES);
+
+        const char *joined =
+            ptq_arena_printf(self->arena, "%s%s%s", path, slash_after(path), entry->d_name);
+        PTQ_TRY_MEMORY(joined, err);
+        PTQ_PUSH(*entries, self->arena, err, joined);
+    }
+    if (entries->count)
+        qsort((void *)entries->items, entries->count, sizeof *entries->items, by_text);
     return PTQ_OK;
 }
 
-static ptq_status add_entry(const FTSENT *entry, ptq_arena *arena, ptq_folder *folder,
-                            ptq_error *err)
+static ptq_status list_entries(walk *self, const char *path, ptq_paths *entries, ptq_error *err)
 {
-    if (entry->fts_level == 1)
-        folder->prefix = (size_t)entry->fts_pathlen - entry->fts_namelen;
-    switch (entry->fts_info) {
-    case FTS_D:
-        return entry->fts_level == 1 ? add_path(&folder->subfolders, entry->fts_path, arena, err)
-                                     : PTQ_OK;
-    case FTS_DP:
-    case FTS_DC:
-        return PTQ_OK;
-    case FTS_DNR:
-    case FTS_ERR:
-        return cannot_list(entry->fts_path, entry->fts_errno, err);
-    default:
-        return add_path(&folder->files, entry->fts_path, arena, err);
-    }
+    DIR *folder = opendir(path);
+
+    if (!folder && errno == ENOMEM)
+        return ptq_no_memory(err);
+    if (!folder)
+        return ptq_fail(err, PTQ_ERR_DATA, "%s: cannot list it: %s; check its permissions", path,
+                        strerror(errno));
+
+    const ptq_status status = read_entries(self, folder, path, entries, err);
+    closedir(folder);
+    return status;
 }
 
-static ptq_status walk(FTS *tree, const char *path, bool deep, ptq_arena *arena, ptq_folder *folder,
-                       ptq_error *err)
+static ptq_status visit(walk *self, const char *path, const trail *parent, ptq_error *err)
 {
-    for (size_t seen = 0; seen < PTQ_MOST_FOLDER_ENTRIES; seen++) {
-        errno = 0;
-        FTSENT *entry = fts_read(tree);
-        if (!entry)
-            return errno ? cannot_list(path, errno, err) : PTQ_OK;
+    trail here = {.parent = parent};
+    ptq_paths entries = {0};
 
-        const bool hidden = entry->fts_level && entry->fts_name[0] == '.';
-        if (entry->fts_info == FTS_D && entry->fts_level && (hidden || !deep))
-            fts_set(tree, entry, FTS_SKIP);
-        if (!hidden)
-            PTQ_TRY(add_entry(entry, arena, folder, err));
+    if (stat(path, &here.status) != 0 || !S_ISDIR(here.status.st_mode)) {
+        PTQ_PUSH(self->found->files, self->arena, err, path);
+        return PTQ_OK;
     }
-    return ptq_fail(err, PTQ_ERR_DATA,
-                    "%s: it holds more than %d files and folders; name the folder of the samples",
-                    path, PTQ_MOST_FOLDER_ENTRIES);
+    if (is_circle(&here))
+        return PTQ_OK;
+    if (parent && !parent->parent)
+        PTQ_PUSH(self->found->subfolders, self->arena, err, path);
+    if (!parent || self->deep)
+        PTQ_TRY(list_entries(self, path, &entries, err));
+    for (size_t i = 0; i < entries.count; i++)
+        PTQ_TRY(visit(self, entries.items[i], &here, err));
+    return PTQ_OK;
 }
 
 ptq_status ptq_folder_list(const char *path, bool deep, ptq_arena *arena, ptq_folder *folder,
                            ptq_error *err)
 {
-    *folder = (ptq_folder){0};
-    if (!ptq_is_folder(path)) {
-        folder->prefix = (size_t)(ptq_path_name(path) - path);
-        return add_path(&folder->files, path, arena, err);
-    }
-    FTS *tree = fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!tree)
-        return cannot_list(path, errno, err);
-    const ptq_status status = walk(tree, path, deep, arena, folder, err);
-    fts_close(tree);
-    return status;
+    *folder = (ptq_folder){.prefix = ptq_is_folder(path) ? strlen(path) + strlen(slash_after(path))
+                                                         : (size_t)(ptq_path_name(path) - path)};
+    return visit(&(walk){.deep = deep, .arena = arena, .found = folder}, path, NULL, err);
 }
 
 bool ptq_is_folder(const char *path)

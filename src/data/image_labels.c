@@ -102,7 +102,6 @@ static ptq_status take_row(labeller *self, const ptq_label_row *row, ptq_error *
 
 static ptq_status label_by_name(labeller *self, const ptq_label_rows *rows, ptq_error *err)
 {
-    PTQ_TRY(index_names(self, err));
     for (const ptq_label_row *row = rows->items; row < rows->items + rows->count; row++)
         PTQ_TRY_AT(take_row(self, row, err), err, "line %zu", row->line);
     for (size_t i = 0; i < self->folder->files.count; i++)
@@ -139,8 +138,11 @@ static ptq_status label_images(labeller *self, const char *name, const char *pat
                         "'subfolders' if each class has its own",
                         path);
     PTQ_TRY(ptq_label_csv_read(path, &self->work, &rows, err));
-    PTQ_TRY_AT((rows.items[0].file ? label_by_name : label_in_order)(self, &rows, err), err, "%s",
-               path);
+    PTQ_TRY(index_names(self, err));
+
+    const ptq_label_row *first = rows.items;
+    const bool has_names = first->file && (!first->is_doubtful || find_image(self, first->file));
+    PTQ_TRY_AT((has_names ? label_by_name : label_in_order)(self, &rows, err), err, "%s", path);
     return PTQ_OK;
 }
 

@@ -27,6 +27,7 @@ typedef struct csv_row {
 typedef struct csv_columns {
     size_t count; /* 0 until they are known */
     size_t label, file;
+    bool guesses_file;
 } csv_columns;
 
 /* Where semicolons or tabs separate, commas are text and need no quotes. */
@@ -99,25 +100,27 @@ static const char *field_at(const csv_row *row, size_t column)
     return column < PTQ_MIN(row->count, MOST_COLUMNS) ? row->fields[column] : "";
 }
 
-/* The row's count of columns when none has that heading. */
-static size_t find_column(const csv_row *row, const char *heading)
+/* By the first of the headings that is there. The row's count of columns when none is. */
+static size_t find_column(const csv_row *row, const char *const *headings)
 {
-    size_t column = 0;
-
-    while (column < row->count && strcasecmp(field_at(row, column), heading) != 0)
-        column++;
-    return column;
+    for (; *headings; headings++)
+        for (size_t column = 0; column < row->count; column++)
+            if (strcasecmp(field_at(row, column), *headings) == 0)
+                return column;
+    return row->count;
 }
 
 /* False unless the row heads a column as the labels. */
 static bool read_headings(const csv_row *row, csv_columns *columns)
 {
-    const size_t label = PTQ_MIN(find_column(row, "label"), find_column(row, "labels"));
-    const size_t file = find_column(row, "file");
+    static const char *const of_labels[] = {"label", "labels", NULL};
+    static const char *const of_files[] = {"file", "filename", "file_name", "path", "image", NULL};
+    const size_t label = find_column(row, of_labels), file = find_column(row, of_files);
 
     if (label == row->count)
         return false;
-    *columns = (csv_columns){row->count, label, file < row->count ? file : label == 0};
+    *columns = (csv_columns){row->count, label, file < row->count ? file : label == 0,
+                             .guesses_file = file == row->count};
     return true;
 }
 
@@ -142,7 +145,9 @@ static ptq_status add_row(const csv_reader *reader, const csv_row *row, csv_colu
                         row->line, row->count);
     if (!ptq_is_class(value))
         return not_a_class(row, columns.label, err);
-    PTQ_PUSH(*rows, arena, err, (ptq_label_row){file, (int64_t)value, row->line});
+    PTQ_PUSH(*rows, arena, err,
+             (ptq_label_row){file, (int64_t)value, row->line,
+                             .is_doubtful = file && columns.guesses_file && !strpbrk(file, "./")});
     return PTQ_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct ptq_label_row {
     const char *file; /* with slashes, also from Windows; NULL without that column */
     int64_t label;
     size_t line;
+    bool is_doubtful; /* neither its heading nor its text shows that `file` is not a remark */
 } ptq_label_row;
 
 typedef PTQ_LIST(ptq_label_row) ptq_label_rows;

@@ -166,6 +166,8 @@ static ptq_status share_by_name(const ptq_samples *samples, const ptq_label_rows
         PTQ_TRY(ptq_names_set(&by_name, work, stem, &shares[i], err));
         PTQ_TRY(ptq_names_set(&by_name, work, name, &shares[i], err));
     }
+    if (rows->items[0].is_doubtful && !ptq_names_get(&by_name, rows->items[0].file))
+        return share_in_order(samples, rows, work, shares, err);
     for (const ptq_label_row *row = rows->items; row < rows->items + rows->count; row++) {
         class_list *share = ptq_names_get(&by_name, ptq_path_name(row->file));
 

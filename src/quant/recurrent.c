@@ -78,9 +78,9 @@ static void pose_as_gemm(const ptq_node *node, size_t slot, stand_in *s)
     s->weights.constant = &s->matrix;
     s->inputs[0] = s->inputs[1] = &s->weights; /* an input that has no statistics */
     s->node = (ptq_node){.op = "Gemm",
-                         .inputs = {s->inputs, 2},
+                         .inputs = {.items = s->inputs, .count = 2},
                          .outputs = node->outputs,
-                         .attributes = {(ptq_attribute *)&transposed, 1}};
+                         .attributes = {.items = (ptq_attribute *)&transposed, .count = 1}};
     /* The plan goes by the first output that is not left out. */
     for (; !s->node.outputs.items[0]; s->node.outputs.count--)
         s->node.outputs.items++;

@@ -81,7 +81,9 @@ static double complex read_point(const transform *t, const ptq_tensor *tensor, s
 {
     if (!t->reads_pairs)
         return ptq_tensor_real(tensor, index);
-    return CMPLX(ptq_tensor_real(tensor, 2 * index), ptq_tensor_real(tensor, 2 * index + 1));
+    /* glibc defines CMPLX for gcc alone. */
+    return __builtin_complex(ptq_tensor_real(tensor, 2 * index),
+                             ptq_tensor_real(tensor, 2 * index + 1));
 }
 
 static void write_point(const ptq_tensor *tensor, size_t index, double complex value)

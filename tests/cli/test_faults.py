@@ -1,0 +1,76 @@
+"""Whatever stops a job, the earlier output stays whole and nothing else is left."""
+
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from small_jobs import save_jobs
+from tiny_models import random_rows, save_linear
+
+BINARY = Path(os.environ.get("PTQ_BINARY", Path(__file__).parents[2] / "build/quantize")).resolve()
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    return save_jobs(tmp_path, samples=2)
+
+
+def test_each_allocation_and_write_may_fail(jobs):
+    """PTQ_ALL_FAULTS=1 tries every call of every job, which takes many minutes."""
+    thorough = ["--all"] if os.environ.get("PTQ_ALL_FAULTS") else []
+    paths = [path for name in jobs if thorough or "text" not in name for path in jobs[name]]
+    command = BINARY.parent / "tests/faults/fail_each", *thorough, *paths
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-8000:]
+    allocations, writes, cancellations = map(int, done.stdout.split()[::2])
+    assert allocations > 200
+    assert min(writes, cancellations) > 3
+
+
+@pytest.mark.parametrize("room", [0, 100, 1000])
+@pytest.mark.parametrize("name", ["onnx-fast", "tflite-fast"])
+def test_a_full_disk(quantize, jobs, name, room):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    config, output = jobs[name]
+    output.parent.mkdir()
+    output.write_text("earlier")
+    assert "File too large" in quantize("run", config, expect=3, preexec_fn=limit_files).stderr
+    assert output.read_text() == "earlier"
+    assert os.listdir(output.parent) == [output.name]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_while_the_new_model_waits_for_its_check(quantize, tmp_path, stop):
+    def default_signal():
+        if stop != signal.SIGKILL:
+            signal.signal(stop, signal.SIG_DFL)
+
+    save_linear(tmp_path / "m.onnx")
+    np.save(tmp_path / "few.npy", random_rows(4, 8))
+    np.save(tmp_path / "many.npy", np.ones((2_000_000, 8), np.uint8))
+    output = tmp_path / "out/q.onnx"
+    output.parent.mkdir()
+    output.write_text("earlier")
+    job = "run", "m.onnx", "--data=few.npy", "--output", output, "--set=effort=fast"
+    with subprocess.Popen(
+        [BINARY, *job, "--set=check.data=many.npy"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        preexec_fn=default_signal,
+    ) as running:
+        assert any(line.startswith(b"checking") for line in running.stderr)
+        assert len(os.listdir(output.parent)) == 2
+        running.send_signal(stop)
+        running.stderr.read()
+    assert running.returncode == -stop
+    assert output.read_text() == "earlier"
+    assert stop == signal.SIGKILL or os.listdir(output.parent) == [output.name]
+    quantize(*job, cwd=tmp_path)
+    assert output.stat().st_size > 100

@@ -1,0 +1,204 @@
+/* usage: fail_each [--all] CONFIG OUTPUT [CONFIG OUTPUT]...
+ *
+ * Runs each job again and again, failing its first, second, nth allocation or write, or cancelling
+ * it. Each run must say so and keep the earlier output, or else give the right one; and leave
+ * nothing behind. A call that the same functions have made before is passed over, unless --all is
+ * given. */
+#include "faults.h"
+
+#include "base/hash.h"
+#include "base/mapping.h"
+#include "base/output.h"
+
+#include <ptq/ptq.h>
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_CALLS = 1 << 20, CALLERS = 7 };
+
+static const char earlier[] = "the earlier output";
+
+static struct {
+    bool all;
+    size_t calls, failing;  /* counted from 1 in each run */
+    bool tried[MOST_CALLS]; /* by a hash of a call's callers */
+    bool wanted[MOST_CALLS];
+    size_t failed[FAULT_CANCEL + 1]; /* by kind */
+    void *callers[CALLERS];
+} plan;
+
+/* OpenBLAS uses what malloc returns without a look. */
+static bool is_from_openblas(void *const *callers)
+{
+    Dl_info caller;
+
+    for (size_t i = 0; i < CALLERS; i++)
+        if (dladdr(callers[i], &caller) && strstr(caller.dli_fname, "openblas"))
+            return true;
+    return false;
+}
+
+static bool survey(fault_kind kind)
+{
+    void *callers[CALLERS] = {0};
+    uint64_t place = 0;
+
+    (void)kind;
+    backtrace(callers, CALLERS);
+    for (size_t i = 0; i < CALLERS; i++)
+        place = ptq_hash_pair(place, (uintptr_t)callers[i]);
+    if (++plan.calls < MOST_CALLS)
+        plan.wanted[plan.calls] =
+            (plan.all || !plan.tried[place % MOST_CALLS]) && !is_from_openblas(callers);
+    plan.tried[place % MOST_CALLS] = true;
+    return false;
+}
+
+static bool strike(fault_kind kind)
+{
+    if (++plan.calls != plan.failing)
+        return false;
+    backtrace(plan.callers, CALLERS);
+    plan.failed[kind]++;
+    return true;
+}
+
+typedef struct outcome {
+    ptq_status status;
+    char message[1024];
+} outcome;
+
+static ptq_status load_and_run(ptq_context *context, const char *path, ptq_config **config,
+                               ptq_report **report)
+{
+    ptq_context_set_progress(context, faults_progress, NULL);
+    PTQ_TRY(ptq_context_set_threads(context, 1));
+    PTQ_TRY(ptq_config_create(context, config));
+    PTQ_TRY(ptq_config_load(context, *config, path));
+    return ptq_run(context, *config, NULL, report);
+}
+
+static outcome run_job(const char *path, bool (*fails)(fault_kind))
+{
+    ptq_config *config = NULL;
+    ptq_report *report = NULL;
+    outcome result;
+
+    plan.calls = 0;
+    faults_set(fails);
+    ptq_context *context = ptq_context_create();
+    result.status = context ? load_and_run(context, path, &config, &report) : PTQ_ERR_MEMORY;
+    faults_set(NULL);
+    snprintf(result.message, sizeof result.message, "%s", ptq_context_error(context));
+    ptq_report_free(report);
+    ptq_config_free(config);
+    ptq_context_free(context);
+    return result;
+}
+
+static size_t count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    size_t count = 0;
+
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+static bool holds(const char *path, const void *data, size_t size)
+{
+    ptq_bytes file = {0};
+    ptq_error err;
+    const bool same = ptq_file_map(path, PTQ_ERR_IO, &file, &err) == PTQ_OK && file.size == size &&
+                      memcmp(file.data, data, size) == 0;
+
+    ptq_file_unmap(&file);
+    return same;
+}
+
+/* What a run without faults leaves. */
+typedef struct expectation {
+    const char *config, *output;
+    char folder[PATH_MAX];
+    ptq_bytes content;
+    size_t files, descriptors;
+} expectation;
+
+/* NULL for a run that went as it should. */
+static const char *judge(const expectation *job, ptq_status status)
+{
+    if (status && status != PTQ_ERR_MEMORY && status != PTQ_ERR_IO && status != PTQ_ERR_CANCELLED)
+        return "the input is blamed";
+    if (status && !holds(job->output, earlier, sizeof earlier))
+        return "the earlier output is gone";
+    if (!status && !holds(job->output, job->content.data, job->content.size))
+        return "the output is wrong";
+    if (count_entries(job->folder) != job->files)
+        return "a file is left behind";
+    return count_entries("/proc/self/fd") != job->descriptors ? "a file is left open" : NULL;
+}
+
+static ptq_status fail_each_call(expectation *job, size_t *faults, ptq_error *err)
+{
+    const size_t calls = PTQ_MIN(plan.calls, MOST_CALLS - 1);
+
+    for (plan.failing = 1; plan.failing <= calls; plan.failing++) {
+        if (!plan.wanted[plan.failing])
+            continue;
+        if (!holds(job->output, earlier, sizeof earlier))
+            PTQ_TRY(ptq_file_replace(job->output, earlier, sizeof earlier, err));
+        job->files = count_entries(job->folder);
+        job->descriptors = count_entries("/proc/self/fd");
+
+        const outcome result = run_job(job->config, strike);
+        const char *fault =
+            result.status && !*result.message ? "there is no message" : judge(job, result.status);
+        if (fault) {
+            fprintf(stderr, "%s, call %zu: %s (%s)\n", job->config, plan.failing, fault,
+                    result.message);
+            backtrace_symbols_fd(plan.callers, CALLERS, fileno(stderr));
+            ++*faults;
+        }
+    }
+    return PTQ_OK;
+}
+
+static ptq_status try_job(const char *config, const char *output, size_t *faults, ptq_error *err)
+{
+    expectation job = {.config = config, .output = output};
+
+    /* A first run lets the other libraries set themselves up, which they do only once. */
+    run_job(config, NULL);
+    const outcome result = run_job(config, survey);
+    if (result.status)
+        return ptq_fail(err, result.status, "%s", result.message);
+    snprintf(job.folder, sizeof job.folder, "%.*s.", (int)(ptq_path_name(output) - output), output);
+    PTQ_TRY(ptq_file_map(output, PTQ_ERR_IO, &job.content, err));
+
+    const ptq_status status = fail_each_call(&job, faults, err);
+    ptq_file_unmap(&job.content);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    size_t faults = 0;
+    ptq_error err;
+
+    plan.all = argc > 1 && strcmp(argv[1], "--all") == 0;
+    for (int i = 1 + plan.all; i + 1 < argc; i += 2)
+        if (try_job(argv[i], argv[i + 1], &faults, &err)) {
+            fprintf(stderr, "%s\n", err.message);
+            return 2;
+        }
+    printf("%zu allocations, %zu writes, %zu cancellations\n", plan.failed[FAULT_MEMORY],
+           plan.failed[FAULT_DISK], plan.failed[FAULT_CANCEL]);
+    return faults > 0;
+}

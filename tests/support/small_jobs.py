@@ -1,0 +1,76 @@
+"""Small jobs that between them take most paths of the library."""
+
+import json
+import os
+
+import numpy as np
+import onnx
+from PIL import Image
+
+import tflite_layers
+from networks import Network
+from tiny_transformers import sentences, transformer
+
+
+def classifier():
+    net = Network(3, 4, 4)
+    stem = net("Relu", net.batch_norm(net.conv("x", 3, 4, name="stem"), 4))
+    joined = net("Add", net.conv(stem, 4, 4, group=4), stem)
+    flat = net("Flatten", net("GlobalAveragePool", joined))
+    net("Gemm", flat, net.normal(3, 4), net.normal(3), transB=1, name="fc")
+    return net
+
+
+def save_inputs(folder, count):
+    random = np.random.default_rng(0)
+    classifier().save(folder / "net.onnx")
+    external = {"save_as_external_data": True, "location": "net.data", "size_threshold": 100}
+    onnx.save(onnx.load(folder / "net.onnx"), folder / "split.onnx", **external)
+    np.savez_compressed(
+        folder / "net.npz", x=classifier().samples(count), labels=np.arange(count) % 3
+    )
+    tflite_layers.build("classifier", folder / "net.tflite")
+    np.save(folder / "net.npy", random.normal(size=(count, *tflite_layers.IMAGE[1:])))
+    onnx.save(transformer(width=32), folder / "text.onnx")
+    np.savez(folder / "text.npz", **sentences(0, count))
+    (folder / "photos/more").mkdir(parents=True)
+    names = [f"more/{n}.jpg" if n % 2 else f"{n}.png" for n in range(count)]
+    for name in names:
+        Image.fromarray(random.integers(0, 256, (6, 5, 3), "u1")).save(folder / "photos" / name)
+    (folder / "labels.csv").write_text("".join(f"{name},1\n" for name in names))
+
+
+def job(model, data, effort, **settings):
+    return {"model": model, "calibration": {"data": data}, "effort": effort} | settings
+
+
+INT4 = {"weights": {"type": "int4", "granularity": "block"}, "activations": {"type": "float"}}
+JOBS = {
+    "onnx-fast": job(
+        "split.onnx",
+        "net.npz",
+        "fast",
+        rules=[{"match": {"name": "fc"}, "weights": {"granularity": "tensor"}}],
+        check={"labels": "labels"},
+        report={"json": "out/report.json", "junit": "out/junit.xml"},
+    ),
+    "onnx-standard": job("net.onnx", "net.npz", "standard"),
+    "tflite-fast": job("net.tflite", "net.npy", "fast", interface="integer"),
+    "tflite-standard": job("net.tflite", "net.npy", "standard"),
+    "images": job(
+        "net.onnx", "photos", "fast", images={"divide": 255}, check={"labels": "labels.csv"}
+    ),
+    "text-int8": job("text.onnx", "text.npz", "standard"),
+    "text-int4": job("text.onnx", "text.npz", "standard", **INT4),
+}
+
+
+def save_jobs(folder, samples):
+    """Gives each job's config and output, by its name."""
+    save_inputs(folder, samples)
+    paths = {}
+    for name, settings in JOBS.items():
+        output = f"out/{name}{os.path.splitext(settings['model'])[1]}"
+        (folder / f"{name}.yaml").write_text(json.dumps(settings | {"output": output}))
+        paths[name] = folder / f"{name}.yaml", folder / output
+    return paths
