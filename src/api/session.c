@@ -58,6 +58,10 @@ static ptq_status push(ptq_session *session, ptq_purpose purpose, const ptq_view
         return ptq_fail(err, PTQ_ERR_USAGE, "unknown purpose %d; pass a ptq_purpose", (int)purpose);
     if (!ptq_session_wants_more(session, purpose))
         return PTQ_OK;
+    /* Nothing will be checked on these, so their labels may be anything, such as soft ones. */
+    if (purpose == PTQ_FOR_CALIBRATION && !session->pushed[purpose].batches &&
+        (session->options->check.data || session->pushed[PTQ_FOR_CHECK].batches))
+        session->pushed[purpose].labels_name = NULL;
     PTQ_NEW(batch, work, count, err);
     for (size_t i = 0; i < count; i++) {
         ptq_strided array;

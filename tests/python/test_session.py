@@ -138,6 +138,12 @@ def test_labels_come_in_any_form(demo, tmp_path):
         assert report["accuracy"]["float"] == pytest.approx(right.mean())
 
 
+def test_soft_labels_of_the_calibration_data_do_no_harm(demo):
+    soft, hard = [(demo.images, np.full((40, 10), 0.1))], [(demo.images, demo.labels)]
+    report = ptq.run(model=demo.model, data=soft, check_data=hard, labels=True, effort="fast")
+    assert report["accuracy"]["quantized"] > 0.7
+
+
 def test_a_refused_batch_changes_nothing(demo):
     session = ptq.Session(model=demo.model, effort="fast", check={"labels": "labels"})
     session.push((demo.images, demo.labels))

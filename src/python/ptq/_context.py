@@ -92,7 +92,7 @@ class _Work:
             self._failure = interruption
         # The call uses its arguments until it returns, however impatient the user is.
         while thread.ident and not self._done.is_set():
-            with contextlib.suppress(KeyboardInterrupt):
+            with contextlib.suppress(BaseException):
                 self._done.wait()
         if self._failure is not None:
             raise self._failure

@@ -71,7 +71,8 @@ def run(
     `settings` override the config's keys. Without an `output`, the result is `report.model`.
     `labels` says that the samples have labels, after the inputs or under the name "labels".
     """
-    sources = {"calibration.data": data, "check.data": check_data}
+    # In this order, the session knows that it needs no labels for the calibration.
+    sources = {"check.data": check_data, "calibration.data": data}
     with _feed(config, settings, sources, labels, progress) as job:
         if isinstance(job, Session):
             return job.finish(threads=threads, progress=progress, dry_run=dry_run)
