@@ -10,8 +10,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define ROLLED _Pragma("GCC unroll 1")
-/* Unrolled tiles are slow to build with a sanitizer. */
-#ifdef __SANITIZE_ADDRESS__
+/* Builds for checking turn inlining off, or would take long over unrolled tiles. */
+#if defined(always_inline) || defined(__SANITIZE_ADDRESS__)
 #define UNROLLED
 #else
 #define UNROLLED _Pragma("GCC unroll 8")

@@ -116,6 +116,7 @@ INLINE void multiply(const ptq_code_block *b, form f)
         multiply_vectors(b, 2, f);
     else
         multiply_vectors(b, 1, f);
+    settle(&b->results, 0, b->row_count, b->columns);
 }
 
 static void multiply_int8(const ptq_code_block *restrict block)

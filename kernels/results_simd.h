@@ -32,9 +32,9 @@ INLINE void store_as_sums(const ptq_results *results, size_t first, tile t,
     const size_t stride = results->stride;
     int32_t *out = (int32_t *)results->out + first * stride;
 
-    EACH_ROW (r, t)
-        EACH_VECTOR (v, t)
-            store_words(out + r * stride + v * LANES, (words)sums[r][v], lanes_of(t, v));
+    EACH_ROW(r, t)
+    EACH_VECTOR(v, t)
+    store_words(out + r * stride + v * LANES, (words)sums[r][v], lanes_of(t, v));
 }
 
 /* Four vectors narrow to one, so narrow rows share it. */
@@ -49,11 +49,12 @@ INLINE void store_as_codes(const ptq_results *results, size_t first, tile t,
     uint8_t *out = (uint8_t *)results->out + first * stride;
     _Alignas(BYTES) uint8_t codes[MOST_ROWS * BYTES];
 
-    EACH_VECTOR (v, t) {
+    EACH_VECTOR(v, t)
+    {
         const floats scales = (floats)load_vector(results->scales, v);
 
-        EACH_ROW (r, t)
-            sums[r][v] = nearest_up_to(to_floats(sums[r][v]) * scales, max);
+        EACH_ROW(r, t)
+        sums[r][v] = nearest_up_to(to_floats(sums[r][v]) * scales, max);
     }
     UNROLLED
     for (int r = 0; r < t.rows; r += sharing) {
@@ -72,8 +73,17 @@ INLINE void store_as_codes(const ptq_results *results, size_t first, tile t,
             copy_bytes(out + r * stride, codes + r * pitch, t.columns);
         return;
     }
-    EACH_ROW (r, t)
-        memcpy(out + r * stride, codes + r * pitch, width);
+    EACH_ROW(r, t)
+    memcpy(out + r * stride, codes + r * pitch, width);
+}
+
+INLINE void scale_lanes(const ptq_results *r, float *out, const int32_t *sums, size_t column,
+                        size_t lanes)
+{
+    const floats real =
+        to_floats((ints)load_words(sums + column, lanes)) * (floats)load_bytes(r->scales + column);
+
+    store_words(out + column, (words)smaller(splat(r->max), larger(splat(r->min), real)), lanes);
 }
 
 /* Some rows of sums, which may lie where their floats will. */
@@ -83,32 +93,31 @@ static void scale_to_floats(const ptq_results *results, size_t first, const int3
     const ptq_results r = *results;
     float *out = (float *)r.out + first * r.stride;
 
-    for (size_t c = 0; c < columns; c += LANES) {
-        const size_t lanes = columns - c < LANES ? columns - c : LANES;
-        const floats scales = (floats)load_bytes(r.scales + c);
+    for (; rows; rows--, sums += stride, out += r.stride) {
+        size_t c = 0;
 
-        for (size_t row = 0; row < rows; row++) {
-            const floats real =
-                to_floats((ints)load_words(sums + row * stride + c, lanes)) * scales;
-
-            store_words(out + row * r.stride + c,
-                        (words)smaller(splat(r.max), larger(splat(r.min), real)), lanes);
-        }
+        for (; c + LANES <= columns; c += LANES)
+            scale_lanes(&r, out, sums, c, LANES);
+        if (c < columns)
+            scale_lanes(&r, out, sums, c, columns - c);
     }
 }
 
-/* The tile's first row is row `first` of the results. */
+/* The tile's first row is row `first` of the results. Floats are left as sums, for `settle`. */
 INLINE void store_results(const ptq_results *results, size_t first, tile t,
                           ints sums[MOST_ROWS][MOST_VECTORS])
 {
-    if (results->kind == PTQ_AS_CODES) {
+    if (results->kind == PTQ_AS_CODES)
         store_as_codes(results, first, t, sums);
-        return;
-    }
-    store_as_sums(results, first, t, sums);
+    else
+        store_as_sums(results, first, t, sums);
+}
+
+INLINE void settle(const ptq_results *results, size_t first, size_t rows, size_t columns)
+{
     if (results->kind == PTQ_AS_FLOATS)
         scale_to_floats(results, first, (int32_t *)results->out + first * results->stride,
-                        results->stride, (size_t)t.rows, t.columns);
+                        results->stride, rows, columns);
 }
 
 INLINE void finish_columns(ptq_results results, const int32_t *from, size_t stride, size_t rows,
@@ -119,8 +128,8 @@ INLINE void finish_columns(ptq_results results, const int32_t *from, size_t stri
     results.out = (uint8_t *)results.out + column;
     results.scales += column;
     for (size_t row = 0; row < rows; row++) {
-        EACH_VECTOR (v, t)
-            sums[0][v] = (ints)load_words(from + row * stride + column + v * LANES, lanes_of(t, v));
+        EACH_VECTOR(v, t)
+        sums[0][v] = (ints)load_words(from + row * stride + column + v * LANES, lanes_of(t, v));
         store_as_codes(&results, row, t, sums);
     }
 }
@@ -131,8 +140,7 @@ static void finish(const ptq_results *results, const int32_t *sums, size_t strid
     size_t done = 0;
 
     if (results->kind == PTQ_AS_FLOATS) {
-        for (size_t row = 0; row < rows; row++)
-            scale_to_floats(results, row, sums + row * stride, stride, 1, columns);
+        scale_to_floats(results, 0, sums, stride, rows, columns);
         return;
     }
     for (; done + BYTES <= columns; done += BYTES)

@@ -81,6 +81,7 @@ INLINE void finish_tile(const ptq_results *results, size_t line, const int32_t *
         for (size_t x = 0; x < SIDE; x++)
             sums[x][0] = (ints)((words)((ints)(out[x] * PTQ_INVERSE_OF_9) >> 6) + bias);
         store_results(results, y * line, (tile){SIDE, 1, lanes}, sums);
+        settle(results, y * line, SIDE, lanes);
     }
 }
 

@@ -7,7 +7,10 @@ typedef shorts partials;
 
 INLINE partials add_products(partials sums, words weights, words inputs)
 {
-    return sums + (shorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs);
+    sums += (shorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs);
+    /* Keeps the compiler from putting the sum off, and running out of registers meanwhile. */
+    __asm__ volatile("" : "+v"(sums));
+    return sums;
 }
 
 INLINE ints widen(partials sums, int factor)
