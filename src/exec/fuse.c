@@ -284,8 +284,9 @@ static ptq_status fuse_cast(ptq_node *node, ptq_error *err)
     ptq_node *product = sums ? sums->producer : NULL, *moved;
     ptq_value *floats = ptq_node_output(node, 0);
 
-    if (!floats || !ptq_node_is(product, "MatMulInteger") || ptq_sole_consumer(sums) != node ||
-        product->graph != node->graph || ptq_attr_type(node, "to", PTQ_NO_TYPE) != PTQ_F32)
+    if (!floats || !product || !ptq_node_is(product, "MatMulInteger") ||
+        ptq_sole_consumer(sums) != node || product->graph != node->graph ||
+        ptq_attr_type(node, "to", PTQ_NO_TYPE) != PTQ_F32)
         return PTQ_OK;
     ptq_node *user = ptq_sole_consumer(floats);
     if (!user || user->graph != node->graph)
