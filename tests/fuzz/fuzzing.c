@@ -1,7 +1,8 @@
 #include "fuzzing.h"
 
-#include "formats/model.h"
+#include "exec/runner.h"
 #include "graph/convert.h"
+#include "job/loaded.h"
 
 #include <ftw.h>
 #include <stdio.h>
@@ -123,4 +124,46 @@ bool fuzz_make_inputs(const ptq_graph *graph, ptq_arena *arena, ptq_tensor **inp
     for (size_t i = 0; made && i < graph->inputs.count; i++)
         made = make_input(graph->inputs.items[i], arena, &(*inputs)[i]);
     return made;
+}
+
+/* A model may loop for ever. */
+static ptq_status count_node(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                             ptq_error *err)
+{
+    enum { MOST_STEPS = 1000 };
+    size_t *steps = user;
+
+    (void)node, (void)outputs;
+    return ++*steps < MOST_STEPS ? PTQ_OK : ptq_fail(err, PTQ_ERR_CANCELLED, "cancelled");
+}
+
+static void run(const ptq_loaded *loaded)
+{
+    ptq_arena arena = {0};
+    ptq_runner *runner = NULL;
+    ptq_error err = {""};
+    ptq_tensor *inputs;
+    size_t steps = 0;
+
+    if (fuzz_make_inputs(loaded->model->graph, &arena, &inputs) &&
+        fuzz_passes(ptq_runner_create(loaded->program, &runner, &err), &err))
+        fuzz_passes(
+            ptq_runner_run(runner, inputs, &(ptq_tap){.after_node = count_node, &steps}, &err),
+            &err);
+    ptq_runner_free(runner);
+    ptq_arena_free(&arena);
+}
+
+bool fuzz_run_model(const char *path, ptq_target_name target)
+{
+    const ptq_engine engine = fuzz_engine();
+    ptq_error err = {""};
+    ptq_loaded loaded;
+    const bool opens =
+        fuzz_passes(ptq_loaded_open(&loaded, &engine, path, NULL, target, &err), &err);
+
+    if (opens)
+        run(&loaded);
+    ptq_loaded_close(&loaded);
+    return opens;
 }

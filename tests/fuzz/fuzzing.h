@@ -29,6 +29,9 @@ ptq_engine fuzz_engine(void);
 /* Reads the model and writes it back. What was written must be readable. */
 void fuzz_copy_model(const char *path);
 
+/* Folds, packs and runs the model on small inputs. False where it does not open. */
+bool fuzz_run_model(const char *path, ptq_target_name target);
+
 /* A small tensor for each of the graph's inputs. False where the graph allows none. */
 bool fuzz_make_inputs(const ptq_graph *graph, ptq_arena *arena, ptq_tensor **inputs);
 

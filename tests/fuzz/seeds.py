@@ -3,6 +3,7 @@
 import argparse
 import functools
 import io
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -95,6 +96,46 @@ def models(run):
     return seeds_of(onnx_models, run) + seeds_of(tflite_models, run)
 
 
+def tiny_outputs(run, name, schemes, **settings):
+    """A checkpoint small enough for a seed, and then what each scheme makes of it."""
+    import tiny_checkpoints
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 16}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    folder = Path(tempfile.mkdtemp(dir=run.scratch))
+    tiny_checkpoints.save(folder / "float", **sizes | settings)
+    yield folder / "float"
+    for scheme in schemes:
+        job = tiny_checkpoints.save_job(folder, name, **scheme)
+        subprocess.run([run.quantize, "run", job], check=True, capture_output=True)
+        yield folder / name
+
+
+def checkpoints(run):
+    """The files of each, in the order that fuzz_checkpoint.c has."""
+    names = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+    schemes = [{"weights": {"type": "int4", "symmetric": False}}]
+    schemes += [{"weights": {"type": "int8"}, "activations": {"type": "dynamic"}}]
+    folders = itertools.chain(
+        tiny_outputs(run, "out", schemes, family="qwen2", vocab_size=32, splitting=None),
+        tiny_outputs(run, "out", [], family="qwen3", hidden_size=4, splitting="pieces"),
+        tiny_outputs(run, "out", [], hidden_size=4, splitting="llama-bpe"),
+    )
+    for folder in folders:
+        files = [(folder / name).read_bytes() for name in names if (folder / name).exists()]
+        yield b"<next file>".join(files)
+    index = b'{"weight_map": {"model.norm.weight": "shard.safetensors"}}'
+    yield b"<next file>".join([files[0], b"", b"", b"", files[1], index])
+
+
+def gguf_models(run):
+    schemes = {}, {"weights": {"type": "int4", "symmetric": False}}
+    for family in "llama", "qwen3":
+        for path in tiny_outputs(run, "out.gguf", schemes, family=family):
+            if path.is_file():
+                yield path.read_bytes()
+
+
 def arrays(_):
     values = np.arange(24).reshape(4, 2, 3)
     for kind in "<f4", ">f8", "<f2", "u1", ">i2", "<i8", "?":
@@ -150,7 +191,9 @@ def quantized_types(_):
 
 MAKERS = {
     "arrays": arrays,
+    "checkpoint": checkpoints,
     "config": configs,
+    "gguf": gguf_models,
     "image": images,
     "labels": labels,
     "onnx": onnx_models,

@@ -25,6 +25,7 @@ from ._session import Session
 from ._shards import calibrate, merge
 from ._specs import Spec, Specs, specs
 from ._tensors import Linear, Metrics, Quantized, compare, pack_int4, quantize, unpack_int4
+from ._text import tokenize
 
 __version__ = _version()
 
@@ -63,5 +64,6 @@ __all__ = [
     "run",
     "run_batch",
     "specs",
+    "tokenize",
     "unpack_int4",
 ]

@@ -14,10 +14,12 @@ import numpy.typing as npt
 from ._arrays import Array, is_tensor
 from ._config import Config, ConfigSource, Model
 from ._context import Context
+from ._errors import UsageError
 from ._native import JobOptions, StrPath, encode, fallible, take_text
 from ._progress import Progress
 from ._report import JSON, Report
 from ._session import Batch, Session
+from ._text import is_text, tokenize
 
 _run = fallible("ptq_run", c_void_p, c_void_p, c_void_p)
 _check = fallible("ptq_check", c_void_p, c_void_p, c_void_p)
@@ -27,7 +29,15 @@ _inspect = fallible("ptq_inspect", c_void_p, c_int, c_void_p)
 _starter_config = fallible("ptq_starter_config", c_void_p, c_void_p)
 
 Data = StrPath | Iterable[Batch] | None
-"""A file or folder, any iterable of batches, or all the samples as one array or mapping."""
+"""A file or folder, any iterable of batches, or all the samples as one array or mapping.
+For a checkpoint, also a .txt file or a list of strings."""
+
+
+def _tokens(text: Any, config: ConfigSource, settings: Mapping[str, Any]) -> Data:
+    model = settings.get("model", config.get("model") if isinstance(config, Mapping) else None)
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError("text needs the model's tokenizer; pass model=FOLDER, or use ptq.tokenize")
+    return tokenize(Path(text) if isinstance(text, str) else text, model)
 
 
 def _feed(
@@ -39,7 +49,8 @@ def _feed(
 ) -> Session | Config:
     """A config where the samples are all in files, and otherwise a session that has them."""
     pushed = {}
-    for key, data in sources.items():
+    for key, given in sources.items():
+        data = _tokens(given, config, settings) if is_text(given) else given
         if isinstance(data, str | os.PathLike):
             settings[key] = data
         elif data is not None:

@@ -1,0 +1,243 @@
+"""Jobs on checkpoints: their settings, refusals, memory and resuming."""
+
+import json
+import resource
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import tiny_checkpoints as tiny
+
+OUTPUTS = ["out.gguf", "out"]
+DATA = {"calibration": {"data": "tokens.npz"}}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tiny.save(tmp_path / "float", tie_word_embeddings=True)
+    tiny.save_tokens(tmp_path / "tokens.npz", 16, 48)
+    return tmp_path
+
+
+def content_of(path):
+    return [file.read_bytes() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+
+
+def names_in(folder):
+    return {path.name for path in folder.iterdir()} - {"float", "job.yaml", "tokens.npz"}
+
+
+def layers_in(folder):
+    return {layer["name"]: layer for layer in tiny.report_in(folder)["layers"]}
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_fitting_beats_plain_rounding_whatever_the_threads(quantize, folder, output):
+    tiny.save_tokens(folder / "unseen.npz", 8, 48, seed=1)
+    job = tiny.save_job(folder, output, check={"data": "unseen.npz"}, **DATA)
+    divergence = {}
+    for effort in "fast", "best", "standard":
+        quantize("run", job, "--set", f"effort={effort}", "--threads", 1)
+        divergence[effort] = tiny.report_in(folder)["tokens"]["kl_divergence"]
+    assert max(divergence["standard"], divergence["best"]) < 0.85 * divergence["fast"]
+
+    before = content_of(folder / output)
+    quantize("run", job, "--threads", 3)
+    assert content_of(folder / output) == before
+    quantize("check", job)
+    assert tiny.report_in(folder)["tokens"]["kl_divergence"] == divergence["standard"]
+    assert names_in(folder) == {output, "report.json", "unseen.npz"}
+
+
+def stop_before_writing(quantize, job):
+    """Every layer fits under this limit on file sizes, and the output does not."""
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # noqa: E731
+    quantize("run", job, expect=3, preexec_fn=limit)
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output):
+    job = tiny.save_job(folder, output, **DATA)
+    quantize("run", job)
+    whole = content_of(folder / output)
+
+    stop_before_writing(quantize, job)
+    assert content_of(folder / output) == whole
+    kept = sorted((folder / f"{output}.resume").iterdir(), key=lambda path: int(path.stem))[-14:]
+    for path in kept[8:]:  # the second block's queries stay, without their keys and values
+        path.unlink()
+    kept[3].write_bytes(kept[3].read_bytes()[:100] + b"damaged" + kept[3].read_bytes()[107:])
+    quantize("run", job)
+    assert f"resumed with {7 + output.endswith('.gguf')} layers" in str(tiny.report_in(folder))
+    assert content_of(folder / output) == whole
+    assert names_in(folder) == {output, "report.json"}
+
+
+@pytest.mark.parametrize("change", ["samples", "model", "scheme"])
+def test_layers_of_other_inputs_are_not_resumed(quantize, folder, change):
+    job = tiny.save_job(folder, "out.gguf", **DATA)
+    stop_before_writing(quantize, job)
+    if change == "samples":
+        tiny.save_tokens(folder / "tokens.npz", 16, 48, seed=1)
+    elif change == "model":
+        shutil.rmtree(folder / "float")
+        tiny.save(folder / "float", tie_word_embeddings=True, rope_theta=100.0)
+    rules = [{"match": {"name": "*.0.*.q_proj"}, "weights": {"type": "int8"}}]
+    quantize("run", tiny.save_job(folder, "out.gguf", rules=rules * (change == "scheme"), **DATA))
+    assert "resumed" not in str(tiny.report_in(folder)["warnings"])
+
+
+def peak_mib(command):
+    """From a small launcher, since a child starts with its parent's peak."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    printed = subprocess.check_output([sys.executable, "-S", "-c", launcher, *command], text=True)
+    return float(printed.split()[-1])
+
+
+def test_memory_does_not_grow_with_the_blocks(quantize, tmp_path):
+    binary = quantize("--version").args[0]
+    if b"__asan_init" in binary.read_bytes():
+        pytest.skip("the sanitizer holds on to freed memory")
+    peaks = []
+    for blocks in 2, 26:  # 1.1 MiB each
+        folder = tmp_path / str(blocks)
+        tiny.save(
+            folder / "float", hidden_size=256, intermediate_size=512, num_hidden_layers=blocks
+        )
+        tiny.save_tokens(folder / "tokens.npz", 2, 8)
+        peaks.append(
+            peak_mib([binary, "run", tiny.save_job(folder, "a.gguf", **DATA), "--threads", "1"])
+        )
+    assert peaks[1] < peaks[0] + 6
+
+
+def test_rules_and_narrow_layers_choose_among_the_gguf_types(quantize, tmp_path):
+    tiny.save(tmp_path / "float", intermediate_size=256, head_dim=10, tie_word_embeddings=True)
+    rules = [
+        {"match": {"name": "*.1.mlp.*"}, "weights": {"type": "int6"}},
+        {"match": {"name": "lm_head"}, "weights": {"block_size": 32}},
+    ]
+    job = tiny.save_job(
+        tmp_path, "a.gguf", weights={"type": "int4", "block_size": 256}, rules=rules
+    )
+    assert "Q4_K" in quantize("run", job, "--dry-run").stdout
+    assert names_in(tmp_path) == set()
+    quantize("run", job)
+    layers = layers_in(tmp_path)
+    expected = {"0.mlp.down": "Q4_K", "0.mlp.up": "Q4_1", "1.mlp.down": "Q6_K", "1.mlp.up": "Q8_0"}
+    assert {k: layers[f"model.layers.{k}_proj"]["weights"] for k in expected} == expected
+    assert "multiple of 32" in layers["model.layers.0.self_attn.o_proj"]["reason"]
+    assert [layers[name]["weights"] for name in ("model.embed_tokens", "lm_head")] == [
+        "Q8_0",
+        "Q4_0",
+    ]
+    assert "no multiple of 256" in str(tiny.report_in(tmp_path)["warnings"])
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_default_settings_need_no_config(quantize, folder, output):
+    done = quantize("run", "float/", "--data", "tokens.npz", "--output", output, cwd=folder)
+    assert "KL divergence" in done.stdout
+    counts = [
+        json.loads(quantize("inspect", folder / name, "--json").stdout)["parameters"]
+        for name in ("float", output)
+    ]
+    assert counts[0] == counts[1]
+    again = quantize("run", output, "--output", "again", cwd=folder, expect=2)
+    assert "quantized already" in again.stderr
+
+
+def test_the_starter_config_runs(quantize, folder):
+    (folder / "job.yaml").write_text(quantize("init", "float/", cwd=folder).stdout)
+    (folder / "tokens.npz").rename(folder / "calibration.npz")
+    quantize("run", folder / "job.yaml")
+    assert (folder / "out/float-int8/model.safetensors").is_file()
+
+
+def test_a_miss_is_rejected_and_a_search_mends_it(quantize, folder):
+    check = {"data": "tokens.npz", "require": {"sqnr_db": 20}}
+    job = tiny.save_job(folder, "v1.5/", effort="fast", check=check)
+    quantize("run", job, expect=1)
+    assert names_in(folder) == {"v1.5.rejected", "report.json"}
+    quantize("run", job, "--set", "check.on_miss=search")
+    types = {layer["weights"] for layer in layers_in(folder).values()}
+    assert {"int4 in blocks of 32", "int8 in blocks of 32"} <= types
+    assert names_in(folder) == {"v1.5", "v1.5.rejected", "report.json"}
+
+
+def test_a_folder_with_other_files_is_not_replaced(quantize, folder):
+    (folder / "out").mkdir()
+    (folder / "out/thesis.txt").write_text("mine")
+    assert "thesis.txt" in quantize("run", tiny.save_job(folder, "out"), expect=2).stderr
+    assert (
+        "overwrite the model" in quantize("run", tiny.save_job(folder, "float/"), expect=2).stderr
+    )
+    assert content_of(folder / "out") == [b"mine"]
+
+
+def edit_json(path, changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "words"),
+    [
+        ("config", {"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "Gemma2For"),
+        ("config", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
+        ("config", {"hidden_act": "gelu"}, "hidden_act gelu"),
+        ("config", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type yarn"),
+        ("config", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("config", {"use_sliding_window": True}, "use_sliding_window"),
+        ("config", {"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ("config", {"hidden_size": None}, "hidden_size is missing"),
+        ("config", {"intermediate_size": 128}, "has shape [96, 64]"),
+        ("config", {"num_hidden_layers": 1}, "model.layers.1."),
+        ("config", {"num_hidden_layers": 10**9}, "claims 1000000000 blocks"),
+        ("config", {"tie_word_embeddings": False}, "'lm_head.weight' is missing"),
+        ("tokenizer", {"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer"),
+        ("tokenizer", {"normalizer": {"type": "Lowercase"}}, "Lowercase"),
+        ("tokenizer", {"model": {"type": "Unigram"}}, "Unigram"),
+        ("tokenizer", {"added_tokens": [{"id": 999, "content": "<x>"}]}, "'<x>' has no place"),
+    ],
+)
+def test_what_we_would_get_wrong_is_refused_by_name(quantize, folder, file, changes, words):
+    edit_json(folder / f"float/{file}.json", changes)
+    assert words in quantize("run", tiny.save_job(folder, "out.gguf"), expect=2).stderr
+    assert names_in(folder) == set()
+
+
+@pytest.mark.parametrize(
+    ("output", "setting", "words"),
+    [
+        ("out.gguf", "weights.block_size=64", "32 or 256"),
+        ("out", "weights.block_size=24", "multiple of 16"),
+        ("out", "weights.type=int6", "no int6"),
+        ("out", "weights.granularity=tensor", "no single scale"),
+        ("out.gguf", "activations.type=int16", "no int16"),
+        ("out.onnx", "target=onnxruntime", "use the target compressed-tensors"),
+        ("out", "model=float/model.safetensors", "give the checkpoint's folder"),
+    ],
+)
+def test_settings_that_the_target_lacks_are_refused(quantize, folder, output, setting, words):
+    done = quantize("run", tiny.save_job(folder, output), "--set", setting, cwd=folder, expect=2)
+    assert words in done.stderr
+
+
+def test_damaged_files_and_tokens_are_named(quantize, folder):
+    job = tiny.save_job(folder, "out.gguf", **DATA)
+    quantize("run", job)
+    for path in folder / "out.gguf", folder / "float/model.safetensors":
+        path.write_bytes(path.read_bytes()[:-100])
+        message = quantize("check", job, expect=2).stderr
+        assert path.name in message
+        assert "cut short" in message
+
+    shutil.rmtree(folder / "float")
+    tiny.save(folder / "float", vocab_size=100, splitting=None)
+    assert "tokens.npz" in quantize("run", tiny.save_job(folder, "out", **DATA), expect=2).stderr
+    assert names_in(folder) == {"out.gguf", "report.json"}

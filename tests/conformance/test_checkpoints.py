@@ -1,0 +1,235 @@
+"""Checkpoints against transformers, compressed-tensors, the gguf package and llama.cpp."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+import tiny_checkpoints as tiny
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+MODELS = {
+    "llama": {"tie_word_embeddings": True, "splitting": "smollm"},
+    "llama 3": {"dtype": "F16", "shards": 3, "rope_scaling": LLAMA3_ROPE, "splitting": "llama-bpe"},
+    "llama with biases": {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0},
+    },
+    "mistral": {"family": "mistral", "dtype": "F32", "head_dim": 32, "splitting": "pieces"},
+    "qwen2": {"family": "qwen2", "splitting": "qwen2"},
+    "qwen3": {"family": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
+}
+WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
+
+
+def transformers_logits(folder, tokens):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    torch.set_num_threads(1)
+    model, faults = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(faults.values()), faults
+    with torch.no_grad():
+        return model(torch.from_numpy(tokens)).logits.numpy()
+
+
+def our_logits(quantize, model, data):
+    quantize("infer", model, "--data", data, "--output", data.with_name("logits.npz"))
+    return np.load(data.with_name("logits.npz"))["logits"]
+
+
+def sqnr_db(want, got):
+    return 10 * np.log10(np.sum(want**2) / max(np.sum((want - got) ** 2), 1e-30))
+
+
+def log_softmax(logits):
+    return logits - np.log(np.exp(logits.astype(np.float64)).sum(-1, keepdims=True))
+
+
+def perplexity(logits, tokens, skipped):
+    scores = np.take_along_axis(log_softmax(logits[:, :-1]), tokens[:, 1:, None], -1)
+    return np.exp(-scores[:, skipped:].mean())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [*MODELS.values(), {"family": "mistral", "sliding_window": 5}],
+    ids=[*MODELS, "mistral with a window"],
+)
+def test_each_family_computes_what_transformers_does(quantize, tmp_path, settings):
+    tiny.save(tmp_path / "float", **settings)
+    tokens = tiny.save_tokens(tmp_path / "tokens.npz", 2, 24)
+    ours = our_logits(quantize, tmp_path / "float", tmp_path / "tokens.npz")
+    assert sqnr_db(transformers_logits(tmp_path / "float", tokens), ours) > 90
+
+
+BLOCKS = {"type": "int4", "granularity": "block"}
+MIXED = [
+    {"match": {"name": "*.down_proj"}, "weights": {"type": "int8"}},
+    {"match": {"name": "*.0.*.o_proj"}, "weights": {"type": "float"}},
+]
+SCHEMES = {
+    "int4 groups": ("llama", {"weights": BLOCKS}),
+    "int4 groups with zero points": ("qwen2", {"weights": BLOCKS | {"symmetric": False}}),
+    "int4 channels": ("llama 3", {"weights": {"type": "int4"}}),
+    "int8 groups": ("mistral", {"weights": BLOCKS | {"type": "int8", "block_size": 16}}),
+    "int8 channels with zero points": ("qwen3", {"weights": {"symmetric": False}}),
+    "int8 dynamic": ("llama", {"weights": {"type": "int8"}, "activations": {"type": "dynamic"}}),
+    "mixed": ("qwen3", {"rules": MIXED}),
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_transformers_runs_compressed_tensors_as_the_report_says(quantize, tmp_path, scheme):
+    model, keys = SCHEMES[scheme]
+    tiny.save(tmp_path / "float", **MODELS[model])
+    tiny.save_tokens(tmp_path / "calibration.npz", 8, 48)
+    tokens = tiny.save_tokens(tmp_path / "tokens.npz", 2, 24, seed=1)
+    data = {"calibration": {"data": "calibration.npz"}}
+    data |= {"check": {"data": "tokens.npz", "skip_tokens": 4}}
+    quantize("run", tiny.save_job(tmp_path, "out", **keys | data))
+
+    theirs = transformers_logits(tmp_path / "out", tokens)
+    ours = our_logits(quantize, tmp_path / "out", tmp_path / "tokens.npz")
+    exact = our_logits(quantize, tmp_path / "float", tmp_path / "tokens.npz")
+    assert sqnr_db(theirs, ours) > (35 if "dynamic" in scheme else 80)
+    assert sqnr_db(exact, theirs) > (20 if "int8" in scheme else 6)
+
+    want, got = log_softmax(exact[:, 4:]), log_softmax(theirs[:, 4:])
+    figures = tiny.report_in(tmp_path)["tokens"]
+    divergence = (np.exp(want) * (want - got)).sum(-1).mean()
+    assert figures["kl_divergence"] == pytest.approx(divergence, rel=0.1)
+    assert figures["perplexity"]["quantized"] == pytest.approx(perplexity(theirs, tokens, 4), 0.01)
+    for name in "tokenizer.json", "tokenizer_config.json":
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "float" / name).read_bytes()
+
+
+def decoded_by_gguf(path):
+    import gguf
+
+    tensors = gguf.GGUFReader(path).tensors
+    return {t.name: (t.tensor_type.name, gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
+
+
+GGUF_TYPES = {
+    "Q4_0": ({"type": "int4"}, 18),
+    "Q4_1": ({"type": "int4", "symmetric": False}, 18),
+    "Q8_0": ({"type": "int8"}, 40),
+    "Q4_K": ({"type": "int4", "block_size": 256}, 18),
+    "Q6_K": ({"type": "int6"}, 30),
+}
+
+
+@pytest.mark.parametrize("kind", GGUF_TYPES)
+def test_the_gguf_package_decodes_the_weights_that_the_solver_chose(quantize, tmp_path, kind):
+    weights, least_db = GGUF_TYPES[kind]
+    floats = tiny.save(tmp_path / "float", dtype="F32", **WIDE)
+    tiny.save_tokens(tmp_path / "tokens.npz", 4, 32)
+    job = tiny.save_job(tmp_path, "out.gguf", weights=weights, calibration={"data": "tokens.npz"})
+    quantize("run", job)
+
+    decoded = decoded_by_gguf(tmp_path / "out.gguf")
+    assert decoded["token_embd.weight"][0] == "Q8_0"
+    assert decoded["output.weight"][0] == ("Q8_0" if kind == "Q8_0" else "Q6_K")
+    layers = {layer["name"]: layer for layer in tiny.report_in(tmp_path)["layers"]}
+    name = "model.layers.0.self_attn.v_proj"
+    stored, values = decoded["blk.0.attn_v.weight"]
+    assert stored == kind == layers[name]["weights"]
+    measured = sqnr_db(floats[name + ".weight"], values)
+    assert measured == pytest.approx(layers[name]["weight_sqnr_db"], abs=0.002)
+    assert measured > least_db
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"])
+def test_blocks_of_any_bits_are_read_as_the_gguf_package_reads_them(quantize, tmp_path, kind):
+    import gguf
+
+    tiny.save(tmp_path / "float", **WIDE)
+    quantize("run", tiny.save_job(tmp_path, "f.gguf", weights={"type": "float"}))
+    source, stored = gguf.GGUFReader(tmp_path / "f.gguf"), gguf.GGMLQuantizationType[kind]
+    length, size = gguf.GGML_QUANT_SIZES[stored]
+    blocks = np.random.default_rng(0).integers(0, 256, (352 * 256 // length, size), np.uint8)
+    blocks[:, [-1] if kind == "Q6_K" else [1, 3]] &= 0x9F  # keeps the float16 factors small
+    blocks = blocks.reshape(352, -1)
+
+    logits = []
+    for table, its_type in (blocks, stored), (gguf.dequantize(blocks, stored), None):
+        writer = gguf.GGUFWriter(tmp_path / "other.gguf", "llama")
+        for key, field in source.fields.items():
+            if key.startswith("llama."):
+                writer.add_key_value(key, field.contents(), field.types[0])
+        writer.add_tensor("token_embd.weight", table, raw_dtype=its_type)
+        for tensor in source.tensors[1:]:
+            writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        tiny.save_tokens(tmp_path / "tokens.npz", 1, 16)
+        logits.append(our_logits(quantize, tmp_path / "other.gguf", tmp_path / "tokens.npz"))
+    assert sqnr_db(*logits) > 100
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_gguf_file_holds_the_model_and_its_chat_template(quantize, tmp_path, model):
+    import gguf
+
+    tiny.save(tmp_path / "float", **MODELS[model])
+    tiny.save_tokens(tmp_path / "tokens.npz", 2, 24)
+    job = tiny.save_job(tmp_path, "a.gguf", weights={"type": "float"}, check={"data": "tokens.npz"})
+    quantize("run", job)
+    assert tiny.report_in(tmp_path)["outputs"][0]["max_abs_error"] < 1e-4
+
+    fields = gguf.GGUFReader(tmp_path / "a.gguf").fields
+    vocabulary = Tokenizer.from_file(str(tmp_path / "float/tokenizer.json")).get_vocab()
+    tokens = fields["tokenizer.ggml.tokens"].contents()
+    assert len(tokens) == 352
+    assert {text: tokens.index(text) for text in vocabulary} == vocabulary
+    assert fields["tokenizer.chat_template"].contents() == tiny.TEMPLATE
+    assert fields["tokenizer.ggml.eos_token_id"].contents() == vocabulary["</s>"]
+
+
+def llama_cpp(program, *arguments):
+    if not shutil.which(f"llama-{program}"):
+        pytest.skip("llama.cpp is not on the PATH")
+    command = [f"llama-{program}", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [*((model, "Q4_0") for model in MODELS), *(("wide", kind) for kind in list(GGUF_TYPES)[1:])],
+)
+def test_llama_cpp_splits_text_alike_and_gives_our_perplexity(quantize, tmp_path, model, kind):
+    llama_cpp("tokenize", "--help")
+    tiny.save(tmp_path / "float", **MODELS.get(model, WIDE))
+    text, output = tmp_path / "text.txt", tmp_path / "out.gguf"
+    text.write_text((tiny.TEXT + "Über 12345 new words, \tunseen.\n") * 3 + "End")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "float/tokenizer.json"))
+    tokens = tokenizer.encode(text.read_text()).ids
+    np.savez(tmp_path / "tokens.npz", input_ids=[tokens[:64]])
+    check = {"data": "tokens.npz", "skip_tokens": 32}
+    quantize("run", tiny.save_job(tmp_path, output.name, weights=GGUF_TYPES[kind][0], check=check))
+
+    printed = llama_cpp("tokenize", "-m", output, "-f", text, "--ids", "--no-escape")
+    assert json.loads(printed.splitlines()[0]) == tokens
+    printed = llama_cpp("perplexity", "-m", output, "-f", text, "-c", 64, "--chunks", 1, "-t", 1)
+    theirs = float(re.search(r"PPL = (\S+)", printed)[1])
+    assert tiny.report_in(tmp_path)["tokens"]["perplexity"]["quantized"] == pytest.approx(
+        theirs, rel=0.02
+    )

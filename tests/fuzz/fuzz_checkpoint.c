@@ -1,0 +1,42 @@
+/* A checkpoint's folder: reading and running it, and converting its tokenizer. The input is its
+ * files in turn, with a mark between them. */
+#include "fuzzing.h"
+
+#include "formats/gguf/gguf.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static void save_files(ptq_bytes rest)
+{
+    static const char mark[] = "<next file>";
+    static const char *const names[] = {"config.json",       "model.safetensors",
+                                        "tokenizer.json",    "tokenizer_config.json",
+                                        "shard.safetensors", "model.safetensors.index.json"};
+
+    for (size_t i = 0; i < PTQ_COUNT(names); i++) {
+        const uint8_t *end = memmem(rest.data, rest.size, mark, strlen(mark));
+        const size_t size = end ? (size_t)(end - rest.data) : rest.size;
+        const size_t used = size + (end ? strlen(mark) : 0);
+
+        if (size)
+            fuzz_save(names[i], rest.data, size);
+        else
+            unlink(fuzz_path_of(names[i]).text);
+        rest = (ptq_bytes){rest.data + used, rest.size - used};
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const fuzz_path folder = fuzz_path_of("");
+    ptq_model *model = NULL;
+    ptq_error err = {""};
+
+    save_files((ptq_bytes){data, size});
+    if (fuzz_run_model(folder.text, PTQ_TARGET_FROM_FORMAT) &&
+        fuzz_passes(ptq_model_read(folder.text, NULL, &model, &err), &err))
+        fuzz_passes(ptq_gguf_accepts(model, &err), &err);
+    ptq_model_free(model);
+    return 0;
+}
