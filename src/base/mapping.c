@@ -14,6 +14,24 @@ static size_t rest_of_page(size_t size)
     return ptq_round_up(size, (size_t)sysconf(_SC_PAGESIZE)) - size;
 }
 
+/* Reading one byte may bring in all that shares a page table with it. So releasing goes by such
+ * spans too, and a mapping has one to spare on either side, where that does no harm. */
+enum { SPAN = 2 << 20 };
+
+static const void *map_with_margins(int descriptor, size_t size)
+{
+    char *room = mmap(NULL, size + 2 * SPAN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    /* NOLINTBEGIN(performance-no-int-to-ptr) */
+    if (room == MAP_FAILED)
+        return NULL;
+    if (mmap(room + SPAN, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED)
+        return room + SPAN;
+    /* NOLINTEND(performance-no-int-to-ptr) */
+    munmap(room, size + 2 * SPAN);
+    return NULL;
+}
+
 static ptq_status map_descriptor(int descriptor, const char *path, ptq_status blame,
                                  ptq_bytes *file, ptq_error *err)
 {
@@ -27,8 +45,8 @@ static ptq_status map_descriptor(int descriptor, const char *path, ptq_status bl
                         S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
 
     const size_t size = (size_t)status.st_size;
-    const void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nothing;
-    if (data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+    const void *data = size ? map_with_margins(descriptor, size) : nothing;
+    if (!data)
         return ptq_fail(err, PTQ_ERR_IO, "%s: cannot map it: %s", path, strerror(errno));
     *file = (ptq_bytes){data, size};
     PTQ_FORBID(file->data + size, rest_of_page(size));
@@ -52,15 +70,16 @@ void ptq_file_unmap(ptq_bytes *file)
 {
     if (file->size) {
         PTQ_ALLOW(file->data, file->size + rest_of_page(file->size));
-        munmap((void *)file->data, file->size);
+        munmap((void *)(file->data - SPAN), file->size + 2 * SPAN);
     }
     *file = (ptq_bytes){0};
 }
 
 void ptq_file_release(ptq_bytes part)
 {
-    const size_t into_page = (uintptr_t)part.data % (size_t)sysconf(_SC_PAGESIZE);
+    const size_t before = (uintptr_t)part.data % SPAN;
 
     if (part.size)
-        madvise((void *)(part.data - into_page), part.size + into_page, MADV_DONTNEED);
+        madvise((void *)(part.data - before), ptq_round_up(before + part.size, SPAN),
+                MADV_DONTNEED);
 }

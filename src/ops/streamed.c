@@ -237,8 +237,6 @@ static ptq_status product_run(ptq_call *call, ptq_error *err)
         ptq_arena_free(&b.arena);
         PTQ_TRY(status);
     }
-    /* Reading one page maps its neighbours too, which the bands before had let go. */
-    ptq_tensor_release(call->in[PTQ_CODED_CODES]);
     ptq_coded_release(&p->coded);
     return PTQ_OK;
 }
