@@ -1,7 +1,6 @@
 """Checkpoints against transformers, compressed-tensors, the gguf package and llama.cpp."""
 
 import json
-import re
 import shutil
 import subprocess
 
@@ -208,28 +207,35 @@ def llama_cpp(program, *arguments):
     command = [f"llama-{program}", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
+    return done.stdout
+
+
+def llama_cpp_predictions(model, text, length):
+    """Log-probabilities over the second half of the text's first window."""
+    saved = text.with_suffix(".kld")
+    window = "-f", text, "-c", length, "--chunks", 1, "--no-escape"
+    llama_cpp("perplexity", "-m", model, *window, "-t", 1, "--kl-divergence-base", saved)
+    row = np.dtype([("scale", "f4"), ("least", "f4"), ("codes", "u2", 352)])
+    rows = np.fromfile(saved, row, offset=20 + 4 * length)
+    return rows["codes"] * rows["scale"][:, None] + rows["least"][:, None]
 
 
 @pytest.mark.parametrize(
     ("model", "kind"),
     [*((model, "Q4_0") for model in MODELS), *(("wide", kind) for kind in list(GGUF_TYPES)[1:])],
 )
-def test_llama_cpp_splits_text_alike_and_gives_our_perplexity(quantize, tmp_path, model, kind):
+def test_llama_cpp_splits_text_alike_and_predicts_what_we_do(quantize, tmp_path, model, kind):
     llama_cpp("tokenize", "--help")
     tiny.save(tmp_path / "float", **MODELS.get(model, WIDE))
     text, output = tmp_path / "text.txt", tmp_path / "out.gguf"
     text.write_text((tiny.TEXT + "Über 12345 new words, \tunseen.\n") * 3 + "End")
     tokenizer = Tokenizer.from_file(str(tmp_path / "float/tokenizer.json"))
     tokens = tokenizer.encode(text.read_text()).ids
-    np.savez(tmp_path / "tokens.npz", input_ids=[tokens[:64]])
-    check = {"data": "tokens.npz", "skip_tokens": 32}
-    quantize("run", tiny.save_job(tmp_path, output.name, weights=GGUF_TYPES[kind][0], check=check))
+    quantize("run", tiny.save_job(tmp_path, output.name, weights=GGUF_TYPES[kind][0]))
 
     printed = llama_cpp("tokenize", "-m", output, "-f", text, "--ids", "--no-escape")
     assert json.loads(printed.splitlines()[0]) == tokens
-    printed = llama_cpp("perplexity", "-m", output, "-f", text, "-c", 64, "--chunks", 1, "-t", 1)
-    theirs = float(re.search(r"PPL = (\S+)", printed)[1])
-    assert tiny.report_in(tmp_path)["tokens"]["perplexity"]["quantized"] == pytest.approx(
-        theirs, rel=0.02
-    )
+    np.savez(tmp_path / "tokens.npz", input_ids=[tokens[:64]])
+    ours = log_softmax(our_logits(quantize, output, tmp_path / "tokens.npz"))[0, 32:-1]
+    theirs = llama_cpp_predictions(output, text, 64)
+    assert sqnr_db(theirs - theirs.mean(), ours - theirs.mean()) > 25
