@@ -10,6 +10,8 @@
 
 /* Under the sanitizer every allocation gets a block to itself, so that an overrun shows. */
 enum { BLOCK_BYTES = PTQ_ASAN ? 0 : 32 * 1024 };
+/* Each step of a program has an arena, and most of those hold next to nothing. */
+enum { FIRST_BLOCK_BYTES = 1024 };
 
 struct ptq_arena_block {
     struct ptq_arena_block *next;
@@ -65,7 +67,8 @@ void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
         return memory;
 
     const bool alone = bytes + 1 > BLOCK_BYTES / 4;
-    struct ptq_arena_block *block = new_block(alone ? bytes : BLOCK_BYTES);
+    const size_t shared = arena->blocks ? BLOCK_BYTES : PTQ_MAX(bytes, (size_t)FIRST_BLOCK_BYTES);
+    struct ptq_arena_block *block = new_block(alone ? bytes : shared);
     if (!block)
         return NULL;
     /* A large allocation goes behind the first block, whose free room stays in use. */
