@@ -3,6 +3,8 @@
 #ifndef PTQ_KERNELS_CODE_LANES_H
 #define PTQ_KERNELS_CODE_LANES_H
 
+#include "kernels/unrolled.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -10,12 +12,6 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define ROLLED _Pragma("GCC unroll 1")
-/* Builds for checking turn inlining off, or would take long over unrolled tiles. */
-#if defined(always_inline) || defined(__SANITIZE_ADDRESS__)
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 8")
-#endif
 
 enum { BYTES = 4 * LANES };
 
@@ -29,7 +25,7 @@ typedef uint8_t bytes __attribute__((vector_size(BYTES)));
 INLINE words load_words(const void *from, size_t count);
 INLINE void store_words(void *to, words values, size_t count);
 INLINE ints load_codes(const uint8_t *from, size_t count);
-/* Up to a vector of bytes. `from` has a whole one. */
+/* Less than a vector of bytes. `from` has a whole one. */
 INLINE void copy_bytes(uint8_t *to, const uint8_t *from, size_t count);
 
 /* The low nibbles of half a vector of bytes, and then the high ones, as int8. */
@@ -87,7 +83,7 @@ INLINE floats to_floats(ints values)
     return __builtin_convertvector(values, floats);
 }
 
-/* For ports without masks: up to 32 bytes, in two moves that may overlap. */
+/* For ports without masks: fewer than 32 bytes, in two moves that may overlap. */
 INLINE void copy_few(void *to, const void *from, size_t count)
 {
     UNROLLED
@@ -96,7 +92,7 @@ INLINE void copy_few(void *to, const void *from, size_t count)
 
         if (count >= size) {
             memcpy(to, from, size);
-            memcpy((char *)to + count - size, (const char *)from + count - size, size);
+            memcpy((char *)to + count % size, (const char *)from + count % size, size);
             return;
         }
     }
