@@ -195,6 +195,7 @@ MAKERS = {
     "config": configs,
     "gguf": gguf_models,
     "image": images,
+    "job": models,
     "labels": labels,
     "onnx": onnx_models,
     "qtype": quantized_types,
