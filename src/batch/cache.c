@@ -114,13 +114,18 @@ ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
     ptq_options remembering = *options;
     ptq_staging staging = {0};
 
+    cache->contents.pool = engine->pool;
+
+    ptq_status status = ptq_job_keys_make(options, job.engine, &cache->contents, &job.keys, err);
+    if (status == PTQ_ERR_CANCELLED)
+        return status;
     /* Without keys it runs as ever, and a broken job gives its own message. */
-    if (ptq_job_keys_make(options, job.engine, &cache->contents, &job.keys, err) != PTQ_OK) {
+    if (status != PTQ_OK) {
         cache->trouble = *err;
         return ptq_job_quantize(engine, options, false, report, err);
     }
 
-    ptq_status status = restore(&job, started, &staging, report, err);
+    status = restore(&job, started, &staging, report, err);
     ptq_staging_close(&staging);
     remembering.memo = &job.memo;
     if (status == PTQ_OK && !report->cached)

@@ -25,6 +25,24 @@ static ptq_status remember(ptq_contents *contents, const char *path, const known
     return ptq_names_set(&contents->known, &contents->arena, name, copy, err);
 }
 
+static ptq_status read_file(const ptq_contents *contents, const char *path, ptq_digest *digest,
+                            ptq_error *err)
+{
+    enum { BETWEEN_POLLS = 1 << 26 };
+    ptq_status status = PTQ_OK;
+    ptq_bytes bytes;
+
+    PTQ_TRY(ptq_file_map(path, PTQ_ERR_DATA, &bytes, err));
+    for (size_t at = 0; at < bytes.size && status == PTQ_OK; at += BETWEEN_POLLS) {
+        ptq_digest_add_file(
+            digest, (ptq_bytes){bytes.data + at, PTQ_MIN(bytes.size - at, (size_t)BETWEEN_POLLS)},
+            true);
+        status = ptq_pool_poll(contents->pool, err);
+    }
+    ptq_file_unmap(&bytes);
+    return status;
+}
+
 static ptq_status add_file(ptq_contents *contents, const char *path, const struct stat *status,
                            ptq_digest *digest, ptq_error *err)
 {
@@ -34,11 +52,8 @@ static ptq_status add_file(ptq_contents *contents, const char *path, const struc
 
     if (!known || memcmp(known->stamp, file.stamp, sizeof file.stamp) != 0) {
         const bool settled = time(NULL) - status->st_ctim.tv_sec > COARSEST_CLOCK;
-        ptq_bytes bytes;
 
-        PTQ_TRY(ptq_file_map(path, PTQ_ERR_DATA, &bytes, err));
-        ptq_digest_add_file(&file.digest, bytes, true);
-        ptq_file_unmap(&bytes);
+        PTQ_TRY(read_file(contents, path, &file.digest, err));
         if (settled)
             PTQ_TRY(remember(contents, path, &file, err));
         known = &file;

@@ -4,11 +4,13 @@
 
 #include "base/digest.h"
 #include "base/names.h"
+#include "base/pool.h"
 
 /* A zeroed one knows no file. */
 typedef struct ptq_contents {
     ptq_arena arena;
     ptq_names known;
+    ptq_pool *pool; /* says when to stop; may be NULL */
 } ptq_contents;
 
 /* Adds a file's content, or the names and contents of all that is not hidden in a folder, or that

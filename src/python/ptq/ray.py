@@ -45,7 +45,7 @@ def _places(threads: int) -> int:
         raise UsageError("join a cluster first, with ray.init")
     if threads < 1:
         raise UsageError(f"threads is {threads}; pass the CPUs for each task, from 1")
-    alive = [node for node in ray.nodes() if node["Alive"]]
+    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     return sum(int(node["Resources"].get("CPU", 0)) // threads for node in alive)
 
 
