@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+import flow_models
 from tiny_models import random_rows, save_linear
 from tiny_transformers import sentences, transformer
 
@@ -204,3 +205,16 @@ def test_the_file_reads_as_the_manual_says(quantize):
         for side in [rows[rows > 0], -rows[rows < 0]]:
             first, counts = number(), [number() for _ in range(number())]
             assert counts == list(np.bincount(np.searchsorted(edges, side, "right") - 1)[first:])
+
+
+@pytest.mark.parametrize("name", ["branches", "loop", "scan", "streaming"])
+def test_subgraphs_and_states_survive_sharding(quantize, name):
+    onnx.save(getattr(flow_models, name)(), "m.onnx")
+    rows = flow_models.normal(0, 12, 1, flow_models.WIDTH)
+    np.savez("d.npz", x=rows, c=np.arange(12) < 4)  # each shard takes one branch alone
+    state = ["calibration.state={h_in: h_out}"] if name == "streaming" else []
+    shards = calibrate(quantize, "2/3", "1/3", "0/3", flags=[f"--set={each}" for each in state])
+    quantize("merge", *shards, "--output", "all.stats")
+    assert_same_model_from_file(quantize, *state)
+    if state:
+        assert "another signature, state" in quantize("run", "job.yaml", FROM_FILE, expect=2).stderr
