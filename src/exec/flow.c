@@ -10,7 +10,8 @@ static ptq_status enter_with(ptq_call *call, size_t index, const ptq_tensor *own
 {
     ptq_flow_run *run = call->state;
     const ptq_body *body = &run->flow->bodies[index];
-    const size_t own_count = body->entry.outputs.count, count = body->program->inputs.count;
+    const size_t own_count = own ? body->entry.outputs.count : 0,
+                 count = body->program->inputs.count;
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, scratch, count, err);

@@ -23,7 +23,7 @@ static ptq_status insert(ptq_node *node, const char *op, ptq_value *const *input
 {
     ptq_value *made;
 
-    while (!inputs[count - 1])
+    while (count > 1 && !inputs[count - 1])
         count--;
     PTQ_TRY(ptq_value_derive(node->graph, node->outputs.items[0]->name, "_", &made, err));
     PTQ_TRY(ptq_node_insert_call(node->graph, node, op, inputs, count, made, NULL, err));
