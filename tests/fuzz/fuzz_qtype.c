@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (fuzz_passes(reprint(text, &arena, &first, &err), &err)) {
         fuzz_require(reprint(first.data, &arena, &second, &err) == PTQ_OK, err.message);
-        fuzz_require(strcmp(first.data, second.data) == 0, first.data);
+        fuzz_require(first.data && second.data && strcmp(first.data, second.data) == 0, first.data);
     }
     ptq_buffer_free(&first);
     ptq_buffer_free(&second);
