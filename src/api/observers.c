@@ -270,15 +270,14 @@ ptq_status ptq_observers_save(ptq_context *context, const ptq_observers *observe
 ptq_status ptq_observers_load(ptq_context *context, const char *path, ptq_observers **observers)
 {
     PTQ_NEED(context, path && observers);
-    PTQ_TRY(ptq_observers_create(context, observers));
+    ptq_observers *made = calloc(1, sizeof *made);
+    const ptq_status status =
+        made ? ptq_ledger_load(&made->ledger, path, &context->err) : ptq_no_memory(&context->err);
 
-    ptq_ledger *ledger = &(*observers)->ledger;
-    const ptq_status status = ptq_ledger_load(ledger, path, &context->err);
-    /* The set may change, and is then no longer a model's statistics. */
-    ledger->provenance = (ptq_provenance){0};
-    if (status != PTQ_OK) {
-        ptq_observers_free(*observers);
-        *observers = NULL;
-    }
+    if (status == PTQ_OK) /* the set may change, and is then no longer a model's statistics */
+        made->ledger.provenance = (ptq_provenance){0};
+    else
+        ptq_observers_free(made);
+    *observers = status == PTQ_OK ? made : NULL;
     return ptq_api_end(context, status);
 }

@@ -140,13 +140,16 @@ static void round_to_steps(const ptq_problem *problem, const ptq_rounded *rounde
 static ptq_status round_to_nearest(const ptq_coded_matrix *matrix, uint64_t flags, ptq_fit *fit,
                                    ptq_arena *arena, ptq_error *err)
 {
+    ptq_rounded rounded;
+
     if (flags & PTQ_QUANTIZE_KEEP_SCALES) {
-        PTQ_TRY(ptq_coded_matrix_steps(matrix, arena, &fit->rounded, err));
-        PTQ_NEW(fit->rounded.codes, arena, matrix->rows * matrix->columns, err);
+        PTQ_TRY(ptq_coded_matrix_steps(matrix, arena, &rounded, err));
+        PTQ_NEW(rounded.codes, arena, matrix->rows * matrix->columns, err);
     } else {
-        PTQ_TRY(ptq_fit_steps(&fit->problem, arena, &fit->rounded, err));
+        PTQ_TRY(ptq_fit_steps(&fit->problem, arena, &rounded, err));
     }
-    round_to_steps(&fit->problem, &fit->rounded);
+    round_to_steps(&fit->problem, &rounded);
+    fit->rounded = rounded;
     return PTQ_OK;
 }
 
