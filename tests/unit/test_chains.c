@@ -10,7 +10,7 @@ typedef struct trial {
     ptq_value *values[STEPS + 1]; /* all of the input's shape */
     size_t count;
     bool tapped[MOST_VALUES];
-    ptq_tensor seen[MOST_VALUES];
+    const ptq_tensor *seen[MOST_VALUES];
     size_t skipped; /* values that a run never wrote out */
 } trial;
 
@@ -90,12 +90,12 @@ static void assert_same_bits(const ptq_tensor *want, const ptq_tensor *got)
     assert_memory_equal(want->data, got->data, ptq_tensor_bytes(want));
 }
 
-static ptq_tensor copy_of(trial *t, const ptq_tensor *tensor)
+static const ptq_tensor *copy_of(trial *t, const ptq_tensor *tensor)
 {
     ptq_tensor copy = graph_tensor(t->g, PTQ_F32, tensor->shape, tensor->data);
 
     copy.layout = tensor->layout;
-    return copy;
+    return ptq_arena_copy(&t->g->arena, &copy, sizeof copy);
 }
 
 static ptq_status keep(void *user, const ptq_node *node, const ptq_tensor *outputs, ptq_error *err)
@@ -116,14 +116,14 @@ static ptq_status compare(void *user, const ptq_node *node, const ptq_tensor *ou
     (void)err;
     t->skipped += !outputs->data;
     if (t->tapped[id])
-        assert_same_bits(&t->seen[id], outputs);
+        assert_same_bits(t->seen[id], outputs);
     return PTQ_OK;
 }
 
 static void check(trial *t, ptq_runner *runner)
 {
     const size_t count = t->g->graph->outputs.count;
-    ptq_tensor want[STEPS];
+    const ptq_tensor *want[STEPS];
 
     assert_ok(ptq_runner_run(runner, &t->input, &(ptq_tap){keep, .user = t}, err));
     for (size_t i = 0; i < count; i++)
@@ -135,7 +135,7 @@ static void check(trial *t, ptq_runner *runner)
             ptq_runner_narrow_taps(runner, t->tapped);
         assert_ok(ptq_runner_run(runner, &t->input, run ? &tap : NULL, err));
         for (size_t i = 0; i < count; i++)
-            assert_same_bits(&want[i], &ptq_runner_outputs(runner)[i]);
+            assert_same_bits(want[i], &ptq_runner_outputs(runner)[i]);
     }
 }
 

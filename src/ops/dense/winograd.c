@@ -73,7 +73,7 @@ static double cost_of(const ptq_winograd *w)
     const double inputs = (double)ptq_divide_up(w->channels, lanes);
     const double outputs = (double)ptq_divide_up(w->matrix->columns, lanes);
     const double weights = (double)w->channels * outputs;
-    const double rounds = w->keeps_weights ? 1 : (double)ptq_divide_up(w->tiles, w->block);
+    const double rounds = w->keeps_weights ? 1 : (double)ptq_divide_up(w->tiles, BLOCK);
 
     return (double)w->points * ((double)w->tiles * (weights + PIXEL_PRICE * (inputs + outputs)) +
                                 rounds * weights * WEIGHT_PRICE * (double)lanes / LINE);
