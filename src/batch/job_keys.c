@@ -38,7 +38,7 @@ static bool shapes_statistics(const ptq_key *key)
 /* Any other report may make the job measure more. */
 static bool shapes_result(const ptq_key *key)
 {
-    static const char *const others[] = {"report.json", "report.junit"};
+    static const char *const others[] = {"report.json", "report.junit", "report.markdown"};
 
     return !is_among(key, others, PTQ_COUNT(others));
 }

@@ -3,6 +3,7 @@
 #include "batch/batch.h"
 #include "batch/paths.h"
 #include "report/junit.h"
+#include "report/markdown.h"
 
 #include <string.h>
 
@@ -13,6 +14,7 @@ typedef struct shared_report {
 
 static const shared_report shared_reports[] = {
     {"report.junit", ptq_outcomes_junit},
+    {"report.markdown", ptq_outcomes_markdown},
 };
 
 bool ptq_key_is_shared(const ptq_key *key)
@@ -67,8 +69,8 @@ static ptq_status write_kind(const ptq_batch *batch, const shared_report *kind, 
         if (!places[i] || ptq_names_get(&written, places[i]))
             continue;
         PTQ_TRY(ptq_names_set(&written, arena, places[i], outcomes, err));
-        PTQ_TRY(write_file(ptq_key_path(key, &batch->jobs.items[i]->options), kind->render, outcomes,
-                           gather(batch, places, places[i], outcomes), err));
+        PTQ_TRY(write_file(ptq_key_path(key, &batch->jobs.items[i]->options), kind->render,
+                           outcomes, gather(batch, places, places[i], outcomes), err));
     }
     return PTQ_OK;
 }

@@ -82,10 +82,14 @@ static ptq_status score_labels(const ptq_labels *labels, size_t sample, const pt
                             "the label of row %zu is %" PRId64 ", but the model's classes are 0 to "
                             "%zu; count the classes from 0",
                             first + row, label, classes - 1);
-        tally->right_in_float +=
+
+        const bool in_float =
             ptq_argmax((const float *)want->data + row * classes, classes) == (size_t)label;
-        tally->right_quantized +=
+        const bool quantized =
             ptq_argmax((const float *)got->data + row * classes, classes) == (size_t)label;
+        tally->right_in_float += in_float;
+        tally->right_quantized += quantized;
+        tally->right_in_both += in_float && quantized;
     }
     tally->labelled += rows;
     return PTQ_OK;
@@ -226,6 +230,7 @@ static void merge_worker(const comparer *c, const worker *other, ptq_comparison 
     total->tally.labelled += other->tally.labelled;
     total->tally.right_in_float += other->tally.right_in_float;
     total->tally.right_quantized += other->tally.right_quantized;
+    total->tally.right_in_both += other->tally.right_in_both;
     total->tally.misshapen += other->tally.misshapen;
     ptq_token_measure_merge(&total->tally.tokens, &other->tally.tokens);
 }

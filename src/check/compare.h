@@ -28,7 +28,7 @@ typedef struct ptq_trial {
 } ptq_trial;
 
 typedef struct ptq_tally {
-    uint64_t labelled, right_in_float, right_quantized;
+    uint64_t labelled, right_in_float, right_quantized, right_in_both;
     uint64_t misshapen;       /* outputs whose shapes depend on the data and came out different */
     ptq_token_measure tokens; /* of the first output that predicts them */
 } ptq_tally;

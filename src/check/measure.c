@@ -89,10 +89,11 @@ size_t ptq_argmax(const float *values, size_t count)
 void ptq_measure_add_rows(ptq_measure *measure, const float *want, const float *got, size_t rows,
                           size_t width)
 {
+    size_t agreeing = 0;
+
     for (size_t row = 0; row < rows; row++)
-        measure->agreeing_rows +=
-            ptq_argmax(want + row * width, width) == ptq_argmax(got + row * width, width);
-    measure->rows += rows;
+        agreeing += ptq_argmax(want + row * width, width) == ptq_argmax(got + row * width, width);
+    ptq_clusters_add(&measure->agreement, rows, agreeing);
 }
 
 void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other)
@@ -102,8 +103,7 @@ void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other)
     ptq_exact_sum_merge(&measure->copy, &other->copy);
     measure->max_abs_error = fmax(measure->max_abs_error, other->max_abs_error);
     measure->values += other->values;
-    measure->rows += other->rows;
-    measure->agreeing_rows += other->agreeing_rows;
+    ptq_clusters_merge(&measure->agreement, &other->agreement);
 }
 
 double ptq_measure_sqnr_db(const ptq_measure *measure)
@@ -131,5 +131,7 @@ double ptq_measure_cosine(const ptq_measure *measure)
 
 double ptq_measure_agreement(const ptq_measure *measure)
 {
-    return measure->rows ? (double)measure->agreeing_rows / (double)measure->rows : NAN;
+    const ptq_clusters *rows = &measure->agreement;
+
+    return rows->trials ? (double)rows->hits / (double)rows->trials : NAN;
 }

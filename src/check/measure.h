@@ -3,20 +3,22 @@
 #define PTQ_CHECK_MEASURE_H
 
 #include "base/exact_sum.h"
+#include "check/intervals.h"
 
 #include <stddef.h>
 
 typedef struct ptq_measure {
     ptq_exact_sum signal, noise, copy; /* the squares of what is wanted, missed and got */
     double max_abs_error;
-    uint64_t values, rows, agreeing_rows;
+    uint64_t values;
+    ptq_clusters agreement; /* of the rows of each sample */
 } ptq_measure;
 
 /* Where both hold the same infinity or both NaN, they agree; where one alone does, the error is
  * as large as can be. */
 void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count);
 
-/* Counts the rows whose largest value stands at the same place. */
+/* Counts one sample's rows whose largest value stands at the same place. */
 void ptq_measure_add_rows(ptq_measure *measure, const float *want, const float *got, size_t rows,
                           size_t width);
 

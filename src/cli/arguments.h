@@ -23,6 +23,7 @@ typedef enum cli_flag {
     FLAG_TARGET,
     FLAG_SHARD,
     FLAG_JUNIT,
+    FLAG_MARKDOWN,
     FLAG_CACHE,
     FLAG_CACHE_MIB,
     FLAG_NO_CACHE,

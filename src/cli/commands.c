@@ -61,6 +61,7 @@ ptq_status cli_apply_settings(const cli_invocation *call, ptq_config *config, pt
         {arguments->command == COMMAND_CHECK ? "check.data" : "calibration.data",
          arguments->flags[FLAG_DATA]},
         {"report.junit", arguments->flags[FLAG_JUNIT]},
+        {"report.markdown", arguments->flags[FLAG_MARKDOWN]},
     };
 
     for (const cli_setting *flag = flags; flag < flags + sizeof flags / sizeof *flags; flag++)

@@ -10,6 +10,17 @@ void ptq_pairs_digest(const ptq_name_pairs *pairs, ptq_digest *digest)
     }
 }
 
+static void add_output_requirements(const ptq_options *options, ptq_digest *digest)
+{
+    for (size_t i = 0; i < options->check.require.outputs.count; i++) {
+        const ptq_output_requirement *one = &options->check.require.outputs.items[i];
+
+        ptq_digest_add_text(digest, one->output);
+        ptq_digest_add_number(digest, one->figure);
+        ptq_digest_add(digest, &one->least, sizeof one->least);
+    }
+}
+
 /* No default case: a new kind that holds pointers must not be taken for plain bytes. */
 static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
 {
@@ -34,6 +45,9 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
         break;
     case PTQ_KEY_PAIRS:
         ptq_pairs_digest(field, digest);
+        break;
+    case PTQ_KEY_OUTPUTS:
+        add_output_requirements(owner, digest);
         break;
     case PTQ_KEY_UNSUPPORTED:
         break;

@@ -16,6 +16,7 @@ typedef enum ptq_key_kind {
     PTQ_KEY_CHANNELS, /* one real, or one for each of three channels */
     PTQ_KEY_RULES,
     PTQ_KEY_PAIRS,       /* a ptq_name_pairs */
+    PTQ_KEY_OUTPUTS,     /* requirements by the names of outputs */
     PTQ_KEY_UNSUPPORTED, /* reserved, so that it is not taken for a misspelling */
 } ptq_key_kind;
 

@@ -149,15 +149,81 @@ static ptq_status read_pair(ptq_document *document, const ptq_setting *setting, 
     return PTQ_OK;
 }
 
-static ptq_status read_pairs(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
-                             ptq_entry whole, ptq_error *err)
+/* The entry's name is the figure's. Its value is read as the requirement on all outputs is. */
+static ptq_status read_output_figure(ptq_document *document, const ptq_setting *setting,
+                                     const char *output, ptq_entry entry, ptq_error *err)
+{
+    ptq_options *options = setting->options;
+    const ptq_requirements general = options->check.require;
+    const bool sqnr = strcmp(entry.name, "sqnr_db") == 0;
+
+    if (!sqnr && strcmp(entry.name, "agreement") != 0)
+        return ptq_document_blame(document, entry.mark,
+                                  ptq_fail(err, PTQ_ERR_CONFIG,
+                                           "unknown key '%s' for output '%s'; it takes 'sqnr_db' "
+                                           "and 'agreement'",
+                                           entry.name, output),
+                                  err);
+    entry.name = sqnr ? "check.require.sqnr_db" : "check.require.agreement";
+    PTQ_TRY(read_value(document, setting, entry, err));
+
+    const ptq_output_requirement own = {ptq_arena_printf(&options->arena, "%s", output),
+                                        ptq_document_place(document, entry.mark, &options->arena),
+                                        sqnr ? PTQ_OF_SQNR : PTQ_OF_AGREEMENT,
+                                        sqnr ? options->check.require.sqnr_db
+                                             : options->check.require.agreement};
+    options->check.require = general;
+    PTQ_TRY_MEMORY(own.output && own.place, err);
+    PTQ_PUSH(options->check.require.outputs, &options->arena, err, own);
+    return PTQ_OK;
+}
+
+/* The entry's name is the output's, and from a setting it may go on with the figure's. */
+static ptq_status read_output(ptq_document *document, const ptq_setting *setting,
+                              const ptq_key *key, ptq_entry output, ptq_error *err)
+{
+    const char *dot = strrchr(output.name, '.');
+    ptq_entries figures;
+
+    if (dot && ptq_yaml_text(output.value)) {
+        const char *name =
+            ptq_arena_text(&document->arena, output.name, (size_t)(dot - output.name));
+
+        PTQ_TRY_MEMORY(name, err);
+        return read_output_figure(document, setting, name,
+                                  (ptq_entry){dot + 1, output.mark, output.value}, err);
+    }
+    if (output.value->type != YAML_MAPPING_NODE)
+        return wrong_type(document, setting, (ptq_entry){key->name, output.mark, output.value},
+                          err);
+    PTQ_TRY(ptq_document_entries(document, output.value, &figures, err));
+    for (size_t i = 0; i < figures.count; i++)
+        PTQ_TRY(read_output_figure(document, setting, output.name, figures.items[i], err));
+    return PTQ_OK;
+}
+
+/* Whether the user names the keys inside it. */
+static bool has_own_names(const ptq_key *key)
+{
+    return key->kind == PTQ_KEY_PAIRS || key->kind == PTQ_KEY_OUTPUTS;
+}
+
+static ptq_status read_named(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
+                             ptq_entry entry, ptq_error *err)
+{
+    return (key->kind == PTQ_KEY_PAIRS ? read_pair : read_output)(document, setting, key, entry,
+                                                                  err);
+}
+
+static ptq_status read_all_named(ptq_document *document, const ptq_setting *setting,
+                                 const ptq_key *key, ptq_entry whole, ptq_error *err)
 {
     ptq_entries entries;
 
     PTQ_TRY(ptq_document_entries(document, whole.value, &entries, err));
     ptq_setting_reset(setting, whole.name);
     for (size_t i = 0; i < entries.count; i++)
-        PTQ_TRY(read_pair(document, setting, key, entries.items[i], err));
+        PTQ_TRY(read_named(document, setting, key, entries.items[i], err));
     return PTQ_OK;
 }
 
@@ -171,10 +237,10 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
     for (key = ptq_keys; !setting->rule && key->name; key++) {
         const size_t length = strlen(key->name);
 
-        if (key->kind == PTQ_KEY_PAIRS && strncmp(entry.name, key->name, length) == 0 &&
+        if (has_own_names(key) && strncmp(entry.name, key->name, length) == 0 &&
             entry.name[length] == '.')
-            return read_pair(document, setting, key,
-                             (ptq_entry){entry.name + length + 1, entry.mark, entry.value}, err);
+            return read_named(document, setting, key,
+                              (ptq_entry){entry.name + length + 1, entry.mark, entry.value}, err);
     }
     PTQ_TRY(ptq_document_blame(document, entry.mark,
                                ptq_setting_key(setting, entry.name, &key, err), err));
@@ -189,8 +255,8 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
     if ((key->kind == PTQ_KEY_SIDES || key->kind == PTQ_KEY_CHANNELS) &&
         entry.value->type == YAML_SEQUENCE_NODE)
         return read_numbers(document, setting, key, entry, err);
-    if (key->kind == PTQ_KEY_PAIRS && entry.value->type == YAML_MAPPING_NODE)
-        return read_pairs(document, setting, key, entry, err);
+    if (has_own_names(key) && entry.value->type == YAML_MAPPING_NODE)
+        return read_all_named(document, setting, key, entry, err);
     if (!text)
         return wrong_type(document, setting, entry, err);
     return ptq_document_blame(document, entry.mark, ptq_setting_parse(setting, key, text, err),

@@ -11,7 +11,8 @@ ptq_options ptq_options_default(void)
         .memory_mib = 512,
         .calibration.percentile = 99.99,
         .images.divide = 1,
-        .check.require = {NAN, NAN, NAN},
+        .check.require = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, {0}},
+        .check.baseline = {NULL, NAN, NAN, NAN, NAN},
     };
 }
 

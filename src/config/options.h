@@ -77,10 +77,27 @@ typedef struct ptq_name_pair {
 
 typedef PTQ_LIST(ptq_name_pair) ptq_name_pairs;
 
+typedef enum ptq_output_figure { PTQ_OF_SQNR, PTQ_OF_AGREEMENT } ptq_output_figure;
+
+/* It takes the place of the requirement on all outputs, and of any earlier one like it. */
+typedef struct ptq_output_requirement {
+    const char *output, *place;
+    ptq_output_figure figure;
+    double least;
+} ptq_output_requirement;
+
 /* NAN is no requirement. */
 typedef struct ptq_requirements {
-    double sqnr_db, agreement, accuracy_drop;
+    double sqnr_db, agreement, accuracy_drop, kl_divergence;
+    double size_bytes, size_ratio, bits_per_weight;
+    PTQ_LIST(ptq_output_requirement) outputs;
 } ptq_requirements;
+
+/* How much worse than in an earlier report each figure may be. NAN is any amount. */
+typedef struct ptq_tolerances {
+    const char *report;
+    double sqnr_db, agreement, accuracy, size;
+} ptq_tolerances;
 
 /* Text that was not given is NULL. Paths are ready to open. */
 typedef struct ptq_options {
@@ -109,11 +126,12 @@ typedef struct ptq_options {
         const char *labels;      /* as written: an array's name, or a file's */
         const char *labels_path; /* the same as a path */
         ptq_requirements require;
+        ptq_tolerances baseline;
         int64_t skip_tokens;
         ptq_on_miss on_miss;
     } check;
     struct {
-        const char *json, *junit;
+        const char *json, *junit, *markdown;
     } report;
     struct ptq_memo *memo; /* no key: the cache that runs the job sets it */
     /* No keys: samples that a caller handed over, which `data` then only names. */

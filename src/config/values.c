@@ -61,6 +61,7 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_SIDES] = "a whole number or [height, width],",
         [PTQ_KEY_CHANNELS] = "a number or a list of three,",
         [PTQ_KEY_PAIRS] = "pairs of names",
+        [PTQ_KEY_OUTPUTS] = "outputs, each with sqnr_db or agreement",
         [PTQ_KEY_UNSUPPORTED] = "nothing",
     };
 
@@ -89,8 +90,8 @@ ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, cons
     else
         ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
                           first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
-    if (key &&
-        (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS || key->kind == PTQ_KEY_PAIRS))
+    if (key && (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS ||
+                key->kind == PTQ_KEY_PAIRS || key->kind == PTQ_KEY_OUTPUTS))
         ptq_buffer_printf(&wanted, ", such as %s", key->example);
 
     const ptq_status status = wanted.failed ? ptq_no_memory(err)

@@ -1,10 +1,23 @@
 /* The check of a written file, whoever made it, and the verdict on it. */
 #include "check/speed.h"
 #include "job/job.h"
-#include "job/state.h"
 #include "job/stream.h"
+#include "job/verdict.h"
 
 #include <math.h>
+
+static void report_accuracy(const ptq_tally *tally, ptq_report *report)
+{
+    const double count = (double)tally->labelled;
+
+    report->accuracy.of_float = (double)tally->right_in_float / count;
+    report->accuracy.of_quantized = (double)tally->right_quantized / count;
+    report->accuracy.float_interval = ptq_share_interval(report->accuracy.of_float, count);
+    report->accuracy.quantized_interval = ptq_share_interval(report->accuracy.of_quantized, count);
+    report->accuracy.drop_interval =
+        ptq_drop_interval(tally->right_in_float - tally->right_in_both,
+                          tally->right_quantized - tally->right_in_both, tally->labelled);
+}
 
 static ptq_status list_outputs(ptq_job *job, const ptq_comparison *comparison, ptq_error *err)
 {
@@ -20,15 +33,14 @@ static ptq_status list_outputs(ptq_job *job, const ptq_comparison *comparison, p
             .cosine = ptq_measure_cosine(measure),
             .max_abs_error = measure->values ? measure->max_abs_error : NAN,
             .agreement = ptq_measure_agreement(measure),
+            .agreement_interval = ptq_clusters_interval(&measure->agreement),
         };
 
         PTQ_TRY_MEMORY(output.name, err);
         PTQ_PUSH(report->outputs, &report->arena, err, output);
     }
-    if (tally->labelled) {
-        report->accuracy.of_float = (double)tally->right_in_float / (double)tally->labelled;
-        report->accuracy.of_quantized = (double)tally->right_quantized / (double)tally->labelled;
-    }
+    if (tally->labelled)
+        report_accuracy(tally, report);
     if (!tally->misshapen)
         return PTQ_OK;
     return ptq_job_warn(job, false, err,
@@ -53,80 +65,6 @@ static ptq_status report_tokens(ptq_job *job, const ptq_token_measure *measure, 
             exp(ptq_exact_sum_value(&measure->float_loss) / predictions),
             exp(ptq_exact_sum_value(&measure->quantized_loss) / predictions)};
     return PTQ_OK;
-}
-
-static double sqnr_of(const ptq_output_report *output)
-{
-    return output->sqnr_db;
-}
-
-static double agreement_of(const ptq_output_report *output)
-{
-    return output->agreement;
-}
-
-/* An output that could not be measured is the worst of all. */
-static const ptq_output_report *worst_output(const ptq_report *report,
-                                             double (*figure)(const ptq_output_report *output))
-{
-    const ptq_output_report *worst = NULL;
-
-    for (size_t i = 0; i < report->outputs.count; i++) {
-        const ptq_output_report *output = &report->outputs.items[i];
-
-        if (!worst || isnan(figure(output)) || figure(output) < figure(worst))
-            worst = output;
-    }
-    return worst;
-}
-
-static ptq_status record(ptq_report *report, ptq_requirement_report requirement, ptq_error *err)
-{
-    if (isnan(requirement.required))
-        return PTQ_OK;
-    report->passed &= requirement.met;
-    PTQ_PUSH(report->requirements, &report->arena, err, requirement);
-    return PTQ_OK;
-}
-
-static ptq_status require_of_outputs(ptq_report *report, const char *key, double least,
-                                     double (*figure)(const ptq_output_report *output),
-                                     ptq_error *err)
-{
-    const ptq_output_report *worst = worst_output(report, figure);
-    const double measured = worst ? figure(worst) : NAN;
-
-    return record(report,
-                  (ptq_requirement_report){key, worst ? worst->name : NULL, least, measured,
-                                           measured >= least},
-                  err);
-}
-
-static ptq_status give_verdict(ptq_job *job, ptq_error *err)
-{
-    const double poor_db = 15, poor_nats = 0.3;
-    const double slack = 1e-12; /* a drop of 10 in 1000 is 0.01, whatever the rounding */
-    const ptq_requirements *require = &job->options->check.require;
-    ptq_report *report = job->report;
-    const double drop = report->accuracy.of_float - report->accuracy.of_quantized;
-    const ptq_output_report *worst = worst_output(report, sqnr_of);
-
-    PTQ_TRY(require_of_outputs(report, "sqnr_db", require->sqnr_db, sqnr_of, err));
-    PTQ_TRY(require_of_outputs(report, "agreement", require->agreement, agreement_of, err));
-    PTQ_TRY(record(report,
-                   (ptq_requirement_report){"accuracy_drop", NULL, require->accuracy_drop, drop,
-                                            drop <= require->accuracy_drop + slack},
-                   err));
-    /* Scores of words may shift together, which lowers their SQNR and changes no prediction. */
-    const bool predicts_well = report->tokens.count && report->tokens.kl_divergence < poor_nats;
-    if (report->requirements.count || predicts_well || !worst || !(worst->sqnr_db < poor_db))
-        return PTQ_OK;
-    return ptq_job_warn(
-        job, true, err,
-        "output '%s' has an SQNR of only %.1f dB, so the model may be unusable. "
-        "Check that the samples are preprocessed as in training; then keep the "
-        "worst layers in float with a rule. Set check.require to make this a failure",
-        worst->name, worst->sqnr_db);
 }
 
 static ptq_status warn_of_signed_codes(ptq_job *job, ptq_error *err)
@@ -210,8 +148,9 @@ ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err)
                                                1e3 * comparison.quantized_seconds};
         PTQ_TRY(list_outputs(job, &comparison, err));
         PTQ_TRY(report_tokens(job, &comparison.tally.tokens, err));
-        PTQ_TRY(give_verdict(job, err));
     }
+    if (!report->dry_run)
+        PTQ_TRY(ptq_verdict_give(job, err));
     const ptq_measure *errors = comparison.values;
     if (errors)
         PTQ_TRY(ptq_draft_layer_errors(job, &errors, err));

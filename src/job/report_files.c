@@ -3,6 +3,7 @@
 #include "base/output.h"
 #include "report/json.h"
 #include "report/junit.h"
+#include "report/markdown.h"
 
 typedef ptq_status (*renderer)(const ptq_report *report, ptq_buffer *out, ptq_error *err);
 
@@ -29,5 +30,6 @@ ptq_status ptq_report_files_write(const ptq_options *options, const ptq_report *
                                   ptq_error *err)
 {
     PTQ_TRY(write_file(options->report.json, ptq_report_json, report, err));
+    PTQ_TRY(write_file(options->report.markdown, ptq_report_markdown, report, err));
     return write_file(options->report.junit, junit_of_one, report, err);
 }

@@ -2,7 +2,7 @@
  * the rules that it prints give the same bytes again. */
 #include "config/keys.h"
 #include "job/raises.h"
-#include "job/state.h"
+#include "job/verdict.h"
 
 typedef struct search {
     const ptq_engine *engine;
@@ -47,7 +47,7 @@ static ptq_status try_taken(const search *s, bool *passes, ptq_error *err)
     PTQ_TRY(write_rules(s, err));
 
     const ptq_status status = ptq_job_attempt(&job, err);
-    *passes = status == PTQ_OK && report.passed;
+    *passes = status == PTQ_OK && ptq_is_accurate_enough(&report); /* size only grows */
     ptq_job_discard(&job);
     ptq_arena_free(&report.arena);
     return status == PTQ_ERR_MODEL ? PTQ_OK : status; /* a mix that the format cannot hold */

@@ -8,6 +8,7 @@
 #include "job/memo.h"
 #include "job/report_files.h"
 #include "job/stream.h"
+#include "job/verdict.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -126,7 +127,8 @@ static ptq_status check_written_path(const ptq_options *options, const ptq_key *
     const char *path = ptq_key_path(written, options);
     const char *const inputs[] = {
         options->model,      options->calibration.data,  options->calibration.statistics,
-        options->check.data, options->check.labels_path, options->source};
+        options->check.data, options->check.labels_path, options->check.baseline.report,
+        options->source};
 
     for (size_t i = 0; i < PTQ_COUNT(inputs); i++)
         if (inputs[i] && ptq_path_same(inputs[i], path))
@@ -153,30 +155,12 @@ ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status check_settings(const ptq_options *options, ptq_error *err)
-{
-    const ptq_requirements *require = &options->check.require;
-    const bool has_samples = options->check.data || options->calibration.data;
-
-    PTQ_TRY(ptq_job_check_paths(options, err));
-    if (!has_samples &&
-        (!isnan(require->sqnr_db) || !isnan(require->agreement) || options->check.labels))
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s: check.require and check.labels need samples; set check.data",
-                        config_name(options));
-    if (!isnan(require->accuracy_drop) && !options->check.labels)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s: check.require.accuracy_drop needs labels; set check.labels",
-                        config_name(options));
-    return PTQ_OK;
-}
-
 ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_model *model,
                                        ptq_arena *arena, ptq_error *err)
 {
     const char *own_data = ptq_arena_printf(arena, "%s.data", options->output);
     const char *const written[] = {options->output, own_data, options->report.json,
-                                   options->report.junit};
+                                   options->report.junit, options->report.markdown};
 
     PTQ_TRY_MEMORY(own_data, err);
     for (size_t i = 0; i < model->data_paths.count; i++)
@@ -195,10 +179,11 @@ ptq_status ptq_job_open(ptq_job *job, ptq_error *err)
     ptq_report *report = job->report;
 
     job->started = ptq_seconds();
-    PTQ_TRY(check_settings(options, err));
+    PTQ_TRY(ptq_job_check_paths(options, err));
     PTQ_TRY(ptq_loaded_read(&job->reference, job->engine, options->model,
                             options->calibration.signature, options->target, err));
     PTQ_TRY(ptq_job_spare_external_data(options, job->reference.model, &job->arena, err));
+    PTQ_TRY(ptq_verdict_prepare(job, err));
     PTQ_TRY_MEMORY(report->model =
                        ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model)),
                    err);
@@ -233,6 +218,7 @@ void ptq_job_discard(ptq_job *job)
         ptq_basis_free(&job->equalized[i]);
     ptq_basis_free(&job->own);
     ptq_loaded_close(&job->reference);
+    ptq_arena_free(&job->baseline.arena);
     ptq_arena_free(&job->arena);
 }
 

@@ -14,6 +14,7 @@ struct ptq_job {
     const ptq_engine *engine;
     const ptq_options *options;
     ptq_report *report;
+    ptq_report baseline; /* the few figures that are read from one */
     double started;
     ptq_arena arena;
 

@@ -12,14 +12,20 @@ static json_t *decibels(double value)
     return ptq_json_real(value > errorless ? errorless : value);
 }
 
+static json_t *interval_json(ptq_confidence interval)
+{
+    return isnan(interval.low) ? json_null() : json_pack("[ff]", interval.low, interval.high);
+}
+
 static json_t *output_json(const ptq_output_report *output)
 {
-    return json_pack("{so so so so so}",                                    //
+    return json_pack("{so so so so so so}",                                 //
                      "name", ptq_json_text(output->name),                   //
                      "sqnr_db", decibels(output->sqnr_db),                  //
                      "cosine", ptq_json_real(output->cosine),               //
                      "max_abs_error", ptq_json_real(output->max_abs_error), //
-                     "agreement", ptq_json_real(output->agreement));
+                     "agreement", ptq_json_real(output->agreement),         //
+                     "agreement_interval", interval_json(output->agreement_interval));
 }
 
 static json_t *layer_json(const ptq_layer_report *layer)
@@ -39,12 +45,15 @@ static json_t *layer_json(const ptq_layer_report *layer)
 
 static json_t *requirement_json(const ptq_requirement_report *requirement)
 {
-    return json_pack("{so so so so sb}",                               //
+    return json_pack("{so so so so so sb sb}",                         //
                      "key", ptq_json_text(requirement->key),           //
                      "output", ptq_json_text(requirement->output),     //
                      "required", ptq_json_real(requirement->required), //
-                     "measured", decibels(requirement->measured),      //
-                     "met", requirement->met);
+                     "measured",
+                     requirement->is_ceiling ? ptq_json_real(requirement->measured)
+                                             : decibels(requirement->measured), //
+                     "interval", interval_json(requirement->interval),          //
+                     "met", requirement->met, "decided", requirement->decided);
 }
 
 static json_t *steps_json(const ptq_report *report)
@@ -89,8 +98,12 @@ static json_t *accuracy_json(const ptq_report *report)
 {
     if (isnan(report->accuracy.of_float))
         return json_null();
-    return json_pack("{so so}", "float", ptq_json_real(report->accuracy.of_float), "quantized",
-                     ptq_json_real(report->accuracy.of_quantized));
+    return json_pack("{so so so so so}",                                                       //
+                     "float", ptq_json_real(report->accuracy.of_float),                        //
+                     "quantized", ptq_json_real(report->accuracy.of_quantized),                //
+                     "float_interval", interval_json(report->accuracy.float_interval),         //
+                     "quantized_interval", interval_json(report->accuracy.quantized_interval), //
+                     "drop_interval", interval_json(report->accuracy.drop_interval));
 }
 
 static json_t *tokens_json(const ptq_token_report *tokens)
@@ -136,22 +149,23 @@ ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->warnings.count; i++)
         warnings = ptq_json_append(warnings, ptq_json_text(report->warnings.items[i].text));
 
-    json_t *root = json_pack("{sb sb sb so so so so s{sI} so so so so so so so so so so so}",   //
-                             "passed", report->passed,                                          //
-                             "dry_run", report->dry_run,                                        //
-                             "cached", report->cached,                                          //
-                             "model", ptq_json_text(report->model),                             //
-                             "output", ptq_json_text(report->output),                           //
-                             "target", ptq_json_text(report->target),                           //
-                             "seconds", ptq_json_real(report->seconds),                         //
-                             "calibration", "samples", (json_int_t)report->calibration_samples, //
-                             "check", check_json(report),                                       //
-                             "size", size_json(report),                                         //
-                             "accuracy", accuracy_json(report),                                 //
-                             "tokens", tokens_json(&report->tokens),                            //
-                             "latency", latency_json(&report->latency),                         //
-                             "steps", steps_json(report), "rules", rules_json(report),          //
-                             "outputs", outputs, "requirements", requirements,                  //
+    json_t *root = json_pack("{si sb sb sb so so so so s{sI} so so so so so so so so so so so}", //
+                             "schema_version", PTQ_REPORT_SCHEMA_VERSION,                        //
+                             "passed", report->passed,                                           //
+                             "dry_run", report->dry_run,                                         //
+                             "cached", report->cached,                                           //
+                             "model", ptq_json_text(report->model),                              //
+                             "output", ptq_json_text(report->output),                            //
+                             "target", ptq_json_text(report->target),                            //
+                             "seconds", ptq_json_real(report->seconds),                          //
+                             "calibration", "samples", (json_int_t)report->calibration_samples,  //
+                             "check", check_json(report),                                        //
+                             "size", size_json(report),                                          //
+                             "accuracy", accuracy_json(report),                                  //
+                             "tokens", tokens_json(&report->tokens),                             //
+                             "latency", latency_json(&report->latency),                          //
+                             "steps", steps_json(report), "rules", rules_json(report),           //
+                             "outputs", outputs, "requirements", requirements,                   //
                              "warnings", warnings, "layers", layers);
     return ptq_json_print(root, out, err);
 }

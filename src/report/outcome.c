@@ -1,6 +1,6 @@
 #include "report/outcome.h"
 
-#include "report/summary.h"
+#include "report/findings.h"
 #include "report/text.h"
 
 #define ROW "%-9s %9s %8s %9s %9s %9s %8s  %s"

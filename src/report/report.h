@@ -3,10 +3,12 @@
 #define PTQ_REPORT_REPORT_H
 
 #include "base/arena.h"
+#include "check/intervals.h"
 
 typedef struct ptq_output_report {
     const char *name;
     double sqnr_db, cosine, max_abs_error, agreement; /* sqnr_db is infinite for no error */
+    ptq_confidence agreement_interval;
 } ptq_output_report;
 
 /* Of a model that predicts tokens. */
@@ -38,10 +40,12 @@ typedef struct ptq_layer_report {
 } ptq_layer_report;
 
 typedef struct ptq_requirement_report {
-    const char *key;    /* as under check.require */
-    const char *output; /* the worst one; NULL where it is about the whole model */
+    const char *key;    /* as under check.require, or baseline.KEY */
+    const char *output; /* the one named, or the worst; NULL where it is about the whole model */
     double required, measured;
-    bool met;
+    ptq_confidence interval;
+    bool is_ceiling, is_of_size;
+    bool met, decided; /* the latter unless the interval holds what is required */
 } ptq_requirement_report;
 
 /* A step of the higher efforts, measured on the held samples by the typical sample's SQNR. */
@@ -82,6 +86,7 @@ typedef struct ptq_report {
     } size;
     struct {
         double of_float, of_quantized;
+        ptq_confidence float_interval, quantized_interval, drop_interval;
     } accuracy;
     ptq_token_report tokens;
     ptq_latency_report latency;

@@ -41,8 +41,9 @@ typedef PTQ_LIST(char) any_list;
     }
 
 #define RECORD ptq_output_report
-static const layout output = LAYOUT("an output", TEXT(name), PLAIN(sqnr_db), PLAIN(cosine),
-                                    PLAIN(max_abs_error), PLAIN(agreement));
+static const layout output =
+    LAYOUT("an output", TEXT(name), PLAIN(sqnr_db), PLAIN(cosine), PLAIN(max_abs_error),
+           PLAIN(agreement), PLAIN(agreement_interval));
 #undef RECORD
 
 #define RECORD ptq_layer_report
@@ -53,7 +54,8 @@ static const layout layer = LAYOUT("a layer", TEXT(name), TEXT(op), TEXT(weights
 
 #define RECORD ptq_requirement_report
 static const layout requirement =
-    LAYOUT("a requirement", TEXT(key), TEXT(output), PLAIN(required), PLAIN(measured), PLAIN(met));
+    LAYOUT("a requirement", TEXT(key), TEXT(output), PLAIN(required), PLAIN(measured),
+           PLAIN(interval), PLAIN(is_ceiling), PLAIN(is_of_size), PLAIN(met), PLAIN(decided));
 #undef RECORD
 
 #define RECORD ptq_step_report
@@ -75,7 +77,8 @@ static const layout whole = LAYOUT(
     MEMBER(output_bytes, NOT_STORED, NULL), PLAIN(passed), PLAIN(dry_run), PLAIN(cached),
     PLAIN(seconds), PLAIN(calibration_samples), PLAIN(check_samples), PLAIN(checked_on_calibration),
     PLAIN(size.float_bytes), PLAIN(size.quantized_bytes), PLAIN(size.bits_per_weight),
-    PLAIN(accuracy.of_float), PLAIN(accuracy.of_quantized), PLAIN(tokens.count),
+    PLAIN(accuracy.of_float), PLAIN(accuracy.of_quantized), PLAIN(accuracy.float_interval),
+    PLAIN(accuracy.quantized_interval), PLAIN(accuracy.drop_interval), PLAIN(tokens.count),
     PLAIN(tokens.kl_divergence), PLAIN(tokens.float_perplexity), PLAIN(tokens.quantized_perplexity),
     TEXT(latency.isa), PLAIN(latency.float_ms), PLAIN(latency.quantized_ms), LIST(outputs, output),
     LIST(layers, layer), LIST(requirements, requirement), LIST(steps, step), LIST(rules, rule),

@@ -1,36 +1,16 @@
 #include "report/summary.h"
 
+#include "report/findings.h"
 #include "report/text.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { OUTPUTS_SHOWN = 12, LAYERS_SHOWN = 5, REASONS_SHOWN = 6, NAMES_SHOWN = 3 };
+enum { OUTPUTS_SHOWN = 12, REASONS_SHOWN = 6, NAMES_SHOWN = 3 };
 
 static void blank_line(ptq_buffer *out)
 {
     ptq_buffer_append(out, "\n", 1);
-}
-
-static ptq_figure decibels(double value)
-{
-    return value == INFINITY ? (ptq_figure){"exact"} : ptq_real_figure(value, 1, " dB");
-}
-
-static ptq_figure percent(double fraction)
-{
-    return ptq_real_figure(100 * fraction, 2, "%");
-}
-
-const char *ptq_report_verdict(const ptq_report *report)
-{
-    if (!report->passed)
-        return "MISSED";
-    if (report->dry_run)
-        return "DRY RUN";
-    if (!report->check_samples)
-        return "UNCHECKED";
-    return report->requirements.count ? "PASSED" : "DONE";
 }
 
 static void print_rounding(const ptq_report *report, ptq_buffer *out)
@@ -75,63 +55,34 @@ static void print_outputs(const ptq_report *report, ptq_buffer *out)
     if (!count || report->dry_run)
         return;
     blank_line(out);
-    ptq_text_line(out, "%10s %9s %10s %10s  %s", "SQNR", "cosine", "max error", "agreement",
-                  "output");
+    ptq_text_line(out, "%10s %9s %10s %10s %16s  %s", "SQNR", "cosine", "max error", "agreement",
+                  "95% interval", "output");
     for (size_t i = 0; i < PTQ_MIN(count, OUTPUTS_SHOWN); i++) {
         const ptq_output_report *output = &report->outputs.items[i];
 
-        ptq_text_line(out, "%10s %9s %10.4g %10s  %s", decibels(output->sqnr_db).text,
+        ptq_text_line(out, "%10s %9s %10.4g %10s %16s  %s",
+                      ptq_decibels_figure(output->sqnr_db).text,
                       ptq_real_figure(output->cosine, 5, "").text, output->max_abs_error,
-                      percent(output->agreement).text, output->name);
+                      ptq_percent_figure(output->agreement).text,
+                      ptq_interval_figure(output->agreement_interval).text, output->name);
     }
     if (count > OUTPUTS_SHOWN)
         ptq_text_line(out, "  and %zu more, in the JSON report", count - OUTPUTS_SHOWN);
 }
 
-/* Fills `worst` with the layers that score highest, and gives their number. */
-static size_t rank_layers(const ptq_report *report, double (*score)(const ptq_layer_report *),
-                          const ptq_layer_report *worst[LAYERS_SHOWN + 1])
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < report->layers.count; i++) {
-        const ptq_layer_report *layer = &report->layers.items[i];
-        size_t at = count;
-
-        if (!isfinite(score(layer)))
-            continue;
-        for (; at > 0 && score(worst[at - 1]) < score(layer); at--)
-            worst[at] = worst[at - 1];
-        worst[at] = layer;
-        count = PTQ_MIN(count + 1, LAYERS_SHOWN);
-    }
-    return count;
-}
-
-static double loss_at_output(const ptq_layer_report *layer)
-{
-    return layer->drop_db >= 0.05 ? layer->drop_db : NAN;
-}
-
-static double loss_in_weights(const ptq_layer_report *layer)
-{
-    return layer->weights ? -layer->weight_sqnr_db : NAN;
-}
-
 static void print_worst_layers(const ptq_report *report, ptq_buffer *out)
 {
-    const ptq_layer_report *worst[LAYERS_SHOWN + 1];
-    const size_t count =
-        rank_layers(report, report->check_samples ? loss_at_output : loss_in_weights, worst);
+    const ptq_layer_report *worst[PTQ_WORST_LAYERS];
+    const size_t count = ptq_report_worst_layers(report, worst);
 
     if (!count || report->dry_run)
         return;
     blank_line(out);
     ptq_text_line(out, "%10s %9s %10s  %s", "drop", "SQNR", "weights", "worst layers");
     for (size_t i = 0; i < count; i++)
-        ptq_text_line(out, "%10s %9s %10s  %s (%s)", decibels(worst[i]->drop_db).text,
-                      decibels(worst[i]->sqnr_db).text,
-                      decibels(worst[i]->weights ? worst[i]->weight_sqnr_db : NAN).text,
+        ptq_text_line(out, "%10s %9s %10s  %s (%s)", ptq_decibels_figure(worst[i]->drop_db).text,
+                      ptq_decibels_figure(worst[i]->sqnr_db).text,
+                      ptq_decibels_figure(worst[i]->weights ? worst[i]->weight_sqnr_db : NAN).text,
                       worst[i]->name, worst[i]->op);
 }
 
@@ -145,24 +96,10 @@ static void print_steps(const ptq_report *report, ptq_buffer *out)
     for (size_t i = 0; i < report->steps.count; i++) {
         const ptq_step_report *step = &report->steps.items[i];
 
-        ptq_text_line(out, "%10s %9s %10s  %s", decibels(step->gain_db).text,
-                      decibels(step->sqnr_db).text, step->kept ? "kept" : "dropped", step->name);
+        ptq_text_line(out, "%10s %9s %10s  %s", ptq_decibels_figure(step->gain_db).text,
+                      ptq_decibels_figure(step->sqnr_db).text, step->kept ? "kept" : "dropped",
+                      step->name);
     }
-}
-
-/* In double quotes, YAML reads the terminal's escapes back as the characters that they stand for.
- */
-static void append_yaml_text(const char *text, ptq_buffer *out)
-{
-    ptq_buffer quoted = {0};
-
-    ptq_buffer_append(&quoted, "\"", 1);
-    for (; *text; text++)
-        ptq_buffer_printf(&quoted, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", *text);
-    ptq_buffer_append(&quoted, "\"", 1);
-    out->failed |= quoted.failed;
-    ptq_text_escape(out, quoted.failed ? "" : quoted.data);
-    ptq_buffer_free(&quoted);
 }
 
 static void print_found_rules(const ptq_report *report, ptq_buffer *out)
@@ -175,14 +112,8 @@ static void print_found_rules(const ptq_report *report, ptq_buffer *out)
         "The search raised %zu layer%s. To get this model without it, end the job's rules with:",
         report->rules.count, ptq_plural(report->rules.count));
     ptq_text_line(out, "rules:");
-    for (size_t i = 0; i < report->rules.count; i++) {
-        const ptq_rule_report *rule = &report->rules.items[i];
-
-        ptq_buffer_printf(out, "  - {match: {name: ");
-        append_yaml_text(rule->name, out);
-        ptq_text_line(out, ", op: %s}, weights: {type: %s}, activations: {type: %s}}", rule->op,
-                      rule->weights, rule->activations);
-    }
+    for (size_t i = 0; i < report->rules.count; i++)
+        ptq_rule_describe(&report->rules.items[i], out);
 }
 
 static bool has_reason(const ptq_layer_report *layer, const char *reason)
@@ -235,16 +166,6 @@ static void print_float_layers(const ptq_report *report, ptq_buffer *out)
         ptq_text_line(out, "  and %zu for other reasons, in the JSON report", left);
 }
 
-static void append_requirement(const ptq_requirement_report *requirement, ptq_buffer *out)
-{
-    ptq_buffer_printf(out, "%s is %.6g", requirement->key, requirement->measured);
-    if (requirement->output) {
-        ptq_buffer_printf(out, " at ");
-        ptq_text_escape(out, requirement->output);
-    }
-    ptq_buffer_printf(out, " (required: %g)", requirement->required);
-}
-
 static void print_requirements(const ptq_report *report, ptq_buffer *out)
 {
     if (!report->requirements.count || report->dry_run)
@@ -252,7 +173,7 @@ static void print_requirements(const ptq_report *report, ptq_buffer *out)
     blank_line(out);
     for (size_t i = 0; i < report->requirements.count; i++) {
         ptq_buffer_printf(out, "%-8s", report->requirements.items[i].met ? "met" : "MISSED");
-        append_requirement(&report->requirements.items[i], out);
+        ptq_requirement_describe(&report->requirements.items[i], out);
         blank_line(out);
     }
 }
@@ -285,18 +206,8 @@ static void append_size(const ptq_report *report, ptq_buffer *out)
 
 static void append_accuracy(const ptq_report *report, ptq_buffer *out)
 {
-    ptq_buffer_printf(out, "%s -> %s", percent(report->accuracy.of_float).text,
-                      percent(report->accuracy.of_quantized).text);
-}
-
-/* NAN where none was measured. */
-double ptq_report_lowest_sqnr(const ptq_report *report)
-{
-    double lowest = NAN;
-
-    for (size_t i = 0; i < report->outputs.count; i++)
-        lowest = fmin(lowest, report->outputs.items[i].sqnr_db);
-    return lowest;
+    ptq_buffer_printf(out, "%s -> %s", ptq_percent_figure(report->accuracy.of_float).text,
+                      ptq_percent_figure(report->accuracy.of_quantized).text);
 }
 
 static void print_ending(const ptq_report *report, ptq_buffer *out)
@@ -320,7 +231,8 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
     if (!isnan(report->accuracy.of_float)) {
         ptq_buffer_printf(out, "Accuracy     ");
         append_accuracy(report, out);
-        blank_line(out);
+        ptq_text_line(out, ", a drop of %s at 95%% confidence",
+                      ptq_interval_figure(report->accuracy.drop_interval).text);
     } else if (report->tokens.count) {
         ptq_text_line(out, "Perplexity   %s -> %s, KL divergence %s",
                       ptq_real_figure(report->tokens.float_perplexity, 2, "").text,
@@ -328,7 +240,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
                       ptq_real_figure(report->tokens.kl_divergence, 4, "").text);
     } else if (report->check_samples) {
         ptq_text_line(out, "Accuracy     needs check.labels; the lowest SQNR is %s",
-                      decibels(ptq_report_lowest_sqnr(report)).text);
+                      ptq_decibels_figure(ptq_report_lowest_sqnr(report)).text);
     }
 }
 
@@ -354,7 +266,8 @@ ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error 
     ptq_buffer_printf(out, ", ");
     append_size(report, out);
     if (!isnan(ptq_report_lowest_sqnr(report)))
-        ptq_buffer_printf(out, ", SQNR %s", decibels(ptq_report_lowest_sqnr(report)).text);
+        ptq_buffer_printf(out, ", SQNR %s",
+                          ptq_decibels_figure(ptq_report_lowest_sqnr(report)).text);
     if (!isnan(report->accuracy.of_float)) {
         ptq_buffer_printf(out, ", accuracy ");
         append_accuracy(report, out);
@@ -362,7 +275,7 @@ ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error 
     for (size_t i = 0; i < report->requirements.count && !report->passed; i++)
         if (!report->requirements.items[i].met) {
             ptq_buffer_printf(out, "; ");
-            append_requirement(&report->requirements.items[i], out);
+            ptq_requirement_describe(&report->requirements.items[i], out);
         }
     blank_line(out);
     return ptq_buffer_check(out, err);

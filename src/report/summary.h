@@ -11,10 +11,4 @@ ptq_status ptq_report_summary(const ptq_report *report, ptq_buffer *out, ptq_err
 /* One line, for a list of jobs. */
 ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error *err);
 
-/* One word in capitals, such as PASSED. */
-const char *ptq_report_verdict(const ptq_report *report);
-
-/* Among the outputs; NAN where none was measured. */
-double ptq_report_lowest_sqnr(const ptq_report *report);
-
 #endif

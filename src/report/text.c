@@ -95,3 +95,23 @@ ptq_figure ptq_real_figure(double value, int decimals, const char *unit)
                  decimals, value, unit);
     return figure;
 }
+
+ptq_figure ptq_decibels_figure(double value)
+{
+    return value == INFINITY ? (ptq_figure){"exact"} : ptq_real_figure(value, 1, " dB");
+}
+
+ptq_figure ptq_percent_figure(double fraction)
+{
+    return ptq_real_figure(100 * fraction, 2, "%");
+}
+
+ptq_figure ptq_interval_figure(ptq_confidence fractions)
+{
+    ptq_figure figure = {"-"};
+
+    if (!isnan(fractions.low))
+        snprintf(figure.text, sizeof figure.text, "%.1f%% to %.1f%%", 100 * fractions.low,
+                 100 * fractions.high);
+    return figure;
+}

@@ -5,6 +5,7 @@
 #define PTQ_REPORT_TEXT_H
 
 #include "base/buffer.h"
+#include "check/intervals.h"
 
 void ptq_text_escape(ptq_buffer *out, const char *text);
 
@@ -23,6 +24,10 @@ ptq_figure ptq_bytes_figure(uint64_t bytes);
 
 /* NAN gives "-". */
 ptq_figure ptq_real_figure(double value, int decimals, const char *unit);
+
+ptq_figure ptq_decibels_figure(double value);
+ptq_figure ptq_percent_figure(double fraction);
+ptq_figure ptq_interval_figure(ptq_confidence fractions);
 
 static inline const char *ptq_plural(size_t count)
 {
