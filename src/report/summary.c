@@ -68,6 +68,9 @@ static void print_outputs(const ptq_report *report, ptq_buffer *out)
     }
     if (count > OUTPUTS_SHOWN)
         ptq_text_line(out, "  and %zu more, in the JSON report", count - OUTPUTS_SHOWN);
+    if (!isnan(report->accuracy.of_float))
+        ptq_text_line(out, "With 95%% confidence, the drop in accuracy is %s.",
+                      ptq_interval_figure(report->accuracy.drop_interval).text);
 }
 
 static void print_worst_layers(const ptq_report *report, ptq_buffer *out)
@@ -231,8 +234,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
     if (!isnan(report->accuracy.of_float)) {
         ptq_buffer_printf(out, "Accuracy     ");
         append_accuracy(report, out);
-        ptq_text_line(out, ", a drop of %s at 95%% confidence",
-                      ptq_interval_figure(report->accuracy.drop_interval).text);
+        blank_line(out);
     } else if (report->tokens.count) {
         ptq_text_line(out, "Perplexity   %s -> %s, KL divergence %s",
                       ptq_real_figure(report->tokens.float_perplexity, 2, "").text,
