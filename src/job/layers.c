@@ -160,7 +160,8 @@ static ptq_status index_nodes(lister *l, ptq_error *err)
     const ptq_plan *plan = &l->job->draft.plan;
     ptq_arena *arena = &l->job->arena;
 
-    for (size_t i = 0; i < plan->order.count; i++)
+    /* Backwards, because a layer may share its label with the clamp after it. */
+    for (size_t i = plan->order.count; i-- > 0;)
         PTQ_TRY(ptq_scoped_set(&l->planned, arena, plan->order.items[i]->graph,
                                ptq_node_label(plan->order.items[i]), plan->order.items[i], err));
     PTQ_EACH_NODE_DEEP (node, l->job->quantized.model->graph)

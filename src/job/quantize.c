@@ -54,7 +54,10 @@ static ptq_status choose_own_graph(ptq_job *job, ptq_error *err)
     if (type != PTQ_F32)
         PTQ_TRY(widen(job, graph, type, err));
     PTQ_TRY(ptq_graph_copy(graph, &job->own.arena, &job->own.graph, err));
-    return ptq_lift_learned(job->own.graph, job->reference.target, job->engine, err);
+    PTQ_TRY(ptq_lift_learned(job->own.graph, job->reference.target, job->engine, err));
+    if (!ptq_job_has_statistics(job))
+        ptq_learn_means(job->own.graph);
+    return PTQ_OK;
 }
 
 static ptq_status plan_in_float32(ptq_job *job, ptq_error *err)
@@ -156,12 +159,15 @@ ptq_status ptq_job_prepare(ptq_job *job, ptq_error *err)
                         "%s: the higher efforts need the samples, and not only their statistics; "
                         "set effort: fast, or calibration.data too",
                         options->source ? options->source : options->calibration.statistics);
-    PTQ_TRY(ptq_job_open(job, err));
+
+    /* A quantized model's integer inputs may not suit the samples, but that is the lesser fault. */
+    const ptq_status opened = ptq_job_open(job, err);
     if (job->reference.census.first_stored_as_codes)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "%s: it is quantized already (weights '%s' are integers); start from the "
                         "float model, or judge this one with `quantize check`",
                         options->model, job->reference.census.first_stored_as_codes);
+    PTQ_TRY(opened);
     PTQ_TRY(ptq_rewrite_global_pools(job->reference.model->graph, job->reference.target, err));
     PTQ_TRY(choose_own_graph(job, err));
     PTQ_TRY(plan_in_float32(job, err));

@@ -28,18 +28,22 @@ bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t s
     return rule->role == PTQ_WEIGHTED ? slot == 0 : ptq_op_is_data_input(op, slot);
 }
 
+/* The parts of an integer output are compared, whatever computes them. */
+static void mark_parts(const ptq_node *concat, bool *touched)
+{
+    for (size_t slot = 0; slot < concat->inputs.count; slot++)
+        if (ptq_node_input(concat, slot))
+            touched[ptq_node_input(concat, slot)->id] = true;
+}
+
 void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
 {
     for (size_t i = 0; i < plan->order.count; i++) {
         const ptq_node *node = plan->order.items[i];
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
 
-        /* The parts of an integer output are compared, whatever computes them. */
-        for (size_t slot = 0; plan->options->interface == PTQ_INTERFACE_INTEGER &&
-                              ptq_node_is(node, "Concat") && slot < node->inputs.count;
-             slot++)
-            if (node->inputs.items[slot])
-                touched[node->inputs.items[slot]->id] = true;
+        if (plan->options->interface == PTQ_INTERFACE_INTEGER && ptq_node_is(node, "Concat"))
+            mark_parts(node, touched);
         if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
             chosen->mode == PTQ_TABLE || chosen->tied)
             continue;

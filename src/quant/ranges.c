@@ -71,8 +71,10 @@ static float deepest_under(const ptq_histogram *histogram, float limit)
 bool ptq_holds_mask(const ptq_tensor_stats *stats)
 {
     const float shallowest = 500, gap = 16;
-    const float depth = stats ? -stats->histogram.min : 0;
 
+    if (!stats)
+        return false;
+    const float depth = -stats->histogram.min;
     return depth >= shallowest &&
            fmaxf(deepest_under(&stats->histogram, depth / 2), stats->histogram.max) < depth / gap;
 }

@@ -63,6 +63,12 @@ static void hand_type_on(const ptq_node *node)
             node->outputs.items[slot]->learned = node->inputs.items[0]->learned;
 }
 
+static void hand_activation_type_on(const ptq_node *node)
+{
+    if (ptq_node_input(node, 0) && ptq_node_output(node, 0) && !ptq_node_constant(node, 0))
+        hand_type_on(node);
+}
+
 static bool same_constant(const ptq_node *a, const ptq_node *b)
 {
     const ptq_tensor *first = ptq_node_constant(a, 0), *second = ptq_node_constant(b, 0);
@@ -225,9 +231,8 @@ static ptq_status spread_types(ptq_graph *graph, ptq_error *err)
     PTQ_LIST(const ptq_node *) nodes = {0};
 
     PTQ_EACH_NODE_DEEP (node, graph) {
-        if ((picks_values(node) || ptq_node_is(node, "Relu")) && ptq_node_input(node, 0) &&
-            ptq_node_output(node, 0) && !node->inputs.items[0]->constant)
-            hand_type_on(node);
+        if (picks_values(node) || ptq_node_is(node, "Relu"))
+            hand_activation_type_on(node);
         PTQ_PUSH(nodes, graph->arena, err, node);
     }
     while (nodes.count)
@@ -245,4 +250,12 @@ ptq_status ptq_lift_learned(ptq_graph *graph, const ptq_target *target, const pt
             PTQ_TRY(merge_copy(graph, node, err));
     PTQ_TRY(ptq_graph_prune(graph, err));
     return spread_types(graph, err);
+}
+
+void ptq_learn_means(ptq_graph *graph)
+{
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (picks_values(node) || ptq_node_is(node, "AveragePool") ||
+            ptq_node_is(node, "GlobalAveragePool") || ptq_node_is(node, "ReduceMean"))
+            hand_activation_type_on(node);
 }

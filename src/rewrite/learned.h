@@ -16,6 +16,9 @@ ptq_dtype ptq_learned_float_type(const ptq_graph *graph);
 ptq_status ptq_lift_learned(ptq_graph *graph, const ptq_target *target, const ptq_engine *engine,
                             ptq_error *err);
 
+/* For want of samples: a mean lies within the range of its values, so it takes their type. */
+void ptq_learn_means(ptq_graph *graph);
+
 /* What is left of a pair that rounded a tensor for some of its readers alone. */
 bool ptq_is_learned_copy(const ptq_node *node);
 

@@ -30,7 +30,7 @@ def job(quantize, tmp_path):
 
 @pytest.fixture
 def run(quantize):
-    """Runs a model with settings given as `key=value`, and gives the report and what was printed."""
+    """Runs a model with `key=value` settings, and gives the report and what was printed."""
 
     def run_model(model, *settings, expect=0):
         flags = [f"--set={each}" for each in ("report.json=r.json", *settings)]

@@ -198,6 +198,14 @@ def test_a_relu_that_its_range_does_not_imply(job, settings):
     assert min(written.runtime_sqnr()) > 28
 
 
+def test_a_layer_is_reported_as_itself_and_not_as_its_relu(litert_job):
+    net = Builder(8)
+    net.dense(net.dense(net.x, net.normal(4, 8), relu=True), net.normal(4, 4))
+    layer = litert_job(net).report["layers"][0]
+    assert layer["op"] == "Gemm"
+    assert layer["weight_sqnr_db"] > 35
+
+
 @pytest.mark.parametrize("activations", ["int8", "int16"])
 def test_a_tflite_relu_that_its_range_does_not_imply(tflite_job, activations):
     net = Builder(6, 6, 3)

@@ -104,6 +104,16 @@ def test_no_samples_are_needed(quantize, job, tmp_path):
     assert (tmp_path / "alone.onnx").read_bytes() == calibrated.path.read_bytes()
 
 
+def test_without_samples_a_mean_takes_the_type_of_its_values(quantize, job):
+    net = Network(4, 6, 6)
+    flat = net("Flatten", net("GlobalAveragePool", pair(net, "x", 0.01, 128)))
+    pair(net, net("Gemm", flat, trained(net, 8, 4)[0], transB=1), 0.005, 128)
+    written = job(net)
+    quantize("run", written.model, "--output", written.path)
+    assert written.fused()["QGemm"] == 1
+    assert written.runtime_sqnr()[0] > 25
+
+
 def test_an_integer_interface_has_the_learned_types(job):
     written = job(pytorch_classifier()[0], interface="integer")
     assert not {"QuantizeLinear", "DequantizeLinear", *FLOAT_LAYERS} & set(written.fused())

@@ -11,7 +11,7 @@ from tflite_models import SAME, Fused, Model, load, run_litert
 
 
 class Builder(Model):
-    """A graph from one input `x` with a batch of 1. An operand that is an array becomes a constant."""
+    """A graph from one input `x` with a batch of 1. Arrays as operands become constants."""
 
     def __init__(self, *shape):
         super().__init__()

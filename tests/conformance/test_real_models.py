@@ -1,0 +1,131 @@
+"""Other people's models, as they were published, through `quantize run` with default settings.
+
+The slow ones run only with PTQ_SLOW_TESTS=1. With -s, each prints its figures.
+"""
+
+import json
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+
+import real_samples as make
+from stock_runtimes import stock_sqnr
+
+CHECKED_EVERY = 4
+onnx_images = partial(make.images, channels_first=True)
+
+
+def half_photographs(*arguments):
+    mean = (104, 117, 123)
+    maker = onnx_images(make.photographs, "data_0", (224, 224), mean, bgr=True)
+    return {name: rows.astype(np.float16) for name, rows in maker(*arguments).items()}
+
+
+SMALL = {
+    "onnx/gpt2_tiny_random.onnx": make.prompts,
+    "onnx/gtcrn_stream.onnx": make.complex_frames,
+    "onnx/mnist_cntk.onnx": onnx_images(make.digits, "Input3", (28, 28), 0, 255),
+    "onnx/mnist_external/mnist.onnx": onnx_images(make.digits, "input", (28, 28), 33.33, 78.57),
+    "onnx/ppocr_cls.onnx": onnx_images(make.turned_lines, "x", (192, 48), 127.5, 127.5, bgr=True),
+    "onnx/silero_vad.onnx": make.voice_frames,
+    "onnx/silero_vad_op18.onnx": make.voice_frames,
+    "tflite/ad_autoencoder_float.tflite": make.stored("input_1", "ad/normal_clip.npz", "features"),
+    "tflite/dtln_stage1.tflite": make.magnitudes,
+    "tflite/ic_resnet8_float.tflite": make.stored("input_1", "cifar10/train.npz", "images"),
+    "tflite/kws_dscnn_float.tflite": make.stored(
+        "serving_default_input_1", "kws/test.npz", "features"
+    ),
+    "tflite/lyra_rvq.tflite": make.codebook_indices,
+    "tflite/mnist_lstm.tflite": make.digit_rows("serving_default_fixed_input:0"),
+    "tflite/movie_review.tflite": make.reviews,
+    "tflite/sww_float.tflite": make.stored(
+        "serving_default_input_1:0", "sww/calibration.npz", "specs"
+    ),
+    "tflite/vww_mobilenet_float.tflite": make.images(make.portraits, "input_1", (96, 96), 0, 255),
+}
+LARGE = {
+    "onnx/fastestdet.onnx": onnx_images(make.photographs, "input.1", (352, 352), 0, 255, bgr=True),
+    "onnx/magika_v3_3.onnx": make.file_ends,
+    "onnx/ppocr_v3_det.onnx": onnx_images(make.pages, "x", (192, 96), *make.IMAGENET, bgr=True),
+    "onnx/squeezenet_fp16.onnx": half_photographs,
+    "onnx/super_resolution.onnx": onnx_images(make.grey_photographs, "input", (224, 224), 0, 255),
+    "onnx/ultraface_rfb_320.onnx": onnx_images(make.portraits, "input", (320, 240), 127, 128),
+    "onnx/yunet_n_dynamic.onnx": onnx_images(make.portraits, "input", (160, 160), bgr=True),
+    "tflite/blazeface_short_fp16.tflite": make.images(
+        make.portraits, "input", (128, 128), 127.5, 127.5
+    ),
+    "tflite/ic_resnet_large_float.tflite": make.stored(
+        "serving_default_input_5:0", "cifar10/train.npz", "images"
+    ),
+    "tflite/mobilenet_v1_025_224.tflite": make.images(
+        make.photographs, "input", (224, 224), 127.5, 127.5
+    ),
+    "tflite/slimnet_portrait.tflite": make.images(make.portraits, "ip", (512, 512), 0, 255),
+}
+SLOW = {
+    *LARGE,
+    "onnx/gtcrn_stream.onnx",
+    "onnx/ppocr_cls.onnx",
+    "tflite/vww_mobilenet_float.tflite",
+}
+# Some 260 operators in a row, many with 4 to 16 channels: it needs int16 activations.
+POOR = {"tflite/slimnet_portrait.tflite"}
+REFUSED = {
+    "onnx/logreg_iris_skl2onnx.onnx": ("LinearClassifier", (4,)),
+    "tflite/selfie_segmentation_fp16.tflite": ("Convolution2DTransposeBias", (256, 256, 3)),
+    "tflite/ad_autoencoder_int8.tflite": ("quantized already", (640,)),
+    "tflite/ic_resnet8_int8.tflite": ("quantized already", (32, 32, 3)),
+    "tflite/ic_resnet_large_int8.tflite": ("quantized already", (32, 32, 3)),
+    "tflite/kws_dscnn_hybrid.tflite": ("quantized already", (49, 10, 1)),
+    "tflite/kws_dscnn_int8.tflite": ("quantized already", (49, 10, 1)),
+    "tflite/sww_int8.tflite": ("quantized already", (30, 1, 40)),
+    "tflite/vww_mobilenet_int8.tflite": ("quantized already", (96, 96, 3)),
+}
+
+
+def test_every_model_is_listed(shared):
+    data = shared / "data"
+    found = [*data.glob("onnx/**/*.onnx"), *data.glob("tflite/*.tflite")]
+    assert {str(path.relative_to(data)) for path in found} == {*SMALL, *LARGE, *REFUSED}
+
+
+@pytest.mark.parametrize("name", SMALL | LARGE)
+def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path, name):
+    if name in SLOW and not os.environ.get("PTQ_SLOW_TESTS"):
+        pytest.skip("slow; set PTQ_SLOW_TESTS=1")
+    model = shared / "data" / name
+    output = tmp_path / model.name
+    samples = (SMALL | LARGE)[name](shared / "data", model, 16 if name in LARGE else 44)
+    checked = {key: rows[::CHECKED_EVERY] for key, rows in samples.items()}
+    rest = {key: np.delete(rows, np.s_[::CHECKED_EVERY], 0) for key, rows in samples.items()}
+    np.savez(tmp_path / "check.npz", **checked)
+    np.savez(tmp_path / "rest.npz", **rest)
+    reporting = "--set=check.data=check.npz", "--set=report.json=report.json"
+    quantize("run", model, "--data=rest.npz", f"--output={output}", *reporting, cwd=tmp_path)
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    reported = {each["name"]: each["sqnr_db"] for each in report["outputs"]}
+    measured = stock_sqnr(model, output, checked)
+    share = report["size"]["quantized_bytes"] / report["size"]["float_bytes"]
+    worst = min(reported.values()), min(measured.values())
+    print(f"\n{name}: {share:.0%} of the size; {worst[0]:.1f} dB reported, {worst[1]:.1f} measured")
+    assert report["size"]["quantized_bytes"] == output.stat().st_size
+    assert share < 1
+    assert reported == pytest.approx(measured, abs=1)
+    if name in POOR:
+        assert "may be unusable" in " ".join(report["warnings"])
+    else:
+        assert min(measured.values()) > 15
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_names_its_cause(quantize, shared, tmp_path, name):
+    cause, shape = REFUSED[name]
+    model = shared / "data" / name
+    np.save(tmp_path / "d.npy", np.random.default_rng(0).random((2, *shape), np.float32))
+    done = quantize("run", model, "--data=d.npy", f"--output={model.name}", cwd=tmp_path, expect=2)
+    assert cause in done.stderr
+    assert model.name in done.stderr
+    assert os.listdir(tmp_path) == ["d.npy"]
