@@ -21,9 +21,10 @@ typedef struct ptq_histogram {
 float ptq_histogram_edge(size_t bin);
 
 /* Adds finite values whose extremes are `min` and `max`. Of a large tensor it counts the tails
- * exactly, and estimates the rest from a share of the values, picked by `seed`. */
+ * exactly, and estimates the rest from a share of the values, picked by the index of the `sample`.
+ */
 void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
-                       const float *x, size_t count, float min, float max, uint64_t seed);
+                       const float *x, size_t count, float min, float max, uint64_t sample);
 
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other);
 

@@ -1,6 +1,5 @@
 #include "config/load.h"
 
-#include "base/lookalike.h"
 #include "base/mapping.h"
 #include "base/output.h"
 
