@@ -2,6 +2,7 @@
 #include "base/memory_file.h"
 #include "job/checkpoint.h"
 #include "job/job.h"
+#include "job/verdict.h"
 #include "ops/recurrent/recurrent.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
@@ -130,8 +131,7 @@ static bool can_do_without_samples(const ptq_job *job)
 
     return options->effort == PTQ_EFFORT_FAST && !needs_calibration(&job->draft.plan) &&
            options->scheme.activations.type == PTQ_ACTIVATIONS_FLOAT && !job->shard.count &&
-           isnan(options->check.require.sqnr_db) && isnan(options->check.require.agreement) &&
-           !options->check.labels;
+           !ptq_requires_samples(options);
 }
 
 /* Weights alone can be rounded past an operator that we cannot run. */
@@ -221,7 +221,7 @@ ptq_status ptq_job_attempt(ptq_job *job, ptq_error *err)
 static ptq_status quantize(ptq_job *job, ptq_arena *settings, ptq_error *err)
 {
     PTQ_TRY(ptq_job_attempt(job, err));
-    if (!job->report->passed && job->options->check.on_miss == PTQ_ON_MISS_SEARCH)
+    if (!ptq_is_accurate_enough(job->report) && job->options->check.on_miss == PTQ_ON_MISS_SEARCH)
         PTQ_TRY(ptq_job_search(job, settings, err));
     return job->report->passed ? PTQ_OK : reject(job, err);
 }
