@@ -66,7 +66,7 @@ static int64_t padded_source(const sampler *s, int64_t at, int64_t length)
 }
 
 /* `given` runs from -1 to 1 across the axis. */
-static void axis_taps(const sampler *s, float given, int64_t length, ptq_tap *taps)
+static void axis_taps(const sampler *s, float given, int64_t length, ptq_filter_tap *taps)
 {
     const float far = (float)PTQ_MAX_ELEMENTS; /* where infinities and NaN are put */
     const float exact = s->aligns_corners ? (given + 1) / 2 * (float)(length - 1)
@@ -74,16 +74,16 @@ static void axis_taps(const sampler *s, float given, int64_t length, ptq_tap *ta
     const float place = fminf(fmaxf(exact, -far), far), below = floorf(place);
 
     if (s->filter == PTQ_NEAREST) {
-        *taps = (ptq_tap){padded_source(s, (int64_t)rintf(place), length), 1};
+        *taps = (ptq_filter_tap){padded_source(s, (int64_t)rintf(place), length), 1};
         return;
     }
     for (int i = 0; i < s->tap_count; i++) {
         const int offset = i + 1 - s->tap_count / 2;
         const float distance = (float)offset - (place - below);
 
-        taps[i] = (ptq_tap){padded_source(s, (int64_t)below + offset, length),
-                            s->filter == PTQ_CUBIC ? ptq_cubic_weight(distance, -0.75F)
-                                                   : 1 - fabsf(distance)};
+        taps[i] = (ptq_filter_tap){padded_source(s, (int64_t)below + offset, length),
+                                   s->filter == PTQ_CUBIC ? ptq_cubic_weight(distance, -0.75F)
+                                                          : 1 - fabsf(distance)};
     }
 }
 
@@ -92,7 +92,7 @@ typedef struct stencil {
     const ptq_shape *shape;
     ptq_strides strides;
     int tap_count;
-    ptq_tap taps[PTQ_MAX_RANK][MOST_TAPS];
+    ptq_filter_tap taps[PTQ_MAX_RANK][MOST_TAPS];
 } stencil;
 
 static void add_pixels(float *restrict to, const float *from, const stencil *at, int axis,
@@ -103,7 +103,7 @@ static void add_pixels(float *restrict to, const float *from, const stencil *at,
             to[c] += weight * from[c];
         return;
     }
-    for (const ptq_tap *tap = at->taps[axis]; tap < at->taps[axis] + at->tap_count; tap++)
+    for (const ptq_filter_tap *tap = at->taps[axis]; tap < at->taps[axis] + at->tap_count; tap++)
         if (tap->source != PTQ_REMAP_FILL)
             add_pixels(to, from + tap->source * at->strides.of[axis], at, axis + 1,
                        weight * tap->weight);

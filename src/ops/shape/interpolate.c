@@ -43,7 +43,7 @@ static passes plan_passes(const ptq_resize *resize, const ptq_tensor *in)
 
 /* Sums rows of `length` floats. Taps come in pairs. */
 static inline void mix_rows(float *restrict to, const float *from, size_t length,
-                            const ptq_tap *taps, size_t count)
+                            const ptq_filter_tap *taps, size_t count)
 {
     for (size_t k = 0; k < count; k += 2) {
         const float *a = from + (size_t)taps[k].source * length;
@@ -57,7 +57,8 @@ static inline void mix_rows(float *restrict to, const float *from, size_t length
 
 /* Filters the middle axis of [outer, axis, inner]. */
 static void filter_axis(float *to, const float *from, size_t outer, size_t inner,
-                        const ptq_resampling *how, const ptq_resized_axis *axis, ptq_tap *taps)
+                        const ptq_resampling *how, const ptq_resized_axis *axis,
+                        ptq_filter_tap *taps)
 {
     const size_t count = ptq_tap_count(how, axis);
 
@@ -84,7 +85,7 @@ static void store_codes(const ptq_tensor *out, const float *reals, bool rounds)
 }
 
 static void filter_separably(const ptq_resampling *how, const passes *p, const ptq_tensor *in,
-                             const ptq_tensor *out, ptq_tap *taps)
+                             const ptq_tensor *out, ptq_filter_tap *taps)
 {
     float *const stages[] = {(float *)(taps + p->taps), (float *)(taps + p->taps) + p->stage};
     const bool converts = in->type != PTQ_F32;
@@ -143,7 +144,7 @@ static inline int code_at(const uint8_t *codes, size_t index, int sign)
 }
 
 static void plane_row(uint8_t *to, const uint8_t *const from[2], const bilinear *b,
-                      const ptq_tap *y, const ptq_tap *x)
+                      const ptq_filter_tap *y, const ptq_filter_tap *x)
 {
     for (int64_t column = 0; column < b->columns->to; column++, x += 2) {
         float sum = 0;
@@ -157,7 +158,7 @@ static void plane_row(uint8_t *to, const uint8_t *const from[2], const bilinear 
 }
 
 static void interleaved_row(uint8_t *restrict to, const uint8_t *const from[2], const bilinear *b,
-                            const ptq_tap *y, const ptq_tap *x)
+                            const ptq_filter_tap *y, const ptq_filter_tap *x)
 {
     const uint8_t *top = from[0], *bottom = from[1];
     const size_t channels = b->channels;
@@ -180,17 +181,18 @@ static void interleaved_row(uint8_t *restrict to, const uint8_t *const from[2], 
 }
 
 static void resize_bilinearly(const ptq_resampling *how, const bilinear *b, const ptq_tensor *in,
-                              const ptq_tensor *out, ptq_tap *taps)
+                              const ptq_tensor *out, ptq_filter_tap *taps)
 {
     const size_t pixel = PTQ_MAX(b->channels, 1), from_row = (size_t)b->columns->from * pixel;
     const size_t from_image = (size_t)b->rows->from * from_row, count = ptq_tensor_count(in);
-    ptq_tap *across = taps + 2 * b->rows->to;
+    ptq_filter_tap *across = taps + 2 * b->rows->to;
     uint8_t *to = out->data;
 
     ptq_resample_taps(how, b->rows, taps);
     ptq_resample_taps(how, b->columns, across);
     for (size_t first = 0; first < count; first += from_image)
-        for (const ptq_tap *y = taps; y < across; y += 2, to += (size_t)b->columns->to * pixel) {
+        for (const ptq_filter_tap *y = taps; y < across;
+             y += 2, to += (size_t)b->columns->to * pixel) {
             const uint8_t *image = (const uint8_t *)in->data + first;
             const uint8_t *const from[] = {image + (size_t)y[0].source * from_row,
                                            image + (size_t)y[1].source * from_row};
@@ -205,8 +207,8 @@ size_t ptq_interpolation_scratch(const ptq_resize *resize, const ptq_tensor *in)
     const size_t stages = in->type == PTQ_F32 && p.count <= 2 ? 1 : 2;
 
     if (find_bilinear(&resize->how, &p, in, &(bilinear){0}))
-        return p.taps * sizeof(ptq_tap);
-    return p.taps * sizeof(ptq_tap) + stages * p.stage * sizeof(float);
+        return p.taps * sizeof(ptq_filter_tap);
+    return p.taps * sizeof(ptq_filter_tap) + stages * p.stage * sizeof(float);
 }
 
 void ptq_interpolate(const ptq_resize *resize, const ptq_tensor *in, const ptq_tensor *out,

@@ -116,7 +116,7 @@ size_t ptq_tap_count(const ptq_resampling *how, const ptq_resized_axis *axis)
 }
 
 static void filter_taps(const ptq_resampling *how, const ptq_resized_axis *axis, float place,
-                        ptq_tap *taps, size_t count)
+                        ptq_filter_tap *taps, size_t count)
 {
     const int64_t first = (int64_t)floorf(place) + 1 - (int64_t)count / 2;
     float total = 0;
@@ -125,9 +125,9 @@ static void filter_taps(const ptq_resampling *how, const ptq_resized_axis *axis,
         const int64_t at = first + (int64_t)i;
         const float distance = ((float)at - place) * sharpness(how, axis);
 
-        taps[i] = (ptq_tap){within(axis, at), how->filter == PTQ_CUBIC
-                                                  ? ptq_cubic_weight(distance, how->cubic_a)
-                                                  : fmaxf(1 - fabsf(distance), 0)};
+        taps[i] = (ptq_filter_tap){within(axis, at), how->filter == PTQ_CUBIC
+                                                         ? ptq_cubic_weight(distance, how->cubic_a)
+                                                         : fmaxf(1 - fabsf(distance), 0)};
         if (how->excludes_outside && taps[i].source != at)
             taps[i].weight = 0;
         total += taps[i].weight;
@@ -137,16 +137,17 @@ static void filter_taps(const ptq_resampling *how, const ptq_resized_axis *axis,
 }
 
 /* The same filter, with the very weights that truncated 8-bit results depend on. */
-static void linear_taps(const ptq_resized_axis *axis, float place, ptq_tap *taps)
+static void linear_taps(const ptq_resized_axis *axis, float place, ptq_filter_tap *taps)
 {
     const float inside = fminf(fmaxf(place, 0), (float)(axis->from - 1));
     const int64_t low = within(axis, (int64_t)inside), high = within(axis, low + 1);
 
-    taps[0] = (ptq_tap){low, low == high ? 0.5F : (float)high - inside};
-    taps[1] = (ptq_tap){high, low == high ? 0.5F : inside - (float)low};
+    taps[0] = (ptq_filter_tap){low, low == high ? 0.5F : (float)high - inside};
+    taps[1] = (ptq_filter_tap){high, low == high ? 0.5F : inside - (float)low};
 }
 
-void ptq_resample_taps(const ptq_resampling *how, const ptq_resized_axis *axis, ptq_tap *taps)
+void ptq_resample_taps(const ptq_resampling *how, const ptq_resized_axis *axis,
+                       ptq_filter_tap *taps)
 {
     const size_t count = ptq_tap_count(how, axis);
 

@@ -33,15 +33,16 @@ float ptq_resample_place(const ptq_resampling *how, const ptq_resized_axis *axis
 int64_t ptq_resample_nearest(const ptq_resampling *how, const ptq_resized_axis *axis,
                              int64_t position);
 
-typedef struct ptq_tap {
+typedef struct ptq_filter_tap {
     int64_t source;
     float weight;
-} ptq_tap;
+} ptq_filter_tap;
 
 /* Each position of an axis has the same number of taps. Outside a crop, the source of the first is
  * PTQ_REMAP_FILL. */
 size_t ptq_tap_count(const ptq_resampling *how, const ptq_resized_axis *axis);
-void ptq_resample_taps(const ptq_resampling *how, const ptq_resized_axis *axis, ptq_tap *taps);
+void ptq_resample_taps(const ptq_resampling *how, const ptq_resized_axis *axis,
+                       ptq_filter_tap *taps);
 
 /* Keys' cubic convolution kernel. */
 float ptq_cubic_weight(float distance, float a);

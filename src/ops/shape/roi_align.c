@@ -80,7 +80,7 @@ static ptq_status read_span(const ptq_call *call, const pooling *p, const float 
 }
 
 /* A sample more than a pixel outside the image weighs nothing. */
-static void sample_taps(const span *s, int64_t bin, int sample, ptq_tap *taps)
+static void sample_taps(const span *s, int64_t bin, int sample, ptq_filter_tap *taps)
 {
     const float place =
         s->start + (float)bin * s->bin + ((float)sample + 0.5F) * s->bin / (float)s->samples;
@@ -88,9 +88,9 @@ static void sample_taps(const span *s, int64_t bin, int sample, ptq_tap *taps)
     const float weight = place >= -1 && place <= (float)s->length ? 1 : 0;
     const int64_t low = PTQ_MIN((int64_t)inside, s->length - 1);
 
-    taps[1] =
-        (ptq_tap){PTQ_MIN(low + 1, s->length - 1) * s->stride, weight * (inside - (float)low)};
-    taps[0] = (ptq_tap){low * s->stride, weight - taps[1].weight};
+    taps[1] = (ptq_filter_tap){PTQ_MIN(low + 1, s->length - 1) * s->stride,
+                               weight * (inside - (float)low)};
+    taps[0] = (ptq_filter_tap){low * s->stride, weight - taps[1].weight};
 }
 
 typedef struct region {
@@ -101,7 +101,8 @@ typedef struct region {
 } region;
 
 /* As ONNX defines it, the maximum is over the weighted corners, not over interpolated values. */
-static void pool_sample(float *restrict to, const region *r, const ptq_tap *y, const ptq_tap *x)
+static void pool_sample(float *restrict to, const region *r, const ptq_filter_tap *y,
+                        const ptq_filter_tap *x)
 {
     for (int corner = 0; corner < 4; corner++) {
         const float *from = r->image + y[corner / 2].source + x[corner % 2].source;
@@ -117,7 +118,7 @@ static void pool_bin(float *to, const region *r, int64_t row, int64_t column)
 {
     const int samples = r->rows.samples * r->columns.samples;
     const float first = r->mode == MAXIMUM && samples ? -INFINITY : 0;
-    ptq_tap y[2], x[2];
+    ptq_filter_tap y[2], x[2];
 
     ptq_fill(to, &first, sizeof first, (size_t)r->channels);
     for (int i = 0; i < r->rows.samples; i++) {
