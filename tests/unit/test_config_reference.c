@@ -1,9 +1,8 @@
 /* Keeps the table in docs/config.md in step with the keys. PTQ_UPDATE_DOCS=1 rewrites it. */
 #include "support/testing.h"
 
-#include "base/mapping.h"
-#include "base/output.h"
 #include "config/values.h"
+#include "support/pages.h"
 
 #include <math.h>
 #include <string.h>
@@ -53,23 +52,8 @@ static void print_reference(ptq_buffer *out)
 
 static void the_page_ends_with_the_table_of_keys(void **state)
 {
-    ptq_buffer wanted = {0};
-    ptq_bytes page;
-
     (void)state;
-    assert_ok(ptq_file_map(page_path, PTQ_ERR_IO, &page, err));
-    const uint8_t *table = memmem(page.data, page.size, heading, strlen(heading));
-    assert_non_null(table);
-    ptq_buffer_append(&wanted, page.data, (size_t)(table - page.data));
-    print_reference(&wanted);
-
-    const bool same = wanted.size == page.size && memcmp(wanted.data, page.data, page.size) == 0;
-    if (!same && getenv("PTQ_UPDATE_DOCS"))
-        assert_ok(ptq_file_replace(page_path, wanted.data, wanted.size, err));
-    else if (!same)
-        fail_now("docs/config.md is stale; run this test with PTQ_UPDATE_DOCS=1");
-    ptq_file_unmap(&page);
-    ptq_buffer_free(&wanted);
+    assert_page_ends_with(page_path, heading, print_reference);
 }
 
 int main(void)

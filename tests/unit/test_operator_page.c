@@ -2,9 +2,8 @@
 #include "support/testing.h"
 
 #include "base/buffer.h"
-#include "base/mapping.h"
-#include "base/output.h"
 #include "ops/op.h"
+#include "support/pages.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -79,23 +78,8 @@ static void print_table(ptq_buffer *out)
 
 static void the_page_ends_with_the_table_of_operators(void **state)
 {
-    ptq_buffer wanted = {0};
-    ptq_bytes page;
-
     (void)state;
-    assert_ok(ptq_file_map(page_path, PTQ_ERR_IO, &page, err));
-    const uint8_t *table = memmem(page.data, page.size, heading, strlen(heading));
-    assert_non_null(table);
-    ptq_buffer_append(&wanted, page.data, (size_t)(table - page.data));
-    print_table(&wanted);
-
-    const bool same = wanted.size == page.size && memcmp(wanted.data, page.data, page.size) == 0;
-    if (!same && getenv("PTQ_UPDATE_DOCS"))
-        assert_ok(ptq_file_replace(page_path, wanted.data, wanted.size, err));
-    else if (!same)
-        fail_now("docs/operators.md is stale; run this test with PTQ_UPDATE_DOCS=1");
-    ptq_file_unmap(&page);
-    ptq_buffer_free(&wanted);
+    assert_page_ends_with(page_path, heading, print_table);
 }
 
 static void the_notes_are_about_operators_that_exist(void **state)
