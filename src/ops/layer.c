@@ -168,13 +168,17 @@ bool ptq_layer_is_plain(const ptq_layer *layer)
     return ptq_attr_float(node, "beta", 1) == 1 && ptq_layer_matches_channels(layer, bias);
 }
 
-ptq_status ptq_layer_read_bias(const ptq_layer *layer, ptq_arena *arena, float **bias,
-                               ptq_error *err)
+ptq_status ptq_layer_spread_bias(const ptq_layer *layer, const ptq_tensor *given, ptq_arena *arena,
+                                 float **bias, ptq_error *err)
 {
-    const ptq_tensor *given = ptq_node_constant(layer->node, 2);
-
     PTQ_NEW(*bias, arena, layer->rows, err);
     for (size_t row = 0; given && row < layer->rows; row++)
         (*bias)[row] = (float)ptq_tensor_real(given, row % ptq_tensor_count(given));
     return PTQ_OK;
+}
+
+ptq_status ptq_layer_read_bias(const ptq_layer *layer, ptq_arena *arena, float **bias,
+                               ptq_error *err)
+{
+    return ptq_layer_spread_bias(layer, ptq_node_constant(layer->node, 2), arena, bias, err);
 }

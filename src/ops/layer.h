@@ -52,7 +52,11 @@ void ptq_layer_write_rows(const ptq_layer *layer, const void *rows, const ptq_te
 /* Whether the node computes just rows · input + bias, where any bias is a constant for each row. */
 bool ptq_layer_is_plain(const ptq_layer *layer);
 
-/* A plain layer's bias as one float32 for each row, in `arena`; zeros where it has none. */
+/* `given` as one float32 for each row, in `arena`; zeros for NULL. */
+ptq_status ptq_layer_spread_bias(const ptq_layer *layer, const ptq_tensor *given, ptq_arena *arena,
+                                 float **bias, ptq_error *err);
+
+/* The same for a plain layer's own bias. */
 ptq_status ptq_layer_read_bias(const ptq_layer *layer, ptq_arena *arena, float **bias,
                                ptq_error *err);
 

@@ -171,10 +171,7 @@ ptq_status ptq_layer_planned_bias(const ptq_plan *plan, const ptq_layer *layer, 
     const ptq_use place = ptq_layer_bias_place(plan, layer);
     const ptq_tensor *given = place.node ? ptq_node_constant(place.node, place.slot) : NULL;
 
-    PTQ_NEW(*bias, arena, layer->rows, err);
-    for (size_t row = 0; given && row < layer->rows; row++)
-        (*bias)[row] = (float)ptq_tensor_real(given, row % ptq_tensor_count(given));
-    return PTQ_OK;
+    return ptq_layer_spread_bias(layer, given, arena, bias, err);
 }
 
 ptq_status ptq_layer_guard_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,

@@ -1,70 +1,15 @@
 #include "solve/fit.h"
 
-#include "solve/centre.h"
+#include "base/blas.h"
+#include "solve/fitting.h"
 #include "solve/gptq.h"
 
-#include <cblas.h>
 #include <math.h>
 #include <string.h>
 
 enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
 
-typedef struct layer_fit {
-    const ptq_fit *fits;
-    size_t count;
-    const ptq_evidence *evidence;
-    bool thorough;
-    ptq_pool *pool; /* for use inside a group; NULL where the groups run in parallel */
-} layer_fit;
-
-/* A few rows of weights, which one thread solves. */
-typedef struct slice {
-    ptq_problem problem;
-    ptq_rounded best;
-    size_t first_row; /* in its layer */
-    float *shifts;
-    bool started;
-    double error;      /* of the best, on the held rows */
-    float *mean_drift; /* of each output */
-    float *held_drift; /* of each output on each held row, less its mean */
-    float *pull; /* inputsᵀ · the outputs' drift, in the Hessian's order; NULL to leave it be */
-    ptq_arena arena;
-} slice;
-
-typedef struct group_fit {
-    const layer_fit *layer;
-    const float *inputs, *held_inputs, *drift;
-    float *cross; /* inputsᵀ · drift, where the slices' pulls are cheaper from that; or NULL */
-    float *means; /* that were taken from the inputs */
-    ptq_hessian hessian;
-    PTQ_LIST(slice) slices;
-} group_fit;
-
-/* out = a · bᵀ + keep * out, for rows of `depth`. */
-static void multiply(float *out, float keep, const float *a, size_t a_rows, const float *b,
-                     size_t b_rows, size_t depth)
-{
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)a_rows, (int)b_rows, (int)depth, 1, a,
-                (int)depth, b, (int)depth, keep, out, (int)b_rows);
-}
-
-static double dot(const float *a, const float *b, size_t count)
-{
-    return cblas_sdot((int)count, a, 1, b, 1);
-}
-
-/* Only a bias can take up the mean. */
-static ptq_status centre(const ptq_evidence *evidence, float *rows, size_t width, ptq_pool *pool,
-                         ptq_arena *arena, float **means, ptq_error *err)
-{
-    PTQ_NEW(*means, arena, width, err);
-    if (!evidence->has_bias)
-        return PTQ_OK;
-    return ptq_centre_rows(rows, evidence->fitted, evidence->fitted + evidence->held, width, *means,
-                           pool, arena, err);
-}
-
-static void adopt(slice *s, const ptq_rounded *solution)
+static void adopt(ptq_slice *s, const ptq_rounded *solution)
 {
     memcpy(s->best.codes, solution->codes, s->problem.rows * s->problem.columns);
     memcpy(s->best.steps, solution->steps,
@@ -72,7 +17,7 @@ static void adopt(slice *s, const ptq_rounded *solution)
 }
 
 /* Makes `candidate` the slice's best if it has the least error on the held rows so far. */
-static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candidate,
+static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded *candidate,
                         ptq_arena *scratch, ptq_error *err)
 {
     const size_t rows = s->problem.rows, columns = s->problem.columns,
@@ -85,9 +30,9 @@ static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candida
         ptq_decode_row(&s->problem, candidate, row, misses + row * columns);
     for (size_t i = 0; i < rows * columns; i++)
         misses[i] = s->problem.weights[i] - misses[i];
-    multiply(errors, 1, g->held_inputs, held, misses, rows, columns);
+    ptq_multiply_rows(errors, 1, g->held_inputs, held, misses, rows, columns);
 
-    const double error = dot(errors, errors, held * rows);
+    const double error = ptq_dot(errors, errors, held * rows);
     if (candidate != &s->best) {
         if (!(error < s->error))
             return PTQ_OK;
@@ -95,133 +40,8 @@ static ptq_status offer(const group_fit *g, slice *s, const ptq_rounded *candida
     }
     s->error = error;
     for (size_t row = 0; row < rows; row++)
-        s->shifts[row] = s->mean_drift[row] + (float)dot(misses + row * columns, g->means, columns);
-    return PTQ_OK;
-}
-
-/* A mean over sampled rows is uncertain, and a wrong one would shift every position alike. So each
- * is believed as far as it stands out of its standard error. */
-static void temper_means(size_t count, const float *centred, size_t width, float *means)
-{
-    for (size_t i = 0; i < width; i++) {
-        const double squares =
-            cblas_sdot((int)count, centred + i, (int)width, centred + i, (int)width);
-        const double doubt = 4 * squares / ((double)count * (double)count),
-                     size = (double)means[i] * means[i];
-
-        means[i] = size > 0 ? (float)(means[i] * size / (size + doubt)) : 0;
-    }
-}
-
-/* What is held of the outputs' drift goes to the slice, and inputsᵀ times the rest to `pull`. */
-static ptq_status pull_by_outputs(const group_fit *g, slice *s, ptq_arena *scratch, float *pull,
-                                  ptq_error *err)
-{
-    const ptq_evidence *evidence = g->layer->evidence;
-    const size_t rows = s->problem.rows, columns = s->problem.columns;
-    const size_t count = evidence->fitted + evidence->held;
-    float *drift;
-
-    PTQ_NEW(drift, scratch, count * rows, err);
-    for (size_t i = 0; evidence->sum_drift && i < count; i++)
-        memcpy(drift + i * rows,
-               evidence->sum_drift + i * g->layer->fits->problem.rows + s->first_row,
-               rows * sizeof(float));
-    multiply(drift, evidence->sum_drift ? 1 : 0, g->drift, count, s->problem.weights, rows,
-             columns);
-    PTQ_TRY(centre(evidence, drift, rows, NULL, &s->arena, &s->mean_drift, err));
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
-                (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
-                (int)rows);
-    memcpy(s->held_drift, drift + evidence->fitted * rows, evidence->held * rows * sizeof(float));
-    if (evidence->has_bias)
-        temper_means(evidence->fitted, drift, rows, s->mean_drift);
-    return PTQ_OK;
-}
-
-enum { CROSS_TILE = 288 };
-
-static ptq_status cross_tile(void *context, size_t index, size_t worker, ptq_error *err)
-{
-    const group_fit *g = context;
-    const int size = (int)g->hessian.size, first = (int)index * CROSS_TILE;
-
-    (void)worker;
-    (void)err;
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, PTQ_MIN(CROSS_TILE, size - first), size,
-                (int)g->layer->evidence->fitted, 1, g->inputs + first, size, g->drift, size, 0,
-                g->cross + (size_t)first * (size_t)size, size);
-    return PTQ_OK;
-}
-
-/* It pays where there are more outputs than inputs, and nothing else needs their drift. */
-static ptq_status find_cross(group_fit *g, ptq_arena *arena, ptq_error *err)
-{
-    const ptq_evidence *evidence = g->layer->evidence;
-    const size_t columns = g->hessian.size;
-    size_t outputs = 0;
-
-    for (size_t i = 0; i < g->layer->count; i++)
-        outputs += g->layer->fits[i].problem.group_rows;
-    if (!g->drift || evidence->has_bias || evidence->sum_drift || outputs <= columns)
-        return PTQ_OK;
-    PTQ_NEW(g->cross, arena, columns * columns, err);
-    return ptq_pool_run(g->layer->pool, ptq_divide_up(columns, CROSS_TILE), cross_tile, g, err);
-}
-
-/* Measures how far the layers before have moved the slice's outputs. */
-static ptq_status measure_drift(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
-{
-    const ptq_evidence *evidence = g->layer->evidence;
-    const size_t rows = s->problem.rows, columns = s->problem.columns;
-    float *pull;
-
-    PTQ_NEW(s->mean_drift, &s->arena, rows, err);
-    PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
-    if (!g->drift)
-        return PTQ_OK;
-    PTQ_NEW(pull, scratch, columns * rows, err);
-    PTQ_NEW(s->pull, &s->arena, columns * rows, err);
-    if (g->cross) {
-        multiply(pull, 0, g->cross, columns, s->problem.weights, rows, columns);
-        multiply(s->held_drift, 0, g->drift + evidence->fitted * columns, evidence->held,
-                 s->problem.weights, rows, columns);
-    } else {
-        PTQ_TRY(pull_by_outputs(g, s, scratch, pull, err));
-    }
-    for (size_t column = 0; column < columns; column++)
-        memcpy(s->pull + g->hessian.place_of[column] * rows, pull + column * rows,
-               rows * sizeof(float));
-    return PTQ_OK;
-}
-
-/* Float weights that undo the drift: a least-squares step, taken as far as the held rows agree.
- * `removed` gets the share of their drift that it undoes. */
-static ptq_status refit(const group_fit *g, const slice *s, ptq_arena *scratch,
-                        const float **weights, double *removed, ptq_error *err)
-{
-    const size_t rows = s->problem.rows, columns = s->problem.columns,
-                 held = g->layer->evidence->held;
-    float *solved = ptq_arena_copy(scratch, s->pull, columns * rows * sizeof(float)), *step,
-          *effect;
-
-    PTQ_TRY_MEMORY(solved, err);
-    PTQ_NEW(step, scratch, rows * columns, err);
-    PTQ_NEW(effect, scratch, held * rows, err);
-    ptq_hessian_solve(&g->hessian, solved, rows);
-    for (size_t column = 0; column < columns; column++)
-        for (size_t row = 0; row < rows; row++)
-            step[row * columns + column] = solved[g->hessian.place_of[column] * rows + row];
-    multiply(effect, 0, g->held_inputs, held, step, rows, columns);
-
-    const double agreed =
-        dot(effect, s->held_drift, held * rows) / dot(effect, effect, held * rows);
-    const float share = agreed > 0 ? (float)fmin(agreed, 1) : 0;
-    for (size_t i = 0; i < rows * columns; i++)
-        step[i] = s->problem.weights[i] + (share > 0 ? share * step[i] : 0);
-    *weights = step;
-    *removed = share * (2 * agreed - share) * dot(effect, effect, held * rows) /
-               dot(s->held_drift, s->held_drift, held * rows);
+        s->shifts[row] =
+            s->mean_drift[row] + (float)ptq_dot(misses + row * columns, g->means, columns);
     return PTQ_OK;
 }
 
@@ -253,7 +73,7 @@ static ptq_search search_for(const ptq_problem *problem, bool thorough, float *w
                         (few_codes || problem->columns <= 640 ? 2 : 0) + 2 * thorough};
 }
 
-static ptq_status try_gptq(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+static ptq_status try_gptq(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch, ptq_error *err)
 {
     ptq_problem problem = s->problem;
     float widenings[MOST_WIDENINGS], *importance;
@@ -262,7 +82,7 @@ static ptq_status try_gptq(const group_fit *g, slice *s, ptq_arena *scratch, ptq
     double removed = 0;
 
     if (s->pull)
-        PTQ_TRY(refit(g, s, scratch, &problem.weights, &removed, err));
+        PTQ_TRY(ptq_drift_refit(g, s, scratch, &problem.weights, &removed, err));
     if (!s->started) {
         /* In a residual branch, the response to the drift often cancels the drift on the shortcut.
          * That is worth more than a refit that removes little. */
@@ -288,7 +108,7 @@ static ptq_status try_gptq(const group_fit *g, slice *s, ptq_arena *scratch, ptq
 
 static ptq_status improve_slice(void *context, size_t index, size_t worker, ptq_error *err)
 {
-    const group_fit *g = context;
+    const ptq_group_fit *g = context;
     ptq_arena scratch = {0};
     const ptq_status status = try_gptq(g, &g->slices.items[index], &scratch, err);
 
@@ -304,7 +124,7 @@ static ptq_status round_plainly(const ptq_problem *problem, ptq_arena *arena, pt
     return ptq_round_diffusing(problem, arena, rounded, err);
 }
 
-static ptq_status start(const group_fit *g, slice *s, ptq_arena *scratch, ptq_error *err)
+static ptq_status start(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch, ptq_error *err)
 {
     ptq_rounded first;
 
@@ -312,12 +132,12 @@ static ptq_status start(const group_fit *g, slice *s, ptq_arena *scratch, ptq_er
         PTQ_TRY(round_plainly(&s->problem, scratch, &first, err));
         adopt(s, &first);
     }
-    return measure_drift(g, s, scratch, err);
+    return ptq_drift_measure(g, s, scratch, err);
 }
 
 static ptq_status start_slice(void *context, size_t index, size_t worker, ptq_error *err)
 {
-    const group_fit *g = context;
+    const ptq_group_fit *g = context;
     ptq_arena scratch = {0};
     const ptq_status status = start(g, &g->slices.items[index], &scratch, err);
 
@@ -326,7 +146,7 @@ static ptq_status start_slice(void *context, size_t index, size_t worker, ptq_er
     return status;
 }
 
-static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq_arena *arena,
+static ptq_status cut_slices(ptq_group_fit *g, const ptq_fit *fit, size_t group, ptq_arena *arena,
                              ptq_error *err)
 {
     const ptq_problem *whole = &fit->problem;
@@ -334,11 +154,11 @@ static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq
 
     for (size_t done = 0; done < whole->group_rows; done += most) {
         const size_t first = group * whole->group_rows + done;
-        slice s = {.problem = *whole,
-                   .best = {blocks, fit->rounded.steps + first * blocks,
-                            fit->rounded.codes + first * whole->columns},
-                   .first_row = first,
-                   .shifts = fit->shifts + first};
+        ptq_slice s = {.problem = *whole,
+                       .best = {blocks, fit->rounded.steps + first * blocks,
+                                fit->rounded.codes + first * whole->columns},
+                       .first_row = first,
+                       .shifts = fit->shifts + first};
 
         s.problem.pool = g->layer->pool;
         s.problem.weights += first * whole->columns;
@@ -351,9 +171,9 @@ static ptq_status cut_slices(group_fit *g, const ptq_fit *fit, size_t group, ptq
     return PTQ_OK;
 }
 
-static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
 {
-    const layer_fit *layer = g->layer;
+    const ptq_layer_fit *layer = g->layer;
     const ptq_evidence *evidence = layer->evidence;
     const size_t columns = layer->fits->problem.columns;
     const size_t offset = group * (evidence->fitted + evidence->held) * columns;
@@ -365,13 +185,13 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
     g->inputs = evidence->inputs + offset;
     g->held_inputs = g->inputs + evidence->fitted * columns;
     g->drift = evidence->drift ? evidence->drift + offset : NULL;
-    PTQ_TRY(
-        centre(evidence, evidence->inputs + offset, columns, layer->pool, arena, &g->means, err));
+    PTQ_TRY(ptq_centre_evidence(evidence, evidence->inputs + offset, columns, layer->pool, arena,
+                                &g->means, err));
     PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, evidence->fitted, columns, layer->pool, arena,
                               err));
     for (size_t i = 0; i < layer->count; i++)
         PTQ_TRY(cut_slices(g, &layer->fits[i], group, arena, err));
-    PTQ_TRY(find_cross(g, arena, err));
+    PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, start_slice, g, err));
     for (size_t i = 0; i < tries; i++) {
         bool definite = false;
@@ -390,7 +210,7 @@ static ptq_status solve_group(group_fit *g, size_t group, ptq_arena *arena, ptq_
 
 static ptq_status fit_group(void *context, size_t group, size_t worker, ptq_error *err)
 {
-    group_fit g = {.layer = context};
+    ptq_group_fit g = {.layer = context};
     ptq_arena arena = {0};
     const ptq_status status = solve_group(&g, group, &arena, err);
 
@@ -419,11 +239,9 @@ ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evide
                           ptq_pool *pool, ptq_arena *arena, ptq_error *err)
 {
     const size_t groups = fits->problem.rows / fits->problem.group_rows;
-    layer_fit layer = {fits, count, evidence, thorough, groups == 1 ? pool : NULL};
+    ptq_layer_fit layer = {fits, count, evidence, thorough, groups == 1 ? pool : NULL};
 
-    /* Our threads are the only ones; OpenBLAS's own would change the order of its sums. */
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
+    ptq_blas_use_one_thread();
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(make_room(&fits[i], arena, err));
     return ptq_pool_run(groups == 1 ? NULL : pool, groups, fit_group, &layer, err);

@@ -1,8 +1,8 @@
 #include "ops/dense/product.h"
 
+#include "base/blas.h"
 #include "ops/arguments.h"
 
-#include <cblas.h>
 #include <math.h>
 
 static const ptq_qtype *bias_type(const ptq_node *node)
@@ -155,9 +155,7 @@ ptq_status ptq_product_read(const ptq_call *call, size_t channels, ptq_arena *ar
 ptq_status ptq_prepare_blas(ptq_call *call, ptq_error *err)
 {
     (void)call, (void)err;
-    /* Our threads go across samples, and OpenBLAS's would change the order of the sums. */
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
+    ptq_blas_use_one_thread();
     return PTQ_OK;
 }
 

@@ -1,0 +1,128 @@
+/* How far the rounded layers before have moved a layer's outputs, and weights that undo it. */
+#include "solve/fitting.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A mean over sampled rows is uncertain, and a wrong one would shift every position alike. So each
+ * is believed as far as it stands out of its standard error. */
+static void temper_means(size_t count, const float *centred, size_t width, float *means)
+{
+    for (size_t i = 0; i < width; i++) {
+        const double squares =
+            cblas_sdot((int)count, centred + i, (int)width, centred + i, (int)width);
+        const double doubt = 4 * squares / ((double)count * (double)count),
+                     size = (double)means[i] * means[i];
+
+        means[i] = size > 0 ? (float)(means[i] * size / (size + doubt)) : 0;
+    }
+}
+
+/* What is held of the outputs' drift goes to the slice, and inputsᵀ times the rest to `pull`. */
+static ptq_status pull_by_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch,
+                                  float *pull, ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    const size_t count = evidence->fitted + evidence->held;
+    float *drift;
+
+    PTQ_NEW(drift, scratch, count * rows, err);
+    for (size_t i = 0; evidence->sum_drift && i < count; i++)
+        memcpy(drift + i * rows,
+               evidence->sum_drift + i * g->layer->fits->problem.rows + s->first_row,
+               rows * sizeof(float));
+    ptq_multiply_rows(drift, evidence->sum_drift ? 1 : 0, g->drift, count, s->problem.weights, rows,
+                      columns);
+    PTQ_TRY(ptq_centre_evidence(evidence, drift, rows, NULL, &s->arena, &s->mean_drift, err));
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
+                (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
+                (int)rows);
+    memcpy(s->held_drift, drift + evidence->fitted * rows, evidence->held * rows * sizeof(float));
+    if (evidence->has_bias)
+        temper_means(evidence->fitted, drift, rows, s->mean_drift);
+    return PTQ_OK;
+}
+
+enum { CROSS_TILE = 288 };
+
+static ptq_status cross_tile(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    const ptq_group_fit *g = context;
+    const int size = (int)g->hessian.size, first = (int)index * CROSS_TILE;
+
+    (void)worker;
+    (void)err;
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, PTQ_MIN(CROSS_TILE, size - first), size,
+                (int)g->layer->evidence->fitted, 1, g->inputs + first, size, g->drift, size, 0,
+                g->cross + (size_t)first * (size_t)size, size);
+    return PTQ_OK;
+}
+
+ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t columns = g->hessian.size;
+    size_t outputs = 0;
+
+    for (size_t i = 0; i < g->layer->count; i++)
+        outputs += g->layer->fits[i].problem.group_rows;
+    if (!g->drift || evidence->has_bias || evidence->sum_drift || outputs <= columns)
+        return PTQ_OK;
+    PTQ_NEW(g->cross, arena, columns * columns, err);
+    return ptq_pool_run(g->layer->pool, ptq_divide_up(columns, CROSS_TILE), cross_tile, g, err);
+}
+
+ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch,
+                             ptq_error *err)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    float *pull;
+
+    PTQ_NEW(s->mean_drift, &s->arena, rows, err);
+    PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
+    if (!g->drift)
+        return PTQ_OK;
+    PTQ_NEW(pull, scratch, columns * rows, err);
+    PTQ_NEW(s->pull, &s->arena, columns * rows, err);
+    if (g->cross) {
+        ptq_multiply_rows(pull, 0, g->cross, columns, s->problem.weights, rows, columns);
+        ptq_multiply_rows(s->held_drift, 0, g->drift + evidence->fitted * columns, evidence->held,
+                          s->problem.weights, rows, columns);
+    } else {
+        PTQ_TRY(pull_by_outputs(g, s, scratch, pull, err));
+    }
+    for (size_t column = 0; column < columns; column++)
+        memcpy(s->pull + g->hessian.place_of[column] * rows, pull + column * rows,
+               rows * sizeof(float));
+    return PTQ_OK;
+}
+
+ptq_status ptq_drift_refit(const ptq_group_fit *g, const ptq_slice *s, ptq_arena *scratch,
+                           const float **weights, double *removed, ptq_error *err)
+{
+    const size_t rows = s->problem.rows, columns = s->problem.columns,
+                 held = g->layer->evidence->held;
+    float *solved = ptq_arena_copy(scratch, s->pull, columns * rows * sizeof(float)), *step,
+          *effect;
+
+    PTQ_TRY_MEMORY(solved, err);
+    PTQ_NEW(step, scratch, rows * columns, err);
+    PTQ_NEW(effect, scratch, held * rows, err);
+    ptq_hessian_solve(&g->hessian, solved, rows);
+    for (size_t column = 0; column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            step[row * columns + column] = solved[g->hessian.place_of[column] * rows + row];
+    ptq_multiply_rows(effect, 0, g->held_inputs, held, step, rows, columns);
+
+    const double agreed =
+        ptq_dot(effect, s->held_drift, held * rows) / ptq_dot(effect, effect, held * rows);
+    const float share = agreed > 0 ? (float)fmin(agreed, 1) : 0;
+    for (size_t i = 0; i < rows * columns; i++)
+        step[i] = s->problem.weights[i] + (share > 0 ? share * step[i] : 0);
+    *weights = step;
+    *removed = share * (2 * agreed - share) * ptq_dot(effect, effect, held * rows) /
+               ptq_dot(s->held_drift, s->held_drift, held * rows);
+    return PTQ_OK;
+}
