@@ -25,6 +25,7 @@ LAYERS = [  # from the bottom up
     "src/quant",
     "src/report",
     "src/job",
+    "src/tools",
     "src/batch",
     "src/api",
     *FRONT_ENDS,

@@ -2,11 +2,11 @@
 
 #include "api/arguments.h"
 #include "base/mapping.h"
-#include "job/bench.h"
-#include "job/infer.h"
-#include "job/init.h"
-#include "job/inspect.h"
 #include "job/job.h"
+#include "tools/bench.h"
+#include "tools/infer.h"
+#include "tools/init.h"
+#include "tools/inspect.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
 #include "check/probes.h"
+#include "job/gathering.h"
 #include "job/rewriting.h"
 #include "job/state.h"
 #include "quant/branches.h"

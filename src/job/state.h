@@ -31,8 +31,17 @@ struct ptq_job {
     ptq_staging staging;
 };
 
+/* What an error calls the job's config. */
+static inline const char *ptq_config_name(const ptq_options *options)
+{
+    return options->source ? options->source : "the settings";
+}
+
 /* Reads the float model, and opens the samples and labels. */
 ptq_status ptq_job_open(ptq_job *job, ptq_error *err);
+
+/* The second half of that, which also chooses the split and the trial. */
+ptq_status ptq_job_open_samples(ptq_job *job, ptq_error *err);
 
 /* For all the samples at `path`, as the job's model and settings read them. */
 ptq_samples_spec ptq_job_samples_spec(const ptq_job *job, const char *path);
@@ -44,11 +53,6 @@ static inline bool ptq_job_has_statistics(const ptq_job *job)
 {
     return job->calibration || job->options->calibration.statistics;
 }
-
-/* Fills the empty statistics of the basis, whose graph `program` runs, leaving out the `held`
- * samples. The model's own may come from a file or a memo instead. */
-ptq_status ptq_job_gather(ptq_job *job, ptq_basis *basis, const ptq_program *program,
-                          const bool *held, ptq_error *err);
 
 /* Warns of skipped files, and of pixels on the wrong scale. */
 ptq_status ptq_job_advise(ptq_job *job, ptq_error *err);

@@ -9,11 +9,6 @@
 
 static const ptq_confidence unknown = {NAN, NAN};
 
-static const char *config_name(const ptq_options *options)
-{
-    return options->source ? options->source : "the settings";
-}
-
 bool ptq_requires_samples(const ptq_options *options)
 {
     const ptq_requirements *require = &options->check.require;
@@ -68,7 +63,7 @@ static ptq_status prepare_baseline(ptq_job *job, ptq_error *err)
             err, PTQ_ERR_CONFIG,
             "%s: check.baseline needs a report and how much worse the job may be, as in "
             "{report: last.json, sqnr_db: 1}",
-            config_name(job->options));
+            ptq_config_name(job->options));
     if (!any)
         return PTQ_OK;
     PTQ_TRY(ptq_baseline_read(allowed->report, &job->baseline, err));
@@ -97,11 +92,11 @@ ptq_status ptq_verdict_prepare(ptq_job *job, ptq_error *err)
     if (!options->check.data && !options->calibration.data && ptq_requires_samples(options))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: check.require and check.labels need samples; set check.data",
-                        config_name(options));
+                        ptq_config_name(options));
     if (!options->check.labels &&
         (!isnan(require->accuracy_drop) || !isnan(options->check.baseline.accuracy)))
         return ptq_fail(err, PTQ_ERR_CONFIG, "%s: check.%s needs labels; set check.labels",
-                        config_name(options),
+                        ptq_config_name(options),
                         isnan(require->accuracy_drop) ? "baseline.accuracy"
                                                       : "require.accuracy_drop");
     for (size_t i = 0; i < require->outputs.count; i++)

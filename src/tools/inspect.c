@@ -1,4 +1,4 @@
-#include "job/inspect.h"
+#include "tools/inspect.h"
 
 #include "graph/coded.h"
 #include "graph/conversion.h"

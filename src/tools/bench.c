@@ -1,4 +1,4 @@
-#include "job/bench.h"
+#include "tools/bench.h"
 
 #include "base/memory_file.h"
 #include "data/samples.h"

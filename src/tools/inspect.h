@@ -1,6 +1,6 @@
 /* The job behind `quantize inspect`. */
-#ifndef PTQ_JOB_INSPECT_H
-#define PTQ_JOB_INSPECT_H
+#ifndef PTQ_TOOLS_INSPECT_H
+#define PTQ_TOOLS_INSPECT_H
 
 #include "base/buffer.h"
 #include "config/options.h"

@@ -1,6 +1,6 @@
 /* The job behind `quantize init`. */
-#ifndef PTQ_JOB_INIT_H
-#define PTQ_JOB_INIT_H
+#ifndef PTQ_TOOLS_INIT_H
+#define PTQ_TOOLS_INIT_H
 
 #include "base/buffer.h"
 #include "config/options.h"

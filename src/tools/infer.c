@@ -1,4 +1,4 @@
-#include "job/infer.h"
+#include "tools/infer.h"
 
 #include "base/output.h"
 #include "data/npz_writer.h"

@@ -1,6 +1,6 @@
 /* The job behind `quantize infer`. */
-#ifndef PTQ_JOB_INFER_H
-#define PTQ_JOB_INFER_H
+#ifndef PTQ_TOOLS_INFER_H
+#define PTQ_TOOLS_INFER_H
 
 #include "config/options.h"
 #include "exec/program.h"

@@ -1,6 +1,6 @@
 /* The job behind `quantize bench`. */
-#ifndef PTQ_JOB_BENCH_H
-#define PTQ_JOB_BENCH_H
+#ifndef PTQ_TOOLS_BENCH_H
+#define PTQ_TOOLS_BENCH_H
 
 #include "base/buffer.h"
 #include "config/options.h"

@@ -1,4 +1,4 @@
-#include "job/init.h"
+#include "tools/init.h"
 
 #include "base/output.h"
 #include "config/values.h"
