@@ -189,14 +189,16 @@ static ptq_tensor hostile_tensor(test_graph *g, const ptq_tensor *first)
     static const ptq_dtype types[] = {PTQ_F32, PTQ_F32, PTQ_I64, PTQ_I64,
                                       PTQ_I64, PTQ_I4,  PTQ_BOOL};
     const int64_t rank = first ? first->shape.rank : 0,
-                  form = first ? random_int(&g->seed, 0, 4) : 0;
-    const ptq_shape lists[] = {{0}, {1, {rank}}, {1, {2 * rank}}};
+                  form = first ? random_int(&g->seed, 0, 5) : 0;
+    const ptq_shape lists[] = {{0}, {1, {rank}}, {1, {2 * rank}}, {1, {rank + 1}}};
     ptq_tensor made = {.type = PICK(g, types), .shape = {(int)random_int(&g->seed, 0, 4), {0}}};
 
     for (int axis = 0; axis < made.shape.rank; axis++)
         made.shape.dims[axis] = random_int(&g->seed, !!random_int(&g->seed, 0, 5), 4);
     if (form)
-        made.shape = form == 4 ? first->shape : lists[form - 1];
+        made.shape = form == 5 ? first->shape : lists[form - 1];
+    else if (!first && !random_int(&g->seed, 0, 7))
+        made.shape = (ptq_shape){3, {1, 2, 3}}; /* an affine map, which chance would never give */
     assert_ok(ptq_tensor_alloc(&made, &g->arena, err));
     for (size_t i = 0; i < ptq_tensor_count(&made); i++)
         if (made.type != PTQ_F32)
