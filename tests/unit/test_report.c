@@ -36,7 +36,7 @@ static const ptq_report missed = {
     .target = "onnxruntime",
     .check_samples = 4,
     .size = {4000000, 1000000, 8.25},
-    .accuracy = {0.9, 0.875},
+    .accuracy = {.of_float = 0.9, .of_quantized = 0.875},
     .outputs = LIST_OF(outputs),
     .layers = LIST_OF(layers),
     .requirements = LIST_OF(requirements),
