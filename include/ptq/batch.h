@@ -52,7 +52,8 @@ ptq_status ptq_batch_set_cache(ptq_context *context, ptq_batch *batch, const cha
 ptq_status ptq_batch_run(ptq_context *context, ptq_batch *batch, const ptq_job_options *options);
 
 /* The first step of ptq_batch_run, for a caller that shows or spreads out the work: fails where one
- * job would write over a file of another. The other two steps take it themselves if need be. */
+ * job would write over a file of another, or only warns if every job was added by its own path and
+ * has no matrix. The other two steps take it themselves if need be. */
 ptq_status ptq_batch_prepare(ptq_context *context, ptq_batch *batch);
 
 /* The second step: runs one job, in place of any earlier outcome. */

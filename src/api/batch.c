@@ -48,6 +48,7 @@ ptq_status ptq_batch_add_model(ptq_context *context, ptq_batch *batch, const cha
 
     PTQ_NEED(context, batch && model);
     PTQ_TRY(ptq_api_end(context, ptq_batch_new_job(batch, model, &job, &context->err)));
+    job->plain = true;
     return ptq_api_end(context, ptq_options_set(&job->options, "model", model, &context->err));
 }
 
@@ -114,6 +115,14 @@ static ptq_status log_cache_trouble(ptq_context *context, ptq_batch *batch,
     return ptq_api_log(context, &(ptq_warning){trouble->message, false}, 1);
 }
 
+static ptq_status prepare(ptq_context *context, ptq_batch *batch)
+{
+    PTQ_TRY(ptq_batch_make_ready(batch, &context->err));
+    PTQ_TRY(ptq_api_log(context, batch->collisions.items, batch->collisions.count));
+    batch->collisions.count = 0;
+    return PTQ_OK;
+}
+
 static ptq_status run_job(ptq_context *context, ptq_batch *batch, const ptq_job_options *options,
                           size_t index)
 {
@@ -123,7 +132,7 @@ static ptq_status run_job(ptq_context *context, ptq_batch *batch, const ptq_job_
 
     PTQ_TRY(ptq_api_read_options(options, &dry_run, err));
     PTQ_TRY(find_job(batch, index, &job, err));
-    PTQ_TRY(ptq_batch_make_ready(batch, err));
+    PTQ_TRY(prepare(context, batch));
     PTQ_TRY(ptq_api_start_threads(context));
     PTQ_TRY(ptq_pool_poll(context->engine.pool, err));
     PTQ_TRY(ptq_batch_perform(batch, job, &context->engine, dry_run, err));
@@ -136,7 +145,7 @@ static ptq_status run_job(ptq_context *context, ptq_batch *batch, const ptq_job_
 ptq_status ptq_batch_prepare(ptq_context *context, ptq_batch *batch)
 {
     PTQ_NEED(context, batch);
-    return ptq_api_end(context, ptq_batch_make_ready(batch, &context->err));
+    return ptq_api_end(context, prepare(context, batch));
 }
 
 ptq_status ptq_batch_run_job(ptq_context *context, ptq_batch *batch, const ptq_job_options *options,

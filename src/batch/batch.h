@@ -9,6 +9,7 @@
 typedef struct ptq_batch_job {
     ptq_options options;
     bool unreadable; /* its config is broken, so it failed as it was added */
+    bool plain;      /* named by its own path, and of no matrix */
     ptq_report report;
     ptq_outcome outcome;
 } ptq_batch_job;
@@ -19,6 +20,7 @@ typedef struct ptq_batch {
     bool only_checks;
     PTQ_LIST(ptq_batch_job *) jobs;
     bool prepared;
+    PTQ_LIST(ptq_warning) collisions; /* those that are allowed, until they are logged */
     bool caches;
     ptq_cache cache; /* a folder without a path goes beside the first job's output */
 } ptq_batch;
@@ -37,10 +39,11 @@ ptq_status ptq_batch_new_job(ptq_batch *batch, const char *name, ptq_batch_job *
 
 /* Makes the failure that `err` holds the job's outcome. */
 void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,
-                                    const ptq_error *err);
+                              const ptq_error *err);
 
-/* Fails where one job would write over a file of another. */
-ptq_status ptq_batch_check_collisions(const ptq_batch *batch, ptq_error *err);
+/* Fails where one job would write over a file of another. Plain jobs may, since the user has
+ * put them in order, and that goes into `collisions`. */
+ptq_status ptq_batch_check_collisions(ptq_batch *batch, ptq_error *err);
 
 /* Once the jobs and their settings are complete, before any runs. */
 ptq_status ptq_batch_make_ready(ptq_batch *batch, ptq_error *err);

@@ -89,8 +89,13 @@ ptq_status ptq_batch_read_path(ptq_batch *batch, const char *path, ptq_error *er
     const size_t before = batch->jobs.count;
     ptq_folder inside;
 
-    if (!ptq_is_folder(path))
-        return read_file(batch, path, err);
+    if (!ptq_is_folder(path)) {
+        PTQ_TRY(read_file(batch, path, err));
+        /* The jobs of a matrix have their choices in their names. */
+        for (size_t i = before; i < batch->jobs.count; i++)
+            batch->jobs.items[i]->plain = strcmp(batch->jobs.items[i]->outcome.name, path) == 0;
+        return PTQ_OK;
+    }
 
     const ptq_status listed = ptq_folder_list(path, false, &batch->arena, &inside, err);
     if (listed != PTQ_OK)
