@@ -47,6 +47,12 @@ target_include_directories(ptq PUBLIC include PRIVATE . src)
 target_compile_definitions(ptq PRIVATE PTQ_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(ptq PRIVATE PkgConfig::DEPENDENCIES Threads::Threads m)
 
+# libptq.a in the build folder is a linker script, so that a link line written for the first
+# release also gets the libraries that were added since.
+set_target_properties(ptq PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/archive)
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/libptq.a CONTENT
+  "GROUP(\"$<TARGET_FILE:ptq>\" -l$<JOIN:${DEPENDENCIES_LIBRARIES}, -l>)\n")
+
 # The same objects again. The soname changes only when a release breaks the binary interface.
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(ptq_shared SHARED $<TARGET_OBJECTS:ptq>)
