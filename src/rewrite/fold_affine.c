@@ -4,6 +4,7 @@
 #include "rewrite/layer_edit.h"
 
 #include <math.h>
+#include <string.h>
 
 /* The layer's output becomes factor * (weights · input) + bias, row by row. */
 typedef struct affine {
@@ -69,16 +70,26 @@ static bool absorb_arithmetic(const ptq_layer *layer, const ptq_node *node, size
     return true;
 }
 
-/* Takes over the node that follows the layer, if that is affine in each channel. */
-static bool absorb_next(const ptq_layer *layer, const affine *map)
+/* The node that reads `result`, if that is affine in each channel. It is composed into the map. */
+static ptq_node *compose_next(const ptq_layer *layer, const ptq_value *result, const affine *map)
+{
+    ptq_node *next = ptq_sole_consumer(result);
+
+    if (!next || next->graph != layer->node->graph || !ptq_node_output(next, 0))
+        return NULL;
+    if (ptq_node_is(next, "BatchNormalization"))
+        return absorb_batch_norm(layer, next, map) ? next : NULL;
+    return absorb_arithmetic(layer, next, result->uses.items[0].slot, map) ? next : NULL;
+}
+
+/* Takes over the node that follows the layer. Without `may_scale`, only one that adds. */
+static bool absorb_next(const ptq_layer *layer, bool may_scale, const affine *map)
 {
     ptq_node *node = layer->node, *next = ptq_sole_consumer(node->outputs.items[0]);
+    const bool adds = next && (ptq_node_is(next, "Add") ||
+                               (ptq_node_is(next, "Sub") && ptq_node_constant(next, 1)));
 
-    if (!next || next->graph != node->graph || !ptq_node_output(next, 0))
-        return false;
-    const size_t slot = node->outputs.items[0]->uses.items[0].slot;
-    if (ptq_node_is(next, "BatchNormalization") ? !absorb_batch_norm(layer, next, map)
-                                                : !absorb_arithmetic(layer, next, slot, map))
+    if (!(may_scale || adds) || !compose_next(layer, node->outputs.items[0], map))
         return false;
     node->name = ptq_node_label(node); /* rules go on matching a node without a name */
     node->outputs.items[0] = next->outputs.items[0];
@@ -140,7 +151,50 @@ static ptq_status scale_rows(ptq_layer *layer, const float *factors, ptq_error *
     return PTQ_OK;
 }
 
-static ptq_status fold_layer(ptq_layer *layer, ptq_arena *scratch, ptq_error *err)
+/* The factors that folding would give the layer's rows. */
+static ptq_status foresee(const ptq_layer *layer, ptq_arena *scratch, float **factors,
+                          ptq_error *err)
+{
+    affine map = {.rows = layer->rows};
+
+    PTQ_NEW(map.factors, scratch, map.rows, err);
+    PTQ_NEW(map.bias, scratch, map.rows, err);
+    for (size_t row = 0; row < map.rows; row++)
+        map.factors[row] = ptq_attr_float(layer->node, "alpha", 1);
+    for (const ptq_node *last = layer->node; last;)
+        last = compose_next(layer, last->outputs.items[0], &map);
+    *factors = map.factors;
+    return PTQ_OK;
+}
+
+/* Whether all that read the layer's weights would scale them alike, as when a network runs twice.
+ */
+static ptq_status readers_agree(const ptq_layer *layer, ptq_arena *scratch, bool *agree,
+                                ptq_error *err)
+{
+    float *ours, *theirs;
+
+    *agree = false;
+    PTQ_TRY(foresee(layer, scratch, &ours, err));
+    for (size_t i = 0; i < layer->weights->uses.count; i++) {
+        const ptq_use use = layer->weights->uses.items[i];
+        ptq_layer other;
+
+        if (use.slot != 1 || !use.node || use.node->graph != layer->node->graph ||
+            !ptq_layer_find(use.node, &other) || !can_absorb(&other) || other.axis != layer->axis ||
+            other.rows != layer->rows)
+            return PTQ_OK;
+        PTQ_TRY(foresee(&other, scratch, &theirs, err));
+        if (memcmp(ours, theirs, layer->rows * sizeof *ours) != 0)
+            return PTQ_OK;
+    }
+    *agree = true;
+    return PTQ_OK;
+}
+
+/* `scaled` is NULL, or the weights with the layer's factors in them already. */
+static ptq_status fold_layer(ptq_layer *layer, bool may_scale, ptq_value *scaled,
+                             ptq_arena *scratch, ptq_error *err)
 {
     affine map = {.rows = layer->rows};
 
@@ -148,12 +202,38 @@ static ptq_status fold_layer(ptq_layer *layer, ptq_arena *scratch, ptq_error *er
     PTQ_TRY(ptq_layer_read_bias(layer, scratch, &map.bias, err));
 
     bool changed = absorb_gemm_factors(layer, &map);
-    while (absorb_next(layer, &map))
+    while (absorb_next(layer, may_scale, &map))
         changed = true;
-    if (!all_equal(map.factors, map.rows, 1))
+    if (scaled) {
+        PTQ_PUSH(scaled->uses, layer->node->graph->arena, err, (ptq_use){layer->node, 1});
+        PTQ_TRY(ptq_node_set_input(layer->node, 1, scaled, err));
+    } else if (!all_equal(map.factors, map.rows, 1)) {
         PTQ_TRY(scale_rows(layer, map.factors, err));
+    }
     if (changed && (ptq_node_input(layer->node, 2) || !all_equal(map.bias, map.rows, 0)))
         PTQ_TRY(ptq_layer_set_bias(layer, map.bias, err));
+    return PTQ_OK;
+}
+
+/* Shared weights are scaled once for all their readers, or not at all. The exception is a trained
+ * layer, which has learned no range for its result before the batch norm. */
+static ptq_status fold_readers(ptq_layer *layer, ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_value *weights = layer->weights;
+    const size_t count = weights->uses.count;
+    bool agree;
+
+    if (count <= 1)
+        return fold_layer(layer, true, NULL, scratch, err);
+    PTQ_TRY(readers_agree(layer, scratch, &agree, err));
+    PTQ_TRY(fold_layer(layer, agree || weights->learned, NULL, scratch, err));
+    for (size_t i = 0; agree && layer->weights != weights && i < count; i++) {
+        ptq_node *reader = weights->uses.items[i].node;
+        ptq_layer other;
+
+        if (reader != layer->node && ptq_layer_find(reader, &other))
+            PTQ_TRY(fold_layer(&other, true, layer->weights, scratch, err));
+    }
     return PTQ_OK;
 }
 
@@ -165,7 +245,7 @@ ptq_status ptq_fold_affine(ptq_graph *graph, ptq_error *err)
 
         if (!ptq_layer_find(node, &layer) || !can_absorb(&layer))
             continue;
-        const ptq_status status = fold_layer(&layer, &scratch, err);
+        const ptq_status status = fold_readers(&layer, &scratch, err);
         ptq_arena_free(&scratch);
         PTQ_TRY(status);
     }

@@ -120,7 +120,7 @@ static void what_is_not_affine_in_each_channel_stays(void **state)
     assert_folds_to(g, batch_norm(g, seen, 6), 2);
 }
 
-static void shared_weights_keep_their_other_reader(void **state)
+static void shared_weights_are_not_scaled_for_one_reader(void **state)
 {
     test_graph *g = graph_new();
     ptq_value *first = convolution(g, "Conv", 1);
@@ -128,7 +128,7 @@ static void shared_weights_keep_their_other_reader(void **state)
 
     (void)state;
     graph_output(g, graph_call(g, "Conv", inputs->items, inputs->count));
-    assert_folds_to(g, batch_norm(g, first, 6), 2);
+    assert_folds_to(g, batch_norm(g, first, 6), 3);
 }
 
 static void constants_fold_unless_they_grow(void **state)
@@ -249,7 +249,7 @@ int main(void)
         cmocka_unit_test(affine_chains_fold_into_convolutions),
         cmocka_unit_test(a_gemm_takes_in_its_factors),
         cmocka_unit_test(what_is_not_affine_in_each_channel_stays),
-        cmocka_unit_test(shared_weights_keep_their_other_reader),
+        cmocka_unit_test(shared_weights_are_not_scaled_for_one_reader),
         cmocka_unit_test(constants_fold_unless_they_grow),
         cmocka_unit_test(rows_run_over_taps_and_then_channels),
         cmocka_unit_test(a_layer_its_clamp_and_a_pool_fuse_into_two_nodes),
