@@ -1,5 +1,6 @@
 #include "rewrite/float32.h"
 
+#include "graph/conversion.h"
 #include "graph/edit.h"
 
 static ptq_status retype_attribute(ptq_node *node, ptq_attribute *attribute, ptq_dtype type,
@@ -73,4 +74,22 @@ ptq_status ptq_rewrite_as_float32(ptq_graph *graph, ptq_dtype type, bool keep_po
                                                         : retype_value(graph, value, err));
     }
     return ptq_graph_prune(graph, err);
+}
+
+static bool is_plain_half(const ptq_graph *graph)
+{
+    bool has_half = false;
+
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (ptq_node_is(node, PTQ_DEQUANTIZE) || ptq_node_is(node, PTQ_QUANTIZE) ||
+            ptq_node_is(node, "MatMulNBits") || ptq_node_is(node, "BitCast"))
+            return false;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        has_half |= graph->inputs.items[i]->type == PTQ_F16;
+    return has_half;
+}
+
+ptq_status ptq_rewrite_without_half_steps(ptq_graph *graph, ptq_error *err)
+{
+    return is_plain_half(graph) ? ptq_rewrite_as_float32(graph, PTQ_F16, true, err) : PTQ_OK;
 }

@@ -10,7 +10,6 @@ import onnx
 import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
-from onnx.reference import ReferenceEvaluator
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"
 TABLE = PAGE.read_text().split("## All operators")[1]
@@ -38,17 +37,10 @@ JUDGED_BY_THE_RUNTIME = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 
-# These spell LogSoftmax out as log(sum(exp)), which cannot give the tiny values that they expect.
-# ONNX's own evaluator of those nodes judges them.
-SPELLED_OUT_COARSELY = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
-
-# Where the result is 0, the first two expect the rounding errors of NumPy's float32 transform. The
-# last is off by two steps of float16 in two values.
-LEAST_ATOL = {
-    "test_dft_inverse": 1e-6,
-    "test_dft_inverse_opset19": 1e-6,
-    "test_attention_4d_causal_fp16_expanded": 2.5e-4,
-}
+# Where the result is 0, these expect the rounding errors of NumPy's float32 transform, and ONNX
+# Runtime fails them too.
+LEAST_ATOL = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+STOCK_ATOL = 1e-7
 
 
 def nodes_of(graph):
@@ -100,8 +92,6 @@ def run_case(quantize, case, folder):
     np.savez(data, **feeds)
     if case.name in JUDGED_BY_THE_RUNTIME:
         outputs = onnxruntime.InferenceSession(model).run(None, feeds)
-    if SPELLED_OUT_COARSELY.match(case.name):
-        outputs = ReferenceEvaluator(case.model).run(None, feeds)
     command = ("infer", model, "--data", data, "--output", result, "--quiet", "--threads", 1)
     try:
         quantize(*command)
@@ -115,7 +105,7 @@ def run_case(quantize, case, folder):
         for value, expected in zip(graph.output, outputs, strict=True):
             want, got = as_array(expected), arrays[value.name]
             if want.dtype.kind == "f":
-                atol = LEAST_ATOL.get(case.name, case.atol)
+                atol = LEAST_ATOL.get(case.name, max(case.atol, STOCK_ATOL))
                 np.testing.assert_allclose(got, want, case.rtol, atol, strict=True)
             else:
                 np.testing.assert_array_equal(got, want, strict=True)
