@@ -120,6 +120,28 @@ def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path
         assert min(measured.values()) > 15
 
 
+def test_a_cell_state_survives_a_long_stream_with_dynamic_activations(quantize, shared, tmp_path):
+    model = shared / "data/tflite/dtln_stage1.tflite"
+    np.savez(tmp_path / "d.npz", input_2=make.magnitudes(None, model, 200)["input_2"])
+    settings = "--set=calibration.state.input_3=Identity_1", "--set=report.json=report.json"
+    settings += ("--set=activations.type=dynamic",)
+    quantize("run", model, "--data=d.npz", "--output=q.tflite", *settings, cwd=tmp_path)
+    outputs = json.loads((tmp_path / "report.json").read_text())["outputs"]
+    assert min(output["sqnr_db"] for output in outputs) > 35
+
+
+def test_dynamic_layers_may_lie_between_static_nodes(quantize, shared, tmp_path):
+    model, output = shared / "data/tflite/dtln_stage1.tflite", tmp_path / "q.tflite"
+    samples = make.magnitudes(None, model, 16)
+    np.savez(tmp_path / "d.npz", **samples)
+    rule = "--set=rules=[{match: {op: Gemm}, activations: {type: dynamic}}]"
+    reporting = "--set=check.data=d.npz", "--set=report.json=report.json"
+    quantize("run", model, "--data=d.npz", f"--output={output}", rule, *reporting, cwd=tmp_path)
+    outputs = json.loads((tmp_path / "report.json").read_text())["outputs"]
+    reported = {each["name"]: each["sqnr_db"] for each in outputs}
+    assert reported == pytest.approx(stock_sqnr(model, output, samples), abs=1)
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_refusal_names_its_cause(quantize, shared, tmp_path, name):
     cause, shape = REFUSED[name]
