@@ -51,6 +51,25 @@ def test_fitting_beats_plain_rounding_whatever_the_threads(quantize, folder, out
     assert names_in(folder) == {output, "report.json", "unseen.npz"}
 
 
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_second_run_with_a_cache_is_right(quantize, folder, output):
+    command = "run", tiny.save_job(folder, output, effort="fast", **DATA)
+    cache = "--cache", folder / "cache"
+    quantize(*command)
+    plain = content_of(folder / output)
+    for again in False, True:
+        shutil.move(folder / output, folder / f"earlier-{again}")
+        quantize(*command, *cache)
+        assert content_of(folder / output) == plain
+        assert tiny.report_in(folder)["cached"] == (again and output.endswith(".gguf"))
+
+    shutil.rmtree(folder / "float")
+    tiny.save(folder / "float", tie_word_embeddings=True, rope_theta=100.0)
+    quantize(*command, *cache)
+    assert not tiny.report_in(folder)["cached"]
+    assert content_of(folder / output) != plain
+
+
 def stop_before_writing(quantize, job):
     """Every layer fits under this limit on file sizes, and the output does not."""
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # noqa: E731
