@@ -7,6 +7,7 @@
 #include "graph/convert.h"
 #include "job/stream.h"
 #include "report/text.h"
+#include "rewrite/float32.h"
 
 #include <string.h>
 
@@ -145,8 +146,11 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
     if (ptq_path_same(files.output, options->model) || ptq_path_same(files.output, files.data))
         return ptq_fail(err, PTQ_ERR_USAGE,
                         "%s: the output would replace an input; choose another path", files.output);
-    PTQ_TRY(ptq_loaded_open(&job->loaded, engine, options->model, options->calibration.signature,
+    PTQ_TRY(ptq_loaded_read(&job->loaded, engine, options->model, options->calibration.signature,
                             options->target, err));
+    if (job->loaded.model->format == PTQ_FORMAT_ONNX)
+        PTQ_TRY(ptq_rewrite_without_half_steps(job->loaded.model->graph, err));
+    PTQ_TRY(ptq_loaded_pack(&job->loaded, engine, err));
 
     const ptq_samples_spec spec = {.path = files.data,
                                    .graph = job->loaded.model->graph,
