@@ -14,7 +14,7 @@
 static const struct {
     const char *name, *value, *help;
 } flags[FLAG_COUNT] = {
-    [FLAG_DATA] = {"--data", "PATH", "Samples: an .npz, an .npy or a folder of them"},
+    [FLAG_DATA] = {"--data", "PATH", "Samples: an .npz, an .npy, an image or a folder of them"},
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
     [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
     [FLAG_SHARD] = {"--shard", "I/N", "Only part I, counted from 0, of N parts of the samples"},
@@ -41,7 +41,7 @@ static const struct {
                      "run CONFIG|FOLDER...\n       quantize run MODEL --data PATH --output FILE",
                      "Quantizes a model, and checks the result",
                      EVERYWHERE | WRITING | CACHING | BIT(FLAG_JUNIT) | BIT(FLAG_MARKDOWN), 0},
-    [COMMAND_CHECK] = {"check", "config", "check CONFIG",
+    [COMMAND_CHECK] = {"check", "config", "check CONFIG|FOLDER...",
                        "Checks the config's output, whoever made it, against its model",
                        EVERYWHERE | WRITING | BIT(FLAG_JUNIT) | BIT(FLAG_MARKDOWN), 0},
     [COMMAND_INIT] = {"init", "model", "init MODEL", "Prints a starter config for a model",

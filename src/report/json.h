@@ -4,10 +4,10 @@
 #include "base/buffer.h"
 #include "report/report.h"
 
-/* Appends the report as the JSON that docs/report.md describes. */
 /* That of docs/report.schema.json. It rises only if a field goes or changes its meaning. */
 enum { PTQ_REPORT_SCHEMA_VERSION = 1 };
 
+/* Appends the report as the JSON that docs/report.md describes. */
 ptq_status ptq_report_json(const ptq_report *report, ptq_buffer *out, ptq_error *err);
 
 #endif

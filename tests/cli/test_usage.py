@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-COMMANDS = ["run", "check", "init", "inspect", "infer", "bench"]
+COMMANDS = ["run", "check", "init", "inspect", "infer", "bench", "calibrate", "merge"]
 
 
 def test_version(quantize):
