@@ -52,7 +52,7 @@ const ptq_specs *ptq_session_specs(const ptq_session *session)
 static ptq_status push(ptq_session *session, ptq_purpose purpose, const ptq_view *arrays,
                        size_t count, ptq_arena *work, ptq_error *err)
 {
-    ptq_named_tensor *batch;
+    ptq_pushed_array *batch;
 
     if ((size_t)purpose >= PTQ_COUNT(session->pushed))
         return ptq_fail(err, PTQ_ERR_USAGE, "unknown purpose %d; pass a ptq_purpose", (int)purpose);

@@ -52,24 +52,24 @@ static ptq_status list_values(ptq_document *document, ptq_entry entry, ptq_entri
     return PTQ_OK;
 }
 
-static ptq_status add_axis(ptq_matrix *matrix, ptq_entry entry, ptq_error *err)
+static ptq_status add_axis(ptq_job_matrix *matrix, ptq_entry entry, ptq_error *err)
 {
     ptq_document *document = &matrix->document;
     ptq_axis axis = {entry.name, .sets_key = entry.value->type == YAML_SEQUENCE_NODE};
     const ptq_key *key;
 
     if (axis.sets_key) {
-        PTQ_TRY(ptq_document_blame(
-            document, entry.mark, ptq_setting_key(&(ptq_setting){0}, entry.name, &key, err), err));
+        PTQ_TRY(ptq_document_blame(document, entry.mark,
+                                   ptq_setting_key(&(ptq_setting){0}, entry.name, &key, err), err));
         PTQ_TRY(list_values(document, entry, &axis.choices, err));
     } else if (entry.value->type == YAML_MAPPING_NODE) {
         PTQ_TRY(ptq_document_entries(document, entry.value, &axis.choices, err));
     }
     matrix->job_count *= axis.choices.count;
     if (!matrix->job_count)
-        return ptq_document_fail(document, entry.mark, err,
-                                 "the matrix has no choices for '%s'; give it a list such as [a, b]",
-                                 entry.name);
+        return ptq_document_fail(
+            document, entry.mark, err,
+            "the matrix has no choices for '%s'; give it a list such as [a, b]", entry.name);
     if (matrix->job_count > MOST_JOBS)
         return ptq_document_fail(document, entry.mark, err,
                                  "the matrix makes more than %d jobs; split it", MOST_JOBS);
@@ -78,7 +78,7 @@ static ptq_status add_axis(ptq_matrix *matrix, ptq_entry entry, ptq_error *err)
 }
 
 /* Sections nest as in the rest of the config, so `weights: {type: [...]}` is `weights.type`. */
-static ptq_status add_axes(ptq_matrix *matrix, ptq_entry section, ptq_error *err)
+static ptq_status add_axes(ptq_job_matrix *matrix, ptq_entry section, ptq_error *err)
 {
     ptq_document *document = &matrix->document;
     ptq_entries entries = {0};
@@ -86,8 +86,9 @@ static ptq_status add_axes(ptq_matrix *matrix, ptq_entry section, ptq_error *err
     if (section.value->type == YAML_MAPPING_NODE)
         PTQ_TRY(ptq_document_entries(document, section.value, &entries, err));
     if (!entries.count)
-        return ptq_document_fail(document, section.mark, err,
-                                 "the matrix takes keys with lists, such as model: [a.onnx, b.onnx]");
+        return ptq_document_fail(
+            document, section.mark, err,
+            "the matrix takes keys with lists, such as model: [a.onnx, b.onnx]");
     for (size_t i = 0; i < entries.count; i++) {
         ptq_entry entry = entries.items[i];
 
@@ -101,7 +102,7 @@ static ptq_status add_axes(ptq_matrix *matrix, ptq_entry section, ptq_error *err
     return PTQ_OK;
 }
 
-ptq_status ptq_matrix_parse(ptq_matrix *matrix, ptq_bytes text, ptq_error *err)
+ptq_status ptq_matrix_parse(ptq_job_matrix *matrix, ptq_bytes text, ptq_error *err)
 {
     ptq_document *document = &matrix->document;
     ptq_entries entries;
@@ -121,7 +122,7 @@ ptq_status ptq_matrix_parse(ptq_matrix *matrix, ptq_bytes text, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_entry choice_of(const ptq_matrix *matrix, size_t job, size_t axis)
+static ptq_entry choice_of(const ptq_job_matrix *matrix, size_t job, size_t axis)
 {
     const ptq_entries *choices = &matrix->axes.items[axis].choices;
 
@@ -130,7 +131,7 @@ static ptq_entry choice_of(const ptq_matrix *matrix, size_t job, size_t axis)
     return choices->items[job % choices->count];
 }
 
-const char *ptq_matrix_job_name(const ptq_matrix *matrix, size_t job, ptq_arena *arena)
+const char *ptq_matrix_job_name(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena)
 {
     const char *name = ptq_arena_printf(arena, "%s", matrix->document.origin);
 
@@ -142,7 +143,7 @@ const char *ptq_matrix_job_name(const ptq_matrix *matrix, size_t job, ptq_arena 
 }
 
 /* The axis whose name `text` starts with, in braces; past the last where there is none. */
-static size_t placeholder_at(const ptq_matrix *matrix, const char *text)
+static size_t placeholder_at(const ptq_job_matrix *matrix, const char *text)
 {
     size_t axis = 0;
 
@@ -156,7 +157,7 @@ static size_t placeholder_at(const ptq_matrix *matrix, const char *text)
     return axis;
 }
 
-static const char *fill_placeholders(const ptq_matrix *matrix, size_t job, const char *path,
+static const char *fill_placeholders(const ptq_job_matrix *matrix, size_t job, const char *path,
                                      ptq_arena *arena)
 {
     ptq_buffer filled = {0};
@@ -176,7 +177,7 @@ static const char *fill_placeholders(const ptq_matrix *matrix, size_t job, const
     return copy;
 }
 
-ptq_status ptq_matrix_job_options(ptq_matrix *matrix, size_t job, ptq_options *options,
+ptq_status ptq_matrix_job_options(ptq_job_matrix *matrix, size_t job, ptq_options *options,
                                   ptq_error *err)
 {
     const char *source = matrix->source ? matrix->source : "";

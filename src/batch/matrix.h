@@ -12,20 +12,20 @@ typedef struct ptq_axis {
 } ptq_axis;
 
 /* Set the document's `origin` and `has_lines`. Free the document whatever the status. */
-typedef struct ptq_matrix {
+typedef struct ptq_job_matrix {
     ptq_document document;
     const char *source; /* the config's file, or NULL where its paths start at the working folder */
     PTQ_LIST(ptq_axis) axes;
     size_t job_count;
-} ptq_matrix;
+} ptq_job_matrix;
 
-ptq_status ptq_matrix_parse(ptq_matrix *matrix, ptq_bytes text, ptq_error *err);
+ptq_status ptq_matrix_parse(ptq_job_matrix *matrix, ptq_bytes text, ptq_error *err);
 
 /* As "job.yaml[resnet, int4]"; NULL when memory runs out. The last axis varies fastest. */
-const char *ptq_matrix_job_name(const ptq_matrix *matrix, size_t job, ptq_arena *arena);
+const char *ptq_matrix_job_name(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena);
 
 /* Onto default options. */
-ptq_status ptq_matrix_job_options(ptq_matrix *matrix, size_t job, ptq_options *options,
+ptq_status ptq_matrix_job_options(ptq_job_matrix *matrix, size_t job, ptq_options *options,
                                   ptq_error *err);
 
 #endif

@@ -30,7 +30,7 @@ static ptq_status add_unreadable(ptq_batch *batch, const char *name, ptq_status 
     return PTQ_OK;
 }
 
-static ptq_status add_jobs(ptq_batch *batch, ptq_matrix *matrix, ptq_bytes text, ptq_error *err)
+static ptq_status add_jobs(ptq_batch *batch, ptq_job_matrix *matrix, ptq_bytes text, ptq_error *err)
 {
     const ptq_status parsed = ptq_matrix_parse(matrix, text, err);
 
@@ -54,7 +54,7 @@ static ptq_status add_jobs(ptq_batch *batch, ptq_matrix *matrix, ptq_bytes text,
 static ptq_status read_config(ptq_batch *batch, const char *name, const char *source,
                               ptq_bytes text, ptq_error *err)
 {
-    ptq_matrix matrix = {.document = {.origin = name, .has_lines = true}, .source = source};
+    ptq_job_matrix matrix = {.document = {.origin = name, .has_lines = true}, .source = source};
     const ptq_status status = add_jobs(batch, &matrix, text, err);
 
     ptq_document_free(&matrix.document);

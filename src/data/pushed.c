@@ -42,7 +42,7 @@ static size_t samples_in(const stretch *s)
     return s->tracks[s->pacer].step ? s->rows / step_of(s) : 1;
 }
 
-static const char *name_at(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t index)
+static const char *name_at(const ptq_pushed *pushed, const ptq_pushed_array *batch, size_t index)
 {
     if (batch[index].name)
         return batch[index].name;
@@ -52,7 +52,7 @@ static const char *name_at(const ptq_pushed *pushed, const ptq_named_tensor *bat
 }
 
 /* Describes the tensors as a file's arrays, each with its index for an `entry`. */
-static ptq_status list_arrays(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+static ptq_status list_arrays(const ptq_pushed *pushed, const ptq_pushed_array *batch, size_t count,
                               ptq_arena *work, ptq_arrays *arrays, ptq_error *err)
 {
     const char *place = ptq_arena_printf(work, "%s, batch %zu", pushed->name, pushed->batches);
@@ -104,7 +104,7 @@ static ptq_status bind_labels(const ptq_tensor *labels, ptq_arena *work, bound_b
     return ptq_tensor_load(labels, PTQ_I64, work, &bound->labels, err);
 }
 
-static ptq_status bind(const ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+static ptq_status bind(const ptq_pushed *pushed, const ptq_pushed_array *batch, size_t count,
                        ptq_arena *work, bound_batch *bound, ptq_error *err)
 {
     stretch *s = &bound->stretch;
@@ -213,7 +213,7 @@ static ptq_status refuse_broken(const ptq_pushed *pushed, ptq_error *err)
                     pushed->name, pushed->batches);
 }
 
-ptq_status ptq_pushed_add(ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+ptq_status ptq_pushed_add(ptq_pushed *pushed, const ptq_pushed_array *batch, size_t count,
                           ptq_error *err)
 {
     ptq_arena work = {0};

@@ -6,10 +6,10 @@
 #include "data/sample_source.h"
 #include "data/tape.h"
 
-typedef struct ptq_named_tensor {
+typedef struct ptq_pushed_array {
     const char *name; /* NULL: it goes by its place */
     ptq_tensor tensor;
-} ptq_named_tensor;
+} ptq_pushed_array;
 
 /* The caller sets the first four fields of a zeroed one. */
 typedef struct ptq_pushed {
@@ -28,7 +28,7 @@ typedef struct ptq_pushed {
 } ptq_pushed;
 
 /* Copies the plain tensors that feed an input or are the labels. */
-ptq_status ptq_pushed_add(ptq_pushed *pushed, const ptq_named_tensor *batch, size_t count,
+ptq_status ptq_pushed_add(ptq_pushed *pushed, const ptq_pushed_array *batch, size_t count,
                           ptq_error *err);
 void ptq_pushed_free(ptq_pushed *pushed);
 

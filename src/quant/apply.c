@@ -25,8 +25,8 @@ static ptq_status convert(ptq_applying *a, const char *op, const ptq_qtype *type
     return ptq_conversion_insert(graph, before, op, &conversion, input, output, err);
 }
 
-static ptq_status list_view(ptq_applying *a, const ptq_value *original, ptq_view wanted,
-                            ptq_view **view, ptq_error *err)
+static ptq_status list_view(ptq_applying *a, const ptq_value *original, ptq_dequantized wanted,
+                            ptq_dequantized **view, ptq_error *err)
 {
     PTQ_NEW(*view, a->graph->arena, 1, err);
     **view = wanted;
@@ -36,20 +36,20 @@ static ptq_status list_view(ptq_applying *a, const ptq_value *original, ptq_view
 }
 
 ptq_status ptq_apply_dequantize(ptq_applying *a, const ptq_value *original, ptq_value *codes,
-                                const ptq_qtype *type, ptq_node *user, ptq_view **view,
+                                const ptq_qtype *type, ptq_node *user, ptq_dequantized **view,
                                 ptq_error *err)
 {
     ptq_value *real;
 
     PTQ_TRY(ptq_value_derive(a->graph, original->name, "_d", &real, err));
     PTQ_TRY(convert(a, PTQ_DEQUANTIZE, type, user->graph, user, codes, real, original->name, err));
-    return list_view(a, original, (ptq_view){type, codes, real, NULL}, view, err);
+    return list_view(a, original, (ptq_dequantized){type, codes, real, NULL}, view, err);
 }
 
-ptq_view *ptq_apply_find_view(const ptq_applying *a, const ptq_value *original,
-                              const ptq_qtype *type, const ptq_node *user)
+ptq_dequantized *ptq_apply_find_view(const ptq_applying *a, const ptq_value *original,
+                                     const ptq_qtype *type, const ptq_node *user)
 {
-    for (ptq_view *view = a->views[original->id]; view; view = view->next)
+    for (ptq_dequantized *view = a->views[original->id]; view; view = view->next)
         if (view->type == type && view->real->producer->graph == user->graph)
             return view;
     return NULL;
@@ -89,7 +89,7 @@ static ptq_status clamp_codes(ptq_node *quantize, const ptq_qtype *type, ptq_err
 static ptq_status encode_for(ptq_applying *a, ptq_value *input, const ptq_qtype *type,
                              ptq_node *user, ptq_value **codes, ptq_error *err)
 {
-    const ptq_view *stored = a->stored[input->id];
+    const ptq_dequantized *stored = a->stored[input->id];
     ptq_arena *arena = a->graph->arena;
 
     if (stored && stored->type == type) { /* from an outer graph */
@@ -118,7 +118,7 @@ static ptq_status feed_input(ptq_applying *a, const ptq_node_plan *chosen, ptq_n
 
     if (!input || input->id >= a->plan->graph->values.count)
         return PTQ_OK;
-    ptq_view *view = type ? ptq_apply_find_view(a, input, type, node) : a->stored[input->id];
+    ptq_dequantized *view = type ? ptq_apply_find_view(a, input, type, node) : a->stored[input->id];
     if (type && !view) {
         PTQ_TRY(encode_for(a, input, type, node, &codes, err));
         PTQ_TRY(ptq_apply_dequantize(a, input, codes, type, node, &view, err));
@@ -139,13 +139,13 @@ static bool is_listed(const ptq_values *list, const ptq_value *value)
 /* Quantizes output `slot` of `node`. A graph's output keeps its name, which so moves to the end of
  * the conversions. */
 static ptq_status store_output(ptq_applying *a, ptq_node *node, size_t slot, const ptq_qtype *type,
-                               ptq_view **stored, ptq_error *err)
+                               ptq_dequantized **stored, ptq_error *err)
 {
     ptq_value *value = node->outputs.items[slot], *raw = value;
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, node);
     const bool moves_codes = chosen->mode == PTQ_STATIC && chosen->rule->role == PTQ_SAME_SCALE;
     const bool is_copy = ptq_is_learned_copy(node);
-    ptq_view view = {.type = type};
+    ptq_dequantized view = {.type = type};
     ptq_node *next = node->next;
 
     if (value->is_output) {
@@ -180,7 +180,7 @@ static ptq_status settle_clamp(ptq_applying *a, ptq_node **clamp, ptq_error *err
     ptq_value *input = (*clamp)->inputs.items[0], *result = (*clamp)->outputs.items[0];
     const ptq_qtype *type = a->plan->stored[result->id];
     ptq_node *node = input->producer;
-    ptq_view *view;
+    ptq_dequantized *view;
     float min, max;
 
     ptq_node_clamp(*clamp, &min, &max);

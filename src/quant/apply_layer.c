@@ -38,7 +38,7 @@ static ptq_status apply_rows(ptq_applying *a, const ptq_layer *planned, ptq_node
     ptq_arena *arena = a->graph->arena;
     ptq_qtype *type;
     ptq_value *value;
-    ptq_view *view;
+    ptq_dequantized *view;
 
     PTQ_NEW(type, arena, 1, err);
     *type = weights->type;
@@ -75,7 +75,7 @@ static ptq_status apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_n
         !ptq_apply_find_view(a, planned->weights, &weights->type, node))
         PTQ_TRY(apply_rows(a, planned, node, err));
 
-    ptq_view *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
+    ptq_dequantized *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
     if (!view) {
         ptq_qtype *type = (ptq_qtype *)&weights->type;
         ptq_constants *shared; /* by the layers of other subgraphs */

@@ -176,7 +176,7 @@ static ptq_status dequantize_set(ptq_applying *a, const ptq_value *original,
     const ptq_tensor dims = {PTQ_I64, {1, {3}}, .data = (void *)original->constant->shape.dims};
     ptq_value *inputs[2], *shaped;
     ptq_constants *made;
-    ptq_view *view;
+    ptq_dequantized *view;
 
     PTQ_TRY(ptq_apply_constants(a, set, PTQ_AS_ROUNDED, &made, err));
     if (!made->codes)

@@ -5,7 +5,7 @@
 
 enum { NODES_SHOWN = 10 };
 
-static const char *mark(const ptq_timing *timing)
+static const char *mark(const ptq_time_spent *timing)
 {
     return timing->integer ? ", integer" : "";
 }
@@ -23,14 +23,14 @@ ptq_status ptq_timings_text(const ptq_timings *timings, ptq_buffer *out, ptq_err
                       ptq_shape_print(&timings->fed[i].shape).text);
     ptq_buffer_printf(out, "\n%10s %6s %6s  %s\n", "ms", "share", "nodes", "operator");
     for (size_t i = 0; i < timings->operator_count; i++) {
-        const ptq_timing *op = &timings->operators[i];
+        const ptq_time_spent *op = &timings->operators[i];
 
         ptq_text_line(out, "%10.3f %5.1f%% %6zu  %s%s", op->ms, 100 * op->ms / total, op->count,
                       op->op, mark(op));
     }
     ptq_buffer_printf(out, "\n%10s %6s  %s\n", "ms", "share", "slowest nodes");
     for (size_t i = 0; i < PTQ_MIN(timings->node_count, NODES_SHOWN); i++) {
-        const ptq_timing *node = &timings->nodes[i];
+        const ptq_time_spent *node = &timings->nodes[i];
 
         ptq_text_line(out, "%10.3f %5.1f%%  %s (%s%s)", node->ms, 100 * node->ms / total,
                       node->name, node->op, mark(node));
@@ -45,14 +45,14 @@ ptq_status ptq_timings_json(const ptq_timings *timings, ptq_buffer *out, ptq_err
     json_t *operators = json_array(), *nodes = json_array();
 
     for (size_t i = 0; i < timings->operator_count; i++) {
-        const ptq_timing *op = &timings->operators[i];
+        const ptq_time_spent *op = &timings->operators[i];
 
         operators = ptq_json_append(
             operators, json_pack("{so sb sI sf}", "op", ptq_json_text(op->op), "integer",
                                  op->integer, "count", (json_int_t)op->count, "ms", op->ms));
     }
     for (size_t i = 0; i < timings->node_count; i++) {
-        const ptq_timing *node = &timings->nodes[i];
+        const ptq_time_spent *node = &timings->nodes[i];
 
         nodes = ptq_json_append(nodes, json_pack("{so so sb sf}", "name", ptq_json_text(node->name),
                                                  "op", ptq_json_text(node->op), "integer",

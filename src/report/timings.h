@@ -6,13 +6,13 @@
 #include "graph/graph.h"
 
 /* Of one node, or of all the nodes of an operator. */
-typedef struct ptq_timing {
+typedef struct ptq_time_spent {
     const char *name; /* of a node */
     const char *op;
     bool integer;
     size_t count;
     double ms;
-} ptq_timing;
+} ptq_time_spent;
 
 typedef struct ptq_timings {
     const char *model, *target, *isa;
@@ -20,7 +20,7 @@ typedef struct ptq_timings {
     const ptq_tensor *fed; /* to each input */
     size_t runs;
     double best_ms, median_ms;
-    ptq_timing *operators, *nodes; /* the slowest first */
+    ptq_time_spent *operators, *nodes; /* the slowest first */
     size_t operator_count, node_count;
 } ptq_timings;
 

@@ -158,20 +158,20 @@ static ptq_status profiled_run(void *context, size_t index, size_t worker, ptq_e
 
 static void add_node(ptq_timings *timings, const node_clock *clock)
 {
-    const ptq_timing node = {ptq_node_label(clock->node), clock->node->op,
-                             clock->node->fusion.inputs != NULL, 1, 1e3 * clock->best};
-    ptq_timing *op = timings->operators, *end = op + timings->operator_count;
+    const ptq_time_spent node = {ptq_node_label(clock->node), clock->node->op,
+                                 clock->node->fusion.inputs != NULL, 1, 1e3 * clock->best};
+    ptq_time_spent *op = timings->operators, *end = op + timings->operator_count;
 
     timings->nodes[timings->node_count++] = node;
     while (op < end && (op->integer != node.integer || strcmp(op->op, node.op) != 0))
         op++;
     timings->operator_count += op == end;
-    *op = (ptq_timing){NULL, node.op, node.integer, op->count + 1, op->ms + node.ms};
+    *op = (ptq_time_spent){NULL, node.op, node.integer, op->count + 1, op->ms + node.ms};
 }
 
 static int slowest_first(const void *a, const void *b)
 {
-    const double first = ((const ptq_timing *)a)->ms, second = ((const ptq_timing *)b)->ms;
+    const double first = ((const ptq_time_spent *)a)->ms, second = ((const ptq_time_spent *)b)->ms;
 
     return (first < second) - (first > second);
 }
@@ -190,8 +190,8 @@ static ptq_status time_nodes(benchmark *job, const ptq_progress *progress, ptq_t
     for (size_t i = 0; i < count; i++)
         if (job->clocks[i].node)
             add_node(timings, &job->clocks[i]);
-    qsort(timings->nodes, timings->node_count, sizeof(ptq_timing), slowest_first);
-    qsort(timings->operators, timings->operator_count, sizeof(ptq_timing), slowest_first);
+    qsort(timings->nodes, timings->node_count, sizeof(ptq_time_spent), slowest_first);
+    qsort(timings->operators, timings->operator_count, sizeof(ptq_time_spent), slowest_first);
     return PTQ_OK;
 }
 
