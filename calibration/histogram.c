@@ -9,12 +9,8 @@
 enum {
     BIN_SHIFT = 18,
     FIRST_BIN = (127 - 32) << (23 - BIN_SHIFT),
-    RUN = 16, /* neighbours taken together: one cache line */
-    /* One value in 32 of a tensor, within these bounds; a hundred samples then fill the bins. */
-    USUAL_SHARE = 32,
-    FEWEST_TAKEN = 512,
-    MOST_TAKEN = 4096,
-    FIRST_SAMPLES = 16,
+    RUN = 16,           /* neighbours taken together: one cache line */
+    SAMPLE_SIZE = 4096, /* of one tensor; an eighth as many cost a thin network 3 dB */
 };
 
 float ptq_histogram_edge(size_t bin)
@@ -71,48 +67,27 @@ static size_t take_sample(float *sample, const float *x, size_t count, size_t sh
     const size_t windows = count / (share * RUN);
 
     for (size_t window = 0; window < windows; window++) {
-        const size_t run = window * share + ptq_hash_below(seed, window, share);
+        const size_t run = window * share + ptq_hash_pair(seed, window) % share;
 
         memcpy(sample + window * RUN, x + run * RUN, RUN * sizeof *x);
     }
     return windows * RUN;
 }
 
-/* The first samples may be all that there are, so they give the most. */
-static size_t values_wanted(size_t count, uint64_t sample)
-{
-    const size_t usual = PTQ_MIN(PTQ_MAX(count / USUAL_SHARE, FEWEST_TAKEN), MOST_TAKEN);
-
-    return sample < FIRST_SAMPLES ? MOST_TAKEN : usual;
-}
-
-static unsigned count_outside(const float *x, size_t count, float low, float high)
-{
-    unsigned outside = 0;
-
-    for (size_t i = 0; i < count; i++)
-        outside += (x[i] < low) | (x[i] > high);
-    return outside;
-}
-
 static void add_sampled(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
-                        const float *x, size_t count, float min, float max, uint64_t seed)
+                        const float *x, size_t count, float low, float high, uint64_t seed)
 {
-    /* Where the tails start, as shares of the extremes: the first that leaves them few values. */
-    static const float starts[] = {0.5F, 0.7F, 0.85F};
-    const size_t share = ptq_divide_up(count, values_wanted(count, seed));
-    float sample[MOST_TAKEN];
+    const size_t share = ptq_divide_up(count, SAMPLE_SIZE);
+    float sample[SAMPLE_SIZE];
     const size_t taken = take_sample(sample, x, count, share, seed), covered = taken * share;
+    unsigned in_tails = 0;
 
-    for (size_t tier = 0; tier < PTQ_COUNT(starts); tier++) {
-        const float low = fminf(min * starts[tier], 0), high = fmaxf(max * starts[tier], 0);
-
-        if (count_outside(sample, taken, low, high) >= taken / 128)
-            continue;
+    for (size_t i = 0; i < taken; i++)
+        in_tails += (sample[i] < low) | (sample[i] > high);
+    if (in_tails < taken / 128) { /* any more, and the sample shows them well enough */
         count_tails(histogram, kernels, x, covered, low, high);
         for (size_t i = 0; i < taken; i++)
             sample[i] = ((sample[i] < low) | (sample[i] > high)) ? 0 : sample[i];
-        break;
     }
     count_values(histogram, sample, taken, share);
     count_values(histogram, x + covered, count - covered, 1);
@@ -123,8 +98,8 @@ void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *k
 {
     histogram->min = fminf(histogram->min, min);
     histogram->max = fmaxf(histogram->max, max);
-    if (count > values_wanted(count, sample))
-        add_sampled(histogram, kernels, x, count, min, max, sample);
+    if (count > SAMPLE_SIZE)
+        add_sampled(histogram, kernels, x, count, fminf(min / 2, 0), fmaxf(max / 2, 0), sample);
     else
         count_values(histogram, x, count, 1);
 }
