@@ -41,6 +41,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kernels/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 include(cmake/ports.cmake)
+include(cmake/page.cmake)
 
 add_library(ptq STATIC ${library_sources})
 target_include_directories(ptq PUBLIC include PRIVATE . src)

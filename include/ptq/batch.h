@@ -78,8 +78,8 @@ const char *ptq_batch_error(const ptq_batch *batch, size_t index);
 /* NULL for a job that failed or has not run. The batch owns it, until the job runs again. */
 const ptq_report *ptq_batch_report(const ptq_batch *batch, size_t index);
 
-/* Gives a table of the jobs for PTQ_STYLE_TEXT, or their count by verdict for PTQ_STYLE_LINE. The
- * caller frees the text with ptq_text_free. */
+/* Gives a table of the jobs for PTQ_STYLE_TEXT, their count by verdict for PTQ_STYLE_LINE, or a
+ * summary for PTQ_STYLE_MARKDOWN. The caller frees the text with ptq_text_free. */
 ptq_status ptq_batch_render(ptq_context *context, const ptq_batch *batch, ptq_style style,
                             char **text);
 

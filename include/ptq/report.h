@@ -10,9 +10,11 @@ typedef struct ptq_report ptq_report;
 
 /* Every style is UTF-8, ends with a line break and holds no other control character. */
 typedef enum ptq_style {
-    PTQ_STYLE_TEXT = 0, /* for people; its wording may change */
-    PTQ_STYLE_JSON = 1, /* for programs; its fields stay */
-    PTQ_STYLE_LINE = 2  /* one line for people; for reports alone */
+    PTQ_STYLE_TEXT = 0,     /* for people; its wording may change */
+    PTQ_STYLE_JSON = 1,     /* for programs; its fields stay */
+    PTQ_STYLE_LINE = 2,     /* one line for people; for reports alone */
+    PTQ_STYLE_MARKDOWN = 3, /* for a pull request; for reports and batches */
+    PTQ_STYLE_HTML = 4      /* a page, with blame if the job had `report.html`; for reports alone */
 } ptq_style;
 
 /* Whether every requirement was met; true where there was none. */

@@ -1,4 +1,5 @@
 #include "api/handles.h"
+#include "report/markdown.h"
 
 #include "batch/batch.h"
 #include "config/load.h"
@@ -210,7 +211,10 @@ static ptq_status render(const ptq_batch *batch, ptq_style style, ptq_buffer *ou
         return ptq_batch_describe(batch, ptq_outcomes_table, out, err);
     if (style == PTQ_STYLE_LINE)
         return ptq_batch_describe(batch, ptq_outcomes_line, out, err);
-    return ptq_fail(err, PTQ_ERR_USAGE, "the style must be PTQ_STYLE_TEXT or PTQ_STYLE_LINE");
+    if (style == PTQ_STYLE_MARKDOWN)
+        return ptq_batch_describe(batch, ptq_outcomes_markdown, out, err);
+    return ptq_fail(err, PTQ_ERR_USAGE,
+                    "the style must be PTQ_STYLE_TEXT, PTQ_STYLE_LINE or PTQ_STYLE_MARKDOWN");
 }
 
 ptq_status ptq_batch_render(ptq_context *context, const ptq_batch *batch, ptq_style style,

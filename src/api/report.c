@@ -1,6 +1,8 @@
 #include "api/handles.h"
 
+#include "report/html.h"
 #include "report/json.h"
+#include "report/markdown.h"
 #include "report/summary.h"
 
 #include <stdlib.h>
@@ -19,6 +21,10 @@ static ptq_status render(const ptq_report *report, ptq_style style, ptq_buffer *
         return ptq_report_json(report, out, err);
     case PTQ_STYLE_LINE:
         return ptq_report_line(report, out, err);
+    case PTQ_STYLE_MARKDOWN:
+        return ptq_report_markdown(report, out, err);
+    case PTQ_STYLE_HTML:
+        return ptq_report_html(report, out, err);
     }
     return ptq_fail(err, PTQ_ERR_USAGE, "unknown style %d; pass a ptq_style", (int)style);
 }

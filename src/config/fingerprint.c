@@ -49,8 +49,6 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
     case PTQ_KEY_OUTPUTS:
         add_output_requirements(owner, digest);
         break;
-    case PTQ_KEY_UNSUPPORTED:
-        break;
     }
 }
 

@@ -136,7 +136,8 @@ const ptq_key ptq_keys[] = {
 
     {"report.json", PTQ_KEY_PATH, OPTION(report.json), .example = "out/report.json",
      .help = "The report, as JSON."},
-    {.name = "report.html", .kind = PTQ_KEY_UNSUPPORTED},
+    {"report.html", PTQ_KEY_PATH, OPTION(report.html), .example = "out/report.html",
+     .help = "A page that shows which layers are to blame. Measuring that takes some seconds."},
     {"report.junit", PTQ_KEY_PATH, OPTION(report.junit), .example = "out/junit.xml",
      .help = "The verdict, as JUnit XML. Jobs of a batch that name the same file share it."},
     {"report.markdown", PTQ_KEY_PATH, OPTION(report.markdown), .example = "out/summary.md",
@@ -159,10 +160,7 @@ bool ptq_key_in_section(const ptq_key *key, const char *section)
 const ptq_key *ptq_key_find(const char *name, bool in_rule)
 {
     for (const ptq_key *key = ptq_keys; key->name; key++)
-        if (ptq_key_allowed(key, in_rule) &&
-            (strcmp(key->name, name) == 0 ||
-             (key->kind == PTQ_KEY_UNSUPPORTED &&
-              ptq_key_in_section(&(ptq_key){.name = name}, key->name))))
+        if (ptq_key_allowed(key, in_rule) && strcmp(key->name, name) == 0)
             return key;
     return NULL;
 }

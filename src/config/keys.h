@@ -15,9 +15,8 @@ typedef enum ptq_key_kind {
     PTQ_KEY_SIDES,    /* one count, or a height and a width */
     PTQ_KEY_CHANNELS, /* one real, or one for each of three channels */
     PTQ_KEY_RULES,
-    PTQ_KEY_PAIRS,       /* a ptq_name_pairs */
-    PTQ_KEY_OUTPUTS,     /* requirements by the names of outputs */
-    PTQ_KEY_UNSUPPORTED, /* reserved, so that it is not taken for a misspelling */
+    PTQ_KEY_PAIRS,   /* a ptq_name_pairs */
+    PTQ_KEY_OUTPUTS, /* requirements by the names of outputs */
 } ptq_key_kind;
 
 /* The struct that holds a key's field. A scheme's keys serve both the job and its rules. */
@@ -29,11 +28,10 @@ typedef struct ptq_key {
     ptq_key_kind kind;
     ptq_key_owner owner;
     size_t offset, size;
-    const char *const *choices;     /* in the order of the field's enum */
-    const char *const *unsupported; /* reserved choices */
-    double min, max;                /* of a number */
-    const char *zero_word;          /* stands for a count of 0 */
-    const char *example;            /* as YAML; a choice's is its default */
+    const char *const *choices; /* in the order of the field's enum */
+    double min, max;            /* of a number */
+    const char *zero_word;      /* stands for a count of 0 */
+    const char *example;        /* as YAML; a choice's is its default */
     const char *help;
 } ptq_key;
 

@@ -131,7 +131,7 @@ typedef struct ptq_options {
         ptq_on_miss on_miss;
     } check;
     struct {
-        const char *json, *junit, *markdown;
+        const char *json, *html, *junit, *markdown;
     } report;
     struct ptq_memo *memo; /* no key: the cache that runs the job sets it */
     /* No keys: samples that a caller handed over, which `data` then only names. */

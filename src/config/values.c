@@ -25,7 +25,7 @@ static ptq_status unknown_key(const char *name, bool in_rule, ptq_error *err)
     if (strncmp(name, "rules.", strlen("rules.")) == 0)
         return ptq_fail(err, PTQ_ERR_CONFIG, "unknown key '%s'; set 'rules' as a whole list", name);
     for (const ptq_key *key = ptq_keys; key->name; key++) {
-        if (!ptq_key_allowed(key, in_rule) || key->kind == PTQ_KEY_UNSUPPORTED)
+        if (!ptq_key_allowed(key, in_rule))
             continue;
         for (const char *dot = strchr(key->name, '.'); dot; dot = strchr(dot + 1, '.'))
             ptq_nearest_offer(&nearest, key->name, (size_t)(dot - key->name));
@@ -39,9 +39,6 @@ ptq_status ptq_setting_key(const ptq_setting *setting, const char *name, const p
                            ptq_error *err)
 {
     *key = ptq_key_find(name, setting->rule);
-    if (*key && (*key)->kind == PTQ_KEY_UNSUPPORTED)
-        return ptq_fail(err, PTQ_ERR_CONFIG, "'%s' is not supported by this version; remove it",
-                        (*key)->name);
     if (*key || (*name && first_of_section(name, setting->rule)))
         return PTQ_OK;
     return unknown_key(name, setting->rule, err);
@@ -62,7 +59,6 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_CHANNELS] = "a number or a list of three,",
         [PTQ_KEY_PAIRS] = "pairs of names",
         [PTQ_KEY_OUTPUTS] = "outputs, each with sqnr_db or agreement",
-        [PTQ_KEY_UNSUPPORTED] = "nothing",
     };
 
     ptq_buffer_printf(out, "%s", kinds[key->kind]);
@@ -139,10 +135,6 @@ static ptq_status parse_choice(const ptq_setting *setting, const ptq_key *key, c
 {
     const int choice = index_of(text, key->choices);
 
-    if (index_of(text, key->unsupported) >= 0)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s '%s' is not supported by this version; choose another", key->name,
-                        text);
     if (choice < 0)
         return refuse_text(setting, key, text, err);
     store(setting, key, &choice, sizeof choice);

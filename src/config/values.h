@@ -12,7 +12,7 @@ typedef struct ptq_setting {
     const char *folder; /* what relative paths start from: empty, or ending with a slash */
 } ptq_setting;
 
-/* Gives NULL for a section, and fails for a name that is unknown or reserved. */
+/* Gives NULL for a section, and fails for a name that is unknown. */
 ptq_status ptq_setting_key(const ptq_setting *setting, const char *name, const ptq_key **key,
                            ptq_error *err);
 

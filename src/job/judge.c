@@ -110,6 +110,9 @@ static ptq_status compare(ptq_job *job, ptq_comparison *comparison, ptq_error *e
     ptq_trial trial = job->trial;
     ptq_samples *replayed;
 
+    if (job->options->report.html)
+        PTQ_NEW(job->sample_db, &job->arena, trial.chosen_count, err);
+    trial.sample_db = job->sample_db;
     PTQ_TRY(ptq_stream_replay(trial.samples, &job->quantized, job->engine, &replayed, err));
     trial.quantized_samples = replayed;
 
@@ -167,7 +170,8 @@ static ptq_status check(ptq_job *job, ptq_error *err)
     PTQ_TRY(ptq_job_open(job, err));
     if (job->trial.samples)
         PTQ_TRY(ptq_loaded_pack(&job->reference, job->engine, err));
-    return ptq_job_judge(job, job->options->output, err);
+    PTQ_TRY(ptq_job_judge(job, job->options->output, err));
+    return ptq_job_explain(job, err);
 }
 
 ptq_status ptq_job_check(const ptq_engine *engine, const ptq_options *options, bool dry_run,

@@ -63,16 +63,29 @@ static uint64_t count_weights(ptq_node *node, const ptq_stored *stored)
     return stored->count + (ptq_stored_find_recurrence(node, &more) ? more.count : 0);
 }
 
+static uint64_t count_bytes(const ptq_stored *stored)
+{
+    const ptq_value *const tables[] = {stored->matrix, stored->scales, stored->zeros};
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < PTQ_COUNT(tables); i++)
+        if (tables[i] && tables[i]->constant)
+            bytes += ptq_tensor_bytes(tables[i]->constant);
+    return bytes;
+}
+
 /* The layer as the file stores it, before a dequantize of its weights was computed away. */
 static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_report *entry,
                                    ptq_error *err)
 {
     ptq_node *node = ptq_scoped_get(&l->stored, fused->graph, ptq_node_label(fused));
-    ptq_stored stored;
+    ptq_stored stored, more;
 
     if (!node || strcmp(node->op, fused->op) != 0 || !ptq_stored_find(node, &stored))
         return PTQ_OK;
     entry->weight_count = count_weights(node, &stored);
+    entry->weight_bytes =
+        count_bytes(&stored) + (ptq_stored_find_recurrence(node, &more) ? count_bytes(&more) : 0);
     entry->input = own_input_type(node);
     if (!stored.as_codes)
         entry->reason = fused->fusion.output ? NULL : stored_as_floats;
@@ -151,6 +164,7 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
         entry.input = ptq_qtype_summary(input.count ? &input : NULL, arena);
     if (!entry.output)
         entry.output = ptq_qtype_summary(output.count ? &output : NULL, arena);
+    PTQ_PUSH(l->job->listed, &l->job->arena, err, node);
     /* Rules match the float model's operators. */
     return add(l->job, planned && entry.weight_count ? planned : node, entry, err);
 }

@@ -43,7 +43,8 @@ ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_mod
                                        ptq_arena *arena, ptq_error *err)
 {
     const char *own_data = ptq_arena_printf(arena, "%s.data", options->output);
-    const char *const written[] = {options->output, own_data, options->report.json,
+    const char *const written[] = {options->output,       own_data,
+                                   options->report.json,  options->report.html,
                                    options->report.junit, options->report.markdown};
 
     PTQ_TRY_MEMORY(own_data, err);

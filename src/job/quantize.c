@@ -223,6 +223,7 @@ static ptq_status quantize(ptq_job *job, ptq_arena *settings, ptq_error *err)
     PTQ_TRY(ptq_job_attempt(job, err));
     if (!ptq_is_accurate_enough(job->report) && job->options->check.on_miss == PTQ_ON_MISS_SEARCH)
         PTQ_TRY(ptq_job_search(job, settings, err));
+    PTQ_TRY(ptq_job_explain(job, err));
     return job->report->passed ? PTQ_OK : reject(job, err);
 }
 

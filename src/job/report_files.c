@@ -1,6 +1,7 @@
 #include "job/report_files.h"
 
 #include "base/output.h"
+#include "report/html.h"
 #include "report/json.h"
 #include "report/junit.h"
 #include "report/markdown.h"
@@ -30,6 +31,7 @@ ptq_status ptq_report_files_write(const ptq_options *options, const ptq_report *
                                   ptq_error *err)
 {
     PTQ_TRY(write_file(options->report.json, ptq_report_json, report, err));
+    PTQ_TRY(write_file(options->report.html, ptq_report_html, report, err));
     PTQ_TRY(write_file(options->report.markdown, ptq_report_markdown, report, err));
     return write_file(options->report.junit, junit_of_one, report, err);
 }

@@ -29,6 +29,8 @@ struct ptq_job {
     ptq_draft draft;             /* the best so far; empty when the job only checks */
     ptq_vault vault;             /* of a checkpoint's draft */
     ptq_staging staging;
+    PTQ_LIST(ptq_node *) listed; /* for each of the report's layers, its fused quantized node */
+    double *sample_db;           /* for each of the trial's samples, where a page will show them */
 };
 
 /* What an error calls the job's config. */
@@ -79,6 +81,9 @@ ptq_status ptq_job_warn_of_gaps(ptq_job *job, ptq_error *err);
 
 /* Reads the quantized model at `path`, runs it beside the float one, and fills in the report. */
 ptq_status ptq_job_judge(ptq_job *job, const char *path, ptq_error *err);
+
+/* After the last judgement: fills the report's study, where `report.html` asks for one. */
+ptq_status ptq_job_explain(ptq_job *job, ptq_error *err);
 
 /* The report's layers: from the quantized model and its errors, or for a dry run from the plan. */
 ptq_status ptq_job_list_layers(ptq_job *job, const ptq_measure *errors, ptq_error *err);

@@ -4,14 +4,6 @@
 
 #include <math.h>
 
-/* JSON has no infinity, and an errorless result must still compare as better than any other. */
-static json_t *decibels(double value)
-{
-    const double errorless = 300;
-
-    return ptq_json_real(value > errorless ? errorless : value);
-}
-
 static json_t *interval_json(ptq_confidence interval)
 {
     return isnan(interval.low) ? json_null() : json_pack("[ff]", interval.low, interval.high);
@@ -21,7 +13,7 @@ static json_t *output_json(const ptq_output_report *output)
 {
     return json_pack("{so so so so so so}",                                 //
                      "name", ptq_json_text(output->name),                   //
-                     "sqnr_db", decibels(output->sqnr_db),                  //
+                     "sqnr_db", ptq_json_decibels(output->sqnr_db),         //
                      "cosine", ptq_json_real(output->cosine),               //
                      "max_abs_error", ptq_json_real(output->max_abs_error), //
                      "agreement", ptq_json_real(output->agreement),         //
@@ -30,16 +22,16 @@ static json_t *output_json(const ptq_output_report *output)
 
 static json_t *layer_json(const ptq_layer_report *layer)
 {
-    return json_pack("{so so so so so sI so so so so}",                 //
-                     "name", ptq_json_text(layer->name),                //
-                     "op", ptq_json_text(layer->op),                    //
-                     "weights", ptq_json_text(layer->weights),          //
-                     "input", ptq_json_text(layer->input),              //
-                     "output", ptq_json_text(layer->output),            //
-                     "weight_count", (json_int_t)layer->weight_count,   //
-                     "weight_sqnr_db", decibels(layer->weight_sqnr_db), //
-                     "sqnr_db", decibels(layer->sqnr_db),               //
-                     "drop_db", ptq_json_real(layer->drop_db),          //
+    return json_pack("{so so so so so sI so so so so}",                          //
+                     "name", ptq_json_text(layer->name),                         //
+                     "op", ptq_json_text(layer->op),                             //
+                     "weights", ptq_json_text(layer->weights),                   //
+                     "input", ptq_json_text(layer->input),                       //
+                     "output", ptq_json_text(layer->output),                     //
+                     "weight_count", (json_int_t)layer->weight_count,            //
+                     "weight_sqnr_db", ptq_json_decibels(layer->weight_sqnr_db), //
+                     "sqnr_db", ptq_json_decibels(layer->sqnr_db),               //
+                     "drop_db", ptq_json_real(layer->drop_db),                   //
                      "reason", ptq_json_text(layer->reason));
 }
 
@@ -51,8 +43,8 @@ static json_t *requirement_json(const ptq_requirement_report *requirement)
                      "required", ptq_json_real(requirement->required), //
                      "measured",
                      requirement->is_ceiling ? ptq_json_real(requirement->measured)
-                                             : decibels(requirement->measured), //
-                     "interval", interval_json(requirement->interval),          //
+                                             : ptq_json_decibels(requirement->measured), //
+                     "interval", interval_json(requirement->interval),                   //
                      "met", requirement->met, "decided", requirement->decided);
 }
 
@@ -64,7 +56,7 @@ static json_t *steps_json(const ptq_report *report)
         const ptq_step_report *step = &report->steps.items[i];
 
         steps = ptq_json_append(steps, json_pack("{ss so so sb}", "name", step->name, "sqnr_db",
-                                                 decibels(step->sqnr_db), "gain_db",
+                                                 ptq_json_decibels(step->sqnr_db), "gain_db",
                                                  ptq_json_real(step->gain_db), "kept", step->kept));
     }
     return steps;

@@ -21,6 +21,13 @@ json_t *ptq_json_real(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+json_t *ptq_json_decibels(double value)
+{
+    const double errorless = 300;
+
+    return ptq_json_real(value > errorless ? errorless : value);
+}
+
 json_t *ptq_json_append(json_t *array, json_t *item)
 {
     if (json_array_append_new(array, item) == 0)

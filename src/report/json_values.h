@@ -11,6 +11,9 @@
 json_t *ptq_json_text(const char *text);
 json_t *ptq_json_real(double value);
 
+/* JSON has no infinity, and an errorless result must still compare as better than any other. */
+json_t *ptq_json_decibels(double value);
+
 /* Takes both, and gives the array back. */
 json_t *ptq_json_append(json_t *array, json_t *item);
 

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "check/intervals.h"
+#include "check/spread.h"
 
 typedef struct ptq_output_report {
     const char *name;
@@ -33,6 +34,7 @@ typedef struct ptq_layer_report {
      * `weights` is NULL for a layer without any. */
     const char *weights, *input, *output;
     uint64_t weight_count;
+    uint64_t weight_bytes; /* in the file, with their scales and zero points */
     double weight_sqnr_db; /* of the rounded weights */
     double sqnr_db;        /* of its output, with the errors of all the layers before it */
     double drop_db;        /* how much lower that is than at its noisiest input */
@@ -60,6 +62,28 @@ typedef struct ptq_step_report {
 typedef struct ptq_rule_report {
     const char *name, *op, *weights, *activations;
 } ptq_rule_report;
+
+/* See check/blame.h. */
+typedef struct ptq_layer_study {
+    double own_db, alone_db;
+    bool estimated;
+    bool saturates; /* on x86 without VNNI */
+    ptq_spread input, output;
+} ptq_layer_study;
+
+typedef struct ptq_sample_report {
+    size_t index; /* in the checked data */
+    double sqnr_db;
+} ptq_sample_report;
+
+/* What is measured only where `report.html` is set. */
+typedef struct ptq_study {
+    size_t blame_samples;
+    double median_sample_db;
+    PTQ_LIST(ptq_layer_study) layers;    /* one for each of the report's */
+    PTQ_LIST(ptq_sample_report) samples; /* those that changed most, the worst first */
+    PTQ_LIST(ptq_rule_report) rules;     /* that raise the layers most to blame */
+} ptq_study;
 
 typedef struct ptq_warning {
     const char *text;
@@ -96,6 +120,7 @@ typedef struct ptq_report {
     PTQ_LIST(ptq_step_report) steps;
     PTQ_LIST(ptq_rule_report) rules;
     PTQ_LIST(ptq_warning) warnings;
+    ptq_study study;
 } ptq_report;
 
 #endif

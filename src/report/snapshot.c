@@ -47,9 +47,9 @@ static const layout output =
 #undef RECORD
 
 #define RECORD ptq_layer_report
-static const layout layer = LAYOUT("a layer", TEXT(name), TEXT(op), TEXT(weights), TEXT(input),
-                                   TEXT(output), PLAIN(weight_count), PLAIN(weight_sqnr_db),
-                                   PLAIN(sqnr_db), PLAIN(drop_db), TEXT(reason));
+static const layout layer = LAYOUT(
+    "a layer", TEXT(name), TEXT(op), TEXT(weights), TEXT(input), TEXT(output), PLAIN(weight_count),
+    PLAIN(weight_bytes), PLAIN(weight_sqnr_db), PLAIN(sqnr_db), PLAIN(drop_db), TEXT(reason));
 #undef RECORD
 
 #define RECORD ptq_requirement_report
@@ -67,6 +67,16 @@ static const layout step =
 static const layout rule = LAYOUT("a rule", TEXT(name), TEXT(op), TEXT(weights), TEXT(activations));
 #undef RECORD
 
+#define RECORD ptq_layer_study
+static const layout layer_study =
+    LAYOUT("a layer's study", PLAIN(own_db), PLAIN(alone_db), PLAIN(estimated), PLAIN(saturates),
+           PLAIN(input), PLAIN(output));
+#undef RECORD
+
+#define RECORD ptq_sample_report
+static const layout sample = LAYOUT("a sample", PLAIN(index), PLAIN(sqnr_db));
+#undef RECORD
+
 #define RECORD ptq_warning
 static const layout warning = LAYOUT("a warning", TEXT(text), PLAIN(prominent));
 #undef RECORD
@@ -82,7 +92,8 @@ static const layout whole = LAYOUT(
     PLAIN(tokens.kl_divergence), PLAIN(tokens.float_perplexity), PLAIN(tokens.quantized_perplexity),
     TEXT(latency.isa), PLAIN(latency.float_ms), PLAIN(latency.quantized_ms), LIST(outputs, output),
     LIST(layers, layer), LIST(requirements, requirement), LIST(steps, step), LIST(rules, rule),
-    LIST(warnings, warning));
+    LIST(warnings, warning), PLAIN(study.blame_samples), PLAIN(study.median_sample_db),
+    LIST(study.layers, layer_study), LIST(study.samples, sample), LIST(study.rules, rule));
 #undef RECORD
 
 /* A gap that is too small for a pointer is stored with the bytes around it, whatever it holds. */

@@ -184,8 +184,7 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
         const bool of_images = ptq_key_in_section(key, "images");
         const char *value = NULL;
 
-        if (!ptq_key_allowed(key, false) || key->kind == PTQ_KEY_UNSUPPORTED ||
-            (of_images && !has_images))
+        if (!ptq_key_allowed(key, false) || (of_images && !has_images))
             continue;
         if (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)
             value = *(const char *const *)((const char *)&starter + key->offset);

@@ -157,7 +157,6 @@ static void mistakes_name_the_line_and_the_remedy(void **state)
         {"images: {mean: [0,485, 0,456, 0,406]}", "such as [0.485, 0.456, 0.406]; found '[0, 485,"},
         {"images: {mean: [1, [2], 3]}", "found '[1, ?, 3]'"},
         {"images: {std: [1, 0, 1]}", "images.std takes a number or a list of three, from 1e-06"},
-        {"report: {html: r.html}", "'report.html' is not supported by this version"},
         {"weights:\n\ttype: int8", ":2: bad YAML"},
         {"model: 'm\noutput: q", "a quoted scalar from line 1"},
         {"model: m\noutput: \xe9\n", ":2: not YAML text"},

@@ -32,21 +32,12 @@ static void print_reference(ptq_buffer *out)
 {
     ptq_buffer_printf(out, "%s\n| Key | Takes | Default | Meaning |\n|---|---|---|---|\n", heading);
     for (const ptq_key *key = ptq_keys; key->name; key++) {
-        if (key->kind == PTQ_KEY_UNSUPPORTED)
-            continue;
         ptq_buffer_printf(out, "| `%s%s` | ", key->owner == PTQ_OF_RULE ? "rules[]." : "",
                           key->name);
         ptq_key_describe(key, out);
         ptq_buffer_printf(out, " | ");
         print_default(key, out);
         ptq_buffer_printf(out, " | %s |\n", key->help);
-    }
-    ptq_buffer_printf(out, "\nThese are reserved, and are an error in this version:\n\n");
-    for (const ptq_key *key = ptq_keys; key->name; key++) {
-        if (key->kind == PTQ_KEY_UNSUPPORTED)
-            ptq_buffer_printf(out, "- `%s`\n", key->name);
-        for (const char *const *choice = key->unsupported; choice && *choice; choice++)
-            ptq_buffer_printf(out, "- `%s: %s`\n", key->name, *choice);
     }
 }
 

@@ -14,7 +14,7 @@ _model = function("ptq_report_model", c_void_p, c_void_p, c_void_p)
 _render = fallible("ptq_report_render", c_void_p, c_int, c_void_p)
 _free = function("ptq_report_free", None, c_void_p)
 
-TEXT, JSON, LINE = range(3)
+TEXT, JSON, LINE, MARKDOWN, HTML = range(5)
 
 
 def render(context: Context, report: Handle | c_void_p, style: int) -> str:
@@ -38,11 +38,15 @@ class Report(Mapping[str, Any]):
     """The fields of the JSON report, such as `report["size"]`, as plain data that can be pickled.
 
     `json` is their text. `model` is the quantized model of a job without an `output`.
+    `markdown` is a summary for a pull request, and `html` a whole page, which measures the blame
+    of each layer if the job set `report.html`.
     """
 
     def __init__(self, context: Context, report: Handle | c_void_p) -> None:
         """Copies a `ptq_report *`, which stays the caller's."""
         self.json = render(context, report, JSON)
+        self.markdown = render(context, report, MARKDOWN)
+        self.html = render(context, report, HTML)
         self._summary = render(context, report, TEXT)
         self._line = render(context, report, LINE)
         self._fields: dict[str, Any] = json.loads(self.json)

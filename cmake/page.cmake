@@ -1,0 +1,11 @@
+# The HTML report's style and scripts, each as a list of bytes that src/report/html.c includes.
+set(page_folder ${PROJECT_BINARY_DIR}/page)
+file(GLOB page_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/report/page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+foreach(path ${page_files})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} bytes HEX)
+  string(REGEX REPLACE ".." "'\\\\x\\0'," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${page_folder}/${name}.inc CONTENT "@bytes@\n" @ONLY)
+endforeach()
+set_source_files_properties(src/report/html.c PROPERTIES INCLUDE_DIRECTORIES ${page_folder})

@@ -1,0 +1,23 @@
+/* What each layer of a quantized model does wrong by itself, and how much of it reaches the
+ * outputs. The work is bounded by the model's sizes, never by a clock, so the figures always come
+ * the same.
+ */
+#ifndef PTQ_CHECK_BLAME_H
+#define PTQ_CHECK_BLAME_H
+
+#include "check/parts.h"
+#include "check/spread.h"
+
+typedef struct ptq_blame {
+    double own_db;   /* at its result, on the float model's values, without the clipping there */
+    double alone_db; /* at the outputs, while every other layer is float */
+    bool estimated;  /* that was measured for a group, and shared out by the own errors */
+    ptq_spread input, output;
+} ptq_blame;
+
+/* Fills a blame for each part, from `*sample_count` of the trial's samples. */
+ptq_status ptq_blame_measure(const ptq_trial *trial, const ptq_parts *parts,
+                             const ptq_engine *engine, ptq_blame *blames, size_t *sample_count,
+                             ptq_error *err);
+
+#endif

@@ -1,0 +1,243 @@
+#include "check/hybrid.h"
+
+#include "graph/codes.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A copy of a float value, for as long as a part has yet to read it. */
+typedef struct held {
+    ptq_arena arena;
+    ptq_tensor tensor;
+    size_t readers;
+} held;
+
+typedef struct run {
+    const ptq_hybrid *hybrid;
+    held *held; /* by id in the float graph */
+    ptq_arena scratch;
+} run;
+
+typedef struct rows {
+    ptq_row_mask mask;
+    size_t count, width;
+} rows;
+
+static rows rows_of(const ptq_hybrid *hybrid, const ptq_tensor *tensor)
+{
+    const size_t count = ptq_tensor_count(tensor);
+    const ptq_row_mask mask = ptq_padding_rows(hybrid->padding, hybrid->inputs, &tensor->shape);
+
+    if (!count || !mask.entries || tensor->layout != PTQ_PLAIN)
+        return (rows){.count = 1, .width = count};
+    const size_t width = (size_t)tensor->shape.dims[tensor->shape.rank - 1];
+    return (rows){mask, count / width, width};
+}
+
+static ptq_energy energy_within(const ptq_hybrid *hybrid, const ptq_tensor *want, const float *got,
+                                float low, float high)
+{
+    const rows all = rows_of(hybrid, want);
+    const float *wanted = want->data;
+    ptq_energy energy = {0};
+
+    for (size_t row = 0; row < all.count; row++) {
+        const size_t end = ptq_row_is_real(all.mask, row) ? (row + 1) * all.width : 0;
+
+        for (size_t i = row * all.width; i < end; i++) {
+            const double value = wanted[i] < low ? low : wanted[i] > high ? high : wanted[i];
+            const double error = value - got[i];
+
+            if (isfinite(error)) {
+                energy.signal += value * value;
+                energy.noise += error * error;
+            }
+        }
+    }
+    return energy;
+}
+
+ptq_energy ptq_hybrid_energy(const ptq_hybrid *hybrid, const ptq_tensor *want,
+                             const ptq_tensor *got)
+{
+    return energy_within(hybrid, want, got->data, -INFINITY, INFINITY);
+}
+
+static ptq_spread spread_of(const ptq_hybrid *hybrid, const ptq_tensor *reals,
+                            const ptq_qtype *type)
+{
+    const rows all = rows_of(hybrid, reals);
+    ptq_spread spread = {.low = (float)(type->min - type->zeros[0]) * type->scales[0],
+                         .high = (float)(type->max - type->zeros[0]) * type->scales[0],
+                         .step = type->scales[0]};
+
+    for (size_t row = 0; row < all.count; row++)
+        if (ptq_row_is_real(all.mask, row))
+            ptq_spread_add(&spread, (const float *)reals->data + row * all.width, all.width);
+    return spread;
+}
+
+static ptq_status encode(const ptq_twin *twin, const ptq_tensor *original, ptq_arena *arena,
+                         ptq_tensor *encoded, ptq_error *err)
+{
+    ptq_tensor flat = *original;
+
+    flat.layout = PTQ_PLAIN; /* each value is converted where it lies */
+    if (twin->type) {
+        *encoded = (ptq_tensor){.type = twin->held_as, .shape = flat.shape};
+        PTQ_TRY(ptq_tensor_alloc(encoded, arena, err));
+        ptq_quantize_tensor(&flat, twin->type, encoded);
+    } else {
+        PTQ_TRY(ptq_tensor_load(&flat, twin->held_as, arena, encoded, err));
+    }
+    encoded->layout = original->layout;
+    return PTQ_OK;
+}
+
+/* A part's plain result as real values, in the layout of `like`. */
+static ptq_status decode(const ptq_twin *twin, const ptq_tensor *result, const ptq_tensor *like,
+                         ptq_arena *arena, float **reals, ptq_error *err)
+{
+    const size_t count = ptq_tensor_count(like);
+    const bool plain = like->layout == PTQ_PLAIN;
+    const size_t channels = plain ? 1 : (size_t)like->shape.dims[1];
+    const size_t pixels = plain ? count : ptq_shape_span(&like->shape, 2, like->shape.rank);
+    const float zero = twin->type ? (float)twin->type->zeros[0] : 0;
+    const float scale = twin->type ? twin->type->scales[0] : 1;
+    ptq_tensor loaded;
+
+    PTQ_TRY(ptq_tensor_load(result, PTQ_F32, arena, &loaded, err));
+    PTQ_NEW(*reals, arena, count, err);
+
+    const float *from = loaded.data;
+    for (size_t item = 0; item < count; item += channels * pixels)
+        for (size_t channel = 0; channel < channels; channel++)
+            for (size_t pixel = 0; pixel < pixels; pixel++)
+                (*reals)[item + pixel * channels + channel] = (*from++ - zero) * scale;
+    return PTQ_OK;
+}
+
+static void take_reading(const run *r, const ptq_part *part, const ptq_tensor *want,
+                         const float *got, ptq_part_reading *reading)
+{
+    const ptq_qtype *type = part->result.type;
+
+    for (size_t i = 0; i < part->sources.count && !reading->input.count; i++) {
+        const ptq_twin *source = &part->sources.items[i];
+
+        if (source->type)
+            reading->input =
+                spread_of(r->hybrid, &r->held[source->original->id].tensor, source->type);
+    }
+    if (type)
+        reading->output = spread_of(r->hybrid, want, type);
+    reading->energy = energy_within(r->hybrid, want, got, type ? reading->output.low : -INFINITY,
+                                    type ? reading->output.high : INFINITY);
+}
+
+static ptq_status run_part(run *r, size_t index, ptq_runner *runner, const ptq_tensor *want,
+                           ptq_error *err)
+{
+    const ptq_part *part = &r->hybrid->parts->list.items[index];
+    ptq_tensor *inputs;
+    float *got;
+
+    PTQ_NEW(inputs, &r->scratch, part->sources.count, err);
+    for (size_t i = 0; i < part->sources.count; i++) {
+        const ptq_twin *source = &part->sources.items[i];
+        const ptq_tensor *original = &r->held[source->original->id].tensor;
+
+        if (!original->data) /* the two models compute in different orders */
+            return PTQ_OK;
+        PTQ_TRY(encode(source, original, &r->scratch, &inputs[i], err));
+    }
+    PTQ_TRY(ptq_runner_run(runner, inputs, NULL, err));
+    if (!ptq_shape_equal(&ptq_runner_outputs(runner)->shape, &want->shape))
+        return PTQ_OK;
+    PTQ_TRY(decode(&part->result, ptq_runner_outputs(runner), want, &r->scratch, &got, err));
+    if (r->hybrid->readings)
+        take_reading(r, part, want, got, &r->hybrid->readings[index]);
+    else if (ptq_tensor_count(want))
+        memcpy(want->data, got, ptq_tensor_bytes(want));
+    return PTQ_OK;
+}
+
+/* Nothing of it stays, so memory does not grow with the model's depth. */
+static ptq_status visit_part(run *r, size_t index, const ptq_tensor *want, ptq_error *err)
+{
+    const ptq_part *part = &r->hybrid->parts->list.items[index];
+    ptq_runner *runner;
+
+    PTQ_TRY(ptq_runner_create(part->program, &runner, err));
+
+    const ptq_status status = run_part(r, index, runner, want, err);
+    ptq_runner_free(runner);
+    ptq_arena_free(&r->scratch);
+    for (size_t i = 0; i < part->sources.count; i++) {
+        held *source = &r->held[part->sources.items[i].original->id];
+
+        if (--source->readers == 0)
+            ptq_arena_free(&source->arena);
+    }
+    return status;
+}
+
+static ptq_status hold(held *place, const ptq_tensor *tensor, ptq_error *err)
+{
+    if (!place->readers)
+        return PTQ_OK;
+    place->tensor = *tensor;
+    PTQ_TRY(ptq_tensor_alloc(&place->tensor, &place->arena, err));
+    if (ptq_tensor_count(tensor))
+        memcpy(place->tensor.data, tensor->data, ptq_tensor_bytes(tensor));
+    return PTQ_OK;
+}
+
+static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                             ptq_error *err)
+{
+    run *r = user;
+
+    for (size_t slot = 0; slot < node->outputs.count; slot++) {
+        const ptq_value *value = node->outputs.items[slot];
+
+        if (!value)
+            continue;
+        const size_t giver = r->hybrid->parts->giving[value->id];
+        if (giver > r->hybrid->first && giver <= r->hybrid->end)
+            PTQ_TRY(visit_part(r, giver - 1, &outputs[slot], err));
+        PTQ_TRY(hold(&r->held[value->id], &outputs[slot], err));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status run_all(run *r, ptq_runner *runner, ptq_error *err)
+{
+    const ptq_hybrid *hybrid = r->hybrid;
+    const ptq_values *inputs = &hybrid->reference->fused->inputs;
+
+    for (size_t index = hybrid->first; index < hybrid->end; index++) {
+        const ptq_part *part = &hybrid->parts->list.items[index];
+
+        for (size_t i = 0; i < part->sources.count; i++)
+            r->held[part->sources.items[i].original->id].readers++;
+    }
+    for (size_t i = 0; i < inputs->count; i++)
+        PTQ_TRY(hold(&r->held[inputs->items[i]->id], &hybrid->inputs[i], err));
+    return ptq_runner_run(runner, hybrid->inputs, &(ptq_tap){after_node, .user = r}, err);
+}
+
+ptq_status ptq_hybrid_run(const ptq_hybrid *hybrid, ptq_runner *runner, ptq_error *err)
+{
+    const size_t count = ptq_program_value_count(hybrid->reference->program);
+    ptq_arena arena = {0};
+    run r = {.hybrid = hybrid};
+
+    PTQ_NEW(r.held, &arena, count, err);
+
+    const ptq_status status = run_all(&r, runner, err);
+    for (size_t id = 0; id < count; id++)
+        ptq_arena_free(&r.held[id].arena);
+    ptq_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,198 @@
+/* What a job measures for the HTML report alone. */
+#include "check/blame.h"
+#include "config/keys.h"
+#include "job/state.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int by_sqnr(const void *first, const void *second)
+{
+    const ptq_sample_report *a = first, *b = second;
+
+    if (a->sqnr_db != b->sqnr_db)
+        return a->sqnr_db < b->sqnr_db ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+static ptq_status list_worst_samples(ptq_job *job, ptq_error *err)
+{
+    enum { LISTED = 10 };
+    const size_t count = job->trial.chosen_count;
+    ptq_report *report = job->report;
+    ptq_sample_report *all;
+
+    PTQ_NEW(all, &job->arena, count, err);
+    for (size_t i = 0; i < count; i++)
+        all[i] = (ptq_sample_report){job->trial.chosen[i], job->sample_db[i]};
+    qsort(all, count, sizeof *all, by_sqnr);
+    report->study.median_sample_db = all[count / 2].sqnr_db;
+    for (size_t i = 0; i < count && i < LISTED; i++)
+        PTQ_PUSH(report->study.samples, &report->arena, err, all[i]);
+    return PTQ_OK;
+}
+
+static ptq_status list_layers(ptq_job *job, ptq_error *err)
+{
+    ptq_report *report = job->report;
+
+    for (size_t i = 0; i < report->layers.count; i++) {
+        ptq_layer_study layer = {.own_db = NAN, .alone_db = NAN};
+
+        if (job->quantized.target->saturates_pairs)
+            PTQ_TRY(ptq_breaks_pair_limit(job->listed.items[i], &layer.saturates, err));
+        PTQ_PUSH(report->study.layers, &report->arena, err, layer);
+    }
+    return PTQ_OK;
+}
+
+/* Equalizing and smoothing change what a tensor holds, so a layer is compared with the graph that
+ * it was quantized from. `program` is set where that takes one of its own. */
+static ptq_status choose_reference(ptq_job *job, ptq_contender *reference, ptq_program **program,
+                                   ptq_error *err)
+{
+    const ptq_graph *own = job->reference.model->graph, *planned = job->draft.plan.graph;
+    const ptq_graph *graph = planned && !job->own.learned ? planned : own;
+    ptq_graph *fused;
+
+    *reference = ptq_loaded_contender(&job->reference);
+    if (graph == own && reference->program)
+        return PTQ_OK;
+    PTQ_TRY(ptq_make_runnable(graph, job->reference.target, job->engine, &job->arena, &fused,
+                              program, err));
+    *reference = (ptq_contender){graph, fused, *program};
+    return PTQ_OK;
+}
+
+static bool is_quantized(const ptq_layer_report *layer, const ptq_node *node)
+{
+    return node->fusion.inputs || (layer->weights && strcmp(layer->weights, "float") != 0);
+}
+
+static ptq_status blame_with(ptq_job *job, ptq_program **program, ptq_parts *parts, ptq_error *err)
+{
+    ptq_report *report = job->report;
+    ptq_trial trial = job->trial;
+    ptq_node **nodes;
+    ptq_blame *blames;
+    size_t samples;
+
+    PTQ_NEW(nodes, &job->arena, report->layers.count, err);
+    for (size_t i = 0; i < report->layers.count; i++)
+        if (is_quantized(&report->layers.items[i], job->listed.items[i]))
+            nodes[i] = job->listed.items[i];
+    PTQ_TRY(choose_reference(job, &trial.reference, program, err));
+    PTQ_TRY(ptq_parts_cut(&trial, nodes, report->layers.count, job->quantized.target, job->engine,
+                          &job->arena, parts, err));
+    PTQ_NEW(blames, &job->arena, parts->list.count, err);
+    PTQ_TRY(ptq_blame_measure(&trial, parts, job->engine, blames, &samples, err));
+    report->study.blame_samples = samples;
+    for (size_t i = 0; i < parts->list.count; i++) {
+        ptq_layer_study *layer = &report->study.layers.items[parts->list.items[i].layer];
+
+        layer->own_db = blames[i].own_db;
+        layer->alone_db = blames[i].alone_db;
+        layer->estimated = blames[i].estimated;
+        layer->input = blames[i].input;
+        layer->output = blames[i].output;
+    }
+    return PTQ_OK;
+}
+
+/* A model that runs whole but not in parts still gets its verdict. */
+static ptq_status blame_layers(ptq_job *job, ptq_error *err)
+{
+    ptq_program *program = NULL;
+    ptq_parts parts = {0};
+    const ptq_status status = blame_with(job, &program, &parts, err);
+
+    ptq_parts_free(&parts);
+    ptq_program_free(program);
+    if (status != PTQ_ERR_MODEL)
+        return status;
+    return ptq_job_warn(job, false, err, "the layers could not be measured one by one: %s",
+                        err->message);
+}
+
+/* One step up, in the order that a search takes them. False where there is none. */
+static bool raise_scheme(const ptq_node_plan *chosen, bool integer_only, ptq_scheme *scheme)
+{
+    const ptq_activation_type wider = integer_only ? PTQ_ACTIVATIONS_INT16 : PTQ_ACTIVATIONS_FLOAT;
+
+    *scheme = chosen->scheme;
+    if (chosen->weights && scheme->weights.type == PTQ_WEIGHTS_INT4) {
+        scheme->weights.type = PTQ_WEIGHTS_INT8;
+    } else if (scheme->activations.type != wider &&
+               (chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC)) {
+        scheme->activations.type = wider;
+    } else {
+        scheme->weights.type = PTQ_WEIGHTS_FLOAT;
+        return chosen->weights && !integer_only;
+    }
+    return true;
+}
+
+/* Rules match the model's own nodes, and not those that a rewrite has added. */
+static const ptq_node *find_node(const ptq_graph *graph, const ptq_layer_report *layer)
+{
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (ptq_node_is(node, layer->op) && strcmp(ptq_node_label(node), layer->name) == 0)
+            return node;
+    return NULL;
+}
+
+static ptq_status suggest_rule(ptq_job *job, const ptq_layer_report *layer, ptq_error *err)
+{
+    const ptq_plan *plan = &job->draft.plan;
+    const ptq_node *node = find_node(plan->graph, layer);
+    ptq_scheme scheme;
+
+    if (!node || !find_node(job->own.graph, layer) ||
+        !raise_scheme(ptq_plan_of(plan, node), plan->target->integer_only, &scheme))
+        return PTQ_OK;
+
+    const ptq_rule_report rule = {
+        layer->name, layer->op, ptq_key_find("weights.type", true)->choices[scheme.weights.type],
+        ptq_key_find("activations.type", true)->choices[scheme.activations.type]};
+    PTQ_PUSH(job->report->study.rules, &job->report->arena, err, rule);
+    return PTQ_OK;
+}
+
+/* For the fewest layers that hold most of the blame. */
+static ptq_status suggest_rules(ptq_job *job, ptq_error *err)
+{
+    enum { MOST_RULES = 8 };
+    const double tolerated = 0.2;
+    const ptq_report *report = job->report;
+    double *noise, total = 0;
+
+    PTQ_NEW(noise, &job->arena, report->layers.count, err);
+    for (size_t i = 0; i < report->layers.count; i++) {
+        noise[i] = fmax(pow(10, -report->study.layers.items[i].alone_db / 10), 0);
+        total += noise[i];
+    }
+    double left = total;
+    for (size_t round = 0; round < MOST_RULES && left > tolerated * total; round++) {
+        size_t worst = 0;
+
+        for (size_t i = 0; i < report->layers.count; i++)
+            worst = noise[i] > noise[worst] ? i : worst;
+        left -= noise[worst];
+        noise[worst] = 0;
+        PTQ_TRY(suggest_rule(job, &report->layers.items[worst], err));
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_job_explain(ptq_job *job, ptq_error *err)
+{
+    if (!job->options->report.html || job->report->dry_run)
+        return PTQ_OK;
+    PTQ_TRY(list_layers(job, err));
+    if (!job->report->check_samples)
+        return PTQ_OK;
+    PTQ_TRY(list_worst_samples(job, err));
+    PTQ_TRY(blame_layers(job, err));
+    return job->draft.plan.graph ? suggest_rules(job, err) : PTQ_OK;
+}

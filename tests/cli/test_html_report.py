@@ -1,0 +1,153 @@
+"""The HTML report: its figures against ONNX Runtime's, and the page as Chromium draws it."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import yaml
+from onnx import helper, numpy_helper
+from PIL import Image
+
+from small_jobs import save_jobs
+
+HOSTILE = '</script><img src=x onerror="document.body.remove()"><!-- &lt; "\\'
+WIDTH = 16
+
+
+def save_chain(names, spoiled=None):
+    """Rotations, so every layer matters alike. One has a huge output that the next ignores."""
+    random = np.random.default_rng(0)
+    nodes, constants = [], []
+    for i, name in enumerate(names):
+        weights = np.linalg.qr(random.normal(size=(WIDTH, WIDTH)))[0].astype("f4")
+        if i == spoiled:
+            weights[:, 0] *= 30
+        if i - 1 == spoiled:
+            weights[0] = 0
+        constants.append(numpy_helper.from_array(weights, f"w{i}"))
+        nodes.append(helper.make_node("Gemm", [f"t{i}", f"w{i}"], [f"t{i + 1}"], name))
+    ends = [
+        [helper.make_tensor_value_info(f"t{i}", onnx.TensorProto.FLOAT, [1, WIDTH])]
+        for i in (0, len(names))
+    ]
+    graph = helper.make_graph(nodes, "chain", *ends, constants)
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), "m.onnx")
+
+
+@pytest.fixture(autouse=True)
+def job_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_chain(["a", "b", HOSTILE, "d", "e", "f"], spoiled=2)
+    np.save("d.npy", np.random.default_rng(1).normal(size=(32, WIDTH)).astype("f4"))
+    Path("job.yaml").write_text(
+        "model: m.onnx\noutput: q.onnx\neffort: fast\ncalibration: {data: d.npy}\n"
+        "report: {html: r.html}\n"
+    )
+
+
+def data(name, path="r.html"):
+    return json.loads(re.search(f'id="{name}">(.*?)</script>', Path(path).read_text(), re.S)[1])
+
+
+def worst_layers(count):
+    return set(np.argsort([layer["alone_db"] for layer in data("study")["layers"]])[:count])
+
+
+def chromium(*flags):
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    page = Path("r.html").resolve()
+    quiet = ["--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    command = ["chromium", "--headless", f"--user-data-dir={page.parent}/profile", *quiet, *flags]
+    done = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, check=True)
+    return done.stdout
+
+
+def drawn(*flags):
+    return re.search("<main>.*?</main>", chromium("--dump-dom", *flags), re.S)[0]
+
+
+def sample_errors(path):
+    sessions = [onnxruntime.InferenceSession(model) for model in ("m.onnx", path)]
+    want, got = (
+        np.concatenate([session.run(None, {"t0": row[None]})[0] for row in np.load("d.npy")])
+        for session in sessions
+    )
+    return (want**2).sum(1), ((want - got) ** 2).sum(1)
+
+
+def test_the_blame_finds_the_spoiled_tensor_and_its_rules_mend_it(quantize):
+    quantize("run", "job.yaml")
+    before, rules = data("report")["outputs"][0]["sqnr_db"], data("study")["suggested_rules"]
+    assert worst_layers(2) == {2, 3}
+    assert {rule["match"]["name"] for rule in yaml.safe_load(rules)} == {HOSTILE, "d"}
+    Path("job.yaml").write_text(f"{Path('job.yaml').read_text()}rules:\n{rules}")
+    quantize("run", "job.yaml")
+    assert data("report")["outputs"][0]["sqnr_db"] > before + 6
+
+
+def test_a_layer_alone_and_the_worst_samples_are_as_in_onnx_runtime(quantize):
+    to_float = "{match: {name: '[!d]*'}, weights: {type: float}, activations: {type: float}}"
+    quantize("run", "job.yaml", f"--set=rules=[{to_float}]")
+    signal, noise = sample_errors("q.onnx")
+    study = data("study")
+    (alone,) = (layer["alone_db"] for layer in study["layers"] if layer["alone_db"] is not None)
+    assert alone == pytest.approx(10 * np.log10(signal.sum() / noise.sum()), abs=0.1)
+    assert [sample["index"] for sample in study["samples"][:3]] == [*np.argsort(signal / noise)[:3]]
+
+
+def test_the_page_changes_no_byte_and_is_the_same_from_threads_cache_and_check(quantize):
+    quantize("run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast")
+    plain = Path("q.onnx").read_bytes()
+    quantize("run", "job.yaml", "--threads=1")
+    study = data("study")
+    for cached in (False, True):
+        quantize("run", "job.yaml", "--threads=3", "--cache=cache")
+        assert (data("report")["cached"], data("study")) == (cached, study)
+    assert Path("q.onnx").read_bytes() == plain
+    quantize("check", "job.yaml")
+    assert worst_layers(2) == {2, 3}
+
+
+def test_every_quantized_layer_of_every_kind_of_job_is_measured(quantize, tmp_path):
+    for name, (config, _) in save_jobs(tmp_path, 8).items():
+        quantize("run", config, f"--set=report.html={tmp_path}/r.html")
+        for layer, found in zip(data("report")["layers"], data("study")["layers"], strict=True):
+            if layer["weights"] not in (None, "float"):
+                assert found["own_db"] > 10 and found["alone_db"] > 10, (name, layer, found)
+
+
+def test_a_missed_job_is_drawn_with_names_as_text_in_light_and_dark(quantize):
+    quantize("run", "job.yaml", "--set=check.require.sqnr_db=99", expect=1)
+    light = drawn("--screenshot=light.png")
+    assert re.match(r"<main><header[^>]*><h1><span>MISSED</span>Do not ship", light)
+    sections = re.findall(r'<section id="(\w+)"', light)
+    assert sections == ["blame", "depth", "rules", "ranges", "sizes", "samples", "float", "layers"]
+    assert "<bdi>&lt;/script&gt;&lt;img src=x" in light
+    chromium("--screenshot=dark.png", "--blink-settings=preferredColorScheme=0")
+    shades = [np.asarray(Image.open(f"{name}.png").convert("L")).mean() for name in ("light", "dark")]
+    assert shades[0] > 200 and shades[1] < 60
+
+
+def test_an_unchecked_job_ranks_its_weights(quantize):
+    settings = ["activations.type=float", "effort=fast", "report.html=r.html"]
+    quantize("run", "m.onnx", "--output=q.onnx", *(f"--set={each}" for each in settings))
+    page = drawn()
+    assert "UNCHECKED" in page and "weights were rounded worst" in page
+
+
+def test_two_thousand_layers_are_blamed_in_groups_and_drawn_in_few_elements(quantize):
+    save_chain([f"layer{i}" for i in range(2000)], spoiled=1500)
+    quantize("run", "job.yaml", "--set=calibration.samples=4")
+    layers = data("study")["layers"]
+    assert worst_layers(2) == {1500, 1501}
+    assert not layers[1500]["estimated"] and any(layer["estimated"] for layer in layers)
+    page = drawn()
+    assert "1 to 50 of 2,000 layers" in page and page.count("<") < 5000
