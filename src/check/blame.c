@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-/* About ten seconds of one core. A model too large for that still gets the fewest runs. */
-static const double most_work = 3e11;
 enum { FEWEST_RUNS = 8, FEW_SAMPLES = 4, MOST_SAMPLES = 32 };
 
 /* Parts that are quantized together, and the noise over the signal that they give the outputs. */
@@ -170,7 +168,7 @@ static size_t single_out(const study *s, size_t most, ptq_blame *blames)
     return most;
 }
 
-static ptq_status measure(study *s, ptq_blame *blames, ptq_error *err)
+static ptq_status measure(study *s, double most_work, ptq_blame *blames, ptq_error *err)
 {
     const size_t count = s->parts->list.count, workers = ptq_pool_size(s->engine->pool);
     const size_t runs = (size_t)fmax(most_work / s->parts->work, FEWEST_RUNS);
@@ -193,12 +191,12 @@ static ptq_status measure(study *s, ptq_blame *blames, ptq_error *err)
     return groups < count ? measure_groups(s, single_out(s, groups, blames), blames, err) : PTQ_OK;
 }
 
-ptq_status ptq_blame_measure(const ptq_trial *trial, const ptq_parts *parts,
+ptq_status ptq_blame_measure(const ptq_trial *trial, const ptq_parts *parts, double most_work,
                              const ptq_engine *engine, ptq_blame *blames, size_t *sample_count,
                              ptq_error *err)
 {
     study s = {.trial = trial, .parts = parts, .engine = engine};
-    const ptq_status status = parts->list.count ? measure(&s, blames, err) : PTQ_OK;
+    const ptq_status status = parts->list.count ? measure(&s, most_work, blames, err) : PTQ_OK;
 
     *sample_count = s.sample_count;
     for (size_t i = 0; s.runners && i < ptq_pool_size(engine->pool); i++) {

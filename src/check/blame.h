@@ -15,8 +15,9 @@ typedef struct ptq_blame {
     ptq_spread input, output;
 } ptq_blame;
 
-/* Fills a blame for each part, from `*sample_count` of the trial's samples. */
-ptq_status ptq_blame_measure(const ptq_trial *trial, const ptq_parts *parts,
+/* Fills a blame for each part, from `*sample_count` of the trial's samples. `most_work` is in the
+ * parts' unit; a model too large for it still gets a few runs. */
+ptq_status ptq_blame_measure(const ptq_trial *trial, const ptq_parts *parts, double most_work,
                              const ptq_engine *engine, ptq_blame *blames, size_t *sample_count,
                              ptq_error *err);
 

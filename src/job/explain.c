@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* One core does about 3e10 in a second. */
+static const double most_work[] = {
+    [PTQ_EFFORT_FAST] = 1e11, [PTQ_EFFORT_STANDARD] = 5e11, [PTQ_EFFORT_BEST] = 2e12};
+
 static int by_sqnr(const void *first, const void *second)
 {
     const ptq_sample_report *a = first, *b = second;
@@ -86,7 +90,8 @@ static ptq_status blame_with(ptq_job *job, ptq_program **program, ptq_parts *par
     PTQ_TRY(ptq_parts_cut(&trial, nodes, report->layers.count, job->quantized.target, job->engine,
                           &job->arena, parts, err));
     PTQ_NEW(blames, &job->arena, parts->list.count, err);
-    PTQ_TRY(ptq_blame_measure(&trial, parts, job->engine, blames, &samples, err));
+    PTQ_TRY(ptq_blame_measure(&trial, parts, most_work[job->options->effort], job->engine, blames,
+                              &samples, err));
     report->study.blame_samples = samples;
     for (size_t i = 0; i < parts->list.count; i++) {
         ptq_layer_study *layer = &report->study.layers.items[parts->list.items[i].layer];

@@ -119,9 +119,11 @@ def test_the_page_changes_no_byte_and_is_the_same_from_threads_cache_and_check(q
 def test_every_quantized_layer_of_every_kind_of_job_is_measured(quantize, tmp_path):
     for name, (config, _) in save_jobs(tmp_path, 8).items():
         quantize("run", config, f"--set=report.html={tmp_path}/r.html")
+        whole = data("report")["outputs"][0]["sqnr_db"]
         for layer, found in zip(data("report")["layers"], data("study")["layers"], strict=True):
             if layer["weights"] not in (None, "float"):
-                assert found["own_db"] > 10 and found["alone_db"] > 10, (name, layer, found)
+                assert found["own_db"] > layer["sqnr_db"] - 6, (name, layer, found)
+                assert found["alone_db"] > whole - 6, (name, layer, found)
 
 
 def test_a_missed_job_is_drawn_with_names_as_text_in_light_and_dark(quantize):
@@ -132,7 +134,9 @@ def test_a_missed_job_is_drawn_with_names_as_text_in_light_and_dark(quantize):
     assert sections == ["blame", "depth", "rules", "ranges", "sizes", "samples", "float", "layers"]
     assert "<bdi>&lt;/script&gt;&lt;img src=x" in light
     chromium("--screenshot=dark.png", "--blink-settings=preferredColorScheme=0")
-    shades = [np.asarray(Image.open(f"{name}.png").convert("L")).mean() for name in ("light", "dark")]
+    shades = [
+        np.asarray(Image.open(f"{name}.png").convert("L")).mean() for name in ("light", "dark")
+    ]
     assert shades[0] > 200 and shades[1] < 60
 
 

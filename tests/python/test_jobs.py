@@ -163,6 +163,8 @@ def test_jobs_run_side_by_side(demo):
 def test_a_notebook_shows_names_as_text(demo):
     model = onnx.load(demo.model)
     model.graph.node[0].name = "<script>"
-    shown = fast(demo, model=model.SerializeToString())._repr_html_()
+    report = fast(demo, model=model.SerializeToString())
+    assert report.html.startswith("<!doctype html>") and report.markdown.startswith("#")
+    shown = report._repr_html_()
     assert "&lt;script&gt;" in shown
     assert "<script>" not in shown

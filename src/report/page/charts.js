@@ -76,7 +76,7 @@ function histogram(spread, title, side) {
 
   return html("figure", {},
     html("figcaption", {}, title,
-      `${side}: ${percent(spread.clipped, 2)} clipped, from ${brief(spread.min)} to ${brief(spread.max)}`),
+      `${side}: ${percent(spread.clipped, 2)} clipped, ${brief(spread.min)} to ${brief(spread.max)}`),
     svg("svg", { viewBox: `0 0 ${bins.length * STEP} ${HEIGHT + 16}`, role: "img", "aria-label": "Histogram" },
       svg("rect", { class: "range", x: start, width: end - start, height: HEIGHT }),
       svg("path", { class: "kept", d: bars(true) }),
