@@ -14,6 +14,7 @@ import yaml
 from onnx import helper, numpy_helper
 from PIL import Image
 
+import tiny_checkpoints
 from small_jobs import save_jobs
 
 HOSTILE = '</script><img src=x onerror="document.body.remove()"><!-- &lt; "\\'
@@ -155,3 +156,16 @@ def test_two_thousand_layers_are_blamed_in_groups_and_drawn_in_few_elements(quan
     assert not layers[1500]["estimated"] and any(layer["estimated"] for layer in layers)
     page = drawn()
     assert "1 to 50 of 2,000 layers" in page and page.count("<") < 5000
+
+
+@pytest.mark.parametrize("output", ["out.gguf", "out"])
+def test_a_checkpoint_is_blamed_and_takes_its_rules(quantize, tmp_path, output):
+    tiny_checkpoints.save(tmp_path / "float", tie_word_embeddings=True)
+    tiny_checkpoints.save_tokens(tmp_path / "tokens.npz", 4, 16)
+    settings = {"calibration": {"data": "tokens.npz"}, "weights": {"type": "int4"}}
+    job = tiny_checkpoints.save_job(tmp_path, output, **settings)
+    quantize("run", job, "--set=report.html=r.html")
+    before, rules = data("report")["outputs"][0]["sqnr_db"], data("study")["suggested_rules"]
+    pasted = json.dumps(yaml.safe_load(rules))
+    quantize("run", job, "--set=report.html=r.html", f"--set=rules={pasted}")
+    assert data("report")["outputs"][0]["sqnr_db"] > before + 1
