@@ -247,11 +247,13 @@ static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq
 }
 
 /* Many rows for each input, within a fixed size or twice the weights: the result must not depend on
- * the memory cap. */
-static size_t rows_wanted(const ptq_layer *layer, bool thorough)
+ * the memory cap. Without a refit, a wide filter gains little from its last rows, and its Hessian
+ * is the dearest thing in the job. */
+static size_t rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
 {
-    const size_t most_values =
-        PTQ_MAX((size_t)(thorough ? 64 : 24) << 20, 2 * layer->rows * layer->columns);
+    const bool thorough = fitting.thorough;
+    const size_t millions = thorough ? 64 : layer->convolves && !fitting.refits ? 14 : 24;
+    const size_t most_values = PTQ_MAX(millions << 20, 2 * layer->rows * layer->columns);
     const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
 
     return PTQ_MIN(wanted, most_values / (layer->groups * layer->columns));
@@ -263,7 +265,7 @@ ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const pt
 {
     const size_t samples = walk->store.samples;
     const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][layer->node->inputs.items[0]->id];
-    const size_t quota = ptq_divide_up(rows_wanted(layer, fitting.thorough), samples);
+    const size_t quota = ptq_divide_up(rows_wanted(layer, fitting), samples);
     gathering g = {walk, layer, stop, .transposed = ptq_node_is(layer->node, "ConvTranspose")};
 
     PTQ_NEW(g.geometries, arena, samples, err);
