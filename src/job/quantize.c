@@ -8,6 +8,7 @@
 #include "rewrite/global_pool.h"
 #include "rewrite/learned.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <string.h>
 
@@ -186,6 +187,7 @@ static void drop_float_program(ptq_job *job)
         return;
     ptq_program_free(job->reference.program);
     job->reference.program = NULL;
+    malloc_trim(0); /* or each thread's heap keeps its share, and the next stage adds to that */
 }
 
 static ptq_status find_best_draft(ptq_job *job, ptq_error *err)
