@@ -67,7 +67,8 @@ static void estimate(ptq_tensor_stats *stats, size_t samples)
         const float power = fit_power(mean_square, farthest);
         /* A sentence's first and last tokens may reach the extremes in every sample, and clipping
          * them is dear. So that is assumed, for up to a quarter of the variance. */
-        const uint64_t recurring = (uint64_t)fmin((double)samples / 2, on_each_side * mean_square / 4);
+        const uint64_t recurring =
+            (uint64_t)fmin((double)samples / 2, on_each_side * mean_square / 4);
 
         count_value(&stats->histogram, stats->channels[c].min, recurring);
         count_value(&stats->histogram, stats->channels[c].max, recurring);

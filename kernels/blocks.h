@@ -63,7 +63,8 @@ typedef struct ptq_block_kernels {
     void (*expand)(float *out, const uint32_t *panel, size_t blocks, ptq_block_format format);
 } ptq_block_kernels;
 
-extern const ptq_block_kernels ptq_blocks_scalar, ptq_blocks_avx2, ptq_blocks_avx_vnni, ptq_blocks_avx512, ptq_blocks_avx512_vnni, ptq_blocks_neon;
+extern const ptq_block_kernels ptq_blocks_scalar, ptq_blocks_avx2, ptq_blocks_avx_vnni,
+    ptq_blocks_avx512, ptq_blocks_avx512_vnni, ptq_blocks_neon;
 
 void ptq_avx2_round_blocks(ptq_block_input out, const float *x, size_t blocks,
                            ptq_block_format format);

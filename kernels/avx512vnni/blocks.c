@@ -1,5 +1,5 @@
-#include "kernels/avx512/code_lanes.h"
 #include "kernels/blocks.h"
+#include "kernels/avx512/code_lanes.h"
 
 enum { ROWS = 5, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = true };
 

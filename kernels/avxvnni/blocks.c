@@ -1,5 +1,5 @@
-#include "kernels/avx2/code_lanes.h"
 #include "kernels/blocks.h"
+#include "kernels/avx2/code_lanes.h"
 
 enum { ROWS = 5, VECTORS = 2, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = true };
 

@@ -1,5 +1,5 @@
-#include "kernels/neon/code_lanes.h"
 #include "kernels/blocks.h"
+#include "kernels/neon/code_lanes.h"
 
 /* The dot product takes signed weights, which nibbles can pass for. */
 enum { ROWS = 4, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = false };

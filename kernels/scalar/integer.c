@@ -80,7 +80,8 @@ INLINE void multiply(const ptq_code_kernel *kernel, const ptq_code_block *b)
             if (kernel->word == PTQ_INT4_WORD)
                 unpack_nibbles(unpacked, packed, step_bytes, kernel->lanes * WORD / 2);
             for (size_t c = 0; c < b->columns; c++)
-                sums[c] += word_product(kernel, x + (kernel->depthwise ? c * WORD : 0), w + c * WORD);
+                sums[c] +=
+                    word_product(kernel, x + (kernel->depthwise ? c * WORD : 0), w + c * WORD);
         }
         for (size_t c = 0; c < b->columns; c++)
             finish_one(&b->results, (int32_t)sums[c], r, c);

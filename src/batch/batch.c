@@ -25,7 +25,7 @@ static void forget_outcome(ptq_batch_job *job)
 }
 
 void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,
-                                    const ptq_error *err)
+                              const ptq_error *err)
 {
     ptq_buffer line = {0};
 
@@ -47,7 +47,8 @@ static ptq_status place_cache(ptq_batch *batch, ptq_error *err)
             continue;
         char *output = ptq_arena_printf(&batch->arena, "%s", job->options.output);
         PTQ_TRY_MEMORY(output, err);
-        batch->cache.folder.path = ptq_arena_printf(&batch->arena, "%s/.ptq-cache", dirname(output));
+        batch->cache.folder.path =
+            ptq_arena_printf(&batch->arena, "%s/.ptq-cache", dirname(output));
         PTQ_TRY_MEMORY(batch->cache.folder.path, err);
     }
     return PTQ_OK;

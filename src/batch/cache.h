@@ -14,7 +14,7 @@ typedef struct ptq_cache {
 } ptq_cache;
 
 /* As ptq_job_quantize, with the same files and the same report but for `cached` and `seconds`. */
-ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine, const ptq_options *options,
-                              ptq_report *report, ptq_error *err);
+ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
+                              const ptq_options *options, ptq_report *report, ptq_error *err);
 
 #endif

@@ -110,8 +110,8 @@ static ptq_status add_files(const cli_invocation *call, ptq_batch **batch)
 {
     const cli_arguments *arguments = call->arguments;
 
-    TRY(ptq_batch_create(call->context,
-                         arguments->command == COMMAND_RUN ? PTQ_BATCH_RUN : PTQ_BATCH_CHECK, batch));
+    TRY(ptq_batch_create(
+        call->context, arguments->command == COMMAND_RUN ? PTQ_BATCH_RUN : PTQ_BATCH_CHECK, batch));
     for (size_t i = 0; i < arguments->file_count; i++)
         TRY((cli_is_config(call, arguments->files[i]) ? ptq_batch_add : ptq_batch_add_model)(
             call->context, *batch, arguments->files[i]));

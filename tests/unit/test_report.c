@@ -18,13 +18,20 @@ static const char hostile[] = "a\"\n\x1b[2J\xff\xc3\xa9";
 static ptq_output_report outputs[] = {{"logits", 12.25, 0.97, 0.5, 0.75, {0.6, 0.85}},
                                       {hostile, INFINITY, NAN, 0, 1, {NAN, NAN}}};
 static ptq_layer_report layers[] = {
-    {"mild", "Conv", "int8 per channel", "uint8", "uint8", 9, 40, 30, 2, .reason = NULL},
-    {"worst", "Conv", "int8 per channel", "uint8", "uint8", 9, 35, 13, 17, .reason = NULL},
-    {"f1", "Erf", NULL, "float", "float", 0, NAN, NAN, NAN, .reason = "no integer kernel"},
-    {hostile, "Gemm", "float", "float", "float", 4, NAN, NAN, NAN, .reason = "a rule"},
-    {"f2", "Erf", NULL, "float", "float", 0, NAN, NAN, NAN, .reason = "no integer kernel"},
-    {"f3", "Erf", NULL, "float", "float", 0, NAN, NAN, NAN, .reason = "no integer kernel"},
-    {"f4", "Erf", NULL, "float", "float", 0, NAN, NAN, NAN, .reason = "no integer kernel"},
+    {"mild", "Conv", "int8 per channel", "uint8", "uint8", 9, .weight_sqnr_db = 40, .sqnr_db = 30,
+     .drop_db = 2, .reason = NULL},
+    {"worst", "Conv", "int8 per channel", "uint8", "uint8", 9, .weight_sqnr_db = 35, .sqnr_db = 13,
+     .drop_db = 17, .reason = NULL},
+    {"f1", "Erf", NULL, "float", "float", 0, .weight_sqnr_db = NAN, .sqnr_db = NAN, .drop_db = NAN,
+     .reason = "no integer kernel"},
+    {hostile, "Gemm", "float", "float", "float", 4, .weight_sqnr_db = NAN, .sqnr_db = NAN,
+     .drop_db = NAN, .reason = "a rule"},
+    {"f2", "Erf", NULL, "float", "float", 0, .weight_sqnr_db = NAN, .sqnr_db = NAN, .drop_db = NAN,
+     .reason = "no integer kernel"},
+    {"f3", "Erf", NULL, "float", "float", 0, .weight_sqnr_db = NAN, .sqnr_db = NAN, .drop_db = NAN,
+     .reason = "no integer kernel"},
+    {"f4", "Erf", NULL, "float", "float", 0, .weight_sqnr_db = NAN, .sqnr_db = NAN, .drop_db = NAN,
+     .reason = "no integer kernel"},
 };
 static ptq_requirement_report requirements[] = {
     {"sqnr_db", "logits", 20, 12.25, {NAN, NAN}, .decided = true}};

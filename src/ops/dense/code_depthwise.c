@@ -84,9 +84,9 @@ static size_t best_span(const ptq_code_kernel *kernel, const ptq_window_axis *x,
 
     for (size_t span = 1; x->stride == 1 && span <= LONGEST_SPAN; span++) {
         const size_t columns = span * channels;
-        const size_t work = (size_t)x->out / span *
-                            (2 * ptq_divide_up(columns, kernel->lanes) +
-                             ptq_divide_up(columns, kernel->columns));
+        const size_t work =
+            (size_t)x->out / span *
+            (2 * ptq_divide_up(columns, kernel->lanes) + ptq_divide_up(columns, kernel->columns));
 
         if ((size_t)x->out % span == 0 && work < least_work &&
             (span == 1 || columns <= 4 * kernel->columns))
@@ -215,8 +215,8 @@ static void fill_pads(const ptq_code_depthwise_plan *plan, uint32_t *band, uint8
     const ptq_window_axis *x = &plan->window.axes[PTQ_WIDTH];
     const size_t start = (size_t)x->before * packed->channels;
     const size_t end = start + (size_t)x->in * packed->channels, words = plan->line_words;
-    const uint32_t zeros = packed->input_zero *
-                           (plan->matrix.kernel->word == PTQ_INT16_WORD ? 0x10001U : 0x1010101U);
+    const uint32_t zeros =
+        packed->input_zero * (plan->matrix.kernel->word == PTQ_INT16_WORD ? 0x10001U : 0x1010101U);
 
     memset(pad_line, packed->input_zero, end - start);
     for (size_t left = plan->band_lines * plan->groups; left; left--, band += words) {

@@ -1,4 +1,5 @@
-/* Weights packed for the kernels that multiply codes. Most operators reach them through matrix.h. */
+/* Weights packed for the kernels that multiply codes. Most operators reach them through matrix.h.
+ */
 #ifndef PTQ_OPS_DENSE_CODE_MATRIX_H
 #define PTQ_OPS_DENSE_CODE_MATRIX_H
 

@@ -171,7 +171,8 @@ void ptq_integer_multiply(const ptq_call *call, const ptq_integer_plan *plan,
     ptq_code_matrix biased = *matrix;
 
     for (size_t c = 0; c < plan->columns; c++)
-        bias[c] = (uint32_t)biased.bias[c] - zero * (uint32_t)biased.totals[c] + (given ? given[c] : 0);
+        bias[c] =
+            (uint32_t)biased.bias[c] - zero * (uint32_t)biased.totals[c] + (given ? given[c] : 0);
     biased.bias = (const int32_t *)bias;
     ptq_code_multiply(&biased, &finish, &plan->rows, input, out, call->scratch);
     if (call->out->type == PTQ_I8)

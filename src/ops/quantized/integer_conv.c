@@ -71,7 +71,8 @@ static ptq_status plan_patches(ptq_call *call, conv_plan *plan, ptq_error *err)
     PTQ_NEW(steps, call->arena, depth.runs * ptq_run_steps(&depth), err);
     for (size_t run = 0; run < depth.runs; run++)
         ptq_depth_place_run(&depth, run, run * channels, steps);
-    plan->shared.rows = (ptq_rows){{1, 1, 1, pixels}, {0, 0, 0, filter->taps * channels}, .steps = steps};
+    plan->shared.rows =
+        (ptq_rows){{1, 1, 1, pixels}, {0, 0, 0, filter->taps * channels}, .steps = steps};
     return PTQ_OK;
 }
 
