@@ -16,10 +16,12 @@ static ptq_tensor matrix_of(ptq_dtype type, size_t rows, size_t columns)
 
 ptq_coded ptq_coded_in_blocks(size_t rows, size_t columns, const ptq_block_type *blocks)
 {
-    return (ptq_coded){
-        rows,         columns,
-        blocks->bits, blocks->run,
-        blocks,       .codes = matrix_of(PTQ_U8, rows, columns / blocks->length * blocks->bytes)};
+    return (ptq_coded){rows,
+                       columns,
+                       .bits = blocks->bits,
+                       .run = blocks->run,
+                       .blocks = blocks,
+                       .codes = matrix_of(PTQ_U8, rows, columns / blocks->length * blocks->bytes)};
 }
 
 ptq_coded ptq_coded_in_parts(size_t rows, size_t columns, ptq_coded_parts parts)
@@ -27,8 +29,8 @@ ptq_coded ptq_coded_in_parts(size_t rows, size_t columns, ptq_coded_parts parts)
     const size_t together = parts.code_type == PTQ_I32 ? WORD_BITS / parts.bits : 1;
     ptq_coded coded = {rows,
                        columns,
-                       parts.bits,
-                       parts.run,
+                       .bits = parts.bits,
+                       .run = parts.run,
                        .codes = matrix_of(parts.code_type, rows, ptq_divide_up(columns, together)),
                        .scales = matrix_of(parts.scale_type, rows, columns / parts.run)};
 
@@ -70,7 +72,7 @@ static ptq_status expected_parts(const ptq_coded *coded, ptq_coded *wanted, ptq_
         return ptq_fail(err, PTQ_ERR_MODEL, "its scales are missing, or are not floats");
     *wanted =
         ptq_coded_in_parts(coded->rows, coded->columns,
-                           (ptq_coded_parts){coded->bits, coded->run, type, coded->scales.type,
+                           (ptq_coded_parts){coded->run, coded->bits, type, coded->scales.type,
                                              coded->zeros.type != PTQ_NO_TYPE});
     if (has_one_step(coded) && coded->run == coded->columns) {
         wanted->scales = coded->scales;

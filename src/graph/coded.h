@@ -16,7 +16,6 @@ typedef struct ptq_input_rounding {
 /* A tensor that is absent has PTQ_NO_TYPE. */
 typedef struct ptq_coded {
     size_t rows, columns;
-    unsigned bits;
     size_t run; /* the columns that share a scale */
     /* With a block type, `codes` is the blocks' bytes and there is no other tensor. */
     const ptq_block_type *blocks;
@@ -24,6 +23,7 @@ typedef struct ptq_coded {
      * middle code for 0. `zeros` has the same type, and its words run down each column. There is a
      * scale and any zero point for each row and run, or one of each for all. */
     ptq_tensor codes, scales, zeros;
+    unsigned bits;
     ptq_input_rounding input;
 } ptq_coded;
 
@@ -31,8 +31,8 @@ typedef struct ptq_coded {
 ptq_coded ptq_coded_in_blocks(size_t rows, size_t columns, const ptq_block_type *blocks);
 
 typedef struct ptq_coded_parts {
-    unsigned bits;
     size_t run;
+    unsigned bits;
     ptq_dtype code_type, scale_type;
     bool has_zeros;
 } ptq_coded_parts;

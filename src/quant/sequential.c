@@ -158,9 +158,10 @@ static ptq_status update_coded_shadow(sequence *s, size_t stop, const ptq_layer 
     if (!chosen->weights)
         PTQ_TRY(ptq_coded_round(s->plan, s->fitting.vault, layer, s->walk.engine->pool, err));
     PTQ_TRY(ptq_tensor_alloc(&weights, &s->shadow_weights, err));
-    PTQ_TRY(ptq_coded_decode(chosen->weights->coded, 0, layer->rows, &s->shadow_weights,
-                             weights.data, err));
-    ptq_coded_release(chosen->weights->coded);
+
+    const ptq_coded *coded = ptq_plan_of(s->plan, layer->node)->weights->coded;
+    PTQ_TRY(ptq_coded_decode(coded, 0, layer->rows, &s->shadow_weights, weights.data, err));
+    ptq_coded_release(coded);
     return ptq_replace_constant(s->walk.stops.items[stop].nodes[PTQ_SHADOW_LANE], 1, &weights, err);
 }
 

@@ -73,7 +73,7 @@ ptq_status ptq_vault_keep(ptq_vault *vault, ptq_deposit *deposit, ptq_error *err
     head->seal = seal_of(vault, deposit->number, whole, false);
     PTQ_TRY(ptq_file_replace(path, whole.data, whole.size, err));
     PTQ_TRY(map(vault, path, &file, err));
-    if (file.size != whole.size || memcmp(file.data, head, sizeof *head) != 0)
+    if (file.size != whole.size || memcmp(file.data, whole.data, sizeof *head) != 0)
         return ptq_fail(err, PTQ_ERR_IO,
                         "%s: another job writes here too; give each its own output", path);
     ptq_file_release(file);

@@ -86,9 +86,11 @@ static ptq_node *compose_next(const ptq_layer *layer, const ptq_value *result, c
 static bool absorb_next(const ptq_layer *layer, bool may_scale, const affine *map)
 {
     ptq_node *node = layer->node, *next = ptq_sole_consumer(node->outputs.items[0]);
-    const bool adds = next && (ptq_node_is(next, "Add") ||
-                               (ptq_node_is(next, "Sub") && ptq_node_constant(next, 1)));
 
+    if (!next)
+        return false;
+    const bool adds =
+        ptq_node_is(next, "Add") || (ptq_node_is(next, "Sub") && ptq_node_constant(next, 1));
     if (!(may_scale || adds) || !compose_next(layer, node->outputs.items[0], map))
         return false;
     node->name = ptq_node_label(node); /* rules go on matching a node without a name */

@@ -68,11 +68,11 @@ static void blocks_hold_what_the_solver_chose(void **state)
 
 static void separate_tensors_hold_what_the_solver_chose(void **state)
 {
-    static const ptq_coded_parts forms[] = {{4, 64, PTQ_I32, PTQ_BF16, false},
-                                            {4, 32, PTQ_I32, PTQ_F16, true},
-                                            {8, 128, PTQ_I32, PTQ_F32, true},
-                                            {8, COLUMNS, PTQ_I32, PTQ_F16, false},
-                                            {8, COLUMNS, PTQ_I8, PTQ_BF16, false}};
+    static const ptq_coded_parts forms[] = {{64, 4, PTQ_I32, PTQ_BF16, false},
+                                            {32, 4, PTQ_I32, PTQ_F16, true},
+                                            {128, 8, PTQ_I32, PTQ_F32, true},
+                                            {COLUMNS, 8, PTQ_I32, PTQ_F16, false},
+                                            {COLUMNS, 8, PTQ_I8, PTQ_BF16, false}};
 
     (void)state;
     for (size_t i = 0; i < PTQ_COUNT(forms); i++)
@@ -82,7 +82,7 @@ static void separate_tensors_hold_what_the_solver_chose(void **state)
 static void tensors_of_another_size_are_refused(void **state)
 {
     const ptq_coded sound =
-        ptq_coded_in_parts(ROWS, COLUMNS, (ptq_coded_parts){4, 64, PTQ_I32, PTQ_F16, true});
+        ptq_coded_in_parts(ROWS, COLUMNS, (ptq_coded_parts){64, 4, PTQ_I32, PTQ_F16, true});
     ptq_coded faulty[] = {sound, sound, sound, sound, sound, sound};
     ptq_error err;
 

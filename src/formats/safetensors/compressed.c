@@ -147,7 +147,7 @@ static ptq_status read_input(const json_t *inputs, const ptq_tensor_set *set, pt
     if (scale.type && ptq_tensor_count(&scale) == 1)
         input->scale = (float)fmin(ptq_tensor_real(&scale, 0), 1e30);
     if (zero.type && ptq_tensor_count(&zero) == 1)
-        input->zero = (int8_t)ptq_tensor_int(&zero, 0);
+        input->zero = (int)fmin(fmax(ptq_tensor_real(&zero, 0), INT8_MIN), INT8_MAX);
     return input->scale > 0 ? PTQ_OK
                             : ptq_fail(err, PTQ_ERR_MODEL, "it needs one positive input_scale");
 }
