@@ -297,12 +297,12 @@ def test_names_stay_text(quantize, run):
 
 
 def test_memory_does_not_grow_with_the_samples(quantize):
-    if "asan" in os.environ.get("PTQ_BINARY", ""):
+    binary, peaks = quantize("--version").args[0], []
+    if b"__asan_init" in binary.read_bytes():
         pytest.skip("the sanitizer holds on to freed memory")
     net = Network(4, 64, 64)
     net.conv("x", 4, 4, 1)
     net.save("m.onnx")
-    binary, peaks = quantize("--version").args[0], []
     for count in (40, 400):
         np.save("d.npy", net.samples(count))
         job = [binary, "run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast"]
