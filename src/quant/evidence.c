@@ -97,24 +97,9 @@ static float finite_or_zero(float value)
     return fabsf(value) < INFINITY ? value : 0;
 }
 
-static void copy_channels(const gathering *g, float *restrict to, const float *restrict from,
-                          int64_t step)
-{
-    const size_t width = g->layer->group_inputs;
-    const size_t group_size = g->first_rows[g->walk->store.samples] * g->layer->columns;
-
-    for (size_t group = 0; group < g->layer->groups; group++, to += group_size)
-        if (step == 1)
-            for (size_t i = 0; i < width; i++)
-                to[i] = finite_or_zero(from[group * width + i]);
-        else
-            for (size_t i = 0; i < width; i++)
-                to[i] = finite_or_zero(from[(int64_t)(group * width + i) * step]);
-}
-
-/* Copies what the window reads at one position of the output. The padding stays 0. */
-static void copy_row(const gathering *g, const ptq_window *window, const ptq_strides *strides,
-                     const float *input, int64_t position, float *to)
+/* Where each tap of the window reads at one position of the output; -1 for the padding. */
+static void find_taps(const gathering *g, const ptq_window *window, const ptq_strides *strides,
+                      int64_t position, int64_t *offsets)
 {
     const ptq_window_axis *axes = window->axes;
     const int64_t *steps = strides->of + 2;
@@ -122,30 +107,56 @@ static void copy_row(const gathering *g, const ptq_window *window, const ptq_str
 
     for (int i = PTQ_WINDOW_AXES; i-- > 0; position /= axes[i].out)
         out[i] = position % axes[i].out;
-    input += position * strides->of[0];
     for (int64_t d = 0; d < axes[0].kernel; d++)
         for (int64_t h = 0; h < axes[1].kernel; h++)
-            for (int64_t w = 0; w < axes[2].kernel; w++, to += g->layer->group_inputs) {
+            for (int64_t w = 0; w < axes[2].kernel; w++) {
                 const int64_t z = tap_source(&axes[0], g->transposed, out[0], d);
                 const int64_t y = tap_source(&axes[1], g->transposed, out[1], h);
                 const int64_t x = tap_source(&axes[2], g->transposed, out[2], w);
+                const int64_t offset = z * steps[0] + y * steps[1] + x * steps[2];
 
-                if (z >= 0 && y >= 0 && x >= 0)
-                    copy_channels(g, to, input + z * steps[0] + y * steps[1] + x * steps[2],
-                                  strides->of[1]);
+                *offsets++ = z >= 0 && y >= 0 && x >= 0 ? position * strides->of[0] + offset : -1;
             }
 }
 
-static void copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows)
+/* The padding stays 0. */
+static void copy_taps(float *restrict to, const float *restrict from, const int64_t *offsets,
+                      size_t count, size_t width, int64_t step)
 {
-    const geometry *shape = &g->geometries[sample];
-    const ptq_strides strides = input_strides(g->layer, input);
-    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
+    if (width == 1) {
+        for (size_t tap = 0; tap < count; tap++)
+            to[tap] = offsets[tap] < 0 ? 0 : finite_or_zero(from[offsets[tap]]);
+        return;
+    }
+    for (size_t tap = 0; tap < count; tap++, to += width)
+        if (offsets[tap] >= 0 && step == 1)
+            for (size_t i = 0; i < width; i++)
+                to[i] = finite_or_zero(from[offsets[tap] + (int64_t)i]);
+        else if (offsets[tap] >= 0)
+            for (size_t i = 0; i < width; i++)
+                to[i] = finite_or_zero(from[offsets[tap] + (int64_t)i * step]);
+}
 
+/* A group at a time, since the groups' matrices lie far apart. */
+static ptq_status copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows,
+                            ptq_arena *scratch, ptq_error *err)
+{
+    const ptq_layer *layer = g->layer;
+    const geometry *shape = &g->geometries[sample];
+    const ptq_strides strides = input_strides(layer, input);
+    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
+    const size_t group_rows = g->first_rows[g->walk->store.samples], width = layer->group_inputs;
+    int64_t *offsets;
+
+    PTQ_NEW(offsets, scratch, count * layer->taps, err);
     for (size_t row = 0; row < count; row++)
-        copy_row(g, &shape->window, &strides, input->data,
-                 (int64_t)pick_position(shape, count, sample, row),
-                 rows + (first + row) * g->layer->columns);
+        find_taps(g, &shape->window, &strides, (int64_t)pick_position(shape, count, sample, row),
+                  offsets + row * layer->taps);
+    for (size_t group = 0; count && group < layer->groups; group++)
+        copy_taps(rows + (group * group_rows + first) * layer->columns,
+                  (const float *)input->data + (int64_t)(group * width) * strides.of[1], offsets,
+                  count * layer->taps, width, strides.of[1]);
+    return PTQ_OK;
 }
 
 static void weigh_row(const gathering *g, size_t row, float weight)
@@ -224,7 +235,7 @@ static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scra
             ptq_tensor_copy(&plain, &input);
             input = plain;
         }
-        copy_rows(g, sample, &input, g->rows[lane]);
+        PTQ_TRY(copy_rows(g, sample, &input, g->rows[lane], scratch, err));
     }
     for (size_t group = 0; g->walk->lanes == PTQ_LANES && group < layer->groups; group++) {
         float *restrict drift = g->rows[PTQ_FLOAT_LANE] + group * group_size;
