@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ import ptq
 
 DEMO = Path(__file__).resolve().parents[2] / "configs/demo"
 JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast"}
+PATIENCE_SECONDS = 300  # only ends a hang; a busy machine needs minutes
 QUICK_TO_MISS_A_NODE = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
@@ -54,29 +57,39 @@ def two_nodes():
             cluster.shutdown()
 
 
-def children_of(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for each in lists for child in each.read_text().split()]
+def halting_on(node, task, sign):
+    """The task, which halts midway on that node and leaves its worker's PID at `sign`.
+
+    Elsewhere it waits for the sign, so the node gets work however slowly its worker starts.
+    """
+    node_id = node.node_id
+
+    def halt_midway(stage, done, total):
+        if stage == "calibrating" and done:
+            sign.symlink_to(str(os.getpid()))  # unlike a file, it appears with its content
+            threading.Event().wait()
+
+    def run(*arguments):
+        import ray
+
+        if ray.get_runtime_context().get_node_id() == node_id and not sign.is_symlink():
+            halting = contextlib.nullcontext(halt_midway)
+            with mock.patch("ptq._context.progress_callback", return_value=halting):
+                return task(*arguments)
+        while not sign.is_symlink():
+            time.sleep(0.01)
+        return task(*arguments)
+
+    return run
 
 
-def is_working(pid):
-    """A worker takes its task's name, and has the library loaded once it is at work."""
-    title, maps = (Path(f"/proc/{pid}", name).read_bytes() for name in ["cmdline", "maps"])
-    return title.startswith((b"ray::_calibrate_shard", b"ray::_run_job")) and b"libptq" in maps
-
-
-def kill_a_worker_at_work(node, work):
-    (raylet,) = node.all_processes["raylet"]
-    while not work.done():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            for pid in filter(is_working, children_of(raylet.process.pid)):
-                os.kill(pid, signal.SIGSTOP)
-                caught = is_working(pid)
-                os.kill(pid, signal.SIGKILL if caught else signal.SIGCONT)
-                if caught:
-                    return
+def halted_worker(sign, work):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not sign.is_symlink():
+        assert not work.done(), f"it ended with no worker halted: {work.exception()}"
+        assert time.monotonic() < deadline, "the second node got no work"
         time.sleep(0.01)
-    pytest.fail(f"the second node was never seen at work: {work.exception()}")
+    return int(os.readlink(sign))
 
 
 def models_in(folder):
@@ -94,18 +107,23 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
     here = ptq.run_batch(config, cache=False)
     os.rename("out", "here")
 
-    with two_nodes() as (cluster, second), ThreadPoolExecutor(1) as driver:
+    # The cluster ends first, which frees a driver that still waits for it.
+    with ThreadPoolExecutor(1) as driver, two_nodes() as (cluster, second):
         from ptq import ray as on_ray
 
+        for task in "_calibrate_shard", "_run_job":
+            halting = halting_on(second, getattr(on_ray, task), sign=tmp_path / task)
+            monkeypatch.setattr(on_ray, task, halting)
+
         work = driver.submit(on_ray.calibrate, JOB, shards=6, output="there.stats")
-        kill_a_worker_at_work(second, work)
-        work.result(timeout=120)
+        os.kill(halted_worker(tmp_path / "_calibrate_shard", work), signal.SIGKILL)
+        work.result(timeout=PATIENCE_SECONDS)
         assert Path("there.stats").read_bytes() == Path("here.stats").read_bytes()
 
         work = driver.submit(on_ray.run_batch, config, junit="junit.xml", cache=False)
-        kill_a_worker_at_work(second, work)
+        os.kill(halted_worker(tmp_path / "_run_job", work), signal.SIGKILL)
         cluster.remove_node(second, allow_graceful=False)
-        there = work.result(timeout=120)
+        there = work.result(timeout=PATIENCE_SECONDS)
 
         np.savez("d.npz", x=np.full((2, 1, 28, 28), np.nan, np.float32))
         with pytest.raises(ptq.DataError, match="NaN"):
