@@ -1,5 +1,13 @@
 # What a wheel, `cmake --install` and the Debian package hold.
 
+# CMake ends a search path that it means to rewrite with an empty entry, which makes the loader look
+# in the current folder. So the built files get the installed ones' path from the start: the
+# dependencies' folders, where those are not the system's.
+set(library_folders ${DEPENDENCIES_LIBRARY_DIRS})
+list(FILTER library_folders EXCLUDE REGEX "^(/usr)?/lib")
+set_target_properties(quantize ptq_shared PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+set_property(TARGET quantize ptq_shared APPEND PROPERTY INSTALL_RPATH ${library_folders})
+
 if(SKBUILD)
   # A wheel cannot hold links, so its library is one file without a version in its name.
   set_property(TARGET ptq_shared PROPERTY VERSION)

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 
 # The module ptq comes from the checkout, in the processes that tests start too.
-os.environ.setdefault("PTQ_LIBRARY", str(ROOT / "build/libptq.so"))
+os.environ["PTQ_LIBRARY"] = os.path.abspath(os.environ.get("PTQ_LIBRARY", ROOT / "build/libptq.so"))
 os.environ["PYTHONPATH"] = str(ROOT / "src/python")
 
 
@@ -37,6 +37,15 @@ def quantize():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def unsanitized(quantize):
+    """The command's path, for tests of its memory."""
+    binary = quantize("--version").args[0]
+    if b"__asan_init" in binary.read_bytes():
+        pytest.skip("the sanitizer holds on to freed memory")
+    return binary
 
 
 @pytest.fixture(scope="session")

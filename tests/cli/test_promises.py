@@ -296,16 +296,14 @@ def test_names_stay_text(quantize, run):
     assert not set(printed) & set("\x1b\x07\u009b")
 
 
-def test_memory_does_not_grow_with_the_samples(quantize):
-    binary, peaks = quantize("--version").args[0], []
-    if b"__asan_init" in binary.read_bytes():
-        pytest.skip("the sanitizer holds on to freed memory")
+def test_memory_does_not_grow_with_the_samples(unsanitized):
+    peaks = []
     net = Network(4, 64, 64)
     net.conv("x", 4, 4, 1)
     net.save("m.onnx")
     for count in (40, 400):
         np.save("d.npy", net.samples(count))
-        job = [binary, "run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast"]
+        job = [unsanitized, "run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast"]
         peak = subprocess.run(
             ["/usr/bin/time", "-f%M", *job, "--threads=1"], capture_output=True, check=True
         )

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ COMMANDS = ["run", "check", "init", "inspect", "infer", "bench", "calibrate", "m
 
 def test_version(quantize):
     assert re.fullmatch(r"quantize \d+\.\d+\.\d+\n", quantize("--version").stdout)
+
+
+def test_no_library_is_loaded_from_the_current_folder(quantize, tmp_path):
+    for name in "libm.so.6", "libyaml-0.so.2":
+        (tmp_path / name).write_text("the loader would stop at this")
+    quantize("--version", cwd=tmp_path)
+    subprocess.run([sys.executable, "-c", "import ptq"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
