@@ -21,8 +21,10 @@ typedef struct format_entry {
                         const char *path, ptq_error *err);
 } format_entry;
 
-/* ONNX has no magic number, so it comes last. */
+/* ONNX has no magic number, and its text may spell another format's. So a whole ONNX file is
+ * known first, and one that only starts like it last. */
 static const format_entry formats[] = {
+    {PTQ_FORMAT_ONNX, ptq_onnx_is_whole, ptq_onnx_read, ptq_onnx_write},
     {PTQ_FORMAT_GGUF, ptq_gguf_recognizes, ptq_gguf_read, ptq_gguf_write},
     {PTQ_FORMAT_TFLITE, ptq_tflite_recognizes, ptq_tflite_read, ptq_tflite_write},
     {PTQ_FORMAT_ONNX, ptq_onnx_recognizes, ptq_onnx_read, ptq_onnx_write},

@@ -282,6 +282,13 @@ def test_what_is_unknown_or_merely_noted_is_written_back(rewrite):
     assert written == model
 
 
+def test_a_producer_that_spells_the_identifier_of_tflite_is_still_onnx(rewrite):
+    graph = graph_of([node("Neg")], [info("x", [2])], [info("y", [2])])
+    model = model_of(graph, producer_name="TFL3 converter")
+    assert model.SerializeToString()[4:8] == b"TFL3"
+    assert_same(outputs_of(rewrite(model), {"x": floats(1, -2)}), [floats(-1, 2)])
+
+
 def adding(**fields):
     graph = graph_of([node("Add", "x,w")], [info("x", [2])], [info("y", [2])])
     graph.initializer.add(**{"name": "w", "data_type": FLOAT, "dims": [2]} | fields)

@@ -4,7 +4,12 @@
 
 #include "formats/model.h"
 
+/* By its first byte, so also when it is damaged. */
 bool ptq_onnx_recognizes(ptq_bytes file);
+
+/* By its fields, which must run to the end of the file. */
+bool ptq_onnx_is_whole(ptq_bytes file);
+
 ptq_status ptq_onnx_read(ptq_model *model, const char *signature, ptq_error *err);
 ptq_status ptq_onnx_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
                           const char *path, ptq_error *err);

@@ -14,6 +14,17 @@ bool ptq_onnx_recognizes(ptq_bytes file)
     return file.size && file.data[0] == (ONNX_MODEL_IR_VERSION << 3 | PTQ_WIRE_VARINT);
 }
 
+bool ptq_onnx_is_whole(ptq_bytes file)
+{
+    if (!ptq_onnx_recognizes(file))
+        return false;
+
+    ptq_field field = ptq_wire_first(file);
+    while (field.number && field.rest.size)
+        field = ptq_wire_first(field.rest);
+    return field.number;
+}
+
 /* The first import of a domain counts, so the model's come before its functions'. */
 static ptq_status read_import(ptq_onnx_reader *reader, ptq_bytes record, ptq_onnx_model *source,
                               ptq_error *err)
