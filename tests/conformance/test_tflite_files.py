@@ -190,6 +190,55 @@ def test_a_convolution_without_a_bias_gets_one(quantize, tmp_path):
     assert_approximates(written, twin, least_db=28)
 
 
+@pytest.mark.parametrize("length", [0, 3])
+def test_an_output_of_a_type_that_we_cannot_compute_with_is_kept(quantize, tmp_path, length):
+    m = Model()
+    y = m.op("NEG", [m.input((1, 4))], m.tensor((1, 4)))
+    values = np.arange(length, dtype=np.complex64) * 1j
+    path = m.save(tmp_path / "model.tflite", y, m.constant(values))
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
+    written = load(tmp_path / "q.tflite")
+    kept = written.subgraphs[0].tensors[written.subgraphs[0].outputs[1]]
+    data = written.buffers[kept.buffer].data
+    assert (kept.type, [*kept.shape]) == (m.graph.tensors[-1].type, [length])
+    assert (b"" if data is None else data.tobytes()) == values.tobytes()
+
+
+@pytest.mark.parametrize("kind", [{"dtype": np.complex64}, {"dtype": np.int8, "scale": 0.5}])
+def test_an_empty_operand_of_an_unknown_operator_keeps_its_type(quantize, tmp_path, kind):
+    m = Model()
+    x, empty = m.input((1, 4)), m.tensor((2, 0), **kind)
+    path = m.save(tmp_path / "model.tflite", m.op("Strange", [x, empty], m.tensor((1, 4))))
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
+    graph = load(tmp_path / "q.tflite").subgraphs[0]
+    kept = graph.tensors[graph.operators[-1].inputs[1]]
+    assert (kept.type, [*kept.shape]) == (m.graph.tensors[empty].type, [2, 0])
+
+
+@pytest.mark.parametrize("oddity", ["an input with a buffer", "a result marked as a variable"])
+def test_a_computed_operand_stays_connected(quantize, tmp_path, oddity):
+    m = Model()
+    x = m.input((1, 4), buffer=m.buffer(bytes(16)) if "buffer" in oddity else 0)
+    between = m.op("First", [x], m.tensor((1, 4), isVariable="variable" in oddity))
+    path = m.save(tmp_path / "model.tflite", m.op("Second", [between], m.tensor((1, 4))))
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
+    graph = load(tmp_path / "q.tflite").subgraphs[0]
+    first, second = graph.operators
+    assert [*first.inputs, *second.inputs] == [*graph.inputs, *first.outputs]
+
+
+def test_a_model_without_operators_may_give_a_quantized_constant(quantize, tmp_path):
+    m = Model()
+    m.input((1, 4))
+    path = m.save(tmp_path / "model.tflite", m.tensor((1, 0), np.int8, scale=0.5))
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
+    assert len(load(tmp_path / "q.tflite").subgraphs[0].outputs) == 1
+
+
 def test_a_custom_operator_survives_quantizing_weights_alone(quantize, tmp_path):
     m = Model()
     x = dense(m, m.input((1, 64)), (1, 8), 64)

@@ -59,6 +59,19 @@ bool ptq_tflite_is_quantized(const ptq_tflite_tensor *tensor)
            (quantization->scales.count && ptq_flat_float_at(quantization->scales, 0) != 0);
 }
 
+bool ptq_tflite_is_stored(const ptq_tflite_tensor *tensor)
+{
+    const ptq_shape shape = ptq_tflite_shape(tensor);
+
+    return tensor->data.size || tensor->is_variable || tensor->is_exotic ||
+           (ptq_shape_valid(&shape) && !ptq_shape_count(&shape));
+}
+
+bool ptq_tflite_needs_stand_in(const ptq_tflite_tensor *tensor)
+{
+    return tensor->is_variable || tensor->is_exotic || !ptq_tflite_dtype(tensor);
+}
+
 ptq_shape ptq_tflite_shape(const ptq_tflite_tensor *tensor)
 {
     const bool may_vary = !tensor->data.size && tensor->signature.count == tensor->shape.count;

@@ -102,6 +102,12 @@ uint8_t ptq_tflite_type_code(ptq_dtype type);
 /* Whether it holds integer codes that stand for real numbers. */
 bool ptq_tflite_is_quantized(const ptq_tflite_tensor *tensor);
 
+/* Whether it has a value without any operator computing one. */
+bool ptq_tflite_is_stored(const ptq_tflite_tensor *tensor);
+
+/* Whether the graph cannot hold its stored value, and has an empty constant in its place. */
+bool ptq_tflite_needs_stand_in(const ptq_tflite_tensor *tensor);
+
 /* With -1 for a dynamic dimension. An unknown rank gives a scalar's shape. */
 ptq_shape ptq_tflite_shape(const ptq_tflite_tensor *tensor);
 

@@ -14,11 +14,7 @@ ptq_lowered_tensor *ptq_lower_result_tensor(const ptq_lowering *l, size_t slot)
 
 bool ptq_lower_is_constant(const ptq_lowered_tensor *tensor)
 {
-    const ptq_tflite_tensor *record = tensor->record;
-    const ptq_shape shape = ptq_tflite_shape(record);
-
-    return !tensor->is_computed && (record->data.size || record->is_variable || record->is_exotic ||
-                                    (ptq_shape_valid(&shape) && !ptq_shape_count(&shape)));
+    return !tensor->is_computed && ptq_tflite_is_stored(tensor->record);
 }
 
 ptq_shape ptq_lower_operand_shape(const ptq_lowering *l, size_t slot)
@@ -34,7 +30,7 @@ static ptq_status read_constant(const ptq_lowering *l, const ptq_lowered_tensor 
     const ptq_tflite_tensor *record = source->record;
 
     *tensor = (ptq_tensor){.type = ptq_tflite_dtype(record), .shape = ptq_tflite_shape(record)};
-    if (record->is_variable || record->is_exotic || !tensor->type) {
+    if (ptq_tflite_needs_stand_in(record)) {
         /* Only operators that never read it get here. */
         *tensor = (ptq_tensor){.type = PTQ_U8, .shape = {.rank = 1}};
     }
@@ -182,8 +178,8 @@ static ptq_value *real_constant(ptq_lowering *l, const ptq_lowered_tensor *tenso
                                 ptq_tflite_order order)
 {
     const ptq_lowered_tensor *stored = tensor->expands ? tensor->expands : tensor;
-    const bool quantized = ptq_tflite_is_quantized(stored->record) &&
-                           !stored->record->is_variable && !stored->record->is_exotic;
+    const bool quantized =
+        ptq_tflite_is_quantized(stored->record) && !ptq_tflite_needs_stand_in(stored->record);
     ptq_arena *arena = l->graph->arena;
     ptq_conversion conversion = {0};
     ptq_tensor data;

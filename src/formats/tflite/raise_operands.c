@@ -34,7 +34,8 @@ static ptq_status raise_parameter(ptq_raising *r, const ptq_tflite_layer *l, siz
         return PTQ_OK;
     const int32_t original = ptq_tflite_input(l->original, operand);
     const ptq_value *value = r->graph->values.items[r->source->value_ids[original]];
-    if (record->data.size || record->is_variable || record->is_exotic)
+    const bool is_computed = value->is_input || value->producer; /* a copy would be cut off */
+    if (!is_computed && ptq_tflite_is_stored(record))
         return ptq_raise_copy(r, original, index, err);
     if (l->is_opaque)
         value = ptq_node_input(l->node, operand);

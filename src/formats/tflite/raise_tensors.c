@@ -254,6 +254,10 @@ static ptq_status raise_quantized(ptq_raising *r, const ptq_node *quantize,
 static ptq_status make_tensor(ptq_raising *r, const ptq_value *value, const ptq_constant_need *need,
                               int32_t *index, ptq_error *err)
 {
+    const ptq_tflite_tensor *record = value->source;
+
+    if (value->constant && record && ptq_tflite_needs_stand_in(record))
+        return ptq_raise_copy(r, (int32_t)(record - r->original->tensors.items), index, err);
     if (value->constant)
         return ptq_raise_constant(r, *value->constant, NULL, value->name, need, index, err);
     if (ptq_node_is(value->producer, PTQ_DEQUANTIZE))

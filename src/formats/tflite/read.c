@@ -100,14 +100,19 @@ static bool lowers(const ptq_lowering *l)
     return ordinary;
 }
 
+static ptq_status make_origins(ptq_lowering *l, const ptq_tflite_operator *op, ptq_error *err)
+{
+    PTQ_NEW(l->origins, l->graph->arena, PTQ_TFLITE_ROLE_COUNT, err);
+    for (int role = 0; role < PTQ_TFLITE_ROLE_COUNT; role++)
+        l->origins[role] = (ptq_tflite_origin){.op = op, .role = (ptq_tflite_role)role};
+    return PTQ_OK;
+}
+
 static ptq_status lower_operator(ptq_lowering *l, const ptq_tflite_operator *op, ptq_error *err)
 {
     l->op = op;
     l->builtin = ptq_tflite_builtin_of(op->code);
-    PTQ_NEW(l->origins, l->graph->arena, PTQ_TFLITE_ROLE_COUNT, err);
-    for (int role = 0; role < PTQ_TFLITE_ROLE_COUNT; role++)
-        l->origins[role] = (ptq_tflite_origin){.op = op, .role = (ptq_tflite_role)role};
-
+    PTQ_TRY(make_origins(l, op, err));
     if (lowers(l))
         l->builtin->lower(l);
     else
@@ -129,6 +134,7 @@ static ptq_status lower_subgraph(ptq_lowering *l, const ptq_tflite_subgraph *sub
     for (size_t i = 0; i < subgraph->operators.count; i++)
         PTQ_TRY_AT(lower_operator(l, &subgraph->operators.items[i], err), err, "operator %zu (%s)",
                    i, l->builtin->name ? l->builtin->name : "unknown");
+    PTQ_TRY(make_origins(l, NULL, err)); /* a quantized constant may be an output by itself */
     for (size_t i = 0; i < subgraph->outputs.count; i++) {
         ptq_value *output = ptq_lower_stored(l, &l->tensors[ptq_flat_int_at(subgraph->outputs, i)]);
 
