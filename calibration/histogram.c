@@ -7,58 +7,45 @@
 #include <string.h>
 
 enum {
-    BIN_SHIFT = 18,
-    FIRST_BIN = (127 - 32) << (23 - BIN_SHIFT),
     RUN = 16,           /* neighbours taken together: one cache line */
     SAMPLE_SIZE = 4096, /* of one tensor; an eighth as many cost a thin network 3 dB */
 };
 
 float ptq_histogram_edge(size_t bin)
 {
-    const uint32_t bits = (uint32_t)(bin + FIRST_BIN) << BIN_SHIFT;
+    const uint32_t bits = (uint32_t)(bin + PTQ_FIRST_BIN) << PTQ_BIN_SHIFT;
     float edge;
 
     memcpy(&edge, &bits, sizeof edge);
     return edge;
 }
 
-/* Below 0 for a zero, and for what is too small for any bin. */
-static inline int32_t bin_of(float value)
+/* Of at most SAMPLE_SIZE values, those from `low` to `high`. */
+static void count_values(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
+                         const float *x, size_t count, float low, float high, uint64_t weight)
 {
-    uint32_t bits;
+    uint64_t *both_sides = (uint64_t *)&histogram->counts;
+    int32_t bins[SAMPLE_SIZE];
+    const size_t listed = kernels->list_bins(x, count, low, high, bins);
 
-    memcpy(&bits, &value, sizeof bits);
-    const int32_t bin = (int32_t)((bits & 0x7fffffff) >> BIN_SHIFT) - FIRST_BIN;
-    return PTQ_MIN(bin, PTQ_HISTOGRAM_BINS - 1);
+    for (size_t i = 0; i < listed; i++)
+        both_sides[bins[i]] += weight;
 }
 
-/* In three loops without branches, since zeros and signs are unpredictable. */
-static void count_values(ptq_histogram *histogram, const float *x, size_t count, uint64_t weight)
+static void count_all(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
+                      const float *x, size_t count)
 {
-    enum { CHUNK = 256 };
-    int32_t places[CHUNK];
-
-    for (size_t first = 0; first < count; first += CHUNK) {
-        const size_t length = PTQ_MIN(count - first, (size_t)CHUNK);
-        size_t kept = 0;
-
-        for (size_t i = 0; i < length; i++)
-            places[i] = 2 * bin_of(x[first + i]) + (x[first + i] < 0);
-        for (size_t i = 0; i < length; i++) {
-            places[kept] = places[i];
-            kept += places[i] >= 0;
-        }
-        for (size_t i = 0; i < kept; i++)
-            histogram->counts[places[i] & 1][places[i] >> 1] += weight;
-    }
+    for (size_t first = 0; first < count; first += SAMPLE_SIZE)
+        count_values(histogram, kernels, x + first, PTQ_MIN(count - first, (size_t)SAMPLE_SIZE),
+                     -INFINITY, INFINITY, 1);
 }
 
 static void count_tails(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
                         const float *x, size_t count, float low, float high)
 {
     for (size_t i = 0; (i += kernels->find_outside(x + i, count - i, low, high)) < count; i++)
-        if (bin_of(x[i]) >= 0)
-            histogram->counts[x[i] < 0][bin_of(x[i])]++;
+        if (ptq_bin_of(x[i]) >= 0)
+            histogram->counts[x[i] < 0][ptq_bin_of(x[i])]++;
 }
 
 /* One run from each window of `share` runs. Returns how many values that was. */
@@ -86,11 +73,11 @@ static void add_sampled(ptq_histogram *histogram, const ptq_statistics_kernels *
         in_tails += (sample[i] < low) | (sample[i] > high);
     if (in_tails < taken / 128) { /* any more, and the sample shows them well enough */
         count_tails(histogram, kernels, x, covered, low, high);
-        for (size_t i = 0; i < taken; i++)
-            sample[i] = ((sample[i] < low) | (sample[i] > high)) ? 0 : sample[i];
+        count_values(histogram, kernels, sample, taken, low, high, share);
+    } else {
+        count_values(histogram, kernels, sample, taken, -INFINITY, INFINITY, share);
     }
-    count_values(histogram, sample, taken, share);
-    count_values(histogram, x + covered, count - covered, 1);
+    count_all(histogram, kernels, x + covered, count - covered);
 }
 
 void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
@@ -101,7 +88,7 @@ void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *k
     if (count > SAMPLE_SIZE)
         add_sampled(histogram, kernels, x, count, fminf(min / 2, 0), fmaxf(max / 2, 0), sample);
     else
-        count_values(histogram, x, count, 1);
+        count_all(histogram, kernels, x, count);
 }
 
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other)

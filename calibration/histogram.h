@@ -5,11 +5,6 @@
 
 #include "kernels/statistics.h"
 
-#include <stdint.h>
-
-/* 32 bins to an octave, from 2^-32 to 2^32. */
-enum { PTQ_HISTOGRAM_BINS = 2048 };
-
 typedef enum ptq_side { PTQ_POSITIVE, PTQ_NEGATIVE } ptq_side;
 
 typedef struct ptq_histogram {

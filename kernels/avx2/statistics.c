@@ -72,4 +72,45 @@ static size_t find_outside(const float *x, size_t count, float low, float high)
     return i + ptq_statistics_scalar.find_outside(x + i, count - i, low, high);
 }
 
-const ptq_statistics_kernels ptq_statistics_avx2 = {add_rows, find_outside};
+/* Writes four lanes, of which those in `mask` come first. Returns the place after them. */
+static inline int32_t *append_lanes(int32_t *to, __m128i lanes, unsigned mask)
+{
+    static const int32_t orders[16][4] = {
+        {0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
+        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3},
+    };
+    const __m128i order = _mm_loadu_si128((const __m128i *)orders[mask]);
+
+    _mm_storeu_ps((float *)to, _mm_permutevar_ps(_mm_castsi128_ps(lanes), order));
+    return to + __builtin_popcount(mask);
+}
+
+static size_t list_bins(const float *x, size_t count, float low, float high, int32_t *bins)
+{
+    const __m256 lows = _mm256_set1_ps(low), highs = _mm256_set1_ps(high);
+    const __m256i first = _mm256_set1_epi32(PTQ_FIRST_BIN),
+                  last = _mm256_set1_epi32(PTQ_HISTOGRAM_BINS - 1);
+    const __m256i side = _mm256_set1_epi32(PTQ_HISTOGRAM_BINS);
+    int32_t *next = bins;
+    size_t i = 0;
+
+    for (; i + LANES <= count; i += LANES) {
+        const __m256 value = _mm256_loadu_ps(x + i);
+        const __m256i bits = _mm256_castps_si256(value);
+        const __m256i top = _mm256_srli_epi32(_mm256_slli_epi32(bits, 1), PTQ_BIN_SHIFT + 1);
+        const __m256i bin = _mm256_min_epi32(_mm256_sub_epi32(top, first), last);
+        const __m256i sided =
+            _mm256_add_epi32(bin, _mm256_and_si256(_mm256_srai_epi32(bits, 31), side));
+        const __m256 within = _mm256_and_ps(_mm256_cmp_ps(value, lows, _CMP_GE_OQ),
+                                            _mm256_cmp_ps(value, highs, _CMP_LE_OQ));
+        const unsigned listed =
+            (unsigned)_mm256_movemask_ps(_mm256_andnot_ps(_mm256_castsi256_ps(bin), within));
+
+        next = append_lanes(next, _mm256_castsi256_si128(sided), listed % 16);
+        next = append_lanes(next, _mm256_extracti128_si256(sided, 1), listed / 16);
+    }
+    return (size_t)(next - bins) +
+           ptq_statistics_scalar.list_bins(x + i, count - i, low, high, next);
+}
+
+const ptq_statistics_kernels ptq_statistics_avx2 = {add_rows, find_outside, list_bins};

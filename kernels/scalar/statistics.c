@@ -26,4 +26,18 @@ static size_t find_outside(const float *x, size_t count, float low, float high)
     return i;
 }
 
-const ptq_statistics_kernels ptq_statistics_scalar = {add_rows, find_outside};
+/* Without branches, since zeros and signs are unpredictable. */
+static size_t list_bins(const float *x, size_t count, float low, float high, int32_t *bins)
+{
+    size_t listed = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const int32_t bin = ptq_bin_of(x[i]);
+
+        bins[listed] = bin + (x[i] < 0) * PTQ_HISTOGRAM_BINS;
+        listed += (bin >= 0) & (x[i] >= low) & (x[i] <= high);
+    }
+    return listed;
+}
+
+const ptq_statistics_kernels ptq_statistics_scalar = {add_rows, find_outside, list_bins};

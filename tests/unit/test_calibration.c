@@ -1,3 +1,4 @@
+#include "base/hash.h"
 #include "support/testing.h"
 
 #include "calibration/range.h"
@@ -40,6 +41,27 @@ static void check_search(const ptq_statistics_kernels *kernels, size_t count)
     free(x);
 }
 
+static void check_bins(const ptq_statistics_kernels *kernels, size_t count, float low, float high)
+{
+    static const float odd[] = {0,      -0.0F,   0x1p-32F, -0x1p-32F, 0x1.fp-33F,
+                                1e-40F, 0x1p32F, -3e38F,   -1,        2};
+    float *x = malloc(count * sizeof *x);
+    int32_t *want = malloc(count * sizeof *want), *got = malloc(count * sizeof *got);
+
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t pick = ptq_hash_pair(count, i);
+
+        x[i] = pick % 3 ? (float)(pick % 1001) / 100 - 5 : odd[pick / 3 % PTQ_COUNT(odd)];
+    }
+
+    const size_t listed = scalar->list_bins(x, count, low, high, want);
+    assert_int_equal(kernels->list_bins(x, count, low, high, got), listed);
+    assert_memory_equal(got, want, listed * sizeof *got);
+    free(x);
+    free(want);
+    free(got);
+}
+
 static void every_kernel_gives_the_scalar_bits(void **state)
 {
     (void)state;
@@ -48,6 +70,8 @@ static void every_kernel_gives_the_scalar_bits(void **state)
 
         for (size_t width = 1; width <= 25; width++) {
             check_search(&kernels, width * width);
+            check_bins(&kernels, width * width, -1, 2);
+            check_bins(&kernels, width * width, -INFINITY, INFINITY);
             for (size_t rows = 1; rows <= 17; rows++)
                 check_totals(&kernels, rows, width);
         }
