@@ -162,6 +162,15 @@ ptq_status ptq_refuse_constant_data(const ptq_statistics *statistics, const ptq_
                     graph->inputs.items[0]->name, stats->channels[0].min);
 }
 
+static void mark_sum(const ptq_value *addend, bool *tapped)
+{
+    const ptq_values *addends = &ptq_sole_consumer(addend)->inputs;
+
+    for (size_t slot = 0; slot < addends->count; slot++)
+        tapped[addends->items[slot]->id] = true;
+    tapped[ptq_clamped_sum_of(addend)->id] = true;
+}
+
 static ptq_status mark_tapped(collector *shared, ptq_error *err)
 {
     ptq_statistics *statistics = shared->statistics;
@@ -171,16 +180,10 @@ static ptq_status mark_tapped(collector *shared, ptq_error *err)
             err);
     for (size_t id = 0; id < statistics->value_count; id++) {
         const ptq_tensor_stats *stats = statistics->of[id];
-        const ptq_node *add = stats && stats->effective
-                                  ? ptq_sole_consumer(shared->given.graph->values.items[id])
-                                  : NULL;
 
         shared->tapped[id] |= stats || (recall && recall->watch.count && recall->watch.marked[id]);
-        for (size_t slot = 0; add && slot < add->inputs.count; slot++)
-            shared->tapped[add->inputs.items[slot]->id] = true;
-        if (add)
-            shared->tapped[ptq_node_output(ptq_sole_consumer(ptq_node_output(add, 0)), 0)->id] =
-                true;
+        if (stats && stats->effective)
+            mark_sum(shared->given.graph->values.items[id], shared->tapped);
     }
     return PTQ_OK;
 }

@@ -63,12 +63,14 @@ void ptq_recall_keep(ptq_recall *recall, size_t sample, const ptq_float_run *run
 
     for (size_t i = 0; i < recall->output_count; i++)
         bytes += ptq_tensor_bytes(&run->outputs[i]);
-    for (size_t i = 0; i <= recall->output_count; i++)
-        if (bytes > MOST_OUTPUT_BYTES ||
-            ptq_shelf_put(recall->shelves[i], place,
-                          i < recall->output_count ? &run->outputs[i] : &excerpts,
-                          &unheard) != PTQ_OK)
+    if (bytes > MOST_OUTPUT_BYTES)
+        return;
+    for (size_t i = 0; i <= recall->output_count; i++) {
+        const ptq_tensor *tensor = i < recall->output_count ? &run->outputs[i] : &excerpts;
+
+        if (ptq_shelf_put(recall->shelves[i], place, tensor, &unheard) != PTQ_OK)
             return;
+    }
     recall->seconds[place] = PTQ_MAX(run->seconds, DBL_MIN);
 }
 

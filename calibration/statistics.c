@@ -65,10 +65,18 @@ static void find_channels(const ptq_value *value, ptq_tensor_stats *stats)
         }
 }
 
+const ptq_value *ptq_clamped_sum_of(const ptq_value *value)
+{
+    const ptq_node *add = ptq_sole_consumer(value);
+    const ptq_node *clamp =
+        ptq_node_is(add, "Add") ? ptq_sole_consumer(ptq_node_output(add, 0)) : NULL;
+
+    return is_clamp(clamp) ? ptq_node_output(clamp, 0) : NULL;
+}
+
 static ptq_status create_for(const ptq_value *value, ptq_arena *arena, ptq_tensor_stats *stats,
                              ptq_error *err)
 {
-    const ptq_node *consumer = ptq_sole_consumer(value);
     const ptq_node *final = ptq_only_reader(ptq_after_reshapes(value, false));
 
     find_channels(value, stats);
@@ -77,7 +85,7 @@ static ptq_status create_for(const ptq_value *value, ptq_arena *arena, ptq_tenso
         stats->channels[c].min = INFINITY;
         stats->channels[c].max = -INFINITY;
     }
-    if (ptq_node_is(consumer, "Add") && is_clamp(ptq_sole_consumer(ptq_node_output(consumer, 0))))
+    if (ptq_clamped_sum_of(value))
         PTQ_NEW(stats->effective, arena, 1, err);
 
     if (ptq_node_is(final, "Softmax") && stats->channel_count > 1) {

@@ -54,6 +54,9 @@ typedef struct ptq_statistics {
 ptq_status ptq_statistics_create(ptq_statistics *statistics, const ptq_graph *graph,
                                  const bool *wanted, ptq_error *err);
 
+/* The clamp's result, for a value that only feeds an Add and a clamp; otherwise NULL. */
+const ptq_value *ptq_clamped_sum_of(const ptq_value *value);
+
 /* NULL for a value that was not observed. */
 const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, const ptq_value *value);
 
