@@ -1,7 +1,8 @@
 /* A field is a value of the JSON report, so that every figure it gains can be read here too. */
 #include "api/handles.h"
 
-#include <jansson.h>
+#include "base/json.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +19,13 @@ ptq_status ptq_report_fields(ptq_context *context, const ptq_report *report, ptq
     PTQ_NEED(context, report && root);
     *root = NULL;
     PTQ_TRY(ptq_report_render(context, report, PTQ_STYLE_JSON, &text));
-    *root = (ptq_field *)json_loads(text, 0, NULL);
+
+    json_t *parsed;
+    const ptq_status status = ptq_json_decode((ptq_bytes){(const uint8_t *)text, strlen(text)}, 0,
+                                              &parsed, &(json_error_t){0}, &context->err);
     ptq_text_free(text);
-    return ptq_api_end(context, *root ? PTQ_OK : ptq_no_memory(&context->err));
+    *root = (ptq_field *)parsed;
+    return ptq_api_end(context, status);
 }
 
 const ptq_field *ptq_field_find(const ptq_field *field, const char *path)

@@ -83,3 +83,11 @@ void ptq_file_release(ptq_bytes part)
         madvise((void *)(part.data - before), ptq_round_up(before + part.size, SPAN),
                 MADV_DONTNEED);
 }
+
+ptq_bytes ptq_after_byte_order_mark(ptq_bytes text)
+{
+    const bool marked =
+        text.size >= 3 && text.data[0] == 0xef && text.data[1] == 0xbb && text.data[2] == 0xbf;
+
+    return marked ? (ptq_bytes){text.data + 3, text.size - 3} : text;
+}

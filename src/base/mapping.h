@@ -12,4 +12,7 @@ void ptq_file_unmap(ptq_bytes *file);
 /* Lets the pages of a part of a mapped file leave memory. They stay readable. */
 void ptq_file_release(ptq_bytes part);
 
+/* Some editors start a UTF-8 file with one. */
+ptq_bytes ptq_after_byte_order_mark(ptq_bytes text);
+
 #endif

@@ -193,14 +193,12 @@ static ptq_status check_text(ptq_bytes file, ptq_error *err)
 
 static ptq_status parse_file(ptq_bytes file, ptq_arena *arena, ptq_label_rows *rows, ptq_error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const ptq_bytes text = ptq_after_byte_order_mark(file);
     csv_reader reader = {0};
 
     PTQ_TRY(check_text(file, err));
-    reader.at = ptq_arena_text(arena, (const char *)file.data, file.size);
+    reader.at = ptq_arena_text(arena, (const char *)text.data, text.size);
     PTQ_TRY_MEMORY(reader.at, err);
-    if (strncmp(reader.at, byte_order_mark, strlen(byte_order_mark)) == 0)
-        reader.at += strlen(byte_order_mark);
     reader.separator = find_separator(reader.at);
     reader.numbers = newlocale(LC_NUMERIC_MASK, "C", NULL);
     PTQ_TRY_MEMORY(reader.numbers, err);

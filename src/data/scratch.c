@@ -19,8 +19,8 @@ static const char *folder(void)
 static ptq_status cannot_write(ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_IO,
-                    "cannot unpack it into %s: %s; set TMPDIR to a folder with room", folder(),
-                    strerror(errno));
+                    "cannot write a temporary file in %s: %s; set TMPDIR to a folder with room",
+                    folder(), strerror(errno));
 }
 
 static ptq_status create(ptq_scratch *scratch, ptq_error *err)

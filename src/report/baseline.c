@@ -1,9 +1,9 @@
 #include "report/baseline.h"
 
+#include "base/json.h"
 #include "base/mapping.h"
 #include "report/json.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
@@ -52,11 +52,10 @@ static ptq_status read_figures(const json_t *root, ptq_report *baseline, ptq_err
 
 ptq_status ptq_baseline_parse(ptq_bytes text, ptq_report *baseline, ptq_error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const size_t mark = text.size >= 3 && memcmp(text.data, byte_order_mark, 3) == 0 ? 3 : 0;
     json_error_t fault;
-    json_t *root = json_loadb((const char *)text.data + mark, text.size - mark, 0, &fault);
+    json_t *root;
 
+    PTQ_TRY(ptq_json_decode(ptq_after_byte_order_mark(text), 0, &root, &fault, err));
     if (!root)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "line %d: it is not JSON (%s); give a file that report.json named",

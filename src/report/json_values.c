@@ -1,5 +1,6 @@
 #include "report/json_values.h"
 
+#include "base/json.h"
 #include "report/text.h"
 
 #include <math.h>
@@ -36,18 +37,12 @@ json_t *ptq_json_append(json_t *array, json_t *item)
     return NULL;
 }
 
-static int collect(const char *text, size_t size, void *out)
-{
-    ptq_buffer_append(out, text, size);
-    return 0;
-}
-
 ptq_status ptq_json_print(json_t *root, ptq_buffer *out, ptq_error *err)
 {
     /* ASCII alone, because JSON goes to terminals too. */
     const size_t flags = JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12);
 
-    out->failed |= !root || json_dump_callback(root, collect, out, flags) != 0;
+    ptq_json_encode(root, flags, out);
     json_decref(root);
     ptq_buffer_append(out, "\n", 1);
     return ptq_buffer_check(out, err);

@@ -1,5 +1,6 @@
 #include "formats/safetensors/container.h"
 
+#include "base/json.h"
 #include "base/output.h"
 #include "formats/safetensors/json.h"
 
@@ -99,8 +100,7 @@ static int by_width_and_name(const void *first, const void *second)
     return wider ? wider : strcmp(a->name, b->name);
 }
 
-/* NULL when memory runs out. */
-static char *print_header(const ptq_named_tensor *tensors, size_t count)
+static void print_header(const ptq_named_tensor *tensors, size_t count, ptq_buffer *text)
 {
     json_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
     json_int_t begin = 0;
@@ -119,9 +119,8 @@ static char *print_header(const ptq_named_tensor *tensors, size_t count)
         begin = end;
     }
 
-    char *text = failed ? NULL : json_dumps(header, JSON_COMPACT);
+    ptq_json_encode(failed ? NULL : header, JSON_COMPACT, text);
     json_decref(header);
-    return text;
 }
 
 static ptq_status write_with(const char *path, const char *header, const ptq_named_tensor *tensors,
@@ -146,10 +145,11 @@ ptq_status ptq_safetensors_write(const char *path, ptq_named_tensor *tensors, si
 {
     qsort(tensors, count, sizeof *tensors, by_width_and_name);
 
-    char *header = print_header(tensors, count);
-    PTQ_TRY_MEMORY(header, err);
+    ptq_buffer header = {0};
+    print_header(tensors, count, &header);
 
-    const ptq_status status = write_with(path, header, tensors, count, err);
-    free(header);
+    const ptq_status status =
+        header.failed ? ptq_no_memory(err) : write_with(path, header.data, tensors, count, err);
+    ptq_buffer_free(&header);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "formats/safetensors/json.h"
 
+#include "base/json.h"
 #include "base/mapping.h"
 
 #include <limits.h>
@@ -38,11 +39,9 @@ ptq_status ptq_json_parse(ptq_bytes text, size_t flags, json_t **object, ptq_err
 {
     json_error_t why = {0};
 
-    *object = json_loadb((const char *)text.data, text.size, flags, &why);
+    PTQ_TRY(ptq_json_decode(text, flags, object, &why, err));
     if (json_is_object(*object))
         return PTQ_OK;
-    if (!*object && (!why.text[0] || json_error_code(&why) == json_error_out_of_memory))
-        return ptq_no_memory(err);
     if (!*object)
         return ptq_fail(err, PTQ_ERR_MODEL, "line %d: %s; download it again", why.line, why.text);
     json_decref(*object);

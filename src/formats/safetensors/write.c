@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "base/mapping.h"
 #include "base/output.h"
 #include "formats/safetensors/checkpoint.h"
@@ -38,6 +39,8 @@ ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err)
 
     if (!folder && errno == ENOENT)
         return PTQ_OK;
+    if (!folder && errno == ENOMEM)
+        return ptq_no_memory(err);
     if (!folder)
         return ptq_fail(err, PTQ_ERR_USAGE,
                         "%s: compressed-tensors is written as a folder, and this is none: %s; "
@@ -90,12 +93,13 @@ static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *
     if (settings && json_object_set_new(config, "quantization_config", settings) != 0)
         return ptq_no_memory(err);
 
-    char *text = json_dumps(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
-    PTQ_TRY_MEMORY(text, err);
+    ptq_buffer text = {0};
+    ptq_json_encode(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15), &text);
 
+    const ptq_bytes bytes = {(const uint8_t *)text.data, text.size};
     const ptq_status status =
-        write_file(w, CONFIG_FILE, (ptq_bytes){(const uint8_t *)text, strlen(text)}, err);
-    free(text);
+        text.failed ? ptq_no_memory(err) : write_file(w, CONFIG_FILE, bytes, err);
+    ptq_buffer_free(&text);
     return status;
 }
 
