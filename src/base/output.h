@@ -5,7 +5,7 @@
 #ifndef PTQ_BASE_OUTPUT_H
 #define PTQ_BASE_OUTPUT_H
 
-#include "base/arena.h"
+#include "base/paths.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -41,14 +41,5 @@ ptq_status ptq_sink_close(ptq_sink *sink, ptq_error *err);
 
 /* All of the above, for content that is already in memory. */
 ptq_status ptq_file_replace(const char *path, const void *data, size_t size, ptq_error *err);
-
-/* What follows the last slash. */
-const char *ptq_path_name(const char *path);
-
-/* A copy without the slashes at its end. NULL when memory runs out. */
-char *ptq_path_without_slash(const char *path, ptq_arena *arena);
-
-/* Whether both are one existing file, or would be once their missing folders were made. */
-bool ptq_path_same(const char *a, const char *b);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "base/mapping.h"
 #include "base/output.h"
-#include "batch/paths.h"
+#include "base/paths.h"
 #include "data/folder.h"
 
 #include <dirent.h>

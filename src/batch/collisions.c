@@ -1,6 +1,6 @@
 /* Jobs that would write over each other's files. */
+#include "base/paths.h"
 #include "batch/batch.h"
-#include "batch/paths.h"
 #include "config/fingerprint.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* From configs and folders to a batch's jobs. */
 #include "base/mapping.h"
+#include "base/paths.h"
 #include "batch/batch.h"
 #include "batch/matrix.h"
-#include "batch/paths.h"
 #include "data/folder.h"
 
 #include <string.h>

@@ -5,6 +5,7 @@
 
 #include "base/mapping.h"
 #include "data/folder.h"
+#include "job/job.h"
 #include "report/snapshot.h"
 
 #include <string.h>
@@ -194,8 +195,9 @@ static ptq_status stage_files(entry *e, const ptq_options *options, ptq_staging 
     report->output =
         ptq_arena_printf(&report->arena, "%.*s%s", folder_length, options->output, e->main_name);
     PTQ_TRY_MEMORY(report->model && report->output, err);
-    /* A rejected file that would replace the model is for the job itself to refuse. */
-    report->cached = !ptq_path_same(report->output, options->model);
+    /* A rejected file that would replace another of the job's is for the job itself to refuse. */
+    report->cached = report->passed || ptq_job_check_rejected_path(options, report->output,
+                                                                   &(ptq_error){0}) == PTQ_OK;
     if (!report->cached)
         return PTQ_OK;
 

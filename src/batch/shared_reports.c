@@ -1,7 +1,7 @@
 /* Reports on several jobs at once. */
 #include "base/output.h"
+#include "base/paths.h"
 #include "batch/batch.h"
-#include "batch/paths.h"
 #include "report/junit.h"
 #include "report/markdown.h"
 

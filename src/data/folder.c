@@ -1,13 +1,12 @@
 #include "data/folder.h"
 
 #include "base/limits.h"
-#include "base/output.h"
+#include "base/paths.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 /* The C library's walkers do not serve: nftw keeps no order, and fts crashes when memory runs out.
@@ -116,20 +115,13 @@ bool ptq_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static bool has_extension(const char *path, const char *extension)
-{
-    const char *dot = strrchr(path, '.');
-
-    return dot && strcasecmp(dot + 1, extension) == 0;
-}
-
 bool ptq_is_array_path(const char *path)
 {
-    return has_extension(path, "npy") || has_extension(path, "npz");
+    return ptq_path_has_extension(path, ".npy") || ptq_path_has_extension(path, ".npz");
 }
 
 bool ptq_is_image_path(const char *path)
 {
-    return has_extension(path, "jpg") || has_extension(path, "jpeg") ||
-           has_extension(path, "jfif") || has_extension(path, "png");
+    return ptq_path_has_extension(path, ".jpg") || ptq_path_has_extension(path, ".jpeg") ||
+           ptq_path_has_extension(path, ".jfif") || ptq_path_has_extension(path, ".png");
 }

@@ -3,12 +3,8 @@
 #include "job/job.h"
 #include "job/state.h"
 
-#include <string.h>
-
-static ptq_status check_written_path(const ptq_options *options, const ptq_key *written,
-                                     ptq_error *err)
+static const char *input_at(const ptq_options *options, const char *path)
 {
-    const char *path = ptq_key_path(written, options);
     const char *const inputs[] = {
         options->model,      options->calibration.data,  options->calibration.statistics,
         options->check.data, options->check.labels_path, options->check.baseline.report,
@@ -16,17 +12,36 @@ static ptq_status check_written_path(const ptq_options *options, const ptq_key *
 
     for (size_t i = 0; i < PTQ_COUNT(inputs); i++)
         if (inputs[i] && ptq_path_same(inputs[i], path))
-            return ptq_fail(err, PTQ_ERR_CONFIG,
-                            "%s: writing the output or the report would overwrite %s%s; choose "
-                            "another path",
-                            ptq_config_name(options), i ? "" : "the model ", inputs[i]);
-    for (const ptq_key *key = ptq_keys; key < written; key++) {
-        const char *other = ptq_key_is_written(key) ? ptq_key_path(key, options) : NULL;
+            return inputs[i];
+    return NULL;
+}
 
-        if (other && (strcmp(path, other) == 0 || ptq_path_same(path, other)))
+static const char *introduce(const ptq_options *options, const char *input)
+{
+    return input == options->model ? "the model " : "";
+}
+
+static bool is_written_to(const ptq_options *options, const ptq_key *key, const char *path)
+{
+    const char *own = ptq_key_is_written(key) ? ptq_key_path(key, options) : NULL;
+
+    return own && ptq_path_same(path, own);
+}
+
+static ptq_status check_written_path(const ptq_options *options, const ptq_key *written,
+                                     ptq_error *err)
+{
+    const char *path = ptq_key_path(written, options), *input = input_at(options, path);
+
+    if (input)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: writing the output or the report would overwrite %s%s; choose "
+                        "another path",
+                        ptq_config_name(options), introduce(options, input), input);
+    for (const ptq_key *key = ptq_keys; key < written; key++)
+        if (is_written_to(options, key, path))
             return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %s is the %s too; choose another path",
                             ptq_config_name(options), written->name, key->name);
-    }
     return PTQ_OK;
 }
 
@@ -37,6 +52,20 @@ ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err)
         if (ptq_key_is_written(key) && ptq_key_path(key, options))
             PTQ_TRY(check_written_path(options, key, err));
     return PTQ_OK;
+}
+
+ptq_status ptq_job_check_rejected_path(const ptq_options *options, const char *path, ptq_error *err)
+{
+    const char *taken = input_at(options, path);
+
+    for (const ptq_key *key = ptq_keys; !taken && key->name; key++)
+        taken = is_written_to(options, key, path) ? ptq_key_path(key, options) : NULL;
+    if (!taken)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_CONFIG,
+                    "a requirement was missed, and the rejected file would overwrite %s%s; choose "
+                    "another output",
+                    introduce(options, taken), taken);
 }
 
 ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_model *model,

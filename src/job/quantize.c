@@ -118,11 +118,11 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
                                       (int)(dot ? (size_t)(dot - output) : strlen(output)), output,
                                       dot ? dot : "");
     PTQ_TRY_MEMORY(report->output, err);
-    if (ptq_path_same(report->output, job->options->model))
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "a requirement was missed, and the rejected file would overwrite the model "
-                        "%s; choose another output",
-                        job->options->model);
+    PTQ_TRY(ptq_job_check_rejected_path(job->options, report->output, err));
+
+    ptq_options rejected = *job->options;
+    rejected.output = report->output;
+    PTQ_TRY(ptq_job_spare_external_data(&rejected, job->reference.model, &job->arena, err));
     return write_staged(job, report->output, err);
 }
 

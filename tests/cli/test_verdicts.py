@@ -102,11 +102,28 @@ def test_no_input_is_overwritten(job, output):
     assert "would overwrite" in job(residual_classifier(), output=output, expect=2)
 
 
+def test_two_outputs_cannot_share_a_new_file_under_two_spellings(quantize, job):
+    job(residual_classifier())
+    shared_name = "--output=new/p.onnx", "--set=report.html=new/./sub/../p.onnx"
+    assert "is the output too" in quantize("run", "job.yaml", *shared_name, expect=2).stderr
+
+
 def test_a_rejected_file_does_not_overwrite_the_model(job):
     net = residual_classifier()
     net.save("q.rejected.onnx")
     message = job(net, model="q.rejected.onnx", check={"require": {"sqnr_db": 90}}, expect=2)
     assert "would overwrite the model" in message
+
+
+def test_a_rejected_file_overwrites_no_other_file_of_the_job(quantize, job):
+    net, missed = residual_classifier(), {"require": {"sqnr_db": 90}}
+    np.save("q.rejected.npy", net.samples(4))
+    before = Path("q.rejected.npy").read_bytes()
+    message = job(net, output="q.npy", check=missed | {"data": "q.rejected.npy"}, expect=2)
+    assert f"would overwrite {Path.cwd()}/q.rejected.npy" in message
+    assert Path("q.rejected.npy").read_bytes() == before
+    shared_name = "--output=p.onnx", "--set=report.html=./new/../p.rejected.onnx"
+    assert "would overwrite" in quantize("run", "job.yaml", *shared_name, expect=2).stderr
 
 
 def test_a_quantized_model_is_refused(job):

@@ -200,7 +200,8 @@ static void paths_are_compared_as_they_will_resolve(void **state)
     assert_true(ptq_path_same("a", "new/./deep//../../here/a"));
     assert_false(ptq_path_same("a", "new/a"));
     assert_false(ptq_path_same("a", "new/deep/../a"));
-    assert_false(ptq_path_same("b", "b"));
+    assert_true(ptq_path_same("b", "here/new/../b")); /* neither is there yet */
+    assert_false(ptq_path_same("b", "c"));
     assert_false(unlink("a") || unlink("here"));
 }
 

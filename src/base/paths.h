@@ -1,0 +1,22 @@
+#ifndef PTQ_BASE_PATHS_H
+#define PTQ_BASE_PATHS_H
+
+#include "base/arena.h"
+
+/* What follows the last slash. */
+const char *ptq_path_name(const char *path);
+
+/* A copy without the slashes at its end. NULL when memory runs out. */
+char *ptq_path_without_slash(const char *path, ptq_arena *arena);
+
+/* One spelling for all the paths that lead to a place, whether or not a file is there yet. NULL
+ * when memory runs out. */
+const char *ptq_path_resolve(const char *path, ptq_arena *arena);
+
+/* Whether both lead to one place, or to one file under two names. */
+bool ptq_path_same(const char *a, const char *b);
+
+/* In any case. */
+bool ptq_path_has_extension(const char *path, const char *extension);
+
+#endif
