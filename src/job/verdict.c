@@ -122,9 +122,9 @@ static ptq_status warn_of_doubt(ptq_job *job, const ptq_requirement_report *r, p
 }
 
 /* What could not be measured is a miss. */
-static ptq_status record(ptq_job *job, ptq_requirement_report r, ptq_error *err)
+static ptq_status record_within(ptq_job *job, ptq_requirement_report r, double slack,
+                                ptq_error *err)
 {
-    const double slack = 1e-12; /* a drop of 10 in 1000 is 0.01, whatever the rounding */
     ptq_report *report = job->report;
 
     if (isnan(r.required))
@@ -136,14 +136,28 @@ static ptq_status record(ptq_job *job, ptq_requirement_report r, ptq_error *err)
     return r.decided ? PTQ_OK : warn_of_doubt(job, &r, err);
 }
 
+static ptq_status record(ptq_job *job, ptq_requirement_report r, ptq_error *err)
+{
+    return record_within(job, r, 0, err);
+}
+
+/* A drop of 10 in 1000 is 0.01, whatever the subtraction rounds it to. */
+static ptq_status record_difference(ptq_job *job, ptq_requirement_report r, ptq_error *err)
+{
+    return record_within(job, r, 1e-12, err);
+}
+
+static double figure_of(const ptq_output_report *output, ptq_output_figure figure)
+{
+    return figure == PTQ_OF_SQNR ? output->sqnr_db : output->agreement;
+}
+
 static ptq_requirement_report of_output(const char *key, const ptq_output_report *output,
                                         ptq_output_figure figure, double least)
 {
-    if (figure == PTQ_OF_SQNR)
-        return (ptq_requirement_report){key, output->name, least, output->sqnr_db,
-                                        .interval = unknown};
-    return (ptq_requirement_report){key, output->name, least, output->agreement,
-                                    .interval = output->agreement_interval};
+    return (ptq_requirement_report){key, output->name, least, figure_of(output, figure),
+                                    .interval = figure == PTQ_OF_SQNR ? unknown
+                                                                      : output->agreement_interval};
 }
 
 static ptq_requirement_report at_most(const char *key, double most, double measured)
@@ -172,50 +186,66 @@ static double own_requirement(const ptq_requirements *require, const char *name,
     return least;
 }
 
-/* A requirement on all outputs, or against the baseline, is recorded for the worst of them. */
-static ptq_status judge_outputs(ptq_job *job, ptq_output_figure figure, ptq_error *err)
+/* What the job asks of one figure of the outputs. */
+typedef struct demand {
+    ptq_output_figure figure;
+    const char *key, *baseline_key;
+    double least, most_fall;
+} demand;
+
+/* A requirement on all outputs is recorded for the worst of them. */
+static ptq_status judge_outputs(ptq_job *job, const demand *d, ptq_error *err)
 {
-    const ptq_requirements *require = &job->options->check.require;
-    const ptq_tolerances *allowed = &job->options->check.baseline;
-    const bool sqnr = figure == PTQ_OF_SQNR;
-    const char *key = sqnr ? "sqnr_db" : "agreement";
-    ptq_requirement_report worst = {.required = NAN}, most_fallen = {.required = NAN};
+    ptq_requirement_report worst = {.required = NAN};
 
     for (size_t i = 0; i < job->report->outputs.count; i++) {
-        const ptq_output_report *output = &job->report->outputs.items[i], *before;
-        const double own = own_requirement(require, output->name, figure);
+        const ptq_output_report *output = &job->report->outputs.items[i];
+        const double own = own_requirement(&job->options->check.require, output->name, d->figure);
 
-        PTQ_TRY(record(job, of_output(key, output, figure, own), err));
+        PTQ_TRY(record(job, of_output(d->key, output, d->figure, own), err));
         if (isnan(own))
-            keep_worse(&worst, of_output(key, output, figure,
-                                         sqnr ? require->sqnr_db : require->agreement));
-        PTQ_TRY(find_in_baseline(job, output->name, &before, err));
-        if (!before)
-            continue;
-
-        ptq_requirement_report fallen = of_output(
-            sqnr ? "baseline.sqnr_db" : "baseline.agreement", output, figure,
-            sqnr ? before->sqnr_db - allowed->sqnr_db : before->agreement - allowed->agreement);
-        fallen.interval = unknown; /* the same samples move both jobs' figures alike */
-        keep_worse(&most_fallen, fallen);
+            keep_worse(&worst, of_output(d->key, output, d->figure, d->least));
     }
-    PTQ_TRY(record(job, worst, err));
-    return record(job, most_fallen, err);
+    return record(job, worst, err);
+}
+
+static ptq_status judge_fall(ptq_job *job, const demand *d, ptq_error *err)
+{
+    ptq_requirement_report worst = {.required = NAN};
+
+    for (size_t i = 0; !isnan(d->most_fall) && i < job->report->outputs.count; i++) {
+        const ptq_output_report *output = &job->report->outputs.items[i], *before;
+
+        PTQ_TRY(find_in_baseline(job, output->name, &before, err));
+        if (before)
+            keep_worse(&worst, of_output(d->baseline_key, output, d->figure,
+                                         figure_of(before, d->figure) - d->most_fall));
+    }
+    worst.interval = unknown; /* the same samples move both jobs' figures alike */
+    return record_difference(job, worst, err);
 }
 
 static ptq_status judge_errors(ptq_job *job, ptq_error *err)
 {
     const ptq_options *options = job->options;
     const ptq_report *report = job->report, *baseline = &job->baseline;
+    const demand demands[] = {
+        {PTQ_OF_SQNR, "sqnr_db", "baseline.sqnr_db", options->check.require.sqnr_db,
+         options->check.baseline.sqnr_db},
+        {PTQ_OF_AGREEMENT, "agreement", "baseline.agreement", options->check.require.agreement,
+         options->check.baseline.agreement},
+    };
     ptq_requirement_report drop =
         at_most("accuracy_drop", options->check.require.accuracy_drop,
                 report->accuracy.of_float - report->accuracy.of_quantized);
 
     drop.interval = report->accuracy.drop_interval;
-    PTQ_TRY(judge_outputs(job, PTQ_OF_SQNR, err));
-    PTQ_TRY(judge_outputs(job, PTQ_OF_AGREEMENT, err));
-    PTQ_TRY(record(job, drop, err));
-    PTQ_TRY(record(
+    for (size_t i = 0; i < PTQ_COUNT(demands); i++) {
+        PTQ_TRY(judge_outputs(job, &demands[i], err));
+        PTQ_TRY(judge_fall(job, &demands[i], err));
+    }
+    PTQ_TRY(record_difference(job, drop, err));
+    PTQ_TRY(record_difference(
         job,
         (ptq_requirement_report){"baseline.accuracy", NULL,
                                  baseline->accuracy.of_quantized - options->check.baseline.accuracy,
