@@ -106,7 +106,7 @@ def add_multi_head(layers):
 
 def add_group_query(layers):
     shared, size, past = layers.pick(1, 2), layers.pick(16, 32), layers.pick(0, 6)
-    heads, queries = shared * layers.pick(1, 3), layers.pick(1, 7)
+    heads, queries = shared * layers.pick(1, 3), layers.pick(1, 7, 70)
     batch = 1 if past and queries > 1 else layers.pick(1, 2)
     totals = np.array([past + queries, past // 2 + queries][:batch], np.int32)
     widths = [count * size for count in (heads, shared, shared)]
@@ -119,7 +119,7 @@ def add_group_query(layers):
     attributes = some_of(layers, scale=0.7, softcap=1.5, local_window_size=3, smooth_softmax=1)
     attributes |= some_of(layers, do_rotary=1, rotary_interleaved=1)
     pairs = layers.pick(8, size // 2)
-    inputs += [weights(layers, 20, pairs) if "do_rotary" in attributes else "" for _ in range(2)]
+    inputs += [weights(layers, 80, pairs) if "do_rotary" in attributes else "" for _ in range(2)]
     inputs += [
         maybe(layers, lambda: layers.input(layers.random.integers(0, 12, (batch, queries)))),
         maybe(layers, lambda: floats(layers, 1, heads, queries, past + queries)),
@@ -134,7 +134,7 @@ def add_rotary(layers):
     attributes = some_of(layers, interleaved=1, rotary_embedding_dim=8) | {"num_heads": heads}
     pairs = attributes.get("rotary_embedding_dim", size) // 2
     x = floats(layers, batch, *layers.pick((length, heads * size), (heads, length, size)))
-    tables = [weights(layers, 20, pairs) for _ in range(2)]
+    tables = [weights(layers, 80, pairs) for _ in range(2)]
     positions = layers.random.integers(0, 20, (batch, length))
     if layers.pick(True, False):
         add(layers, "RotaryEmbedding", [x, *tables, layers.input(positions)], **attributes)

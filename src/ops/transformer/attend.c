@@ -6,13 +6,14 @@
 #include <cblas.h>
 #include <string.h>
 
-/* One head of one batch, and its scores: a row for each query. */
+/* One head of one batch, and its scores: a row for each query at hand. */
 typedef struct head_work {
     const ptq_call *call;
     const ptq_attention *attention;
     size_t batch, head;
     ptq_key_span span;
     float *scores;
+    size_t keys; /* that the queries at hand are scored on */
 } head_work;
 
 /* Puts one batch's new rows after its past ones, with their bias. */
@@ -114,7 +115,7 @@ static void apply_window(const head_work *w, size_t query, float *row)
         a->after < 0 || a->after >= valid - position ? valid : position + a->after + 1;
 
     fill(row, 0, (size_t)PTQ_MIN(first, valid), a->hidden_score);
-    fill(row, (size_t)PTQ_MAX(end, 0), a->capacity, a->hidden_score);
+    fill(row, (size_t)PTQ_MAX(end, 0), w->keys, a->hidden_score);
 }
 
 static void cap(const head_work *w, float *row)
@@ -125,7 +126,7 @@ static void cap(const head_work *w, float *row)
                                   {PTQ_UNARY_RESCALE, 0, a->softcap}};
 
     for (size_t i = 0; i < PTQ_COUNT(steps); i++)
-        w->call->kernels->vector.unary(row, row, a->capacity, steps[i]);
+        w->call->kernels->vector.unary(row, row, w->keys, steps[i]);
 }
 
 /* A query that sees no key gets zeros. */
@@ -136,8 +137,8 @@ static void normalize(const head_work *w, float *row)
     const float plain_sink = a->has_sink ? 0 : -INFINITY;
     const float sink = a->sinks ? ((const float *)a->sinks->data)[w->head] : plain_sink;
 
-    if (kernels->softmax(row, row, a->capacity, sink) == -INFINITY)
-        fill(row, 0, a->capacity, 0);
+    if (kernels->softmax(row, row, w->keys, sink) == -INFINITY)
+        fill(row, 0, w->keys, 0);
 }
 
 static void show(const head_work *w, size_t query, const float *row, ptq_score_stage stage)
@@ -151,10 +152,9 @@ static void show(const head_work *w, size_t query, const float *row, ptq_score_s
     }
 }
 
-static void weigh_keys(const head_work *w, size_t query)
+static void weigh_keys(const head_work *w, size_t query, float *row)
 {
     const ptq_attention *a = w->attention;
-    float *row = w->scores + query * a->capacity;
 
     show(w, query, row, PTQ_SCORES_SCALED);
     if (a->softcap > 0)
@@ -170,23 +170,40 @@ static void weigh_keys(const head_work *w, size_t query)
     show(w, query, row, PTQ_SCORES_NORMALIZED);
 }
 
-static void attend_head(const head_work *w)
+static void attend(const head_work *w, size_t first, size_t count)
 {
     const ptq_attention *a = w->attention;
     const ptq_heads *q = &a->ready[PTQ_QUERIES], *k = &a->ready[PTQ_KEYS];
     const ptq_heads *v = &a->ready[PTQ_VALUES];
     const size_t shared = w->head / (q->count / k->count);
-    const int queries = (int)q->length, keys = (int)a->capacity, stride = PTQ_MAX(keys, 1);
+    const int stride = (int)PTQ_MAX(a->capacity, 1);
 
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, queries, keys, (int)q->size, a->scale,
-                ptq_head_row(q, w->batch, w->head, 0), (int)q->size,
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)count, (int)w->keys, (int)q->size,
+                a->scale, ptq_head_row(q, w->batch, w->head, first), (int)q->size,
                 ptq_head_row(k, w->batch, shared, 0), (int)k->size, 0, w->scores, stride);
-    for (size_t query = 0; query < q->length; query++)
-        weigh_keys(w, query);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, queries, (int)v->size,
-                (int)w->span.valid, 1, w->scores, stride, ptq_head_row(v, w->batch, shared, 0),
-                (int)v->size, 0, ptq_head_row(&a->out, w->batch, w->head, 0),
-                (int)a->out.row_stride);
+    for (size_t i = 0; i < count; i++)
+        weigh_keys(w, first + i, w->scores + i * a->capacity);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)count, (int)v->size,
+                (int)PTQ_MIN(w->keys, w->span.valid), 1, w->scores, stride,
+                ptq_head_row(v, w->batch, shared, 0), (int)v->size, 0,
+                ptq_head_row(&a->out, w->batch, w->head, first), (int)a->out.row_stride);
+}
+
+/* Plain causal attention goes a few queries at a time, and leaves out the keys after them. */
+static void attend_head(head_work *w)
+{
+    enum { CAUSAL_QUERIES = 64 };
+    const ptq_attention *a = w->attention;
+    const bool causal = a->after == 0 && w->span.offset >= 0 && a->hidden_score == -INFINITY &&
+                        !a->mask && !a->padding && !a->scores_slot;
+    const size_t queries = a->ready[PTQ_QUERIES].length, most = causal ? CAUSAL_QUERIES : queries;
+
+    for (size_t first = 0; first < queries; first += most) {
+        const size_t end = PTQ_MIN(first + most, queries);
+
+        w->keys = causal ? PTQ_MIN((size_t)w->span.offset + end, a->capacity) : a->capacity;
+        attend(w, first, end - first);
+    }
 }
 
 ptq_status ptq_attention_run(ptq_call *call, ptq_error *err)
