@@ -113,8 +113,7 @@ static ptq_status measure_own_errors(study *s, ptq_blame *blames, ptq_error *err
         for (size_t turn = 0; turn < s->sample_count; turn++) {
             const ptq_part_reading *reading = &s->samples[turn].readings[i];
 
-            total.signal += reading->energy.signal;
-            total.noise += reading->energy.noise;
+            ptq_energy_add(&total, reading->energy);
             ptq_spread_merge(&blames[i].input, &reading->input);
             ptq_spread_merge(&blames[i].output, &reading->output);
         }

@@ -2,14 +2,10 @@
 #ifndef PTQ_CHECK_HYBRID_H
 #define PTQ_CHECK_HYBRID_H
 
+#include "base/energy.h"
 #include "check/parts.h"
 #include "check/spread.h"
 #include "exec/runner.h"
-
-/* Sums of squares. */
-typedef struct ptq_energy {
-    double signal, noise;
-} ptq_energy;
 
 /* One part on one sample. Clipping at its result is in the spread, and not in the energy. */
 typedef struct ptq_part_reading {

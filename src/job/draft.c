@@ -24,18 +24,6 @@ static ptq_status mark_wanted(const ptq_job *job, const ptq_graph *graph, bool *
     return status;
 }
 
-/* Ranges that knew the held samples would never clip them, and flatter every step. But a few
- * samples are too few to spare. */
-static ptq_status mark_held(const ptq_job *job, ptq_arena *arena, bool **held, ptq_error *err)
-{
-    const ptq_split *split = &job->split;
-
-    PTQ_NEW(*held, arena, job->calibration ? ptq_samples_count(job->calibration) : 0, err);
-    for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
-        (*held)[split->indices[split->fitted + i]] = true;
-    return PTQ_OK;
-}
-
 /* For the samples that drafts are scored on, or else those of the check. */
 static ptq_status start_recall(ptq_job *job, const bool *wanted, ptq_error *err)
 {
@@ -59,15 +47,14 @@ static ptq_status start_recall(ptq_job *job, const bool *wanted, ptq_error *err)
 ptq_status ptq_basis_calibrate(ptq_job *job, ptq_basis *basis, const ptq_program *program,
                                ptq_error *err)
 {
-    bool *wanted, *held;
+    bool *wanted;
 
-    PTQ_TRY(mark_held(job, &basis->arena, &held, err));
     PTQ_NEW(wanted, &basis->arena, basis->graph->values.count, err);
     PTQ_TRY(mark_wanted(job, basis->graph, wanted, err));
     if (basis == &job->own && program)
         PTQ_TRY(start_recall(job, wanted, err));
     PTQ_TRY(ptq_statistics_create(&basis->statistics, basis->graph, wanted, err));
-    return ptq_job_gather(job, basis, program, held, err);
+    return ptq_job_gather(job, basis, program, err);
 }
 
 void ptq_basis_free(ptq_basis *basis)
@@ -97,10 +84,8 @@ static ptq_status smooth(const ptq_job *job, bool headroom, ptq_draft *draft, pt
 {
     const ptq_statistics *statistics;
     const ptq_graph *graph;
-    bool *held;
 
-    PTQ_TRY(mark_held(job, draft->arena, &held, err));
-    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, headroom, job->calibration, held, job->engine,
+    PTQ_TRY(ptq_smooth_for_plan(&draft->plan, headroom, job->calibration, job->spared, job->engine,
                                 draft->arena, &graph, &statistics, err));
     if (graph == draft->plan.graph)
         return PTQ_OK;
@@ -138,6 +123,7 @@ void ptq_draft_free(ptq_draft *draft)
     ptq_arena_free(&draft->plan.arena);
     if (draft->arena)
         ptq_arena_free(draft->arena);
+    *draft = (ptq_draft){0};
 }
 
 static ptq_status score_with(ptq_job *job, const ptq_plan *plan, ptq_arena *scratch,

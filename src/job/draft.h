@@ -7,7 +7,7 @@
 
 typedef struct ptq_job ptq_job;
 
-enum { PTQ_FEW_SAMPLES = 32 };
+enum { PTQ_FEW_SAMPLES = 32, PTQ_HELD_EVERY = 8 };
 
 /* A float graph with its statistics: the model's own, or an equalized copy. */
 typedef struct ptq_basis {
@@ -32,6 +32,8 @@ void ptq_basis_free(ptq_basis *basis);
  * inputs unlike the samples. Free the draft whatever the status. */
 ptq_status ptq_draft_make(ptq_job *job, const ptq_basis *basis, bool headroom, ptq_draft *draft,
                           ptq_error *err);
+
+/* Leaves it zeroed. */
 void ptq_draft_free(ptq_draft *draft);
 
 /* Applies the plan in memory, and gives each held sample's SQNR, in the job's arena. */

@@ -71,42 +71,40 @@ static ptq_status fill_from_file(ptq_job *job, ptq_ledger *ledger, ptq_error *er
     return PTQ_OK;
 }
 
-static ptq_status fill_through_memo(ptq_job *job, const bool *held, ptq_ledger *ledger,
-                                    ptq_error *err)
+static ptq_status fill_through_memo(ptq_job *job, ptq_ledger *ledger, ptq_error *err)
 {
     ptq_memo *memo = job->options->memo;
     ptq_digest variant = ptq_job_running_digest(job);
 
-    ptq_digest_add(&variant, held, ptq_samples_count(job->calibration));
+    ptq_digest_add(&variant, job->spared, ptq_samples_count(job->calibration));
     PTQ_EACH_NODE_DEEP (node, job->own.graph)
         ptq_digest_add_text(&variant, node->op);
     if (!memo->recall_statistics(memo, variant, ledger)) {
-        PTQ_TRY(ptq_job_gather_all(job, held, ledger, err));
+        PTQ_TRY(ptq_job_gather_all(job, job->spared, ledger, err));
         memo->keep_statistics(memo, variant, ledger);
     }
     return ptq_basis_fill(&job->own, ledger, err);
 }
 
 static ptq_status fill_from_samples(ptq_job *job, ptq_basis *basis, const ptq_program *program,
-                                    const bool *held, ptq_ledger *ledger, ptq_error *err)
+                                    ptq_ledger *ledger, ptq_error *err)
 {
     if (basis == &job->own && job->options->memo)
-        return fill_through_memo(job, held, ledger, err);
+        return fill_through_memo(job, ledger, err);
 
-    const ptq_collection collection = {basis->graph, program, job->calibration, held,
+    const ptq_collection collection = {basis->graph, program, job->calibration, job->spared,
                                        basis == &job->own ? &job->recall : NULL};
     PTQ_TRY(ptq_collect(&basis->statistics, &collection, job->engine, err));
     return ptq_refuse_constant_data(&basis->statistics, basis->graph, err);
 }
 
 ptq_status ptq_job_gather(ptq_job *job, ptq_basis *basis, const ptq_program *program,
-                          const bool *held, ptq_error *err)
+                          ptq_error *err)
 {
     const bool from_file = basis == &job->own && job->options->calibration.statistics;
     ptq_ledger ledger = {0};
-    const ptq_status status = from_file
-                                  ? fill_from_file(job, &ledger, err)
-                                  : fill_from_samples(job, basis, program, held, &ledger, err);
+    const ptq_status status = from_file ? fill_from_file(job, &ledger, err)
+                                        : fill_from_samples(job, basis, program, &ledger, err);
 
     ptq_arena_free(&ledger.arena);
     if (status != PTQ_OK && !from_file)

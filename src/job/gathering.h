@@ -4,10 +4,10 @@
 
 #include "job/state.h"
 
-/* Fills the empty statistics of the basis, whose graph `program` runs, leaving out the `held`
+/* Fills the empty statistics of the basis, whose graph `program` runs, leaving out the spared
  * samples. The model's own may come from a file or a memo instead. */
 ptq_status ptq_job_gather(ptq_job *job, ptq_basis *basis, const ptq_program *program,
-                          const bool *held, ptq_error *err);
+                          ptq_error *err);
 
 /* Observes every tensor, for a scheme that is not known yet. */
 ptq_status ptq_job_gather_all(ptq_job *job, const bool *skipped, ptq_ledger *ledger,

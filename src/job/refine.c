@@ -12,7 +12,7 @@ typedef struct refining {
     bool refits;
     bool fits_each; /* fitting removes most of the weights' noise, so rivals compare better after it
                      */
-    ptq_draft rival;
+    ptq_draft rival; /* without a basis while there is none */
 } refining;
 
 static const struct {
@@ -29,28 +29,56 @@ static const struct {
  */
 static const double usually_helps = -1.5, is_a_variant = 1;
 
+/* A plan on the held samples, beside the job's draft. */
+typedef struct score {
+    double *sample_db;
+    double mean, gain, standard_error;
+} score;
+
+static ptq_status score_plan(const refining *r, const ptq_plan *plan, score *s, ptq_error *err)
+{
+    const size_t count = r->job->split.held;
+    double squares = 0;
+
+    *s = (score){0};
+    PTQ_TRY(ptq_draft_score(r->job, plan, &s->sample_db, err));
+    for (size_t i = 0; i < count; i++) {
+        const double change = r->best_db ? s->sample_db[i] - r->best_db[i] : NAN;
+
+        s->mean += s->sample_db[i] / (double)count;
+        s->gain += change / (double)count;
+        squares += change * change / (double)count;
+    }
+    if (count > 1)
+        s->standard_error = sqrt(fmax(squares - s->gain * s->gain, 0) / (double)(count - 1));
+    return PTQ_OK;
+}
+
+static ptq_status record_step(refining *r, const char *name, const score *s, bool kept,
+                              ptq_error *err)
+{
+    ptq_report *report = r->job->report;
+
+    r->best_db = kept ? s->sample_db : r->best_db;
+    PTQ_PUSH(report->steps, &report->arena, err, (ptq_step_report){name, s->mean, s->gain, kept});
+    return PTQ_OK;
+}
+
 static ptq_status judge_step(refining *r, const char *name, const ptq_plan *plan, double bar,
                              bool *kept, ptq_error *err)
 {
-    const size_t count = r->job->split.held;
-    ptq_report *report = r->job->report;
-    double *sample_db, mean = 0, gain = 0, squares = 0;
+    score s;
 
-    PTQ_TRY(ptq_draft_score(r->job, plan, &sample_db, err));
-    for (size_t i = 0; i < count; i++) {
-        const double change = r->best_db ? sample_db[i] - r->best_db[i] : NAN;
+    PTQ_TRY(score_plan(r, plan, &s, err));
+    *kept = !r->best_db || s.gain > bar * s.standard_error;
+    return record_step(r, name, &s, *kept, err);
+}
 
-        mean += sample_db[i] / (double)count;
-        gain += change / (double)count;
-        squares += change * change / (double)count;
-    }
+static ptq_status fit(const refining *r, ptq_plan *plan, ptq_breadth breadth, ptq_error *err)
+{
+    const ptq_fitting fitting = {.refits = r->refits, .breadth = breadth};
 
-    const double standard_error =
-        count > 1 ? sqrt(fmax(squares - gain * gain, 0) / (double)(count - 1)) : 0;
-    *kept = !r->best_db || gain > bar * standard_error;
-    r->best_db = *kept ? sample_db : r->best_db;
-    PTQ_PUSH(report->steps, &report->arena, err, (ptq_step_report){name, mean, gain, *kept});
-    return PTQ_OK;
+    return ptq_plan_sequentially(plan, &r->job->split, fitting, r->job->engine, err);
 }
 
 static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_error *err)
@@ -62,8 +90,7 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     bool kept;
 
     PTQ_TRY_MEMORY(before, err);
-    PTQ_TRY(ptq_plan_sequentially(plan, &job->split, (ptq_fitting){r->refits, .thorough = thorough},
-                                  job->engine, err));
+    PTQ_TRY(fit(r, plan, thorough ? PTQ_SEARCH_THOROUGH : PTQ_SEARCH_USUAL, err));
     PTQ_TRY(judge_step(r, name, plan, thorough ? 0 : usually_helps, &kept, err));
     for (size_t id = 0; id < plan->graph->values.count; id++)
         before[id].underdetermined = plan->nodes[id].underdetermined;
@@ -71,38 +98,57 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     return PTQ_OK;
 }
 
-static ptq_status try_rival(refining *r, const char *name, const ptq_basis *basis, bool headroom,
-                            double bar, ptq_error *err)
+static void dismiss_loser(refining *r, bool rival_won)
 {
-    ptq_job *job = r->job;
-    bool kept;
+    if (rival_won) {
+        const ptq_draft loser = r->job->draft;
 
-    PTQ_TRY(ptq_draft_make(job, basis, headroom, &r->rival, err));
-    if (r->fits_each)
-        PTQ_TRY(ptq_plan_sequentially(&r->rival.plan, &job->split,
-                                      (ptq_fitting){.refits = r->refits}, job->engine, err));
-    PTQ_TRY(judge_step(r, name, &r->rival.plan, bar, &kept, err));
-    if (kept) {
-        const ptq_draft loser = job->draft;
-
-        job->draft = r->rival;
+        r->job->draft = r->rival;
         r->rival = loser;
     }
     ptq_draft_free(&r->rival);
+}
+
+/* Does nothing without a rival. */
+static ptq_status try_rival(refining *r, const char *name, double bar, ptq_error *err)
+{
+    bool kept;
+
+    if (!r->rival.basis)
+        return PTQ_OK;
+    if (r->fits_each)
+        PTQ_TRY(fit(r, &r->rival.plan, PTQ_SEARCH_USUAL, err));
+    PTQ_TRY(judge_step(r, name, &r->rival.plan, bar, &kept, err));
+    dismiss_loser(r, kept);
     return PTQ_OK;
 }
 
-static ptq_status try_equalizing(refining *r, size_t index, ptq_error *err)
+/* Fitting is most of the job's time. A rival that is well ahead without it stays ahead, so the
+ * job's own draft need not be fitted. */
+static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *err)
+{
+    const double least_db = 1, least_standard_errors = 2;
+    score s;
+
+    if (!r->rival.basis || r->job->split.held < 2) /* one sample shows no standard error */
+        return PTQ_OK;
+
+    PTQ_TRY(score_plan(r, &r->rival.plan, &s, err));
+    if (!(s.gain > fmax(least_db, least_standard_errors * s.standard_error)))
+        return PTQ_OK;
+    dismiss_loser(r, true);
+    return record_step(r, name, &s, true, err);
+}
+
+/* Leaves no rival where there is nothing to equalize. */
+static ptq_status draft_equalized_rival(refining *r, size_t index, ptq_error *err)
 {
     ptq_job *job = r->job;
     ptq_basis *basis = &job->equalized[job->draft.basis == &job->equalized[0]];
 
     ptq_basis_free(basis);
     PTQ_TRY(ptq_job_equalize(job, equalizations[index].strength, basis, err));
-    if (!basis->graph)
-        return PTQ_OK;
-    return try_rival(r, equalizations[index].name, basis, false,
-                     index ? is_a_variant : usually_helps, err);
+    return basis->graph ? ptq_draft_make(job, basis, false, &r->rival, err) : PTQ_OK;
 }
 
 /* Dynamic ranges clip nothing, and need no headroom. */
@@ -149,12 +195,20 @@ static ptq_status refine(refining *r, ptq_error *err)
     r->refits = is_small(&job->draft.plan) || has_int4(&job->draft.plan);
     r->fits_each = best || is_small(&job->draft.plan);
     PTQ_TRY(judge_step(r, "statistics alone", &job->draft.plan, 0, &kept, err));
+    PTQ_TRY(draft_equalized_rival(r, 0, err));
+    if (r->fits_each && !best)
+        PTQ_TRY(take_clear_winner(r, equalizations[0].name, err));
     if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
-    for (size_t i = 0; i < (best ? PTQ_COUNT(equalizations) : 1); i++)
-        PTQ_TRY(try_equalizing(r, i, err));
-    if (has_static_smoothing(&job->draft))
-        PTQ_TRY(try_rival(r, "headroom for rare channels", job->draft.basis, true, 0, err));
+    PTQ_TRY(try_rival(r, equalizations[0].name, usually_helps, err));
+    for (size_t i = 1; best && i < PTQ_COUNT(equalizations); i++) {
+        PTQ_TRY(draft_equalized_rival(r, i, err));
+        PTQ_TRY(try_rival(r, equalizations[i].name, is_a_variant, err));
+    }
+    if (has_static_smoothing(&job->draft)) {
+        PTQ_TRY(ptq_draft_make(job, job->draft.basis, true, &r->rival, err));
+        PTQ_TRY(try_rival(r, "headroom for rare channels", 0, err));
+    }
     if (best || !r->fits_each)
         PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));
     return PTQ_OK;
@@ -188,7 +242,8 @@ ptq_status ptq_job_warn_of_gaps(ptq_job *job, ptq_error *err)
         dead = dead || !constant ? dead : node;
         dead_count += constant;
     }
-    if (samples < PTQ_FEW_SAMPLES)
+    /* A fitted checkpoint has neither ranges nor steps, and only its rows count. */
+    if (samples < PTQ_FEW_SAMPLES && !(plan->target->takes_checkpoints && job->split.held))
         PTQ_TRY(ptq_job_warn(
             job, false, err,
             "with %zu calibration sample%s, %zu held back, the ranges and the choice of steps are "

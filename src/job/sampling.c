@@ -38,24 +38,37 @@ static ptq_status open_samples(ptq_job *job, const char *path, size_t limit, ptq
 /* Evenly spread samples, of which every eighth is held back, or with under eight the last. */
 static ptq_status split_samples(ptq_job *job, ptq_error *err)
 {
-    enum { HELD_EVERY = 8 };
     const size_t all = ptq_samples_count(job->calibration);
     const size_t count = PTQ_MIN(all, job->options->effort == PTQ_EFFORT_BEST ? 1024 : 256);
     ptq_split *split = &job->split;
     size_t *indices, held = 0;
 
     PTQ_NEW(indices, &job->arena, count, err);
-    *split = (ptq_split){job->calibration, indices, .held = PTQ_MAX(count / HELD_EVERY, count > 1)};
+    *split =
+        (ptq_split){job->calibration, indices, .held = PTQ_MAX(count / PTQ_HELD_EVERY, count > 1)};
     for (size_t i = 0; i < count; i++) {
         /* The place among each eight moves, in case the samples come in a repeating order. */
-        const bool holds =
-            count < HELD_EVERY ? i + 1 == count : i % HELD_EVERY == i / HELD_EVERY * 3 % HELD_EVERY;
+        const bool holds = count < PTQ_HELD_EVERY
+                               ? i + 1 == count
+                               : i % PTQ_HELD_EVERY == i / PTQ_HELD_EVERY * 3 % PTQ_HELD_EVERY;
 
         if (holds && held < split->held)
             indices[count - split->held + held++] = i * all / count;
         else
             indices[split->fitted++] = i * all / count;
     }
+    return PTQ_OK;
+}
+
+/* Ranges that knew the held samples would never clip them, and flatter every step. But a few
+ * samples are too few to spare. */
+static ptq_status spare_held(ptq_job *job, ptq_error *err)
+{
+    const ptq_split *split = &job->split;
+
+    PTQ_NEW(job->spared, &job->arena, ptq_samples_count(job->calibration), err);
+    for (size_t i = 0; split->fitted + split->held >= PTQ_FEW_SAMPLES && i < split->held; i++)
+        job->spared[split->indices[split->fitted + i]] = true;
     return PTQ_OK;
 }
 
@@ -99,5 +112,7 @@ ptq_status ptq_job_open_samples(ptq_job *job, ptq_error *err)
     PTQ_TRY(ptq_job_advise(job, err));
     if (job->calibration && options->effort != PTQ_EFFORT_FAST)
         PTQ_TRY(split_samples(job, err));
+    if (job->calibration)
+        PTQ_TRY(spare_held(job, err));
     return job->calibration || job->validation ? choose_trial(job, err) : PTQ_OK;
 }

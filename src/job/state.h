@@ -24,6 +24,7 @@ struct ptq_job {
     ptq_samples *calibration, *validation; /* either may be NULL */
     ptq_trial trial;                       /* its samples are NULL for an unchecked job */
     ptq_split split;   /* of the calibration samples; none is held at effort fast */
+    bool *spared;      /* for each calibration sample: whether the statistics leave it out */
     ptq_recall recall; /* once it holds the trial's samples, the reference loses its program */
     ptq_basis own, equalized[2]; /* the best draft's, and a rival's */
     ptq_draft draft;             /* the best so far; empty when the job only checks */

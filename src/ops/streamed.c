@@ -1,7 +1,7 @@
 #include "ops/streamed.h"
 
-#include "graph/coded.h"
 #include "ops/arguments.h"
+#include "ops/coded_blocks.h"
 #include "ops/layer.h"
 #include "ops/shape/moving.h"
 
@@ -23,14 +23,6 @@ typedef struct band {
     ptq_node *node;
 } band;
 
-static ptq_status set_operand(const band *b, size_t slot, const ptq_tensor *tensor, ptq_error *err)
-{
-    ptq_value *value;
-
-    PTQ_TRY(ptq_constant_derive(b->node->graph, "band", "", tensor, &value, err));
-    return ptq_node_set_input(b->node, slot, value, err);
-}
-
 /* The band's rows of a tensor that has some for each of the product's. */
 static ptq_tensor rows_of(const ptq_tensor *whole, const band *b)
 {
@@ -41,12 +33,15 @@ static ptq_tensor rows_of(const ptq_tensor *whole, const band *b)
     return part;
 }
 
-static ptq_status take_floats(band *b, size_t slot, const ptq_tensor *whole, ptq_error *err)
+/* A Gemm has its weights and its bias in the same slots. */
+static ptq_status take_floats(const ptq_call *call, band *b, size_t slot, ptq_error *err)
 {
-    ptq_tensor part = rows_of(whole, b);
+    ptq_tensor part = rows_of(call->in[slot], b);
+    ptq_value *value;
 
     PTQ_TRY(ptq_tensor_load(&part, PTQ_F32, &b->arena, &part, err));
-    return set_operand(b, slot, &part, err);
+    PTQ_TRY(ptq_constant_derive(b->node->graph, "band", "", &part, &value, err));
+    return ptq_node_set_input(b->node, slot, value, err);
 }
 
 /* MatMulNBits can round its input as llama.cpp does for these. */
@@ -55,101 +50,22 @@ static bool kernel_rounds_input(const ptq_coded *coded)
     return coded->blocks && !coded->blocks->has_offsets && coded->blocks->length == coded->run;
 }
 
-/* The operands of MatMulNBits, whose blocks divide the runs and whose codes are unsigned. */
-typedef struct block_operands {
-    size_t block, blocks;
-    unsigned bits;
-    int lift;
-    ptq_tensor codes, scales, zeros;
-} block_operands;
-
-static block_operands operands_for(const ptq_coded *coded, size_t rows)
-{
-    const bool nibbles = coded->bits == 4 && coded->codes.type != PTQ_I8;
-    block_operands o = {.block = PTQ_LONGEST_BLOCK / 2, .bits = nibbles ? 4 : 8};
-
-    while (o.block > PTQ_SHORTEST_BLOCK && coded->run % o.block)
-        o.block /= 2;
-    o.blocks = ptq_divide_up(coded->columns, o.block);
-    o.lift = coded->blocks && coded->blocks->min == 0 ? 0 : 1 << (o.bits - 1);
-    o.scales = (ptq_tensor){.type = PTQ_F32, .shape = {2, {(int64_t)rows, (int64_t)o.blocks}}};
-    o.zeros = o.scales;
-    o.codes = (ptq_tensor){
-        .type = PTQ_U8,
-        .shape = {3, {(int64_t)rows, (int64_t)o.blocks, (int64_t)(o.block * o.bits / 8)}}};
-    return o;
-}
-
-static void store_row(const block_operands *o, size_t run, size_t row, int8_t *codes,
-                      const ptq_affine *steps)
-{
-    const size_t count = o->blocks * o->block;
-    const int lift = o->lift;
-    uint8_t *restrict stored = (uint8_t *)o->codes.data + row * count * o->bits / 8;
-    float *scales = (float *)o->scales.data + row * o->blocks;
-    float *zeros = (float *)o->zeros.data + row * o->blocks;
-
-    for (size_t block = 0; block < o->blocks; block++) {
-        const ptq_affine step = steps[block * o->block / run];
-        const bool constant = step.scale == 0; /* then its offset serves as the scale of a 1 */
-
-        if (constant)
-            memset(codes + block * o->block, 1, o->block);
-        scales[block] = constant ? step.offset : step.scale;
-        zeros[block] = (float)lift - (constant ? 0 : step.offset / step.scale);
-    }
-    if (o->bits == 4)
-        for (size_t i = 0; i < count / 2; i++)
-            stored[i] = (uint8_t)((codes[2 * i] + lift) | (codes[2 * i + 1] + lift) << 4);
-    else
-        for (size_t i = 0; i < count; i++)
-            stored[i] = (uint8_t)(codes[i] + lift);
-}
-
-static ptq_status take_codes(band *b, const ptq_coded *coded, ptq_error *err)
-{
-    enum { CODES = 1, SCALES, ZEROS, AS_INT8 = 4 };
-    block_operands o = operands_for(coded, b->rows);
-    ptq_affine *steps;
-    int8_t *codes;
-
-    PTQ_NEW(codes, &b->arena, o.blocks * o.block, err);
-    PTQ_NEW(steps, &b->arena, coded->columns / coded->run, err);
-    PTQ_TRY(ptq_tensor_alloc(&o.codes, &b->arena, err));
-    PTQ_TRY(ptq_tensor_alloc(&o.scales, &b->arena, err));
-    PTQ_TRY(ptq_tensor_alloc(&o.zeros, &b->arena, err));
-    for (size_t row = 0; row < b->rows; row++) {
-        ptq_coded_unpack_row(coded, b->first + row, codes, steps);
-        store_row(&o, coded->run, row, codes, steps);
-    }
-    PTQ_TRY(set_operand(b, CODES, &o.codes, err));
-    PTQ_TRY(set_operand(b, SCALES, &o.scales, err));
-    PTQ_TRY(kernel_rounds_input(coded) ? ptq_attr_set_int(b->node, "accuracy_level", AS_INT8, err)
-                                       : set_operand(b, ZEROS, &o.zeros, err));
-    PTQ_TRY(ptq_attr_set_int(b->node, "K", (int64_t)coded->columns, err));
-    PTQ_TRY(ptq_attr_set_int(b->node, "N", (int64_t)b->rows, err));
-    PTQ_TRY(ptq_attr_set_int(b->node, "bits", o.bits, err));
-    return ptq_attr_set_int(b->node, "block_size", (int64_t)o.block, err);
-}
-
 static ptq_status make_node(const ptq_call *call, band *b, ptq_error *err)
 {
-    enum { GEMM_BIAS = 2, BLOCKS_BIAS = 5 };
     const ptq_coded *coded = &((const product *)call->state)->coded;
-    const ptq_tensor *bias = call->in[PTQ_CODED_BIAS];
+    const ptq_coded_band rows = {coded, b->first, b->rows, kernel_rounds_input(coded)};
     ptq_value *input, *output;
     ptq_graph *graph;
 
     PTQ_TRY(ptq_graph_create(&b->arena, &graph, err));
     PTQ_TRY(ptq_value_add(graph, "input", &input, err));
     PTQ_TRY(ptq_value_add(graph, "output", &output, err));
-    PTQ_TRY(ptq_node_insert_call(graph, NULL, coded->rows ? "com.microsoft.MatMulNBits" : "Gemm",
-                                 &input, 1, output, &b->node, err));
-    if (bias)
-        PTQ_TRY(take_floats(b, coded->rows ? BLOCKS_BIAS : GEMM_BIAS, bias, err));
+    PTQ_TRY(ptq_node_insert_call(graph, NULL, "Gemm", &input, 1, output, &b->node, err));
+    if (call->in[PTQ_CODED_BIAS])
+        PTQ_TRY(take_floats(call, b, PTQ_CODED_BIAS, err));
     if (coded->rows)
-        return take_codes(b, coded, err);
-    PTQ_TRY(take_floats(b, PTQ_CODED_CODES, call->in[PTQ_CODED_CODES], err));
+        return ptq_gemm_take_band(b->node, &rows, &b->arena, err);
+    PTQ_TRY(take_floats(call, b, PTQ_CODED_CODES, err));
     return ptq_attr_set_int(b->node, "transB", 1, err);
 }
 

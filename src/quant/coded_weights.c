@@ -3,14 +3,8 @@
 #include "quant/checkpoint_form.h"
 #include "quant/layer_problem.h"
 
-#include <math.h>
-
 /* A multiple of the rows whose zero points share a word, so that threads share none. */
 enum { BAND_ROWS = 128 };
-
-typedef struct energies {
-    double signal, noise;
-} energies;
 
 static ptq_deposit deposit_for(const ptq_plan *plan, const ptq_layer *matrix)
 {
@@ -49,36 +43,24 @@ ptq_status ptq_coded_recall_all(ptq_plan *plan, ptq_vault *vault, ptq_error *err
 
 /* Stores the problem's rows from row `first` on, and measures their error. */
 static ptq_status pack_rows(const ptq_coded *coded, size_t first, const ptq_problem *problem,
-                            const ptq_rounded *rounded, ptq_arena *scratch, energies *measured,
+                            const ptq_rounded *rounded, ptq_arena *scratch, ptq_energy *measured,
                             ptq_error *err)
 {
-    const size_t columns = problem->columns;
     ptq_affine *steps;
-    float *decoded;
 
     PTQ_NEW(steps, scratch, rounded->blocks, err);
-    PTQ_NEW(decoded, scratch, columns, err);
     for (size_t row = 0; row < problem->rows; row++) {
-        const float *weights = problem->weights + row * columns;
-        float signal = 0, noise = 0;
-
         for (size_t block = 0; block < rounded->blocks; block++)
             steps[block] = ptq_step_affine(rounded->steps[row * rounded->blocks + block]);
-        ptq_coded_pack_row(coded, first + row, rounded->codes + row * columns, steps);
-        ptq_decode_row(problem, rounded, row, decoded);
-        for (size_t i = 0; i < columns; i++) {
-            signal += weights[i] * weights[i];
-            noise += (weights[i] - decoded[i]) * (weights[i] - decoded[i]);
-        }
-        *measured = (energies){measured->signal + signal, measured->noise + noise};
+        ptq_coded_pack_row(coded, first + row, rounded->codes + row * problem->columns, steps);
     }
-    return PTQ_OK;
+    return ptq_measure_rounding(problem, rounded, scratch, measured, err);
 }
 
 static ptq_status finish(ptq_plan *plan, ptq_vault *vault, const ptq_layer *matrix,
-                         ptq_deposit *deposit, energies total, ptq_error *err)
+                         ptq_deposit *deposit, ptq_energy total, ptq_error *err)
 {
-    deposit->sqnr_db = total.noise > 0 ? 10 * log10(total.signal / total.noise) : INFINITY;
+    deposit->sqnr_db = ptq_energy_db(total);
     ptq_tensor_release(matrix->weights->constant);
     PTQ_TRY(ptq_vault_keep(vault, deposit, err));
     return enter(plan, matrix, deposit, err);
@@ -89,7 +71,7 @@ ptq_status ptq_coded_keep(ptq_plan *plan, ptq_vault *vault, const ptq_layer *mat
                           ptq_arena *scratch, ptq_error *err)
 {
     ptq_deposit deposit = deposit_for(plan, matrix);
-    energies total = {0};
+    ptq_energy total;
 
     PTQ_TRY(ptq_vault_prepare(&deposit, scratch, err));
     PTQ_TRY(pack_rows(&deposit.coded, 0, problem, rounded, scratch, &total, err));
@@ -100,7 +82,7 @@ typedef struct banding {
     const ptq_plan *plan;
     const ptq_layer *matrix;
     ptq_deposit deposit;
-    energies *measured; /* for each band */
+    ptq_energy *measured; /* for each band */
 } banding;
 
 static ptq_status round_band_in(const banding *b, size_t band, ptq_arena *scratch, ptq_error *err)
@@ -130,14 +112,13 @@ static ptq_status round_in(ptq_plan *plan, ptq_vault *vault, const ptq_layer *ma
 {
     const size_t bands = ptq_divide_up(matrix->rows, BAND_ROWS);
     banding b = {plan, matrix, .deposit = deposit_for(plan, matrix)};
-    energies total = {0};
+    ptq_energy total = {0};
 
     PTQ_NEW(b.measured, scratch, bands, err);
     PTQ_TRY(ptq_vault_prepare(&b.deposit, scratch, err));
     PTQ_TRY(ptq_pool_run(pool, bands, round_band, &b, err));
     for (size_t band = 0; band < bands; band++)
-        total = (energies){total.signal + b.measured[band].signal,
-                           total.noise + b.measured[band].noise};
+        ptq_energy_add(&total, b.measured[band]);
     return finish(plan, vault, matrix, &b.deposit, total, err);
 }
 

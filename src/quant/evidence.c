@@ -2,9 +2,7 @@
 
 #include "base/hash.h"
 #include "ops/window.h"
-
-#include <cblas.h>
-#include <math.h>
+#include "quant/aiming.h"
 
 /* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
 typedef struct geometry {
@@ -20,9 +18,10 @@ typedef struct gathering {
     bool transposed;
     geometry *geometries; /* for each sample */
     size_t *first_rows;   /* for each sample, and one more */
+    ptq_lane first_lane;  /* of those whose inputs are taken */
     float *rows[PTQ_LANES];
-    const ptq_value *shortcut; /* where the layer aims at the sum with it */
-    float *sum_drift;
+    ptq_aim aim;
+    float *targets; /* where it aims at a sum */
 } gathering;
 
 static ptq_status read_geometry(const ptq_layer *layer, const ptq_shape *input, geometry *g,
@@ -83,18 +82,15 @@ static int64_t tap_source(const ptq_window_axis *axis, bool transposed, int64_t 
     return in >= 0 && in < axis->in ? in : -1;
 }
 
-/* One position from each of `count` equal parts. */
-static size_t pick_position(const geometry *g, size_t count, size_t sample, size_t index)
+/* One from each of `count` equal parts. */
+static void pick_positions(const geometry *g, size_t sample, size_t count, size_t *positions)
 {
-    const size_t first = index * g->positions / count, end = (index + 1) * g->positions / count;
-    const size_t picked = first + ptq_hash_pair(sample, index) % (end - first);
+    for (size_t i = 0; i < count; i++) {
+        const size_t first = i * g->positions / count, end = (i + 1) * g->positions / count;
+        const size_t picked = first + ptq_hash_pair(sample, i) % (end - first);
 
-    return g->tokens ? g->tokens[picked] : picked;
-}
-
-static float finite_or_zero(float value)
-{
-    return fabsf(value) < INFINITY ? value : 0;
+        positions[i] = g->tokens ? g->tokens[picked] : picked;
+    }
 }
 
 /* Where each tap of the window reads at one position of the output; -1 for the padding. */
@@ -125,21 +121,22 @@ static void copy_taps(float *restrict to, const float *restrict from, const int6
 {
     if (width == 1) {
         for (size_t tap = 0; tap < count; tap++)
-            to[tap] = offsets[tap] < 0 ? 0 : finite_or_zero(from[offsets[tap]]);
+            to[tap] = offsets[tap] < 0 ? 0 : ptq_finite_or_zero(from[offsets[tap]]);
         return;
     }
     for (size_t tap = 0; tap < count; tap++, to += width)
         if (offsets[tap] >= 0 && step == 1)
             for (size_t i = 0; i < width; i++)
-                to[i] = finite_or_zero(from[offsets[tap] + (int64_t)i]);
+                to[i] = ptq_finite_or_zero(from[offsets[tap] + (int64_t)i]);
         else if (offsets[tap] >= 0)
             for (size_t i = 0; i < width; i++)
-                to[i] = finite_or_zero(from[offsets[tap] + (int64_t)i * step]);
+                to[i] = ptq_finite_or_zero(from[offsets[tap] + (int64_t)i * step]);
 }
 
 /* A group at a time, since the groups' matrices lie far apart. */
-static ptq_status copy_rows(const gathering *g, size_t sample, const ptq_tensor *input, float *rows,
-                            ptq_arena *scratch, ptq_error *err)
+static ptq_status copy_rows(const gathering *g, size_t sample, const size_t *positions,
+                            const ptq_tensor *input, float *rows, ptq_arena *scratch,
+                            ptq_error *err)
 {
     const ptq_layer *layer = g->layer;
     const geometry *shape = &g->geometries[sample];
@@ -150,7 +147,7 @@ static ptq_status copy_rows(const gathering *g, size_t sample, const ptq_tensor 
 
     PTQ_NEW(offsets, scratch, count * layer->taps, err);
     for (size_t row = 0; row < count; row++)
-        find_taps(g, &shape->window, &strides, (int64_t)pick_position(shape, count, sample, row),
+        find_taps(g, &shape->window, &strides, (int64_t)positions[row],
                   offsets + row * layer->taps);
     for (size_t group = 0; count && group < layer->groups; group++)
         copy_taps(rows + (group * group_rows + first) * layer->columns,
@@ -159,72 +156,21 @@ static ptq_status copy_rows(const gathering *g, size_t sample, const ptq_tensor 
     return PTQ_OK;
 }
 
-static void weigh_row(const gathering *g, size_t row, float weight)
+static bool takes_drift(const gathering *g)
 {
-    const size_t inputs = g->layer->columns, outputs = g->layer->rows;
-
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
-        cblas_sscal((int)inputs, weight, g->rows[lane] + row * inputs, 1);
-    cblas_sscal((int)outputs, weight, g->sum_drift + row * outputs, 1);
-}
-
-static float length_of(const float *values, size_t count)
-{
-    return fminf(sqrtf(cblas_sdot((int)count, values, 1, values, 1)), 1e15F) + 1e-15F;
-}
-
-/* Takes the shortcut's drift, and divides each row by the shortcut's length. A token such as the
- * first may have inputs a thousand times the usual, and is cut down so that the others count. */
-static ptq_status aim_at_sum(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
-{
-    const float most_times_usual = 4;
-    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
-    const size_t inputs = g->layer->columns, outputs = g->layer->rows;
-    ptq_tensor shortcuts[PTQ_LANES];
-    float *weights, *sizes;
-    double log_usual = 0;
-
-    PTQ_NEW(weights, scratch, count, err);
-    PTQ_NEW(sizes, scratch, count, err);
-    for (ptq_lane lane = 0; lane < PTQ_LANES; lane++)
-        PTQ_TRY(ptq_shelf_get(g->walk->shelves[lane][g->shortcut->id], sample, scratch,
-                              &shortcuts[lane], err));
-    for (size_t row = 0; row < count; row++) {
-        const size_t at = pick_position(&g->geometries[sample], count, sample, row) * outputs;
-        const float *exact = (const float *)shortcuts[PTQ_FLOAT_LANE].data + at;
-        const float *seen = (const float *)shortcuts[PTQ_SHADOW_LANE].data + at;
-
-        for (size_t i = 0; i < outputs; i++)
-            g->sum_drift[(first + row) * outputs + i] = finite_or_zero(exact[i] - seen[i]);
-        weights[row] = 1 / length_of(exact, outputs);
-        sizes[row] = length_of(g->rows[PTQ_SHADOW_LANE] + (first + row) * inputs, inputs);
-        log_usual += (logf(sizes[row]) + logf(weights[row])) / (double)count;
-    }
-    for (size_t row = 0; row < count; row++)
-        weigh_row(g, first + row,
-                  fminf(weights[row], most_times_usual * (float)exp(log_usual) / sizes[row]));
-    return PTQ_OK;
-}
-
-/* The earlier tensor that the layer's output is added to, or NULL. */
-static const ptq_value *find_shortcut(const ptq_model_walk *walk, const ptq_layer *layer)
-{
-    const ptq_value *output = layer->node->outputs.items[0];
-    const ptq_node *add = ptq_sole_consumer(output);
-    const ptq_value *other =
-        ptq_node_is(add, "Add") ? add->inputs.items[!output->uses.items[0].slot] : NULL;
-
-    return other && walk->shelves[PTQ_FLOAT_LANE][other->id] ? other : NULL;
+    return g->walk->lanes - g->first_lane == PTQ_LANES;
 }
 
 static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_layer *layer = g->layer;
     const size_t group_size = g->first_rows[g->walk->store.samples] * layer->columns;
-    const size_t first = g->first_rows[sample] * layer->columns,
-                 end = g->first_rows[sample + 1] * layer->columns;
+    const size_t first = g->first_rows[sample], end = g->first_rows[sample + 1];
+    size_t *positions;
 
-    for (ptq_lane lane = 0; lane < g->walk->lanes; lane++) {
+    PTQ_NEW(positions, scratch, end - first, err);
+    pick_positions(&g->geometries[sample], sample, end - first, positions);
+    for (ptq_lane lane = g->first_lane; lane < g->walk->lanes; lane++) {
         ptq_tensor input, plain;
 
         PTQ_TRY(ptq_model_walk_input(g->walk, g->stop, lane, sample, scratch, &input, err));
@@ -235,16 +181,22 @@ static ptq_status gather_with(const gathering *g, size_t sample, ptq_arena *scra
             ptq_tensor_copy(&plain, &input);
             input = plain;
         }
-        PTQ_TRY(copy_rows(g, sample, &input, g->rows[lane], scratch, err));
+        PTQ_TRY(copy_rows(g, sample, positions, &input, g->rows[lane], scratch, err));
     }
-    for (size_t group = 0; g->walk->lanes == PTQ_LANES && group < layer->groups; group++) {
+    for (size_t group = 0; takes_drift(g) && group < layer->groups; group++) {
         float *restrict drift = g->rows[PTQ_FLOAT_LANE] + group * group_size;
         const float *restrict seen = g->rows[PTQ_SHADOW_LANE] + group * group_size;
 
-        for (size_t i = first; i < end; i++)
+        for (size_t i = first * layer->columns; i < end * layer->columns; i++)
             drift[i] -= seen[i];
     }
-    return g->shortcut ? aim_at_sum(g, sample, scratch, err) : PTQ_OK;
+    if (!g->targets)
+        return PTQ_OK;
+
+    const ptq_aimed_rows aimed = {sample, end - first, positions,
+                                  g->rows[PTQ_SHADOW_LANE] + first * layer->columns,
+                                  g->targets + first * layer->rows};
+    return ptq_aim_rows(&g->aim, &aimed, scratch, err);
 }
 
 static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq_error *err)
@@ -262,46 +214,66 @@ static ptq_status gather_sample(void *context, size_t sample, size_t worker, ptq
  * is the dearest thing in the job. */
 static size_t rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
 {
-    const bool thorough = fitting.thorough;
+    const bool thorough = fitting.breadth == PTQ_SEARCH_THOROUGH;
     const size_t millions = thorough ? 64 : layer->convolves && !fitting.refits ? 14 : 24;
     const size_t most_values = PTQ_MAX(millions << 20, 2 * layer->rows * layer->columns);
     const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
+    const size_t least = fitting.vault ? 3 * layer->columns : 0; /* however wide it is */
 
-    return PTQ_MIN(wanted, most_values / (layer->groups * layer->columns));
+    return PTQ_MAX(PTQ_MIN(wanted, most_values / (layer->groups * layer->columns)), least);
 }
 
-ptq_status ptq_gather_evidence(const ptq_model_walk *walk, size_t stop, const ptq_layer *layer,
+static ptq_status share_out_rows(gathering *g, ptq_fitting fitting, ptq_arena *arena,
+                                 ptq_error *err)
+{
+    const ptq_model_walk *walk = g->walk;
+    const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][g->layer->node->inputs.items[0]->id];
+    const size_t samples = walk->store.samples;
+    size_t quota = ptq_divide_up(rows_wanted(g->layer, fitting), samples);
+
+    PTQ_NEW(g->geometries, arena, samples, err);
+    PTQ_NEW(g->first_rows, arena, samples + 1, err);
+    for (size_t sample = 0; sample < samples; sample++) {
+        const ptq_shape *shape = ptq_shelf_shape(shelf, sample);
+
+        if (sample == walk->split->fitted && fitting.breadth == PTQ_SEARCH_BRIEF)
+            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, walk->split->held));
+        PTQ_TRY(read_geometry(g->layer, shape, &g->geometries[sample], err));
+        if (walk->padding.count && !g->layer->convolves)
+            PTQ_TRY(skip_padding(walk, sample, shape, arena, &g->geometries[sample], err));
+        g->first_rows[sample + 1] =
+            g->first_rows[sample] + PTQ_MIN(quota, g->geometries[sample].positions);
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_gather_evidence(ptq_model_walk *walk, size_t stop, const ptq_layer *layer,
                                ptq_fitting fitting, ptq_arena *arena, ptq_evidence *evidence,
                                ptq_error *err)
 {
-    const size_t samples = walk->store.samples;
-    const ptq_shelf *shelf = walk->shelves[PTQ_FLOAT_LANE][layer->node->inputs.items[0]->id];
-    const size_t quota = ptq_divide_up(rows_wanted(layer, fitting), samples);
     gathering g = {walk, layer, stop, .transposed = ptq_node_is(layer->node, "ConvTranspose")};
 
-    PTQ_NEW(g.geometries, arena, samples, err);
-    PTQ_NEW(g.first_rows, arena, samples + 1, err);
-    for (size_t sample = 0; sample < samples; sample++) {
-        PTQ_TRY(read_geometry(layer, ptq_shelf_shape(shelf, sample), &g.geometries[sample], err));
-        if (walk->padding.count && !layer->convolves)
-            PTQ_TRY(skip_padding(walk, sample, ptq_shelf_shape(shelf, sample), arena,
-                                 &g.geometries[sample], err));
-        g.first_rows[sample + 1] =
-            g.first_rows[sample] + PTQ_MIN(quota, g.geometries[sample].positions);
-    }
-    for (ptq_lane lane = 0; lane < walk->lanes; lane++)
-        PTQ_NEW(g.rows[lane], arena, g.first_rows[samples] * layer->groups * layer->columns, err);
-    g.shortcut = fitting.aims_at_sums ? find_shortcut(walk, layer) : NULL;
-    if (g.shortcut)
-        PTQ_NEW(g.sum_drift, arena, g.first_rows[samples] * layer->rows, err);
-    PTQ_TRY(ptq_pool_run(walk->engine->pool, samples, gather_sample, &g, err));
+    PTQ_TRY(share_out_rows(&g, fitting, arena, err));
+
+    const size_t rows = g.first_rows[walk->store.samples],
+                 fitted = g.first_rows[walk->split->fitted];
+    if (fitting.aims_at_sums)
+        PTQ_TRY(ptq_aim_find(walk, layer, arena, &g.aim, err));
+    if (g.aim.sums)
+        PTQ_NEW(g.targets, arena, rows * layer->rows, err);
+    if (g.targets || fitting.breadth == PTQ_SEARCH_BRIEF)
+        g.first_lane = walk->lanes - 1;
+    for (ptq_lane lane = g.first_lane; lane < walk->lanes; lane++)
+        PTQ_NEW(g.rows[lane], arena, rows * layer->groups * layer->columns, err);
+    PTQ_TRY(ptq_pool_run(walk->engine->pool, walk->store.samples, gather_sample, &g, err));
     *evidence = (ptq_evidence){
-        .fitted = g.first_rows[walk->split->fitted],
-        .held = g.first_rows[samples] - g.first_rows[walk->split->fitted],
-        .sum_drift = g.sum_drift,
-        .has_shortcut = !fitting.aims_at_sums && ptq_model_walk_has_shortcut(walk),
+        .fitted = fitted,
+        .held = rows - fitted,
         .inputs = g.rows[walk->lanes - 1],
-        .drift = walk->lanes == PTQ_LANES ? g.rows[PTQ_FLOAT_LANE] : NULL,
+        .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_LANE] : NULL,
+        .targets = g.targets,
+        .has_shortcut = !fitting.aims_at_sums && ptq_model_walk_has_shortcut(walk),
+        .resumable = fitting.vault,
     };
     return PTQ_OK;
 }

@@ -91,24 +91,18 @@ static ptq_status fill_codes(keeping *k, ptq_arena *scratch, double *sqnr_db, pt
 {
     const ptq_problem *problem = &k->problem;
     ptq_rounded *rounded = &k->rounded;
-    double signal = 0, noise = 0;
+    ptq_energy energy;
 
     rounded->blocks = ptq_divide_up(problem->columns, problem->grid.block);
     PTQ_NEW(rounded->steps, scratch, problem->rows * rounded->blocks, err);
     PTQ_NEW(rounded->codes, scratch, problem->rows * problem->columns, err);
     for (size_t i = 0; i < problem->rows * rounded->blocks; i++)
         rounded->steps[i] = (ptq_grid_step){k->scales[i / rounded->blocks], k->zero};
-    for (size_t i = 0; i < problem->rows * problem->columns; i++) {
-        const int code =
-            PTQ_MIN(PTQ_MAX(k->steps[i] + k->zero, problem->grid.min), problem->grid.max);
-        const float stored = (float)(code - k->zero) * k->scales[i / problem->columns];
-        const double weight = problem->weights[i];
-
-        rounded->codes[i] = (int8_t)code;
-        signal += weight * weight;
-        noise += (weight - stored) * (weight - stored);
-    }
-    *sqnr_db = noise > 0 ? 10 * log10(signal / noise) : INFINITY;
+    for (size_t i = 0; i < problem->rows * problem->columns; i++)
+        rounded->codes[i] =
+            (int8_t)PTQ_MIN(PTQ_MAX(k->steps[i] + k->zero, problem->grid.min), problem->grid.max);
+    PTQ_TRY(ptq_measure_rounding(problem, rounded, scratch, &energy, err));
+    *sqnr_db = ptq_energy_db(energy);
     return PTQ_OK;
 }
 

@@ -2,7 +2,6 @@
 
 #include "quant/layer_problem.h"
 
-#include <math.h>
 #include <string.h>
 
 static const ptq_integer_rule dynamic_lstm = {.op = "LSTM", .role = PTQ_WEIGHTED};
@@ -90,27 +89,17 @@ static void pose_as_gemm(const ptq_node *node, size_t slot, stand_in *s)
 static ptq_status round_set(ptq_plan *plan, const ptq_node *node, size_t slot, ptq_arena *scratch,
                             ptq_weight_codes *codes, ptq_error *err)
 {
-    double signal = 0, noise = 0;
     ptq_problem problem;
     ptq_rounded rounded;
+    ptq_energy energy;
     stand_in s;
-    float *decoded;
 
     pose_as_gemm(node, slot, &s);
     PTQ_TRY(ptq_layer_problem(plan, &s.layer, scratch, &problem, err));
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &rounded, err));
     PTQ_TRY(ptq_round_diffusing(&problem, scratch, &rounded, err));
-    PTQ_NEW(decoded, scratch, problem.columns, err);
-    for (size_t row = 0; row < problem.rows; row++) {
-        const float *weights = problem.weights + row * problem.columns;
-
-        ptq_decode_row(&problem, &rounded, row, decoded);
-        for (size_t i = 0; i < problem.columns; i++) {
-            signal += weights[i] * weights[i];
-            noise += (weights[i] - decoded[i]) * (weights[i] - decoded[i]);
-        }
-    }
-    codes->sqnr_db = noise > 0 ? 10 * log10(signal / noise) : INFINITY;
+    PTQ_TRY(ptq_measure_rounding(&problem, &rounded, scratch, &energy, err));
+    codes->sqnr_db = ptq_energy_db(energy);
     return ptq_layer_encode(&s.layer, &problem, &rounded, scratch, &plan->arena, codes, err);
 }
 

@@ -1,12 +1,11 @@
 #include "quant/sequential.h"
 
 #include "graph/codes.h"
+#include "ops/coded_blocks.h"
 #include "quant/coded_weights.h"
 #include "quant/evidence.h"
 #include "quant/layer_problem.h"
 #include "rewrite/layer_edit.h"
-
-#include <math.h>
 
 /* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. A matrix
  * that is itself so large may have twice the columns. */
@@ -18,7 +17,7 @@ typedef struct sequence {
     ptq_fitting fitting;
     ptq_model_walk walk;
     bool *settled;            /* for each stop */
-    ptq_arena shadow_weights; /* of the layer that runs next */
+    ptq_arena shadow_weights; /* of the layers that run next */
 } sequence;
 
 /* Layers that see the same rows, as attention's three projections do, and are solved together. */
@@ -27,23 +26,6 @@ typedef struct siblings {
     ptq_layer layers[MOST_SIBLINGS];
     ptq_fit fits[MOST_SIBLINGS];
 } siblings;
-
-static double weight_sqnr_db(const ptq_problem *problem, const ptq_rounded *rounded,
-                             float *row_values)
-{
-    double signal = 0, noise = 0;
-
-    for (size_t row = 0; row < problem->rows; row++) {
-        const float *weights = problem->weights + row * problem->columns;
-
-        ptq_decode_row(problem, rounded, row, row_values);
-        for (size_t i = 0; i < problem->columns; i++) {
-            signal += weights[i] * weights[i];
-            noise += (weights[i] - row_values[i]) * (weights[i] - row_values[i]);
-        }
-    }
-    return noise > 0 ? 10 * log10(signal / noise) : INFINITY;
-}
 
 static bool can_be_fitted(const ptq_plan *plan, const ptq_layer *layer)
 {
@@ -99,13 +81,14 @@ static ptq_status keep(ptq_plan *plan, const ptq_layer *layer, const ptq_fit *fi
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     ptq_weight_codes *weights;
-    float *bias, *row_values;
+    ptq_energy energy;
+    float *bias;
 
-    PTQ_NEW(row_values, scratch, layer->columns, err);
+    PTQ_TRY(ptq_measure_rounding(&fit->problem, &fit->rounded, scratch, &energy, err));
     PTQ_NEW(weights, &plan->arena, 1, err);
     PTQ_TRY(
         ptq_layer_encode(layer, &fit->problem, &fit->rounded, scratch, &plan->arena, weights, err));
-    weights->sqnr_db = weight_sqnr_db(&fit->problem, &fit->rounded, row_values);
+    weights->sqnr_db = ptq_energy_db(energy);
     PTQ_TRY(ptq_layer_planned_bias(plan, layer, &plan->arena, &bias, err));
     for (size_t row = 0; row < layer->rows; row++)
         bias[row] += fit->shifts[row];
@@ -130,8 +113,8 @@ static ptq_status solve(sequence *s, size_t stop, const ptq_layer *first, ptq_ar
 
     for (size_t i = 0; i < all.count; i++)
         PTQ_TRY(pose(s->plan, &all.layers[i], scratch, &all.fits[i].problem, err));
-    PTQ_TRY(ptq_fit_layers(all.fits, all.count, &evidence, s->fitting.thorough,
-                           s->walk.engine->pool, scratch, err));
+    PTQ_TRY(ptq_fit_layers(all.fits, all.count, &evidence, s->fitting.breadth, s->walk.engine->pool,
+                           scratch, err));
     for (size_t i = 0; i < all.count; i++)
         PTQ_TRY(s->fitting.vault
                     ? ptq_coded_keep(s->plan, s->fitting.vault, &all.layers[i],
@@ -147,22 +130,21 @@ static ptq_status set_shadow_constant(ptq_node *node, size_t slot, ptq_tensor va
     return ptq_replace_constant(node, slot, &values, err);
 }
 
-/* A checkpoint's layer that was not fitted has no weights yet. */
+/* A checkpoint's layer that was not fitted has no weights yet. Beside the error of 4-bit weights,
+ * that of rounding the input to 8 bits is small, and the product is faster. */
 static ptq_status update_coded_shadow(sequence *s, size_t stop, const ptq_layer *layer,
                                       ptq_error *err)
 {
-    const ptq_node_plan *chosen = ptq_plan_of(s->plan, layer->node);
-    ptq_tensor weights = {.type = PTQ_F32, .shape = layer->weights->constant->shape};
-
-    ptq_arena_free(&s->shadow_weights);
-    if (!chosen->weights)
+    if (!ptq_plan_of(s->plan, layer->node)->weights)
         PTQ_TRY(ptq_coded_round(s->plan, s->fitting.vault, layer, s->walk.engine->pool, err));
-    PTQ_TRY(ptq_tensor_alloc(&weights, &s->shadow_weights, err));
 
     const ptq_coded *coded = ptq_plan_of(s->plan, layer->node)->weights->coded;
-    PTQ_TRY(ptq_coded_decode(coded, 0, layer->rows, &s->shadow_weights, weights.data, err));
+    const bool has_offsets = coded->blocks ? coded->blocks->has_offsets : coded->zeros.type;
+    const ptq_coded_band whole = {coded, 0, layer->rows, coded->bits == 4 && !has_offsets};
+    PTQ_TRY(ptq_gemm_take_band(s->walk.stops.items[stop].nodes[PTQ_SHADOW_LANE], &whole,
+                               &s->shadow_weights, err));
     ptq_coded_release(coded);
-    return ptq_replace_constant(s->walk.stops.items[stop].nodes[PTQ_SHADOW_LANE], 1, &weights, err);
+    return PTQ_OK;
 }
 
 static ptq_status update_shadow(sequence *s, size_t stop, const ptq_layer *layer, ptq_error *err)
@@ -175,7 +157,6 @@ static ptq_status update_shadow(sequence *s, size_t stop, const ptq_layer *layer
     ptq_node *node = s->walk.stops.items[stop].nodes[PTQ_SHADOW_LANE];
     ptq_tensor weights = {.type = PTQ_F32, .shape = chosen->weights->codes.shape};
 
-    ptq_arena_free(&s->shadow_weights);
     PTQ_TRY(ptq_tensor_alloc(&weights, &s->shadow_weights, err));
     ptq_dequantize_tensor(&chosen->weights->codes, &chosen->weights->type, &weights);
     PTQ_TRY(set_shadow_constant(node, 1, weights, type, &s->shadow_weights, err));
@@ -186,6 +167,16 @@ static ptq_status update_shadow(sequence *s, size_t stop, const ptq_layer *layer
         bias, type, &s->walk.arena, err);
 }
 
+/* Then the other's output need not be kept for all the samples. */
+static bool runs_with_the_one_before(const sequence *s, size_t stop, const ptq_layer *layer)
+{
+    ptq_layer before;
+
+    return s->settled[stop] && stop &&
+           ptq_layer_find(s->walk.stops.items[stop - 1].planned, &before) &&
+           see_the_same_rows(s->plan, &before, layer);
+}
+
 static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error *err)
 {
     sequence *s = context;
@@ -194,9 +185,11 @@ static ptq_status take_stop(void *context, size_t stop, size_t worker, ptq_error
 
     (void)worker;
     ptq_layer_find(s->walk.stops.items[stop].planned, &layer);
-    PTQ_TRY(ptq_model_walk_to(&s->walk, stop, err));
-
     s->settled[stop] |= s->fitting.vault && ptq_plan_of(s->plan, layer.node)->weights;
+    if (!runs_with_the_one_before(s, stop, &layer)) {
+        PTQ_TRY(ptq_model_walk_to(&s->walk, stop, err));
+        ptq_arena_free(&s->shadow_weights);
+    }
 
     const ptq_status status = !s->settled[stop] && can_be_fitted(s->plan, &layer)
                                   ? solve(s, stop, &layer, &scratch, err)

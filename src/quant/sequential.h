@@ -4,15 +4,21 @@
 
 #include "quant/vault.h"
 #include "quant/walk.h"
+#include "solve/fit.h"
+
+/* Enough for the few choices of a brief search. */
+enum { PTQ_BRIEF_HELD_ROWS = 256 };
 
 typedef struct ptq_fitting {
-    bool refits;   /* to undo the errors of the layers before; otherwise each sees float inputs */
-    bool thorough; /* more rows and wider searches */
+    bool refits; /* to undo the errors of the layers before; otherwise each sees float inputs */
+    /* Of the searches, and of the rows that they see. A brief one refits only the layers that aim
+     * at sums. */
+    ptq_breadth breadth;
     /* Each token is normalized before anything reads the sum of a branch and its shortcut. So
      * the branch aims at that sum, and its errors count against the token's size. */
     bool aims_at_sums;
-    ptq_vault
-        *vault; /* for a checkpoint: then the layers that have weights are the finished ones */
+    /* For a checkpoint. The layers that have weights are then the finished ones. */
+    ptq_vault *vault;
 } ptq_fitting;
 
 /* Improves the weights and biases that ptq_plan_weights gave the plan. A layer whose weights are

@@ -3,7 +3,6 @@
 #include "ops/table.h"
 #include "quant/layer_problem.h"
 
-#include <math.h>
 #include <string.h>
 
 static bool same_weights(const ptq_scheme *a, const ptq_scheme *b)
@@ -44,17 +43,13 @@ bool ptq_plan_tie(const ptq_plan *plan, const ptq_layer *layer)
 /* A table is rounded in bands of rows, so that no float copy of it is ever whole. */
 enum { BAND_ROWS = 512 };
 
-typedef struct band_error {
-    double signal, noise;
-} band_error;
-
 typedef struct table_rounding {
     const ptq_plan *plan;
     ptq_layer table;
     size_t band_rows;
     ptq_problem problem; /* of the whole, without its weights */
     ptq_rounded rounded;
-    band_error *errors;
+    ptq_energy *energies; /* for each band */
 } table_rounding;
 
 static ptq_status round_band_in(table_rounding *t, size_t band, ptq_arena *scratch, ptq_error *err)
@@ -62,27 +57,13 @@ static ptq_status round_band_in(table_rounding *t, size_t band, ptq_arena *scrat
     const size_t first = band * t->band_rows, width = t->table.columns;
     ptq_problem problem;
     ptq_rounded rounded;
-    float *decoded;
 
     PTQ_TRY(ptq_layer_round_band(t->plan, &t->table, first, t->band_rows, scratch, &problem,
                                  &rounded, err));
     memcpy(t->rounded.codes + first * width, rounded.codes, problem.rows * width);
     memcpy(t->rounded.steps + first * rounded.blocks, rounded.steps,
            problem.rows * rounded.blocks * sizeof *rounded.steps);
-
-    PTQ_NEW(decoded, scratch, width, err);
-    band_error error = {0};
-    for (size_t row = 0; row < problem.rows; row++) {
-        const float *weights = problem.weights + row * width;
-
-        ptq_decode_row(&problem, &rounded, row, decoded);
-        for (size_t i = 0; i < width; i++) {
-            error.signal += (double)weights[i] * weights[i];
-            error.noise += (double)(weights[i] - decoded[i]) * (weights[i] - decoded[i]);
-        }
-    }
-    t->errors[band] = error;
-    return PTQ_OK;
+    return ptq_measure_rounding(&problem, &rounded, scratch, &t->energies[band], err);
 }
 
 static ptq_status round_band(void *context, size_t band, size_t worker, ptq_error *err)
@@ -101,23 +82,21 @@ static ptq_status round_table(ptq_plan *plan, const ptq_layer *table, const ptq_
     ptq_node_plan *chosen = ptq_plan_of(plan, table->node);
     table_rounding t = {.plan = plan, .table = *table, .problem = ptq_layer_outline(plan, table)};
     ptq_weight_codes *weights;
-    band_error total = {0};
+    ptq_energy total = {0};
 
     t.band_rows = t.problem.one_scale ? table->rows : BAND_ROWS;
     t.rounded.blocks = ptq_divide_up(table->columns, t.problem.grid.block);
     const size_t bands = ptq_divide_up(table->rows, t.band_rows);
     PTQ_NEW(t.rounded.steps, scratch, table->rows * t.rounded.blocks, err);
     PTQ_NEW(t.rounded.codes, scratch, table->rows * table->columns, err);
-    PTQ_NEW(t.errors, scratch, bands, err);
+    PTQ_NEW(t.energies, scratch, bands, err);
     PTQ_TRY(ptq_pool_run(engine->pool, bands, round_band, &t, err));
 
     PTQ_NEW(weights, &plan->arena, 1, err);
     PTQ_TRY(ptq_layer_encode(table, &t.problem, &t.rounded, scratch, &plan->arena, weights, err));
-    for (size_t band = 0; band < bands; band++) {
-        total.signal += t.errors[band].signal;
-        total.noise += t.errors[band].noise;
-    }
-    weights->sqnr_db = total.noise > 0 ? 10 * log10(total.signal / total.noise) : INFINITY;
+    for (size_t band = 0; band < bands; band++)
+        ptq_energy_add(&total, t.energies[band]);
+    weights->sqnr_db = ptq_energy_db(total);
     chosen->weights = weights;
     return PTQ_OK;
 }

@@ -60,7 +60,7 @@ ptq_status ptq_model_walk_input(const ptq_model_walk *walk, size_t stop, ptq_lan
 /* The nodes between two stops, in one lane. */
 typedef struct stretch {
     ptq_model_walk *walk;
-    size_t index; /* that of the stop where it ends */
+    size_t first, last; /* it starts after the stop before the first, and ends at the last */
     ptq_lane lane;
     ptq_arena arena;
     ptq_values inputs, outputs;
@@ -87,20 +87,21 @@ static ptq_status run_with(const stretch *s, size_t sample, ptq_runner *runner, 
     ptq_model_walk *walk = s->walk;
     ptq_shelf *const *shelves = walk->shelves[s->lane];
     const ptq_value *layer_input =
-        s->index ? walk->stops.items[s->index - 1].nodes[s->lane]->inputs.items[0] : NULL;
+        s->first ? walk->stops.items[s->first - 1].nodes[s->lane]->inputs.items[0] : NULL;
+    const bool rounds = s->lane == PTQ_SHADOW_LANE && walk->rounds_results;
     const ptq_tap tap = {round_result, .user = walk};
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, scratch, s->inputs.count, err);
     for (size_t i = 0; i < s->inputs.count; i++) {
         if (s->inputs.items[i] == layer_input)
-            PTQ_TRY(ptq_model_walk_input(walk, s->index - 1, s->lane, sample, scratch, &inputs[i],
+            PTQ_TRY(ptq_model_walk_input(walk, s->first - 1, s->lane, sample, scratch, &inputs[i],
                                          err));
         else
             PTQ_TRY(
                 ptq_shelf_get(shelves[s->inputs.items[i]->id], sample, scratch, &inputs[i], err));
     }
-    PTQ_TRY(ptq_runner_run(runner, inputs, s->lane == PTQ_SHADOW_LANE ? &tap : NULL, err));
+    PTQ_TRY(ptq_runner_run(runner, inputs, rounds ? &tap : NULL, err));
     for (size_t i = 0; i < s->outputs.count; i++)
         PTQ_TRY(ptq_shelf_put(shelves[s->outputs.items[i]->id], sample,
                               &ptq_runner_outputs(runner)[i], err));
@@ -125,11 +126,13 @@ static ptq_status find_ends(stretch *s, ptq_error *err)
     const ptq_model_walk *walk = s->walk;
     ptq_shelf **shelves = walk->shelves[s->lane];
     const ptq_node *node =
-        s->index ? walk->stops.items[s->index - 1].nodes[s->lane] : walk->graphs[s->lane]->first;
+        s->first ? walk->stops.items[s->first - 1].nodes[s->lane] : walk->graphs[s->lane]->first;
+    const ptq_node *end =
+        s->last < walk->stops.count ? walk->stops.items[s->last].nodes[s->lane] : NULL;
     bool *listed;
 
     PTQ_NEW(listed, &s->arena, walk->graphs[s->lane]->values.count, err);
-    for (; node != walk->stops.items[s->index].nodes[s->lane]; node = node->next) {
+    for (; node != end; node = node->next) {
         ptq_values reads;
 
         PTQ_TRY(ptq_node_reads(node, &s->arena, &reads, err));
@@ -144,7 +147,7 @@ static ptq_status find_ends(stretch *s, ptq_error *err)
         for (size_t slot = 0; slot < node->outputs.count; slot++) {
             ptq_value *output = node->outputs.items[slot];
 
-            if (!output || walk->last_stretch[output->id] <= s->index)
+            if (!output || walk->last_stretch[output->id] <= s->last)
                 continue;
             listed[output->id] = true;
             PTQ_TRY(ptq_values_add(&s->outputs, &s->arena, output, err));
@@ -170,27 +173,38 @@ static ptq_status run_stretch(stretch *s, ptq_error *err)
     return ptq_pool_run(walk->engine->pool, walk->store.samples, run_sample, s, err);
 }
 
+static ptq_status take_stretch(ptq_model_walk *walk, ptq_lane lane, size_t stop, ptq_error *err)
+{
+    stretch s = {walk, walk->next_stop[lane], stop, .lane = lane};
+    const ptq_status status = run_stretch(&s, err);
+
+    walk->next_stop[lane] = stop + 1;
+    for (size_t i = 0; s.runners && i < ptq_pool_size(walk->engine->pool); i++)
+        ptq_runner_free(s.runners[i]);
+    for (size_t id = 0; id < walk->plan->graph->values.count; id++)
+        if (walk->shelves[lane][id] && walk->last_stretch[id] <= stop) {
+            ptq_shelf_free(walk->shelves[lane][id]);
+            walk->shelves[lane][id] = NULL;
+        }
+    ptq_program_free(s.program);
+    ptq_arena_free(&s.arena);
+    return status;
+}
+
 ptq_status ptq_model_walk_to(ptq_model_walk *walk, size_t stop, ptq_error *err)
 {
-    for (ptq_lane lane = 0; lane < walk->lanes; lane++) {
-        stretch s = {.walk = walk, .index = stop, .lane = lane};
-        const ptq_status status = run_stretch(&s, err);
-
-        for (size_t i = 0; s.runners && i < ptq_pool_size(walk->engine->pool); i++)
-            ptq_runner_free(s.runners[i]);
-        for (size_t i = 0; i < s.inputs.count; i++) {
-            const size_t id = s.inputs.items[i]->id;
-
-            if (walk->last_stretch[id] == stop) {
-                ptq_shelf_free(walk->shelves[lane][id]);
-                walk->shelves[lane][id] = NULL;
-            }
-        }
-        ptq_program_free(s.program);
-        ptq_arena_free(&s.arena);
-        PTQ_TRY(status);
-    }
+    for (ptq_lane lane = 0; lane < walk->lanes; lane++)
+        if (walk->next_stop[lane] <= stop)
+            PTQ_TRY(take_stretch(walk, lane, stop, err));
     return PTQ_OK;
+}
+
+ptq_status ptq_model_walk_ahead(ptq_model_walk *walk, const ptq_value *value, ptq_error *err)
+{
+    const size_t stop = walk->next_stop[PTQ_FLOAT_LANE];
+
+    walk->last_stretch[value->id] = PTQ_MAX(walk->last_stretch[value->id], stop + 1);
+    return take_stretch(walk, PTQ_FLOAT_LANE, stop, err);
 }
 
 bool ptq_model_walk_has_shortcut(const ptq_model_walk *walk)
@@ -252,6 +266,7 @@ static ptq_status find_stops(ptq_model_walk *walk, ptq_error *err)
             const size_t id = ptq_plan_result(plan, node, 0)->id;
 
             walk->rounded_to[id] = plan->stored[id];
+            walk->rounds_results = true;
         }
         exact = exact->next;
         shadow = shadow->next;

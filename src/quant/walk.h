@@ -34,8 +34,10 @@ typedef struct ptq_model_walk {
     ptq_graph *graphs[PTQ_LANES];
     PTQ_LIST(ptq_walk_stop) stops;  /* before each layer with rounded weights */
     ptq_shelf **shelves[PTQ_LANES]; /* by value id, for the values that are live */
-    size_t *last_stretch;           /* by value id: the last one that reads it */
-    const ptq_qtype **rounded_to;   /* by value id: what the shadow rounds it to, once computed */
+    size_t next_stop[PTQ_LANES];
+    size_t *last_stretch;         /* by value id: the last one that reads it */
+    const ptq_qtype **rounded_to; /* by value id: what the shadow rounds it to, once computed */
+    bool rounds_results;          /* any of them */
 } ptq_model_walk;
 
 /* Starts a walk that is zeroed but for `lanes`, and is to be freed whatever the status. */
@@ -43,8 +45,13 @@ ptq_status ptq_model_walk_start(ptq_model_walk *walk, const ptq_plan *plan, cons
                                 const ptq_engine *engine, ptq_error *err);
 void ptq_model_walk_free(ptq_model_walk *walk);
 
-/* Runs the nodes up to that stop, from the one before. Stops are taken in order. */
+/* Runs the nodes up to that stop. Stops are taken in order, and one may be passed over where its
+ * layer takes the same input as the one before. */
 ptq_status ptq_model_walk_to(ptq_model_walk *walk, size_t stop, ptq_error *err);
+
+/* Takes the float lane alone past the stop just reached, as far as the next or the end, and has it
+ * keep `value` from that stretch. */
+ptq_status ptq_model_walk_ahead(ptq_model_walk *walk, const ptq_value *value, ptq_error *err);
 
 /* Whether a tensor from before the stop just reached is still to be added to a later one. */
 bool ptq_model_walk_has_shortcut(const ptq_model_walk *walk);

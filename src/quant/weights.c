@@ -1,8 +1,6 @@
 /* Rounding every layer's weights from the statistics, across the threads. */
 #include "quant/layer_problem.h"
 
-#include <math.h>
-
 /* The layers that read one constant in the same way, and so share its codes. */
 typedef struct family {
     PTQ_LIST(ptq_layer) layers;
@@ -65,7 +63,7 @@ static ptq_status correct_bias(const ptq_plan *plan, const ptq_layer *layer,
     const size_t columns = layer->columns;
     const ptq_use place = ptq_layer_bias_place(plan, layer);
     float *means, *bias, *miss;
-    double signal = 0, noise = 0;
+    ptq_energy energy = {0};
 
     PTQ_TRY(ptq_layer_input_means(plan, layer, scratch, &means, err));
     PTQ_TRY(ptq_layer_planned_bias(plan, layer, results, &bias, err));
@@ -76,14 +74,14 @@ static ptq_status correct_bias(const ptq_plan *plan, const ptq_layer *layer,
         ptq_decode_row(problem, rounded, row, miss);
         for (size_t i = 0; i < columns; i++)
             miss[i] = weights[i] - miss[i];
-        signal += dot(weights, weights, columns);
-        noise += dot(miss, miss, columns);
+        energy.signal += dot(weights, weights, columns);
+        energy.noise += dot(miss, miss, columns);
         if (means)
             bias[row] += dot(miss, means + row / layer->group_outputs * columns, columns);
     }
     if (place.node && (means || ptq_node_input(place.node, place.slot)))
         ptq_plan_of(plan, layer->node)->bias = bias;
-    *sqnr_db = noise > 0 ? 10 * log10(signal / noise) : INFINITY;
+    *sqnr_db = ptq_energy_db(energy);
     return PTQ_OK;
 }
 

@@ -28,12 +28,7 @@ static ptq_status pull_by_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_aren
     float *drift;
 
     PTQ_NEW(drift, scratch, count * rows, err);
-    for (size_t i = 0; evidence->sum_drift && i < count; i++)
-        memcpy(drift + i * rows,
-               evidence->sum_drift + i * g->layer->fits->problem.rows + s->first_row,
-               rows * sizeof(float));
-    ptq_multiply_rows(drift, evidence->sum_drift ? 1 : 0, g->drift, count, s->problem.weights, rows,
-                      columns);
+    ptq_multiply_rows(drift, 0, g->drift, count, s->problem.weights, rows, columns);
     PTQ_TRY(ptq_centre_evidence(evidence, drift, rows, NULL, &s->arena, &s->mean_drift, err));
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
                 (int)evidence->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, pull,
@@ -44,33 +39,61 @@ static ptq_status pull_by_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_aren
     return PTQ_OK;
 }
 
-enum { CROSS_TILE = 288 };
+/* The outputs' drift is the targets less inputs · weightsᵀ, which only the held rows need. */
+static void pull_by_targets(const ptq_group_fit *g, ptq_slice *s)
+{
+    const ptq_evidence *evidence = g->layer->evidence;
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    const size_t outputs = g->layer->fits->problem.rows;
+    const float *targets = evidence->targets + evidence->fitted * outputs + s->first_row;
+
+    for (size_t column = 0; column < columns; column++)
+        memcpy(s->pull + g->hessian.place_of[column] * rows,
+               g->cross + column * outputs + s->first_row, rows * sizeof(float));
+    ptq_multiply_rows(s->held_drift, 0, g->held_inputs, evidence->held, s->problem.weights, rows,
+                      columns);
+    for (size_t i = 0; i < evidence->held; i++)
+        for (size_t row = 0; row < rows; row++)
+            s->held_drift[i * rows + row] =
+                targets[i * outputs + row] - s->held_drift[i * rows + row];
+}
+
+/* inputsᵀ · right */
+typedef struct crossing {
+    const ptq_group_fit *group;
+    const float *right;
+    size_t width, tile;
+} crossing;
 
 static ptq_status cross_tile(void *context, size_t index, size_t worker, ptq_error *err)
 {
-    const ptq_group_fit *g = context;
-    const int size = (int)g->hessian.size, first = (int)index * CROSS_TILE;
+    const crossing *c = context;
+    const ptq_group_fit *g = c->group;
+    const size_t size = g->hessian.size, first = index * c->tile;
 
-    (void)worker;
-    (void)err;
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, PTQ_MIN(CROSS_TILE, size - first), size,
-                (int)g->layer->evidence->fitted, 1, g->inputs + first, size, g->drift, size, 0,
-                g->cross + (size_t)first * (size_t)size, size);
+    (void)worker, (void)err;
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)PTQ_MIN(c->tile, size - first),
+                (int)c->width, (int)g->layer->evidence->fitted, 1, g->inputs + first, (int)size,
+                c->right, (int)c->width, 0, g->cross + first * c->width, (int)c->width);
     return PTQ_OK;
 }
 
 ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
 {
+    enum { WIDEST_TILE = 384 };
     const ptq_evidence *evidence = g->layer->evidence;
-    const size_t columns = g->hessian.size;
+    const size_t columns = g->hessian.size, tiles = ptq_divide_up(columns, WIDEST_TILE);
+    crossing c = {g, g->drift, columns, ptq_divide_up(columns, tiles)};
     size_t outputs = 0;
 
     for (size_t i = 0; i < g->layer->count; i++)
         outputs += g->layer->fits[i].problem.group_rows;
-    if (!g->drift || evidence->has_bias || evidence->sum_drift || outputs <= columns)
+    if (evidence->targets)
+        c = (crossing){g, evidence->targets, outputs, c.tile};
+    else if (!g->drift || evidence->has_bias || (outputs <= columns && !evidence->resumable))
         return PTQ_OK;
-    PTQ_NEW(g->cross, arena, columns * columns, err);
-    return ptq_pool_run(g->layer->pool, ptq_divide_up(columns, CROSS_TILE), cross_tile, g, err);
+    PTQ_NEW(g->cross, arena, columns * c.width, err);
+    return ptq_pool_run(g->layer->pool, ptq_divide_up(columns, c.tile), cross_tile, &c, err);
 }
 
 ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch,
@@ -82,10 +105,14 @@ ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *sc
 
     PTQ_NEW(s->mean_drift, &s->arena, rows, err);
     PTQ_NEW(s->held_drift, &s->arena, evidence->held * rows, err);
-    if (!g->drift)
+    if (!g->drift && !evidence->targets)
         return PTQ_OK;
-    PTQ_NEW(pull, scratch, columns * rows, err);
     PTQ_NEW(s->pull, &s->arena, columns * rows, err);
+    if (evidence->targets) {
+        pull_by_targets(g, s);
+        return PTQ_OK;
+    }
+    PTQ_NEW(pull, scratch, columns * rows, err);
     if (g->cross) {
         ptq_multiply_rows(pull, 0, g->cross, columns, s->problem.weights, rows, columns);
         ptq_multiply_rows(s->held_drift, 0, g->drift + evidence->fitted * columns, evidence->held,
@@ -99,21 +126,41 @@ ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *sc
     return PTQ_OK;
 }
 
+/* The damped least-squares change of the weights, by row. Targets give the new weights themselves,
+ * which the damping then has to draw towards the old ones. */
+static ptq_status find_step(const ptq_group_fit *g, const ptq_slice *s, ptq_arena *scratch,
+                            float *step, ptq_error *err)
+{
+    const size_t rows = s->problem.rows, columns = s->problem.columns;
+    const size_t *place_of = g->hessian.place_of;
+    const float *weights = s->problem.weights;
+    const bool aims = g->layer->evidence->targets;
+    float *solved = ptq_arena_copy(scratch, s->pull, columns * rows * sizeof(float));
+
+    PTQ_TRY_MEMORY(solved, err);
+    for (size_t column = 0; aims && column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            solved[place_of[column] * rows + row] +=
+                g->hessian.raise * weights[row * columns + column];
+    ptq_hessian_solve(&g->hessian, solved, rows);
+    for (size_t column = 0; column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            step[row * columns + column] = solved[place_of[column] * rows + row];
+    if (aims)
+        cblas_saxpy((int)(rows * columns), -1, weights, 1, step, 1);
+    return PTQ_OK;
+}
+
 ptq_status ptq_drift_refit(const ptq_group_fit *g, const ptq_slice *s, ptq_arena *scratch,
                            const float **weights, double *removed, ptq_error *err)
 {
     const size_t rows = s->problem.rows, columns = s->problem.columns,
                  held = g->layer->evidence->held;
-    float *solved = ptq_arena_copy(scratch, s->pull, columns * rows * sizeof(float)), *step,
-          *effect;
+    float *step, *effect;
 
-    PTQ_TRY_MEMORY(solved, err);
     PTQ_NEW(step, scratch, rows * columns, err);
     PTQ_NEW(effect, scratch, held * rows, err);
-    ptq_hessian_solve(&g->hessian, solved, rows);
-    for (size_t column = 0; column < columns; column++)
-        for (size_t row = 0; row < rows; row++)
-            step[row * columns + column] = solved[g->hessian.place_of[column] * rows + row];
+    PTQ_TRY(find_step(g, s, scratch, step, err));
     ptq_multiply_rows(effect, 0, g->held_inputs, held, step, rows, columns);
 
     const double agreed =

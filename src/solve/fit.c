@@ -11,6 +11,7 @@ enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
 
 static void adopt(ptq_slice *s, const ptq_rounded *solution)
 {
+    s->has_best = true;
     memcpy(s->best.codes, solution->codes, s->problem.rows * s->problem.columns);
     memcpy(s->best.steps, solution->steps,
            s->problem.rows * solution->blocks * sizeof *solution->steps);
@@ -47,7 +48,7 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
 
 /* int4 needs a wider scale than nearest rounding does, to leave room for making up errors. A short
  * row is cheap to round many times, and some scale will happen to suit its weights. */
-static ptq_search search_for(const ptq_problem *problem, bool thorough, float *widenings)
+static ptq_search search_for(const ptq_problem *problem, ptq_breadth breadth, float *widenings)
 {
     typedef struct span {
         size_t longest_row, count;
@@ -59,7 +60,11 @@ static ptq_search search_for(const ptq_problem *problem, bool thorough, float *w
         {64, 24, 0.75F, 1.45F}, {640, 8, 0.95F, 1.45F}, {SIZE_MAX, 4, 1, 1.4F}};
     static const span blocks[] = {{SIZE_MAX, 1, 1.06F, 1}};
     const bool few_codes = problem->grid.max - problem->grid.min < 16;
-    const span *s = problem->grid.block < problem->columns ? blocks : (few_codes ? coarse : fine);
+    const bool in_blocks = problem->grid.block < problem->columns;
+    const bool thorough = breadth == PTQ_SEARCH_THOROUGH;
+    const bool sweeps =
+        (few_codes || problem->columns <= 640) && !(in_blocks && breadth == PTQ_SEARCH_BRIEF);
+    const span *s = in_blocks ? blocks : (few_codes ? coarse : fine);
 
     while (problem->columns > s->longest_row)
         s++;
@@ -69,15 +74,14 @@ static ptq_search search_for(const ptq_problem *problem, bool thorough, float *w
         widenings[i] =
             count == 1 ? 1
                        : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
-    return (ptq_search){widenings, count,
-                        (few_codes || problem->columns <= 640 ? 2 : 0) + 2 * thorough};
+    return (ptq_search){widenings, count, 2 * (sweeps + thorough)};
 }
 
 static ptq_status try_gptq(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch, ptq_error *err)
 {
     ptq_problem problem = s->problem;
     float widenings[MOST_WIDENINGS], *importance;
-    const ptq_search search = search_for(&problem, g->layer->thorough, widenings);
+    const ptq_search search = search_for(&problem, g->layer->breadth, widenings);
     ptq_rounded candidate;
     double removed = 0;
 
@@ -92,7 +96,8 @@ static ptq_status try_gptq(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scra
             memset(s->held_drift, 0, g->layer->evidence->held * problem.rows * sizeof(float));
             problem.weights = s->problem.weights;
         }
-        PTQ_TRY(offer(g, s, &s->best, scratch, err));
+        if (s->has_best)
+            PTQ_TRY(offer(g, s, &s->best, scratch, err));
         s->started = true;
     }
     PTQ_NEW(importance, scratch, problem.columns, err);
@@ -124,14 +129,27 @@ static ptq_status round_plainly(const ptq_problem *problem, ptq_arena *arena, pt
     return ptq_round_diffusing(problem, arena, rounded, err);
 }
 
+static bool takes_first_try(const ptq_layer_fit *layer)
+{
+    return layer->breadth == PTQ_SEARCH_BRIEF &&
+           layer->evidence->fitted >= PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * layer->fits->problem.columns;
+}
+
+static ptq_status adopt_plain(ptq_slice *s, ptq_arena *scratch, ptq_error *err)
+{
+    ptq_rounded plain;
+
+    if (s->has_best)
+        return PTQ_OK;
+    PTQ_TRY(round_plainly(&s->problem, scratch, &plain, err));
+    adopt(s, &plain);
+    return PTQ_OK;
+}
+
 static ptq_status start(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch, ptq_error *err)
 {
-    ptq_rounded first;
-
-    if (!s->problem.one_scale) {
-        PTQ_TRY(round_plainly(&s->problem, scratch, &first, err));
-        adopt(s, &first);
-    }
+    if (!takes_first_try(g->layer))
+        PTQ_TRY(adopt_plain(s, scratch, err));
     return ptq_drift_measure(g, s, scratch, err);
 }
 
@@ -158,7 +176,9 @@ static ptq_status cut_slices(ptq_group_fit *g, const ptq_fit *fit, size_t group,
                        .best = {blocks, fit->rounded.steps + first * blocks,
                                 fit->rounded.codes + first * whole->columns},
                        .first_row = first,
-                       .shifts = fit->shifts + first};
+                       .shifts = fit->shifts + first,
+                       .has_best = whole->one_scale,
+                       .error = INFINITY};
 
         s.problem.pool = g->layer->pool;
         s.problem.weights += first * whole->columns;
@@ -171,16 +191,30 @@ static ptq_status cut_slices(ptq_group_fit *g, const ptq_fit *fit, size_t group,
     return PTQ_OK;
 }
 
+typedef struct dampings {
+    size_t count;
+    float multiples[5];
+} dampings;
+
+/* A second costs a narrow layer little. A brief search with one try takes a middle way. */
+static dampings dampings_for(const ptq_layer_fit *layer)
+{
+    if (layer->breadth == PTQ_SEARCH_THOROUGH)
+        return (dampings){5, {1, 8, 0.2F, 3, 40}};
+    if (layer->fits->problem.columns <= 640 && !takes_first_try(layer))
+        return (dampings){2, {1, 8}};
+    return (dampings){1, {layer->breadth == PTQ_SEARCH_BRIEF ? 3 : 1}};
+}
+
 static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
 {
     const ptq_layer_fit *layer = g->layer;
     const ptq_evidence *evidence = layer->evidence;
     const size_t columns = layer->fits->problem.columns;
     const size_t offset = group * (evidence->fitted + evidence->held) * columns;
+    const dampings tries = dampings_for(layer);
     /* The fewer rows there are for each input, the less their correlations can be trusted. */
     const float damping = 0.0003F + 0.3F * (float)columns / (float)evidence->fitted;
-    static const float multiples[] = {1, 8, 0.2F, 3, 40};
-    const size_t tries = layer->thorough ? PTQ_COUNT(multiples) : 1 + (columns <= 640);
 
     g->inputs = evidence->inputs + offset;
     g->held_inputs = g->inputs + evidence->fitted * columns;
@@ -193,18 +227,20 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
         PTQ_TRY(cut_slices(g, &layer->fits[i], group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, start_slice, g, err));
-    for (size_t i = 0; i < tries; i++) {
+    for (size_t i = 0; i < tries.count; i++) {
         bool definite = false;
 
         /* Rounding errors can leave a singular matrix indefinite; ten times the damping mends that.
          */
         for (int attempt = 0; !definite && attempt < 6; attempt++)
             PTQ_TRY(ptq_hessian_factor(&g->hessian,
-                                       damping * multiples[i] * powf(10, (float)attempt),
+                                       damping * tries.multiples[i] * powf(10, (float)attempt),
                                        layer->pool, &definite, err));
         if (definite)
             PTQ_TRY(ptq_pool_run(layer->pool, g->slices.count, improve_slice, g, err));
     }
+    for (size_t i = 0; i < g->slices.count; i++)
+        PTQ_TRY(adopt_plain(&g->slices.items[i], arena, err));
     return PTQ_OK;
 }
 
@@ -235,11 +271,11 @@ static ptq_status make_room(ptq_fit *fit, ptq_arena *arena, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence, bool thorough,
-                          ptq_pool *pool, ptq_arena *arena, ptq_error *err)
+ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence,
+                          ptq_breadth breadth, ptq_pool *pool, ptq_arena *arena, ptq_error *err)
 {
     const size_t groups = fits->problem.rows / fits->problem.group_rows;
-    ptq_layer_fit layer = {fits, count, evidence, thorough, groups == 1 ? pool : NULL};
+    ptq_layer_fit layer = {fits, count, evidence, breadth, groups == 1 ? pool : NULL};
 
     ptq_blas_use_one_thread();
     for (size_t i = 0; i < count; i++)

@@ -6,17 +6,34 @@
 #include "base/pool.h"
 #include "solve/rounding.h"
 
+#include <math.h>
+
 /* For each group of the layer, a matrix with one row of inputs for each sampled position. */
 typedef struct ptq_evidence {
     size_t fitted, held; /* rows; the held ones come last */
     float *inputs;       /* in the quantized model; fitting overwrites them */
     const float *drift;  /* the float model's inputs minus those; NULL where they are its own */
-    /* Where the layer's output is added to a shortcut, the drift of that, with a row of outputs for
-     * each position. The layer then aims at the float model's sum. May be NULL. */
-    const float *sum_drift;
+    /* Instead of a drift, for one layer without a bias: a row of the outputs that it should give at
+     * each position. */
+    const float *targets;
     bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
     bool has_bias;     /* so the mean error costs nothing */
+    bool resumable;    /* so a layer's sums must not depend on which others are solved with it */
 } ptq_evidence;
+
+/* Evidence has to be finite, though a model may make values that are not, and mask them later. */
+static inline float ptq_finite_or_zero(float value)
+{
+    return fabsf(value) < INFINITY ? value : 0;
+}
+
+enum { PTQ_ENOUGH_ROWS_FOR_EACH_INPUT = 2 };
+
+typedef enum ptq_breadth {
+    PTQ_SEARCH_BRIEF, /* given enough rows, its first try is taken */
+    PTQ_SEARCH_USUAL,
+    PTQ_SEARCH_THOROUGH,
+} ptq_breadth;
 
 typedef struct ptq_fit {
     ptq_problem problem;
@@ -25,9 +42,9 @@ typedef struct ptq_fit {
 } ptq_fit;
 
 /* Solves the problems of layers that read the same inputs in the same groups, with one Hessian for
- * all. It starts from the rounding that needs no evidence, and improves on that wherever the held
- * rows agree. The solutions go into `arena`. `thorough` searches wider. */
-ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence, bool thorough,
-                          ptq_pool *pool, ptq_arena *arena, ptq_error *err);
+ * all. The held rows choose among its tries and the rounding that needs no evidence. The
+ * solutions go into `arena`. */
+ptq_status ptq_fit_layers(ptq_fit *fits, size_t count, const ptq_evidence *evidence,
+                          ptq_breadth breadth, ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
 #endif

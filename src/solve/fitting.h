@@ -13,7 +13,7 @@ typedef struct ptq_layer_fit {
     const ptq_fit *fits;
     size_t count;
     const ptq_evidence *evidence;
-    bool thorough;
+    ptq_breadth breadth;
     ptq_pool *pool; /* for use inside a group; NULL where the groups run in parallel */
 } ptq_layer_fit;
 
@@ -23,18 +23,18 @@ typedef struct ptq_slice {
     ptq_rounded best;
     size_t first_row; /* in its layer */
     float *shifts;
-    bool started;
+    bool has_best, started;
     double error;      /* of the best, on the held rows */
     float *mean_drift; /* of each output */
     float *held_drift; /* of each output on each held row, less its mean */
-    float *pull; /* inputsᵀ · the outputs' drift, in the Hessian's order; NULL to leave it be */
+    float *pull; /* inputsᵀ · the targets or the outputs' drift, by place; NULL for no refit */
     ptq_arena arena;
 } ptq_slice;
 
 typedef struct ptq_group_fit {
     const ptq_layer_fit *layer;
     const float *inputs, *held_inputs, *drift;
-    float *cross; /* inputsᵀ · drift, where the slices' pulls are cheaper from that; or NULL */
+    float *cross; /* inputsᵀ times the targets, or the drift where pulls are cheaper from that */
     float *means; /* that were taken from the inputs */
     ptq_hessian hessian;
     PTQ_LIST(ptq_slice) slices;
@@ -65,8 +65,8 @@ static inline ptq_status ptq_centre_evidence(const ptq_evidence *evidence, float
                            pool, arena, err);
 }
 
-/* Makes the group's `cross` where that pays: there are more outputs than inputs, and nothing else
- * needs their drift. */
+/* Makes the group's `cross` from its targets, or from its drift where no bias needs that of the
+ * outputs, and either there are more outputs than inputs or the fit is resumable. */
 ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *err);
 
 /* Measures how far the layers before have moved the slice's outputs. */

@@ -166,15 +166,15 @@ static ptq_status divide_tile(void *context, size_t index, size_t worker, ptq_er
     return PTQ_OK;
 }
 
-ptq_status ptq_hessian_factor(const ptq_hessian *hessian, float damping, ptq_pool *pool,
-                              bool *definite, ptq_error *err)
+ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *pool, bool *definite,
+                              ptq_error *err)
 {
     const size_t size = hessian->size;
     const int stride = (int)size;
 
+    hessian->raise = damping * hessian->mean_energy;
     for (size_t i = 0; i < size; i++) {
-        hessian->matrix[i * size + i] =
-            hessian->energy[hessian->column_at[i]] + damping * hessian->mean_energy;
+        hessian->matrix[i * size + i] = hessian->energy[hessian->column_at[i]] + hessian->raise;
         memcpy(hessian->lower + i * size, hessian->matrix + i * size, (i + 1) * sizeof(float));
     }
     for (size_t first = 0; first < size; first += TILE) {

@@ -13,6 +13,7 @@ typedef struct ptq_hessian {
     size_t *column_at, *place_of; /* between that order and the inputs' own */
     float *energy;                /* the diagonal before damping, in the inputs' order */
     float mean_energy;
+    float raise;   /* what the latest damping added to the diagonal */
     float *matrix; /* symmetric, with the latest damping */
     float *lower;  /* lower · lowerᵀ = matrix */
 } ptq_hessian;
@@ -24,8 +25,8 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
 /* Factors it with the diagonal raised by `damping` times its mean. A share of each entry would
  * leave the weights of rare inputs free to fit their few rows. Clears `definite` where rounding
  * errors leave it singular all the same. */
-ptq_status ptq_hessian_factor(const ptq_hessian *hessian, float damping, ptq_pool *pool,
-                              bool *definite, ptq_error *err);
+ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *pool, bool *definite,
+                              ptq_error *err);
 
 /* Replaces `right`, which has `size` rows of `width`, by matrix⁻¹ · right. */
 void ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width);

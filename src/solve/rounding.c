@@ -117,3 +117,23 @@ void ptq_decode_row(const ptq_problem *problem, const ptq_rounded *rounded, size
             out[i] = ((float)codes[i] - step.zero) * step.scale;
     }
 }
+
+ptq_status ptq_measure_rounding(const ptq_problem *problem, const ptq_rounded *rounded,
+                                ptq_arena *scratch, ptq_energy *energy, ptq_error *err)
+{
+    const size_t columns = problem->columns;
+    ptq_energy total = {0};
+    float *decoded;
+
+    PTQ_NEW(decoded, scratch, columns, err);
+    for (size_t row = 0; row < problem->rows; row++) {
+        ptq_decode_row(problem, rounded, row, decoded);
+        for (size_t i = 0; i < columns; i++) {
+            const double weight = problem->weights[row * columns + i], miss = weight - decoded[i];
+
+            ptq_energy_add(&total, (ptq_energy){weight * weight, miss * miss});
+        }
+    }
+    *energy = total;
+    return PTQ_OK;
+}

@@ -3,6 +3,7 @@
 #define PTQ_SOLVE_ROUNDING_H
 
 #include "base/arena.h"
+#include "base/energy.h"
 #include "base/pool.h"
 #include "solve/grid.h"
 
@@ -36,5 +37,9 @@ ptq_status ptq_round_diffusing(const ptq_problem *problem, ptq_arena *arena,
 
 /* One row's weights as they were rounded. */
 void ptq_decode_row(const ptq_problem *problem, const ptq_rounded *rounded, size_t row, float *out);
+
+/* Of the weights, and of what rounding took from them. */
+ptq_status ptq_measure_rounding(const ptq_problem *problem, const ptq_rounded *rounded,
+                                ptq_arena *scratch, ptq_energy *energy, ptq_error *err);
 
 #endif

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tiny_checkpoints as tiny
@@ -51,6 +52,73 @@ def test_fitting_beats_plain_rounding_whatever_the_threads(quantize, folder, out
     assert names_in(folder) == {output, "report.json", "unseen.npz"}
 
 
+def test_the_last_layer_of_a_branch_undoes_the_errors_before_it(quantize, tmp_path):
+    """Behind a constant gate the branch is linear, and a refit can undo nearly all of them."""
+    settings = {"num_hidden_layers": 1, "intermediate_size": 256, "mlp_bias": True}
+    tensors = tiny.save(tmp_path / "float", **settings)
+    tensors["model.layers.0.mlp.gate_proj.weight"][:] = 0
+    tensors["model.layers.0.mlp.gate_proj.bias"][:] = 2
+    tiny.save_safetensors(tmp_path / "float/model.safetensors", tensors, "BF16")
+    tiny.save_tokens(tmp_path / "tokens.npz", 16, 128)
+    tiny.save_tokens(tmp_path / "unseen.npz", 8, 128, seed=1)
+    divergence = {}
+    for kind in "float", "int8":
+        rules = [{"match": {"name": "*.self_attn.*"}, "weights": {"type": "float"}}]
+        rules += [{"match": {"name": "*.down_proj"}, "weights": {"type": kind}}]
+        job = tiny.save_job(tmp_path, "out", rules=rules, check={"data": "unseen.npz"}, **DATA)
+        quantize("run", job)
+        divergence[kind] = tiny.report_in(tmp_path)["tokens"]["kl_divergence"]
+    assert divergence["int8"] < 0.2 * divergence["float"]
+
+
+@pytest.mark.parametrize(("effort", "used"), [("standard", False), ("best", True)])
+def test_standard_leaves_out_samples_beyond_its_need(quantize, folder, effort, used):
+    job = tiny.save_job(folder, "out.gguf", effort=effort, **DATA)
+    tokens, written = tiny.save_tokens(folder / "tokens.npz", 64, 48), []
+    for changed in None, 4, 1:  # 0 is held back, and standard takes three in four of the rest
+        if changed:
+            tokens[changed] = tokens[changed, ::-1]
+        np.savez(folder / "tokens.npz", input_ids=tokens)
+        quantize("run", job)
+        written.append(content_of(folder / "out.gguf"))
+    assert (written[1] != written[0]) == used
+    assert written[2] != written[1]
+    assert (tiny.report_in(folder)["calibration"]["samples"] == 64) == used
+
+
+def test_with_few_rows_fitting_is_no_worse_than_plain_rounding(quantize, folder):
+    tiny.save_tokens(folder / "tokens.npz", 2, 48)
+    tiny.save_tokens(folder / "unseen.npz", 8, 48, seed=1)
+    job = tiny.save_job(folder, "out.gguf", check={"data": "unseen.npz"}, **DATA)
+    divergence = {}
+    for effort in "fast", "standard":
+        quantize("run", job, "--set", f"effort={effort}")
+        divergence[effort] = tiny.report_in(folder)["tokens"]["kl_divergence"]
+    assert divergence["standard"] < 1.02 * divergence["fast"]
+
+
+@pytest.mark.parametrize("effort", ["fast", "standard"])
+def test_statistics_keep_the_bytes_and_a_fit_says_that_it_needs_none(quantize, folder, effort):
+    job = tiny.save_job(folder, "out.gguf", effort=effort, **DATA)
+    quantize("calibrate", job, "--output", folder / "all.stats")
+    quantize("run", job)
+    plain = content_of(folder / "out.gguf")
+
+    quantize("run", job, "--set", f"calibration.statistics={folder / 'all.stats'}")
+    assert content_of(folder / "out.gguf") == plain
+    assert ("was not read" in str(tiny.report_in(folder)["warnings"])) == (effort != "fast")
+
+
+def test_the_walk_lets_go_of_sums_that_float_layers_have_read(quantize, tmp_path):
+    """Past the cap, each tensor that it holds takes an open file."""
+    tiny.save(tmp_path / "float", num_hidden_layers=16)
+    tiny.save_tokens(tmp_path / "tokens.npz", 16, 128)
+    rules = [{"match": {"name": "*.mlp.*"}, "weights": {"type": "float"}}]
+    job = tiny.save_job(tmp_path, "out", rules=rules, memory_mib=1, **DATA)
+    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))  # noqa: E731
+    quantize("run", job, preexec_fn=limit)
+
+
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_a_second_run_with_a_cache_is_right(quantize, folder, output):
     command = "run", tiny.save_job(folder, output, effort="fast", **DATA)
@@ -76,9 +144,10 @@ def stop_before_writing(quantize, job):
     quantize("run", job, expect=3, preexec_fn=limit)
 
 
+@pytest.mark.parametrize("effort", ["standard", "best"])
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output):
-    job = tiny.save_job(folder, output, **DATA)
+def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output, effort):
+    job = tiny.save_job(folder, output, effort=effort, **DATA)
     quantize("run", job)
     whole = content_of(folder / output)
 
@@ -118,10 +187,7 @@ def peak_mib(command):
     return float(printed.split()[-1])
 
 
-def test_memory_does_not_grow_with_the_blocks(quantize, tmp_path):
-    binary = quantize("--version").args[0]
-    if b"__asan_init" in binary.read_bytes():
-        pytest.skip("the sanitizer holds on to freed memory")
+def test_memory_does_not_grow_with_the_blocks(unsanitized, tmp_path):
     peaks = []
     for blocks in 2, 26:  # 1.1 MiB each
         folder = tmp_path / str(blocks)
@@ -129,9 +195,8 @@ def test_memory_does_not_grow_with_the_blocks(quantize, tmp_path):
             folder / "float", hidden_size=256, intermediate_size=512, num_hidden_layers=blocks
         )
         tiny.save_tokens(folder / "tokens.npz", 2, 8)
-        peaks.append(
-            peak_mib([binary, "run", tiny.save_job(folder, "a.gguf", **DATA), "--threads", "1"])
-        )
+        job = tiny.save_job(folder, "a.gguf", **DATA)
+        peaks.append(peak_mib([unsanitized, "run", job, "--threads", "1"]))
     assert peaks[1] < peaks[0] + 6
 
 

@@ -104,6 +104,22 @@ def test_equalization_rescues_narrow_channels(job, front):
     assert "Conv" not in written.fused()
 
 
+@pytest.mark.parametrize(
+    ("effort", "samples", "second_step"),
+    [
+        ("standard", 96, "equalization"),
+        ("standard", 12, "fitting layers"),  # one held sample shows no standard error
+        ("best", 96, "fitting layers"),
+    ],
+)
+def test_standard_fits_only_a_draft_that_is_clearly_ahead(job, effort, samples, second_step):
+    net = Network(4, 10, 10)
+    undoing_depthwise(net, *through_relu(net))
+    steps = list(steps_of(job(net, samples=pictures(net, samples, seed=1), effort=effort)))
+    assert steps[1] == second_step
+    assert {*steps[1:3]} == {"equalization", "fitting layers"}
+
+
 def test_equalization_leaves_what_other_nodes_read(job):
     """The narrow channels are also an output, and feed a Sigmoid."""
     net = Network(4, 10, 10)
