@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tiny_checkpoints as tiny
 from small_jobs import save_jobs
 from tiny_models import random_rows, save_linear
 
@@ -20,14 +21,39 @@ def jobs(tmp_path):
     return save_jobs(tmp_path, samples=2)
 
 
-def test_each_allocation_and_write_may_fail(jobs):
-    """PTQ_ALL_FAULTS=1 tries every call of every job, which takes many minutes."""
-    thorough = ["--all"] if os.environ.get("PTQ_ALL_FAULTS") else []
-    paths = [path for name in jobs if thorough or "text" not in name for path in jobs[name]]
-    command = BINARY.parent / "tests/faults/fail_each", *thorough, *paths
+THOROUGH = bool(os.environ.get("PTQ_ALL_FAULTS"))
+
+
+def fail_each(paths, every_call=THOROUGH):
+    """Gives how many allocations, writes and cancellations were tried."""
+    command = BINARY.parent / "tests/faults/fail_each", *["--all"] * every_call, *paths
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-8000:]
-    allocations, writes, cancellations = map(int, done.stdout.split()[::2])
+    return map(int, done.stdout.split()[::2])
+
+
+def test_each_allocation_and_write_may_fail(jobs):
+    """PTQ_ALL_FAULTS=1 tries every call of every job, which takes many minutes."""
+    paths = [path for name in jobs if THOROUGH or "text" not in name for path in jobs[name]]
+    allocations, writes, cancellations = fail_each(paths)
+    assert allocations > 200
+    assert min(writes, cancellations) > 3
+
+
+def test_no_image_is_blamed_for_a_lack_of_memory(jobs):
+    """The first call from each place does not show it."""
+    allocations, *_ = fail_each(jobs["images"], every_call=True)
+    assert allocations > 200
+
+
+@pytest.mark.parametrize(
+    ("output", "weights"), [("out/q.gguf", "out/q.gguf"), ("out/q", "out/q/model.safetensors")]
+)
+def test_each_of_a_checkpoints_job_may_fail(tmp_path, output, weights):
+    tiny.save(tmp_path / "float", num_hidden_layers=1, mlp_bias=True)
+    tiny.save_tokens(tmp_path / "tokens.npz", 3, 8)
+    job = tiny.save_job(tmp_path, output, calibration={"data": "tokens.npz"}, report={})
+    allocations, writes, cancellations = fail_each([job, tmp_path / weights])
     assert allocations > 200
     assert min(writes, cancellations) > 3
 

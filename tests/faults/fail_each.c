@@ -9,12 +9,14 @@
 #include "base/hash.h"
 #include "base/mapping.h"
 #include "base/output.h"
+#include "quant/vault.h"
 
 #include <ptq/ptq.h>
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,6 +84,21 @@ static ptq_status load_and_run(ptq_context *context, const char *path, ptq_confi
     return ptq_run(context, *config, NULL, report);
 }
 
+/* A checkpoint's job keeps its finished layers on purpose, and the next run would skip them. */
+static void remove_finished_layers(const char *config)
+{
+    char pattern[PATH_MAX];
+    glob_t found;
+
+    snprintf(pattern, sizeof pattern, "%.*sout/*.resume", (int)(ptq_path_name(config) - config),
+             config);
+    if (glob(pattern, 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        ptq_vault_close(&(ptq_vault){.folder = found.gl_pathv[i]}, false);
+    globfree(&found);
+}
+
 static outcome run_job(const char *path, bool (*fails)(fault_kind))
 {
     ptq_config *config = NULL;
@@ -97,6 +114,7 @@ static outcome run_job(const char *path, bool (*fails)(fault_kind))
     ptq_report_free(report);
     ptq_config_free(config);
     ptq_context_free(context);
+    remove_finished_layers(path);
     return result;
 }
 
