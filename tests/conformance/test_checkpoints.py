@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tokenizers import Tokenizer
 
 import tiny_checkpoints as tiny
 
+CONDA_PROGRAMS = Path(__file__).parents[2] / ".venv/conda/bin"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -26,6 +28,7 @@ MODELS = {
         "rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0},
     },
     "mistral": {"family": "mistral", "dtype": "F32", "head_dim": 32, "splitting": "pieces"},
+    "mistral nemo": {"family": "mistral", "splitting": "tekken"},
     "qwen2": {"family": "qwen2", "splitting": "qwen2"},
     "qwen3": {"family": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
 }
@@ -70,7 +73,7 @@ def perplexity(logits, tokens, skipped):
 )
 def test_each_family_computes_what_transformers_does(quantize, tmp_path, settings):
     tiny.save(tmp_path / "float", **settings)
-    tokens = tiny.save_tokens(tmp_path / "tokens.npz", 2, 24)
+    tokens = tiny.save_tokens(tmp_path / "tokens.npz", 2, 150)  # attention takes 64 at a time
     ours = our_logits(quantize, tmp_path / "float", tmp_path / "tokens.npz")
     assert sqnr_db(transformers_logits(tmp_path / "float", tokens), ours) > 90
 
@@ -202,9 +205,11 @@ def test_a_gguf_file_holds_the_model_and_its_chat_template(quantize, tmp_path, m
 
 
 def llama_cpp(program, *arguments):
-    if not shutil.which(f"llama-{program}"):
-        pytest.skip("llama.cpp is not on the PATH")
-    command = [f"llama-{program}", *map(str, arguments)]
+    name = f"llama-{program}"
+    path = shutil.which(name, path=CONDA_PROGRAMS) or shutil.which(name)
+    if not path:
+        pytest.skip("no llama.cpp; put it on the PATH, or run scripts/setup --llama")
+    command = [path, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
