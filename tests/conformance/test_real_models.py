@@ -26,12 +26,16 @@ def half_photographs(*arguments):
 SMALL = {
     "onnx/gpt2_tiny_random.onnx": make.prompts,
     "onnx/gtcrn_stream.onnx": make.complex_frames,
+    "onnx/magika_v3_3.onnx": make.file_ends,
     "onnx/mnist_cntk.onnx": onnx_images(make.digits, "Input3", (28, 28), 0, 255),
     "onnx/mnist_external/mnist.onnx": onnx_images(make.digits, "input", (28, 28), 33.33, 78.57),
     "onnx/ppocr_cls.onnx": onnx_images(make.turned_lines, "x", (192, 48), 127.5, 127.5, bgr=True),
     "onnx/silero_vad.onnx": make.voice_frames,
     "onnx/silero_vad_op18.onnx": make.voice_frames,
     "tflite/ad_autoencoder_float.tflite": make.stored("input_1", "ad/normal_clip.npz", "features"),
+    "tflite/blazeface_short_fp16.tflite": make.images(
+        make.portraits, "input", (128, 128), 127.5, 127.5
+    ),
     "tflite/dtln_stage1.tflite": make.magnitudes,
     "tflite/ic_resnet8_float.tflite": make.stored("input_1", "cifar10/train.npz", "images"),
     "tflite/kws_dscnn_float.tflite": make.stored(
@@ -47,15 +51,11 @@ SMALL = {
 }
 LARGE = {
     "onnx/fastestdet.onnx": onnx_images(make.photographs, "input.1", (352, 352), 0, 255, bgr=True),
-    "onnx/magika_v3_3.onnx": make.file_ends,
     "onnx/ppocr_v3_det.onnx": onnx_images(make.pages, "x", (192, 96), *make.IMAGENET, bgr=True),
     "onnx/squeezenet_fp16.onnx": half_photographs,
     "onnx/super_resolution.onnx": onnx_images(make.grey_photographs, "input", (224, 224), 0, 255),
     "onnx/ultraface_rfb_320.onnx": onnx_images(make.portraits, "input", (320, 240), 127, 128),
     "onnx/yunet_n_dynamic.onnx": onnx_images(make.portraits, "input", (160, 160), bgr=True),
-    "tflite/blazeface_short_fp16.tflite": make.images(
-        make.portraits, "input", (128, 128), 127.5, 127.5
-    ),
     "tflite/ic_resnet_large_float.tflite": make.stored(
         "serving_default_input_5:0", "cifar10/train.npz", "images"
     ),
@@ -67,7 +67,9 @@ LARGE = {
 SLOW = {
     *LARGE,
     "onnx/gtcrn_stream.onnx",
+    "onnx/magika_v3_3.onnx",
     "onnx/ppocr_cls.onnx",
+    "tflite/blazeface_short_fp16.tflite",
     "tflite/vww_mobilenet_float.tflite",
 }
 # Some 260 operators in a row, many with 4 to 16 channels: it needs int16 activations.
