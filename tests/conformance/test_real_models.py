@@ -74,6 +74,12 @@ SLOW = {
 }
 # Some 260 operators in a row, many with 4 to 16 channels: it needs int16 activations.
 POOR = {"tflite/slimnet_portrait.tflite"}
+# One sample holds most of these outputs' error, so the CPU's float rounding moves them by several
+# dB, to either side of 15. They are scores where there is no face.
+UNSTEADY = {
+    "onnx/yunet_n_dynamic.onnx": "obj_32",
+    "tflite/blazeface_short_fp16.tflite": "classificators",
+}
 REFUSED = {
     "onnx/logreg_iris_skl2onnx.onnx": ("LinearClassifier", (4,)),
     "tflite/selfie_segmentation_fp16.tflite": ("Convolution2DTransposeBias", (256, 256, 3)),
@@ -93,8 +99,8 @@ def test_every_model_is_listed(shared):
     assert {str(path.relative_to(data)) for path in found} == {*SMALL, *LARGE, *REFUSED}
 
 
-@pytest.mark.parametrize("name", SMALL | LARGE)
-def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path, name):
+def run_job(quantize, shared, tmp_path, name, *flags):
+    """Gives the report, and the stock runtime's SQNR of each output."""
     if name in SLOW and not os.environ.get("PTQ_SLOW_TESTS"):
         pytest.skip("slow; set PTQ_SLOW_TESTS=1")
     model = shared / "data" / name
@@ -104,22 +110,33 @@ def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path
     rest = {key: np.delete(rows, np.s_[::CHECKED_EVERY], 0) for key, rows in samples.items()}
     np.savez(tmp_path / "check.npz", **checked)
     np.savez(tmp_path / "rest.npz", **rest)
-    reporting = "--set=check.data=check.npz", "--set=report.json=report.json"
-    quantize("run", model, "--data=rest.npz", f"--output={output}", *reporting, cwd=tmp_path)
+    flags += "--set=check.data=check.npz", "--set=report.json=report.json"
+    quantize("run", model, "--data=rest.npz", f"--output={output}", *flags, cwd=tmp_path)
 
     report = json.loads((tmp_path / "report.json").read_text())
+    assert report["size"]["quantized_bytes"] == output.stat().st_size
+    return report, stock_sqnr(model, output, checked)
+
+
+@pytest.mark.parametrize("name", SMALL | LARGE)
+def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path, name):
+    report, measured = run_job(quantize, shared, tmp_path, name)
     reported = {each["name"]: each["sqnr_db"] for each in report["outputs"]}
-    measured = stock_sqnr(model, output, checked)
     share = report["size"]["quantized_bytes"] / report["size"]["float_bytes"]
     worst = min(reported.values()), min(measured.values())
     print(f"\n{name}: {share:.0%} of the size; {worst[0]:.1f} dB reported, {worst[1]:.1f} measured")
-    assert report["size"]["quantized_bytes"] == output.stat().st_size
     assert share < 1
     assert reported == pytest.approx(measured, abs=1)
-    if name in POOR:
-        assert "may be unusable" in " ".join(report["warnings"])
-    else:
-        assert min(measured.values()) > 15
+    assert ("may be unusable" in " ".join(report["warnings"])) == (worst[0] < 15)
+    if name not in POOR:
+        assert min(db for output, db in measured.items() if output != UNSTEADY.get(name)) > 15
+
+
+@pytest.mark.parametrize("name", [*POOR, *UNSTEADY])
+def test_int16_activations_mend_a_poor_output(quantize, shared, tmp_path, name):
+    _, measured = run_job(quantize, shared, tmp_path, name, "--set=activations.type=int16")
+    print(f"\n{name}: {min(measured.values()):.1f} dB with int16 activations")
+    assert min(measured.values()) > 15
 
 
 def test_a_cell_state_survives_a_long_stream_with_dynamic_activations(quantize, shared, tmp_path):
