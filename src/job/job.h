@@ -18,13 +18,13 @@ ptq_status ptq_job_check(const ptq_engine *engine, const ptq_options *options, b
 /* Fails where the job lacks a path, or would write over one of its own files. */
 ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err);
 
-/* The same for the file that takes the output's place after a miss. */
-ptq_status ptq_job_check_rejected_path(const ptq_options *options, const char *path,
-                                       ptq_error *err);
-
 /* The same for the files that the model names. */
 ptq_status ptq_job_spare_external_data(const ptq_options *options, const ptq_model *model,
                                        ptq_arena *arena, ptq_error *err);
+
+/* Both of those, for the file that takes the output's place after a miss. */
+ptq_status ptq_job_check_rejected_path(const ptq_options *options, const ptq_model *model,
+                                       const char *path, ptq_arena *arena, ptq_error *err);
 
 /* Writes a shard's statistics to `path`. The report gets the warnings alone. */
 ptq_status ptq_job_calibrate(const ptq_engine *engine, const ptq_options *options, ptq_shard shard,

@@ -54,14 +54,17 @@ ptq_status ptq_job_check_paths(const ptq_options *options, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_job_check_rejected_path(const ptq_options *options, const char *path, ptq_error *err)
+ptq_status ptq_job_check_rejected_path(const ptq_options *options, const ptq_model *model,
+                                       const char *path, ptq_arena *arena, ptq_error *err)
 {
     const char *taken = input_at(options, path);
+    ptq_options rejected = *options;
 
+    rejected.output = path;
     for (const ptq_key *key = ptq_keys; !taken && key->name; key++)
         taken = is_written_to(options, key, path) ? ptq_key_path(key, options) : NULL;
     if (!taken)
-        return PTQ_OK;
+        return ptq_job_spare_external_data(&rejected, model, arena, err);
     return ptq_fail(err, PTQ_ERR_CONFIG,
                     "a requirement was missed, and the rejected file would overwrite %s%s; choose "
                     "another output",

@@ -118,11 +118,8 @@ static ptq_status reject(ptq_job *job, ptq_error *err)
                                       (int)(dot ? (size_t)(dot - output) : strlen(output)), output,
                                       dot ? dot : "");
     PTQ_TRY_MEMORY(report->output, err);
-    PTQ_TRY(ptq_job_check_rejected_path(job->options, report->output, err));
-
-    ptq_options rejected = *job->options;
-    rejected.output = report->output;
-    PTQ_TRY(ptq_job_spare_external_data(&rejected, job->reference.model, &job->arena, err));
+    PTQ_TRY(ptq_job_check_rejected_path(job->options, job->reference.model, report->output,
+                                        &job->arena, err));
     return write_staged(job, report->output, err);
 }
 

@@ -139,6 +139,18 @@ def test_a_miss_is_cached_as_a_miss(run):
     assert os.listdir("out").count("q.rejected.onnx") == 1
 
 
+def test_a_cached_miss_spares_the_external_data(quantize):
+    weights = Path("q.rejected.onnx")
+    onnx.save(transformer(), "m.onnx", save_as_external_data=True, location=weights.name)
+    np.savez("d.npz", **sentences(1, 4))
+    before = weights.read_bytes()
+    missing = "run", "job.yaml", "--set=check.require.sqnr_db=90", "--cache=cache"
+    quantize(*missing, expect=1)
+    refusal = quantize(*missing, "--output=q.onnx", expect=2).stderr
+    assert "would overwrite the model's external data" in refusal
+    assert weights.read_bytes() == before
+
+
 def test_another_instruction_set_or_build_starts_afresh(run):
     assert run(env={"PTQ_ISA": "scalar"}) == "nothing"
     if "avx2" in Path("/proc/cpuinfo").read_text():
