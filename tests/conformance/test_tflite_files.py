@@ -90,6 +90,14 @@ def write(quantize, path, *settings, expect=0):
     return done.stderr if expect else output
 
 
+def write_without_data(quantize, path):
+    """Quantizes the weights alone, so the model need not be one that we can run."""
+    output = path.with_name("written.tflite")
+    flags = "--set", "effort=fast", "--set", "activations.type=float"
+    quantize("run", path, "--output", output, *flags)
+    return output
+
+
 def assert_approximates(written, path, least_db, target="litert"):
     feeds = random_inputs(path)
     wanted, got = run_litert(path, feeds, "litert"), run_litert(written, feeds, target)
@@ -196,9 +204,7 @@ def test_an_output_of_a_type_that_we_cannot_compute_with_is_kept(quantize, tmp_p
     y = m.op("NEG", [m.input((1, 4))], m.tensor((1, 4)))
     values = np.arange(length, dtype=np.complex64) * 1j
     path = m.save(tmp_path / "model.tflite", y, m.constant(values))
-    flags = "--set", "effort=fast", "--set", "activations.type=float"
-    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
-    written = load(tmp_path / "q.tflite")
+    written = load(write_without_data(quantize, path))
     kept = written.subgraphs[0].tensors[written.subgraphs[0].outputs[1]]
     data = written.buffers[kept.buffer].data
     assert (kept.type, [*kept.shape]) == (m.graph.tensors[-1].type, [length])
@@ -210,9 +216,7 @@ def test_an_empty_operand_of_an_unknown_operator_keeps_its_type(quantize, tmp_pa
     m = Model()
     x, empty = m.input((1, 4)), m.tensor((2, 0), **kind)
     path = m.save(tmp_path / "model.tflite", m.op("Strange", [x, empty], m.tensor((1, 4))))
-    flags = "--set", "effort=fast", "--set", "activations.type=float"
-    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
-    graph = load(tmp_path / "q.tflite").subgraphs[0]
+    graph = load(write_without_data(quantize, path)).subgraphs[0]
     kept = graph.tensors[graph.operators[-1].inputs[1]]
     assert (kept.type, [*kept.shape]) == (m.graph.tensors[empty].type, [2, 0])
 
@@ -223,9 +227,7 @@ def test_a_computed_operand_stays_connected(quantize, tmp_path, oddity):
     x = m.input((1, 4), buffer=m.buffer(bytes(16)) if "buffer" in oddity else 0)
     between = m.op("First", [x], m.tensor((1, 4), isVariable="variable" in oddity))
     path = m.save(tmp_path / "model.tflite", m.op("Second", [between], m.tensor((1, 4))))
-    flags = "--set", "effort=fast", "--set", "activations.type=float"
-    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
-    graph = load(tmp_path / "q.tflite").subgraphs[0]
+    graph = load(write_without_data(quantize, path)).subgraphs[0]
     first, second = graph.operators
     assert [*first.inputs, *second.inputs] == [*graph.inputs, *first.outputs]
 
@@ -234,9 +236,7 @@ def test_a_model_without_operators_may_give_a_quantized_constant(quantize, tmp_p
     m = Model()
     m.input((1, 4))
     path = m.save(tmp_path / "model.tflite", m.tensor((1, 0), np.int8, scale=0.5))
-    flags = "--set", "effort=fast", "--set", "activations.type=float"
-    quantize("run", path, "--output", tmp_path / "q.tflite", *flags)
-    assert len(load(tmp_path / "q.tflite").subgraphs[0].outputs) == 1
+    assert len(load(write_without_data(quantize, path)).subgraphs[0].outputs) == 1
 
 
 def test_a_custom_operator_survives_quantizing_weights_alone(quantize, tmp_path):
@@ -244,9 +244,8 @@ def test_a_custom_operator_survives_quantizing_weights_alone(quantize, tmp_path)
     x = dense(m, m.input((1, 64)), (1, 8), 64)
     y = m.op("MyDetector", [x, None, m.constant([4, 5])], m.tensor((1, 2)))
     m.graph.operators[-1].customOptions = [1, 2, 3]
-    path, written = m.save(tmp_path / "model.tflite", y), tmp_path / "written.tflite"
-    flags = "--set", "effort=fast", "--set", "activations.type=float"
-    quantize("run", path, "--output", written, *flags)
+    path = m.save(tmp_path / "model.tflite", y)
+    written = write_without_data(quantize, path)
 
     file = load(written)
     *_, layer, custom = file.subgraphs[0].operators
