@@ -29,7 +29,7 @@ const ptq_specs *ptq_session_specs(const ptq_session *session);
  * The labels are the array that check.labels names, and any other is ignored. An array without a
  * name feeds the input at its own index, and just past the inputs it is the labels. Batches may
  * differ in size and shape. One that does not fit is refused, and changes nothing. The inputs that
- * calibration.state lists do not count. */
+ * calibration.state or calibration.constants lists do not count. */
 ptq_status ptq_session_push(ptq_context *context, ptq_session *session, ptq_purpose purpose,
                             const ptq_view *arrays, size_t count);
 

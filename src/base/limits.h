@@ -8,10 +8,11 @@
 /* These keep any config to a fraction of a second. */
 enum {
     PTQ_MOST_YAML_BYTES = 1 << 22,
-    PTQ_MOST_YAML_DEPTH = 16,      /* of nesting, and of merges */
-    PTQ_MOST_YAML_ANCHORS = 256,   /* libyaml searches them one by one */
-    PTQ_MOST_YAML_ENTRIES = 64,    /* in one mapping */
-    PTQ_MOST_YAML_VISITS = 200000, /* of entries, with aliases expanded */
+    PTQ_MOST_YAML_DEPTH = 16,         /* of nesting, and of merges */
+    PTQ_MOST_YAML_ANCHORS = 256,      /* libyaml searches them one by one */
+    PTQ_MOST_YAML_ENTRIES = 64,       /* in one mapping */
+    PTQ_MOST_YAML_VISITS = 200000,    /* of entries, with aliases expanded */
+    PTQ_MOST_CONSTANT_NUMBERS = 4096, /* in the list of one input */
 };
 
 enum {
@@ -30,6 +31,13 @@ enum {
     PTQ_MOST_IMAGE_PIXELS = 1 << 28,   /* a file of 100 bytes can claim any size */
     PTQ_MOST_JPEG_SCANS = 256,         /* encoders write about 10, and each visits every pixel */
     PTQ_MOST_PNG_METADATA = 64 << 20,  /* its text and colour profile are compressed */
+};
+
+enum {
+    /* In Hz. The resampler's time and memory grow with the ratio of two rates. */
+    PTQ_LEAST_AUDIO_RATE = 100,
+    PTQ_MOST_AUDIO_RATE = 768000,
+    PTQ_MOST_AUDIO_FRAMES = 1 << 30, /* in a file; FLAC stores hours of silence in a few pages */
 };
 
 /* A small archive can unpack to a thousand times its size, and must not fill the disk. */

@@ -3,6 +3,8 @@
 #include <cblas.h>
 #include <gnu/libc-version.h>
 #include <link.h>
+#include <sndfile.h>
+#include <soxr.h>
 #include <stdio.h>
 
 #include <jpeglib.h>
@@ -64,6 +66,8 @@ ptq_digest ptq_engine_digest(const ptq_engine *engine)
     ptq_digest_add_number(&digest, ptq_isa_within(PTQ_ISA_COUNT)); /* libm goes by the CPU */
     ptq_digest_add_text(&digest, gnu_get_libc_version());
     ptq_digest_add_text(&digest, openblas_get_config()); /* with its version and its kernels */
+    ptq_digest_add_text(&digest, sf_version_string());
+    ptq_digest_add_text(&digest, soxr_version());
     add_code_around((uintptr_t)jpeg_read_scanlines, &digest);
     return digest;
 }

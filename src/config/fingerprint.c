@@ -11,6 +11,17 @@ void ptq_pairs_digest(const ptq_name_pairs *pairs, ptq_digest *digest)
     }
 }
 
+static void add_constants(const ptq_constant_inputs *constants, ptq_digest *digest)
+{
+    for (size_t i = 0; i < constants->count; i++) {
+        const ptq_constant_input *one = &constants->items[i];
+
+        ptq_digest_add_text(digest, one->name);
+        ptq_digest_add_number(digest, one->is_list);
+        ptq_digest_add(digest, one->numbers.items, one->numbers.count * sizeof(double));
+    }
+}
+
 static void add_output_requirements(const ptq_options *options, ptq_digest *digest)
 {
     for (size_t i = 0; i < options->check.require.outputs.count; i++) {
@@ -46,6 +57,9 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
         break;
     case PTQ_KEY_PAIRS:
         ptq_pairs_digest(field, digest);
+        break;
+    case PTQ_KEY_CONSTANTS:
+        add_constants(field, digest);
         break;
     case PTQ_KEY_OUTPUTS:
         add_output_requirements(owner, digest);

@@ -1,5 +1,7 @@
 #include "config/keys.h"
 
+#include "base/limits.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -53,7 +55,8 @@ const ptq_key ptq_keys[] = {
              "A larger model can resume, and one over four times as large streams its weights."},
 
     {"calibration.data", PTQ_KEY_PATH, OPTION(calibration.data), .example = "calibration.npz",
-     .help = "Typical inputs: an .npz, an .npy, or a folder of them or of images."},
+     .help =
+         "Typical inputs: an .npz, an .npy, WAV or FLAC sound, or a folder of them or of images."},
     {"calibration.samples", PTQ_KEY_COUNT, OPTION(calibration.samples), .min = 1, .max = INT32_MAX,
      .zero_word = "all", .example = "256", .help = "The most samples to use."},
     {"calibration.method", PTQ_KEY_CHOICE, OPTION(calibration.method),
@@ -69,8 +72,26 @@ const ptq_key ptq_keys[] = {
     {"calibration.state", PTQ_KEY_PAIRS, OPTION(calibration.state), .example = "{h_in: h_out}",
      .help = "For a streaming model: each of these inputs takes that output of the previous "
              "sample, and zeros at first."},
+    {"calibration.stream_per_file", PTQ_KEY_FLAG, OPTION(calibration.stream_per_file),
+     .example = "true",
+     .help = "Starts each file of arrays from a state of zeros, as a sound file always starts."},
+    {"calibration.constants", PTQ_KEY_CONSTANTS, OPTION(calibration.constants),
+     .example = "{sr: 16000}",
+     .help = "Inputs that are the same in every sample, and that the data need not hold."},
     {"calibration.trust_scale", PTQ_KEY_FLAG, OPTION(calibration.trust_scale), .example = "true",
      .help = "Goes on with pixels that seem 255 times too large or too small for the model."},
+
+    {"audio.rate", PTQ_KEY_COUNT, OPTION(audio.rate), .min = PTQ_LEAST_AUDIO_RATE,
+     .max = PTQ_MOST_AUDIO_RATE, .example = "16000",
+     .help = "The rate that the model was trained on, in Hz; the files' own if not given."},
+    {"audio.length", PTQ_KEY_COUNT, OPTION(audio.length), .min = 1, .max = PTQ_MOST_AUDIO_FRAMES,
+     .example = "512",
+     .help = "Frames in a window; the model's if it has a fixed length, and else a whole file."},
+    {"audio.hop", PTQ_KEY_COUNT, OPTION(audio.hop), .min = 1, .max = PTQ_MOST_AUDIO_FRAMES,
+     .example = "512",
+     .help = "Frames from the start of one window to that of the next; the length if not given."},
+    {"audio.normalize", PTQ_KEY_FLAG, OPTION(audio.normalize), .example = "false",
+     .help = "Scales each window to a mean of 0 and a variance of 1, as wav2vec 2.0 expects."},
 
     {"images.resize", PTQ_KEY_SIDES, OPTION(images.resize), .min = 1, .max = 65535,
      .example = "256",
@@ -102,7 +123,7 @@ const ptq_key ptq_keys[] = {
      .help = "Samples to check on; up to 32 calibration samples if not given."},
     {"check.labels", PTQ_KEY_LABELS, OPTION(check.labels), .example = "labels",
      .help = "The samples' classes, for accuracy: an array in the data, a CSV file, or for images "
-             "the word subfolders."},
+             "and sound the word subfolders."},
     {"check.labels_output", PTQ_KEY_TEXT, OPTION(check.labels_output), .example = "logits",
      .help = "The output that the labels belong to, where several could."},
     {"check.require.sqnr_db", PTQ_KEY_REAL, OPTION(check.require.sqnr_db), .min = -1000,
@@ -193,7 +214,8 @@ const ptq_key *ptq_output_key_find(const char *name)
 
 bool ptq_key_has_own_names(const ptq_key *key)
 {
-    return key->kind == PTQ_KEY_PAIRS || key->kind == PTQ_KEY_OUTPUTS || key->kind == PTQ_KEY_KINDS;
+    return key->kind == PTQ_KEY_PAIRS || key->kind == PTQ_KEY_CONSTANTS ||
+           key->kind == PTQ_KEY_OUTPUTS || key->kind == PTQ_KEY_KINDS;
 }
 
 uint64_t ptq_key_bit(const ptq_key *key)

@@ -15,9 +15,10 @@ typedef enum ptq_key_kind {
     PTQ_KEY_SIDES,    /* one count, or a height and a width */
     PTQ_KEY_CHANNELS, /* one real, or one for each of three channels */
     PTQ_KEY_RULES,
-    PTQ_KEY_PAIRS,   /* a ptq_name_pairs */
-    PTQ_KEY_OUTPUTS, /* requirements by the names of outputs */
-    PTQ_KEY_KINDS,   /* ptq_output_settings, likewise */
+    PTQ_KEY_PAIRS,     /* a ptq_name_pairs */
+    PTQ_KEY_CONSTANTS, /* a ptq_constant_inputs */
+    PTQ_KEY_OUTPUTS,   /* requirements by the names of outputs */
+    PTQ_KEY_KINDS,     /* ptq_output_settings, likewise */
 } ptq_key_kind;
 
 /* The struct that holds a key's field. A scheme's keys serve both the job and its rules. */

@@ -2,7 +2,11 @@
 
 #include "base/files/mapping.h"
 #include "base/files/output.h"
+#include "base/limits.h"
+#include "config/numbers.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 #include <strings.h>
 
@@ -148,6 +152,58 @@ static ptq_status read_pair(ptq_document *document, const ptq_setting *setting, 
     return PTQ_OK;
 }
 
+static ptq_status read_constant_number(ptq_document *document, const yaml_node_t *node,
+                                       ptq_constant_input *constant, ptq_arena *arena,
+                                       ptq_error *err)
+{
+    static const ptq_key any_number = {.kind = PTQ_KEY_REAL, .min = -DBL_MAX, .max = DBL_MAX};
+    const char *text = ptq_yaml_text(node);
+    double number = NAN;
+
+    if (text && (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0))
+        number = strcasecmp(text, "true") == 0;
+    else if (text)
+        PTQ_TRY(ptq_number_read(&any_number, text, strlen(text), &number, err));
+    if (isnan(number))
+        return ptq_document_locate(
+            document, node->start_mark,
+            ptq_fail(err, PTQ_ERR_CONFIG,
+                     "calibration.constants: input '%s' takes a number, true or false, or a flat "
+                     "list of them, such as 16000 or [1, 0.5]",
+                     constant->name),
+            err);
+    if (constant->numbers.count == PTQ_MOST_CONSTANT_NUMBERS)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: calibration.constants: input '%s' has more than %d numbers; save them "
+                        "with the data",
+                        constant->place, constant->name, PTQ_MOST_CONSTANT_NUMBERS);
+    PTQ_PUSH(constant->numbers, arena, err, number);
+    return PTQ_OK;
+}
+
+/* The entry's name is the input's. */
+static ptq_status read_constant(ptq_document *document, ptq_options *options, ptq_entry entry,
+                                ptq_error *err)
+{
+    ptq_arena *arena = &options->arena;
+    const yaml_node_t *node = entry.value;
+    ptq_constant_input constant = {
+        ptq_arena_printf(arena, "%s", entry.name), ptq_document_place(document, entry.mark, arena),
+        .is_list = node->type == YAML_SEQUENCE_NODE &&
+                   node->data.sequence.items.start < node->data.sequence.items.top};
+
+    PTQ_TRY_MEMORY(constant.name && constant.place, err);
+    if (!constant.is_list)
+        PTQ_TRY(read_constant_number(document, node, &constant, arena, err));
+    else
+        for (const yaml_node_item_t *item = node->data.sequence.items.start;
+             item < node->data.sequence.items.top; item++)
+            PTQ_TRY(read_constant_number(document, yaml_document_get_node(&document->yaml, *item),
+                                         &constant, arena, err));
+    PTQ_PUSH(options->calibration.constants, arena, err, constant);
+    return PTQ_OK;
+}
+
 /* The entry's name is the figure's. Its value is read as the requirement on all outputs is. */
 static ptq_status read_output_figure(ptq_document *document, const ptq_setting *setting,
                                      const char *output, ptq_entry entry, ptq_error *err)
@@ -235,6 +291,8 @@ static ptq_status read_output(ptq_document *document, const ptq_setting *setting
 static ptq_status read_named(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
                              ptq_entry entry, ptq_error *err)
 {
+    if (key->kind == PTQ_KEY_CONSTANTS)
+        return read_constant(document, setting->options, entry, err);
     return (key->kind == PTQ_KEY_PAIRS ? read_pair : read_output)(document, setting, key, entry,
                                                                   err);
 }

@@ -3,6 +3,7 @@
 #define PTQ_CONFIG_OPTIONS_H
 
 #include "base/arena.h"
+#include "config/audio_options.h"
 #include "config/image_options.h"
 
 typedef enum ptq_target_name {
@@ -85,6 +86,15 @@ typedef struct ptq_name_pair {
 
 typedef PTQ_LIST(ptq_name_pair) ptq_name_pairs;
 
+/* An input that is the same in every sample. The last with its name holds. */
+typedef struct ptq_constant_input {
+    const char *name, *place;
+    PTQ_LIST(double) numbers; /* one for all its elements, or a list along its last axis */
+    bool is_list;
+} ptq_constant_input;
+
+typedef PTQ_LIST(ptq_constant_input) ptq_constant_inputs;
+
 typedef enum ptq_output_kind {
     PTQ_KIND_INFERRED,
     PTQ_KIND_CLASSES,
@@ -148,9 +158,12 @@ typedef struct ptq_options {
         double percentile;
         const char *signature;
         ptq_name_pairs state; /* inputs, each with the output that feeds it */
+        bool stream_per_file;
+        ptq_constant_inputs constants;
         const char *statistics;
         bool trust_scale;
     } calibration;
+    ptq_audio_options audio;
     ptq_image_options images;
     PTQ_LIST(ptq_rule) rules;
     PTQ_LIST(ptq_output_setting) outputs;

@@ -58,6 +58,7 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_SIDES] = "a whole number or [height, width],",
         [PTQ_KEY_CHANNELS] = "a number or a list of three,",
         [PTQ_KEY_PAIRS] = "pairs of names",
+        [PTQ_KEY_CONSTANTS] = "inputs, each with a number or a list of numbers",
         [PTQ_KEY_OUTPUTS] = "outputs, each with sqnr_db or agreement",
         [PTQ_KEY_KINDS] = "outputs, each with kind, axis or threshold",
     };

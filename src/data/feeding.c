@@ -155,7 +155,8 @@ static ptq_status find_array(const ptq_arrays *arrays, const ptq_values *inputs,
     return ptq_fail(
         err, PTQ_ERR_DATA,
         "%s: it has no array for input '%s' %s, only %s; name an array after each input, or, if "
-        "this one takes an output of the previous sample, list it in calibration.state",
+        "this one takes an output of the previous sample, list it in calibration.state, or if it "
+        "never changes, in calibration.constants",
         first->path, input->name, ptq_shape_print(&input->shape).text,
         ptq_arrays_print(arrays).text);
 }

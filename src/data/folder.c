@@ -97,6 +97,15 @@ ptq_status ptq_folder_list(const char *path, bool deep, ptq_arena *arena, ptq_fo
     return visit(&(walk){.deep = deep, .arena = arena, .found = folder}, path, NULL, err);
 }
 
+size_t ptq_folder_count(const ptq_folder *folder, bool (*is_wanted)(const char *path))
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < folder->files.count; i++)
+        count += is_wanted(folder->files.items[i]);
+    return count;
+}
+
 bool ptq_is_folder(const char *path)
 {
     struct stat status;
@@ -107,6 +116,11 @@ bool ptq_is_folder(const char *path)
 bool ptq_is_array_path(const char *path)
 {
     return ptq_path_has_extension(path, ".npy") || ptq_path_has_extension(path, ".npz");
+}
+
+bool ptq_is_audio_path(const char *path)
+{
+    return ptq_path_has_extension(path, ".wav") || ptq_path_has_extension(path, ".flac");
 }
 
 bool ptq_is_image_path(const char *path)

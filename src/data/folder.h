@@ -16,10 +16,13 @@ typedef struct ptq_folder {
 ptq_status ptq_folder_list(const char *path, bool deep, ptq_arena *arena, ptq_folder *folder,
                            ptq_error *err);
 
+size_t ptq_folder_count(const ptq_folder *folder, bool (*is_wanted)(const char *path));
+
 bool ptq_is_folder(const char *path);
 
 /* By the extension, in any case. */
 bool ptq_is_array_path(const char *path);
+bool ptq_is_audio_path(const char *path);
 bool ptq_is_image_path(const char *path);
 
 #endif

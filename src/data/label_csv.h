@@ -34,7 +34,7 @@ ptq_status ptq_label_csv_read(const char *path, ptq_arena *arena, ptq_label_rows
                               ptq_error *err);
 
 /* For rows that go by their order: fails unless there is one for each of the `wanted` items of
- * `source`. `item` is "row" or "image". */
+ * `source`. `item` is a noun, such as "row". */
 ptq_status ptq_label_rows_check_count(const ptq_label_rows *rows, size_t wanted, const char *item,
                                       const char *source, ptq_error *err);
 

@@ -86,6 +86,7 @@ static ptq_status open_files(ptq_samples *samples, const ptq_samples_spec *spec,
 
     PTQ_NEW(arrays, &samples->arena, 1, err);
     samples->state = arrays;
+    arrays->stream_per_file = spec->stream_per_file;
     arrays->scratch.pool = spec->pool;
     PTQ_TRY(find_files(samples, err));
 
@@ -134,6 +135,13 @@ static ptq_sample_place place_in_file(const ptq_samples *samples, size_t index)
                              file->feeding.count > 1 ? step : 0);
 }
 
+static bool starts_stream(const ptq_samples *samples, size_t index)
+{
+    const ptq_sample_files *arrays = samples->state;
+
+    return arrays->stream_per_file && file_of(samples, index)->first == index;
+}
+
 static ptq_status read_sample(const ptq_samples *samples, size_t index, ptq_arena *arena,
                               ptq_tensor *inputs, ptq_error *err)
 {
@@ -160,10 +168,12 @@ static void close_files(ptq_samples *samples)
 }
 
 const ptq_sample_source ptq_numpy_source = {
+    .takes_file = ptq_is_array_path,
     .open = open_files,
     .prepare = unpack_files,
     .read = read_sample,
     .place = place_in_file,
+    .starts_stream = starts_stream,
     .labels = ptq_files_labels,
     .close = close_files,
 };

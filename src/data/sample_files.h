@@ -15,6 +15,7 @@ typedef PTQ_LIST(ptq_sample_file) ptq_file_list;
 
 typedef struct ptq_sample_files {
     ptq_file_list files; /* in name order */
+    bool stream_per_file;
     ptq_scratch scratch;
 } ptq_sample_files;
 

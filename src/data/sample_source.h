@@ -7,8 +7,10 @@
 struct ptq_samples {
     const ptq_sample_source *source;
     ptq_arena arena;
-    const char *name; /* for messages: the spec's path */
-    const ptq_values *inputs;
+    const char *name;             /* for messages: the spec's path */
+    const ptq_values *inputs;     /* that the source feeds */
+    const ptq_values *all_inputs; /* those, and the constant ones */
+    const ptq_constant_inputs *constants;
     ptq_sample_range share;
 
     /* Set by the source's `open`. */
@@ -19,6 +21,8 @@ struct ptq_samples {
 };
 
 struct ptq_sample_source {
+    /* Whether it reads such a file in a folder. NULL where the samples are not in files. */
+    bool (*takes_file)(const char *path);
     /* Finds at least one sample, and no more than the spec's limit. */
     ptq_status (*open)(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err);
     /* Makes the samples of `share` readable. May be NULL. */
@@ -28,6 +32,8 @@ struct ptq_sample_source {
                        ptq_tensor *inputs, ptq_error *err);
     /* As ptq_samples_place. */
     ptq_sample_place (*place)(const ptq_samples *samples, size_t index);
+    /* As ptq_samples_starts_stream, for an index above 0. NULL where the samples are one stream. */
+    bool (*starts_stream)(const ptq_samples *samples, size_t index);
     /* As ptq_labels_read. */
     ptq_status (*labels)(const ptq_samples *samples, const char *name, const char *path,
                          ptq_arena *arena, ptq_labels *labels, ptq_error *err);

@@ -6,18 +6,22 @@
 
 #include "base/files/paths.h"
 #include "base/pool.h"
-#include "config/image_options.h"
+#include "config/options.h"
 #include "graph/graph.h"
 
 typedef struct ptq_samples ptq_samples;
 typedef struct ptq_sample_source ptq_sample_source;
 
 typedef struct ptq_samples_spec {
-    const char *path;                /* an .npz, an .npy or an image, or a folder of them */
+    const char *path;                /* an .npz, an .npy, an image or sound, or a folder of them */
     const ptq_graph *graph;          /* whose inputs the arrays bind to; it outlives the samples */
     const ptq_image_options *images; /* NULL for the defaults */
-    size_t limit;                    /* the most samples to use; 0 for all */
-    bool whole_if_fits;              /* arrays that fit the inputs as they are make one sample */
+    const ptq_audio_options *audio;  /* likewise */
+    const ptq_constant_inputs *constants; /* inputs that the data does not feed; may be NULL */
+    bool is_stream;                       /* the model takes a state from each sample to the next */
+    bool stream_per_file; /* each file of arrays starts a stream, as one of sound always does */
+    size_t limit;         /* the most samples to use; 0 for all */
+    bool whole_if_fits;   /* arrays that fit the inputs as they are make one sample */
     size_t shard, shards; /* only part `shard` of `shards` will be read; 0 of 0 for all */
     ptq_pool *pool;       /* only to learn of a cancellation while unpacking; may be NULL */
 
@@ -26,13 +30,17 @@ typedef struct ptq_samples_spec {
     const void *content; /* for that source */
 } ptq_samples_spec;
 
+/* With all that the options say of how samples are read. */
+ptq_samples_spec ptq_samples_spec_for(const ptq_options *options, const char *path,
+                                      const ptq_graph *graph);
+
 /* Checks every array's name, type and shape against the inputs. There is at least one sample. */
 ptq_status ptq_samples_open(const ptq_samples_spec *spec, ptq_samples **samples, ptq_error *err);
 void ptq_samples_close(ptq_samples *samples);
 
-/* The files that opening the folder at `path` would take samples from; none for a file. */
-ptq_status ptq_samples_list_files(const char *path, const ptq_image_options *images,
-                                  ptq_arena *arena, ptq_paths *files, ptq_error *err);
+/* The files that opening the spec's folder would take samples from; none for a file. */
+ptq_status ptq_samples_list_files(const ptq_samples_spec *spec, ptq_arena *arena, ptq_paths *files,
+                                  ptq_error *err);
 
 /* Of all shards together. A sample has the same index in each. */
 size_t ptq_samples_count(const ptq_samples *samples);
@@ -51,6 +59,10 @@ size_t ptq_samples_left_over(const ptq_samples *samples);
 const char *ptq_samples_note(const ptq_samples *samples);
 
 bool ptq_samples_are_images(const ptq_samples *samples);
+bool ptq_samples_are_audio(const ptq_samples *samples);
+
+/* Whether the sample follows on from no other, so that a streaming model gets a state of zeros. */
+bool ptq_samples_starts_stream(const ptq_samples *samples, size_t index);
 
 typedef enum ptq_samples_cut {
     PTQ_CUT_NONE,    /* the arrays are fed whole */
@@ -60,8 +72,9 @@ typedef enum ptq_samples_cut {
 
 ptq_samples_cut ptq_samples_cut_of(const ptq_samples *samples);
 
-/* Where a sample is, for people: "a.npz, row 5", "a.npz, rows 8 to 15", or a file that holds only
- * that sample. For use in place: printf("%s", ptq_samples_place(samples, index).text). */
+/* Where a sample is, for people: "a.npz, row 5", "a.npz, rows 8 to 15", "a.wav, 0.032 s to 0.068
+ * s", or a file that holds only that sample. For use in place: printf("%s",
+ * ptq_samples_place(samples, index).text). */
 typedef struct ptq_sample_place {
     char text[512];
 } ptq_sample_place;
@@ -87,7 +100,7 @@ typedef struct ptq_labels {
 } ptq_labels;
 
 /* From the array called `name` in the samples' files, or else from the CSV file at `path`. For
- * images, the name "subfolders" makes each of those a class. */
+ * images and sound, the name "subfolders" makes each of those a class. */
 ptq_status ptq_labels_read(const ptq_samples *samples, const char *name, const char *path,
                            ptq_arena *arena, ptq_labels *labels, ptq_error *err);
 

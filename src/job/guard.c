@@ -235,8 +235,10 @@ static void place_read(const ptq_guard *guard, claim read)
 static ptq_status place_files_of(ptq_guard *guard, claim read, ptq_error *err)
 {
     const bool of_model = read.kind == READS_MODEL;
-    const char *name = ptq_arena_printf(&guard->arena, "%d %d %s", of_model,
-                                        ptq_images_given(&read.job->images), read.path);
+    const char *name = ptq_arena_printf(&guard->arena, "%d %d %d %s", of_model,
+                                        ptq_images_given(&read.job->images),
+                                        ptq_audio_given(&read.job->audio), read.path);
+    const ptq_samples_spec spec = ptq_samples_spec_for(read.job, read.path, NULL);
     ptq_paths files = {0};
 
     PTQ_TRY_MEMORY(name, err);
@@ -244,9 +246,8 @@ static ptq_status place_files_of(ptq_guard *guard, claim read, ptq_error *err)
         return PTQ_OK;
     PTQ_TRY(ptq_names_set(&guard->listed, &guard->arena, name, guard, err));
 
-    const ptq_status status =
-        of_model ? ptq_model_list_files(read.path, &guard->arena, &files, err)
-                 : ptq_samples_list_files(read.path, &read.job->images, &guard->arena, &files, err);
+    const ptq_status status = of_model ? ptq_model_list_files(read.path, &guard->arena, &files, err)
+                                       : ptq_samples_list_files(&spec, &guard->arena, &files, err);
     if (status == PTQ_ERR_MEMORY || status == PTQ_ERR_IO)
         return status;
     read.kind = of_model ? READS_PART_OF_MODEL : READS_FILE;

@@ -9,13 +9,12 @@ ptq_samples_spec ptq_data_spec(const ptq_job *job, const ptq_loaded *model, cons
     const ptq_options *options = job->options;
     const ptq_pushed *pushed =
         path == options->calibration.data ? options->pushed.calibration : options->pushed.check;
+    ptq_samples_spec spec = ptq_samples_spec_for(options, path, model->model->graph);
 
-    return (ptq_samples_spec){.path = path,
-                              .graph = model->model->graph,
-                              .images = &options->images,
-                              .pool = job->engine->pool,
-                              .source = pushed ? &ptq_pushed_source : NULL,
-                              .content = pushed};
+    spec.pool = job->engine->pool;
+    spec.source = pushed ? &ptq_pushed_source : NULL;
+    spec.content = pushed;
+    return spec;
 }
 
 static ptq_status open_samples(const ptq_job *job, ptq_data *data, const char *path, size_t limit,

@@ -2,6 +2,7 @@
 
 #include "check/ports.h"
 #include "config/nearest.h"
+#include "data/constants.h"
 #include "data/sample_source.h"
 #include "data/scratch.h"
 #include "exec/runner.h"
@@ -22,11 +23,11 @@ typedef struct origin {
 typedef struct stream {
     const origin *from; /* only while opening */
     const ptq_graph *graph;
-    ptq_graph fed; /* with the inputs that the data feeds, and nothing else */
+    ptq_graph fed; /* with the inputs that are not carried, and nothing else */
     ptq_samples *data;
     bool owns_data;
     size_t *sources; /* for each input: the output that it takes, or NOT_CARRIED */
-    /* Each state is a ptq_tensor and then its data. The first sample has none. */
+    /* Each state is a ptq_tensor and then its data. The first sample of a stream has none. */
     ptq_scratch states;
     uint64_t *offsets; /* by sample */
 } stream;
@@ -64,6 +65,11 @@ static ptq_status link_ports(stream *s, const ptq_options *options, ptq_arena *a
             return ptq_fail(err, PTQ_ERR_CONFIG,
                             "calibration.state: input '%s' states no type and shape to start from",
                             pair->name);
+        if (ptq_constant_of(&options->calibration.constants, inputs->items[input]))
+            return ptq_fail(err, PTQ_ERR_CONFIG,
+                            "calibration.state: input '%s' is in calibration.constants too; leave "
+                            "it out of one",
+                            pair->name);
     }
     for (size_t i = 0; i < inputs->count; i++)
         if (s->sources[i] == NOT_CARRIED)
@@ -81,8 +87,9 @@ ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *opti
 
     if (options->calibration.state.count)
         PTQ_TRY(link_ports(&s, options, arena, err));
-    *inputs = options->calibration.state.count ? s.fed.inputs : graph->inputs;
-    return PTQ_OK;
+    return ptq_constants_bind(&options->calibration.constants,
+                              options->calibration.state.count ? &s.fed.inputs : &graph->inputs,
+                              arena, inputs, err);
 }
 
 static ptq_status open_data(stream *s, ptq_arena *arena, ptq_error *err)
@@ -93,6 +100,7 @@ static ptq_status open_data(stream *s, ptq_arena *arena, ptq_error *err)
     PTQ_TRY_AT(link_ports(s, options, arena, err), err, "%s",
                options->source ? options->source : options->model);
     spec.graph = &s->fed;
+    spec.is_stream = true;
     spec.whole_if_fits = false;
     spec.shard = spec.shards = 0; /* a shard's states follow from all the samples before it */
     PTQ_TRY(ptq_samples_open(&spec, &s->data, err));
@@ -125,28 +133,11 @@ static ptq_status open_stream(ptq_samples *samples, const ptq_samples_spec *spec
     return PTQ_OK;
 }
 
-/* A dynamic dimension is as long as its namesake in the data, and without one it is 1. */
-static int64_t first_extent(const stream *s, const ptq_tensor *fed, const char *name)
-{
-    for (size_t i = 0; name && i < s->fed.inputs.count; i++)
-        for (int axis = 0; axis < fed[i].shape.rank; axis++) {
-            const char *other = s->fed.inputs.items[i]->dim_names[axis];
-
-            if (other && strcmp(other, name) == 0)
-                return fed[i].shape.dims[axis];
-        }
-    return 1;
-}
-
 static ptq_status make_zeros(const stream *s, const ptq_value *input, const ptq_tensor *fed,
                              ptq_arena *arena, ptq_tensor *zeros, ptq_error *err)
 {
     *zeros = (ptq_tensor){.type = input->type, .shape = input->shape};
-    for (int axis = 0; axis < input->shape.rank; axis++)
-        if (input->shape.dims[axis] < 0)
-            zeros->shape.dims[axis] = first_extent(s, fed, input->dim_names[axis]);
-    if (!ptq_shape_valid(&zeros->shape))
-        return ptq_fail(err, PTQ_ERR_MODEL, "input '%s' would be impossibly large", input->name);
+    PTQ_TRY(ptq_shape_beside(input, (ptq_fed){&s->fed.inputs, fed}, &zeros->shape, err));
     return ptq_tensor_alloc(zeros, arena, err);
 }
 
@@ -177,7 +168,7 @@ static ptq_status read_stream(const ptq_samples *samples, size_t index, ptq_aren
 
         if (s->sources[i] == NOT_CARRIED)
             inputs[i] = fed[taken++];
-        else if (index)
+        else if (!ptq_samples_starts_stream(s->data, index))
             PTQ_TRY(load_state(s, &offset, input->type, arena, &inputs[i], err));
         else
             PTQ_TRY(make_zeros(s, input, fed, arena, &inputs[i], err));
@@ -231,6 +222,8 @@ static ptq_status record_sample(void *context, size_t index, size_t worker, ptq_
     ptq_tensor *inputs, *encoded;
 
     (void)worker;
+    if (ptq_samples_starts_stream(s->data, index + 1))
+        return PTQ_OK;
     ptq_arena_free(&r->sample_arena);
     PTQ_NEW(inputs, &r->sample_arena, count, err);
     PTQ_NEW(encoded, &r->sample_arena, count, err);
@@ -297,6 +290,13 @@ static ptq_sample_place place_in_stream(const ptq_samples *samples, size_t index
     return ptq_samples_place(s->data, index);
 }
 
+static bool starts_stream(const ptq_samples *samples, size_t index)
+{
+    const stream *s = samples->state;
+
+    return ptq_samples_starts_stream(s->data, index);
+}
+
 static void close_stream(ptq_samples *samples)
 {
     stream *s = samples->state;
@@ -313,6 +313,7 @@ static const ptq_sample_source stream_source = {
     .prepare = record_states,
     .read = read_stream,
     .place = place_in_stream,
+    .starts_stream = starts_stream,
     .labels = read_labels,
     .close = close_stream,
 };
@@ -327,6 +328,7 @@ ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *opti
     if (options->calibration.state.count) {
         streamed.source = &stream_source;
         streamed.content = &from;
+        streamed.constants = NULL; /* the samples inside fill them */
     }
     return ptq_samples_open(&streamed, samples, err);
 }

@@ -13,7 +13,7 @@ ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *opti
                            const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
                            ptq_error *err);
 
-/* The inputs that the data feeds: all but those that `calibration.state` lists. */
+/* The inputs that the data feeds: all but the states and the constants. */
 ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *options,
                                  ptq_arena *arena, ptq_values *inputs, ptq_error *err);
 

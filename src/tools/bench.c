@@ -1,9 +1,9 @@
 #include "tools/tools.h"
 
 #include "base/files/memory_file.h"
-#include "data/samples.h"
+#include "data/constants.h"
 #include "exec/stopwatch.h"
-#include "job/loaded.h"
+#include "job/stream.h"
 #include "report/timings.h"
 #include "tensor/convert.h"
 
@@ -63,32 +63,42 @@ static ptq_status make_input(const ptq_value *value, ptq_arena *arena, ptq_tenso
     return PTQ_OK;
 }
 
-static ptq_status run_on_made_inputs(benchmark *job, ptq_error *err)
+static ptq_status run_on_made_inputs(benchmark *job, const ptq_constant_inputs *constants,
+                                     ptq_error *err)
 {
     const ptq_values *inputs = &job->loaded.model->graph->inputs;
+    ptq_values others;
 
-    for (size_t i = 0; i < inputs->count; i++)
-        PTQ_TRY(make_input(inputs->items[i], &job->arena, &job->inputs[i], err));
+    PTQ_TRY(ptq_constants_bind(constants, inputs, &job->arena, &others, err));
+    for (size_t i = 0; i < inputs->count; i++) {
+        const ptq_value *input = inputs->items[i];
+        const ptq_constant_input *constant = ptq_constant_of(constants, input);
+
+        PTQ_TRY(make_input(input, &job->arena, &job->inputs[i], err));
+        if (constant)
+            PTQ_TRY(ptq_constant_fill(constant, input, (ptq_fed){inputs, job->inputs}, &job->arena,
+                                      &job->inputs[i], err));
+    }
     return ptq_runner_run(job->runner, job->inputs, NULL, err);
 }
 
 /* The first run also plans, and touches the buffers. */
-static ptq_status warm_up(benchmark *job, const ptq_options *options, const char *data,
-                          ptq_error *err)
+static ptq_status warm_up(benchmark *job, const ptq_engine *engine, const ptq_options *options,
+                          const char *data, ptq_error *err)
 {
     const ptq_model *model = job->loaded.model;
-    const ptq_samples_spec spec = {
-        .path = data, .graph = model->graph, .images = &options->images, .limit = 1};
+    ptq_samples_spec spec = ptq_samples_spec_for(options, data, model->graph);
 
     PTQ_TRY(ptq_runner_create(job->loaded.program, &job->runner, err));
     ptq_runner_narrow_taps(job->runner, NULL);
     PTQ_NEW(job->inputs, &job->arena, model->graph->inputs.count, err);
     if (!data) {
-        PTQ_TRY_AT(run_on_made_inputs(job, err), err,
+        PTQ_TRY_AT(run_on_made_inputs(job, &options->calibration.constants, err), err,
                    "%s, on made-up inputs (give real ones with --data)", model->path);
         return PTQ_OK;
     }
-    PTQ_TRY(ptq_samples_open(&spec, &job->samples, err));
+    spec.limit = 1;
+    PTQ_TRY(ptq_stream_open(&spec, options, &job->loaded, engine, &job->samples, err));
     PTQ_TRY(ptq_samples_read(job->samples, 0, &job->arena, job->inputs, err));
     PTQ_TRY_AT(ptq_runner_run(job->runner, job->inputs, NULL, err), err, "%s", model->path);
     return PTQ_OK;
@@ -201,7 +211,7 @@ static ptq_status measure(benchmark *job, const ptq_engine *engine, const ptq_op
     PTQ_TRY(ptq_loaded_open(&job->loaded, engine, options->model, options->calibration.signature,
                             options->target, err));
     timings->target = job->loaded.target->name;
-    PTQ_TRY(warm_up(job, options, data, err));
+    PTQ_TRY(warm_up(job, engine, options, data, err));
     timings->inputs = &job->loaded.model->graph->inputs;
     timings->fed = job->inputs;
     PTQ_TRY(time_model(job, &engine->progress, timings, err));

@@ -129,11 +129,9 @@ static ptq_status open_inputs(inference *job, const ptq_engine *engine, const pt
         PTQ_TRY(ptq_rewrite_without_half_steps(job->loaded.model->graph, err));
     PTQ_TRY(ptq_loaded_pack(&job->loaded, engine, err));
 
-    const ptq_samples_spec spec = {.path = job->data,
-                                   .graph = job->loaded.model->graph,
-                                   .images = &options->images,
-                                   .pool = engine->pool,
-                                   .whole_if_fits = true};
+    ptq_samples_spec spec = ptq_samples_spec_for(options, job->data, job->loaded.model->graph);
+    spec.pool = engine->pool;
+    spec.whole_if_fits = true;
     PTQ_TRY(ptq_stream_open(&spec, options, &job->loaded, engine, &job->samples, err));
     const size_t left_over = ptq_samples_left_over(job->samples);
     if (left_over)

@@ -5,6 +5,7 @@
 #include "data/images/input.h"
 #include "report/inventory.h"
 #include "report/text.h"
+#include "tools/input_roles.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -165,6 +166,44 @@ static void print_image_key(ptq_key key, int indent, const ptq_image_form *form,
     print_key(&key, indent, value, out);
 }
 
+static void print_state_example(const ptq_input_roles *roles, ptq_buffer *out)
+{
+    for (size_t i = 0; i < roles->states.count; i++) {
+        ptq_buffer_printf(out, i ? ", " : "{");
+        quote(roles->states.items[i].name, out);
+        ptq_buffer_printf(out, ": ");
+        quote(roles->states.items[i].value, out);
+    }
+    ptq_buffer_printf(out, "}");
+}
+
+/* A state is only suggested, since the data may hold it. A model that asks for a rate takes sound.
+ */
+static void print_key_for_roles(ptq_key key, int indent, const char *value,
+                                const ptq_input_roles *roles, ptq_buffer *out)
+{
+    ptq_buffer text = {0};
+
+    if (strcmp(key.name, "calibration.state") == 0 && roles->states.count)
+        print_state_example(roles, &text);
+    if (strcmp(key.name, "calibration.constants") == 0 && roles->rate) {
+        ptq_buffer_printf(&text, "{");
+        quote(roles->rate->name, &text);
+        ptq_buffer_printf(&text, ": %s}", ptq_key_find("audio.rate", false)->example);
+        value = text.data;
+    }
+    if (strcmp(key.name, "audio.rate") == 0 && roles->rate)
+        value = key.example;
+    if ((strcmp(key.name, "audio.length") == 0 || strcmp(key.name, "audio.hop") == 0) &&
+        roles->window)
+        ptq_buffer_printf(&text, "%zu", roles->window);
+    key.example = text.size ? text.data : key.example;
+    out->failed |= text.failed;
+    if (!text.failed)
+        print_key(&key, indent, value, out);
+    ptq_buffer_free(&text);
+}
+
 static const char *output_path(ptq_model *model)
 {
     const char *path = ptq_path_without_slash(model->path, &model->arena);
@@ -187,6 +226,7 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
                         .signature = signature},
     };
     const char *previous = "";
+    ptq_input_roles roles;
     ptq_image_form form;
     const bool has_images = takes_images(&model->graph->inputs, &form);
 
@@ -196,20 +236,28 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
                         "checkpoint's folder",
                         model->path, ptq_formats[model->format].name);
     PTQ_TRY_MEMORY(starter.output, err);
+    PTQ_TRY(ptq_input_roles_guess(model->graph, &model->arena, &roles, err));
     ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");
     ptq_text_line(out, "#");
     if (ptq_model_is_decoder(model))
         print_text_recipe(model->path, starter.calibration.data, out);
     else
-        print_recipe(&model->graph->inputs, starter.calibration.data, out);
+        print_recipe(&roles.fed, starter.calibration.data, out);
     if (has_images)
         ptq_buffer_printf(
             out, "#\n# Or name a folder of JPEG or PNG files as the data, and fill in `images`.\n");
+    if (roles.takes_audio)
+        ptq_buffer_printf(out,
+                          "#\n# If the model takes sound, name WAV or FLAC files as the data "
+                          "instead,\n# and fill in `audio`%s.\n",
+                          roles.states.count ? " and `calibration.state`" : "");
     for (const ptq_key *key = ptq_keys; key->name; key++) {
         const bool of_images = ptq_key_in_section(key, "images");
         const char *value = NULL;
 
         if (!ptq_key_allowed(key, false) || (of_images && !has_images))
+            continue;
+        if (ptq_key_in_section(key, "audio") && !roles.takes_audio)
             continue;
         if (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)
             value = *(const char *const *)((const char *)&starter + key->offset);
@@ -218,7 +266,7 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
         if (of_images)
             print_image_key(*key, indent, &form, out);
         else
-            print_key(key, indent, value, out);
+            print_key_for_roles(*key, indent, value, &roles, out);
         previous = key->name;
     }
     return ptq_buffer_check(out, err);

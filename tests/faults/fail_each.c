@@ -34,14 +34,16 @@ static struct {
     void *callers[CALLERS];
 } plan;
 
-/* OpenBLAS uses what malloc returns without a look. */
-static bool is_from_openblas(void *const *callers)
+/* These libraries use some of what malloc returns without a look. */
+static bool is_unchecked(void *const *callers)
 {
+    static const char *const libraries[] = {"openblas", "libsndfile", "libsoxr"};
     Dl_info caller;
 
     for (size_t i = 0; i < CALLERS; i++)
-        if (dladdr(callers[i], &caller) && strstr(caller.dli_fname, "openblas"))
-            return true;
+        for (size_t j = 0; j < PTQ_COUNT(libraries) && dladdr(callers[i], &caller); j++)
+            if (strstr(caller.dli_fname, libraries[j]))
+                return true;
     return false;
 }
 
@@ -56,7 +58,7 @@ static bool survey(fault_kind kind)
         place = ptq_hash_pair(place, (uintptr_t)callers[i]);
     if (++plan.calls < MOST_CALLS)
         plan.wanted[plan.calls] =
-            (plan.all || !plan.tried[place % MOST_CALLS]) && !is_from_openblas(callers);
+            (plan.all || !plan.tried[place % MOST_CALLS]) && !is_unchecked(callers);
     plan.tried[place % MOST_CALLS] = true;
     return false;
 }

@@ -158,6 +158,22 @@ def images(_):
     yield exif.tobytes().removeprefix(b"Exif\0\0")
 
 
+def sounds(_):
+    import soundfile
+
+    wave = np.sin(np.arange(900) / 7).reshape(-1, 3) / 2
+    for container, depth, rate, channels in [
+        ("WAV", "PCM_16", 16000, 1),
+        ("WAV", "FLOAT", 44100, 2),
+        ("WAV", "IMA_ADPCM", 8000, 1),
+        ("WAVEX", "PCM_24", 8000, 3),
+        ("RF64", "ULAW", 8000, 1),
+        ("FLAC", "PCM_16", 22050, 2),
+    ]:
+        yield saved(soundfile.write, wave[:, :channels], rate, depth, format=container)
+    yield b"ID3\4\0\0\0\0\0\2\0\0" + saved(soundfile.write, wave, 8000, format="FLAC")
+
+
 def labels(_):
     yield b"3\n1\n4\n"
     yield b"file,label\r\na.png,1\r\ncats/b.jpg,0\r\n"
@@ -171,6 +187,8 @@ output: out/{model}-{weights.type}-{kind}
 """
     yield from (path.read_bytes() for path in sorted(ROOT.glob("configs/*.yaml")))
     yield b"""
+audio: {rate: 16e3, length: 576, hop: 512}
+calibration: {constants: {sr: 16000, sizes: [1, 0.5], cached: false}}
 images: {resize: [40, 30], crop: 24, mean: "(1, 2.5, 3)", std: [0.5]}
 weights: &small {type: int4, granularity: block, block_size: "32"}
 rules:
@@ -191,6 +209,7 @@ def quantized_types(_):
 
 MAKERS = {
     "arrays": arrays,
+    "audio": sounds,
     "checkpoint": checkpoints,
     "config": configs,
     "gguf": gguf_models,

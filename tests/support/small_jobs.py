@@ -5,10 +5,12 @@ import os
 
 import numpy as np
 import onnx
+import soundfile
 from PIL import Image
 
 import tflite_layers
 from networks import Network, session
+from sound_models import STREAM, save_detector
 from tiny_transformers import sentences, transformer
 
 
@@ -36,6 +38,10 @@ def save_inputs(folder, count):
     np.save(folder / "net.npy", random.normal(size=(count, *tflite_layers.IMAGE[1:])))
     onnx.save(transformer(width=32), folder / "text.onnx")
     np.savez(folder / "text.npz", **sentences(0, count))
+    save_detector(folder / "vad.onnx")
+    (folder / "speech").mkdir()
+    for name in "a.wav", "b.flac":
+        soundfile.write(folder / "speech" / name, random.uniform(-1, 1, (128 * count, 2)), 8000)
     (folder / "photos/more").mkdir(parents=True)
     names = [f"more/{n}.jpg" if n % 2 else f"{n}.png" for n in range(count)]
     for name in names:
@@ -63,6 +69,13 @@ JOBS = {
     "tflite-standard": job("net.tflite", "net.npy", "standard"),
     "images": job(
         "net.onnx", "photos", "fast", images={"divide": 255}, check={"labels": "labels.csv"}
+    ),
+    "sound": job(
+        "vad.onnx",
+        "speech",
+        "fast",
+        calibration={"data": "speech"} | STREAM,
+        audio={"rate": 16000},
     ),
     "text-int8": job("text.onnx", "text.npz", "standard"),
     "text-int4": job("text.onnx", "text.npz", "standard", **INT4),

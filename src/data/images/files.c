@@ -1,6 +1,7 @@
 #include "data/images/files.h"
 
 #include "base/files/mapping.h"
+#include "data/file_labels.h"
 
 #include <stdio.h>
 
@@ -21,7 +22,8 @@ static ptq_status skip_other_files(ptq_samples *samples, ptq_folder *folder, ptq
     }
     if (!folder->files.count)
         return ptq_fail(err, PTQ_ERR_DATA,
-                        "%s: this folder has no .npy or .npz files, and no JPEG or PNG images%s%s; "
+                        "%s: this folder has no .npy or .npz files, and no JPEG or PNG images or "
+                        "WAV or FLAC sound%s%s; "
                         "save the samples there, or check the path",
                         samples->name, stray ? ", only files such as " : "", stray ? stray : "");
     if (!stray)
@@ -129,10 +131,21 @@ static ptq_sample_place place_of_images(const ptq_samples *samples, size_t index
     return place;
 }
 
+static ptq_status label_images(const ptq_samples *samples, const char *name, const char *path,
+                               ptq_arena *arena, ptq_labels *labels, ptq_error *err)
+{
+    const ptq_image_files *images = samples->state;
+    const ptq_labelled_files files = {samples, &images->folder, "image", images->input.form.batch,
+                                      ptq_image_of_row};
+
+    return ptq_label_files(&files, name, path, arena, labels, err);
+}
+
 const ptq_sample_source ptq_image_source = {
+    .takes_file = ptq_is_image_path,
     .open = open_images,
     .prepare = identify_images,
     .read = read_images,
     .place = place_of_images,
-    .labels = ptq_image_labels,
+    .labels = label_images,
 };

@@ -17,7 +17,4 @@ extern const ptq_sample_source ptq_image_source;
 /* Which of the folder's images is item `row` of all the samples' batches, end to end. */
 size_t ptq_image_of_row(const ptq_samples *samples, size_t row);
 
-ptq_status ptq_image_labels(const ptq_samples *samples, const char *name, const char *path,
-                            ptq_arena *arena, ptq_labels *labels, ptq_error *err);
-
 #endif

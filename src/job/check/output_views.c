@@ -171,9 +171,10 @@ static ptq_status check_class_folders(viewer *v, size_t classes, ptq_error *err)
 {
     const ptq_options *options = v->job->options;
     const char *path = v->data->trial_path;
+    const ptq_samples *samples = v->data->trial.samples;
     ptq_folder folder;
 
-    if (!classes || !ptq_samples_are_images(v->data->trial.samples) ||
+    if (!classes || !(ptq_samples_are_images(samples) || ptq_samples_are_audio(samples)) ||
         strcmp(options->check.labels, "subfolders") != 0)
         return PTQ_OK;
     PTQ_TRY(ptq_folder_list(path, false, &v->arena, &folder, err));
