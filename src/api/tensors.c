@@ -1,7 +1,6 @@
 #include "api/handles.h"
 #include "api/matrix.h"
 
-#include "check/measure.h"
 #include "check/metrics/metrics.h"
 #include "methods/rounding.h"
 #include "storage/packing.h"
@@ -240,8 +239,8 @@ ptq_status ptq_unpack_int4(ptq_context *context, const uint8_t *packed, size_t c
 static ptq_status measure(const ptq_view *want_view, const ptq_view *got_view, ptq_arena *arena,
                           ptq_metrics *result, ptq_error *err)
 {
-    ptq_measure measured = {0};
-    ptq_output_totals totals = {0};
+    ptq_output_records records;
+    ptq_output_pair pair;
     ptq_tensor want, got;
 
     PTQ_TRY(ptq_view_floats(want_view, arena, &want, err));
@@ -250,18 +249,18 @@ static ptq_status measure(const ptq_view *want_view, const ptq_view *got_view, p
         return ptq_fail(err, PTQ_ERR_USAGE, "the shapes %s and %s differ",
                         ptq_shape_print(&want.shape).text, ptq_shape_print(&got.shape).text);
 
-    const size_t count = ptq_tensor_count(&want);
-    const size_t width = want.shape.rank ? (size_t)want.shape.dims[want.shape.rank - 1] : 1;
-    const ptq_output_view view = {.rule = PTQ_HIGHEST_SCORE, .background = PTQ_NO_CLASS};
-    const size_t rows = count ? count / width : 0;
-    ptq_measure_add(&measured, want.data, got.data, count);
-    ptq_agreement_add(&measured.agreement, &(ptq_decisions){&view, want.data, rows, width, 1},
-                      &(ptq_decisions){&view, got.data, rows, width, 1});
-    ptq_output_totals_add(&totals, &(ptq_output_pair){&view, &want, &got});
+    const ptq_output_view view = {
+        .rule = PTQ_HIGHEST_SCORE, .axis = -1, .background = PTQ_NO_CLASS};
+    if (!want.shape.rank)
+        want.shape = got.shape = (ptq_shape){1, {1}};
+    PTQ_TRY(ptq_output_records_create(&view, PTQ_ALL_FIGURES, 1, false, arena, &records, err));
+    PTQ_TRY(ptq_output_pair_make(&view, &want, &got, arena, &pair, err));
+    PTQ_TRY(ptq_output_records_add(&records, 0, &pair, arena, err));
 
-    const ptq_output_metrics found = ptq_output_metrics_of(&totals);
-    const ptq_metrics metrics = {sizeof metrics, ptq_measure_sqnr_db(&measured), found.cosine,
-                                 found.max_abs_error, ptq_measure_agreement(&measured)};
+    const ptq_output_figures found = ptq_output_figures_of(&records);
+    const ptq_metrics metrics = {
+        sizeof metrics, found.of[PTQ_OF_SQNR].value, found.of[PTQ_OF_COSINE].value,
+        found.of[PTQ_OF_MAX_ABS_ERROR].value, found.of[PTQ_OF_AGREEMENT].value};
     return ptq_sized_write(&metrics, result, "PTQ_METRICS_INIT", err);
 }
 

@@ -188,6 +188,30 @@ static ptq_status read_entry(ptq_bytes bytes, ptq_digest key, const char *output
     return PTQ_OK;
 }
 
+/* Equal samples may have been at another path. */
+static ptq_status rename_samples(ptq_report *report, const ptq_sample_reports *samples,
+                                 const char *path, ptq_error *err)
+{
+    const size_t length = strlen(report->check_path);
+
+    for (ptq_sample_report *s = samples->items; s < samples->items + samples->count; s++)
+        if (s->name && strncmp(s->name, report->check_path, length) == 0)
+            PTQ_TRY_MEMORY(
+                s->name = ptq_arena_printf(&report->arena, "%s%s", path, s->name + length), err);
+    return PTQ_OK;
+}
+
+static ptq_status move_samples(ptq_report *report, const ptq_options *options, ptq_error *err)
+{
+    const char *path = options->check.data ? options->check.data : options->calibration.data;
+
+    if (!report->check_path || !path)
+        return PTQ_OK;
+    for (size_t i = 0; i < report->outputs.count; i++)
+        PTQ_TRY(rename_samples(report, &report->outputs.items[i].worst_samples, path, err));
+    return rename_samples(report, &report->study.samples, path, err);
+}
+
 static ptq_status stage_files(entry *e, const ptq_options *options, ptq_staging *staging,
                               ptq_report *report, ptq_error *err)
 {
@@ -197,6 +221,7 @@ static ptq_status stage_files(entry *e, const ptq_options *options, ptq_staging 
     report->output =
         ptq_arena_printf(&report->arena, "%.*s%s", folder_length, options->output, e->main_name);
     PTQ_TRY_MEMORY(report->model && report->output, err);
+    PTQ_TRY(move_samples(report, options, err));
     PTQ_TRY(ptq_staging_open(staging, report->output, err));
     for (size_t i = 0; i < e->files.count; i++) {
         const char *path =

@@ -13,6 +13,10 @@ ptq_status ptq_predictions_create(ptq_predictions *predictions, const ptq_labels
     *predictions = (ptq_predictions){labels, .classes = classes, .samples = samples};
     PTQ_NEW(predictions->of_float, arena, count, err);
     PTQ_NEW(predictions->of_quantized, arena, count, err);
+    if (classes > 5) {
+        PTQ_NEW(predictions->float_top5, arena, count, err);
+        PTQ_NEW(predictions->quantized_top5, arena, count, err);
+    }
     return PTQ_OK;
 }
 
@@ -37,6 +41,11 @@ ptq_status ptq_predictions_record(const ptq_predictions *predictions, size_t sam
                             labels->classes[row], want->classes - 1);
         predictions->of_float[row] = ptq_decision_at(want, row - first);
         predictions->of_quantized[row] = got ? ptq_decision_at(got, row - first) : PTQ_NO_CLASS;
+        if (!predictions->float_top5)
+            continue;
+        predictions->float_top5[row] = ptq_is_in_top_five(want, row - first, labels->classes[row]);
+        predictions->quantized_top5[row] =
+            got && ptq_is_in_top_five(got, row - first, labels->classes[row]);
     }
     return PTQ_OK;
 }
@@ -84,12 +93,19 @@ static bool is_like_a_guess(const ptq_accuracy *accuracy, guessing chance)
 {
     const double standard_errors = 3.1; /* a guess gets that far once in a thousand times */
     const double count = (double)accuracy->labelled;
-    const double share = (double)accuracy->right_in_float / count;
+    const double share = (double)accuracy->top1.in_float / count;
     const bool beats_chance =
         share > chance.mean + standard_errors * sqrt(chance.variance / count) + 1e-9;
 
-    return !accuracy->right_in_float ||
+    return !accuracy->top1.in_float ||
            (!beats_chance && ptq_share_interval(share, count).high < (1 + chance.mean) / 2);
+}
+
+static void count_answers(ptq_right_answers *right, bool in_float, bool quantized)
+{
+    right->in_float += in_float;
+    right->quantized += quantized;
+    right->in_both += in_float && quantized;
 }
 
 ptq_status ptq_accuracy_measure(const ptq_predictions *predictions, const size_t *samples,
@@ -99,15 +115,14 @@ ptq_status ptq_accuracy_measure(const ptq_predictions *predictions, const size_t
     const ptq_labels *all = predictions->labels;
     PTQ_LIST(int64_t) labels = {0}, decisions = {0};
 
-    *accuracy = (ptq_accuracy){0};
+    *accuracy = (ptq_accuracy){.has_top5 = predictions->float_top5};
     for (size_t i = 0; i < count; i++)
         for (size_t row = all->first[samples[i]]; row < all->first[samples[i] + 1]; row++) {
-            const bool in_float = predictions->of_float[row] == all->classes[row];
-            const bool quantized = predictions->of_quantized[row] == all->classes[row];
-
-            accuracy->right_in_float += in_float;
-            accuracy->right_quantized += quantized;
-            accuracy->right_in_both += in_float && quantized;
+            count_answers(&accuracy->top1, predictions->of_float[row] == all->classes[row],
+                          predictions->of_quantized[row] == all->classes[row]);
+            if (accuracy->has_top5)
+                count_answers(&accuracy->top5, predictions->float_top5[row],
+                              predictions->quantized_top5[row]);
             PTQ_PUSH(labels, arena, err, all->classes[row]);
             PTQ_PUSH(decisions, arena, err, predictions->of_float[row]);
         }

@@ -8,17 +8,12 @@
 #include <math.h>
 #include <string.h>
 
-/* For one sample: beyond these, how much better or worse it is says nothing about the model. */
-enum { LOWEST_DB = -20, HIGHEST_DB = 150 };
-
 typedef struct worker {
     ptq_runner *reference, *quantized;
-    ptq_arena sample_arena;
+    ptq_arena sample_arena, kept; /* the latter for the records */
     ptq_excerpt *excerpts;
     ptq_float_run float_run;
     ptq_readings readings;
-    ptq_measure *outputs;
-    ptq_output_totals *metrics;
     ptq_tally tally;
     const ptq_tensor *unscored; /* the sample's inputs, until an output has predicted its tokens */
     float *word_spare;
@@ -31,6 +26,7 @@ typedef struct comparer {
     ptq_probes probes;
     ptq_token_model token_model;
     ptq_predictions predictions;
+    ptq_comparison *found;
     const ptq_vector_kernels *kernels;
     bool uses_cache;
     double *float_seconds, *quantized_seconds; /* for each chosen sample */
@@ -64,63 +60,49 @@ static ptq_status compare_output(void *user, const ptq_node *node, const ptq_ten
     return PTQ_OK;
 }
 
-/* `got` is NULL where its shape differs. */
-static ptq_status compare_decisions(const comparer *c, worker *self, size_t index,
-                                    const ptq_tensor *want, const ptq_tensor *got, ptq_error *err)
+static void measure_tokens(const comparer *c, worker *self, size_t turn,
+                           const ptq_output_pair *pair)
 {
-    const ptq_trial *trial = c->trial;
+    const ptq_token_scores scores = {self->unscored, pair->want->data, pair->got->data,
+                                     c->trial->skipped_tokens};
+    ptq_token_measure own = {0};
 
-    if (!trial->views)
-        return PTQ_OK;
-
-    const ptq_decisions before = ptq_decisions_of(&trial->views[index], want);
-    const ptq_decisions after = got ? ptq_decisions_of(&trial->views[index], got) : before;
-    ptq_agreement_add(&self->outputs[index].agreement, &before, got ? &after : NULL);
-    if (!trial->labels || index != trial->labelled_output)
-        return PTQ_OK;
-    return ptq_predictions_record(&c->predictions, self->readings.sample, &before,
-                                  got ? &after : NULL, err);
+    ptq_token_measure_add(&own, &c->token_model, &scores, c->kernels, self->word_spare);
+    ptq_token_measure_merge(&self->tally.tokens, &own);
+    c->found->divergences.items[turn] =
+        (ptq_record){{(float)ptq_exact_sum_value(&own.divergence), (float)own.tokens}};
+    self->unscored = NULL;
 }
 
 static ptq_status measure_output(const comparer *c, worker *self, size_t turn, size_t index,
                                  ptq_error *err)
 {
+    const ptq_trial *trial = c->trial;
     const ptq_port *port = &c->outputs[index];
+    ptq_arena *scratch = &self->sample_arena;
     ptq_tensor want, got;
+    ptq_output_pair pair;
 
-    PTQ_TRY(
-        ptq_tensor_load(&self->float_run.outputs[index], PTQ_F32, &self->sample_arena, &want, err));
-    PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index],
-                            &self->sample_arena, &got, err));
-    if (!ptq_shape_equal(&want.shape, &got.shape)) {
-        self->tally.misshapen++;
-        return compare_decisions(c, self, index, &want, NULL, err);
-    }
+    PTQ_TRY(ptq_tensor_load(&self->float_run.outputs[index], PTQ_F32, scratch, &want, err));
+    PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index], scratch, &got,
+                            err));
 
     const ptq_token_mask mask =
         ptq_token_mask_of_output(&c->token_model.padding, self->readings.inputs,
-                                 c->trial->reference.graph->outputs.items[index], &want.shape);
-    ptq_measure own = {0};
-
-    PTQ_TRY(ptq_blank_padding(&mask, &want, &self->sample_arena, err));
-    PTQ_TRY(ptq_blank_padding(&mask, &got, &self->sample_arena, err));
-    ptq_measure_add(&own, want.data, got.data, ptq_tensor_count(&want));
-    ptq_measure_merge(&self->outputs[index], &own);
-    if (c->trial->views)
-        ptq_output_totals_add(&self->metrics[index],
-                              &(ptq_output_pair){&c->trial->views[index], &want, &got});
-    if (c->trial->sample_db && own.values)
-        c->trial->sample_db[turn] += fmin(fmax(ptq_measure_sqnr_db(&own), LOWEST_DB), HIGHEST_DB) /
-                                     (double)c->trial->reference.graph->outputs.count;
-    if (self->unscored && ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape)) {
-        const ptq_token_scores scores = {self->unscored, want.data, got.data,
-                                         c->trial->skipped_tokens};
-
-        ptq_token_measure_add(&self->tally.tokens, &c->token_model, &scores, c->kernels,
-                              self->word_spare);
-        self->unscored = NULL;
-    }
-    return compare_decisions(c, self, index, &want, &got, err);
+                                 trial->reference.graph->outputs.items[index], &want.shape);
+    PTQ_TRY(ptq_blank_padding(&mask, &want, scratch, err));
+    if (ptq_shape_equal(&want.shape, &got.shape))
+        PTQ_TRY(ptq_blank_padding(&mask, &got, scratch, err));
+    PTQ_TRY(ptq_output_pair_make(&trial->views[index], &want, &got, scratch, &pair, err));
+    PTQ_TRY(ptq_output_records_add(&c->found->outputs[index], turn, &pair, &self->kept, err));
+    self->tally.misshapen += !pair.got;
+    if (pair.got && self->unscored &&
+        ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape))
+        measure_tokens(c, self, turn, &pair);
+    if (!trial->labels || index != trial->labelled_output)
+        return PTQ_OK;
+    return ptq_predictions_record(&c->predictions, self->readings.sample, &pair.want_decisions,
+                                  pair.got ? &pair.got_decisions : NULL, err);
 }
 
 static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
@@ -179,8 +161,24 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_TRY_AT(run_both(c, self, index, inputs, encoded, err), err, "sample %zu (%s)", sample,
                ptq_samples_place(c->trial->samples, sample).text);
     self->unscored = inputs;
-    for (size_t i = 0; i < graph->outputs.count; i++)
+    for (size_t i = 0; c->trial->figures && i < graph->outputs.count; i++)
         PTQ_TRY(measure_output(c, self, index, i, err));
+    return PTQ_OK;
+}
+
+static ptq_status create_records(const comparer *c, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_trial *trial = c->trial;
+    ptq_comparison *found = c->found;
+
+    PTQ_NEW(found->outputs, arena, trial->reference.graph->outputs.count, err);
+    for (size_t i = 0; trial->figures && i < trial->reference.graph->outputs.count; i++)
+        PTQ_TRY(ptq_output_records_create(&trial->views[i], trial->figures, trial->chosen_count,
+                                          trial->quantized_samples, arena, &found->outputs[i],
+                                          err));
+    found->divergences =
+        (ptq_records){.count = c->token_model.vocabulary ? trial->chosen_count : 0, .run = 1};
+    PTQ_NEW(found->divergences.items, arena, found->divergences.count, err);
     return PTQ_OK;
 }
 
@@ -196,6 +194,7 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
     PTQ_TRY(
         ptq_probes_place(&c->probes, trial->reference.fused, trial->quantized.fused, arena, err));
     PTQ_TRY(ptq_token_model_find(reference, arena, &c->token_model, err));
+    PTQ_TRY(create_records(c, arena, err));
     PTQ_NEW(c->float_seconds, arena, trial->chosen_count, err);
     PTQ_NEW(c->quantized_seconds, arena, trial->chosen_count, err);
     if (trial->labels)
@@ -214,8 +213,6 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
         ptq_runner_narrow_taps(self->quantized, c->probes.probed);
         PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
         self->readings.padding = &c->token_model.padding;
-        PTQ_NEW(self->outputs, arena, reference->outputs.count, err);
-        PTQ_NEW(self->metrics, arena, reference->outputs.count, err);
         PTQ_NEW(self->word_spare, arena, c->token_model.vocabulary, err);
     }
     return ptq_progress_run(&engine->progress, "checking", engine->pool, trial->chosen_count,
@@ -224,10 +221,6 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
 
 static void merge_worker(const comparer *c, const worker *other, ptq_comparison *total)
 {
-    for (size_t i = 0; i < c->trial->reference.graph->outputs.count; i++) {
-        ptq_measure_merge(&total->outputs[i], &other->outputs[i]);
-        ptq_output_totals_merge(&total->metrics[i], &other->metrics[i]);
-    }
     for (size_t id = 0; id < c->probes.value_count; id++)
         if (c->probes.probes[id])
             ptq_measure_merge(&total->values[id], &other->readings.measures[id]);
@@ -239,15 +232,16 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
                        ptq_comparison *comparison, ptq_error *err)
 {
     const size_t worker_count = ptq_pool_size(engine->pool);
-    comparer c = {.trial = trial, .kernels = &engine->kernels.vector};
+    comparer c = {.trial = trial, .found = comparison, .kernels = &engine->kernels.vector};
 
+    *comparison = (ptq_comparison){0};
     PTQ_NEW(c.workers, arena, worker_count, err);
     PTQ_NEW(c.sizes, arena, trial->quantized.fused->values.count, err);
 
     const ptq_status status = run_trial(&c, engine, arena, err);
-    *comparison =
-        (ptq_comparison){c.workers[0].outputs, c.workers[0].metrics, c.workers[0].readings.measures,
-                         c.sizes, .tally = c.workers[0].tally};
+    comparison->values = c.workers[0].readings.measures;
+    comparison->sizes = c.sizes;
+    comparison->tally = c.workers[0].tally;
     if (status == PTQ_OK) {
         comparison->float_seconds = ptq_median_seconds(c.float_seconds, trial->chosen_count);
         comparison->quantized_seconds =
@@ -259,9 +253,23 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
         ptq_runner_free(c.workers[i].reference);
         ptq_runner_free(c.workers[i].quantized);
         ptq_arena_free(&c.workers[i].sample_arena);
+        ptq_arena_adopt(arena, &c.workers[i].kept);
     }
     if (status != PTQ_OK || !trial->labels)
         return status;
     return ptq_accuracy_measure(&c.predictions, trial->chosen, trial->chosen_count, arena,
                                 &comparison->accuracy, err);
+}
+
+double ptq_comparison_sample_db(const ptq_comparison *comparison, size_t output_count, size_t turn)
+{
+    double sum = 0, count = 0;
+
+    for (size_t i = 0; i < output_count; i++) {
+        const double own = ptq_sample_sqnr_db(&comparison->outputs[i], turn);
+
+        sum += isnan(own) ? 0 : own;
+        count += !isnan(own);
+    }
+    return count ? sum / count : 0;
 }

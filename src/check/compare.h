@@ -21,9 +21,8 @@ typedef struct ptq_trial {
     const ptq_samples *quantized_samples; /* where that model gets other inputs, such as states */
     const size_t *chosen;                 /* the indices of the samples to run */
     size_t chosen_count;
-    double *sample_db; /* where not NULL, gets each chosen sample's own SQNR, averaged over the
-                          outputs */
-    const ptq_output_view *views; /* for each output; with NULL, no decisions are compared */
+    const ptq_output_view *views; /* for each output */
+    unsigned figures;             /* which to measure, as bits from PTQ_GIVES */
     const ptq_labels *labels;     /* may be NULL */
     size_t labelled_output, labelled_classes;
     size_t skipped_tokens;
@@ -37,10 +36,10 @@ typedef struct ptq_tally {
 } ptq_tally;
 
 typedef struct ptq_comparison {
-    ptq_measure *outputs;       /* in the float model's order */
-    ptq_output_totals *metrics; /* likewise, where the trial has views */
-    ptq_measure *values;        /* by id in the quantized model's fused graph */
-    uint64_t *sizes;            /* likewise: the values computed for the first sample */
+    ptq_output_records *outputs; /* in the float model's order */
+    ptq_records divergences;     /* of the tokens: the sum and their number */
+    ptq_measure *values;         /* by id in the quantized model's fused graph */
+    uint64_t *sizes;             /* likewise: the values computed for the first sample */
     ptq_tally tally;
     ptq_accuracy accuracy;
     double float_seconds, quantized_seconds; /* of the median run */
@@ -48,5 +47,8 @@ typedef struct ptq_comparison {
 
 ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_arena *arena,
                        ptq_comparison *comparison, ptq_error *err);
+
+/* The mean of a chosen sample's own SQNR over the outputs, in the task's view. */
+double ptq_comparison_sample_db(const ptq_comparison *comparison, size_t output_count, size_t turn);
 
 #endif

@@ -2,11 +2,51 @@
 
 #include <math.h>
 
-ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *tensor)
+int64_t ptq_background_of(const ptq_output_view *view)
 {
-    const ptq_shape *shape = &tensor->shape;
+    const bool is_binary = view->kind == PTQ_KIND_MASK && view->classes == 2;
+
+    if (view->rule == PTQ_OVER_THRESHOLD || (is_binary && view->background == PTQ_NO_CLASS))
+        return 0;
+    return view->background;
+}
+
+ptq_status ptq_scores_of(const ptq_output_view *view, const ptq_tensor *output, ptq_arena *arena,
+                         ptq_tensor *scores, ptq_error *err)
+{
+    const ptq_score_slice *slice = &view->slice;
+    const int axis = output->shape.rank + view->axis;
+
+    *scores = *output;
+    if (!slice->count)
+        return PTQ_OK;
+
+    const size_t width = axis < 0 ? 0 : (size_t)output->shape.dims[axis];
+    if (width < slice->first + slice->count || width <= slice->objectness)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "an output of shape %s lacks the channels %zu to %zu, which hold its "
+                        "scores on other samples; give its kind under outputs",
+                        ptq_shape_print(&output->shape).text, slice->first,
+                        slice->first + slice->count - 1);
+    scores->shape.dims[axis] = (int64_t)slice->count;
+    PTQ_TRY(ptq_tensor_alloc(scores, arena, err));
+
+    const size_t stride = ptq_shape_span(&output->shape, axis + 1, output->shape.rank);
+    const float *end = (const float *)output->data + ptq_tensor_count(output);
+    float *to = scores->data;
+    for (const float *from = output->data; from < end; from += width * stride)
+        for (size_t channel = slice->first; channel < slice->first + slice->count; channel++)
+            for (size_t i = 0; i < stride; i++)
+                *to++ = from[channel * stride + i] *
+                        (slice->has_objectness ? from[slice->objectness * stride + i] : 1);
+    return PTQ_OK;
+}
+
+ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *scores)
+{
+    const ptq_shape *shape = &scores->shape;
     const int axis = shape->rank + view->axis;
-    ptq_decisions decisions = {view, tensor->data, .count = ptq_tensor_count(tensor)};
+    ptq_decisions decisions = {view, scores->data, .count = ptq_tensor_count(scores)};
 
     if (view->rule == PTQ_DECIDES_NOTHING || (view->rule == PTQ_HIGHEST_SCORE && axis < 0)) {
         decisions.count = 0;
@@ -20,11 +60,17 @@ ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *te
     return decisions;
 }
 
+const float *ptq_scores_at(const ptq_decisions *decisions, size_t index)
+{
+    const size_t stride = decisions->stride;
+
+    return decisions->values + index / stride * stride * decisions->classes + index % stride;
+}
+
 static int64_t highest_score(const ptq_decisions *decisions, size_t index)
 {
     const size_t stride = decisions->stride;
-    const float *scores =
-        decisions->values + index / stride * stride * decisions->classes + index % stride;
+    const float *scores = ptq_scores_at(decisions, index);
     int64_t best = PTQ_NO_CLASS;
     float highest = -INFINITY;
 
@@ -47,34 +93,16 @@ int64_t ptq_decision_at(const ptq_decisions *decisions, size_t index)
     return fabsf(value) < 0x1p62F ? llrintf(value) : PTQ_NO_CLASS;
 }
 
-void ptq_agreement_merge(ptq_agreement *agreement, const ptq_agreement *other)
+bool ptq_is_in_top_five(const ptq_decisions *decisions, size_t index, int64_t class)
 {
-    if (!other->kept.trials)
-        return;
-    agreement->varies |=
-        other->varies || (agreement->kept.trials && agreement->first != other->first);
-    agreement->first = other->first;
-    ptq_clusters_merge(&agreement->kept, &other->kept);
-}
+    const float *scores = ptq_scores_at(decisions, index);
+    const size_t own = (size_t) class, stride = decisions->stride;
+    size_t ahead = 0;
 
-void ptq_agreement_add(ptq_agreement *agreement, const ptq_decisions *want,
-                       const ptq_decisions *got)
-{
-    ptq_agreement own = {0};
-    size_t counted = 0, kept = 0;
-
-    for (size_t i = 0; i < want->count; i++) {
-        const int64_t before = ptq_decision_at(want, i);
-
-        if (before == PTQ_NO_CLASS)
-            continue;
-        const bool same = got && ptq_decision_at(got, i) == before;
-        if (same && before == want->view->background)
-            continue;
-        own.first = counted++ ? own.first : before;
-        own.varies |= before != own.first;
-        kept += same;
-    }
-    ptq_clusters_add(&own.kept, counted, kept);
-    ptq_agreement_merge(agreement, &own);
+    if (own >= decisions->classes || isnan(scores[own * stride]))
+        return false;
+    for (size_t i = 0; i < decisions->classes; i++)
+        ahead += i < own ? scores[i * stride] >= scores[own * stride]
+                         : scores[i * stride] > scores[own * stride];
+    return ahead < 5;
 }

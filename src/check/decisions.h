@@ -1,8 +1,7 @@
-/* The decisions that an output stands for, and how many of them a quantized model keeps. */
+/* How an output is read, and the decisions that it stands for. */
 #ifndef PTQ_CHECK_DECISIONS_H
 #define PTQ_CHECK_DECISIONS_H
 
-#include "check/intervals.h"
 #include "config/options.h"
 #include "tensor/tensor.h"
 
@@ -16,15 +15,36 @@ typedef enum ptq_decision_rule {
 /* What NaN decides, and the background of an output that has none. */
 #define PTQ_NO_CLASS INT64_MIN
 
+/* A decision is clear where its probability is this far over its threshold. */
+#define PTQ_CLEAR_MARGIN 0.05
+
+/* Where an output holds its scores beside other things, along the class axis. */
+typedef struct ptq_score_slice {
+    size_t first, count; /* a count of 0 is the whole output */
+    bool has_objectness; /* the probability that multiplies each of them */
+    size_t objectness;
+} ptq_score_slice;
+
 /* How an output is read. */
 typedef struct ptq_output_view {
     ptq_output_kind kind;
     ptq_decision_rule rule;
-    int axis;           /* of the classes, counted back from -1 */
-    float threshold;    /* in the output's own units */
-    int64_t background; /* a class that wins nearly everywhere */
-    bool is_state;      /* only the model's next run reads it */
+    int axis;       /* of the classes, counted back from -1 */
+    size_t classes; /* along it */
+    ptq_score_slice slice;
+    bool logits;            /* of a softmax for the highest score, and else of a sigmoid */
+    float threshold, clear; /* in the output's own units; for a softmax's logits, probabilities */
+    int64_t background;     /* a class that wins nearly everywhere */
+    bool is_state;          /* only the model's next run reads it */
+    bool is_one_value;      /* for each item of a batch */
 } ptq_output_view;
+
+/* The class that is no find: the background, or else the first of a mask's two. */
+int64_t ptq_background_of(const ptq_output_view *view);
+
+/* The part of a plain float32 output that decides: all of it, or a copy of its slice. */
+ptq_status ptq_scores_of(const ptq_output_view *view, const ptq_tensor *output, ptq_arena *arena,
+                         ptq_tensor *scores, ptq_error *err);
 
 /* Of one tensor. */
 typedef struct ptq_decisions {
@@ -35,24 +55,16 @@ typedef struct ptq_decisions {
     size_t stride;  /* from one class's score to the next */
 } ptq_decisions;
 
-/* `tensor` is plain float32. */
-ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *tensor);
+/* `scores` are as ptq_scores_of gives them. */
+ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *scores);
 
 /* The first of equal scores wins. */
 int64_t ptq_decision_at(const ptq_decisions *decisions, size_t index);
 
-/* A zeroed one is empty. */
-typedef struct ptq_agreement {
-    ptq_clusters kept;
-    int64_t first; /* of the float model's decisions that count */
-    bool varies;   /* another of them differs */
-} ptq_agreement;
+/* The rest are for the rule of the highest score. This gives the first class's score. */
+const float *ptq_scores_at(const ptq_decisions *decisions, size_t index);
 
-void ptq_agreement_merge(ptq_agreement *agreement, const ptq_agreement *other);
-
-/* Counts one sample. Where both choose the background, or the float model has NaN, nothing counts.
- * `got` is NULL for an output of another shape, which keeps no decision. */
-void ptq_agreement_add(ptq_agreement *agreement, const ptq_decisions *want,
-                       const ptq_decisions *got);
+/* Whether fewer than five classes beat that one. */
+bool ptq_is_in_top_five(const ptq_decisions *decisions, size_t index, int64_t class);
 
 #endif

@@ -4,6 +4,23 @@
 
 static const double z = 1.959963984540054;
 
+/* Fisher's expansion, which is within 1% from three degrees of freedom on. */
+double ptq_standard_errors(double count)
+{
+    const double freedom = count - 1;
+
+    if (freedom < 3)
+        return freedom < 2 ? 12.706 : 4.303;
+    return z + 2.3723 / freedom + 2.8225 / pow(freedom, 2) + 2.5558 / pow(freedom, 3);
+}
+
+ptq_confidence ptq_quantile_ranks(double quantile, double count)
+{
+    const double reach = z * sqrt(count * quantile * (1 - quantile));
+
+    return (ptq_confidence){floor(count * quantile - reach) - 1, ceil(count * quantile + reach)};
+}
+
 ptq_confidence ptq_share_interval(double share, double count)
 {
     if (!(count > 0))

@@ -1,4 +1,4 @@
-/* 95% confidence intervals for shares that were measured on a few samples. */
+/* 95% confidence intervals for figures that were measured on a few samples. */
 #ifndef PTQ_CHECK_INTERVALS_H
 #define PTQ_CHECK_INTERVALS_H
 
@@ -8,6 +8,18 @@
 typedef struct ptq_confidence {
     double low, high;
 } ptq_confidence;
+
+typedef struct ptq_estimate {
+    double value; /* NAN where nothing was measured */
+    ptq_confidence interval;
+} ptq_estimate;
+
+/* Student's t: the standard errors to either side of a mean of `count` values, from 2 up. */
+double ptq_standard_errors(double count);
+
+/* The ranks, from 0, of the two sorted values between which a quantile lies. One that is outside
+ * the `count` values says that they are too few to bound it on that side. */
+ptq_confidence ptq_quantile_ranks(double quantile, double count);
 
 /* Wilson's, for a share of `count` independent trials. */
 ptq_confidence ptq_share_interval(double share, double count);

@@ -56,15 +56,23 @@ static totals sum_any(const float *want, const float *got, size_t count)
     return t;
 }
 
-void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count)
+size_t ptq_energy_between(const float *want, const float *got, size_t count, ptq_energy *energy)
 {
     totals t = sum_finite(want, got, count);
 
     if (!isfinite(t.noise))
         t = sum_any(want, got, count);
-    ptq_exact_sum_add(&measure->signal, (float)fmin(t.signal, FLT_MAX));
-    ptq_exact_sum_add(&measure->noise, (float)fmin(t.noise, FLT_MAX));
-    measure->values += count - t.undefined;
+    *energy = (ptq_energy){fmin(t.signal, FLT_MAX), fmin(t.noise, FLT_MAX)};
+    return count - t.undefined;
+}
+
+void ptq_measure_add(ptq_measure *measure, const float *want, const float *got, size_t count)
+{
+    ptq_energy energy;
+
+    measure->values += ptq_energy_between(want, got, count, &energy);
+    ptq_exact_sum_add(&measure->signal, (float)energy.signal);
+    ptq_exact_sum_add(&measure->noise, (float)energy.noise);
 }
 
 void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other)
@@ -72,7 +80,6 @@ void ptq_measure_merge(ptq_measure *measure, const ptq_measure *other)
     ptq_exact_sum_merge(&measure->signal, &other->signal);
     ptq_exact_sum_merge(&measure->noise, &other->noise);
     measure->values += other->values;
-    ptq_agreement_merge(&measure->agreement, &other->agreement);
 }
 
 double ptq_measure_sqnr_db(const ptq_measure *measure)
@@ -83,11 +90,4 @@ double ptq_measure_sqnr_db(const ptq_measure *measure)
     if (!measure->values)
         return NAN;
     return noise > 0 ? 10 * log10(fmax(signal, FLT_TRUE_MIN) / noise) : INFINITY;
-}
-
-double ptq_measure_agreement(const ptq_measure *measure)
-{
-    const ptq_clusters *rows = &measure->agreement.kept;
-
-    return rows->trials ? (double)rows->hits / (double)rows->trials : NAN;
 }

@@ -1,6 +1,6 @@
 #include "check/token_mask.h"
 
-#include "check/output_source.h"
+#include "check/kinds/output_source.h"
 
 #include <math.h>
 

@@ -12,6 +12,18 @@
 #define OUTPUT(member) .owner = PTQ_OF_OUTPUT, FIELD(ptq_output_setting, member)
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* The least and the most that a figure in each unit can be. */
+#define DECIBELS_RANGE .min = -1000, .max = 1000
+#define SHARE_RANGE .min = 0, .max = 1
+#define DECIBELS_FALL .min = 0, .max = 1000, .example = "1"
+#define SHARE_FALL .min = 0, .max = 1, .example = "0.01"
+#define REQUIREMENT(constant, name, unit, usual, what)                                             \
+    {"check.require." #name, PTQ_KEY_REAL,       OPTION(check.require.figures[PTQ_OF_##constant]), \
+     unit##_RANGE,           .example = (usual), .help = "The least " what "."},
+#define TOLERANCE(constant, name, unit, ...)                                                   \
+    {"check.baseline." #name, PTQ_KEY_REAL, OPTION(check.baseline.figures[PTQ_OF_##constant]), \
+     unit##_FALL, .help = "The most that it may fall at any output."},
+
 const ptq_key ptq_keys[] = {
     {"model", PTQ_KEY_PATH, OPTION(model), .example = "model.onnx",
      .help = "The float model: a file, or a checkpoint's folder."},
@@ -126,14 +138,12 @@ const ptq_key ptq_keys[] = {
              "and sound the word subfolders."},
     {"check.labels_output", PTQ_KEY_TEXT, OPTION(check.labels_output), .example = "logits",
      .help = "The output that the labels belong to, where several could."},
-    {"check.require.sqnr_db", PTQ_KEY_REAL, OPTION(check.require.sqnr_db), .min = -1000,
-     .max = 1000, .example = "20",
-     .help = "The least signal-to-noise ratio of each output, in dB."},
-    {"check.require.agreement", PTQ_KEY_REAL, OPTION(check.require.agreement), .min = 0, .max = 1,
-     .example = "0.98", .help = "The least fraction of the float model's decisions to keep."},
+    PTQ_REQUIRABLE_FIGURES(REQUIREMENT) /* a key for each */
     {"check.require.accuracy_drop", PTQ_KEY_REAL, OPTION(check.require.accuracy_drop), .min = -1,
      .max = 1, .example = "0.01",
      .help = "The most accuracy to lose, as a fraction; needs labels."},
+    {"check.require.top5_accuracy_drop", PTQ_KEY_REAL, OPTION(check.require.top5_accuracy_drop),
+     .min = -1, .max = 1, .example = "0.005", .help = "The same for the five likeliest classes."},
     {"check.require.kl_divergence", PTQ_KEY_REAL, OPTION(check.require.kl_divergence), .min = 0,
      .max = 1000, .example = "0.2",
      .help = "The most for a language model, in nats for each token."},
@@ -149,12 +159,13 @@ const ptq_key ptq_keys[] = {
      .help = "For outputs by name, in place of the requirement on all of them."},
     {"check.baseline.report", PTQ_KEY_PATH, OPTION(check.baseline.report), .example = "last.json",
      .help = "An earlier job's JSON report, which the keys below compare with."},
-    {"check.baseline.sqnr_db", PTQ_KEY_REAL, OPTION(check.baseline.sqnr_db), .min = 0, .max = 1000,
-     .example = "1", .help = "The most that any output's SQNR may fall, in dB."},
-    {"check.baseline.agreement", PTQ_KEY_REAL, OPTION(check.baseline.agreement), .min = 0, .max = 1,
-     .example = "0.01", .help = "The most that any output's agreement may fall."},
+    PTQ_REQUIRABLE_FIGURES(TOLERANCE) /* likewise */
     {"check.baseline.accuracy", PTQ_KEY_REAL, OPTION(check.baseline.accuracy), .min = 0, .max = 1,
      .example = "0.005", .help = "The most that the quantized model's accuracy may fall."},
+    {"check.baseline.top5_accuracy", PTQ_KEY_REAL, OPTION(check.baseline.top5_accuracy), SHARE_FALL,
+     .help = "The same for the five likeliest classes."},
+    {"check.baseline.kl_divergence", PTQ_KEY_REAL, OPTION(check.baseline.kl_divergence), .min = 0,
+     .max = 1000, .example = "0.01", .help = "The most that it may rise, in nats."},
     {"check.baseline.size", PTQ_KEY_REAL, OPTION(check.baseline.size), .min = 0, .max = 100,
      .example = "0.02", .help = "The most that the output may grow, as a fraction."},
     {"check.on_miss", PTQ_KEY_CHOICE, OPTION(check.on_miss), .choices = WORDS("fail", "search"),
@@ -178,7 +189,11 @@ const ptq_key ptq_output_keys[] = {
     {"kind", PTQ_KEY_CHOICE, OUTPUT(kind), .choices = ptq_output_kind_names,
      .help = "Which figures have a meaning for the output."},
     {"axis", PTQ_KEY_COUNT, OUTPUT(axis), .min = -8, .max = 7, .example = "1",
-     .help = "The axis of the classes."},
+     .help = "The axis of the classes, of the scores or of an embedding's values."},
+    {"first", PTQ_KEY_COUNT, OUTPUT(first), .min = 0, .max = INT32_MAX, .example = "4",
+     .help = "Where the scores start on that axis, in an output that holds other things too."},
+    {"count", PTQ_KEY_COUNT, OUTPUT(count), .min = 1, .max = INT32_MAX, .zero_word = "all",
+     .example = "80", .help = "How many scores there are from there on."},
     {"threshold", PTQ_KEY_REAL, OUTPUT(threshold), .min = 1e-6, .max = 1 - 1e-6, .example = "0.3",
      .help = "The probability from which a score counts; 0.5 if not given."},
     {0},

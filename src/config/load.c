@@ -210,23 +210,24 @@ static ptq_status read_output_figure(ptq_document *document, const ptq_setting *
 {
     ptq_options *options = setting->options;
     const ptq_requirements general = options->check.require;
-    const bool sqnr = strcmp(entry.name, "sqnr_db") == 0;
+    ptq_output_figure figure = 0;
 
-    if (!sqnr && strcmp(entry.name, "agreement") != 0)
+    while (figure < PTQ_REQUIRABLE_COUNT && strcmp(entry.name, ptq_figure_names[figure].key) != 0)
+        figure++;
+    if (figure == PTQ_REQUIRABLE_COUNT)
         return ptq_document_locate(document, entry.mark,
                                    ptq_fail(err, PTQ_ERR_CONFIG,
-                                            "unknown key '%s' for output '%s'; it takes 'sqnr_db' "
-                                            "and 'agreement'",
+                                            "unknown key '%s' for output '%s'; it takes 'sqnr_db', "
+                                            "'agreement', 'decisions_kept' and its other figures",
                                             entry.name, output),
                                    err);
-    entry.name = sqnr ? "check.require.sqnr_db" : "check.require.agreement";
+    PTQ_TRY_MEMORY(entry.name = ptq_arena_printf(&document->arena, "check.require.%s", entry.name),
+                   err);
     PTQ_TRY(read_value(document, setting, entry, err));
 
     const ptq_output_requirement own = {ptq_arena_printf(&options->arena, "%s", output),
                                         ptq_document_place(document, entry.mark, &options->arena),
-                                        sqnr ? PTQ_OF_SQNR : PTQ_OF_AGREEMENT,
-                                        sqnr ? options->check.require.sqnr_db
-                                             : options->check.require.agreement};
+                                        figure, options->check.require.figures[figure]};
     options->check.require = general;
     PTQ_TRY_MEMORY(own.output && own.place, err);
     PTQ_PUSH(options->check.require.outputs, &options->arena, err, own);
@@ -246,7 +247,7 @@ static ptq_status read_output_setting(ptq_document *document, const ptq_setting 
         return ptq_document_locate(document, entry.mark,
                                    ptq_fail(err, PTQ_ERR_CONFIG,
                                             "unknown key '%s' for output '%s'; it takes 'kind', "
-                                            "'axis' and 'threshold'",
+                                            "'axis', 'first', 'count' and 'threshold'",
                                             entry.name, output),
                                    err);
     if (!ptq_yaml_text(entry.value))

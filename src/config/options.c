@@ -8,16 +8,22 @@
 const char *const ptq_output_kind_names[] = {"auto",      "classes", "scores", "boxes", "mask",
                                              "embedding", "signal",  "tokens", NULL};
 
+#define NAMES(constant, name, unit, ...) {#name, "baseline." #name, PTQ_IN_##unit},
+const ptq_figure_name ptq_figure_names[] = {PTQ_FIGURES(NAMES)};
+
 ptq_options ptq_options_default(void)
 {
-    return (ptq_options){
+    ptq_options options = {
         .scheme.weights.block_size = 32,
         .memory_mib = 512,
         .calibration.percentile = 99.99,
         .images.divide = 1,
-        .check.require = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, {0}},
-        .check.baseline = {NULL, NAN, NAN, NAN, NAN},
     };
+
+    for (const ptq_key *key = ptq_keys; key->name; key++)
+        if (key->kind == PTQ_KEY_REAL && ptq_key_in_section(key, "check"))
+            *(double *)((char *)&options + key->offset) = NAN;
+    return options;
 }
 
 void ptq_options_free(ptq_options *options)

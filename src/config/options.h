@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "config/audio_options.h"
+#include "config/figures.h"
 #include "config/image_options.h"
 
 typedef enum ptq_target_name {
@@ -114,11 +115,10 @@ extern const char *const ptq_output_kind_names[]; /* ends with NULL */
 typedef struct ptq_output_setting {
     const char *name, *place;
     ptq_output_kind kind;
-    int64_t axis;     /* of the classes */
-    double threshold; /* a probability; NAN if not given */
+    int64_t axis;         /* of the classes */
+    int64_t first, count; /* of the scores along it; a count of 0 goes to the end */
+    double threshold;     /* a probability; NAN if not given */
 } ptq_output_setting;
-
-typedef enum ptq_output_figure { PTQ_OF_SQNR, PTQ_OF_AGREEMENT } ptq_output_figure;
 
 /* It takes the place of the requirement on all outputs, and of any earlier one like it. */
 typedef struct ptq_output_requirement {
@@ -129,7 +129,8 @@ typedef struct ptq_output_requirement {
 
 /* NAN is no requirement. */
 typedef struct ptq_requirements {
-    double sqnr_db, agreement, accuracy_drop, kl_divergence;
+    double figures[PTQ_REQUIRABLE_COUNT]; /* of every output that has them */
+    double accuracy_drop, top5_accuracy_drop, kl_divergence;
     double size_bytes, size_ratio, bits_per_weight;
     PTQ_LIST(ptq_output_requirement) outputs;
 } ptq_requirements;
@@ -137,7 +138,8 @@ typedef struct ptq_requirements {
 /* How much worse than in an earlier report each figure may be. NAN is any amount. */
 typedef struct ptq_tolerances {
     const char *report;
-    double sqnr_db, agreement, accuracy, size;
+    double figures[PTQ_REQUIRABLE_COUNT];
+    double accuracy, top5_accuracy, kl_divergence, size;
 } ptq_tolerances;
 
 /* Text that was not given is NULL. Paths are ready to open. */

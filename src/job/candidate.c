@@ -1,5 +1,6 @@
 /* From a calibrated graph to a plan with rounded weights, and what that scores. */
 #include "job/stages.h"
+#include "job/stream.h"
 #include "methods/layer_rounding.h"
 #include "methods/sequential/sequential.h"
 #include "plan/rules.h"
@@ -105,37 +106,43 @@ void ptq_candidate_free(ptq_candidate *candidate)
     *candidate = (ptq_candidate){0};
 }
 
+typedef struct scoring {
+    ptq_arena arena;
+    ptq_program *program;
+    ptq_samples *replayed;
+} scoring;
+
 static ptq_status score_with(const ptq_job *job, const ptq_data *data, const ptq_plan *plan,
-                             ptq_arena *scratch, ptq_program **program, double *sample_db,
-                             ptq_error *err)
+                             scoring *s, double *sample_db, ptq_error *err)
 {
-    const ptq_split *split = &data->split;
+    ptq_trial trial = data->held;
     ptq_comparison comparison;
     ptq_graph *applied, *fused;
 
-    PTQ_TRY(ptq_graph_copy(plan->graph, scratch, &applied, err));
+    PTQ_TRY(ptq_graph_copy(plan->graph, &s->arena, &applied, err));
     PTQ_TRY(ptq_plan_apply(plan, applied, err));
     PTQ_TRY(ptq_fold_constants(applied, false, plan->target, job->engine, err));
-    PTQ_TRY(ptq_make_runnable(applied, plan->target, job->engine, scratch, &fused, program, err));
-
-    const ptq_trial trial = {.reference = ptq_loaded_runnable(data->model),
-                             .quantized = {applied, fused, *program},
-                             .samples = split->samples,
-                             .chosen = split->indices + split->fitted,
-                             .chosen_count = split->held,
-                             .sample_db = sample_db,
-                             .output_cache = &data->output_cache};
-    return ptq_compare(&trial, job->engine, scratch, &comparison, err);
+    PTQ_TRY(
+        ptq_make_runnable(applied, plan->target, job->engine, &s->arena, &fused, &s->program, err));
+    trial.reference = ptq_loaded_runnable(data->model);
+    trial.quantized = (ptq_runnable){applied, fused, s->program};
+    trial.figures = PTQ_GIVES(TASK_SQNR);
+    PTQ_TRY(ptq_stream_replay(trial.samples, &trial.quantized, job->engine, &s->replayed, err));
+    trial.quantized_samples = s->replayed;
+    PTQ_TRY(ptq_compare(&trial, job->engine, &s->arena, &comparison, err));
+    for (size_t i = 0; i < trial.chosen_count; i++)
+        sample_db[i] = ptq_comparison_sample_db(&comparison, applied->outputs.count, i);
+    return PTQ_OK;
 }
 
 ptq_status ptq_plan_score(const ptq_job *job, const ptq_data *data, const ptq_plan *plan,
                           double *sample_db, ptq_error *err)
 {
-    ptq_arena scratch = {0};
-    ptq_program *program = NULL;
-    const ptq_status status = score_with(job, data, plan, &scratch, &program, sample_db, err);
+    scoring s = {0};
+    const ptq_status status = score_with(job, data, plan, &s, sample_db, err);
 
-    ptq_program_free(program);
-    ptq_arena_free(&scratch);
+    ptq_samples_close(s.replayed);
+    ptq_program_free(s.program);
+    ptq_arena_free(&s.arena);
     return status;
 }

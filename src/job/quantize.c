@@ -52,6 +52,8 @@ static ptq_status make_result(pipeline *p, ptq_error *err)
     PTQ_TRY(ptq_calibrate_source(job, &p->source, &p->data, &r->calibrated, err));
     if (!p->data.split.samples)
         drop_float_program(p);
+    if (p->data.split.held && !p->data.fits_once)
+        PTQ_TRY(ptq_view_outputs(job, &p->data, &p->data.held, err));
     PTQ_TRY(ptq_choose(job, &p->data, &r->calibrated, &r->choice, err));
     drop_float_program(p);
     PTQ_TRY(ptq_write(job, &p->source.loaded, &r->choice.best.plan, job->options->output,

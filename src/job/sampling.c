@@ -57,6 +57,10 @@ static ptq_status split_samples(const ptq_job *job, ptq_data *data, ptq_error *e
         else
             indices[split->fitted++] = i * all / count;
     }
+    data->held = (ptq_trial){.samples = split->samples,
+                             .chosen = indices + split->fitted,
+                             .chosen_count = split->held,
+                             .output_cache = &data->output_cache};
     return PTQ_OK;
 }
 

@@ -28,6 +28,7 @@ ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *er
     report->passed = true;
     report->size.float_bytes = ptq_model_bytes(loaded->model);
     report->size.bits_per_weight = report->accuracy.of_float = report->accuracy.of_quantized = NAN;
+    report->top5_accuracy = report->accuracy;
     return PTQ_OK;
 }
 

@@ -53,6 +53,7 @@ typedef struct ptq_data {
      * to the samples without statistics. */
     bool fits_once;
     bool *skipped;          /* for each calibration sample: whether the statistics leave it out */
+    ptq_trial held;         /* on the split's held samples, which score the candidates */
     ptq_trial trial;        /* its samples are NULL for an unchecked job */
     const char *trial_path; /* for messages */
     ptq_report baseline;    /* the few figures that are read from one */
@@ -91,7 +92,6 @@ typedef struct ptq_checked {
     ptq_loaded loaded;
     ptq_arena arena;
     ptq_comparison comparison;
-    double *sample_db;           /* for each of the trial's samples, where a page will show them */
     PTQ_LIST(ptq_node *) layers; /* for each of the report's, its fused node */
 } ptq_checked;
 
@@ -182,7 +182,8 @@ void ptq_candidate_free(ptq_candidate *candidate);
 /* The cache for the next pass of rounding, or NULL. */
 ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice);
 
-/* Applies the plan in memory, and gives each held-back sample's SQNR. */
+/* Applies the plan in memory, and gives each held-back sample's SQNR in the task's view. A stream
+ * runs on the plan's own state. */
 ptq_status ptq_plan_score(const ptq_job *job, const ptq_data *data, const ptq_plan *plan,
                           double *sample_db, ptq_error *err);
 

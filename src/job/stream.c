@@ -15,8 +15,9 @@
 typedef struct origin {
     const ptq_samples_spec *spec;
     const ptq_options *options;
-    const ptq_samples *original;
     const ptq_loaded *model;
+    const ptq_samples *original;
+    const ptq_runnable *quantized;
     const ptq_engine *engine;
 } origin;
 
@@ -243,8 +244,9 @@ static ptq_status record_sample(void *context, size_t index, size_t worker, ptq_
 static ptq_status record(recording *r, ptq_error *err)
 {
     const stream *s = r->samples->state;
-    const ptq_loaded *model = s->from->model;
-    const ptq_graph *graph = model->model->graph;
+    const ptq_runnable model =
+        s->from->quantized ? *s->from->quantized : ptq_loaded_runnable(s->from->model);
+    const ptq_graph *graph = model.graph;
     const ptq_engine *engine = s->from->engine;
     ptq_graph *fused;
 
@@ -252,10 +254,10 @@ static ptq_status record(recording *r, ptq_error *err)
         ptq_ports_pair(&s->graph->inputs, &graph->inputs, "inputs", &r->arena, &r->inputs, err));
     PTQ_TRY(ptq_ports_pair(&s->graph->outputs, &graph->outputs, "outputs", &r->arena, &r->outputs,
                            err));
-    if (!model->program)
-        PTQ_TRY(
-            ptq_make_runnable(graph, model->target, engine, &r->arena, &fused, &r->program, err));
-    PTQ_TRY(ptq_runner_create(model->program ? model->program : r->program, &r->runner, err));
+    if (!model.program)
+        PTQ_TRY(ptq_make_runnable(graph, s->from->model->target, engine, &r->arena, &fused,
+                                  &r->program, err));
+    PTQ_TRY(ptq_runner_create(model.program ? model.program : r->program, &r->runner, err));
     return ptq_progress_run(&engine->progress, "streaming", NULL,
                             PTQ_MAX(r->samples->share.end, 1) - 1, record_sample, r, err);
 }
@@ -270,7 +272,7 @@ static ptq_status record_states(ptq_samples *samples, ptq_error *err)
     ptq_program_free(r.program);
     ptq_arena_free(&r.sample_arena);
     ptq_arena_free(&r.arena);
-    if (status != PTQ_OK)
+    if (status != PTQ_OK && s->from->model)
         ptq_error_locate(err, "%s", s->from->model->model->path);
     return status;
 }
@@ -333,10 +335,10 @@ ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *opti
     return ptq_samples_open(&streamed, samples, err);
 }
 
-ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_loaded *quantized,
+ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *quantized,
                              const ptq_engine *engine, ptq_samples **replayed, ptq_error *err)
 {
-    const origin from = {.original = samples, .model = quantized, .engine = engine};
+    const origin from = {.original = samples, .quantized = quantized, .engine = engine};
 
     *replayed = NULL;
     if (samples->source != &stream_source)

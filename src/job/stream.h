@@ -20,7 +20,7 @@ ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *opti
 /* Open samples again, with the states that a packed, quantized model gives itself, so that its
  * errors build up as they will in use. NULL for samples without state. `samples` must outlive them.
  */
-ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_loaded *quantized,
+ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *quantized,
                              const ptq_engine *engine, ptq_samples **replayed, ptq_error *err);
 
 #endif

@@ -74,7 +74,7 @@ static json_t *write_member(const ptq_field_row *row, const char *record, ptq_re
 
     switch (row->type) {
     case PTQ_FIELD_TEXT:
-        return write_text(*(const char *const *)member, view, texts);
+        return write_text(*(const char *const *)member, view, row->movable ? NULL : texts);
     case PTQ_FIELD_BOOL:
         return json_boolean(*(const bool *)member);
     case PTQ_FIELD_INTEGER:
@@ -84,8 +84,9 @@ static json_t *write_member(const ptq_field_row *row, const char *record, ptq_re
     case PTQ_FIELD_DOUBLE:
         return write_real(*(const double *)member, row->decibels, view);
     case PTQ_FIELD_INTERVAL:
-        return isnan(interval->low) ? json_null()
-                                    : json_pack("[ff]", interval->low, interval->high);
+        return isfinite(interval->low + interval->high)
+                   ? json_pack("[ff]", interval->low, interval->high)
+                   : json_null();
     case PTQ_FIELD_OBJECT:
         return shown && row->optional && is_absent(row->rows, member)
                    ? json_null()

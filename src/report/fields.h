@@ -30,6 +30,7 @@ typedef struct ptq_field_row {
     const struct ptq_field_row *rows; /* of an object, or of a list's items */
     bool decibels;                    /* see ptq_json_decibels */
     bool optional; /* an object is shown as null while its first member is NULL, NaN or 0 */
+    bool movable;  /* a text whose path the cache replaces, and so leaves out of `texts` */
     bool bare;     /* a list shows only the first member of each item */
     json_t *(*compute)(const void *record); /* in place of a member */
 } ptq_field_row;

@@ -17,27 +17,60 @@ const char *ptq_report_verdict(const ptq_report *report)
 
 double ptq_report_lowest_sqnr(const ptq_report *report)
 {
-    double lowest = NAN;
+    const ptq_output_report *lowest = ptq_report_lowest(report, PTQ_OF_SQNR);
 
-    for (size_t i = 0; i < report->outputs.count; i++)
-        if (!report->outputs.items[i].is_state)
-            lowest = fmin(lowest, report->outputs.items[i].sqnr_db);
-    return lowest;
+    return lowest ? lowest->figures.of[PTQ_OF_SQNR].value : NAN;
 }
 
-const ptq_output_report *ptq_report_least_agreeing(const ptq_report *report)
+const ptq_output_report *ptq_report_lowest(const ptq_report *report, ptq_output_figure figure)
 {
-    const double widest = 0.5;
+    const double widest_share = 0.5;
     const ptq_output_report *least = NULL;
 
     for (size_t i = 0; i < report->outputs.count; i++) {
         const ptq_output_report *output = &report->outputs.items[i];
+        const ptq_estimate *own = &output->figures.of[figure];
+        const bool is_vague = ptq_figure_names[figure].unit == PTQ_IN_SHARE &&
+                              own->interval.high - own->interval.low >= widest_share;
 
-        if (output->agreement_interval.high - output->agreement_interval.low < widest &&
-            (!least || output->agreement < least->agreement))
+        if (!output->is_state && !isnan(own->value) && !is_vague &&
+            (!least || own->value < least->figures.of[figure].value))
             least = output;
     }
     return least;
+}
+
+void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out)
+{
+    static const struct {
+        ptq_output_figure figure;
+        const char *label;
+    } shown[] = {{PTQ_OF_TOP5_AGREEMENT, "top-5"},
+                 {PTQ_OF_IOU, "IoU"},
+                 {PTQ_OF_POOLED_COSINE, "pooled cosine"},
+                 {PTQ_OF_NEIGHBOURS_KEPT, "neighbours kept"},
+                 {PTQ_OF_SI_SDR, "SI-SDR"},
+                 {PTQ_OF_LOW_SQNR, "19 samples in 20 reach"}};
+    const ptq_estimate *of = output->figures.of;
+    const char *separator = "";
+
+    if (!isnan(of[PTQ_OF_DECISIONS_KEPT].value)) {
+        ptq_buffer_printf(out, "of %.0f clear decisions, %.0f lost and %.0f new",
+                          of[PTQ_OF_CLEAR_DECISIONS].value, of[PTQ_OF_DECISIONS_LOST].value,
+                          of[PTQ_OF_DECISIONS_NEW].value);
+        separator = "; ";
+    }
+    for (size_t i = 0; i < PTQ_COUNT(shown); i++) {
+        const double value = of[shown[i].figure].value;
+
+        if (isnan(value))
+            continue;
+        ptq_buffer_printf(out, "%s%s %s", separator, shown[i].label,
+                          ptq_figure_names[shown[i].figure].unit == PTQ_IN_DECIBELS
+                              ? ptq_decibels_figure(value).text
+                              : ptq_percent_figure(value).text);
+        separator = "; ";
+    }
 }
 
 bool ptq_report_is_doubtful(const ptq_report *report)

@@ -11,8 +11,12 @@ const char *ptq_report_verdict(const ptq_report *report);
 /* Leaves out a stream's states. NAN where none was measured. */
 double ptq_report_lowest_sqnr(const ptq_report *report);
 
-/* The output whose decisions changed most; NULL where none made enough to tell. */
-const ptq_output_report *ptq_report_least_agreeing(const ptq_report *report);
+/* The output, other than a state, with the lowest such figure. A share whose interval is too wide
+ * to say anything does not count. NULL if there is none. */
+const ptq_output_report *ptq_report_lowest(const ptq_report *report, ptq_output_figure figure);
+
+/* Appends the figures of the output's own kind, if any were measured. */
+void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out);
 
 /* Whether a warning says that the model is probably unusable. */
 bool ptq_report_is_doubtful(const ptq_report *report);

@@ -39,17 +39,36 @@ static json_t *role(const void *port)
     return json_string(((const ptq_port_report *)port)->is_input ? "input" : "output");
 }
 
-#define METRIC_ROW(name) {#name, JSON, PTQ_MEMBER(ptq_output_report, metrics.name)},
+static const ptq_field_row sample[] = {
+    {"name", JSON | PAGE, PTQ_MEMBER(ptq_sample_report, name), .movable = true},
+    {"sqnr_db", JSON | PAGE, PTQ_MEMBER(ptq_sample_report, sqnr_db), .decibels = true},
+    {"wrong_decisions", JSON | PAGE, PTQ_MEMBER(ptq_sample_report, wrong_decisions)},
+    {0},
+};
+
+#define FIGURE_ROWS(constant, name, unit, ...)                                        \
+    {#name, JSON, PTQ_MEMBER(ptq_output_report, figures.of[PTQ_OF_##constant].value), \
+     .decibels = PTQ_IN_##unit == PTQ_IN_DECIBELS},                                   \
+        {#name "_interval", PTQ_OF_##constant < PTQ_REQUIRABLE_COUNT ? JSON : HIDDEN, \
+         PTQ_MEMBER(ptq_output_report, figures.of[PTQ_OF_##constant].interval)},
 
 static const ptq_field_row output[] = {
     {"name", JSON, PTQ_MEMBER(ptq_output_report, name)},
     {"kind", JSON, PTQ_MEMBER(ptq_output_report, kind)},
-    {"sqnr_db", JSON, PTQ_MEMBER(ptq_output_report, sqnr_db), .decibels = true},
-    {"agreement", JSON, PTQ_MEMBER(ptq_output_report, agreement)},
-    {"agreement_interval", JSON, PTQ_MEMBER(ptq_output_report, agreement_interval)},
-    {"decides_alike", HIDDEN, PTQ_MEMBER(ptq_output_report, decides_alike)},
+    PTQ_FIGURES(FIGURE_ROWS) /* two for each */
+    {"worst_samples", JSON, PTQ_ITEMS(ptq_output_report, worst_samples, sample)},
+    {"decides_alike", HIDDEN, PTQ_MEMBER(ptq_output_report, figures.decides_alike)},
     {"is_state", HIDDEN, PTQ_MEMBER(ptq_output_report, is_state)},
-    PTQ_METRICS(METRIC_ROW){0},
+    {0},
+};
+
+static const ptq_field_row accuracy[] = {
+    {"float", JSON, PTQ_MEMBER(ptq_accuracy_report, of_float)},
+    {"quantized", JSON, PTQ_MEMBER(ptq_accuracy_report, of_quantized)},
+    {"float_interval", JSON, PTQ_MEMBER(ptq_accuracy_report, float_interval)},
+    {"quantized_interval", JSON, PTQ_MEMBER(ptq_accuracy_report, quantized_interval)},
+    {"drop_interval", JSON, PTQ_MEMBER(ptq_accuracy_report, drop_interval)},
+    {0},
 };
 
 static const ptq_field_row layer[] = {
@@ -141,12 +160,6 @@ static const ptq_field_row layer_study[] = {
     {0},
 };
 
-static const ptq_field_row sample[] = {
-    {"name", PAGE, PTQ_MEMBER(ptq_sample_report, name)},
-    {"sqnr_db", PAGE, PTQ_MEMBER(ptq_sample_report, sqnr_db), .decibels = true},
-    {0},
-};
-
 const ptq_field_row ptq_report_rows[] = {
     {"schema_version", JSON, .compute = schema_version},
     {"passed", JSON, PTQ_MEMBER(ptq_report, passed)},
@@ -168,22 +181,19 @@ const ptq_field_row ptq_report_rows[] = {
     {"check", JSON,
      PTQ_GROUP({"samples", JSON, PTQ_MEMBER(ptq_report, check_samples)},
                {"data", JSON, .compute = check_data},
+               {"path", HIDDEN, PTQ_MEMBER(ptq_report, check_path), .movable = true},
                {"on_calibration", HIDDEN, PTQ_MEMBER(ptq_report, checked_on_calibration)})},
     {"size", JSON,
      PTQ_GROUP({"float_bytes", JSON, PTQ_MEMBER(ptq_report, size.float_bytes)},
                {"quantized_bytes", JSON, PTQ_MEMBER(ptq_report, size.quantized_bytes)},
                {"bits_per_weight", JSON, PTQ_MEMBER(ptq_report, size.bits_per_weight)})},
-    {"accuracy", JSON,
-     PTQ_GROUP({"float", JSON, PTQ_MEMBER(ptq_report, accuracy.of_float)},
-               {"quantized", JSON, PTQ_MEMBER(ptq_report, accuracy.of_quantized)},
-               {"float_interval", JSON, PTQ_MEMBER(ptq_report, accuracy.float_interval)},
-               {"quantized_interval", JSON, PTQ_MEMBER(ptq_report, accuracy.quantized_interval)},
-               {"drop_interval", JSON, PTQ_MEMBER(ptq_report, accuracy.drop_interval)}),
-     .optional = true},
+    {"accuracy", JSON, PTQ_OBJECT(ptq_report, accuracy, accuracy), .optional = true},
+    {"top5_accuracy", JSON, PTQ_OBJECT(ptq_report, top5_accuracy, accuracy), .optional = true},
     {"tokens", JSON,
      PTQ_GROUP(
          {"count", JSON, PTQ_MEMBER(ptq_report, tokens.count)},
          {"kl_divergence", JSON, PTQ_MEMBER(ptq_report, tokens.kl_divergence)},
+         {"kl_divergence_interval", JSON, PTQ_MEMBER(ptq_report, tokens.kl_divergence_interval)},
          {"perplexity", JSON,
           PTQ_GROUP({"float", JSON, PTQ_MEMBER(ptq_report, tokens.float_perplexity)},
                     {"quantized", JSON, PTQ_MEMBER(ptq_report, tokens.quantized_perplexity)})}),
@@ -222,7 +232,8 @@ ptq_status ptq_failure_json(const char *model, const char *path, const char *err
                               .target = "",
                               .output = path ? path : "",
                               .size.bits_per_weight = NAN,
-                              .accuracy.of_float = NAN};
+                              .accuracy.of_float = NAN,
+                              .top5_accuracy.of_float = NAN};
     json_t *root = ptq_fields_write(ptq_report_rows, &empty, PTQ_IN_JSON, NULL);
 
     return ptq_json_print(ptq_json_set(root, "error", ptq_json_text(error)), out, err);

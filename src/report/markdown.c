@@ -78,16 +78,20 @@ static void append_figures(ptq_buffer *out, const ptq_report *report)
     const size_t count = ptq_report_worst_layers(report, worst, PTQ_COUNT(worst));
 
     if (report->outputs.count)
-        ptq_buffer_printf(out, "\n| Output | Kind | SQNR | Agreement | Its 95%% interval |\n"
-                               "|---|---|--:|--:|--:|\n");
+        ptq_buffer_printf(out,
+                          "\n| Output | Kind | SQNR | Agreement | Its 95%% interval | Its task |\n"
+                          "|---|---|--:|--:|--:|---|\n");
     for (size_t i = 0; i < PTQ_MIN(report->outputs.count, OUTPUTS_SHOWN); i++) {
         const ptq_output_report *output = &report->outputs.items[i];
+        const ptq_estimate *of = output->figures.of;
 
         append_text(out, "| ", ptq_short_name(output->name).text, " | ");
-        ptq_buffer_printf(out, "%s | %s | %s | %s |\n", output->kind,
-                          ptq_decibels_figure(output->sqnr_db).text,
-                          ptq_percent_figure(output->agreement).text,
-                          ptq_interval_figure(output->agreement_interval).text);
+        ptq_buffer_printf(out, "%s | %s | %s | %s | ", output->kind,
+                          ptq_decibels_figure(of[PTQ_OF_SQNR].value).text,
+                          ptq_percent_figure(of[PTQ_OF_AGREEMENT].value).text,
+                          ptq_interval_figure(of[PTQ_OF_AGREEMENT].interval).text);
+        ptq_output_describe(output, out);
+        ptq_buffer_printf(out, " |\n");
     }
     if (count)
         ptq_buffer_printf(out, "\n| Worst layers | Operator | Blame | SQNR of its weights |\n"

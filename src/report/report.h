@@ -7,13 +7,19 @@
 #include "check/metrics/metrics.h"
 #include "check/spread.h"
 
+typedef struct ptq_sample_report {
+    const char *name; /* its file and row */
+    double sqnr_db;   /* in the task's view */
+    uint64_t wrong_decisions;
+} ptq_sample_report;
+
+typedef PTQ_LIST(ptq_sample_report) ptq_sample_reports; /* the worst first */
+
 typedef struct ptq_output_report {
     const char *name, *kind;
-    double sqnr_db, agreement; /* sqnr_db is infinite for no error */
-    ptq_output_metrics metrics;
-    ptq_confidence agreement_interval;
-    bool decides_alike; /* the float model made one and the same decision throughout */
-    bool is_state;      /* only the model's next run reads it */
+    ptq_output_figures figures;
+    ptq_sample_reports worst_samples;
+    bool is_state; /* only the model's next run reads it */
 } ptq_output_report;
 
 /* An input or output of the quantized model that holds codes. */
@@ -24,10 +30,17 @@ typedef struct ptq_port_report {
     bool is_input;
 } ptq_port_report;
 
+/* Against labels. */
+typedef struct ptq_accuracy_report {
+    double of_float, of_quantized;
+    ptq_confidence float_interval, quantized_interval, drop_interval;
+} ptq_accuracy_report;
+
 /* Of a model that predicts tokens. */
 typedef struct ptq_token_report {
     uint64_t count;       /* 0 for any other model */
     double kl_divergence; /* in nats for each token */
+    ptq_confidence kl_divergence_interval;
     double float_perplexity, quantized_perplexity;
 } ptq_token_report;
 
@@ -89,18 +102,13 @@ typedef struct ptq_layer_study {
     ptq_spread input, output;
 } ptq_layer_study;
 
-typedef struct ptq_sample_report {
-    const char *name; /* its file and row */
-    double sqnr_db;
-} ptq_sample_report;
-
 /* What is measured only where `report.html` is set, or the result is poor. */
 typedef struct ptq_study {
     size_t blame_samples;
     double median_sample_db;
-    PTQ_LIST(ptq_layer_study) layers;    /* one for each of the report's */
-    PTQ_LIST(ptq_sample_report) samples; /* those that changed most, the worst first */
-    PTQ_LIST(ptq_rule_report) rules;     /* that promote the layers most to blame */
+    PTQ_LIST(ptq_layer_study) layers; /* one for each of the report's */
+    ptq_sample_reports samples;       /* those that changed most */
+    PTQ_LIST(ptq_rule_report) rules;  /* that promote the layers most to blame */
 } ptq_study;
 
 typedef struct ptq_warning {
@@ -124,17 +132,15 @@ typedef struct ptq_report {
     double seconds;
 
     size_t calibration_samples;
-    size_t check_samples; /* 0: unchecked */
+    size_t check_samples;   /* 0: unchecked */
+    const char *check_path; /* with which the samples' names start */
     bool checked_on_calibration;
 
     struct {
         uint64_t float_bytes, quantized_bytes;
         double bits_per_weight;
     } size;
-    struct {
-        double of_float, of_quantized;
-        ptq_confidence float_interval, quantized_interval, drop_interval;
-    } accuracy;
+    ptq_accuracy_report accuracy, top5_accuracy;
     ptq_token_report tokens;
     ptq_latency_report latency;
     ptq_runtime_report runtime;

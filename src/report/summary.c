@@ -51,6 +51,30 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
     print_interface(report, out);
 }
 
+static void print_output(const ptq_output_report *output, bool verbose, ptq_buffer *out)
+{
+    const ptq_estimate *of = output->figures.of;
+    ptq_buffer own = {0};
+
+    ptq_buffer_printf(out, "%10s %10s", ptq_decibels_figure(of[PTQ_OF_SQNR].value).text,
+                      ptq_percent_figure(of[PTQ_OF_AGREEMENT].value).text);
+    if (verbose)
+        ptq_buffer_printf(out, " %16s %9s %10s",
+                          ptq_interval_figure(of[PTQ_OF_AGREEMENT].interval).text,
+                          ptq_real_figure(of[PTQ_OF_COSINE].value, 5, "").text,
+                          ptq_real_figure(of[PTQ_OF_MAX_ABS_ERROR].value, 4, "").text);
+    ptq_text_line(out, "  %-10s %s", output->kind, ptq_short_name(output->name).text);
+    ptq_output_describe(output, &own);
+    out->failed |= own.failed;
+    if (own.size && !own.failed)
+        ptq_text_line(out, "%23s%s", "", own.data);
+    ptq_buffer_free(&own);
+    for (size_t i = 0; verbose && i < output->worst_samples.count; i++)
+        ptq_text_line(out, "%23s%-6s %s, %s", "",
+                      i ? "" : "worst:", output->worst_samples.items[i].name,
+                      ptq_decibels_figure(output->worst_samples.items[i].sqnr_db).text);
+}
+
 static void print_outputs(const ptq_report *report, bool verbose, ptq_buffer *out)
 {
     const size_t count = report->outputs.count, shown = verbose ? count : OUTPUTS_SHOWN;
@@ -61,18 +85,8 @@ static void print_outputs(const ptq_report *report, bool verbose, ptq_buffer *ou
     if (verbose)
         ptq_buffer_printf(out, " %16s %9s %10s", "95% interval", "cosine", "max error");
     ptq_buffer_printf(out, "  %-10s %s\n", "kind", "output");
-    for (size_t i = 0; i < PTQ_MIN(count, shown); i++) {
-        const ptq_output_report *output = &report->outputs.items[i];
-
-        ptq_buffer_printf(out, "%10s %10s", ptq_decibels_figure(output->sqnr_db).text,
-                          ptq_percent_figure(output->agreement).text);
-        if (verbose)
-            ptq_buffer_printf(out, " %16s %9s %10s",
-                              ptq_interval_figure(output->agreement_interval).text,
-                              ptq_real_figure(output->metrics.cosine, 5, "").text,
-                              ptq_real_figure(output->metrics.max_abs_error, 4, "").text);
-        ptq_text_line(out, "  %-10s %s", output->kind, ptq_short_name(output->name).text);
-    }
+    for (size_t i = 0; i < PTQ_MIN(count, shown); i++)
+        print_output(&report->outputs.items[i], verbose, out);
     if (count > shown)
         ptq_text_line(out, "  and %zu more, with --verbose", count - shown);
 }
@@ -169,7 +183,7 @@ static void append_accuracy(const ptq_report *report, ptq_buffer *out)
 /* By the best measure that the job has. */
 static void print_loss(const ptq_report *report, ptq_buffer *out)
 {
-    const ptq_output_report *deciding = ptq_report_least_agreeing(report);
+    const ptq_output_report *deciding = ptq_report_lowest(report, PTQ_OF_AGREEMENT);
     const double lowest_db = ptq_report_lowest_sqnr(report);
 
     if (!isnan(report->accuracy.of_float)) {
@@ -185,9 +199,10 @@ static void print_loss(const ptq_report *report, ptq_buffer *out)
     } else if (deciding || !isnan(lowest_db)) {
         ptq_buffer_printf(out, "Lost         ");
         if (deciding)
-            ptq_buffer_printf(out, "%s of the decisions changed%s",
-                              ptq_percent_figure(1 - deciding->agreement).text,
-                              isnan(lowest_db) ? "" : "; ");
+            ptq_buffer_printf(
+                out, "%s of the decisions changed%s",
+                ptq_percent_figure(1 - deciding->figures.of[PTQ_OF_AGREEMENT].value).text,
+                isnan(lowest_db) ? "" : "; ");
         if (!isnan(lowest_db))
             ptq_buffer_printf(out, "the error is %s of the values (%s)",
                               ptq_percent_figure(pow(10, -lowest_db / 20)).text,

@@ -106,4 +106,5 @@ def test_the_manual_explains_every_field():
             yield from names(inner) if name != "rules" else ()
 
     manual = (ROOT / "docs/report.md").read_text()
-    assert [name for name in names(SCHEMA) if name not in manual] == []
+    assert "NAME_interval" in manual
+    assert [name for name in names(SCHEMA) if name.removesuffix("_interval") not in manual] == []

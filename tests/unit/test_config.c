@@ -76,8 +76,8 @@ static void every_kind_of_key_is_read(void **state)
     assert_string_equal(options->calibration.signature, "encode");
     assert_string_equal(options->check.labels, "y.csv");
     assert_beside_config(f, options->check.labels_path, "y.csv");
-    assert_true(options->check.require.sqnr_db == 20.5);
-    assert_true(options->check.require.agreement == 0.98);
+    assert_true(options->check.require.figures[PTQ_OF_SQNR] == 20.5);
+    assert_true(options->check.require.figures[PTQ_OF_AGREEMENT] == 0.98);
     assert_true(isnan(options->check.require.accuracy_drop));
 }
 
@@ -219,7 +219,7 @@ static void setters_override_key_by_key(void **state)
     assert_int_equal(options->scheme.weights.type, PTQ_WEIGHTS_FLOAT);
     assert_int_equal(options->scheme.weights.granularity, PTQ_BY_TENSOR);
     assert_int_equal(options->calibration.samples, 0);
-    assert_true(isnan(options->check.require.sqnr_db));
+    assert_true(isnan(options->check.require.figures[PTQ_OF_SQNR]));
     assert_null(options->check.labels_path);
     assert_string_equal(options->output, "a b.onnx");
     assert_string_equal(options->model, "[a]: #1.onnx");
@@ -245,7 +245,7 @@ static void numbers_ignore_the_locale(void **state)
         skip();
     assert_ok(ptq_options_set(&f->options, "check.require.agreement", "0.5", err));
     setlocale(LC_NUMERIC, "C");
-    assert_true(f->options.check.require.agreement == 0.5);
+    assert_true(f->options.check.require.figures[PTQ_OF_AGREEMENT] == 0.5);
 }
 
 #define with_fixture(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

@@ -16,15 +16,15 @@
 static const char hostile[] = "a\"\n\x1b[2J\xff\xc3\xa9";
 
 static ptq_output_report outputs[] = {
-    {"logits",
-     "classes",
-     12.25,
-     0.75,
-     {.cosine = 0.97, .max_abs_error = 0.5},
-     {0.6, 0.85},
-     false,
-     false},
-    {hostile, "signal", INFINITY, 1, {.cosine = NAN}, {NAN, NAN}, false, false}};
+    {"logits", "classes",
+     .figures.of = {[PTQ_OF_SQNR] = {12.25, {NAN, NAN}},
+                    [PTQ_OF_AGREEMENT] = {0.75, {0.6, 0.85}},
+                    [PTQ_OF_COSINE] = {.value = 0.97},
+                    [PTQ_OF_MAX_ABS_ERROR] = {.value = 0.5}}},
+    {hostile, "signal",
+     .figures.of = {[PTQ_OF_SQNR] = {INFINITY, {INFINITY, INFINITY}},
+                    [PTQ_OF_AGREEMENT] = {1, {NAN, NAN}},
+                    [PTQ_OF_COSINE] = {.value = NAN}}}};
 static ptq_layer_report layers[] = {
     {"mild", "Conv", "int8 per channel", "uint8", "uint8", 9, .weight_sqnr_db = 40, .sqnr_db = 30,
      .drop_db = 17, .blame = 0.1, .reason = NULL},

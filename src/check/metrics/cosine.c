@@ -4,12 +4,17 @@
 #include <float.h>
 #include <math.h>
 
-enum { WANTED, GOT, SHARED };
+enum { WANTED, GOT, SHARED, VALUES };
 
-static void add(ptq_metric_totals *totals, const ptq_output_pair *pair)
+static unsigned gives(const ptq_output_view *view)
 {
-    const size_t count = pair->view->rule == PTQ_IS_LABEL ? 0 : ptq_tensor_count(pair->want);
-    const float *want = pair->want->data, *got = pair->got->data;
+    return view->rule == PTQ_IS_LABEL ? 0 : PTQ_GIVES(COSINE);
+}
+
+static ptq_record measure(const ptq_output_pair *pair)
+{
+    const size_t count = pair->got ? ptq_tensor_count(pair->want) : 0;
+    const float *want = pair->want->data, *got = pair->got ? pair->got->data : NULL;
     double wanted = 0, found = 0, shared = 0;
     size_t undefined = 0;
 
@@ -26,21 +31,24 @@ static void add(ptq_metric_totals *totals, const ptq_output_pair *pair)
             shared = -INFINITY;
         }
     }
-    ptq_exact_sum_add(&totals->sums[WANTED], (float)fmin(wanted, FLT_MAX));
-    ptq_exact_sum_add(&totals->sums[GOT], (float)fmin(found, FLT_MAX));
-    ptq_exact_sum_add(&totals->sums[SHARED], (float)fmax(fmin(shared, FLT_MAX), -FLT_MAX));
-    totals->count += count - undefined;
+    return (ptq_record){{(float)fmin(wanted, FLT_MAX), (float)fmin(found, FLT_MAX),
+                         (float)fmax(fmin(shared, FLT_MAX), -FLT_MAX), (float)(count - undefined)}};
 }
 
-static double value(const ptq_metric_totals *totals)
+static void conclude(const ptq_records *records, ptq_output_figures *figures)
 {
-    const double wanted = ptq_exact_sum_value(&totals->sums[WANTED]);
-    const double found = ptq_exact_sum_value(&totals->sums[GOT]);
-    const double shared = ptq_exact_sum_value(&totals->sums[SHARED]);
+    const double wanted = ptq_records_sum(records, WANTED), found = ptq_records_sum(records, GOT);
+    const double shared = ptq_records_sum(records, SHARED);
 
+    if (ptq_records_sum(records, VALUES) > 0)
+        figures->of[PTQ_OF_COSINE].value = ptq_cosine_of(wanted, found, shared);
+}
+
+double ptq_cosine_of(double wanted, double found, double shared)
+{
     if (wanted == 0 || found == 0)
         return wanted == found && shared == 0;
-    return fmax(fmin(shared / sqrt(wanted * found), 1), -1);
+    return fmin(fmax(shared / sqrt(wanted * found), -1), 1);
 }
 
-const ptq_metric ptq_cosine_metric = {add, value};
+const ptq_metric ptq_cosine_metric = {gives, measure, .conclude = conclude};

@@ -4,11 +4,18 @@
 #include <float.h>
 #include <math.h>
 
-static void add(ptq_metric_totals *totals, const ptq_output_pair *pair)
+enum { LARGEST, VALUES };
+
+static unsigned gives(const ptq_output_view *view)
 {
-    const size_t count = pair->view->rule == PTQ_IS_LABEL ? 0 : ptq_tensor_count(pair->want);
-    const float *want = pair->want->data, *got = pair->got->data;
-    double largest = totals->largest;
+    return view->rule == PTQ_IS_LABEL ? 0 : PTQ_GIVES(MAX_ABS_ERROR);
+}
+
+static ptq_record measure(const ptq_output_pair *pair)
+{
+    const size_t count = pair->got ? ptq_tensor_count(pair->want) : 0;
+    const float *want = pair->want->data, *got = pair->got ? pair->got->data : NULL;
+    double largest = 0;
     size_t undefined = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -19,15 +26,18 @@ static void add(ptq_metric_totals *totals, const ptq_output_pair *pair)
         if (isnan(want[i]) && isnan(got[i]))
             undefined++;
         else
-            largest = isfinite(miss) ? miss : FLT_MAX;
+            largest = fmin(miss, FLT_MAX);
     }
-    totals->largest = largest;
-    totals->count += count - undefined;
+    return (ptq_record){{(float)largest, (float)(count - undefined)}};
 }
 
-static double value(const ptq_metric_totals *totals)
+static void conclude(const ptq_records *records, ptq_output_figures *figures)
 {
-    return totals->largest;
+    double *largest = &figures->of[PTQ_OF_MAX_ABS_ERROR].value;
+
+    for (size_t i = 0; i < records->count; i++)
+        if (records->items[i].terms[VALUES] > 0)
+            *largest = fmax(*largest, records->items[i].terms[LARGEST]);
 }
 
-const ptq_metric ptq_max_abs_error_metric = {add, value};
+const ptq_metric ptq_max_abs_error_metric = {gives, measure, .conclude = conclude};

@@ -4,28 +4,136 @@
 
 #include <math.h>
 
-void ptq_output_totals_add(ptq_output_totals *totals, const ptq_output_pair *pair)
+#define ADDRESS(name) &ptq_##name##_metric,
+static const ptq_metric *const metrics[] = {PTQ_METRICS(ADDRESS)};
+
+static const ptq_estimate unmeasured = {NAN, {NAN, NAN}};
+
+ptq_status ptq_output_pair_make(const ptq_output_view *view, const ptq_tensor *want,
+                                const ptq_tensor *got, ptq_arena *scratch, ptq_output_pair *pair,
+                                ptq_error *err)
 {
-#define ADD(name) ptq_##name##_metric.add(&totals->name, pair);
-    PTQ_METRICS(ADD)
+    ptq_tensor scores;
+
+    PTQ_TRY(ptq_scores_of(view, want, scratch, &scores, err));
+    *pair = (ptq_output_pair){view, want, .want_decisions = ptq_decisions_of(view, &scores),
+                              .scratch = scratch};
+    if (!ptq_shape_equal(&want->shape, &got->shape))
+        return PTQ_OK;
+    PTQ_TRY(ptq_scores_of(view, got, scratch, &scores, err));
+    pair->got = got;
+    pair->got_decisions = ptq_decisions_of(view, &scores);
+    return PTQ_OK;
 }
 
-static void merge(ptq_metric_totals *totals, const ptq_metric_totals *other)
+bool ptq_view_has_figure(const ptq_output_view *view, ptq_output_figure figure)
 {
-    for (size_t i = 0; i < PTQ_COUNT(totals->sums); i++)
-        ptq_exact_sum_merge(&totals->sums[i], &other->sums[i]);
-    totals->largest = fmax(totals->largest, other->largest);
-    totals->count += other->count;
+    unsigned given = 0;
+
+    for (size_t i = 0; i < PTQ_METRIC_COUNT; i++)
+        given |= metrics[i]->gives(view);
+    return given >> figure & 1;
 }
 
-void ptq_output_totals_merge(ptq_output_totals *totals, const ptq_output_totals *other)
+ptq_status ptq_output_records_create(const ptq_output_view *view, unsigned wanted, size_t samples,
+                                     bool of_a_stream, ptq_arena *arena,
+                                     ptq_output_records *records, ptq_error *err)
 {
-#define MERGE(name) merge(&totals->name, &other->name);
-    PTQ_METRICS(MERGE)
+    enum { RUNS_OF_A_STREAM = 32 };
+
+    *records = (ptq_output_records){.view = view};
+    for (size_t i = 0; i < PTQ_METRIC_COUNT; i++) {
+        ptq_records *own = &records->of[i];
+
+        if (!(metrics[i]->gives(view) & wanted))
+            continue;
+        own->count = samples;
+        own->run = of_a_stream ? ptq_divide_up(samples, RUNS_OF_A_STREAM) : 1;
+        PTQ_NEW(own->items, arena, samples, err);
+        if (metrics[i]->keeps_vectors)
+            PTQ_NEW(own->kept, arena, PTQ_MOST_KEPT, err);
+    }
+    return PTQ_OK;
 }
 
-ptq_output_metrics ptq_output_metrics_of(const ptq_output_totals *totals)
+ptq_status ptq_output_records_add(const ptq_output_records *records, size_t sample,
+                                  const ptq_output_pair *pair, ptq_arena *arena, ptq_error *err)
 {
-#define VALUE(name) .name = totals->name.count ? ptq_##name##_metric.value(&totals->name) : NAN,
-    return (ptq_output_metrics){PTQ_METRICS(VALUE)};
+    for (size_t i = 0; i < PTQ_METRIC_COUNT; i++) {
+        const ptq_records *own = &records->of[i];
+        const size_t every = ptq_divide_up(own->count, PTQ_MOST_KEPT);
+
+        if (own->kept)
+            PTQ_TRY(metrics[i]->keeps_vectors(pair, &own->items[sample],
+                                              sample % every ? NULL : &own->kept[sample / every],
+                                              arena, err));
+        else if (own->items)
+            own->items[sample] = metrics[i]->measure(pair);
+    }
+    return PTQ_OK;
+}
+
+ptq_output_figures ptq_output_figures_of(const ptq_output_records *records)
+{
+    ptq_output_figures figures = {0};
+
+    for (size_t i = 0; i < PTQ_FIGURE_COUNT; i++)
+        figures.of[i] = unmeasured;
+    for (size_t i = 0; i < PTQ_METRIC_COUNT; i++)
+        if (records->of[i].items)
+            metrics[i]->conclude(&records->of[i], &figures);
+    for (size_t i = 0; i < PTQ_FIGURE_COUNT; i++)
+        if (!ptq_view_has_figure(records->view, i))
+            figures.of[i] = unmeasured;
+    figures.decides_alike &= records->view->background == PTQ_NO_CLASS;
+    return figures;
+}
+
+static double sum_of_run(const ptq_records *records, size_t first, size_t length, int term)
+{
+    double sum = 0;
+
+    for (size_t i = first; i < PTQ_MIN(first + length, records->count); i++)
+        sum += records->items[i].terms[term];
+    return sum;
+}
+
+double ptq_records_sum(const ptq_records *records, int term)
+{
+    return sum_of_run(records, 0, records->count, term);
+}
+
+ptq_estimate ptq_records_share(const ptq_records *records, int hits, int trials)
+{
+    ptq_clusters clusters = {0};
+
+    for (size_t first = 0; first < records->count; first += records->run)
+        ptq_clusters_add(&clusters, (uint64_t)sum_of_run(records, first, records->run, trials),
+                         (uint64_t)sum_of_run(records, first, records->run, hits));
+    if (!clusters.trials)
+        return unmeasured;
+    return (ptq_estimate){(double)clusters.hits / (double)clusters.trials,
+                          ptq_clusters_interval(&clusters)};
+}
+
+ptq_estimate ptq_records_ratio(const ptq_records *records, int numerator, int denominator)
+{
+    const double total = ptq_records_sum(records, denominator);
+    const double ratio = ptq_records_sum(records, numerator) / total;
+    double squares = 0, trials = 0;
+
+    if (!(total > 0))
+        return unmeasured;
+    for (size_t first = 0; first < records->count; first += records->run) {
+        const double above = sum_of_run(records, first, records->run, numerator);
+        const double below = sum_of_run(records, first, records->run, denominator);
+
+        squares += (above - ratio * below) * (above - ratio * below);
+        trials += above != 0 || below != 0;
+    }
+
+    const double reach =
+        trials < 2 ? NAN
+                   : ptq_standard_errors(trials) * sqrt(squares * trials / (trials - 1)) / total;
+    return (ptq_estimate){ratio, {ratio - reach, ratio + reach}};
 }

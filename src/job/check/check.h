@@ -16,9 +16,6 @@ ptq_status ptq_requirements_try(const ptq_job *job, ptq_data *data, ptq_error *e
 ptq_status ptq_refuse_guessed_labels(const ptq_job *job, const ptq_data *data,
                                      const ptq_accuracy *accuracy, ptq_error *err);
 
-/* Whether the figure has a meaning for an output that is read so. */
-bool ptq_view_has_figure(const ptq_output_view *view, ptq_output_figure figure);
-
 /* The baseline's figures for the named output; NULL where it has none. */
 ptq_status ptq_find_in_baseline(const ptq_report *baseline, const char *name,
                                 const ptq_output_report **found, ptq_error *err);
@@ -27,9 +24,13 @@ ptq_status ptq_find_in_baseline(const ptq_report *baseline, const char *name,
 ptq_status ptq_output_index(const ptq_graph *graph, const char *name, const char *place,
                             size_t *index, ptq_error *err);
 
-/* Fills in the trial's views from the float model's outputs on a few of its samples, unless it has
- * them already. The model is packed, or the trial holds its outputs. */
-ptq_status ptq_view_outputs(const ptq_job *job, ptq_data *data, ptq_error *err);
+/* Fills in the views of one of the data's trials from the float model's outputs on a few of its
+ * samples, unless it has them already. The model is packed, or the trial holds its outputs. */
+ptq_status ptq_view_outputs(const ptq_job *job, ptq_data *data, ptq_trial *trial, ptq_error *err);
+
+/* Gives each of the report's outputs its worst samples, and the study those over all outputs. */
+ptq_status ptq_list_worst_samples(const ptq_job *job, const ptq_trial *trial,
+                                  const ptq_comparison *comparison, ptq_error *err);
 
 /* Holds the report's figures to the requirements and the baseline. */
 ptq_status ptq_verdict_give(const ptq_job *job, const ptq_data *data, ptq_error *err);

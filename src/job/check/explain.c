@@ -5,49 +5,11 @@
 #include "search/sensitivity.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* For a page or a search; a summary gets a tenth. One core does about 3e10 in a second. */
 static const double most_work[] = {
     [PTQ_EFFORT_FAST] = 1e11, [PTQ_EFFORT_STANDARD] = 5e11, [PTQ_EFFORT_BEST] = 2e12};
-
-typedef struct scored_sample {
-    size_t index;
-    double sqnr_db;
-} scored_sample;
-
-static int by_sqnr(const void *first, const void *second)
-{
-    const scored_sample *a = first, *b = second;
-
-    if (a->sqnr_db != b->sqnr_db)
-        return a->sqnr_db < b->sqnr_db ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-static ptq_status list_worst_samples(const ptq_job *job, const ptq_data *data, ptq_checked *checked,
-                                     ptq_error *err)
-{
-    enum { LISTED = 10 };
-    const size_t count = data->trial.chosen_count;
-    ptq_report *report = job->report;
-    scored_sample *all;
-
-    PTQ_NEW(all, &checked->arena, count, err);
-    for (size_t i = 0; i < count; i++)
-        all[i] = (scored_sample){data->trial.chosen[i], checked->sample_db[i]};
-    qsort(all, count, sizeof *all, by_sqnr);
-    report->study.median_sample_db = all[count / 2].sqnr_db;
-    for (size_t i = 0; i < count && i < LISTED; i++) {
-        const ptq_sample_report sample = {
-            ptq_samples_name(data->trial.samples, all[i].index, &report->arena), all[i].sqnr_db};
-
-        PTQ_TRY_MEMORY(sample.name, err);
-        PTQ_PUSH(report->study.samples, &report->arena, err, sample);
-    }
-    return PTQ_OK;
-}
 
 static ptq_status list_layers(const ptq_job *job, const ptq_checked *checked, ptq_error *err)
 {
@@ -172,8 +134,6 @@ ptq_status ptq_explain(const ptq_job *job, const ptq_data *data, const ptq_candi
     report->next_step = ptq_next_step(job, made);
     if (for_page || (poor && report->check_samples))
         PTQ_TRY(ptq_measure_layers(job, data, made, checked, for_page, err));
-    if (for_page && report->check_samples)
-        PTQ_TRY(list_worst_samples(job, data, checked, err));
     return made ? ptq_suggest_promotions(&made->plan, data->model->model->graph, report, err)
                 : PTQ_OK;
 }

@@ -9,17 +9,16 @@
 
 #include <math.h>
 
-static void report_accuracy(const ptq_accuracy *tally, ptq_report *report)
+static ptq_accuracy_report accuracy_of(ptq_right_answers right, uint64_t labelled)
 {
-    const double count = (double)tally->labelled;
+    const double count = (double)labelled;
+    const double of_float = (double)right.in_float / count;
+    const double of_quantized = (double)right.quantized / count;
 
-    report->accuracy.of_float = (double)tally->right_in_float / count;
-    report->accuracy.of_quantized = (double)tally->right_quantized / count;
-    report->accuracy.float_interval = ptq_share_interval(report->accuracy.of_float, count);
-    report->accuracy.quantized_interval = ptq_share_interval(report->accuracy.of_quantized, count);
-    report->accuracy.drop_interval =
-        ptq_drop_interval(tally->right_in_float - tally->right_in_both,
-                          tally->right_quantized - tally->right_in_both, tally->labelled);
+    return (ptq_accuracy_report){of_float, of_quantized, ptq_share_interval(of_float, count),
+                                 ptq_share_interval(of_quantized, count),
+                                 ptq_drop_interval(right.in_float - right.in_both,
+                                                   right.quantized - right.in_both, labelled)};
 }
 
 static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
@@ -27,29 +26,27 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
 {
     const ptq_values *outputs = &data->model->model->graph->outputs;
     const ptq_tally *tally = &comparison->tally;
+    const ptq_accuracy *accuracy = &comparison->accuracy;
     ptq_report *report = job->report;
 
     for (size_t i = 0; i < outputs->count; i++) {
-        const ptq_measure *measure = &comparison->outputs[i];
         const ptq_output_view *view = &data->trial.views[i];
         const ptq_output_report output = {
             .name = ptq_arena_printf(&report->arena, "%s", outputs->items[i]->name),
             .kind = ptq_output_kind_names[view->kind],
-            .sqnr_db = ptq_view_has_figure(view, PTQ_OF_SQNR) ? ptq_measure_sqnr_db(measure) : NAN,
-            .metrics = ptq_output_metrics_of(&comparison->metrics[i]),
-            .agreement = ptq_measure_agreement(measure),
-            .agreement_interval = ptq_clusters_interval(&measure->agreement.kept),
-            .decides_alike = measure->agreement.kept.trials > 1 && !measure->agreement.varies &&
-                             view->background == PTQ_NO_CLASS,
+            .figures = ptq_output_figures_of(&comparison->outputs[i]),
             .is_state = view->is_state,
         };
 
         PTQ_TRY_MEMORY(output.name, err);
         PTQ_PUSH(report->outputs, &report->arena, err, output);
     }
-    if (comparison->accuracy.labelled)
-        report_accuracy(&comparison->accuracy, report);
-    PTQ_TRY(ptq_refuse_guessed_labels(job, data, &comparison->accuracy, err));
+    PTQ_TRY(ptq_list_worst_samples(job, &data->trial, comparison, err));
+    if (accuracy->labelled)
+        report->accuracy = accuracy_of(accuracy->top1, accuracy->labelled);
+    if (accuracy->labelled && accuracy->has_top5)
+        report->top5_accuracy = accuracy_of(accuracy->top5, accuracy->labelled);
+    PTQ_TRY(ptq_refuse_guessed_labels(job, data, accuracy, err));
     if (!tally->misshapen)
         return PTQ_OK;
     return ptq_warn(job->report, false, err,
@@ -58,9 +55,11 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
                     (size_t)tally->misshapen);
 }
 
-static ptq_status report_tokens(const ptq_job *job, const ptq_token_measure *measure,
+static ptq_status report_tokens(const ptq_job *job, const ptq_comparison *comparison,
                                 ptq_error *err)
 {
+    const ptq_token_measure *measure = &comparison->tally.tokens;
+    const ptq_confidence interval = ptq_records_ratio(&comparison->divergences, 0, 1).interval;
     const double predictions = measure->predictions ? (double)measure->predictions : NAN;
     ptq_token_report *tokens = &job->report->tokens;
 
@@ -72,6 +71,7 @@ static ptq_status report_tokens(const ptq_job *job, const ptq_token_measure *mea
         *tokens = (ptq_token_report){
             measure->tokens,
             fmax(ptq_exact_sum_value(&measure->divergence) / (double)measure->tokens, 0),
+            {interval.low < 0 ? 0 : interval.low, interval.high},
             exp(ptq_exact_sum_value(&measure->float_loss) / predictions),
             exp(ptq_exact_sum_value(&measure->quantized_loss) / predictions)};
     return PTQ_OK;
@@ -144,12 +144,10 @@ static ptq_status compare(const ptq_job *job, const ptq_data *data, ptq_checked 
     ptq_trial trial = data->trial;
     ptq_samples *replayed;
 
-    if (job->options->report.html)
-        PTQ_NEW(checked->sample_db, &checked->arena, trial.chosen_count, err);
-    PTQ_TRY(ptq_stream_replay(trial.samples, &checked->loaded, job->engine, &replayed, err));
     trial.reference = ptq_loaded_runnable(data->model);
     trial.quantized = ptq_loaded_runnable(&checked->loaded);
-    trial.sample_db = checked->sample_db;
+    PTQ_TRY(ptq_stream_replay(trial.samples, &trial.quantized, job->engine, &replayed, err));
+    trial.figures = PTQ_ALL_FIGURES;
     trial.quantized_samples = replayed;
 
     const ptq_status status =
@@ -164,16 +162,18 @@ static ptq_status measure_outputs(const ptq_job *job, ptq_data *data, ptq_checke
     const ptq_comparison *comparison = &checked->comparison;
     ptq_report *report = job->report;
 
-    PTQ_TRY(ptq_view_outputs(job, data, err));
+    PTQ_TRY(ptq_view_outputs(job, data, &data->trial, err));
     PTQ_TRY_AT(compare(job, data, checked, err), err, "checking %s on %s", job->options->output,
                data->trial_path);
     report->check_samples = data->trial.chosen_count;
+    PTQ_TRY_MEMORY(report->check_path = ptq_arena_printf(&report->arena, "%s", data->trial_path),
+                   err);
     report->checked_on_calibration = !data->validation;
     report->latency =
         (ptq_latency_report){ptq_isa_names[job->engine->kernels.isa],
                              1e3 * comparison->float_seconds, 1e3 * comparison->quantized_seconds};
     PTQ_TRY(list_outputs(job, data, comparison, err));
-    return report_tokens(job, &comparison->tally.tokens, err);
+    return report_tokens(job, comparison, err);
 }
 
 /* Equalized tensors are compared with their own float values, which takes a run of its own. */

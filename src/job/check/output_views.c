@@ -1,4 +1,4 @@
-#include "check/output_kinds.h"
+#include "check/kinds/output_kinds.h"
 #include "check/token_mask.h"
 #include "config/nearest.h"
 #include "data/folder.h"
@@ -11,6 +11,7 @@
 typedef struct viewer {
     const ptq_job *job;
     ptq_data *data;
+    ptq_trial *trial;
     const ptq_graph *graph;
     ptq_arena arena;
     ptq_runner *runner; /* NULL where the trial holds the outputs */
@@ -73,7 +74,7 @@ static ptq_status keep_output(viewer *v, size_t index, const ptq_tensor *inputs,
 
 static ptq_status add_sample(viewer *v, size_t sample, ptq_error *err)
 {
-    const ptq_trial *trial = &v->data->trial;
+    const ptq_trial *trial = v->trial;
     ptq_float_run run;
     ptq_tensor *inputs;
 
@@ -98,13 +99,14 @@ static ptq_status gather_evidence(viewer *v, size_t enough, ptq_error *err)
 {
     enum { MOST_SAMPLES = 8 };
     const ptq_options *options = v->job->options;
-    const ptq_trial *trial = &v->data->trial;
+    const ptq_trial *trial = v->trial;
     const size_t count = PTQ_MIN(trial->chosen_count, (size_t)MOST_SAMPLES);
 
     for (; v->samples < count && v->values < enough; v->samples++) {
         PTQ_TRY(ptq_pool_poll(v->job->engine->pool, err));
         PTQ_TRY_AT(add_sample(v, trial->chosen[v->samples * trial->chosen_count / count], err), err,
-                   "running %s on %s", options->model, v->data->trial_path);
+                   "running %s on %s", options->model,
+                   v->trial == &v->data->held ? options->calibration.data : v->data->trial_path);
     }
     return PTQ_OK;
 }
@@ -116,12 +118,16 @@ static ptq_output_setting setting_of(const viewer *v, size_t index)
 
 static ptq_decisions first_decisions(const viewer *v, size_t index, const ptq_output_view *view)
 {
-    return ptq_decisions_of(view, v->evidence[index].samples.items);
+    ptq_tensor scores = v->evidence[index].samples.items[0]; /* only its shape is used */
+
+    if (view->slice.count)
+        scores.shape.dims[scores.shape.rank + view->axis] = (int64_t)view->slice.count;
+    return ptq_decisions_of(view, &scores);
 }
 
 static bool fits_labels(const viewer *v, size_t index, const ptq_output_view *view)
 {
-    const ptq_trial *trial = &v->data->trial;
+    const ptq_trial *trial = v->trial;
     const size_t *first = &trial->labels->first[trial->chosen[0]];
 
     return first_decisions(v, index, view).count == first[1] - first[0];
@@ -171,7 +177,7 @@ static ptq_status check_class_folders(viewer *v, size_t classes, ptq_error *err)
 {
     const ptq_options *options = v->job->options;
     const char *path = v->data->trial_path;
-    const ptq_samples *samples = v->data->trial.samples;
+    const ptq_samples *samples = v->trial->samples;
     ptq_folder folder;
 
     if (!classes || !(ptq_samples_are_images(samples) || ptq_samples_are_audio(samples)) ||
@@ -190,7 +196,7 @@ static ptq_status check_class_folders(viewer *v, size_t classes, ptq_error *err)
 static ptq_status attach_labels(viewer *v, ptq_output_view *views, ptq_error *err)
 {
     const ptq_options *options = v->job->options;
-    ptq_trial *trial = &v->data->trial;
+    ptq_trial *trial = v->trial;
     size_t index;
 
     PTQ_TRY(options->check.labels_output ? ptq_output_index(v->graph, options->check.labels_output,
@@ -232,7 +238,7 @@ static ptq_status find_views(viewer *v, ptq_error *err)
 {
     /* One large picture shows an output's kind, but not what is usual among the pictures. */
     enum { VALUES_FOR_KINDS = 1 << 18, VALUES_FOR_BACKGROUND = 1 << 23 };
-    ptq_trial *trial = &v->data->trial;
+    ptq_trial *trial = v->trial;
     ptq_output_view *views;
 
     PTQ_NEW(v->evidence, &v->arena, v->graph->outputs.count, err);
@@ -247,10 +253,10 @@ static ptq_status find_views(viewer *v, ptq_error *err)
     return trial->labels && v->graph->outputs.count ? attach_labels(v, views, err) : PTQ_OK;
 }
 
-ptq_status ptq_view_outputs(const ptq_job *job, ptq_data *data, ptq_error *err)
+ptq_status ptq_view_outputs(const ptq_job *job, ptq_data *data, ptq_trial *trial, ptq_error *err)
 {
-    viewer v = {.job = job, .data = data, .graph = data->model->model->graph};
-    const ptq_status status = data->trial.views ? PTQ_OK : find_views(&v, err);
+    viewer v = {.job = job, .data = data, .trial = trial, .graph = data->model->model->graph};
+    const ptq_status status = trial->views ? PTQ_OK : find_views(&v, err);
 
     ptq_runner_free(v.runner);
     ptq_arena_free(&v.arena);

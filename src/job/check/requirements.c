@@ -5,13 +5,22 @@
 #include <math.h>
 #include <string.h>
 
+static bool any_given(const double *figures)
+{
+    for (size_t i = 0; i < PTQ_REQUIRABLE_COUNT; i++)
+        if (!isnan(figures[i]))
+            return true;
+    return false;
+}
+
 bool ptq_requires_samples(const ptq_options *options)
 {
     const ptq_requirements *require = &options->check.require;
+    const ptq_tolerances *baseline = &options->check.baseline;
 
-    return !isnan(require->sqnr_db) || !isnan(require->agreement) ||
-           !isnan(require->kl_divergence) || require->outputs.count || options->check.labels ||
-           !isnan(options->check.baseline.sqnr_db) || !isnan(options->check.baseline.agreement);
+    return any_given(require->figures) || !isnan(require->kl_divergence) ||
+           require->outputs.count || options->check.labels || any_given(baseline->figures) ||
+           !isnan(baseline->kl_divergence);
 }
 
 /* JSON spells out the bytes of a name that are not UTF-8. */
@@ -35,8 +44,9 @@ static ptq_status read_baseline(const ptq_options *options, const ptq_values *ou
                                 ptq_report *baseline, ptq_error *err)
 {
     const ptq_tolerances *allowed = &options->check.baseline;
-    const bool of_outputs = !isnan(allowed->sqnr_db) || !isnan(allowed->agreement);
-    const bool any = of_outputs || !isnan(allowed->accuracy) || !isnan(allowed->size);
+    const bool of_outputs = any_given(allowed->figures);
+    const bool any = of_outputs || !isnan(allowed->accuracy) || !isnan(allowed->top5_accuracy) ||
+                     !isnan(allowed->kl_divergence) || !isnan(allowed->size);
 
     if (any != (allowed->report != NULL))
         return ptq_fail(
@@ -47,7 +57,13 @@ static ptq_status read_baseline(const ptq_options *options, const ptq_values *ou
     if (!any)
         return PTQ_OK;
     PTQ_TRY(ptq_baseline_read(allowed->report, baseline, err));
-    if (!isnan(allowed->accuracy) && isnan(baseline->accuracy.of_quantized))
+    if (!isnan(allowed->kl_divergence) && !baseline->tokens.count)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: the baseline has no KL divergence; give a checked report of a model "
+                        "that predicts tokens",
+                        allowed->report);
+    if ((!isnan(allowed->accuracy) && isnan(baseline->accuracy.of_quantized)) ||
+        (!isnan(allowed->top5_accuracy) && isnan(baseline->top5_accuracy.of_quantized)))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: the baseline has no accuracy; make it again with check.labels",
                         allowed->report);
@@ -81,6 +97,21 @@ static ptq_status check_output_names(const ptq_options *options, const ptq_graph
                             err);
 }
 
+/* The first key that is set and takes labels, or NULL. */
+static const char *key_for_labels(const ptq_options *options, bool of_top5)
+{
+    const ptq_requirements *require = &options->check.require;
+    const ptq_tolerances *baseline = &options->check.baseline;
+
+    if (!of_top5 && !isnan(require->accuracy_drop))
+        return "require.accuracy_drop";
+    if (!of_top5 && !isnan(baseline->accuracy))
+        return "baseline.accuracy";
+    if (!isnan(require->top5_accuracy_drop))
+        return "require.top5_accuracy_drop";
+    return isnan(baseline->top5_accuracy) ? NULL : "baseline.top5_accuracy";
+}
+
 ptq_status ptq_requirements_read(const ptq_options *options, const ptq_graph *graph,
                                  ptq_report *baseline, ptq_error *err)
 {
@@ -90,24 +121,28 @@ ptq_status ptq_requirements_read(const ptq_options *options, const ptq_graph *gr
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: check.require and check.labels need samples; set check.data",
                         ptq_config_name(options));
-    if (!options->check.labels &&
-        (!isnan(require->accuracy_drop) || !isnan(options->check.baseline.accuracy)))
+    if (!options->check.labels && key_for_labels(options, false))
         return ptq_fail(err, PTQ_ERR_CONFIG, "%s: check.%s needs labels; set check.labels",
-                        ptq_config_name(options),
-                        isnan(require->accuracy_drop) ? "baseline.accuracy"
-                                                      : "require.accuracy_drop");
-    if (require->agreement == 0)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s: every model meets check.require.agreement: 0; give the least share of "
-                        "decisions to keep, such as 0.98",
-                        ptq_config_name(options));
+                        ptq_config_name(options), key_for_labels(options, false));
+    for (size_t i = 0; i < PTQ_REQUIRABLE_COUNT; i++)
+        if (ptq_figure_names[i].unit == PTQ_IN_SHARE && require->figures[i] == 0)
+            return ptq_fail(err, PTQ_ERR_CONFIG,
+                            "%s: every model meets check.require.%s: 0; give the least share to "
+                            "keep, such as 0.98",
+                            ptq_config_name(options), ptq_figure_names[i].key);
     PTQ_TRY(check_output_names(options, graph, err));
     return read_baseline(options, &graph->outputs, baseline, err);
 }
 
-bool ptq_view_has_figure(const ptq_output_view *view, ptq_output_figure figure)
+static const char *kind_with(ptq_output_figure figure)
 {
-    return view->rule != (figure == PTQ_OF_SQNR ? PTQ_IS_LABEL : PTQ_DECIDES_NOTHING);
+    if (figure == PTQ_OF_IOU)
+        return "mask";
+    if (figure == PTQ_OF_POOLED_COSINE || figure == PTQ_OF_NEIGHBOURS_KEPT)
+        return "embedding";
+    if (figure == PTQ_OF_SI_SDR)
+        return "signal";
+    return figure == PTQ_OF_DECISIONS_KEPT ? "scores" : "classes";
 }
 
 /* The figure has to have a meaning for one of the outputs from `first` up to `end`. */
@@ -128,11 +163,11 @@ static ptq_status need_figure(const ptq_data *data, const char *place, ptq_outpu
                         "agreement instead",
                         place, name, others);
     return ptq_fail(err, PTQ_ERR_CONFIG,
-                    "%s: agreement has no meaning for output '%s', which is read as %s%s; require "
-                    "sqnr_db instead, or say what it decides, as in outputs: {'%s': {kind: "
-                    "classes}} or {kind: scores}",
-                    place, name, ptq_output_kind_names[data->trial.views[first].kind], others,
-                    name);
+                    "%s: %s has no meaning for output '%s', which is read as %s%s; require "
+                    "sqnr_db instead, or say what it is for, as in outputs: {'%s': {kind: %s}}",
+                    place, ptq_figure_names[figure].key, name,
+                    ptq_output_kind_names[data->trial.views[first].kind], others, name,
+                    kind_with(figure));
 }
 
 static ptq_status need_tokens(const ptq_job *job, const ptq_data *data, ptq_error *err)
@@ -141,7 +176,7 @@ static ptq_status need_tokens(const ptq_job *job, const ptq_data *data, ptq_erro
         if (data->trial.views[i].kind == PTQ_KIND_TOKENS)
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_CONFIG,
-                    "%s: check.require.kl_divergence needs a model that predicts tokens, and no "
+                    "%s: kl_divergence needs a model that predicts tokens, and no "
                     "output has a score for each word; require sqnr_db or agreement instead",
                     ptq_config_name(job->options));
 }
@@ -157,18 +192,24 @@ ptq_status ptq_requirements_try(const ptq_job *job, ptq_data *data, ptq_error *e
 
     if (!data->trial.samples || !(ptq_requires_samples(options) || options->outputs.count))
         return PTQ_OK;
-    PTQ_TRY(ptq_view_outputs(job, data, err));
-    if (!isnan(require->sqnr_db) || !isnan(baseline->sqnr_db))
-        PTQ_TRY(need_figure(data, config, PTQ_OF_SQNR, 0, graph->outputs.count, err));
-    if (!isnan(require->agreement) || !isnan(baseline->agreement))
-        PTQ_TRY(need_figure(data, config, PTQ_OF_AGREEMENT, 0, graph->outputs.count, err));
+    PTQ_TRY(ptq_view_outputs(job, data, &data->trial, err));
+    for (size_t i = 0; i < PTQ_REQUIRABLE_COUNT; i++)
+        if (!isnan(require->figures[i]) || !isnan(baseline->figures[i]))
+            PTQ_TRY(need_figure(data, config, i, 0, graph->outputs.count, err));
+    if (key_for_labels(options, true) && data->trial.labelled_classes <= 5)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: check.%s needs scores for over five classes; require accuracy_drop "
+                        "instead",
+                        config, key_for_labels(options, true));
     for (size_t i = 0; i < require->outputs.count; i++) {
         const ptq_output_requirement *own = &require->outputs.items[i];
 
         PTQ_TRY(ptq_output_index(graph, own->output, own->place, &index, err));
         PTQ_TRY(need_figure(data, own->place, own->figure, index, index + 1, err));
     }
-    return isnan(require->kl_divergence) ? PTQ_OK : need_tokens(job, data, err);
+    return isnan(require->kl_divergence) && isnan(baseline->kl_divergence)
+               ? PTQ_OK
+               : need_tokens(job, data, err);
 }
 
 ptq_status ptq_refuse_guessed_labels(const ptq_job *job, const ptq_data *data,

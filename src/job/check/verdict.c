@@ -51,17 +51,13 @@ static ptq_status record_difference(const ptq_job *job, ptq_requirement_report r
     return record_within(job, r, 1e-12, err);
 }
 
-static double figure_of(const ptq_output_report *output, ptq_output_figure figure)
-{
-    return figure == PTQ_OF_SQNR ? output->sqnr_db : output->agreement;
-}
-
 static ptq_requirement_report of_output(const char *key, const ptq_output_report *output,
                                         ptq_output_figure figure, double least)
 {
-    return (ptq_requirement_report){key, output->name, least, figure_of(output, figure),
-                                    .interval = figure == PTQ_OF_SQNR ? unknown
-                                                                      : output->agreement_interval};
+    const ptq_estimate *own = &output->figures.of[figure];
+
+    return (ptq_requirement_report){key, output->name, least, own->value,
+                                    .interval = own->interval};
 }
 
 static ptq_requirement_report at_most(const char *key, double most, double measured)
@@ -90,122 +86,131 @@ static double own_requirement(const ptq_requirements *require, const char *name,
     return least;
 }
 
-/* What the job asks of one figure of the outputs. */
-typedef struct demand {
-    ptq_output_figure figure;
-    const char *key, *baseline_key;
-    double least, most_fall;
-} demand;
-
-/* Agreement is not measured where the samples hold nothing but background. An SQNR that could not
- * be measured is a miss. */
+/* A share is not measured where the samples hold nothing for it to count. An SQNR that could not be
+ * measured is a miss. */
 static bool counts(const ptq_job *job, const ptq_data *data, size_t index, ptq_output_figure figure)
 {
     return ptq_view_has_figure(&data->trial.views[index], figure) &&
-           (figure == PTQ_OF_SQNR || !isnan(job->report->outputs.items[index].agreement));
+           (ptq_figure_names[figure].unit == PTQ_IN_DECIBELS ||
+            !isnan(job->report->outputs.items[index].figures.of[figure].value));
 }
 
-static ptq_status refuse_for_lack_of_decisions(const ptq_data *data, const char *output,
-                                               ptq_error *err)
+static ptq_status refuse_unmeasured(const ptq_data *data, const char *output,
+                                    ptq_output_figure figure, ptq_error *err)
 {
+    if (figure == PTQ_OF_NEIGHBOURS_KEPT)
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: it gives too few embeddings at output '%s' to have ten nearest "
+                        "neighbours among others; set check.data to a hundred samples or more",
+                        data->trial_path, output);
     return ptq_fail(err, PTQ_ERR_DATA,
-                    "%s: neither model finds anything but background at output '%s', so its "
-                    "agreement cannot be measured; set check.data to samples with something to "
-                    "find, or require sqnr_db instead",
-                    data->trial_path, output);
+                    "%s: neither model finds anything %s at output '%s', so its %s cannot be "
+                    "measured; set check.data to samples with something to find, or require "
+                    "sqnr_db instead",
+                    data->trial_path,
+                    figure == PTQ_OF_DECISIONS_KEPT ? "clearly" : "but background", output,
+                    ptq_figure_names[figure].key);
 }
 
 /* A requirement on all outputs is recorded for the worst of them. */
-static ptq_status judge_outputs(const ptq_job *job, const ptq_data *data, const demand *d,
+static ptq_status judge_outputs(const ptq_job *job, const ptq_data *data, ptq_output_figure figure,
                                 ptq_error *err)
 {
+    const ptq_figure_name *name = &ptq_figure_names[figure];
+    const double least = job->options->check.require.figures[figure];
+    const bool of_decisions = figure == PTQ_OF_AGREEMENT || figure == PTQ_OF_DECISIONS_KEPT;
     ptq_requirement_report worst = {.required = NAN};
     const char *unmeasured = NULL;
     bool any_counts = false;
 
     for (size_t i = 0; i < job->report->outputs.count; i++) {
         const ptq_output_report *output = &job->report->outputs.items[i];
-        const double own = own_requirement(&job->options->check.require, output->name, d->figure);
+        const double own = own_requirement(&job->options->check.require, output->name, figure);
 
-        if (d->figure == PTQ_OF_AGREEMENT && own == 0) /* it exempts the output */
+        if (name->unit == PTQ_IN_SHARE && own == 0) /* it exempts the output */
             continue;
-        if (!counts(job, data, i, d->figure) && !isnan(own))
-            return refuse_for_lack_of_decisions(data, output->name, err);
-        if (!counts(job, data, i, d->figure)) {
-            if (ptq_view_has_figure(&data->trial.views[i], d->figure))
+        if (!counts(job, data, i, figure) && !isnan(own))
+            return refuse_unmeasured(data, output->name, figure, err);
+        if (!counts(job, data, i, figure)) {
+            if (ptq_view_has_figure(&data->trial.views[i], figure))
                 unmeasured = output->name;
             continue;
         }
-        if (d->figure == PTQ_OF_AGREEMENT && output->decides_alike && !isnan(fmax(own, d->least)))
+        if (of_decisions && output->figures.decides_alike && !isnan(fmax(own, least)))
             PTQ_TRY(ptq_warn(
                 job->report, false, err,
                 "the float model makes the same decision on every sample at output '%s', so a "
                 "model that always makes it would agree too; check on samples of several classes",
                 ptq_short_name(output->name).text));
         any_counts = true;
-        PTQ_TRY(record(job, of_output(d->key, output, d->figure, own), err));
+        PTQ_TRY(record(job, of_output(name->key, output, figure, own), err));
         if (isnan(own))
-            keep_worse(&worst, of_output(d->key, output, d->figure, d->least));
+            keep_worse(&worst, of_output(name->key, output, figure, least));
     }
-    if (unmeasured && !any_counts && !isnan(d->least))
-        return refuse_for_lack_of_decisions(data, unmeasured, err);
+    if (unmeasured && !any_counts && !isnan(least))
+        return refuse_unmeasured(data, unmeasured, figure, err);
     return record(job, worst, err);
 }
 
-static ptq_status judge_fall(const ptq_job *job, const ptq_data *data, const demand *d,
+static ptq_status judge_fall(const ptq_job *job, const ptq_data *data, ptq_output_figure figure,
                              ptq_error *err)
 {
+    const ptq_figure_name *name = &ptq_figure_names[figure];
+    const double most_fall = job->options->check.baseline.figures[figure];
     ptq_requirement_report worst = {.required = NAN};
 
-    if (isnan(d->most_fall))
+    if (isnan(most_fall))
         return PTQ_OK;
     for (size_t i = 0; i < job->report->outputs.count; i++) {
         const ptq_output_report *output = &job->report->outputs.items[i], *before;
 
         PTQ_TRY(ptq_find_in_baseline(&data->baseline, output->name, &before, err));
-        if (before && counts(job, data, i, d->figure))
-            keep_worse(&worst, of_output(d->baseline_key, output, d->figure,
-                                         figure_of(before, d->figure) - d->most_fall));
+        if (before && counts(job, data, i, figure))
+            keep_worse(&worst, of_output(name->baseline_key, output, figure,
+                                         before->figures.of[figure].value - most_fall));
     }
     if (!worst.key)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: no output has its %s measured both there and in this job; make the "
                         "baseline again, or leave out check.%s",
-                        job->options->check.baseline.report, d->key, d->baseline_key);
+                        job->options->check.baseline.report, name->key, name->baseline_key);
     worst.interval = unknown; /* the same samples move both jobs' figures alike */
     return record_difference(job, worst, err);
 }
 
+static ptq_requirement_report drop_of(const char *key, double most, const ptq_accuracy_report *own)
+{
+    return (ptq_requirement_report){
+        key, NULL, most, own->of_float - own->of_quantized, own->drop_interval, .is_ceiling = true};
+}
+
 static ptq_status judge_errors(const ptq_job *job, const ptq_data *data, ptq_error *err)
 {
-    const ptq_options *options = job->options;
+    const ptq_requirements *require = &job->options->check.require;
+    const ptq_tolerances *allowed = &job->options->check.baseline;
     const ptq_report *report = job->report, *baseline = &data->baseline;
-    const demand demands[] = {
-        {PTQ_OF_SQNR, "sqnr_db", "baseline.sqnr_db", options->check.require.sqnr_db,
-         options->check.baseline.sqnr_db},
-        {PTQ_OF_AGREEMENT, "agreement", "baseline.agreement", options->check.require.agreement,
-         options->check.baseline.agreement},
+    const double divergence = report->tokens.count ? report->tokens.kl_divergence : NAN;
+    const ptq_requirement_report differences[] = {
+        drop_of("accuracy_drop", require->accuracy_drop, &report->accuracy),
+        drop_of("top5_accuracy_drop", require->top5_accuracy_drop, &report->top5_accuracy),
+        {"baseline.accuracy", NULL, baseline->accuracy.of_quantized - allowed->accuracy,
+         report->accuracy.of_quantized, .interval = unknown},
+        {"baseline.top5_accuracy", NULL,
+         baseline->top5_accuracy.of_quantized - allowed->top5_accuracy,
+         report->top5_accuracy.of_quantized, .interval = unknown},
+        at_most("baseline.kl_divergence", baseline->tokens.kl_divergence + allowed->kl_divergence,
+                divergence),
     };
-    ptq_requirement_report drop =
-        at_most("accuracy_drop", options->check.require.accuracy_drop,
-                report->accuracy.of_float - report->accuracy.of_quantized);
+    ptq_requirement_report of_tokens = at_most("kl_divergence", require->kl_divergence, divergence);
 
-    drop.interval = report->accuracy.drop_interval;
-    for (size_t i = 0; i < PTQ_COUNT(demands); i++) {
-        PTQ_TRY(judge_outputs(job, data, &demands[i], err));
-        PTQ_TRY(judge_fall(job, data, &demands[i], err));
+    for (size_t figure = 0; figure < PTQ_REQUIRABLE_COUNT; figure++) {
+        PTQ_TRY(judge_outputs(job, data, figure, err));
+        PTQ_TRY(judge_fall(job, data, figure, err));
     }
-    PTQ_TRY(record_difference(job, drop, err));
-    PTQ_TRY(record_difference(
-        job,
-        (ptq_requirement_report){"baseline.accuracy", NULL,
-                                 baseline->accuracy.of_quantized - options->check.baseline.accuracy,
-                                 report->accuracy.of_quantized, .interval = unknown},
-        err));
-    PTQ_TRY(record(job,
-                   at_most("kl_divergence", options->check.require.kl_divergence,
-                           report->tokens.count ? report->tokens.kl_divergence : NAN),
-                   err));
+    for (size_t i = 0; i < PTQ_COUNT(differences); i++)
+        PTQ_TRY(record_difference(job, differences[i], err));
+    of_tokens.interval = report->tokens.kl_divergence_interval;
+    PTQ_TRY(record(job, of_tokens, err));
     if (!baseline->check_samples || baseline->check_samples == report->check_samples)
         return PTQ_OK;
     return ptq_warn(job->report, false, err,
@@ -234,28 +239,42 @@ static ptq_status judge_size(const ptq_job *job, const ptq_data *data, ptq_error
     return PTQ_OK;
 }
 
-static ptq_status warn_of_poor_result(const ptq_job *job, ptq_error *err)
+/* Far-out logits may be clipped on purpose, so a threshold's scores go by their probabilities. */
+static ptq_output_figure telling_sqnr(const ptq_output_view *view)
 {
+    return view->logits && view->rule == PTQ_OVER_THRESHOLD ? PTQ_OF_TASK_SQNR : PTQ_OF_SQNR;
+}
+
+static ptq_status warn_of_poor_result(const ptq_job *job, const ptq_data *data, ptq_error *err)
+{
+    const ptq_output_figure shares[] = {PTQ_OF_AGREEMENT, PTQ_OF_DECISIONS_KEPT};
     const ptq_report *report = job->report;
-    const ptq_output_report *deciding = ptq_report_least_agreeing(report);
     ptq_requirement_report worst = {0};
 
     /* Scores of words may shift together, which lowers their SQNR and changes no prediction. */
     if (report->tokens.count && report->tokens.kl_divergence < ptq_poor_nats)
         return PTQ_OK;
-    for (size_t i = 0; i < report->outputs.count; i++)
-        if (!isnan(report->outputs.items[i].sqnr_db) && !report->outputs.items[i].is_state)
-            keep_worse(&worst, of_output("", &report->outputs.items[i], PTQ_OF_SQNR, ptq_poor_db));
+    for (size_t i = 0; i < report->outputs.count; i++) {
+        const ptq_requirement_report own = of_output(
+            "", &report->outputs.items[i], telling_sqnr(&data->trial.views[i]), ptq_poor_db);
+
+        if (!isnan(own.measured) && !report->outputs.items[i].is_state)
+            keep_worse(&worst, own);
+    }
     if (worst.key && worst.measured < ptq_poor_db)
         return ptq_warn(job->report, true, err,
                         "output '%s' has an SQNR of only %.1f dB, so the model may be unusable",
                         ptq_short_name(worst.output).text, worst.measured);
-    if (deciding && deciding->agreement_interval.high < ptq_poor_agreement)
-        return ptq_warn(job->report, true, err,
-                        "output '%s' keeps only %s of its decisions, so the model may be "
-                        "unusable",
-                        ptq_short_name(deciding->name).text,
-                        ptq_percent_figure(deciding->agreement).text);
+    for (size_t i = 0; i < PTQ_COUNT(shares); i++) {
+        const ptq_output_report *deciding = ptq_report_lowest(report, shares[i]);
+
+        if (deciding && deciding->figures.of[shares[i]].interval.high < ptq_poor_agreement)
+            return ptq_warn(job->report, true, err,
+                            "output '%s' keeps only %s of its decisions, so the model may be "
+                            "unusable",
+                            ptq_short_name(deciding->name).text,
+                            ptq_percent_figure(deciding->figures.of[shares[i]].value).text);
+    }
     return PTQ_OK;
 }
 
@@ -263,7 +282,7 @@ ptq_status ptq_verdict_give(const ptq_job *job, const ptq_data *data, ptq_error 
 {
     if (job->report->check_samples)
         PTQ_TRY(judge_errors(job, data, err));
-    PTQ_TRY(warn_of_poor_result(job, err));
+    PTQ_TRY(warn_of_poor_result(job, data, err));
     return judge_size(job, data, err);
 }
 

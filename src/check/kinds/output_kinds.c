@@ -1,8 +1,9 @@
 /* Where the evidence is thin, an output is read as one without decisions: a requirement on those is
  * then refused, which is better than one that is met by a figure without meaning. */
-#include "check/output_kinds.h"
+#include "check/kinds/output_kinds.h"
 
-#include "check/output_source.h"
+#include "check/kinds/joined_scores.h"
+#include "check/kinds/output_source.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -18,6 +19,8 @@ typedef struct output {
     int long_axes;    /* besides the batch's, those with more than one entry */
     int softmax_axis; /* -1 without one */
     int class_axis;   /* the likeliest; -1 for a single value */
+    ptq_score_slice slice;
+    bool slice_is_given;
 } output;
 
 /* TensorFlow puts the names of the layers around it before a slash. */
@@ -38,7 +41,7 @@ static bool sums_to_one(const ptq_tensor *tensor, int axis, bool logarithms)
     const size_t stride = ptq_shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
     bool any = false;
 
-    for (size_t row = 0; classes > 1 && row < count / classes; row++) {
+    for (size_t row = 0; tensor->data && classes > 1 && row < count / classes; row++) {
         const float *scores =
             (const float *)tensor->data + row / stride * stride * classes + row % stride;
         double sum = 0;
@@ -212,28 +215,52 @@ static ptq_output_kind infer_kind(const output *o)
         return PTQ_KIND_SIGNAL;
     if (o->softmax_axis >= 0)
         return deciding_kind(o);
+    if (o->slice.count)
+        return PTQ_KIND_SCORES;
     return kind_by_name(o) ? kind_by_name(o) : kind_by_structure(o);
 }
 
-/* A heat map that was trained by regression strays a little beyond 0 and 1. */
-static bool holds_logits(const output *o)
+/* Whether a score lies beyond 0 and 1, by more than a heat map does that was trained by regression.
+ */
+static bool has_wide_scores(const output *o)
 {
-    for (size_t i = 0; i < o->evidence->samples.count; i++) {
-        const ptq_tensor *sample = &o->evidence->samples.items[i];
+    const ptq_output_evidence *evidence = o->evidence;
 
-        for (size_t j = 0, count = ptq_tensor_count(sample); j < count; j++)
-            if (fabsf(((const float *)sample->data)[j] - 0.5F) > 0.75F)
+    if (!evidence->samples.items->data)
+        return evidence->low < -0.25F || evidence->high > 1.25F;
+    for (const ptq_tensor *t = evidence->samples.items;
+         t < evidence->samples.items + evidence->samples.count; t++) {
+        const size_t stride = ptq_shape_span(&t->shape, o->class_axis + 1, t->shape.rank);
+
+        for (size_t i = 0, count = ptq_tensor_count(t); i < count; i++)
+            if (fabsf(((const float *)t->data)[i] - 0.5F) > 0.75F &&
+                (!o->slice.count ||
+                 i / stride % (size_t)class_count(o) - o->slice.first < o->slice.count))
                 return true;
     }
-    return is_named(o, WORDS("logit"));
+    return false;
+}
+
+static bool holds_logits(const output *o, ptq_decision_rule rule)
+{
+    if (o->source.kind == PTQ_FROM_PROBABILITY)
+        return false;
+    if (o->softmax_axis >= 0)
+        return !sums_to_one(o->evidence->samples.items, o->softmax_axis, false);
+    return (rule == PTQ_HIGHEST_SCORE && !o->slice.count) || has_wide_scores(o) ||
+           is_named(o, WORDS("logit"));
 }
 
 /* A probability may have been stretched, as to a percentage, or taken from 1. */
-static double value_at_chance(const output *o, double chance)
+static float value_at_chance(const output *o, const ptq_output_view *view, double chance)
 {
-    if (o->source.kind == PTQ_FROM_PROBABILITY)
-        return o->source.offset + o->source.scale * (o->source.scale < 0 ? 1 - chance : chance);
-    return holds_logits(o) ? log(chance / (1 - chance)) : chance;
+    const ptq_output_source *source = &o->source;
+
+    if (source->kind == PTQ_FROM_PROBABILITY)
+        return (float)(source->offset + source->scale * (source->scale < 0 ? 1 - chance : chance));
+    if (!view->logits || view->rule == PTQ_HIGHEST_SCORE)
+        return (float)chance;
+    return (float)(o->softmax_axis >= 0 ? log(chance) : log(chance / (1 - chance)));
 }
 
 static ptq_decision_rule rule_for(const output *o, ptq_output_kind kind, bool has_threshold)
@@ -256,7 +283,9 @@ static int64_t find_background(const output *o, const ptq_output_view *view)
     int64_t leader = PTQ_NO_CLASS;
     size_t lead = 0, wins = 0, all = 0;
 
-    if (view->kind == PTQ_KIND_TOKENS ||
+    if (view->slice.count && view->rule == PTQ_OVER_THRESHOLD)
+        return 0;
+    if (view->kind == PTQ_KIND_TOKENS || view->slice.count || !o->evidence->samples.items->data ||
         ptq_decisions_of(view, o->evidence->samples.items).count < MANY * o->items)
         return PTQ_NO_CLASS;
     for (int pass = 0; pass < 2; pass++)
@@ -291,33 +320,96 @@ static ptq_status take_axis(output *o, const ptq_output_setting *setting, ptq_er
     return PTQ_OK;
 }
 
+static ptq_status take_slice(output *o, const ptq_output_setting *setting, ptq_error *err)
+{
+    const int64_t width = class_count(o);
+    const int64_t count = setting->count ? setting->count : width - setting->first;
+
+    if (count < 1 || setting->first + count > width)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "%s: output '%s' of shape %s has %" PRId64 " channels on axis %d, too few "
+                        "for that first and count; count from 0, and give the scores' axis",
+                        setting->place, setting->name, ptq_shape_print(o->shape).text, width,
+                        o->class_axis);
+    o->slice = (ptq_score_slice){.first = (size_t)setting->first, .count = (size_t)count};
+    o->slice_is_given = true;
+    return PTQ_OK;
+}
+
+/* Under a threshold, each class of a softmax is a score of its own, but for the background. */
+static void leave_out_background(const output *o, ptq_output_view *view)
+{
+    const ptq_output_view by_class = {.rule = PTQ_HIGHEST_SCORE, .axis = view->axis};
+    const int64_t background = find_background(o, &by_class);
+
+    if (background == 0 || background == class_count(o) - 1)
+        view->slice = (ptq_score_slice){.first = background == 0, .count = view->classes - 1};
+}
+
+static ptq_status locate_scores(output *o, const ptq_output_setting *setting, ptq_error *err)
+{
+    int axis;
+
+    if (setting->axis != PTQ_NO_AXIS)
+        PTQ_TRY(take_axis(o, setting, err));
+    if (setting->first || setting->count)
+        return take_slice(o, setting, err);
+    if (setting->axis == PTQ_NO_AXIS && (!setting->kind || setting->kind == PTQ_KIND_SCORES) &&
+        ptq_find_joined_scores(o->evidence, &axis, &o->slice))
+        o->class_axis = axis;
+    return PTQ_OK;
+}
+
+static ptq_output_kind choose_kind(const output *o, const ptq_output_setting *setting)
+{
+    if (setting->kind)
+        return setting->kind;
+    if (o->slice_is_given || !isnan(setting->threshold))
+        return is_map(o) && !o->slice.count ? PTQ_KIND_MASK : PTQ_KIND_SCORES;
+    return setting->axis != PTQ_NO_AXIS ? deciding_kind(o) : infer_kind(o);
+}
+
+/* NULL where each key of the setting has a meaning. */
+static const char *idle_key(const output *o, const ptq_output_setting *setting,
+                            const ptq_output_view *view)
+{
+    if (o->slice_is_given && (view->rule == PTQ_DECIDES_NOTHING || view->rule == PTQ_IS_LABEL))
+        return "slice";
+    if (!isnan(setting->threshold) && view->rule != PTQ_OVER_THRESHOLD)
+        return "threshold";
+    const bool has_axis = view->rule == PTQ_HIGHEST_SCORE || view->kind == PTQ_KIND_EMBEDDING;
+    return setting->axis != PTQ_NO_AXIS && !has_axis && !o->slice_is_given ? "axis" : NULL;
+}
+
 ptq_status ptq_output_view_find(const ptq_output_evidence *evidence,
                                 const ptq_output_setting *setting, ptq_output_view *view,
                                 ptq_error *err)
 {
-    const bool has_axis = setting->axis != PTQ_NO_AXIS, has_threshold = !isnan(setting->threshold);
+    const bool has_threshold = !isnan(setting->threshold);
     const double chance = has_threshold ? setting->threshold : 0.5;
     output o = describe(evidence);
 
-    if (has_axis)
-        PTQ_TRY(take_axis(&o, setting, err));
-    *view = (ptq_output_view){.kind = setting->kind,
+    PTQ_TRY(locate_scores(&o, setting, err));
+    *view = (ptq_output_view){.kind = choose_kind(&o, setting),
                               .axis = o.class_axis - o.shape->rank,
-                              .is_state = evidence->is_state};
-    if (!view->kind && has_threshold)
-        view->kind = is_map(&o) ? PTQ_KIND_MASK : PTQ_KIND_SCORES;
-    if (!view->kind)
-        view->kind = has_axis ? deciding_kind(&o) : infer_kind(&o);
+                              .classes = o.slice.count ? o.slice.count : (size_t)class_count(&o),
+                              .is_state = evidence->is_state,
+                              .is_one_value = !o.long_axes};
     view->rule = rule_for(&o, view->kind, has_threshold);
-    if ((has_axis && view->rule != PTQ_HIGHEST_SCORE) ||
-        (has_threshold && view->rule != PTQ_OVER_THRESHOLD))
+    if (idle_key(&o, setting, view))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: output '%s' of shape %s is read as %s, for which that %s means "
                         "nothing; leave it out, or change the kind",
                         setting->place, setting->name, ptq_shape_print(o.shape).text,
-                        ptq_output_kind_names[view->kind], has_axis ? "axis" : "threshold");
-    if (view->rule == PTQ_OVER_THRESHOLD)
-        view->threshold = (float)value_at_chance(&o, chance);
+                        ptq_output_kind_names[view->kind], idle_key(&o, setting, view));
+    if (view->rule == PTQ_HIGHEST_SCORE || view->rule == PTQ_OVER_THRESHOLD) {
+        view->slice = o.slice;
+        view->logits = holds_logits(&o, view->rule);
+        view->threshold = value_at_chance(&o, view, chance);
+        view->clear = value_at_chance(&o, view, fmin(chance + PTQ_CLEAR_MARGIN, (1 + chance) / 2));
+    }
+    if (view->rule == PTQ_OVER_THRESHOLD && o.softmax_axis >= 0 && !o.slice.count)
+        leave_out_background(&o, view);
     view->background = find_background(&o, view);
     return PTQ_OK;
 }

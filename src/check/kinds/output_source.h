@@ -1,7 +1,7 @@
 /* The last real computation behind a model's output, which says much about what the output is for.
  */
-#ifndef PTQ_CHECK_OUTPUT_SOURCE_H
-#define PTQ_CHECK_OUTPUT_SOURCE_H
+#ifndef PTQ_CHECK_KINDS_OUTPUT_SOURCE_H
+#define PTQ_CHECK_KINDS_OUTPUT_SOURCE_H
 
 #include "graph/graph.h"
 
@@ -24,5 +24,8 @@ typedef struct ptq_output_source {
 /* Goes back through reshaping, selecting, pooling, clamping and arithmetic with constants. The
  * graph is linked. */
 ptq_output_source ptq_output_source_of(const ptq_value *output);
+
+/* Whether the output is joined from parts, of which some hold probabilities and some do not. */
+bool ptq_joins_a_probability(const ptq_value *output);
 
 #endif

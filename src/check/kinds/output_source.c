@@ -1,4 +1,4 @@
-#include "check/output_source.h"
+#include "check/kinds/output_source.h"
 
 #include "ops/table.h"
 
@@ -94,4 +94,34 @@ ptq_output_source ptq_output_source_of(const ptq_value *output)
     if (source.kind == PTQ_FROM_PROBABILITY && !isfinite(source.scale + source.offset))
         source.kind = PTQ_FROM_OTHER;
     return output ? (ptq_output_source){0} : source;
+}
+
+typedef struct parts {
+    bool probability, other;
+    size_t visits;
+} parts;
+
+static void find_parts(const ptq_value *value, parts *found)
+{
+    enum { MOST_VISITS = 1024 };
+    ptq_output_source source = {.scale = 1};
+    const ptq_node *last = NULL;
+
+    for (; value && value->producer; value = step_back(value, &source))
+        last = value->producer;
+    if (ptq_node_has(last, PTQ_OP_JOINS))
+        for (size_t i = 0; i < last->inputs.count && ++found->visits < MOST_VISITS; i++)
+            find_parts(last->inputs.items[i], found);
+    else if (source.kind == PTQ_FROM_PROBABILITY && source.scale == 1 && source.offset == 0)
+        found->probability = true;
+    else
+        found->other = true;
+}
+
+bool ptq_joins_a_probability(const ptq_value *output)
+{
+    parts found = {0};
+
+    find_parts(output, &found);
+    return found.probability && found.other;
 }

@@ -1,0 +1,112 @@
+/* The clear decisions: those that stay over their threshold, less the clear ones that are new. A
+ * score that hovers at the threshold changes sides under any noise, and counts for neither. */
+#include "check/metrics/metrics.h"
+
+#include <math.h>
+
+/* For the interval, a sample with more wrong decisions than clear ones has as many trials. */
+enum { CLEAR, LOST, RIGHT, TRIALS };
+
+typedef struct counts {
+    size_t clear, lost, new;
+} counts;
+
+static unsigned gives(const ptq_output_view *view)
+{
+    if (view->rule != PTQ_HIGHEST_SCORE && view->rule != PTQ_OVER_THRESHOLD)
+        return 0;
+    return PTQ_GIVES(DECISIONS_KEPT) | PTQ_GIVES(CLEAR_DECISIONS) | PTQ_GIVES(DECISIONS_LOST) |
+           PTQ_GIVES(DECISIONS_NEW);
+}
+
+static void count_score(const ptq_output_view *view, float want, float got, counts *c)
+{
+    c->clear += want > view->clear;
+    c->lost += want > view->clear && !(got > view->threshold);
+    c->new += got > view->clear &&want <= view->threshold;
+}
+
+/* The one class that can have over half of a softmax. */
+typedef struct winner {
+    int64_t class;
+    float chance;
+} winner;
+
+static winner winner_at(const ptq_decisions *decisions, size_t row)
+{
+    const float negligible = -20;
+    const int64_t class = decisions->values ? ptq_decision_at(decisions, row) : PTQ_NO_CLASS;
+    float total = 0;
+
+    if (class == PTQ_NO_CLASS || class == ptq_background_of(decisions->view))
+        return (winner){PTQ_NO_CLASS, 0};
+
+    const float *logits = ptq_scores_at(decisions, row);
+    const float highest = logits[(size_t) class * decisions->stride];
+    for (size_t i = 0; i < decisions->classes * decisions->stride; i += decisions->stride)
+        if (logits[i] - highest > negligible)
+            total += expf(logits[i] - highest);
+    return (winner){class, 1 / total};
+}
+
+static void count_logits(const ptq_output_pair *pair, size_t row, counts *c)
+{
+    const winner want = winner_at(&pair->want_decisions, row);
+    const winner got = winner_at(&pair->got_decisions, row);
+
+    count_score(pair->view, want.chance, got.class == want.class ? got.chance : 0, c);
+    if (got.class != want.class)
+        count_score(pair->view, 0, got.chance, c);
+}
+
+static void count_probabilities(const ptq_output_pair *pair, size_t row, counts *c)
+{
+    const ptq_decisions *decisions = &pair->want_decisions;
+    const float *want = ptq_scores_at(decisions, row);
+    const float *got = pair->got ? ptq_scores_at(&pair->got_decisions, row) : NULL;
+
+    for (size_t class = 0; class < decisions->classes; class ++)
+        if ((int64_t) class != ptq_background_of(pair->view))
+            count_score(pair->view, want[class * decisions->stride],
+                        got ? got[class * decisions->stride] : NAN, c);
+}
+
+static ptq_record measure(const ptq_output_pair *pair)
+{
+    const ptq_output_view *view = pair->view;
+    counts c = {0};
+
+    for (size_t i = 0; i < pair->want_decisions.count; i++)
+        if (view->rule == PTQ_OVER_THRESHOLD)
+            count_score(view, pair->want_decisions.values[i],
+                        pair->got ? pair->got_decisions.values[i] : NAN, &c);
+        else
+            (view->logits ? count_logits : count_probabilities)(pair, i, &c);
+
+    const size_t wrong = c.lost + c.new, trials = wrong > c.clear ? wrong : c.clear;
+    return (ptq_record){{(float)c.clear, (float)c.lost, (float)(trials - wrong), (float)trials}};
+}
+
+double ptq_sample_wrong_decisions(const ptq_output_records *records, size_t sample)
+{
+    const ptq_record *own = records->of[PTQ_METRIC_decisions_kept].items;
+
+    return own ? own[sample].terms[TRIALS] - own[sample].terms[RIGHT] : 0;
+}
+
+static void conclude(const ptq_records *records, ptq_output_figures *figures)
+{
+    const double clear = ptq_records_sum(records, CLEAR), lost = ptq_records_sum(records, LOST);
+    const double wrong = ptq_records_sum(records, TRIALS) - ptq_records_sum(records, RIGHT);
+    const ptq_estimate share = ptq_records_share(records, RIGHT, TRIALS);
+    const double kept = isnan(share.value) ? NAN : 1 - wrong / fmax(clear, 1);
+
+    figures->of[PTQ_OF_DECISIONS_KEPT] = (ptq_estimate){
+        kept,
+        {share.interval.low - (share.value - kept), share.interval.high - (share.value - kept)}};
+    figures->of[PTQ_OF_CLEAR_DECISIONS].value = clear;
+    figures->of[PTQ_OF_DECISIONS_LOST].value = lost;
+    figures->of[PTQ_OF_DECISIONS_NEW].value = wrong - lost;
+}
+
+const ptq_metric ptq_decisions_kept_metric = {gives, measure, .conclude = conclude};
