@@ -18,11 +18,11 @@ static bool only_arranges(const ptq_node *node)
     return ptq_node_has(node, PTQ_OP_JOINS | PTQ_OP_RESHAPES | PTQ_OP_TRANSPOSES);
 }
 
-static bool reaches_output(const ptq_value *value)
+const ptq_value *ptq_output_reached(const ptq_value *value)
 {
     while (value && only_arranges(ptq_only_reader(value)))
         value = ptq_node_output(ptq_only_reader(value), 0);
-    return value && value->is_output;
+    return value && value->is_output ? value : NULL;
 }
 
 /* A part that is always zero loses nothing. */
@@ -78,7 +78,7 @@ bool ptq_has_unlike_parts(const ptq_statistics *statistics, const ptq_value *val
 {
     spans found = {.narrowest = INFINITY};
 
-    if (!statistics || value->learned || !reaches_output(value))
+    if (!statistics || value->learned || !ptq_output_reached(value))
         return false;
     find_parts(statistics, value, &found);
     return found.widest > ldexpf(PTQ_MOST_PART_RATIO, (int)bits - 8) * found.narrowest;

@@ -1,6 +1,7 @@
 #include "plan/ranges.h"
 
 #include "calibration/gate.h"
+#include "plan/logit_range.h"
 
 #include <math.h>
 
@@ -81,10 +82,12 @@ ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, p
     }
     /* An image's own levels fit its full range exactly, and an output's peaks are its answer.
      * A smoothed tensor has no outliers left to clip. */
-    if (whole)
-        return ptq_range_minmax(&all);
-    if (tensors->count > 1)
-        return ptq_range_mse(&all, levels, NULL);
-    return range_for_consumer(tensors->items[0],
-                              ptq_statistics_of(plan->statistics, tensors->items[0]), levels);
+    ptq_interval range =
+        whole ? ptq_range_minmax(&all)
+        : tensors->count > 1
+            ? ptq_range_mse(&all, levels, NULL)
+            : range_for_consumer(tensors->items[0],
+                                 ptq_statistics_of(plan->statistics, tensors->items[0]), levels);
+    ptq_fit_range_to_threshold(plan, tensors, &all, &range);
+    return range;
 }
