@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MADE_BY_THE_LIBRARY = {"ptq_spec"}  # so, like those that state their size, they may grow
+# Like those that state their size, these structs may grow.
+MADE_BY_THE_LIBRARY = {"ptq_metric_input", "ptq_spec"}
 
 
 def output(*command: str | Path) -> str:

@@ -11,6 +11,7 @@
 #include <ptq/context.h>
 #include <ptq/fields.h>
 #include <ptq/jobs.h>
+#include <ptq/metric.h>
 #include <ptq/observers.h>
 #include <ptq/report.h>
 #include <ptq/session.h>

@@ -126,6 +126,7 @@ static ptq_status run_job(ptq_context *context, ptq_batch *batch, const ptq_job_
     PTQ_TRY(ptq_batch_make_ready(batch, err));
     PTQ_TRY(ptq_api_start_threads(context));
     PTQ_TRY(ptq_pool_poll(context->engine.pool, err));
+    job->options.metric = context->metric;
     PTQ_TRY(ptq_batch_perform(batch, job, &context->engine, dry_run, err));
     if (!job->outcome.report)
         return PTQ_OK;

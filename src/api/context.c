@@ -25,6 +25,7 @@ void ptq_context_free(ptq_context *context)
         return;
     ptq_pool_free(context->engine.pool);
     ptq_buffer_free(&context->message);
+    free(context->metric);
     free(context);
 }
 

@@ -15,8 +15,9 @@ struct ptq_context {
     ptq_log_callback log;
     void *log_user;
     ptq_cancel cancel;
-    ptq_error err;      /* of the call in progress */
-    ptq_buffer message; /* the last failure's, escaped */
+    ptq_user_metric *metric; /* from malloc; may be NULL */
+    ptq_error err;           /* of the call in progress */
+    ptq_buffer message;      /* the last failure's, escaped */
 };
 
 struct ptq_config {

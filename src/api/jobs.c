@@ -82,6 +82,7 @@ static ptq_status perform(ptq_context *context, job_call *call)
     ptq_error *err = &context->err;
     ptq_names swept = {0};
 
+    call->options.metric = context->metric;
     PTQ_TRY(ptq_job_begin(&call->guard, &call->options, call->only_checks, call->dry_run, err));
     if (!call->dry_run)
         PTQ_TRY(ptq_guard_sweep(&call->guard, &swept, &call->guard.arena, err));

@@ -77,12 +77,20 @@ static void keep_statistics(ptq_cache_hooks *hooks, ptq_digest variant,
     ptq_buffer_free(&bytes);
 }
 
+/* What a metric computes may change at any time, and nothing here would show it. */
+static bool has_reusable_result(const ptq_options *options)
+{
+    return !options->metric;
+}
+
 static void keep_result(ptq_cache_hooks *hooks, const ptq_staging *staging,
                         const ptq_report *report)
 {
     const cached_job *job = (cached_job *)hooks;
     ptq_error err;
 
+    if (!has_reusable_result(job->options))
+        return;
     if (check_unchanged(job, &err) != PTQ_OK ||
         ptq_result_store(&job->cache->folder, &job->keys, job->options, staging, report, &err) !=
             PTQ_OK)
@@ -123,7 +131,8 @@ ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
         return ptq_job_quantize(engine, options, false, report, err);
     }
 
-    status = restore(&job, started, &staging, report, err);
+    if (has_reusable_result(options))
+        status = restore(&job, started, &staging, report, err);
     ptq_staging_close(&staging);
     with_hooks.hooks = &job.hooks;
     if (status == PTQ_OK && !report->cached)

@@ -9,16 +9,19 @@
 #define BIT(flag) (1U << (flag))
 #define EVERYWHERE (BIT(FLAG_SET) | BIT(FLAG_THREADS) | BIT(FLAG_QUIET) | BIT(FLAG_HELP))
 #define WRITING (BIT(FLAG_DATA) | BIT(FLAG_OUTPUT) | BIT(FLAG_TARGET) | BIT(FLAG_DRY_RUN))
-#define REPORTING (BIT(FLAG_JUNIT) | BIT(FLAG_MARKDOWN) | BIT(FLAG_VERBOSE))
+#define REPORTING (BIT(FLAG_METRIC) | BIT(FLAG_JUNIT) | BIT(FLAG_MARKDOWN) | BIT(FLAG_VERBOSE))
 #define CACHING (BIT(FLAG_CACHE) | BIT(FLAG_CACHE_MIB) | BIT(FLAG_NO_CACHE))
 
 static const struct {
     const char *name, *value, *help;
 } flags[FLAG_COUNT] = {
-    [FLAG_DATA] = {"--data", "PATH", "Samples: an .npz, an .npy, an image or a folder of them"},
+    [FLAG_DATA] = {"--data", "PATH",
+                   "Samples: an .npz, an .npy, an image, sound or a folder of them"},
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
     [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
     [FLAG_SHARD] = {"--shard", "I/N", "Only part I, counted from 0, of N parts of the samples"},
+    [FLAG_METRIC] = {"--metric", "COMMAND",
+                     "Reads an .npz of a model's outputs, and prints its score"},
     [FLAG_JUNIT] = {"--junit", "FILE", "Writes every job's verdict into one JUnit file"},
     [FLAG_MARKDOWN] = {"--markdown", "FILE", "Writes one summary of every job, for a pull request"},
     [FLAG_CACHE] = {"--cache", "FOLDER",
@@ -153,6 +156,8 @@ static bool take_flag(cli_arguments *arguments, char ***word)
         return refuse(arguments, "a value must follow", name);
     if (arguments->flags[flag] && (flag == FLAG_DATA || flag == FLAG_OUTPUT))
         return refuse(arguments, "give one path only, with a single", name);
+    if (arguments->flags[flag] && flag == FLAG_METRIC)
+        return refuse(arguments, "give one command only, with a single", name);
     return take_value(arguments, flag, value);
 }
 

@@ -22,6 +22,7 @@ typedef enum cli_flag {
     FLAG_OUTPUT,
     FLAG_TARGET,
     FLAG_SHARD,
+    FLAG_METRIC,
     FLAG_JUNIT,
     FLAG_MARKDOWN,
     FLAG_CACHE,

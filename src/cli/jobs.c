@@ -1,5 +1,6 @@
 /* `quantize run` and `quantize check`, for one job or many. */
 #include "commands.h"
+#include "metric.h"
 
 #include <string.h>
 
@@ -161,12 +162,24 @@ static cli_exit run_added(cli_invocation *call, ptq_batch *batch)
                                                         : run_batch(call, batch);
 }
 
-cli_exit cli_run_jobs(cli_invocation *call)
+static cli_exit run_files(cli_invocation *call)
 {
     ptq_batch *batch = NULL;
     const ptq_status status = add_files(call, &batch);
     const cli_exit outcome = status == PTQ_OK ? run_added(call, batch) : cli_conclude(call, status);
 
     ptq_batch_free(batch);
+    return outcome;
+}
+
+cli_exit cli_run_jobs(cli_invocation *call)
+{
+    const char *const *flags = call->arguments->flags;
+    cli_metric metric = {flags[FLAG_METRIC], .shows_errors = flags[FLAG_VERBOSE],
+                         .progress = &call->progress};
+    const ptq_status status = metric.command ? cli_metric_attach(&metric, call->context) : PTQ_OK;
+    const cli_exit outcome = status == PTQ_OK ? run_files(call) : cli_exit_for(status);
+
+    cli_metric_free(&metric);
     return outcome;
 }

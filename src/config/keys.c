@@ -133,6 +133,9 @@ const ptq_key ptq_keys[] = {
 
     {"check.data", PTQ_KEY_PATH, OPTION(check.data), .example = "validation.npz",
      .help = "Samples to check on; up to 32 calibration samples if not given."},
+    {"check.metric_better", PTQ_KEY_CHOICE, OPTION(check.metric_better),
+     .choices = WORDS("higher", "lower"),
+     .help = "Which way your own metric improves; lower for an error rate."},
     {"check.labels", PTQ_KEY_LABELS, OPTION(check.labels), .example = "labels",
      .help = "The samples' classes, for accuracy: an array in the data, a CSV file, or for images "
              "and sound the word subfolders."},
@@ -147,6 +150,10 @@ const ptq_key ptq_keys[] = {
     {"check.require.kl_divergence", PTQ_KEY_REAL, OPTION(check.require.kl_divergence), .min = 0,
      .max = 1000, .example = "0.2",
      .help = "The most for a language model, in nats for each token."},
+    {"check.require.metric_drop", PTQ_KEY_REAL, OPTION(check.require.metric_drop), .min = -1e15,
+     .max = 1e15, .example = "0.01",
+     .help =
+         "The most that your own metric may worsen, in its units; needs --metric or a function."},
     {"check.require.size_bytes", PTQ_KEY_REAL, OPTION(check.require.size_bytes), .min = 1,
      .max = 1e15, .example = "5e6",
      .help = "The most that the output may take, with external data."},

@@ -55,6 +55,9 @@ typedef enum ptq_range_method {
 
 typedef enum ptq_on_miss { PTQ_ON_MISS_FAIL, PTQ_ON_MISS_SEARCH } ptq_on_miss;
 
+typedef enum ptq_direction { PTQ_HIGHER_IS_BETTER, PTQ_LOWER_IS_BETTER } ptq_direction;
+typedef struct ptq_user_metric ptq_user_metric;
+
 /* How one layer is quantized. */
 typedef struct ptq_scheme {
     struct {
@@ -132,6 +135,7 @@ typedef struct ptq_requirements {
     double figures[PTQ_REQUIRABLE_COUNT]; /* of every output that has them */
     double accuracy_drop, top5_accuracy_drop, kl_divergence;
     double size_bytes, size_ratio, bits_per_weight;
+    double metric_drop;
     PTQ_LIST(ptq_output_requirement) outputs;
 } ptq_requirements;
 
@@ -174,6 +178,7 @@ typedef struct ptq_options {
         const char *labels;      /* as written: an array's name, or a file's */
         const char *labels_path; /* the same as a path */
         const char *labels_output;
+        ptq_direction metric_better;
         ptq_requirements require;
         ptq_tolerances baseline;
         int64_t skip_tokens;
@@ -183,6 +188,7 @@ typedef struct ptq_options {
         const char *json, *html, *junit, *markdown;
     } report;
     struct ptq_cache_hooks *hooks; /* no key: the cache that runs the job sets it */
+    const ptq_user_metric *metric; /* no key, so that a config never starts a program */
     /* No keys: samples that a caller handed over, which `data` then only names. */
     struct {
         const struct ptq_pushed *calibration, *check;

@@ -144,15 +144,21 @@ ptq_status ptq_npy_parse(ptq_bytes head, uint64_t file_size, ptq_npy_header *hea
     return PTQ_OK;
 }
 
-void ptq_npy_print(const ptq_tensor *tensor, ptq_buffer *header)
+void ptq_npy_print(const ptq_npz_array *array, ptq_buffer *header)
 {
     enum { TEXT_AT = LENGTH_AT + sizeof(uint16_t) };
+    const ptq_tensor *tensor = &array->tensor;
+    const int rank = tensor->shape.rank - array->is_text;
 
     ptq_buffer_append(header, magic, MAGIC_SIZE);
     ptq_buffer_append(header, (const uint8_t[]){1, 0, 0, 0}, TEXT_AT - MAGIC_SIZE);
-    ptq_buffer_printf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                      ptq_dtype_size(tensor->type) == 1 ? '|' : '<', type_codes[tensor->type]);
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
+    if (array->is_text)
+        ptq_buffer_printf(header, "{'descr': '<U%" PRId64, tensor->shape.dims[rank]);
+    else
+        ptq_buffer_printf(header, "{'descr': '%c%s", ptq_dtype_size(tensor->type) == 1 ? '|' : '<',
+                          type_codes[tensor->type]);
+    ptq_buffer_printf(header, "', 'fortran_order': False, 'shape': (");
+    for (int axis = 0; axis < rank; axis++)
         ptq_buffer_printf(header, "%" PRId64 ", ", tensor->shape.dims[axis]);
     ptq_buffer_printf(header, ")}");
     ptq_buffer_printf(header, "%*s", (int)(DATA_ALIGNMENT - header->size % DATA_ALIGNMENT), "\n");

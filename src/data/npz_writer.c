@@ -3,6 +3,7 @@
 #include "base/files/output.h"
 
 #include <string.h>
+#include <utf8proc.h>
 #include <zip.h>
 
 /* 1 January 1980, the earliest that a zip can say, so that the bytes do not depend on the clock. */
@@ -22,6 +23,35 @@ ptq_dtype ptq_numpy_type(ptq_dtype type)
     }
 }
 
+static void decode_text(const char *text, int32_t *points)
+{
+    enum { FIRST_SURROGATE = 0xdc00 };
+
+    for (const uint8_t *at = (const uint8_t *)text; *at; points++) {
+        const utf8proc_ssize_t size =
+            utf8proc_iterate(at, (utf8proc_ssize_t)strnlen((const char *)at, 4), points);
+
+        if (size < 0)
+            *points = FIRST_SURROGATE + *at;
+        at += PTQ_MAX(size, 1);
+    }
+}
+
+ptq_status ptq_npz_texts(const char *name, const char *const *texts, size_t count, ptq_arena *arena,
+                         ptq_npz_array *array, ptq_error *err)
+{
+    size_t longest = 1;
+
+    for (size_t i = 0; i < count; i++)
+        longest = PTQ_MAX(longest, strlen(texts[i]));
+    *array = (ptq_npz_array){
+        name, {.type = PTQ_U32, .shape = {2, {(int64_t)count, (int64_t)longest}}}, .is_text = true};
+    PTQ_TRY(ptq_tensor_alloc(&array->tensor, arena, err));
+    for (size_t i = 0; i < count; i++)
+        decode_text(texts[i], (int32_t *)array->tensor.data + i * longest);
+    return PTQ_OK;
+}
+
 static ptq_status cannot_write(zip_t *zip, ptq_error *err)
 {
     if (zip_error_code_zip(zip_get_error(zip)) == ZIP_ER_MEMORY)
@@ -31,17 +61,18 @@ static ptq_status cannot_write(zip_t *zip, ptq_error *err)
 }
 
 /* libzip reads the parts only when the archive is closed, so they live in `arena`. */
-static ptq_status make_source(zip_t *zip, const ptq_tensor *tensor, ptq_arena *arena,
+static ptq_status make_source(zip_t *zip, const ptq_npz_array *array, ptq_arena *arena,
                               zip_source_t **source, ptq_error *err)
 {
     ptq_buffer header = {0};
-    ptq_tensor values;
+    ptq_npz_array loaded = *array;
 
-    PTQ_TRY(ptq_tensor_load(tensor, ptq_numpy_type(tensor->type), arena, &values, err));
-    ptq_npy_print(&values, &header);
+    PTQ_TRY(ptq_tensor_load(&array->tensor, ptq_numpy_type(array->tensor.type), arena,
+                            &loaded.tensor, err));
+    ptq_npy_print(&loaded, &header);
     const zip_buffer_fragment_t parts[] = {
         {header.failed ? NULL : ptq_arena_copy(arena, header.data, header.size), header.size},
-        {values.data, ptq_tensor_bytes(&values)},
+        {loaded.tensor.data, ptq_tensor_bytes(&loaded.tensor)},
     };
     ptq_buffer_free(&header);
     PTQ_TRY_MEMORY(parts[0].data, err);
@@ -49,18 +80,18 @@ static ptq_status make_source(zip_t *zip, const ptq_tensor *tensor, ptq_arena *a
     return *source ? PTQ_OK : cannot_write(zip, err);
 }
 
-static ptq_status add_array(zip_t *zip, const char *name, const ptq_tensor *tensor,
-                            ptq_arena *arena, ptq_error *err)
+static ptq_status add_array(zip_t *zip, const ptq_npz_array *array, ptq_arena *arena,
+                            ptq_error *err)
 {
-    const char *entry = ptq_arena_printf(arena, "%s.npy", name);
+    const char *entry = ptq_arena_printf(arena, "%s.npy", array->name);
     zip_source_t *source;
 
     PTQ_TRY_MEMORY(entry, err);
     if (strlen(entry) > UINT16_MAX)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "the name '%.40s...' is too long for an .npz; shorten it in the model",
-                        name);
-    PTQ_TRY(make_source(zip, tensor, arena, &source, err));
+                        array->name);
+    PTQ_TRY(make_source(zip, array, arena, &source, err));
 
     /* A model may list one tensor twice among its outputs. */
     const zip_int64_t index = zip_file_add(zip, entry, source, ZIP_FL_OVERWRITE);
@@ -72,8 +103,8 @@ static ptq_status add_array(zip_t *zip, const char *name, const ptq_tensor *tens
     return PTQ_OK;
 }
 
-static ptq_status write_archive(const char *path, const char *const *names,
-                                const ptq_tensor *tensors, size_t count, ptq_error *err)
+static ptq_status write_archive(const char *path, const ptq_npz_array *arrays, size_t count,
+                                ptq_error *err)
 {
     zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_EXCL, NULL);
     ptq_arena arena = {0};
@@ -81,7 +112,7 @@ static ptq_status write_archive(const char *path, const char *const *names,
 
     PTQ_TRY_MEMORY(zip, err); /* nothing touches the disk yet */
     for (size_t i = 0; i < count && !status; i++)
-        status = add_array(zip, names[i], &tensors[i], &arena, err);
+        status = add_array(zip, &arrays[i], &arena, err);
     if (!status && zip_close(zip) != 0)
         status = cannot_write(zip, err);
     if (status)
@@ -90,19 +121,19 @@ static ptq_status write_archive(const char *path, const char *const *names,
     return status;
 }
 
-static ptq_status write_staged(ptq_staging *staging, const char *path, const char *const *names,
-                               const ptq_tensor *tensors, size_t count, ptq_error *err)
+static ptq_status write_staged(ptq_staging *staging, const char *path, const ptq_npz_array *arrays,
+                               size_t count, ptq_error *err)
 {
     PTQ_TRY(ptq_staging_open(staging, path, err));
-    PTQ_TRY_AT(write_archive(staging->path, names, tensors, count, err), err, "%s", path);
+    PTQ_TRY_AT(write_archive(staging->path, arrays, count, err), err, "%s", path);
     return ptq_staging_publish(staging, err);
 }
 
-ptq_status ptq_npz_write(const char *path, const char *const *names, const ptq_tensor *tensors,
-                         size_t count, ptq_error *err)
+ptq_status ptq_npz_write(const char *path, const ptq_npz_array *arrays, size_t count,
+                         ptq_error *err)
 {
     ptq_staging staging;
-    const ptq_status status = write_staged(&staging, path, names, tensors, count, err);
+    const ptq_status status = write_staged(&staging, path, arrays, count, err);
 
     ptq_staging_close(&staging);
     return status;

@@ -135,6 +135,11 @@ static ptq_sample_place place_in_file(const ptq_samples *samples, size_t index)
                              file->feeding.count > 1 ? step : 0);
 }
 
+static const char *path_of_sample(const ptq_samples *samples, size_t index)
+{
+    return file_of(samples, index)->path;
+}
+
 static bool starts_stream(const ptq_samples *samples, size_t index)
 {
     const ptq_sample_files *arrays = samples->state;
@@ -172,6 +177,7 @@ const ptq_sample_source ptq_numpy_source = {
     .open = open_files,
     .prepare = unpack_files,
     .read = read_sample,
+    .file = path_of_sample,
     .place = place_in_file,
     .starts_stream = starts_stream,
     .labels = ptq_files_labels,

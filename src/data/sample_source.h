@@ -32,6 +32,8 @@ struct ptq_sample_source {
                        ptq_tensor *inputs, ptq_error *err);
     /* As ptq_samples_place. */
     ptq_sample_place (*place)(const ptq_samples *samples, size_t index);
+    /* As ptq_samples_file. NULL where the samples are not in files. */
+    const char *(*file)(const ptq_samples *samples, size_t index);
     /* As ptq_samples_starts_stream, for an index above 0. NULL where the samples are one stream. */
     bool (*starts_stream)(const ptq_samples *samples, size_t index);
     /* As ptq_labels_read. */

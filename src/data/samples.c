@@ -185,6 +185,11 @@ ptq_sample_place ptq_samples_place(const ptq_samples *samples, size_t index)
     return samples->source->place(samples, index);
 }
 
+const char *ptq_samples_file(const ptq_samples *samples, size_t index)
+{
+    return samples->source->file ? samples->source->file(samples, index) : samples->name;
+}
+
 const char *ptq_samples_name(const ptq_samples *samples, size_t index, ptq_arena *arena)
 {
     return ptq_arena_printf(arena, "%s", ptq_samples_place(samples, index).text);

@@ -81,7 +81,10 @@ typedef struct ptq_sample_place {
 
 ptq_sample_place ptq_samples_place(const ptq_samples *samples, size_t index);
 
-/* A copy of that text. NULL when memory runs out. */
+/* The file that the sample starts in; for samples that are not in files, what names them all. */
+const char *ptq_samples_file(const ptq_samples *samples, size_t index);
+
+/* A copy of the place's text. NULL when memory runs out. */
 const char *ptq_samples_name(const ptq_samples *samples, size_t index, ptq_arena *arena);
 
 /* Fills a tensor for each of the graph's inputs, of its type, in `arena`. Thread-safe. */

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *folder(void)
+const char *ptq_scratch_folder(void)
 {
     const char *chosen = getenv("TMPDIR");
 
@@ -20,14 +20,14 @@ static ptq_status cannot_write(ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_IO,
                     "cannot write a temporary file in %s: %s; set TMPDIR to a folder with room",
-                    folder(), strerror(errno));
+                    ptq_scratch_folder(), strerror(errno));
 }
 
 static ptq_status create(ptq_scratch *scratch, ptq_error *err)
 {
     char path[PATH_MAX];
 
-    snprintf(path, sizeof path, "%s/ptq-XXXXXX", folder());
+    snprintf(path, sizeof path, "%s/ptq-XXXXXX", ptq_scratch_folder());
     scratch->descriptor = mkostemp(path, O_CLOEXEC);
     if (scratch->descriptor < 0)
         return cannot_write(err);
@@ -70,8 +70,8 @@ ptq_status ptq_scratch_read(const ptq_scratch *scratch, uint64_t offset, void *d
             pread(scratch->descriptor, (char *)data + done, size - done, (off_t)(offset + done));
 
         if (got <= 0)
-            return ptq_fail(err, PTQ_ERR_IO, "cannot read a temporary file in %s: %s", folder(),
-                            strerror(got ? errno : EIO));
+            return ptq_fail(err, PTQ_ERR_IO, "cannot read a temporary file in %s: %s",
+                            ptq_scratch_folder(), strerror(got ? errno : EIO));
         done += (size_t)got;
     }
     return PTQ_OK;

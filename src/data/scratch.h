@@ -15,6 +15,8 @@ typedef struct ptq_scratch {
     ptq_pool *pool; /* only to learn of a cancellation; may be NULL */
 } ptq_scratch;
 
+const char *ptq_scratch_folder(void);
+
 /* Fails unless `size` more bytes would stay within the limit. */
 ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err);
 ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t size, ptq_error *err);

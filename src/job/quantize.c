@@ -72,8 +72,11 @@ static ptq_status make_again(pipeline *p, const ptq_options *options, ptq_error 
     *report = p->prepared;
     p->data.reused = p->prepared.model;
     if (!p->data.reused) {
+        const ptq_float_metric known = p->data.float_metric;
+
         ptq_data_free(&p->data);
         ptq_source_free(&p->source);
+        p->data.float_metric = known;
         PTQ_TRY(ptq_prepare(&p->job, &p->source, &p->data, err));
     } else if (!p->source.loaded.program) {
         PTQ_TRY(ptq_loaded_pack(&p->source.loaded, p->job.engine, err));

@@ -2,6 +2,7 @@
 #include "base/files/memory_file.h"
 #include "config/tuning.h"
 #include "job/check/check.h"
+#include "job/check/user_metric.h"
 #include "ops/recurrent/recurrent.h"
 #include "plan/layer_problem.h"
 #include "rewrite/float32.h"
@@ -154,5 +155,6 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     if (data->trial.samples)
         PTQ_TRY(pack(job, source, data, err));
     job->report->calibration_samples = data->calibration ? ptq_samples_count(data->calibration) : 0;
-    return ptq_requirements_try(job, data, err);
+    PTQ_TRY(ptq_requirements_try(job, data, err));
+    return ptq_user_metric_of_float(job, data, err);
 }

@@ -42,6 +42,12 @@ typedef struct ptq_source {
 
 enum { PTQ_FEW_SAMPLES = 32, PTQ_HELD_EVERY = 8 };
 
+/* The user's own, measured once for all the tries of a search. */
+typedef struct ptq_float_metric {
+    bool is_known;
+    double value;
+} ptq_float_metric;
+
 /* The samples, and what the result is held to. */
 typedef struct ptq_data {
     ptq_shard shard; /* set beforehand, to open a part of the calibration samples */
@@ -57,6 +63,7 @@ typedef struct ptq_data {
     ptq_trial trial;        /* its samples are NULL for an unchecked job */
     const char *trial_path; /* for messages */
     ptq_report baseline;    /* the few figures that are read from one */
+    ptq_float_metric float_metric;
     /* What calibration keeps, so that later stages, and the tries of a search, need not run the
      * samples again. */
     bool reused; /* by such a try */

@@ -292,6 +292,13 @@ static ptq_sample_place place_in_stream(const ptq_samples *samples, size_t index
     return ptq_samples_place(s->data, index);
 }
 
+static const char *path_of_sample(const ptq_samples *samples, size_t index)
+{
+    const stream *s = samples->state;
+
+    return ptq_samples_file(s->data, index);
+}
+
 static bool starts_stream(const ptq_samples *samples, size_t index)
 {
     const stream *s = samples->state;
@@ -314,6 +321,7 @@ static const ptq_sample_source stream_source = {
     .open = open_stream,
     .prepare = record_states,
     .read = read_stream,
+    .file = path_of_sample,
     .place = place_in_stream,
     .starts_stream = starts_stream,
     .labels = read_labels,

@@ -73,6 +73,14 @@ void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out)
     }
 }
 
+void ptq_user_metric_describe(const ptq_user_metric_report *metric, const char *title,
+                              ptq_buffer *out)
+{
+    if (metric->better)
+        ptq_text_line(out, "%s%g in float, %g quantized; the drop is %g, where %s is better", title,
+                      metric->of_float, metric->of_quantized, metric->drop, metric->better);
+}
+
 bool ptq_report_is_doubtful(const ptq_report *report)
 {
     for (size_t i = 0; i < report->warnings.count; i++)

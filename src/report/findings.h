@@ -18,6 +18,10 @@ const ptq_output_report *ptq_report_lowest(const ptq_report *report, ptq_output_
 /* Appends the figures of the output's own kind, if any were measured. */
 void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out);
 
+/* Appends a line with both values and the drop, after `title`; nothing for a job without one. */
+void ptq_user_metric_describe(const ptq_user_metric_report *metric, const char *title,
+                              ptq_buffer *out);
+
 /* Whether a warning says that the model is probably unusable. */
 bool ptq_report_is_doubtful(const ptq_report *report);
 

@@ -113,6 +113,7 @@ static void append_details(ptq_buffer *out, const ptq_outcome *outcome, bool wit
         append_text(out, "- **Error:** ", outcome->error, "\n");
         return;
     }
+    ptq_user_metric_describe(&outcome->report->metric, "- Metric: ", out);
     append_requirements(out, outcome->report);
     if (with_figures)
         append_figures(out, outcome->report);
@@ -131,7 +132,8 @@ static void append_jobs(ptq_buffer *out, const ptq_outcome *outcomes, size_t cou
     for (int wrong = 1; wrong >= 0; wrong--)
         for (const ptq_outcome *o = outcomes; o < outcomes + count; o++) {
             const bool says_more =
-                wrong || (o->report && (count == 1 || o->report->warnings.count));
+                wrong || (o->report &&
+                          (count == 1 || o->report->warnings.count || o->report->metric.better));
 
             if (went_wrong(o) != wrong || (details && !says_more))
                 continue;

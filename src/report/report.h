@@ -44,6 +44,12 @@ typedef struct ptq_token_report {
     double float_perplexity, quantized_perplexity;
 } ptq_token_report;
 
+typedef struct ptq_user_metric_report {
+    const char *better; /* "higher" or "lower"; NULL for a job without one */
+    double of_float, of_quantized;
+    double drop; /* how much worse the latter is */
+} ptq_user_metric_report;
+
 /* Of the median sample on one thread of our own kernels, which says little about a runtime's. */
 typedef struct ptq_latency_report {
     const char *isa; /* NULL for an unchecked job */
@@ -142,6 +148,7 @@ typedef struct ptq_report {
     } size;
     ptq_accuracy_report accuracy, top5_accuracy;
     ptq_token_report tokens;
+    ptq_user_metric_report metric;
     ptq_latency_report latency;
     ptq_runtime_report runtime;
     PTQ_LIST(ptq_output_report) outputs;

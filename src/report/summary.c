@@ -230,6 +230,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
         ptq_buffer_printf(out, ", %.2f bits per weight", report->size.bits_per_weight);
     blank_line(out);
     print_loss(report, out);
+    ptq_user_metric_describe(&report->metric, "Metric       ", out);
     if (report->next_step)
         ptq_text_line(out, "Next         %s", report->next_step);
 }
@@ -273,6 +274,9 @@ ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error 
         ptq_buffer_printf(out, ", accuracy ");
         append_accuracy(report, out);
     }
+    if (report->metric.better)
+        ptq_buffer_printf(out, ", metric %g -> %g", report->metric.of_float,
+                          report->metric.of_quantized);
     for (size_t i = 0; i < report->requirements.count && !report->passed; i++)
         if (!report->requirements.items[i].met) {
             ptq_buffer_printf(out, "; ");

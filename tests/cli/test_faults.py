@@ -38,6 +38,12 @@ def test_each_allocation_and_write_may_fail(jobs):
     assert min(writes, cancellations) > 3
 
 
+def test_each_of_a_metrics_may_fail(jobs):
+    config, output = jobs["sound"]
+    allocations, *_ = fail_each([config.rename(config.with_stem("metric")), output])
+    assert allocations > 200
+
+
 def test_no_image_is_blamed_for_a_lack_of_memory(jobs):
     """The first call from each place does not show it."""
     allocations, *_ = fail_each(jobs["images"], every_call=True)

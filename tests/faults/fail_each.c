@@ -3,7 +3,7 @@
  * Runs each job again and again, failing its first, second, nth allocation or write, or cancelling
  * it. Each run must say so and keep the earlier output, or else give the right one; and leave
  * nothing behind. A call that the same functions have made before is passed over, unless --all is
- * given. */
+ * given. A config with "metric" in its name is run with one. */
 #include "faults.h"
 
 #include "base/files/mapping.h"
@@ -17,6 +17,7 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <glob.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -77,11 +78,20 @@ typedef struct outcome {
     char message[1024];
 } outcome;
 
+static ptq_status score(void *user, const ptq_metric_input *input, ptq_metric_result *result)
+{
+    (void)user;
+    result->value = access(input->file, R_OK) == 0 ? 1 : NAN;
+    return PTQ_OK;
+}
+
 static ptq_status load_and_run(ptq_context *context, const char *path, ptq_config **config,
                                ptq_report **report)
 {
     ptq_context_set_progress(context, faults_progress, NULL);
     PTQ_TRY(ptq_context_set_threads(context, 1));
+    if (strstr(ptq_path_name(path), "metric"))
+        PTQ_TRY(ptq_context_set_metric(context, score, NULL, PTQ_METRIC_FILE));
     PTQ_TRY(ptq_config_create(context, config));
     PTQ_TRY(ptq_config_load(context, *config, path));
     return ptq_run(context, *config, NULL, report);

@@ -29,13 +29,13 @@ static bool save_samples(const char *model_path, const char *path)
         return false;
 
     const ptq_values *values = &model->graph->inputs;
-    const char **names = ptq_arena_alloc(&model->arena, values->count, sizeof *names);
-    for (size_t i = 0; names && i < values->count; i++)
-        names[i] = values->items[i]->name;
+    ptq_npz_array *arrays = ptq_arena_alloc(&model->arena, values->count, sizeof *arrays);
+    const bool made = arrays && fuzz_make_inputs(model->graph, &model->arena, &inputs);
+    for (size_t i = 0; made && i < values->count; i++)
+        arrays[i] = (ptq_npz_array){values->items[i]->name, .tensor = inputs[i]};
     unlink(path);
 
-    const bool saved = names && fuzz_make_inputs(model->graph, &model->arena, &inputs) &&
-                       ptq_npz_write(path, names, inputs, values->count, &err) == PTQ_OK;
+    const bool saved = made && ptq_npz_write(path, arrays, values->count, &err) == PTQ_OK;
     ptq_model_free(model);
     return saved;
 }

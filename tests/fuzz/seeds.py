@@ -207,6 +207,11 @@ def quantized_types(_):
     yield b"!quant.uniform<i4:f16:{0:1, 1:2}, {{1.0, 2.0:1}, {3.0:-2, 4.0}}>"
 
 
+def commands(_):
+    yield b"python3 score.py --labels 'my labels.csv'"
+    yield rb""" a\ b "c \" \d" ""\\ """
+
+
 MAKERS = {
     "arrays": arrays,
     "audio": sounds,
@@ -221,6 +226,7 @@ MAKERS = {
     "run": models,
     "statistics": statistics,
     "tflite": tflite_models,
+    "words": commands,
 }
 
 

@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { IMAGES = 12, PIXELS = 28 * 28 };
@@ -79,6 +80,74 @@ static ptq_report *fed_report(fixture *f, int64_t rows)
     assert_done(f, ptq_session_finish(f->context, session, &to_bytes, &report));
     ptq_session_free(session);
     return report;
+}
+
+typedef struct metric_calls {
+    size_t count;
+    ptq_status status;
+} metric_calls;
+
+/* How many samples have their highest score at class 8, plus 100 for the float model. */
+static ptq_status count_bags(void *user, const ptq_metric_input *input, ptq_metric_result *result)
+{
+    metric_calls *calls = user;
+
+    assert_int_equal(input->is_quantized, calls->count++);
+    assert_true(input->sample_count == IMAGES && input->output_count == 1 && !input->file);
+    result->value = input->is_quantized ? 0 : 100;
+    for (size_t i = 0; i < IMAGES; i++) {
+        const ptq_view *view = &input->outputs[i];
+        const float *scores = view->data;
+        int64_t best = 0;
+
+        assert_true(view->type == PTQ_ELEMENT_FLOAT32 && view->rank == 2 && view->shape[1] == 10);
+        assert_string_equal(view->name, "scores");
+        assert_true(input->indices[i] == (int64_t)i && strstr(input->names[i], input->files[i]));
+        for (int64_t k = 1; k < view->shape[1]; k++)
+            best = scores[k] > scores[best] ? k : best;
+        result->value += best == 8;
+    }
+    snprintf(result->message, sizeof result->message, "no references");
+    return calls->status;
+}
+
+static double number_at(const ptq_report *report, fixture *f, const char *path)
+{
+    ptq_field *root;
+
+    assert_done(f, ptq_report_fields(f->context, report, &root));
+
+    const double number = ptq_field_number(ptq_field_find(root, path));
+    ptq_field_free(root);
+    return number;
+}
+
+static void a_metric_gets_views_of_the_outputs(void **state)
+{
+    fixture *f = *state;
+    metric_calls calls = {0};
+
+    assert_int_equal(ptq_context_set_metric(f->context, count_bags, &calls, 2), PTQ_ERR_USAGE);
+    assert_done(f, ptq_context_set_metric(f->context, count_bags, &calls, 0));
+
+    ptq_report *report = fed_report(f, 4);
+    assert_int_equal(calls.count, 2);
+    assert_true(number_at(report, f, "metric.float") ==
+                100 + round(IMAGES * number_at(report, f, "accuracy.float")));
+    assert_true(number_at(report, f, "metric.quantized") ==
+                round(IMAGES * number_at(report, f, "accuracy.quantized")));
+    ptq_report_free(report);
+
+    ptq_session *session = fed_session(f, 4);
+    calls = (metric_calls){.status = PTQ_ERR_CONFIG};
+    assert_int_equal(ptq_session_finish(f->context, session, &to_bytes, &report), PTQ_ERR_DATA);
+    assert_string_equal(ptq_context_error(f->context),
+                        "the metric of the float model: no references");
+    ptq_session_free(session);
+
+    assert_done(f, ptq_context_set_metric(f->context, NULL, NULL, 0));
+    ptq_report_free(fed_report(f, 4));
+    assert_int_equal(calls.count, 1);
 }
 
 static void batching_does_not_change_the_model(void **state)
@@ -271,6 +340,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_DEMO(batching_does_not_change_the_model),
+        ON_DEMO(a_metric_gets_views_of_the_outputs),
         ON_DEMO(fields_follow_the_json_report),
         ON_DEMO(a_bad_view_is_refused),
         ON_DEMO(a_result_fills_only_the_size_that_it_states),

@@ -88,13 +88,14 @@ static ptq_tensor ramp(fixture *f, ptq_dtype type, ptq_shape shape, double start
 
 static void save(const char *path, const char *name, ptq_tensor tensor)
 {
-    assert_ok(ptq_npz_write(path, &name, &tensor, 1, err));
+    assert_ok(ptq_npz_write(path, &(ptq_npz_array){name, .tensor = tensor}, 1, err));
 }
 
 static void save_two(const char *path, const char *a, ptq_tensor first, const char *b,
                      ptq_tensor second)
 {
-    assert_ok(ptq_npz_write(path, (const char *[]){a, b}, (ptq_tensor[]){first, second}, 2, err));
+    assert_ok(ptq_npz_write(path, (ptq_npz_array[]){{a, .tensor = first}, {b, .tensor = second}}, 2,
+                            err));
 }
 
 static void save_text(const char *path, const char *text)

@@ -303,6 +303,13 @@ static size_t file_of_window(const ptq_samples *samples, size_t window)
     return excerpt_of(samples->state, window).clip->file;
 }
 
+static const char *path_of_sample(const ptq_samples *samples, size_t index)
+{
+    const audio_files *audio = samples->state;
+
+    return audio->folder.files.items[file_of_window(samples, index * audio->form.batch)];
+}
+
 static ptq_status label_windows(const ptq_samples *samples, const char *name, const char *path,
                                 ptq_arena *arena, ptq_labels *labels, ptq_error *err)
 {
@@ -325,6 +332,7 @@ const ptq_sample_source ptq_audio_source = {
     .takes_file = ptq_is_audio_path,
     .open = open_audio,
     .read = read_audio,
+    .file = path_of_sample,
     .place = place_in_time,
     .starts_stream = starts_file,
     .labels = label_windows,

@@ -118,6 +118,13 @@ static ptq_status read_images(const ptq_samples *samples, size_t index, ptq_aren
     return read_rows(samples, (ptq_sample_range){index, index + 1}, arena, inputs, err);
 }
 
+static const char *path_of_sample(const ptq_samples *samples, size_t index)
+{
+    const ptq_image_files *images = samples->state;
+
+    return images->folder.files.items[ptq_image_of_row(samples, index * images->input.form.batch)];
+}
+
 static ptq_sample_place place_of_images(const ptq_samples *samples, size_t index)
 {
     const ptq_image_files *images = samples->state;
@@ -146,6 +153,7 @@ const ptq_sample_source ptq_image_source = {
     .open = open_images,
     .prepare = identify_images,
     .read = read_images,
+    .file = path_of_sample,
     .place = place_of_images,
     .labels = label_images,
 };

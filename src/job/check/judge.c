@@ -3,6 +3,7 @@
 #include "check/speed.h"
 #include "formats/needs.h"
 #include "job/check/check.h"
+#include "job/check/user_metric.h"
 #include "job/job.h"
 #include "job/stream.h"
 #include "report/text.h"
@@ -150,8 +151,10 @@ static ptq_status compare(const ptq_job *job, const ptq_data *data, ptq_checked 
     trial.figures = PTQ_ALL_FIGURES;
     trial.quantized_samples = replayed;
 
-    const ptq_status status =
+    ptq_status status =
         ptq_compare(&trial, job->engine, &checked->arena, &checked->comparison, err);
+    if (status == PTQ_OK)
+        status = ptq_user_metric_of_quantized(job, data, &trial, err);
     ptq_samples_close(replayed);
     return status;
 }
@@ -246,6 +249,7 @@ static ptq_status check(const ptq_job *job, ptq_source *source, ptq_data *data,
     if (data->trial.samples)
         PTQ_TRY(ptq_loaded_pack(&source->loaded, job->engine, err));
     PTQ_TRY(ptq_requirements_try(job, data, err));
+    PTQ_TRY(ptq_user_metric_of_float(job, data, err));
     PTQ_TRY(ptq_check_file(job, data, NULL, job->options->output, checked, err));
     return job->report->dry_run ? PTQ_OK : ptq_explain(job, data, NULL, checked, err);
 }

@@ -1,4 +1,5 @@
 #include "job/check/check.h"
+#include "job/check/user_metric.h"
 #include "report/baseline.h"
 #include "report/text.h"
 
@@ -19,8 +20,8 @@ bool ptq_requires_samples(const ptq_options *options)
     const ptq_tolerances *baseline = &options->check.baseline;
 
     return any_given(require->figures) || !isnan(require->kl_divergence) ||
-           require->outputs.count || options->check.labels || any_given(baseline->figures) ||
-           !isnan(baseline->kl_divergence);
+           require->outputs.count || options->check.labels || options->metric ||
+           any_given(baseline->figures) || !isnan(baseline->kl_divergence);
 }
 
 /* JSON spells out the bytes of a name that are not UTF-8. */
@@ -117,6 +118,7 @@ ptq_status ptq_requirements_read(const ptq_options *options, const ptq_graph *gr
 {
     const ptq_requirements *require = &options->check.require;
 
+    PTQ_TRY(ptq_user_metric_check_settings(options, err));
     if (!options->check.data && !options->calibration.data && ptq_requires_samples(options))
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: check.require and check.labels need samples; set check.data",

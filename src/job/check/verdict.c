@@ -211,6 +211,8 @@ static ptq_status judge_errors(const ptq_job *job, const ptq_data *data, ptq_err
         PTQ_TRY(record_difference(job, differences[i], err));
     of_tokens.interval = report->tokens.kl_divergence_interval;
     PTQ_TRY(record(job, of_tokens, err));
+    PTQ_TRY(record_within(job, at_most("metric_drop", require->metric_drop, report->metric.drop),
+                          1e-12 * fabs(report->metric.of_float), err));
     if (!baseline->check_samples || baseline->check_samples == report->check_samples)
         return PTQ_OK;
     return ptq_warn(job->report, false, err,

@@ -12,6 +12,7 @@ from typing import Any
 from ._config import as_yaml
 from ._context import call, create, work
 from ._errors import BY_STATUS, Cancelled, Error, FileError, OutOfMemory, UsageError
+from ._metric import Metric
 from ._native import Handle, JobOptions, StrPath, _text_free, encode, fallible, function, take_text
 from ._progress import Progress
 from ._report import TEXT, Report
@@ -88,6 +89,7 @@ class Recipe:
     cache: StrPath | bool = False
     cache_mib: int | None = None
     only_checks: bool = False
+    metric: Metric = None
 
     def all_settings(self) -> dict[str, Any]:
         return {**({"report.junit": self.junit} if self.junit else {}), **self.settings}
@@ -154,7 +156,7 @@ class Jobs(Handle):
     def run_one(self, index: int, threads: int) -> bytes:
         """Gives the outcome for `receive`."""
         data, size = c_void_p(), c_size_t()
-        work(_run_job, self, None, index, threads=threads)
+        work(_run_job, self, None, index, threads=threads, metric=self._recipe.metric)
         call(_export, self, index, byref(data), byref(size))
         try:
             return ctypes.string_at(data, size.value)
@@ -212,7 +214,8 @@ def _run_all(recipe: Recipe, threads: int, progress: Progress, dry_run: bool) ->
     with Jobs(recipe) as jobs:
         with reporting_failure(recipe, dry_run):
             jobs.prepare()
-        work(_run, jobs, byref(JobOptions(dry_run)), threads=threads, progress=progress)
+        options = byref(JobOptions(dry_run))
+        work(_run, jobs, options, threads=threads, progress=progress, metric=recipe.metric)
         return jobs.describe()
 
 
@@ -221,6 +224,7 @@ def run_batch(
     junit: StrPath | None = None,
     cache: StrPath | bool = True,
     cache_mib: int | None = None,
+    metric: Metric = None,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
@@ -230,18 +234,19 @@ def run_batch(
 
     `cache` is a folder, True for .ptq-cache beside the first output, or False for none.
     """
-    recipe = Recipe(configs, settings, junit, cache, cache_mib)
+    recipe = Recipe(configs, settings, junit, cache, cache_mib, metric=metric)
     return _run_all(recipe, threads, progress, dry_run)
 
 
 def check_batch(
     *configs: BatchSource,
     junit: StrPath | None = None,
+    metric: Metric = None,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
     **settings: Any,
 ) -> BatchReport:
     """Checks each job's existing `output` against its `model`."""
-    recipe = Recipe(configs, settings, junit, only_checks=True)
+    recipe = Recipe(configs, settings, junit, only_checks=True, metric=metric)
     return _run_all(recipe, threads, progress, dry_run)

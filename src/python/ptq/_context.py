@@ -8,8 +8,11 @@ import threading
 import warnings
 from collections.abc import Callable
 from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
+from . import _metric
 from ._errors import BY_STATUS, Error, OutOfMemory, QuantizationWarning, UsageError
+from ._metric import Metric
 from ._native import Handle, encode, fallible, function
 from ._progress import Progress, progress_callback
 
@@ -68,11 +71,15 @@ def create(job: Callable[..., int], *arguments: object) -> c_void_p:
 
 
 def work(
-    job: Callable[..., int], *arguments: object, threads: int = 0, progress: Progress = False
+    job: Callable[..., int],
+    *arguments: object,
+    threads: int = 0,
+    progress: Progress = False,
+    metric: Metric = None,
 ) -> None:
     """Makes a long call, which shows its progress and its warnings and stops on Ctrl-C."""
     with _Context(threads) as context, progress_callback(progress) as tell:
-        running = _Work(context, tell)
+        running = _Work(context, tell, metric)
         context.check(running.run(lambda: job(context, *arguments)))
     for message in running.warnings:
         warnings.warn(message, QuantizationWarning, stacklevel=_frames_to_the_caller())
@@ -85,10 +92,13 @@ class _Work:
     the library, KeyboardInterrupt would be raised in a callback, where ctypes swallows it.
     """
 
-    def __init__(self, context: _Context, progress: Callable[[str, int, int], object]) -> None:
+    def __init__(
+        self, context: _Context, progress: Callable[[str, int, int], object], metric: Metric
+    ) -> None:
         self.warnings: list[str] = []
         self._context = context
         self._progress = progress
+        self._metric = metric
         self._failure: BaseException | None = None
         self._status = 0
         self._done = threading.Event()
@@ -111,10 +121,15 @@ class _Work:
     def _serve(self, call: Callable[[], int]) -> None:
         progress, log = _ProgressCallback(self._on_progress), _LogCallback(self._on_log)
         cancel = _CancelCallback(lambda _: self._failure is not None)
+        metric = _metric.Callback(self._on_metric)
         try:
             _set_progress(self._context, progress, None)
             _set_cancel(self._context, cancel, None)
             _set_log(self._context, log, None)
+            if self._metric is not None:
+                self._context.check(
+                    _metric.set_metric(self._context, metric, None, _metric.AS_FILE)
+                )
             if self._failure is None:
                 self._status = call()
         except BaseException as failure:
@@ -128,6 +143,15 @@ class _Work:
         except BaseException as failure:
             self._failure = failure
             return False
+
+    def _on_metric(self, _: None, given: Any, result: Any) -> int:
+        try:
+            result.contents.value = _metric.score(self._metric, given.contents)
+        except BaseException as failure:
+            self._failure = failure
+            result.contents.message = repr(failure).encode(errors="replace")[:900]
+            return _metric.FAILED
+        return 0
 
     def _on_log(self, _: None, level: int, message: bytes) -> None:
         self.warnings.append(message.decode())

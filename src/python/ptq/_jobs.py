@@ -16,6 +16,7 @@ from ._batch import Recipe, reporting_failure
 from ._config import Config, ConfigSource, Model
 from ._context import work
 from ._errors import UsageError
+from ._metric import Metric
 from ._native import JobOptions, StrPath, encode, fallible, take_text
 from ._progress import Progress
 from ._report import JSON, Report, run_job
@@ -86,6 +87,7 @@ def run(
     data: Data = None,
     check_data: Data = None,
     labels: bool = False,
+    metric: Metric = None,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
@@ -95,6 +97,7 @@ def run(
 
     `settings` override the config's keys. Without an `output`, the result is `report.model`.
     `labels` says that the samples have labels, after the inputs or under the name "labels".
+    `metric` scores a model by its outputs on the checked samples, for `check.require.metric_drop`.
     """
     # In this order, the session knows that it needs no labels for the calibration.
     sources = {"check.data": check_data, "calibration.data": data}
@@ -102,8 +105,10 @@ def run(
         job = _feed(config, settings, sources, labels, progress)
     with job:
         if isinstance(job, Session):
-            return job.finish(threads=threads, progress=progress, dry_run=dry_run)
-        return run_job(_run, job, JobOptions(dry_run, not job.has_output), threads, progress)
+            return job.finish(metric=metric, threads=threads, progress=progress, dry_run=dry_run)
+        return run_job(
+            _run, job, JobOptions(dry_run, not job.has_output), threads, progress, metric
+        )
 
 
 def check(
@@ -112,6 +117,7 @@ def check(
     *,
     data: Data = None,
     labels: bool = False,
+    metric: Metric = None,
     threads: int = 0,
     progress: Progress = None,
     dry_run: bool = False,
@@ -123,8 +129,8 @@ def check(
         job = _feed(config, settings, sources, labels, progress)
     with job:
         if isinstance(job, Session):
-            return job.check(threads=threads, progress=progress, dry_run=dry_run)
-        return run_job(_check, job, JobOptions(dry_run), threads, progress)
+            return job.check(metric=metric, threads=threads, progress=progress, dry_run=dry_run)
+        return run_job(_check, job, JobOptions(dry_run), threads, progress, metric)
 
 
 def _saved(data: StrPath | Array, folder: str) -> bytes:

@@ -8,6 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any
 
 from ._context import create, work
+from ._metric import Metric
 from ._native import Handle, JobOptions, fallible, function, take_text
 from ._progress import Progress
 
@@ -90,10 +91,23 @@ class Report(Mapping[str, Any]):
 
 
 def run_job(
-    job: Callable[..., int], subject: Handle, options: JobOptions, threads: int, progress: Progress
+    job: Callable[..., int],
+    subject: Handle,
+    options: JobOptions,
+    threads: int,
+    progress: Progress,
+    metric: Metric,
 ) -> Report:
     """Runs a job of the C API on a config or a session."""
     report = c_void_p()
     with Handle(report, _free):
-        work(job, subject, byref(options), byref(report), threads=threads, progress=progress)
+        work(
+            job,
+            subject,
+            byref(options),
+            byref(report),
+            threads=threads,
+            progress=progress,
+            metric=metric,
+        )
         return Report(report)

@@ -10,6 +10,7 @@ from ._arrays import View, is_array
 from ._config import Config, ConfigSource
 from ._context import call, create
 from ._errors import Cancelled, DataError
+from ._metric import Metric
 from ._native import Handle, JobOptions, fallible, function
 from ._progress import Progress, progress_callback
 from ._report import Report, run_job
@@ -94,16 +95,26 @@ class Session(Handle):
                 raise Cancelled("cancelled")
 
     def finish(
-        self, *, threads: int = 0, progress: Progress = None, dry_run: bool = False
+        self,
+        *,
+        metric: Metric = None,
+        threads: int = 0,
+        progress: Progress = None,
+        dry_run: bool = False,
     ) -> Report:
         """`ptq.run` on what was pushed."""
         options = JobOptions(dry_run, output_bytes=not self._config.has_output)
         with self._lock:
-            return run_job(_finish, self, options, threads, progress)
+            return run_job(_finish, self, options, threads, progress, metric)
 
     def check(
-        self, *, threads: int = 0, progress: Progress = None, dry_run: bool = False
+        self,
+        *,
+        metric: Metric = None,
+        threads: int = 0,
+        progress: Progress = None,
+        dry_run: bool = False,
     ) -> Report:
         """`ptq.check` on what was pushed."""
         with self._lock:
-            return run_job(_check, self, JobOptions(dry_run), threads, progress)
+            return run_job(_check, self, JobOptions(dry_run), threads, progress, metric)

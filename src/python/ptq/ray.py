@@ -18,6 +18,7 @@ from . import _shards
 from ._batch import BatchReport, BatchSource, Jobs, Recipe, reporting_failure
 from ._config import ConfigSource
 from ._errors import Error, FileError, UsageError
+from ._metric import Metric
 from ._native import StrPath
 
 __all__ = ["calibrate", "run_batch"]
@@ -109,12 +110,13 @@ def run_batch(
     junit: StrPath | None = None,
     cache: StrPath | bool = True,
     cache_mib: int | None = None,
+    metric: Metric = None,
     threads: int = 1,
     **settings: Any,
 ) -> BatchReport:
     """As `ptq.run_batch`, with each job a task of `threads` CPUs."""
     _places(threads)
-    recipe = Recipe(configs, settings, junit, cache, cache_mib)
+    recipe = Recipe(configs, settings, junit, cache, cache_mib, metric=metric)
     with Jobs(recipe) as jobs:
         with reporting_failure(recipe, dry_run=False):
             jobs.prepare()

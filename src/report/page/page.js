@@ -61,6 +61,8 @@ function tiles() {
     leastAgreeing && tile("Agreement", percent(leastAgreeing.agreement),
       leastAgreeing.agreement_interval?.map((end) => percent(end)).join(" to ")),
     accuracy && tile("Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
+    report.metric && tile("Your metric", brief(report.metric.quantized, 4),
+      `float: ${brief(report.metric.float, 4)}; ${report.metric.better} is better`),
     tokens && tile("Perplexity", brief(tokens.perplexity.quantized, 4),
       `float: ${brief(tokens.perplexity.float, 4)}, KL ${brief(tokens.kl_divergence)}`),
     size.quantized_bytes && tile("Size", bytes(size.quantized_bytes),
