@@ -28,6 +28,7 @@ enum {
     PTQ_MOST_NPY_HEADER = 4096,        /* NumPy writes 128 bytes; other writers pad to a page */
     PTQ_MOST_FOLDER_ENTRIES = 1 << 24, /* links can make a small tree endless in effect */
     PTQ_MOST_LABEL_BYTES = 1 << 30,    /* the text is held in memory */
+    PTQ_MOST_COCO_BYTES = 1 << 28,     /* parsed, it takes about ten times that */
     PTQ_MOST_IMAGE_PIXELS = 1 << 28,   /* a file of 100 bytes can claim any size */
     PTQ_MOST_JPEG_SCANS = 256,         /* encoders write about 10, and each visits every pixel */
     PTQ_MOST_PNG_METADATA = 64 << 20,  /* its text and colour profile are compressed */

@@ -1,5 +1,6 @@
 #include "check/compare.h"
 
+#include "check/detections/labelled.h"
 #include "check/ports.h"
 #include "check/probes.h"
 #include "check/token_mask.h"
@@ -26,6 +27,8 @@ typedef struct comparer {
     ptq_probes probes;
     ptq_token_model token_model;
     ptq_predictions predictions;
+    ptq_labelled_image *labelled; /* for each image of each chosen sample */
+    size_t labelled_batch;
     ptq_comparison *found;
     const ptq_vector_kernels *kernels;
     bool uses_cache;
@@ -75,17 +78,13 @@ static void measure_tokens(const comparer *c, worker *self, size_t turn,
 }
 
 static ptq_status measure_output(const comparer *c, worker *self, size_t turn, size_t index,
-                                 ptq_error *err)
+                                 const ptq_detector_run *both, ptq_error *err)
 {
     const ptq_trial *trial = c->trial;
-    const ptq_port *port = &c->outputs[index];
     ptq_arena *scratch = &self->sample_arena;
-    ptq_tensor want, got;
+    ptq_tensor want = both->outputs[PTQ_FLOAT_MODEL][index];
+    ptq_tensor got = both->outputs[PTQ_QUANTIZED_MODEL][index];
     ptq_output_pair pair;
-
-    PTQ_TRY(ptq_tensor_load(&self->float_run.outputs[index], PTQ_F32, scratch, &want, err));
-    PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index], scratch, &got,
-                            err));
 
     const ptq_token_mask mask =
         ptq_token_mask_of_output(&c->token_model.padding, self->readings.inputs,
@@ -94,8 +93,10 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t turn, s
     if (ptq_shape_equal(&want.shape, &got.shape))
         PTQ_TRY(ptq_blank_padding(&mask, &got, scratch, err));
     PTQ_TRY(ptq_output_pair_make(&trial->views[index], &want, &got, scratch, &pair, err));
+    if (pair.view->detector)
+        PTQ_TRY(ptq_tally_detections(both, scratch, &pair.detections, err));
     PTQ_TRY(ptq_output_records_add(&c->found->outputs[index], turn, &pair, &self->kept, err));
-    self->tally.misshapen += !pair.got;
+    self->tally.misshapen += !pair.got && !pair.view->has_chosen_rows;
     if (pair.got && self->unscored &&
         ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape))
         measure_tokens(c, self, turn, &pair);
@@ -103,6 +104,34 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t turn, s
         return PTQ_OK;
     return ptq_predictions_record(&c->predictions, self->readings.sample, &pair.want_decisions,
                                   pair.got ? &pair.got_decisions : NULL, err);
+}
+
+static ptq_status measure_outputs(const comparer *c, worker *self, size_t turn, ptq_error *err)
+{
+    const ptq_trial *trial = c->trial;
+    const size_t count = trial->reference.graph->outputs.count;
+    ptq_arena *scratch = &self->sample_arena;
+    ptq_tensor *want, *got;
+
+    PTQ_NEW(want, scratch, count, err);
+    PTQ_NEW(got, scratch, count, err);
+    for (size_t i = 0; i < count; i++) {
+        const ptq_port *port = &c->outputs[i];
+
+        PTQ_TRY(ptq_tensor_load(&self->float_run.outputs[i], PTQ_F32, scratch, &want[i], err));
+        PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index], scratch,
+                                &got[i], err));
+    }
+
+    ptq_detector_run both = {trial->detector, .outputs = {want, got}};
+    if (trial->detector)
+        both.batch = ptq_image_port_batch(&trial->detector->image, self->readings.inputs);
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(measure_output(c, self, turn, i, &both, err));
+    if (!trial->box_labels)
+        return PTQ_OK;
+    return ptq_label_detections(&both, trial->samples, self->readings.sample, trial->box_labels,
+                                &self->kept, &c->labelled[turn * c->labelled_batch], err);
 }
 
 static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
@@ -161,9 +190,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_TRY_AT(run_both(c, self, index, inputs, encoded, err), err, "sample %zu (%s)", sample,
                ptq_samples_place(c->trial->samples, sample).text);
     self->unscored = inputs;
-    for (size_t i = 0; c->trial->figures && i < graph->outputs.count; i++)
-        PTQ_TRY(measure_output(c, self, index, i, err));
-    return PTQ_OK;
+    return c->trial->figures ? measure_outputs(c, self, index, err) : PTQ_OK;
 }
 
 static ptq_status create_records(const comparer *c, ptq_arena *arena, ptq_error *err)
@@ -200,6 +227,8 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
     if (trial->labels)
         PTQ_TRY(ptq_predictions_create(&c->predictions, trial->labels, trial->samples,
                                        trial->labelled_classes, arena, err));
+    c->labelled_batch = trial->box_labels ? trial->box_labels->first[1] : 0;
+    PTQ_NEW(c->labelled, arena, trial->chosen_count * c->labelled_batch, err);
     c->uses_cache = ptq_output_cache_holds(trial->output_cache, trial->chosen, trial->chosen_count);
     for (size_t i = 0; i < ptq_pool_size(engine->pool); i++) {
         worker *self = &c->workers[i];
@@ -255,6 +284,9 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
         ptq_arena_free(&c.workers[i].sample_arena);
         ptq_arena_adopt(arena, &c.workers[i].kept);
     }
+    if (status == PTQ_OK && trial->box_labels)
+        return ptq_map_compare(c.labelled, trial->chosen_count * c.labelled_batch, engine->pool,
+                               &comparison->map, err);
     if (status != PTQ_OK || !trial->labels)
         return status;
     return ptq_accuracy_measure(&c.predictions, trial->chosen, trial->chosen_count, arena,

@@ -4,6 +4,7 @@
 
 #include "calibration/output_cache.h"
 #include "check/accuracy.h"
+#include "check/detections/average_precision.h"
 #include "check/measure.h"
 #include "check/metrics/metrics.h"
 #include "check/tokens.h"
@@ -25,6 +26,8 @@ typedef struct ptq_trial {
     unsigned figures;             /* which to measure, as bits from PTQ_GIVES */
     const ptq_labels *labels;     /* may be NULL */
     size_t labelled_output, labelled_classes;
+    const ptq_detector *detector; /* NULL for another kind of model */
+    const ptq_labels *box_labels; /* its labels, in place of the others; may be NULL */
     size_t skipped_tokens;
     /* May be NULL. Where it holds all the chosen samples, the reference needs no program. */
     const ptq_output_cache *output_cache;
@@ -42,6 +45,7 @@ typedef struct ptq_comparison {
     uint64_t *sizes;             /* likewise: the values computed for the first sample */
     ptq_tally tally;
     ptq_accuracy accuracy;
+    ptq_map_comparison map;
     double float_seconds, quantized_seconds; /* of the median run */
 } ptq_comparison;
 

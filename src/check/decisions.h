@@ -15,8 +15,11 @@ typedef enum ptq_decision_rule {
 /* What NaN decides, and the background of an output that has none. */
 #define PTQ_NO_CLASS INT64_MIN
 
-/* A decision is clear where its probability is this far over its threshold. */
-#define PTQ_CLEAR_MARGIN 0.05
+/* The probability over which a decision is clear. */
+static inline double ptq_clear_chance(double threshold)
+{
+    return PTQ_MIN(threshold + 0.05, (1 + threshold) / 2);
+}
 
 /* Where an output holds its scores beside other things, along the class axis. */
 typedef struct ptq_score_slice {
@@ -37,6 +40,8 @@ typedef struct ptq_output_view {
     int64_t background;     /* a class that wins nearly everywhere */
     bool is_state;          /* only the model's next run reads it */
     bool is_one_value;      /* for each item of a batch */
+    bool has_chosen_rows; /* by a detector's own suppression, so two models' rows do not pair up */
+    const struct ptq_detector *detector; /* for the output that holds its boxes */
 } ptq_output_view;
 
 /* The class that is no find: the background, or else the first of a mask's two. */

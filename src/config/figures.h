@@ -15,18 +15,24 @@
     X(DECISIONS_KEPT, decisions_kept, SHARE, "0.98",                                               \
       "fraction of the clear decisions to keep, less new ones")                                    \
     X(IOU, iou, SHARE, "0.95", "intersection over union of the two models' masks")                 \
+    X(DETECTIONS_KEPT, detections_kept, SHARE, "0.95",                                             \
+      "fraction of a detector's clear detections to keep, less new ones")                          \
+    X(BOX_IOU, box_iou, SHARE, "0.9", "mean intersection over union of their boxes")               \
     X(POOLED_COSINE, pooled_cosine, SHARE, "0.99", "mean cosine similarity of pooled embeddings")  \
     X(NEIGHBOURS_KEPT, neighbours_kept, SHARE, "0.9",                                              \
       "fraction of each embedding's ten nearest neighbours to keep")                               \
     X(SI_SDR, si_sdr_db, DECIBELS, "20", "mean scale-invariant SDR of a signal, in dB")
 
 /* Those that are only reported. */
-#define PTQ_OTHER_FIGURES(X)                      \
-    X(COSINE, cosine, SHARE, , )                  \
-    X(MAX_ABS_ERROR, max_abs_error, AMOUNT, , )   \
-    X(CLEAR_DECISIONS, decisions, AMOUNT, , )     \
-    X(DECISIONS_LOST, decisions_lost, AMOUNT, , ) \
-    X(DECISIONS_NEW, decisions_new, AMOUNT, , )
+#define PTQ_OTHER_FIGURES(X)                        \
+    X(COSINE, cosine, SHARE, , )                    \
+    X(MAX_ABS_ERROR, max_abs_error, AMOUNT, , )     \
+    X(CLEAR_DECISIONS, decisions, AMOUNT, , )       \
+    X(DECISIONS_LOST, decisions_lost, AMOUNT, , )   \
+    X(DECISIONS_NEW, decisions_new, AMOUNT, , )     \
+    X(CLEAR_DETECTIONS, detections, AMOUNT, , )     \
+    X(DETECTIONS_LOST, detections_lost, AMOUNT, , ) \
+    X(DETECTIONS_NEW, detections_new, AMOUNT, , )
 
 #define PTQ_FIGURES(X) PTQ_REQUIRABLE_FIGURES(X) PTQ_OTHER_FIGURES(X)
 #define PTQ_FIGURE_CONSTANT(constant, ...) PTQ_OF_##constant,

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* One number for all axes or channels, or one for each. `count` is 0 when none was given. */
 typedef struct ptq_tuple {
@@ -27,6 +28,8 @@ typedef enum ptq_image_filter { PTQ_FILTER_BILINEAR, PTQ_FILTER_BICUBIC } ptq_im
 
 typedef struct ptq_image_options {
     ptq_tuple resize, crop; /* height, then width */
+    bool letterbox;
+    int64_t pad; /* the level of the letterbox's border */
     ptq_image_filter filter;
     ptq_image_channels channels;
     double divide;
@@ -40,8 +43,8 @@ static inline bool ptq_images_normalized(const ptq_image_options *options)
 
 static inline bool ptq_images_given(const ptq_image_options *options)
 {
-    return options->resize.count || options->crop.count || options->filter || options->channels ||
-           ptq_images_normalized(options);
+    return options->resize.count || options->crop.count || options->letterbox || options->filter ||
+           options->channels || ptq_images_normalized(options);
 }
 
 #endif

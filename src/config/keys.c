@@ -110,6 +110,10 @@ const ptq_key ptq_keys[] = {
      .help = "The shorter side of each image, or its exact size; the model's size if not given."},
     {"images.crop", PTQ_KEY_SIDES, OPTION(images.crop), .min = 1, .max = 65535, .example = "224",
      .help = "The size of the centre that is kept; the model's size if not given."},
+    {"images.letterbox", PTQ_KEY_FLAG, OPTION(images.letterbox), .example = "true",
+     .help = "Fits the whole image into the model's size and pads the rest, as YOLO models need."},
+    {"images.pad", PTQ_KEY_COUNT, OPTION(images.pad), .min = 0, .max = 255, .example = "114",
+     .help = "The grey level of that padding."},
     {"images.filter", PTQ_KEY_CHOICE, OPTION(images.filter),
      .choices = WORDS("bilinear", "bicubic"), .help = "How images are resized."},
     {"images.channels", PTQ_KEY_CHOICE, OPTION(images.channels),
@@ -138,13 +142,14 @@ const ptq_key ptq_keys[] = {
      .help = "Which way your own metric improves; lower for an error rate."},
     {"check.labels", PTQ_KEY_LABELS, OPTION(check.labels), .example = "labels",
      .help = "The samples' classes, for accuracy: an array in the data, a CSV file, or for images "
-             "and sound the word subfolders."},
+             "and sound the word subfolders. For a detector, COCO's JSON or a folder of YOLO's "
+             "text files."},
     {"check.labels_output", PTQ_KEY_TEXT, OPTION(check.labels_output), .example = "logits",
      .help = "The output that the labels belong to, where several could."},
     PTQ_REQUIRABLE_FIGURES(REQUIREMENT) /* a key for each */
     {"check.require.accuracy_drop", PTQ_KEY_REAL, OPTION(check.require.accuracy_drop), .min = -1,
      .max = 1, .example = "0.01",
-     .help = "The most accuracy to lose, as a fraction; needs labels."},
+     .help = "The most accuracy or mAP to lose, as a fraction; needs labels."},
     {"check.require.top5_accuracy_drop", PTQ_KEY_REAL, OPTION(check.require.top5_accuracy_drop),
      .min = -1, .max = 1, .example = "0.005", .help = "The same for the five likeliest classes."},
     {"check.require.kl_divergence", PTQ_KEY_REAL, OPTION(check.require.kl_divergence), .min = 0,
@@ -203,6 +208,12 @@ const ptq_key ptq_output_keys[] = {
      .example = "80", .help = "How many scores there are from there on."},
     {"threshold", PTQ_KEY_REAL, OUTPUT(threshold), .min = 1e-6, .max = 1 - 1e-6, .example = "0.3",
      .help = "The probability from which a score counts; 0.5 if not given."},
+    {"columns", PTQ_KEY_TEXT, OUTPUT(columns), .example = "cx cy w h scores",
+     .help = "What a detector gives for each box, in order."},
+    {"units", PTQ_KEY_CHOICE, OUTPUT(units), .choices = WORDS("auto", "pixels", "normalized"),
+     .help = "Whether its boxes are in the input's pixels, or in fractions of its sides."},
+    {"nms_iou", PTQ_KEY_REAL, OUTPUT(nms_iou), .min = 1e-6, .max = 1, .example = "0.7",
+     .help = "The overlap above which a box suppresses a less likely one; 1 for never."},
     {0},
 };
 

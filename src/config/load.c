@@ -247,7 +247,8 @@ static ptq_status read_output_setting(ptq_document *document, const ptq_setting 
         return ptq_document_locate(document, entry.mark,
                                    ptq_fail(err, PTQ_ERR_CONFIG,
                                             "unknown key '%s' for output '%s'; it takes 'kind', "
-                                            "'axis', 'first', 'count' and 'threshold'",
+                                            "'axis', 'first', 'count', 'threshold', 'columns', "
+                                            "'units' and 'nms_iou'",
                                             entry.name, output),
                                    err);
     if (!ptq_yaml_text(entry.value))

@@ -17,7 +17,7 @@ ptq_options ptq_options_default(void)
         .scheme.weights.block_size = 32,
         .memory_mib = 512,
         .calibration.percentile = 99.99,
-        .images.divide = 1,
+        .images = {.pad = 114, .divide = 1},
     };
 
     for (const ptq_key *key = ptq_keys; key->name; key++)

@@ -114,6 +114,12 @@ extern const char *const ptq_output_kind_names[]; /* ends with NULL */
 
 #define PTQ_NO_AXIS INT64_MIN
 
+typedef enum ptq_box_units {
+    PTQ_UNITS_INFERRED,
+    PTQ_UNITS_PIXELS,
+    PTQ_UNITS_NORMALIZED
+} ptq_box_units;
+
 /* What one output is for. The last with its name holds. */
 typedef struct ptq_output_setting {
     const char *name, *place;
@@ -121,6 +127,9 @@ typedef struct ptq_output_setting {
     int64_t axis;         /* of the classes */
     int64_t first, count; /* of the scores along it; a count of 0 goes to the end */
     double threshold;     /* a probability; NAN if not given */
+    const char *columns;  /* of a detector: see check/detections/columns.h */
+    ptq_box_units units;
+    double nms_iou; /* 0 if not given */
 } ptq_output_setting;
 
 /* It takes the place of the requirement on all outputs, and of any earlier one like it. */

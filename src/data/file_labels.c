@@ -1,6 +1,7 @@
 #include "data/file_labels.h"
 
 #include "base/files/output.h"
+#include "data/annotations/annotations.h"
 #include "data/label_csv.h"
 
 #include <string.h>
@@ -9,7 +10,9 @@
 typedef struct labelled {
     const char *name; /* within the folder */
     int64_t label;
-    size_t line; /* 0 until it has a label */
+    size_t line;        /* 0 until it has a label */
+    const char *source; /* of its boxes: its name in COCO's file, or YOLO's file; NULL for none */
+    ptq_annotations boxes;
 } labelled;
 
 typedef struct labeller {
@@ -20,6 +23,8 @@ typedef struct labeller {
     ptq_names by_name;
     labelled ambiguous; /* what a name of several files leads to */
     ptq_arena work;
+    ptq_arena *arena; /* for the result */
+    bool has_boxes;
 } labeller;
 
 static ptq_status label_by_subfolder(labeller *self, ptq_error *err)
@@ -122,6 +127,83 @@ static ptq_status label_in_order(labeller *self, const ptq_label_rows *rows, ptq
     return PTQ_OK;
 }
 
+/* The file may describe more images than the folder has. */
+static ptq_status label_from_coco(labeller *self, const ptq_coco_images *coco, ptq_error *err)
+{
+    for (const ptq_coco_image *entry = coco->items; entry < coco->items + coco->count; entry++) {
+        labelled *image = find_file(self, entry->file);
+
+        if (image == &self->ambiguous)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "'%.200s' fits several images in %s; give its subfolder and extension",
+                            entry->file, self->path);
+        if (image && image->source)
+            return ptq_fail(err, PTQ_ERR_DATA, "both '%.200s' and '%.200s' fit %s; keep one",
+                            image->source, entry->file, image->name);
+        if (image)
+            *image = (labelled){image->name, .source = entry->file, .boxes = entry->boxes};
+    }
+    for (size_t i = 0; i < self->folder->files.count; i++)
+        if (!self->files[i].source)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "its images do not include %s; list each image, even one without "
+                            "objects",
+                            self->folder->files.items[i]);
+    return PTQ_OK;
+}
+
+/* An image without a file has no objects. Other files, such as classes.txt, are passed over. */
+static ptq_status label_from_yolo(labeller *self, const char *path, ptq_error *err)
+{
+    ptq_paths files = {0};
+    bool any = false;
+
+    PTQ_TRY(ptq_yolo_list_files(path, &self->work, &files, err));
+    for (size_t i = 0; i < files.count; i++) {
+        const char *file = files.items[i], *name = file + strlen(path);
+
+        name += *name == '/';
+
+        const char *stem = ptq_arena_text(&self->work, name, strlen(name) - strlen(".txt"));
+        PTQ_TRY_MEMORY(stem, err);
+
+        labelled *image = find_file(self, stem);
+        if (image == &self->ambiguous)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "%s: it fits several images in %s; give them different names", file,
+                            self->path);
+        if (!image)
+            continue;
+        if (image->source)
+            return ptq_fail(err, PTQ_ERR_DATA,
+                            "both %s and %s fit %s; name the folder with the labels of these "
+                            "images alone",
+                            image->source, file, image->name);
+        image->source = file;
+        any = true;
+        PTQ_TRY(ptq_yolo_read(file, self->arena, &image->boxes, err));
+    }
+    for (size_t i = 0; i < self->folder->files.count; i++)
+        self->files[i].boxes.order = i;
+    if (any)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_DATA,
+                    "%s: no .txt file there is named after an image in %s, such as %s; name the "
+                    "folder of YOLO's labels, or say 'subfolders' if each class has its own",
+                    path, self->path, self->files[0].name);
+}
+
+static ptq_status label_with_boxes(labeller *self, const char *path, ptq_error *err)
+{
+    ptq_coco_images coco;
+
+    if (ptq_is_folder(path))
+        return label_from_yolo(self, path, err);
+    PTQ_TRY(ptq_coco_read(path, self->arena, &coco, err));
+    PTQ_TRY_AT(label_from_coco(self, &coco, err), err, "%s", path);
+    return PTQ_OK;
+}
+
 static ptq_status label_each(labeller *self, const char *name, const char *path, ptq_error *err)
 {
     ptq_label_rows rows;
@@ -136,8 +218,10 @@ static ptq_status label_each(labeller *self, const char *name, const char *path,
                         "%s: there is no such file of labels; for %ss, name a CSV file, or say "
                         "'subfolders' if each class has its own",
                         path, self->noun);
-    PTQ_TRY(ptq_label_csv_read(path, &self->work, &rows, err));
     PTQ_TRY(index_names(self, err));
+    if (self->has_boxes)
+        return label_with_boxes(self, path, err);
+    PTQ_TRY(ptq_label_csv_read(path, &self->work, &rows, err));
 
     const ptq_label_row *first = rows.items;
     const bool has_names = first->file && (!first->is_doubtful || find_file(self, first->file));
@@ -150,19 +234,29 @@ ptq_status ptq_label_files(const ptq_labelled_files *files, const char *name, co
 {
     const ptq_samples *samples = files->samples;
     const size_t batch = files->batch;
-    labeller self = {samples->name, files->noun, .folder = files->folder};
+    labeller self = {samples->name, files->noun, files->folder, .arena = arena};
+    ptq_annotations *boxes = NULL;
     int64_t *classes;
     size_t *first;
 
     PTQ_NEW(classes, arena, samples->count * batch, err);
     PTQ_NEW(first, arena, samples->count + 1, err);
+    self.has_boxes = ptq_samples_are_images(samples) && strcmp(name, "subfolders") != 0 &&
+                     ptq_is_annotations_path(path);
+    if (self.has_boxes)
+        PTQ_NEW(boxes, arena, samples->count * batch, err);
     for (size_t i = 0; i <= samples->count; i++)
         first[i] = i * batch;
 
     const ptq_status status = label_each(&self, name, path, err);
-    for (size_t row = 0; !status && row < samples->count * batch; row++)
-        classes[row] = self.files[files->file_of_row(samples, row)].label;
+    for (size_t row = 0; !status && row < samples->count * batch; row++) {
+        const labelled *file = &self.files[files->file_of_row(samples, row)];
+
+        classes[row] = file->label;
+        if (boxes)
+            boxes[row] = file->boxes;
+    }
     ptq_arena_free(&self.work);
-    *labels = (ptq_labels){classes, first};
+    *labels = (ptq_labels){classes, first, boxes};
     return status;
 }

@@ -1,5 +1,5 @@
 /* The classes of whole files, such as images: from a CSV file, or from the subfolders that they are
- * in. */
+ * in. Images may have boxes instead, from COCO's or YOLO's files. */
 #ifndef PTQ_DATA_FILE_LABELS_H
 #define PTQ_DATA_FILE_LABELS_H
 

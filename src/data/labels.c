@@ -1,4 +1,5 @@
 #include "base/files/output.h"
+#include "data/annotations/annotations.h"
 #include "data/label_csv.h"
 #include "data/sample_files.h"
 
@@ -171,6 +172,11 @@ static ptq_status add_labels(label_reader *reader, const char *name, const char 
                         "%s: there is no such file of labels, and %s has no array '%s', only %s; "
                         "name an array or a CSV file",
                         path, arrays.items[0].path, name, ptq_arrays_print(&arrays).text);
+    if (ptq_is_annotations_path(path))
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: labelled boxes go with a folder of images, but %s holds arrays; name "
+                        "the images in check.data",
+                        path, reader->samples->name);
     PTQ_TRY(ptq_label_csv_read(path, &reader->work, &rows, err));
 
     const bool has_names = rows.items[0].file && files->count > 1;
@@ -187,6 +193,6 @@ ptq_status ptq_files_labels(const ptq_samples *samples, const char *name, const 
     const ptq_status status = add_labels(&reader, name, path, err);
     ptq_arena_free(&reader.work);
     ptq_scratch_close(&reader.scratch);
-    *labels = (ptq_labels){reader.classes.items, reader.first};
+    *labels = (ptq_labels){reader.classes.items, .first = reader.first};
     return status;
 }

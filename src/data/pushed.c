@@ -341,7 +341,7 @@ static ptq_status pushed_labels(const ptq_samples *samples, const char *name, co
             first[sample + 1] = first[sample] + each;
         from += s->rows * per_row;
     }
-    *labels = (ptq_labels){classes, first};
+    *labels = (ptq_labels){classes, .first = first};
     return PTQ_OK;
 }
 

@@ -100,10 +100,12 @@ ptq_status ptq_samples_read_sound(const ptq_samples *samples, size_t index, ptq_
 typedef struct ptq_labels {
     const int64_t *classes;
     const size_t *first;
+    const struct ptq_annotations *boxes; /* for each row, in place of classes; or else NULL */
 } ptq_labels;
 
 /* From the array called `name` in the samples' files, or else from the CSV file at `path`. For
- * images and sound, the name "subfolders" makes each of those a class. */
+ * images and sound, the name "subfolders" makes each of those a class. For images, COCO's JSON or a
+ * folder of YOLO's text files gives boxes. */
 ptq_status ptq_labels_read(const ptq_samples *samples, const char *name, const char *path,
                            ptq_arena *arena, ptq_labels *labels, ptq_error *err);
 

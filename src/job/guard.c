@@ -3,6 +3,7 @@
 #include "base/files/memory_file.h"
 #include "base/files/output.h"
 #include "config/fingerprint.h"
+#include "data/annotations/annotations.h"
 #include "data/folder.h"
 #include "data/samples.h"
 #include "formats/model.h"
@@ -16,6 +17,7 @@ typedef enum claim_kind {
     READS_MODEL,
     READS_PART_OF_MODEL,
     READS_SAMPLES,
+    READS_LABELS,
     WRITES_FILE,
     WRITES_FOLDER,    /* whole, with all that it holds */
     REPLACES_CONTENT, /* a file in such a folder */
@@ -91,9 +93,10 @@ static ptq_status add_inputs(ptq_guard *guard, claim job, ptq_error *err)
 
         if (!ptq_key_is_written(key))
             PTQ_TRY(add_read(guard, job,
-                             path == options->model ? READS_MODEL
-                             : is_data              ? READS_SAMPLES
-                                                    : READS_FILE,
+                             path == options->model        ? READS_MODEL
+                             : is_data                     ? READS_SAMPLES
+                             : key->kind == PTQ_KEY_LABELS ? READS_LABELS
+                                                           : READS_FILE,
                              path, err));
     }
     return PTQ_OK;
@@ -235,7 +238,7 @@ static void place_read(const ptq_guard *guard, claim read)
 static ptq_status place_files_of(ptq_guard *guard, claim read, ptq_error *err)
 {
     const bool of_model = read.kind == READS_MODEL;
-    const char *name = ptq_arena_printf(&guard->arena, "%d %d %d %s", of_model,
+    const char *name = ptq_arena_printf(&guard->arena, "%d %d %d %s", read.kind,
                                         ptq_images_given(&read.job->images),
                                         ptq_audio_given(&read.job->audio), read.path);
     const ptq_samples_spec spec = ptq_samples_spec_for(read.job, read.path, NULL);
@@ -247,7 +250,9 @@ static ptq_status place_files_of(ptq_guard *guard, claim read, ptq_error *err)
     PTQ_TRY(ptq_names_set(&guard->listed, &guard->arena, name, guard, err));
 
     const ptq_status status = of_model ? ptq_model_list_files(read.path, &guard->arena, &files, err)
-                                       : ptq_samples_list_files(&spec, &guard->arena, &files, err);
+                              : read.kind == READS_LABELS
+                                  ? ptq_yolo_list_files(read.path, &guard->arena, &files, err)
+                                  : ptq_samples_list_files(&spec, &guard->arena, &files, err);
     if (status == PTQ_ERR_MEMORY || status == PTQ_ERR_IO)
         return status;
     read.kind = of_model ? READS_PART_OF_MODEL : READS_FILE;

@@ -103,9 +103,10 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
     if (!options->check.labels)
         return PTQ_OK;
     PTQ_NEW(labels, &data->arena, 1, err);
-    trial->labels = labels;
-    return ptq_labels_read(trial->samples, options->check.labels, options->check.labels_path,
-                           &data->arena, labels, err);
+    PTQ_TRY(ptq_labels_read(trial->samples, options->check.labels, options->check.labels_path,
+                            &data->arena, labels, err));
+    *(labels->boxes ? &trial->box_labels : &trial->labels) = labels;
+    return PTQ_OK;
 }
 
 ptq_status ptq_data_open(const ptq_job *job, const ptq_loaded *model, ptq_data *data,

@@ -47,6 +47,7 @@ void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out)
         const char *label;
     } shown[] = {{PTQ_OF_TOP5_AGREEMENT, "top-5"},
                  {PTQ_OF_IOU, "IoU"},
+                 {PTQ_OF_BOX_IOU, "box IoU"},
                  {PTQ_OF_POOLED_COSINE, "pooled cosine"},
                  {PTQ_OF_NEIGHBOURS_KEPT, "neighbours kept"},
                  {PTQ_OF_SI_SDR, "SI-SDR"},
@@ -58,6 +59,12 @@ void ptq_output_describe(const ptq_output_report *output, ptq_buffer *out)
         ptq_buffer_printf(out, "of %.0f clear decisions, %.0f lost and %.0f new",
                           of[PTQ_OF_CLEAR_DECISIONS].value, of[PTQ_OF_DECISIONS_LOST].value,
                           of[PTQ_OF_DECISIONS_NEW].value);
+        separator = "; ";
+    }
+    if (!isnan(of[PTQ_OF_DETECTIONS_KEPT].value)) {
+        ptq_buffer_printf(out, "%sof %.0f clear detections, %.0f lost and %.0f new", separator,
+                          of[PTQ_OF_CLEAR_DETECTIONS].value, of[PTQ_OF_DETECTIONS_LOST].value,
+                          of[PTQ_OF_DETECTIONS_NEW].value);
         separator = "; ";
     }
     for (size_t i = 0; i < PTQ_COUNT(shown); i++) {

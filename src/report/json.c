@@ -55,6 +55,7 @@ static const ptq_field_row sample[] = {
 static const ptq_field_row output[] = {
     {"name", JSON, PTQ_MEMBER(ptq_output_report, name)},
     {"kind", JSON, PTQ_MEMBER(ptq_output_report, kind)},
+    {"columns", JSON, PTQ_MEMBER(ptq_output_report, columns)},
     PTQ_FIGURES(FIGURE_ROWS) /* two for each */
     {"worst_samples", JSON, PTQ_ITEMS(ptq_output_report, worst_samples, sample)},
     {"decides_alike", HIDDEN, PTQ_MEMBER(ptq_output_report, figures.decides_alike)},
@@ -189,6 +190,19 @@ const ptq_field_row ptq_report_rows[] = {
                {"bits_per_weight", JSON, PTQ_MEMBER(ptq_report, size.bits_per_weight)})},
     {"accuracy", JSON, PTQ_OBJECT(ptq_report, accuracy, accuracy), .optional = true},
     {"top5_accuracy", JSON, PTQ_OBJECT(ptq_report, top5_accuracy, accuracy), .optional = true},
+    {"detector", JSON,
+     PTQ_GROUP({"units", JSON, PTQ_MEMBER(ptq_report, detector.units)},
+               {"threshold", JSON, PTQ_MEMBER(ptq_report, detector.threshold)},
+               {"nms_iou", JSON, PTQ_MEMBER(ptq_report, detector.nms_iou)}),
+     .optional = true},
+    {"map", JSON,
+     PTQ_GROUP({"objects", JSON, PTQ_MEMBER(ptq_report, map.objects)},
+               {"numbering", JSON, PTQ_MEMBER(ptq_report, map.numbering)},
+               {"float", JSON, PTQ_MEMBER(ptq_report, map.of_float)},
+               {"quantized", JSON, PTQ_MEMBER(ptq_report, map.of_quantized)},
+               {"float_at_50", JSON, PTQ_MEMBER(ptq_report, map.of_float_at_half)},
+               {"quantized_at_50", JSON, PTQ_MEMBER(ptq_report, map.of_quantized_at_half)}),
+     .optional = true},
     {"tokens", JSON,
      PTQ_GROUP(
          {"count", JSON, PTQ_MEMBER(ptq_report, tokens.count)},

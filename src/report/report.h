@@ -17,6 +17,7 @@ typedef PTQ_LIST(ptq_sample_report) ptq_sample_reports; /* the worst first */
 
 typedef struct ptq_output_report {
     const char *name, *kind;
+    const char *columns; /* of a detector's output; otherwise NULL */
     ptq_output_figures figures;
     ptq_sample_reports worst_samples;
     bool is_state; /* only the model's next run reads it */
@@ -35,6 +36,19 @@ typedef struct ptq_accuracy_report {
     double of_float, of_quantized;
     ptq_confidence float_interval, quantized_interval, drop_interval;
 } ptq_accuracy_report;
+
+/* How a model's boxes and scores became detections. */
+typedef struct ptq_detector_report {
+    const char *units; /* NULL for any other model */
+    double threshold, nms_iou;
+} ptq_detector_report;
+
+/* Against labelled boxes. */
+typedef struct ptq_map_report {
+    uint64_t objects; /* 0 without such labels */
+    const char *numbering;
+    double of_float, of_quantized, of_float_at_half, of_quantized_at_half;
+} ptq_map_report;
 
 /* Of a model that predicts tokens. */
 typedef struct ptq_token_report {
@@ -147,6 +161,8 @@ typedef struct ptq_report {
         double bits_per_weight;
     } size;
     ptq_accuracy_report accuracy, top5_accuracy;
+    ptq_detector_report detector;
+    ptq_map_report map;
     ptq_token_report tokens;
     ptq_user_metric_report metric;
     ptq_latency_report latency;

@@ -28,6 +28,21 @@ static void print_interface(const ptq_report *report, ptq_buffer *out)
                       report->ports.count - OUTPUTS_SHOWN);
 }
 
+static void print_detector(const ptq_report *report, ptq_buffer *out)
+{
+    const ptq_detector_report *detector = &report->detector;
+
+    if (!detector->units)
+        return;
+    ptq_text_line(out, "Detector     units: %s, threshold: %g, nms_iou: %g", detector->units,
+                  detector->threshold, detector->nms_iou);
+    for (size_t i = 0; i < report->outputs.count; i++)
+        if (report->outputs.items[i].columns)
+            ptq_text_line(out, "%13scolumns of %s: %s", "",
+                          ptq_short_name(report->outputs.items[i].name).text,
+                          report->outputs.items[i].columns);
+}
+
 static void print_job(const ptq_report *report, ptq_buffer *out)
 {
     const size_t calibrated = report->calibration_samples, checked = report->check_samples;
@@ -49,6 +64,7 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
         ptq_text_line(out, "Check        unchecked: there are no samples to run");
     ptq_print_layer_types(report, out);
     print_interface(report, out);
+    print_detector(report, out);
 }
 
 static void print_output(const ptq_output_report *output, bool verbose, ptq_buffer *out)
@@ -180,14 +196,36 @@ static void append_accuracy(const ptq_report *report, ptq_buffer *out)
                       ptq_percent_figure(report->accuracy.of_quantized).text);
 }
 
+/* False where neither model detects anything. */
+static bool print_detections(const ptq_report *report, ptq_buffer *out)
+{
+    for (size_t i = 0; i < report->outputs.count; i++) {
+        const ptq_estimate *kept = &report->outputs.items[i].figures.of[PTQ_OF_DETECTIONS_KEPT];
+
+        if (isnan(kept->value))
+            continue;
+        ptq_text_line(out, "Detections   %s kept, less the new ones; %s, with 95%% confidence",
+                      ptq_percent_figure(kept->value).text,
+                      ptq_interval_figure(kept->interval).text);
+        return true;
+    }
+    return false;
+}
+
 /* By the best measure that the job has. */
 static void print_loss(const ptq_report *report, ptq_buffer *out)
 {
     const ptq_output_report *deciding = ptq_report_lowest(report, PTQ_OF_AGREEMENT);
     const double lowest_db = ptq_report_lowest_sqnr(report);
 
+    if (report->detector.units && print_detections(report, out) && !report->map.objects)
+        return;
+    if (report->map.objects)
+        ptq_text_line(out, "mAP at 0.5   %s -> %s",
+                      ptq_percent_figure(report->map.of_float_at_half).text,
+                      ptq_percent_figure(report->map.of_quantized_at_half).text);
     if (!isnan(report->accuracy.of_float)) {
-        ptq_buffer_printf(out, "Accuracy     ");
+        ptq_buffer_printf(out, "%-13s", report->map.objects ? "mAP" : "Accuracy");
         append_accuracy(report, out);
         ptq_text_line(out, "; the drop is %s, with 95%% confidence",
                       ptq_interval_figure(report->accuracy.drop_interval).text);
@@ -271,7 +309,7 @@ ptq_status ptq_report_line(const ptq_report *report, ptq_buffer *out, ptq_error 
         ptq_buffer_printf(out, ", SQNR %s",
                           ptq_decibels_figure(ptq_report_lowest_sqnr(report)).text);
     if (!isnan(report->accuracy.of_float)) {
-        ptq_buffer_printf(out, ", accuracy ");
+        ptq_buffer_printf(out, ", %s ", report->map.objects ? "mAP" : "accuracy");
         append_accuracy(report, out);
     }
     if (report->metric.better)

@@ -140,13 +140,6 @@ static void print_key(const ptq_key *key, int indent, const char *value, ptq_buf
     ptq_buffer_printf(out, "\n");
 }
 
-/* Rank 3 could be a grey image, but is mostly a sequence. */
-static bool takes_images(const ptq_values *inputs, ptq_image_form *form)
-{
-    return inputs->count == 1 && ptq_image_form_of(inputs->items[0], form) &&
-           (inputs->items[0]->shape.rank == 4 || form->channels == 3);
-}
-
 /* The model gives the size and the channels. How it was trained is for the user to fill in. */
 static void print_image_key(ptq_key key, int indent, const ptq_image_form *form, ptq_buffer *out)
 {
@@ -227,8 +220,9 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
     };
     const char *previous = "";
     ptq_input_roles roles;
-    ptq_image_form form;
-    const bool has_images = takes_images(&model->graph->inputs, &form);
+    ptq_image_port image;
+    const bool has_images =
+        model->graph->inputs.count == 1 && ptq_image_port_find(&model->graph->inputs, &image);
 
     if (ptq_formats[model->format].is_final)
         return ptq_fail(err, PTQ_ERR_MODEL,
@@ -264,7 +258,7 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
 
         const int indent = open_sections(key->name, previous, out);
         if (of_images)
-            print_image_key(*key, indent, &form, out);
+            print_image_key(*key, indent, &image.form, out);
         else
             print_key_for_roles(*key, indent, value, &roles, out);
         previous = key->name;

@@ -11,6 +11,7 @@ import pytest
 import tiny_checkpoints as tiny
 from processes import BINARY, stopped_at
 from small_jobs import save_jobs
+from tiny_detectors import save_detector_job
 from tiny_models import random_rows, save_linear
 
 
@@ -47,6 +48,12 @@ def test_each_of_a_metrics_may_fail(jobs):
 def test_no_image_is_blamed_for_a_lack_of_memory(jobs):
     """The first call from each place does not show it."""
     allocations, *_ = fail_each(jobs["images"], every_call=True)
+    assert allocations > 200
+
+
+@pytest.mark.parametrize("labels", ["labels", "labels.json"])
+def test_each_of_a_detectors_job_may_fail(tmp_path, labels):
+    allocations, *_ = fail_each(save_detector_job(tmp_path, labels))
     assert allocations > 200
 
 

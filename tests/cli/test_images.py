@@ -310,3 +310,21 @@ def test_a_bad_sample_is_named_by_its_image(quantize, tmp_path):
     photo(5, 4).save(tmp_path / "photos/b.png")
     done = quantize("infer", "m.onnx", "--data=photos", "--output=y.npz", cwd=tmp_path, expect=2)
     assert "sample 1 (photos/b.png)" in done.stderr
+
+
+def test_a_letterbox_has_the_geometry_of_ultralytics(fed, folder):
+    random, want = np.random.default_rng(5), []
+    sizes = [(96, 5), (96, 7), (48, 32), (400, 1), *random.integers(1, 150, (40, 2)).tolist()]
+    for index, (width, height) in enumerate(sizes):
+        image, ratio = photo(width, height), min(32 / height, 48 / width)
+        image.save(folder / f"{index:02}.png")
+        size = max(round(width * ratio), 1), max(round(height * ratio), 1)
+        corner = round((48 - size[0]) / 2 - 0.1), round((32 - size[1]) / 2 - 0.1)
+        want.append(Image.new("RGB", (48, 32), (114,) * 3))
+        want[-1].paste(image.resize(size, Image.BILINEAR), corner)
+    assert_levels(fed([1, 32, 48, 3], letterbox=True), want)
+    assert_levels(fed([1, "h", "w", 3], letterbox=True, resize=[32, 48]), want)
+    assert not fed([1, 32, 48, 3], letterbox=True, pad=0)[0, 0].any()
+    assert "images.resize" in fed([1, "h", "w", 3], letterbox=True, expect=2)
+    assert "images.resize" in fed([1, 32, 48, 3], letterbox=True, resize=64, expect=2)
+    assert "images.crop" in fed([1, 32, 48, 3], letterbox=True, crop=[32, 48], expect=2)

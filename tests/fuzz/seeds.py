@@ -180,6 +180,20 @@ def labels(_):
     yield '\ufeffLabels of the set\n\nid;"label";file\n1;2.0;"a;""b"".npy"\n;;\n'.encode()
 
 
+def annotations(_):
+    yield b"0 0.5 0.5 0.2 0.4\r\n\r\n12.0\t.1 .1 .9 .1 .5 1e-1"
+    yield b"""{"images": [{"id": 7, "file_name": "a\\\\b.jpg", "width": 8, "height": 6},
+    {"id": "x", "file_name": "c.png"}], "categories": [{"id": 9}, {"id": 2}],
+    "annotations": [{"image_id": 7, "category_id": 9, "bbox": [1, 2.5, 3, 2], "iscrowd": 1},
+    {"image_id": "x", "category_id": 2, "bbox": [0, 0, 4, 4], "iscrowd": false}]}"""
+
+
+def detectors(_):
+    rows = np.float32([[1, 1, 6, 6, 0.9, 1], [0, 2, 5, 7, 0.8, 0], [1, 1, 6, 5, 0.7, 1]])
+    for words in b"", b"x1 y1 x2 y2 score class", b"cx,cy,w,h,logits:1,background":
+        yield bytes([6]) + words.ljust(47, b"\0") + rows.tobytes()
+
+
 def configs(_):
     yield b"""
 matrix: {model: [a.onnx, b/], weights: {type: [int8, int4]}, kind: {x: {}, y: {effort: fast}}}
@@ -213,10 +227,12 @@ def commands(_):
 
 
 MAKERS = {
+    "annotations": annotations,
     "arrays": arrays,
     "audio": sounds,
     "checkpoint": checkpoints,
     "config": configs,
+    "detector": detectors,
     "gguf": gguf_models,
     "image": images,
     "job": models,

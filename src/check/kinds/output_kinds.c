@@ -406,7 +406,7 @@ ptq_status ptq_output_view_find(const ptq_output_evidence *evidence,
         view->slice = o.slice;
         view->logits = holds_logits(&o, view->rule);
         view->threshold = value_at_chance(&o, view, chance);
-        view->clear = value_at_chance(&o, view, fmin(chance + PTQ_CLEAR_MARGIN, (1 + chance) / 2));
+        view->clear = value_at_chance(&o, view, ptq_clear_chance(chance));
     }
     if (view->rule == PTQ_OVER_THRESHOLD && o.softmax_axis >= 0 && !o.slice.count)
         leave_out_background(&o, view);

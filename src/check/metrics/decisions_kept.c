@@ -71,6 +71,13 @@ static void count_probabilities(const ptq_output_pair *pair, size_t row, counts 
                         got ? got[class * decisions->stride] : NAN, c);
 }
 
+ptq_record ptq_kept_record(size_t clear, size_t lost, size_t added)
+{
+    const size_t wrong = lost + added, trials = PTQ_MAX(wrong, clear);
+
+    return (ptq_record){{(float)clear, (float)lost, (float)(trials - wrong), (float)trials}};
+}
+
 static ptq_record measure(const ptq_output_pair *pair)
 {
     const ptq_output_view *view = pair->view;
@@ -82,31 +89,36 @@ static ptq_record measure(const ptq_output_pair *pair)
                         pair->got ? pair->got_decisions.values[i] : NAN, &c);
         else
             (view->logits ? count_logits : count_probabilities)(pair, i, &c);
-
-    const size_t wrong = c.lost + c.new, trials = wrong > c.clear ? wrong : c.clear;
-    return (ptq_record){{(float)c.clear, (float)c.lost, (float)(trials - wrong), (float)trials}};
+    return ptq_kept_record(c.clear, c.lost, c.new);
 }
 
 double ptq_sample_wrong_decisions(const ptq_output_records *records, size_t sample)
 {
     const ptq_record *own = records->of[PTQ_METRIC_decisions_kept].items;
 
+    own = own ? own : records->of[PTQ_METRIC_detections].items;
     return own ? own[sample].terms[TRIALS] - own[sample].terms[RIGHT] : 0;
 }
 
-static void conclude(const ptq_records *records, ptq_output_figures *figures)
+ptq_estimate ptq_kept_share(const ptq_records *records, ptq_estimate *totals)
 {
     const double clear = ptq_records_sum(records, CLEAR), lost = ptq_records_sum(records, LOST);
     const double wrong = ptq_records_sum(records, TRIALS) - ptq_records_sum(records, RIGHT);
     const ptq_estimate share = ptq_records_share(records, RIGHT, TRIALS);
     const double kept = isnan(share.value) ? NAN : 1 - wrong / fmax(clear, 1);
 
-    figures->of[PTQ_OF_DECISIONS_KEPT] = (ptq_estimate){
+    totals[0].value = clear;
+    totals[1].value = lost;
+    totals[2].value = wrong - lost;
+    return (ptq_estimate){
         kept,
         {share.interval.low - (share.value - kept), share.interval.high - (share.value - kept)}};
-    figures->of[PTQ_OF_CLEAR_DECISIONS].value = clear;
-    figures->of[PTQ_OF_DECISIONS_LOST].value = lost;
-    figures->of[PTQ_OF_DECISIONS_NEW].value = wrong - lost;
+}
+
+static void conclude(const ptq_records *records, ptq_output_figures *figures)
+{
+    figures->of[PTQ_OF_DECISIONS_KEPT] =
+        ptq_kept_share(records, &figures->of[PTQ_OF_CLEAR_DECISIONS]);
 }
 
 const ptq_metric ptq_decisions_kept_metric = {gives, measure, .conclude = conclude};

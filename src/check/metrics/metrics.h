@@ -4,12 +4,15 @@
 #define PTQ_CHECK_METRICS_METRICS_H
 
 #include "check/decisions.h"
+#include "check/detections/matching.h"
 #include "check/intervals.h"
 
 /* Each NAME is a file that defines ptq_NAME_metric. */
 #define PTQ_METRICS(X) \
     X(sqnr)            \
-    X(cosine) X(max_abs_error) X(agreement) X(top5) X(decisions_kept) X(iou) X(embedding) X(si_sdr)
+    X(cosine)          \
+    X(max_abs_error)   \
+    X(agreement) X(top5) X(decisions_kept) X(iou) X(detections) X(box_iou) X(embedding) X(si_sdr)
 
 #define PTQ_METRIC_CONSTANT(name) PTQ_METRIC_##name,
 typedef enum ptq_metric_name { PTQ_METRICS(PTQ_METRIC_CONSTANT) PTQ_METRIC_COUNT } ptq_metric_name;
@@ -41,6 +44,7 @@ typedef struct ptq_output_pair {
     const ptq_output_view *view;
     const ptq_tensor *want, *got;                /* the latter is NULL if its shape differs */
     ptq_decisions want_decisions, got_decisions; /* and then that has no values */
+    ptq_detection_tally detections;              /* where the view has a detector */
     ptq_arena *scratch;
 } ptq_output_pair;
 
@@ -93,13 +97,18 @@ double ptq_records_sum(const ptq_records *records, int term);
 ptq_estimate ptq_records_share(const ptq_records *records, int hits, int trials);
 ptq_estimate ptq_records_ratio(const ptq_records *records, int numerator, int denominator);
 
+/* For what is clear, lost and new: a sample's record, and the share that is kept. `totals` gets
+ * those three figures, which stand in that order. */
+ptq_record ptq_kept_record(size_t clear, size_t lost, size_t added);
+ptq_estimate ptq_kept_share(const ptq_records *records, ptq_estimate *totals);
+
 /* From two vectors' squared lengths and their product. Two of length 0 are alike. */
 double ptq_cosine_of(double wanted, double found, double shared);
 
 /* The sample's own SQNR in the task's view; NAN where it has none. */
 double ptq_sample_sqnr_db(const ptq_output_records *records, size_t sample);
 
-/* How many of its clear decisions were lost or are new. */
+/* How many of its clear decisions, or else of its detections, were lost or are new. */
 double ptq_sample_wrong_decisions(const ptq_output_records *records, size_t sample);
 
 #endif

@@ -10,7 +10,8 @@ enum { SIGNAL, NOISE, TASK_SIGNAL, TASK_NOISE };
 
 static unsigned gives(const ptq_output_view *view)
 {
-    const unsigned of_task = view->is_state ? 0 : PTQ_GIVES(TASK_SQNR) | PTQ_GIVES(LOW_SQNR);
+    const bool has_task = !view->is_state && (!view->has_chosen_rows || view->detector);
+    const unsigned of_task = !has_task ? 0 : PTQ_GIVES(TASK_SQNR) | PTQ_GIVES(LOW_SQNR);
 
     return of_task | (view->rule == PTQ_IS_LABEL ? 0 : PTQ_GIVES(SQNR));
 }
@@ -19,14 +20,21 @@ static unsigned gives(const ptq_output_view *view)
 static ptq_record measure(const ptq_output_pair *pair)
 {
     ptq_energy plain;
+    const bool has_values = pair->got && ptq_energy_between(pair->want->data, pair->got->data,
+                                                            ptq_tensor_count(pair->want), &plain);
+    ptq_record record = {0};
 
-    if (!pair->got || !ptq_energy_between(pair->want->data, pair->got->data,
-                                          ptq_tensor_count(pair->want), &plain))
-        return (ptq_record){0};
+    if (has_values) {
+        const ptq_energy task = ptq_task_energy(pair, plain);
 
-    const ptq_energy task = ptq_task_energy(pair, plain);
-    return (ptq_record){{fmaxf((float)plain.signal, FLT_TRUE_MIN), (float)plain.noise,
-                         fmaxf((float)task.signal, FLT_TRUE_MIN), (float)task.noise}};
+        record = (ptq_record){{fmaxf((float)plain.signal, FLT_TRUE_MIN), (float)plain.noise,
+                               fmaxf((float)task.signal, FLT_TRUE_MIN), (float)task.noise}};
+    }
+    if (pair->view->has_chosen_rows) { /* which leaves 0 for all but the output with the boxes */
+        record.terms[TASK_SIGNAL] = (float)pair->detections.energy.signal;
+        record.terms[TASK_NOISE] = (float)pair->detections.energy.noise;
+    }
+    return record;
 }
 
 /* The interval is even in decibels, so that it never reaches a noise of 0. */

@@ -86,6 +86,31 @@ size_t ptq_image_of_row(const ptq_samples *samples, size_t row)
     return row * images->spread / (samples->count * images->input.form.batch);
 }
 
+const char *ptq_image_path_of_row(const ptq_samples *samples, size_t row)
+{
+    const ptq_image_files *images = samples->state;
+
+    return images->folder.files.items[ptq_image_of_row(samples, row)];
+}
+
+ptq_status ptq_image_geometry_of_row(const ptq_samples *samples, size_t row,
+                                     ptq_image_geometry *geometry, ptq_error *err)
+{
+    const ptq_image_files *images = samples->state;
+    const char *path = ptq_image_path_of_row(samples, row);
+    ptq_arena work = {0};
+    ptq_image image;
+    ptq_bytes file;
+
+    PTQ_TRY(ptq_file_map(path, PTQ_ERR_DATA, &file, err));
+    const ptq_status status = ptq_image_decode(file, &work, &image, err);
+    ptq_file_unmap(&file);
+    ptq_arena_free(&work);
+    PTQ_TRY_AT(status, err, "%s", path);
+    *geometry = ptq_image_input_geometry(&images->input, image.size);
+    return PTQ_OK;
+}
+
 /* With NULL for `tensor`, only checks that the files are images. */
 static ptq_status read_rows(const ptq_samples *samples, ptq_sample_range range, ptq_arena *arena,
                             ptq_tensor *tensor, ptq_error *err)
@@ -94,7 +119,7 @@ static ptq_status read_rows(const ptq_samples *samples, ptq_sample_range range, 
     const size_t batch = images->input.form.batch;
 
     for (size_t row = range.first * batch; row < range.end * batch; row++) {
-        const char *path = images->folder.files.items[ptq_image_of_row(samples, row)];
+        const char *path = ptq_image_path_of_row(samples, row);
         ptq_bytes file;
 
         PTQ_TRY(ptq_file_map(path, PTQ_ERR_DATA, &file, err));
@@ -128,13 +153,12 @@ static const char *path_of_sample(const ptq_samples *samples, size_t index)
 static ptq_sample_place place_of_images(const ptq_samples *samples, size_t index)
 {
     const ptq_image_files *images = samples->state;
-    const ptq_paths *files = &images->folder.files;
     const size_t batch = images->input.form.batch;
     ptq_sample_place place;
 
-    snprintf(place.text, sizeof place.text, "%s%s%s",
-             files->items[ptq_image_of_row(samples, index * batch)], batch > 1 ? " to " : "",
-             batch > 1 ? files->items[ptq_image_of_row(samples, (index + 1) * batch - 1)] : "");
+    snprintf(place.text, sizeof place.text, "%s%s%s", ptq_image_path_of_row(samples, index * batch),
+             batch > 1 ? " to " : "",
+             batch > 1 ? ptq_image_path_of_row(samples, (index + 1) * batch - 1) : "");
     return place;
 }
 

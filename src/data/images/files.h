@@ -17,4 +17,10 @@ extern const ptq_sample_source ptq_image_source;
 /* Which of the folder's images is item `row` of all the samples' batches, end to end. */
 size_t ptq_image_of_row(const ptq_samples *samples, size_t row);
 
+const char *ptq_image_path_of_row(const ptq_samples *samples, size_t row);
+
+/* Decodes that image to learn its size. Thread-safe. */
+ptq_status ptq_image_geometry_of_row(const ptq_samples *samples, size_t row,
+                                     ptq_image_geometry *geometry, ptq_error *err);
+
 #endif

@@ -33,6 +33,14 @@ void ptq_image_make_grey(ptq_image *image);
 ptq_status ptq_image_resize(ptq_image *image, ptq_image_size size, ptq_image_size crop,
                             ptq_image_filter filter, ptq_arena *arena, ptq_error *err);
 
+/* Puts the image in the middle of a grey one of `size`, which is no smaller. An odd pixel of the
+ * border goes to the right or the bottom. */
+ptq_status ptq_image_pad(ptq_image *image, ptq_image_size size, uint8_t level, ptq_arena *arena,
+                         ptq_error *err);
+
+/* Where a side of `length` starts once it is cropped or padded to `kept`: below 0 for a crop. */
+double ptq_image_offset(size_t length, size_t kept);
+
 /* The parts of ptq_image_decode. Each gives the image as stored, and its EXIF orientation. */
 ptq_status ptq_jpeg_decode(ptq_bytes file, ptq_arena *arena, ptq_image *image, int *orientation,
                            ptq_error *err);

@@ -2,6 +2,7 @@
 
 #include "data/cast.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { LEVELS = 256 };
@@ -42,6 +43,24 @@ bool ptq_image_form_of(const ptq_value *input, ptq_image_form *form)
     return true;
 }
 
+bool ptq_image_port_find(const ptq_values *inputs, ptq_image_port *port)
+{
+    for (port->input = 0; port->input < inputs->count; port->input++)
+        if (ptq_image_form_of(inputs->items[port->input], &port->form) &&
+            (inputs->items[port->input]->shape.rank == 4 || port->form.channels == 3))
+            return true;
+    return false;
+}
+
+ptq_image_batch ptq_image_port_batch(const ptq_image_port *port, const ptq_tensor *inputs)
+{
+    const int64_t *dims = inputs[port->input].shape.dims;
+    const int axis = port->form.height_axis;
+
+    return (ptq_image_batch){port->form.has_batch ? (size_t)dims[0] : 1,
+                             {(size_t)dims[axis], (size_t)dims[axis + 1]}};
+}
+
 static ptq_image_size size_in(const ptq_tuple *sides)
 {
     return (ptq_image_size){(size_t)ptq_tuple_at(sides, 0, 0), (size_t)ptq_tuple_at(sides, 1, 0)};
@@ -51,6 +70,27 @@ static ptq_image_size size_in(const ptq_tuple *sides)
 static ptq_image_size crop_of(const ptq_image_input *input)
 {
     return input->options.crop.count ? size_in(&input->options.crop) : input->form.size;
+}
+
+static ptq_image_size letterbox_of(const ptq_image_input *input)
+{
+    return input->options.resize.count ? size_in(&input->options.resize) : input->form.size;
+}
+
+static ptq_status check_letterbox(const ptq_image_input *input, ptq_error *err)
+{
+    const ptq_image_size model = input->form.size, size = letterbox_of(input);
+
+    if (input->options.crop.count)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "images.letterbox keeps the whole image; leave out images.crop");
+    if (!size.height || !size.width || (model.height && size.height != model.height) ||
+        (model.width && size.width != model.width))
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "images.letterbox pads to the size of input '%s', which is %s; give its "
+                        "[height, width] in images.resize",
+                        input->value->name, ptq_shape_print(&input->value->shape).text);
+    return PTQ_OK;
 }
 
 static ptq_status check_sizes(const ptq_image_input *input, ptq_error *err)
@@ -112,7 +152,7 @@ ptq_status ptq_image_input_plan(const ptq_value *value, const ptq_image_options 
             "input '%s' is %s, which is no image with 1 or 3 channels; save the samples "
             "as NumPy arrays",
             value->name, ptq_shape_print(&value->shape).text);
-    PTQ_TRY(check_sizes(input, err));
+    PTQ_TRY((options->letterbox ? check_letterbox : check_sizes)(input, err));
     return make_levels(input, arena, err);
 }
 
@@ -142,6 +182,27 @@ static ptq_image_size resized_size(const ptq_image_input *input, ptq_image_size 
     return size.width < crop.width ? scaled(own, crop.width, own.width) : size;
 }
 
+/* With Ultralytics' arithmetic, in which a half rounds to even. */
+static ptq_image_size fitted_into(ptq_image_size own, ptq_image_size frame)
+{
+    const double height = (double)own.height, width = (double)own.width;
+    const double ratio = fmin((double)frame.height / height, (double)frame.width / width);
+
+    return (ptq_image_size){(size_t)fmax(nearbyint(height * ratio), 1),
+                            (size_t)fmax(nearbyint(width * ratio), 1)};
+}
+
+ptq_image_geometry ptq_image_input_geometry(const ptq_image_input *input, ptq_image_size own)
+{
+    if (input->options.letterbox)
+        return (ptq_image_geometry){own, fitted_into(own, letterbox_of(input)),
+                                    letterbox_of(input)};
+
+    const ptq_image_size size = resized_size(input, own), crop = crop_of(input);
+    return (ptq_image_geometry){
+        own, size, {crop.height ? crop.height : size.height, crop.width ? crop.width : size.width}};
+}
+
 static ptq_status prepare(const ptq_image_input *input, ptq_bytes file, ptq_arena *arena,
                           ptq_image *image, ptq_error *err)
 {
@@ -149,10 +210,12 @@ static ptq_status prepare(const ptq_image_input *input, ptq_bytes file, ptq_aren
     if (input->form.channels == 1 || input->options.channels >= PTQ_CHANNELS_GREY)
         ptq_image_make_grey(image);
 
-    const ptq_image_size size = resized_size(input, image->size), crop = crop_of(input);
-    const ptq_image_size kept = {crop.height ? crop.height : size.height,
-                                 crop.width ? crop.width : size.width};
-    return ptq_image_resize(image, size, kept, input->options.filter, arena, err);
+    const ptq_image_options *options = &input->options;
+    const ptq_image_geometry sizes = ptq_image_input_geometry(input, image->size);
+    if (!options->letterbox)
+        return ptq_image_resize(image, sizes.resized, sizes.fed, options->filter, arena, err);
+    PTQ_TRY(ptq_image_resize(image, sizes.resized, sizes.resized, options->filter, arena, err));
+    return ptq_image_pad(image, sizes.fed, (uint8_t)options->pad, arena, err);
 }
 
 static ptq_shape shape_for(const ptq_image_input *input, ptq_image_size size)

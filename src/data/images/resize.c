@@ -3,6 +3,7 @@
 #include "data/images/image.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A byte times a weight, which may pass 1, fits in 31 bits. */
 enum { WEIGHT_BITS = 22, HALF = 1 << (WEIGHT_BITS - 1) };
@@ -43,12 +44,20 @@ static ptq_status weigh(span *out, double centre, double stretch, size_t length,
     return PTQ_OK;
 }
 
+/* As torchvision rounds a crop, and Ultralytics a border. */
+double ptq_image_offset(size_t length, size_t kept)
+{
+    const double half = ((double)kept - (double)length) / 2;
+
+    return half < 0 ? nearbyint(half) : floor(half);
+}
+
 /* For the `kept` pixels in the middle of an axis whose `length` becomes `resized`. */
 static ptq_status plan_axis(size_t length, size_t resized, size_t kept, ptq_image_filter filter,
                             ptq_arena *arena, span **spans, ptq_error *err)
 {
     const double scale = (double)length / (double)resized;
-    const double margin = nearbyint((double)(resized - kept) / 2); /* as torchvision rounds it */
+    const double margin = -ptq_image_offset(resized, kept);
 
     PTQ_NEW(*spans, arena, kept, err);
     for (size_t i = 0; i < kept; i++)
@@ -120,5 +129,21 @@ ptq_status ptq_image_resize(ptq_image *image, ptq_image_size size, ptq_image_siz
     for (size_t y = 0; y < crop.height; y++)
         blend_rows(image->pixels + y * row_size, narrowed.pixels + (rows[y].first - top) * row_size,
                    &rows[y], row_size, sums);
+    return PTQ_OK;
+}
+
+ptq_status ptq_image_pad(ptq_image *image, ptq_image_size size, uint8_t level, ptq_arena *arena,
+                         ptq_error *err)
+{
+    const ptq_image source = *image;
+    const size_t top = (size_t)ptq_image_offset(source.size.height, size.height);
+    const size_t left = (size_t)ptq_image_offset(source.size.width, size.width);
+    const size_t channels = source.channels, row_size = source.size.width * channels;
+
+    PTQ_TRY(ptq_image_alloc(image, size, channels, arena, err));
+    memset(image->pixels, level, size.height * size.width * channels);
+    for (size_t y = 0; y < source.size.height; y++)
+        memcpy(image->pixels + ((top + y) * size.width + left) * channels,
+               source.pixels + y * row_size, row_size);
     return PTQ_OK;
 }

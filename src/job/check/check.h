@@ -4,6 +4,11 @@
 
 #include "job/stages.h"
 
+/* The end of a message. */
+#define PTQ_NO_DETECTOR                                                                           \
+    "no outputs are seen to hold boxes in the image and their scores; export the model with its " \
+    "anchors decoded, or name the columns, as in outputs: {NAME: {columns: cx cy w h scores}}"
+
 /* Whether the settings ask for a figure that takes samples to measure. */
 bool ptq_requires_samples(const ptq_options *options);
 
@@ -31,6 +36,11 @@ ptq_status ptq_view_outputs(const ptq_job *job, ptq_data *data, ptq_trial *trial
 /* Gives each of the report's outputs its worst samples, and the study those over all outputs. */
 ptq_status ptq_list_worst_samples(const ptq_job *job, const ptq_trial *trial,
                                   const ptq_comparison *comparison, ptq_error *err);
+
+/* For a model that is one, after the report's outputs are listed. With labels, its mAP becomes the
+ * report's accuracy. */
+ptq_status ptq_report_detector(const ptq_job *job, const ptq_data *data,
+                               const ptq_comparison *comparison, ptq_error *err);
 
 /* Holds the report's figures to the requirements and the baseline. */
 ptq_status ptq_verdict_give(const ptq_job *job, const ptq_data *data, ptq_error *err);

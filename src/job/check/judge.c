@@ -47,6 +47,8 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
         report->accuracy = accuracy_of(accuracy->top1, accuracy->labelled);
     if (accuracy->labelled && accuracy->has_top5)
         report->top5_accuracy = accuracy_of(accuracy->top5, accuracy->labelled);
+    if (data->trial.detector)
+        PTQ_TRY(ptq_report_detector(job, data, comparison, err));
     PTQ_TRY(ptq_refuse_guessed_labels(job, data, accuracy, err));
     if (!tally->misshapen)
         return PTQ_OK;

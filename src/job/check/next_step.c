@@ -42,6 +42,9 @@ const char *ptq_next_step(const ptq_job *job, bool made_the_file)
     if (ptq_report_is_doubtful(report))
         return "make sure that the samples are preprocessed as in training; then set check: "
                "{require: {sqnr_db: 20}, on_miss: search}";
+    if (!requires_accuracy(report) && report->detector.units)
+        return "set check.require, such as {detections_kept: 0.95}, so that a worse model fails "
+               "the job";
     if (!requires_accuracy(report))
         return "set check.require, such as {sqnr_db: 20}, so that a worse model fails the job";
     if (report->checked_on_calibration)

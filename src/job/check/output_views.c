@@ -1,3 +1,5 @@
+#include "check/detections/recognize.h"
+#include "check/detections/views.h"
 #include "check/kinds/output_kinds.h"
 #include "check/token_mask.h"
 #include "config/nearest.h"
@@ -215,13 +217,31 @@ static ptq_status attach_labels(viewer *v, ptq_output_view *views, ptq_error *er
     return check_class_folders(v, trial->labelled_classes, err);
 }
 
+static ptq_status find_detector(viewer *v, size_t enough, ptq_error *err)
+{
+    const ptq_options *options = v->job->options;
+
+    if (ptq_may_be_detector(v->graph, v->evidence))
+        PTQ_TRY(gather_evidence(v, enough, err));
+    PTQ_TRY(ptq_detector_recognize(v->graph, v->evidence, options, &v->data->arena,
+                                   &v->trial->detector, err));
+    if (v->trial->detector || !v->trial->box_labels)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_CONFIG, "%s: check.labels has boxes, but " PTQ_NO_DETECTOR,
+                    ptq_config_name(options));
+}
+
 static ptq_status view_each(viewer *v, size_t enough, ptq_output_view *views, ptq_error *err)
 {
+    const ptq_detector *detector = v->trial->detector;
+
     PTQ_TRY(gather_evidence(v, enough, err));
     for (size_t i = 0; i < v->graph->outputs.count; i++) {
         const ptq_output_setting setting = setting_of(v, i);
 
-        PTQ_TRY(ptq_output_view_find(&v->evidence[i], &setting, &views[i], err));
+        PTQ_TRY(detector && detector->words[i]
+                    ? ptq_detector_view_find(detector, i, &v->evidence[i], setting, &views[i], err)
+                    : ptq_output_view_find(&v->evidence[i], &setting, &views[i], err));
     }
     return PTQ_OK;
 }
@@ -246,6 +266,8 @@ static ptq_status find_views(viewer *v, ptq_error *err)
     PTQ_TRY(ptq_token_model_find(v->graph, &v->arena, &v->tokens, err));
     if (!ptq_output_cache_holds(trial->output_cache, trial->chosen, trial->chosen_count))
         PTQ_TRY(ptq_runner_create(v->data->model->program, &v->runner, err));
+    PTQ_TRY(gather_evidence(v, VALUES_FOR_KINDS, err));
+    PTQ_TRY(find_detector(v, VALUES_FOR_BACKGROUND, err));
     PTQ_TRY(view_each(v, VALUES_FOR_KINDS, views, err));
     if (v->values >= VALUES_FOR_KINDS && may_have_background(v, views))
         PTQ_TRY(view_each(v, VALUES_FOR_BACKGROUND, views, err));

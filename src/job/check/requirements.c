@@ -159,6 +159,17 @@ static ptq_status need_figure(const ptq_data *data, const char *place, ptq_outpu
 
     const char *name = data->model->model->graph->outputs.items[first]->name;
     const char *others = end - first > 1 ? ", or for any other" : "";
+    if (figure == PTQ_OF_DETECTIONS_KEPT || figure == PTQ_OF_BOX_IOU)
+        return ptq_fail(err, PTQ_ERR_CONFIG, "%s: %s has no meaning for output '%s'%s: %s", place,
+                        ptq_figure_names[figure].key, name, others,
+                        data->trial.detector ? "require it of the one with the boxes"
+                                             : PTQ_NO_DETECTOR);
+    if (data->trial.views[first].has_chosen_rows)
+        return ptq_fail(
+            err, PTQ_ERR_CONFIG,
+            "%s: %s has no meaning for output '%s'%s, since the model chooses its rows; "
+            "require detections_kept instead",
+            place, ptq_figure_names[figure].key, name, others);
     if (figure == PTQ_OF_SQNR)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: sqnr_db has no meaning for output '%s', which holds labels%s; require "

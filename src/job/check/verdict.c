@@ -108,8 +108,11 @@ static ptq_status refuse_unmeasured(const ptq_data *data, const char *output,
                     "measured; set check.data to samples with something to find, or require "
                     "sqnr_db instead",
                     data->trial_path,
-                    figure == PTQ_OF_DECISIONS_KEPT ? "clearly" : "but background", output,
-                    ptq_figure_names[figure].key);
+                    figure == PTQ_OF_AGREEMENT || figure == PTQ_OF_IOU ||
+                            figure == PTQ_OF_TOP5_AGREEMENT
+                        ? "but background"
+                        : "clearly",
+                    output, ptq_figure_names[figure].key);
 }
 
 /* A requirement on all outputs is recorded for the worst of them. */
@@ -244,12 +247,15 @@ static ptq_status judge_size(const ptq_job *job, const ptq_data *data, ptq_error
 /* Far-out logits may be clipped on purpose, so a threshold's scores go by their probabilities. */
 static ptq_output_figure telling_sqnr(const ptq_output_view *view)
 {
-    return view->logits && view->rule == PTQ_OVER_THRESHOLD ? PTQ_OF_TASK_SQNR : PTQ_OF_SQNR;
+    return view->has_chosen_rows || (view->logits && view->rule == PTQ_OVER_THRESHOLD)
+               ? PTQ_OF_TASK_SQNR
+               : PTQ_OF_SQNR;
 }
 
 static ptq_status warn_of_poor_result(const ptq_job *job, const ptq_data *data, ptq_error *err)
 {
-    const ptq_output_figure shares[] = {PTQ_OF_AGREEMENT, PTQ_OF_DECISIONS_KEPT};
+    const ptq_output_figure shares[] = {PTQ_OF_AGREEMENT, PTQ_OF_DECISIONS_KEPT,
+                                        PTQ_OF_DETECTIONS_KEPT};
     const ptq_report *report = job->report;
     ptq_requirement_report worst = {0};
 
@@ -272,10 +278,11 @@ static ptq_status warn_of_poor_result(const ptq_job *job, const ptq_data *data, 
 
         if (deciding && deciding->figures.of[shares[i]].interval.high < ptq_poor_agreement)
             return ptq_warn(job->report, true, err,
-                            "output '%s' keeps only %s of its decisions, so the model may be "
+                            "output '%s' keeps only %s of its %s, so the model may be "
                             "unusable",
                             ptq_short_name(deciding->name).text,
-                            ptq_percent_figure(deciding->figures.of[shares[i]].value).text);
+                            ptq_percent_figure(deciding->figures.of[shares[i]].value).text,
+                            shares[i] == PTQ_OF_DETECTIONS_KEPT ? "detections" : "decisions");
     }
     return PTQ_OK;
 }
