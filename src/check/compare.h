@@ -16,11 +16,15 @@ typedef struct ptq_runnable {
     const ptq_program *program;
 } ptq_runnable;
 
+#define PTQ_NOT_CARRIED SIZE_MAX
+
 typedef struct ptq_trial {
     ptq_runnable reference, quantized;
     const ptq_samples *samples;
     const ptq_samples *quantized_samples; /* where that model gets other inputs, such as states */
-    const size_t *chosen;                 /* the indices of the samples to run */
+    /* Of a stream, for each input: the output that feeds it, or PTQ_NOT_CARRIED. Else NULL. */
+    const size_t *state_sources;
+    const size_t *chosen; /* the indices of the samples to run */
     size_t chosen_count;
     const ptq_output_view *views; /* for each output */
     unsigned figures;             /* which to measure, as bits from PTQ_GIVES */

@@ -4,9 +4,8 @@
 
 int64_t ptq_background_of(const ptq_output_view *view)
 {
-    const bool is_binary = view->kind == PTQ_KIND_MASK && view->classes == 2;
-
-    if (view->rule == PTQ_OVER_THRESHOLD || (is_binary && view->background == PTQ_NO_CLASS))
+    if (view->rule == PTQ_OVER_THRESHOLD ||
+        (view->is_binary_map && view->background == PTQ_NO_CLASS))
         return 0;
     return view->background;
 }

@@ -39,12 +39,13 @@ typedef struct ptq_output_view {
     float threshold, clear; /* in the output's own units; for a softmax's logits, probabilities */
     int64_t background;     /* a class that wins nearly everywhere */
     bool is_state;          /* only the model's next run reads it */
+    bool is_binary_map;     /* two classes, for each of many pixels or anchors */
     bool is_one_value;      /* for each item of a batch */
     bool has_chosen_rows; /* by a detector's own suppression, so two models' rows do not pair up */
     const struct ptq_detector *detector; /* for the output that holds its boxes */
 } ptq_output_view;
 
-/* The class that is no find: the background, or else the first of a mask's two. */
+/* The class that is no find: the background, or else the first of a binary map's two. */
 int64_t ptq_background_of(const ptq_output_view *view);
 
 /* The part of a plain float32 output that decides: all of it, or a copy of its slice. */

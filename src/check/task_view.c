@@ -67,6 +67,7 @@ static ptq_energy of_logits(const ptq_decisions *want, const ptq_decisions *got)
 static ptq_energy of_foreground(const ptq_decisions *want, const ptq_decisions *got)
 {
     const double threshold = want->view->threshold;
+    const int64_t background = ptq_background_of(want->view);
     ptq_energy energy = {0};
 
     for (size_t row = 0; row < want->count; row++) {
@@ -75,7 +76,7 @@ static ptq_energy of_foreground(const ptq_decisions *want, const ptq_decisions *
         for (size_t class = 0; class < want->classes; class ++) {
             const double value = a[class * want->stride], miss = value - b[class * want->stride];
 
-            if ((int64_t) class != want->view->background && !isnan(value))
+            if ((int64_t) class != background && !isnan(value))
                 ptq_energy_add(&energy,
                                (ptq_energy){value * value, isnan(miss) ? FLT_MAX : miss * miss});
         }
@@ -95,7 +96,7 @@ static ptq_energy of_decisions(const ptq_output_pair *pair, ptq_energy plain)
         return of_scores(want, got);
     if (view->rule == PTQ_HIGHEST_SCORE && view->logits)
         return of_logits(want, got);
-    return view->rule && view->background != PTQ_NO_CLASS ? of_foreground(want, got) : plain;
+    return view->rule && ptq_background_of(view) != PTQ_NO_CLASS ? of_foreground(want, got) : plain;
 }
 
 ptq_energy ptq_task_energy(const ptq_output_pair *pair, ptq_energy plain)

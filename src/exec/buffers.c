@@ -25,11 +25,10 @@ static void insert_lowest(ptq_lifetime **live, ptq_lifetime *buffer)
 }
 
 ptq_status ptq_buffers_place(ptq_lifetime *const *buffers, size_t count, ptq_arena *arena,
-                             ptq_error *err)
+                             ptq_block *block, ptq_error *err)
 {
     ptq_lifetime *live = NULL;
     size_t total = PTQ_ALIGNMENT;
-    uint8_t *block;
 
     for (size_t i = 0; i < count; i++) {
         if (buffers[i]->bytes > PTRDIFF_MAX / 2 || total > PTRDIFF_MAX / 2)
@@ -38,8 +37,9 @@ ptq_status ptq_buffers_place(ptq_lifetime *const *buffers, size_t count, ptq_are
         insert_lowest(&live, buffers[i]);
         total = PTQ_MAX(total, end_of(buffers[i]));
     }
-    PTQ_NEW(block, arena, total, err);
+    PTQ_NEW(block->data, arena, total, err);
+    block->bytes = total;
     for (size_t i = 0; i < count; i++)
-        *buffers[i]->data = block + buffers[i]->offset;
+        *buffers[i]->data = block->data + buffers[i]->offset;
     return PTQ_OK;
 }

@@ -12,8 +12,13 @@ typedef struct ptq_lifetime {
     struct ptq_lifetime *above; /* the live buffer at the next higher offset */
 } ptq_lifetime;
 
+typedef struct ptq_block {
+    uint8_t *data;
+    size_t bytes;
+} ptq_block;
+
 /* `buffers` are in the order of their first step. */
 ptq_status ptq_buffers_place(ptq_lifetime *const *buffers, size_t count, ptq_arena *arena,
-                             ptq_error *err);
+                             ptq_block *block, ptq_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include "exec/flow.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct ptq_runner {
     const ptq_program *program;
@@ -15,6 +16,8 @@ struct ptq_runner {
     ptq_cell **cells; /* by value id */
     ptq_binding *bindings;
     ptq_tensor *outputs;
+    ptq_block buffers, checkpoint; /* the latter as they stood before step `resumes_at` */
+    size_t step, resumes_at;
     ptq_flow_run *flow; /* of the step that is running, where that has subgraphs */
     size_t flow_count;
     ptq_flow_run flows[]; /* one for each step */
@@ -101,7 +104,9 @@ static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *
     }
     if (runner->chains)
         PTQ_TRY(ptq_chains_find(&binder, runner->bindings, runner->tapped, err));
-    PTQ_TRY(ptq_buffers_place(binder.buffers.items, binder.buffers.count, arena, err));
+    PTQ_TRY(ptq_buffers_place(binder.buffers.items, binder.buffers.count, arena, &runner->buffers,
+                              err));
+    runner->checkpoint = (ptq_block){0};
     runner->planned = true;
     return PTQ_OK;
 }
@@ -174,26 +179,18 @@ static ptq_status show(const ptq_binding *binding, const ptq_tap *tap, ptq_error
     return tap->after_node(tap->user, binding->step->node, binding->shown, err);
 }
 
-ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
-                          ptq_error *err)
+static ptq_status run_steps(ptq_runner *runner, size_t first, size_t end, const ptq_tap *tap,
+                            ptq_error *err)
 {
     const ptq_program *program = runner->program;
-    const bool chains = !tap || runner->narrowed;
 
-    runner->planned &= runner->chains == chains;
-    runner->chains = chains;
-    ptq_arena_free(&runner->run_arena);
-    if (!fits_plan(runner, inputs))
-        PTQ_TRY(plan(runner, inputs, err));
-    for (size_t i = 0; i < program->inputs.count; i++)
-        runner->inputs[i].tensor.data = inputs[i].data;
-
-    for (size_t i = 0; i < program->steps.count; i++) {
+    for (size_t i = first; i < end; i++) {
         const ptq_step *step = &program->steps.items[i];
 
         if (step->timing == PTQ_WHILE_PLANNING)
             continue;
         PTQ_TRY(ptq_pool_poll(program->pool, err));
+        runner->step = i;
         runner->flow = step->flow ? &runner->flows[i] : NULL;
         if (step->flow) {
             runner->flow->flow = step->flow;
@@ -203,9 +200,71 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
         if (tap && !step->delivers)
             PTQ_TRY(show(&runner->bindings[i], tap, err));
     }
+    return PTQ_OK;
+}
+
+static ptq_status start(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
+                        ptq_error *err)
+{
+    const bool chains = !tap || runner->narrowed;
+
+    runner->planned &= runner->chains == chains;
+    runner->chains = chains;
+    ptq_arena_free(&runner->run_arena);
+    if (!fits_plan(runner, inputs))
+        PTQ_TRY(plan(runner, inputs, err));
+    for (size_t i = 0; i < runner->program->inputs.count; i++)
+        runner->inputs[i].tensor.data = inputs[i].data;
+    return PTQ_OK;
+}
+
+static ptq_status finish(ptq_runner *runner, size_t first, const ptq_tap *tap, ptq_error *err)
+{
+    const ptq_program *program = runner->program;
+
+    PTQ_TRY(run_steps(runner, first, program->steps.count, tap, err));
     for (size_t i = 0; i < program->outputs.count; i++)
         runner->outputs[i] = runner->cells[program->outputs.items[i]->id]->tensor;
     return PTQ_OK;
+}
+
+ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
+                          ptq_error *err)
+{
+    PTQ_TRY(start(runner, inputs, tap, err));
+    runner->resumes_at = 0;
+    return finish(runner, 0, tap, err);
+}
+
+size_t ptq_runner_step(const ptq_runner *runner)
+{
+    return runner->step;
+}
+
+/* A step that is bound as the run reaches it has buffers outside the block. */
+ptq_status ptq_runner_rerun(ptq_runner *runner, const ptq_tensor *inputs, size_t first,
+                            const ptq_tap *tap, ptq_error *err)
+{
+    const ptq_step *steps = runner->program->steps.items;
+    ptq_block *kept = &runner->checkpoint;
+
+    PTQ_TRY(start(runner, inputs, tap, err));
+    if (!kept->data || first < runner->resumes_at)
+        runner->resumes_at = 0;
+    if (runner->resumes_at)
+        memcpy(runner->buffers.data, kept->data, kept->bytes);
+
+    size_t end = runner->resumes_at;
+    while (end < first && steps[end].timing != PTQ_AS_REACHED)
+        end++;
+    if (end > runner->resumes_at) {
+        PTQ_TRY(run_steps(runner, runner->resumes_at, end, NULL, err));
+        if (!kept->data)
+            PTQ_NEW(kept->data, &runner->plan_arena, kept->bytes = runner->buffers.bytes, err);
+        memcpy(kept->data, runner->buffers.data, kept->bytes);
+        runner->resumes_at = end;
+    }
+    return finish(runner, end, tap, err);
 }
 
 const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner)

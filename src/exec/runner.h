@@ -30,6 +30,15 @@ void ptq_runner_narrow_taps(ptq_runner *runner, const bool *tapped);
 ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
                           ptq_error *err);
 
+/* For a tap: the number of the step that it is shown. A subgraph's nodes have their owner's. */
+size_t ptq_runner_step(const ptq_runner *runner);
+
+/* Runs the inputs of the last ptq_runner_run again, at the same addresses, for a tap that is not
+ * narrowed and changes nothing before step `first`. It may not see those steps: the runner keeps
+ * their results, so reruns with a rising `first` compute each only once. */
+ptq_status ptq_runner_rerun(ptq_runner *runner, const ptq_tensor *inputs, size_t first,
+                            const ptq_tap *tap, ptq_error *err);
+
 /* The range's outputs, plain unless it keeps layouts. They hold until the next run, and while the
  * inputs do. */
 const ptq_tensor *ptq_runner_outputs(const ptq_runner *runner);

@@ -58,6 +58,7 @@ static ptq_status split_samples(const ptq_job *job, ptq_data *data, ptq_error *e
             indices[split->fitted++] = i * all / count;
     }
     data->held = (ptq_trial){.samples = split->samples,
+                             .state_sources = ptq_stream_sources(split->samples),
                              .chosen = indices + split->fitted,
                              .chosen_count = split->held,
                              .output_cache = &data->output_cache};
@@ -86,6 +87,7 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
     size_t *chosen;
 
     trial->samples = data->validation ? data->validation : data->calibration;
+    trial->state_sources = ptq_stream_sources(trial->samples);
     const bool from_held = !data->validation && data->split.held;
     const size_t count = from_held ? data->split.held : ptq_samples_count(trial->samples);
     trial->chosen_count = data->validation ? count : PTQ_MIN(count, (size_t)BORROWED_SAMPLES);

@@ -9,8 +9,6 @@
 
 #include <string.h>
 
-#define NOT_CARRIED SIZE_MAX
-
 /* What the samples are opened from: a spec, or for a replay the samples of the float model. */
 typedef struct origin {
     const ptq_samples_spec *spec;
@@ -27,7 +25,7 @@ typedef struct stream {
     ptq_graph fed; /* with the inputs that are not carried, and nothing else */
     ptq_samples *data;
     bool owns_data;
-    size_t *sources; /* for each input: the output that it takes, or NOT_CARRIED */
+    size_t *sources; /* for each input: the output that it takes, or PTQ_NOT_CARRIED */
     /* Each state is a ptq_tensor and then its data. The first sample of a stream has none. */
     ptq_scratch states;
     uint64_t *offsets; /* by sample */
@@ -55,7 +53,7 @@ static ptq_status link_ports(stream *s, const ptq_options *options, ptq_arena *a
 
     PTQ_NEW(s->sources, arena, inputs->count, err);
     for (size_t i = 0; i < inputs->count; i++)
-        s->sources[i] = NOT_CARRIED;
+        s->sources[i] = PTQ_NOT_CARRIED;
     for (size_t i = 0; i < options->calibration.state.count; i++) {
         const ptq_name_pair *pair = &options->calibration.state.items[i];
         size_t input;
@@ -73,7 +71,7 @@ static ptq_status link_ports(stream *s, const ptq_options *options, ptq_arena *a
                             pair->name);
     }
     for (size_t i = 0; i < inputs->count; i++)
-        if (s->sources[i] == NOT_CARRIED)
+        if (s->sources[i] == PTQ_NOT_CARRIED)
             PTQ_PUSH(s->fed.inputs, arena, err, inputs->items[i]);
     if (!s->fed.inputs.count)
         return ptq_fail(err, PTQ_ERR_CONFIG,
@@ -167,7 +165,7 @@ static ptq_status read_stream(const ptq_samples *samples, size_t index, ptq_aren
     for (size_t i = 0, taken = 0; i < s->graph->inputs.count; i++) {
         const ptq_value *input = s->graph->inputs.items[i];
 
-        if (s->sources[i] == NOT_CARRIED)
+        if (s->sources[i] == PTQ_NOT_CARRIED)
             inputs[i] = fed[taken++];
         else if (!ptq_samples_starts_stream(s->data, index))
             PTQ_TRY(load_state(s, &offset, input->type, arena, &inputs[i], err));
@@ -236,7 +234,7 @@ static ptq_status record_sample(void *context, size_t index, size_t worker, ptq_
                ptq_samples_place(r->samples, index).text);
     s->offsets[index + 1] = s->states.size;
     for (size_t i = 0; i < count; i++)
-        if (s->sources[i] != NOT_CARRIED)
+        if (s->sources[i] != PTQ_NOT_CARRIED)
             PTQ_TRY(keep_state(r, i, err));
     return PTQ_OK;
 }
@@ -358,4 +356,9 @@ ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *qua
                                    .source = &stream_source,
                                    .content = &from};
     return ptq_samples_open(&spec, replayed, err);
+}
+
+const size_t *ptq_stream_sources(const ptq_samples *samples)
+{
+    return samples->source == &stream_source ? ((const stream *)samples->state)->sources : NULL;
 }

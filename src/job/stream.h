@@ -23,4 +23,7 @@ ptq_status ptq_stream_fed_inputs(const ptq_graph *graph, const ptq_options *opti
 ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *quantized,
                              const ptq_engine *engine, ptq_samples **replayed, ptq_error *err);
 
+/* For a trial's `state_sources`. */
+const size_t *ptq_stream_sources(const ptq_samples *samples);
+
 #endif

@@ -15,6 +15,7 @@ typedef struct held {
 
 typedef struct run {
     const ptq_partial_run *partial;
+    const ptq_runner *runner;
     held *held; /* by id in the float graph */
     ptq_arena scratch;
 } run;
@@ -40,16 +41,6 @@ static ptq_energy energy_within(const ptq_token_mask *mask, const ptq_tensor *wa
         }
     }
     return energy;
-}
-
-ptq_energy ptq_partial_run_energy(const ptq_partial_run *partial, size_t output,
-                                  const ptq_tensor *want, const ptq_tensor *got)
-{
-    const ptq_token_mask mask =
-        ptq_token_mask_of_output(partial->padding, partial->inputs,
-                                 partial->reference->graph->outputs.items[output], &want->shape);
-
-    return energy_within(&mask, want, got->data, -INFINITY, INFINITY);
 }
 
 static ptq_spread spread_of(const ptq_partial_run *partial, const ptq_tensor *reals,
@@ -154,12 +145,33 @@ static ptq_status run_part(run *r, size_t index, ptq_runner *runner, const ptq_t
     return PTQ_OK;
 }
 
+static ptq_status round_activation(run *r, size_t index, const ptq_tensor *tensor, ptq_error *err)
+{
+    const ptq_partial_run *partial = r->partial;
+    const ptq_token_mask mask = ptq_token_mask_inside(partial->padding, partial->inputs, tensor);
+    float *rounded = tensor->data;
+
+    if (tensor->type != PTQ_F32)
+        return PTQ_OK;
+    if (partial->readings)
+        PTQ_NEW(rounded, &r->scratch, ptq_tensor_count(tensor), err);
+    ptq_fake_quantize_values(rounded, tensor->data, ptq_tensor_count(tensor),
+                             partial->parts->list.items[index].result.type);
+    if (partial->readings)
+        partial->readings[index].energy =
+            energy_within(&mask, tensor, rounded, -INFINITY, INFINITY);
+    ptq_arena_free(&r->scratch);
+    return PTQ_OK;
+}
+
 /* Nothing of it stays, so memory does not grow with the model's depth. */
 static ptq_status visit_part(run *r, size_t index, const ptq_tensor *want, ptq_error *err)
 {
     const ptq_part *part = &r->partial->parts->list.items[index];
     ptq_runner *runner;
 
+    if (!part->program)
+        return round_activation(r, index, want, err);
     PTQ_TRY(ptq_runner_create(part->program, &runner, err));
 
     const ptq_status status = run_part(r, index, runner, want, err);
@@ -185,6 +197,16 @@ static ptq_status hold(held *place, const ptq_tensor *tensor, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status visit_value(run *r, const ptq_value *value, const ptq_tensor *tensor,
+                              ptq_error *err)
+{
+    const size_t giver = r->partial->parts->giving[value->id];
+
+    if (giver > r->partial->first && giver <= r->partial->end)
+        PTQ_TRY(visit_part(r, giver - 1, tensor, err));
+    return hold(&r->held[value->id], tensor, err);
+}
+
 static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor *outputs,
                              ptq_error *err)
 {
@@ -195,28 +217,44 @@ static ptq_status after_node(void *user, const ptq_node *node, const ptq_tensor 
 
         if (!value)
             continue;
-        const size_t giver = r->partial->parts->giving[value->id];
-        if (giver > r->partial->first && giver <= r->partial->end)
-            PTQ_TRY(visit_part(r, giver - 1, &outputs[slot], err));
-        PTQ_TRY(hold(&r->held[value->id], &outputs[slot], err));
+        r->partial->steps[value->id] = ptq_runner_step(r->runner) + 1;
+        PTQ_TRY(visit_value(r, value, &outputs[slot], err));
     }
     return PTQ_OK;
+}
+
+/* Counts the readers of each value, and gives the first step that a part reads or changes. An input
+ * is there before any step, so only a change of one matters. */
+static size_t prepare_parts(const run *r)
+{
+    const ptq_partial_run *partial = r->partial;
+    size_t first = SIZE_MAX;
+
+    for (size_t index = partial->first; index < partial->end; index++) {
+        const ptq_part *part = &partial->parts->list.items[index];
+
+        first = PTQ_MIN(first, PTQ_MAX(partial->steps[part->result.original->id], 1) - 1);
+        for (size_t i = 0; i < part->sources.count; i++) {
+            const size_t id = part->sources.items[i].original->id;
+
+            r->held[id].readers++;
+            first = partial->steps[id] ? PTQ_MIN(first, partial->steps[id] - 1) : first;
+        }
+    }
+    return first;
 }
 
 static ptq_status run_all(run *r, ptq_runner *runner, ptq_error *err)
 {
     const ptq_partial_run *partial = r->partial;
     const ptq_values *inputs = &partial->reference->fused->inputs;
+    const ptq_tap tap = {after_node, .user = r};
+    const size_t first = prepare_parts(r);
 
-    for (size_t index = partial->first; index < partial->end; index++) {
-        const ptq_part *part = &partial->parts->list.items[index];
-
-        for (size_t i = 0; i < part->sources.count; i++)
-            r->held[part->sources.items[i].original->id].readers++;
-    }
     for (size_t i = 0; i < inputs->count; i++)
-        PTQ_TRY(hold(&r->held[inputs->items[i]->id], &partial->inputs[i], err));
-    return ptq_runner_run(runner, partial->inputs, &(ptq_tap){after_node, .user = r}, err);
+        PTQ_TRY(visit_value(r, inputs->items[i], &partial->inputs[i], err));
+    return partial->reruns ? ptq_runner_rerun(runner, partial->inputs, first, &tap, err)
+                           : ptq_runner_run(runner, partial->inputs, &tap, err);
 }
 
 ptq_status ptq_run_partly_quantized(const ptq_partial_run *partial, ptq_runner *runner,
@@ -224,7 +262,7 @@ ptq_status ptq_run_partly_quantized(const ptq_partial_run *partial, ptq_runner *
 {
     const size_t count = ptq_program_value_count(partial->reference->program);
     ptq_arena arena = {0};
-    run r = {.partial = partial};
+    run r = {.partial = partial, .runner = runner};
 
     PTQ_NEW(r.held, &arena, count, err);
 

@@ -13,8 +13,8 @@ typedef struct ptq_counterpart {
 } ptq_counterpart;
 
 typedef struct ptq_part {
-    size_t layer; /* its index among those that were asked for */
-    ptq_program *program;
+    size_t layer;         /* its index among those that were asked for */
+    ptq_program *program; /* NULL for an activation, which is only rounded to the result's type */
     PTQ_LIST(ptq_counterpart) sources;
     ptq_counterpart result;
 } ptq_part;

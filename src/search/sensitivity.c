@@ -1,209 +1,264 @@
 #include "search/sensitivity.h"
 
-#include "search/partial_run.h"
+#include "search/replay.h"
 
 #include <math.h>
 
-enum { FEWEST_RUNS = 8, FEW_SAMPLES = 4, MOST_SAMPLES = 32 };
+enum { FEWEST_RUNS = 8, FEW_SAMPLES = 4, MOST_SAMPLES = 32, FEW_FRAMES = 8, MOST_FRAMES = 32 };
 
-/* Parts that are quantized together, and the noise over the signal that they give the outputs. */
+/* Parts that are quantized together. */
 typedef struct group {
     size_t first, end;
-    double noise[MOST_SAMPLES];
 } group;
 
-typedef struct sample {
+/* A sample that stands for `weight` of the trial's. */
+typedef struct pick {
+    size_t sample;
+    double weight;
     ptq_arena arena;
-    ptq_tensor *outputs; /* of the float model */
-    ptq_energy *energies;
     ptq_part_reading *readings;
-} sample;
+} pick;
 
 typedef struct study {
-    const ptq_trial *trial;
-    const ptq_parts *parts;
+    const ptq_sensitivity_task *task;
     const ptq_engine *engine;
     ptq_arena arena;
     ptq_padding padding;
     ptq_runner **runners; /* for each worker */
-    ptq_arena *scratch;   /* likewise */
-    sample samples[MOST_SAMPLES];
-    size_t sample_count, output_count;
-    double *signals; /* of each output, over the samples */
+    pick picks[MOST_SAMPLES];
+    size_t pick_count, frames;
     group *groups;
+    size_t group_count, shares; /* a task takes one share of the groups, for one pick */
+    ptq_energy *energies;       /* by group, pick and measure */
 } study;
 
-/* Reads the sample anew, since a run may write over what it is given. */
-static ptq_status run_sample(study *s, size_t turn, size_t worker, ptq_partial_run *partial,
-                             ptq_error *err)
+/* Systematic sampling. Half of a sample's chance is its share of the interest, and its weight makes
+ * up for that (Horvitz and Thompson). */
+static void pick_samples(study *s, size_t count)
 {
-    const ptq_trial *trial = s->trial;
-    ptq_arena *scratch = &s->scratch[worker];
-    ptq_tensor *inputs;
+    const double *interest = s->task->interest;
+    const size_t all = s->task->trial->chosen_count;
+    double total = 0, reached = 0;
 
-    ptq_arena_free(scratch);
-    PTQ_NEW(inputs, scratch, trial->reference.graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read(trial->samples,
-                             trial->chosen[turn * trial->chosen_count / s->sample_count], scratch,
-                             inputs, err));
-    partial->reference = &trial->reference;
-    partial->parts = s->parts;
-    partial->padding = &s->padding;
-    partial->inputs = inputs;
+    for (size_t i = 0; interest && i < all; i++)
+        total += interest[i];
+    for (size_t i = 0, picked = 0; i < all; i++) {
+        const double even = 1 / (double)all;
+        const double chance = total > 0 && count < all ? (even + interest[i] / total) / 2 : even;
+        const size_t before = picked;
+
+        reached += chance * (double)count;
+        while (picked < count && (double)picked + 0.5 < reached)
+            picked++;
+        if (picked > before)
+            s->picks[s->pick_count++] =
+                (pick){s->task->trial->chosen[i], .weight = (double)(picked - before) / chance};
+    }
+}
+
+static ptq_status start_replay(study *s, size_t worker, const pick *p, ptq_part_reading *readings,
+                               ptq_replay *replay, ptq_error *err)
+{
+    const ptq_trial *trial = s->task->trial;
+
     if (!s->runners[worker])
         PTQ_TRY(ptq_runner_create(trial->reference.program, &s->runners[worker], err));
-    return ptq_run_partly_quantized(partial, s->runners[worker], err);
+    *replay = (ptq_replay){trial, s->task->parts, &s->padding, .runner = s->runners[worker]};
+    return ptq_replay_start(replay, p->sample, readings ? 1 : s->frames, readings, err);
 }
 
-static ptq_status read_parts(void *context, size_t turn, size_t worker, ptq_error *err)
+static ptq_status read_parts(void *context, size_t index, size_t worker, ptq_error *err)
 {
     study *s = context;
-    sample *own = &s->samples[turn];
+    pick *p = &s->picks[index];
+    ptq_replay replay = {0};
 
-    PTQ_NEW(own->readings, &own->arena, s->parts->list.count, err);
-    PTQ_NEW(own->outputs, &own->arena, s->output_count, err);
-    PTQ_NEW(own->energies, &own->arena, s->output_count, err);
+    PTQ_NEW(p->readings, &p->arena, s->task->parts->list.count, err);
 
-    ptq_partial_run partial = {.end = s->parts->list.count, .readings = own->readings};
-    PTQ_TRY(run_sample(s, turn, worker, &partial, err));
-    for (size_t i = 0; i < s->output_count; i++) {
-        ptq_tensor *kept = &own->outputs[i];
-
-        PTQ_TRY(ptq_tensor_load(&ptq_runner_outputs(s->runners[worker])[i], PTQ_F32,
-                                &s->scratch[worker], kept, err));
-        if (ptq_tensor_count(kept))
-            PTQ_TRY_MEMORY(
-                kept->data = ptq_arena_copy(&own->arena, kept->data, ptq_tensor_bytes(kept)), err);
-        own->energies[i] = ptq_partial_run_energy(&partial, i, kept, kept);
-    }
-    return PTQ_OK;
+    const ptq_status status = start_replay(s, worker, p, p->readings, &replay, err);
+    ptq_replay_free(&replay);
+    return status;
 }
 
-static ptq_status try_group(void *context, size_t index, size_t worker, ptq_error *err)
+static ptq_status measure_own_errors(study *s, ptq_sensitivity *found, ptq_error *err)
 {
-    study *s = context;
-    const size_t turn = index % s->sample_count;
-    group *tried = &s->groups[index / s->sample_count];
-    ptq_partial_run partial = {.first = tried->first, .end = tried->end};
-
-    PTQ_TRY(run_sample(s, turn, worker, &partial, err));
-    for (size_t i = 0; i < s->output_count; i++) {
-        const ptq_tensor *want = &s->samples[turn].outputs[i];
-        ptq_tensor got;
-
-        PTQ_TRY(ptq_tensor_load(&ptq_runner_outputs(s->runners[worker])[i], PTQ_F32,
-                                &s->scratch[worker], &got, err));
-        if (s->signals[i] > 0 && ptq_shape_equal(&want->shape, &got.shape))
-            tried->noise[turn] += ptq_partial_run_energy(&partial, i, want, &got).noise /
-                                  s->signals[i] / (double)s->output_count;
-    }
-    return PTQ_OK;
-}
-
-static ptq_status measure_own_errors(study *s, ptq_sensitivity *blames, ptq_error *err)
-{
-    PTQ_TRY(ptq_progress_run(&s->engine->progress, "explaining", s->engine->pool, s->sample_count,
+    PTQ_TRY(ptq_progress_run(&s->engine->progress, "explaining", s->engine->pool, s->pick_count,
                              read_parts, s, err));
-    for (size_t turn = 0; turn < s->sample_count; turn++)
-        for (size_t i = 0; i < s->output_count; i++)
-            s->signals[i] += s->samples[turn].energies[i].signal;
-    for (size_t i = 0; i < s->parts->list.count; i++) {
+    for (size_t i = 0; i < s->task->parts->list.count; i++) {
         ptq_energy total = {0};
 
-        for (size_t turn = 0; turn < s->sample_count; turn++) {
-            const ptq_part_reading *reading = &s->samples[turn].readings[i];
-
-            ptq_energy_add(&total, reading->energy);
-            ptq_spread_merge(&blames[i].input, &reading->input);
-            ptq_spread_merge(&blames[i].output, &reading->output);
+        for (const pick *p = s->picks; p < s->picks + s->pick_count; p++) {
+            ptq_energy_add(&total, p->readings[i].energy);
+            ptq_spread_merge(&found[i].input, &p->readings[i].input);
+            ptq_spread_merge(&found[i].output, &p->readings[i].output);
         }
-        blames[i].own_db = 10 * log10(total.signal / total.noise);
+        found[i].own_db = 10 * log10(total.signal / total.noise);
     }
     return PTQ_OK;
+}
+
+static ptq_energy *energies_of(const study *s, size_t group_index, size_t pick_index)
+{
+    return &s->energies[(group_index * s->pick_count + pick_index) * s->task->measure_count];
+}
+
+static ptq_status try_share(study *s, size_t index, size_t worker, ptq_replay *replay,
+                            ptq_error *err)
+{
+    const size_t turn = index / s->shares;
+    ptq_output_noise *outputs;
+
+    PTQ_TRY(start_replay(s, worker, &s->picks[turn], NULL, replay, err));
+    PTQ_NEW(outputs, &replay->arena, s->task->trial->reference.graph->outputs.count, err);
+    for (size_t g = index % s->shares; g < s->group_count; g += s->shares) {
+        PTQ_TRY(ptq_replay_run(replay, s->groups[g].first, s->groups[g].end, outputs, err));
+        for (size_t m = 0; m < s->task->measure_count; m++) {
+            const ptq_noise_measure *measure = &s->task->measures[m];
+            const ptq_output_noise *own = &outputs[measure->output];
+
+            energies_of(s, g, turn)[m] = measure->of_task ? own->of_task : own->plain;
+        }
+    }
+    return PTQ_OK;
+}
+
+static ptq_status try_groups(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    ptq_replay replay = {0};
+    const ptq_status status = try_share(context, index, worker, &replay, err);
+
+    ptq_replay_free(&replay);
+    return status;
+}
+
+static double noise_of_group(const study *s, size_t group_index, size_t measure)
+{
+    ptq_energy total = {0};
+
+    for (size_t turn = 0; turn < s->pick_count; turn++) {
+        const double weight = s->picks[turn].weight;
+        ptq_energy own = energies_of(s, group_index, turn)[measure];
+
+        if (s->task->measures[measure].by_sample && own.signal > 0)
+            own = (ptq_energy){1, fmin(own.noise / own.signal, 1)};
+        ptq_energy_add(&total, (ptq_energy){weight * own.signal, weight * own.noise});
+    }
+    return total.signal > 0 ? fmin(total.noise / total.signal, 1e30) : 0;
 }
 
 /* Never zero, so that a group's noise always has somewhere to go. */
-static double own_noise(const ptq_sensitivity *blame)
+static double own_noise(const ptq_sensitivity *part)
 {
-    return fmin(fmax(pow(10, -blame->own_db / 10), 1e-30), 1e30);
+    return fmin(fmax(pow(10, -part->own_db / 10), 1e-30), 1e30);
 }
 
-static ptq_status measure_groups(study *s, size_t count, ptq_sensitivity *blames, ptq_error *err)
+static ptq_status measure_groups(study *s, ptq_sensitivity *found, ptq_error *err)
 {
+    s->shares =
+        PTQ_MIN(ptq_divide_up(ptq_pool_size(s->engine->pool), s->pick_count), s->group_count);
     PTQ_TRY(ptq_progress_run(&s->engine->progress, "blaming", s->engine->pool,
-                             count * s->sample_count, try_group, s, err));
-    for (const group *g = s->groups; g < s->groups + count; g++) {
-        double noise = 0, own = 0;
+                             s->shares * s->pick_count, try_groups, s, err));
+    for (size_t g = 0; g < s->group_count; g++) {
+        const group *own = &s->groups[g];
+        double all = 0;
 
-        for (size_t turn = 0; turn < s->sample_count; turn++)
-            noise += g->noise[turn];
-        for (size_t i = g->first; i < g->end; i++)
-            own += own_noise(&blames[i]);
-        for (size_t i = g->first; i < g->end; i++) {
-            blames[i].alone_db = -10 * log10(noise * own_noise(&blames[i]) / own);
-            blames[i].estimated = g->end - g->first > 1;
+        for (size_t i = own->first; i < own->end; i++) {
+            all += own_noise(&found[i]);
+            found[i].estimated = own->end - own->first > 1;
         }
+        for (size_t m = 0; m < s->task->measure_count; m++)
+            for (size_t i = own->first; i < own->end; i++)
+                found[i].noise[m] = noise_of_group(s, g, m) * own_noise(&found[i]) / all;
     }
     return PTQ_OK;
 }
 
-/* Makes a group of each of the worst parts that have only an estimate. Gives their number. */
-static size_t single_out(const study *s, size_t most, ptq_sensitivity *blames)
+static double whole_noise(const study *s, const ptq_sensitivity *part)
 {
-    const size_t none = s->parts->list.count;
+    double sum = 0;
 
-    for (size_t count = 0; count < most; count++) {
+    for (size_t m = 0; m < s->task->measure_count; m++)
+        sum += part->noise[m];
+    return sum;
+}
+
+/* Makes a group of each of the worst parts that have only an estimate, in their order. */
+static void single_out(study *s, ptq_sensitivity *found, bool *singled)
+{
+    const size_t none = s->task->parts->list.count;
+
+    for (size_t count = 0; count < s->group_count; count++) {
         size_t worst = none;
 
         for (size_t i = 0; i < none; i++)
-            if (blames[i].estimated &&
-                (worst == none || blames[i].alone_db < blames[worst].alone_db))
+            if (found[i].estimated && !singled[i] &&
+                (worst == none || whole_noise(s, &found[i]) > whole_noise(s, &found[worst])))
                 worst = i;
-        if (worst == none)
-            return count;
-        blames[worst].estimated = false;
-        s->groups[count] = (group){.first = worst, .end = worst + 1};
+        singled[worst] = true;
     }
-    return most;
+    s->group_count = 0;
+    for (size_t i = 0; i < none; i++)
+        if (singled[i])
+            s->groups[s->group_count++] = (group){i, i + 1};
 }
 
-static ptq_status measure(study *s, double most_work, ptq_sensitivity *blames, ptq_error *err)
+/* Frames and samples give way first, down to a few. Then parts go into groups. */
+static void divide_work(study *s)
 {
-    const size_t count = s->parts->list.count, workers = ptq_pool_size(s->engine->pool);
-    const size_t runs = (size_t)fmax(most_work / s->parts->work, FEWEST_RUNS);
-    /* Samples give way first, down to a few. Then layers go into groups. */
+    const ptq_trial *trial = s->task->trial;
+    const size_t count = s->task->parts->list.count;
+    /* A rerun starts at its first part, which on average is halfway. */
+    const double run = s->task->parts->work / (trial->state_sources ? 1 : 2);
+    size_t runs = (size_t)fmax(s->task->most_work / run, FEWEST_RUNS);
+
+    s->frames = 1;
+    if (trial->state_sources)
+        s->frames = PTQ_MIN(PTQ_MAX(runs / count / FEW_SAMPLES, FEW_FRAMES), (size_t)MOST_FRAMES);
+    runs = PTQ_MAX(runs / s->frames, FEWEST_RUNS);
+
     const size_t samples = PTQ_MAX(runs / count, PTQ_MIN(runs / FEWEST_RUNS, (size_t)FEW_SAMPLES));
-
-    s->sample_count = PTQ_MIN(PTQ_MIN(samples, s->trial->chosen_count), (size_t)MOST_SAMPLES);
-    s->output_count = s->trial->reference.graph->outputs.count;
-
-    const size_t tries = runs / s->sample_count, groups = count <= tries ? count : tries / 2;
-    PTQ_NEW(s->scratch, &s->arena, workers, err);
-    PTQ_NEW(s->runners, &s->arena, workers, err);
-    PTQ_NEW(s->signals, &s->arena, s->output_count, err);
-    PTQ_NEW(s->groups, &s->arena, groups, err);
-    PTQ_TRY(ptq_padding_find(s->trial->reference.graph, &s->arena, &s->padding, err));
-    PTQ_TRY(measure_own_errors(s, blames, err));
-    for (size_t i = 0; i < groups; i++)
-        s->groups[i] = (group){.first = i * count / groups, .end = (i + 1) * count / groups};
-    PTQ_TRY(measure_groups(s, groups, blames, err));
-    return groups < count ? measure_groups(s, single_out(s, groups, blames), blames, err) : PTQ_OK;
+    pick_samples(s, PTQ_MIN(PTQ_MIN(samples, trial->chosen_count), (size_t)MOST_SAMPLES));
+    s->group_count = count <= runs / s->pick_count ? count : runs / s->pick_count / 2;
 }
 
-ptq_status ptq_sensitivity_measure(const ptq_trial *trial, const ptq_parts *parts, double most_work,
-                                   const ptq_engine *engine, ptq_sensitivity *blames,
-                                   size_t *sample_count, ptq_error *err)
+static ptq_status measure(study *s, ptq_sensitivity *found, ptq_error *err)
 {
-    study s = {.trial = trial, .parts = parts, .engine = engine};
-    const ptq_status status = parts->list.count ? measure(&s, most_work, blames, err) : PTQ_OK;
+    const size_t count = s->task->parts->list.count;
+    bool *singled;
 
-    *sample_count = s.sample_count;
-    for (size_t i = 0; s.runners && i < ptq_pool_size(engine->pool); i++) {
+    divide_work(s);
+    PTQ_NEW(s->runners, &s->arena, ptq_pool_size(s->engine->pool), err);
+    PTQ_NEW(s->groups, &s->arena, s->group_count, err);
+    PTQ_NEW(s->energies, &s->arena, s->group_count * s->pick_count * s->task->measure_count, err);
+    PTQ_NEW(singled, &s->arena, count + 1, err);
+    PTQ_TRY(ptq_padding_find(s->task->trial->reference.graph, &s->arena, &s->padding, err));
+    PTQ_TRY(measure_own_errors(s, found, err));
+    for (size_t i = 0; i < s->group_count; i++)
+        s->groups[i] = (group){i * count / s->group_count, (i + 1) * count / s->group_count};
+    PTQ_TRY(measure_groups(s, found, err));
+    if (s->group_count == count)
+        return PTQ_OK;
+    single_out(s, found, singled);
+    return measure_groups(s, found, err);
+}
+
+ptq_status ptq_sensitivity_measure(const ptq_sensitivity_task *task, const ptq_engine *engine,
+                                   ptq_arena *arena, ptq_sensitivity **found, size_t *sample_count,
+                                   ptq_error *err)
+{
+    const size_t count = task->parts->list.count;
+    study s = {.task = task, .engine = engine};
+
+    PTQ_NEW(*found, arena, count, err);
+    for (size_t i = 0; i < count; i++)
+        PTQ_NEW((*found)[i].noise, arena, task->measure_count, err);
+
+    const ptq_status status = count ? measure(&s, *found, err) : PTQ_OK;
+    *sample_count = s.pick_count;
+    for (size_t i = 0; s.runners && i < ptq_pool_size(engine->pool); i++)
         ptq_runner_free(s.runners[i]);
-        ptq_arena_free(&s.scratch[i]);
-    }
-    for (size_t i = 0; i < s.sample_count; i++)
-        ptq_arena_free(&s.samples[i].arena);
+    for (size_t i = 0; i < s.pick_count; i++)
+        ptq_arena_free(&s.picks[i].arena);
     ptq_arena_free(&s.arena);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "storage/codes.h"
 
+#include "storage/grid.h"
 #include "tensor/convert.h"
 
 #include <float.h>
@@ -177,6 +178,24 @@ static double zero_point(double min, double max, double scale, double low, doubl
     const bool from_low = fabs(low) + fabs(min / scale) < fabs(high) + fabs(max / scale);
 
     return fmin(fmax(round(from_low ? low - min / scale : high - max / scale), low), high);
+}
+
+void ptq_round_to_steps(float *to, const float *from, size_t count, float scale, float least,
+                        float most)
+{
+    const float per_scale = 1 / scale;
+
+    for (size_t i = 0; i < count; i++) {
+        const float steps = from[i] * per_scale, above = PTQ_MAX(steps, least);
+
+        to[i] = ptq_round_small(PTQ_MIN(above, most)) * scale;
+    }
+}
+
+void ptq_fake_quantize_values(float *to, const float *from, size_t count, const ptq_qtype *type)
+{
+    ptq_round_to_steps(to, from, count, type->scales[0], (float)(type->min - type->zeros[0]),
+                       (float)(type->max - type->zeros[0]));
 }
 
 void ptq_qtype_fit(ptq_qtype *type, size_t index, double min, double max, bool symmetric)

@@ -135,7 +135,7 @@ def test_the_page_changes_no_byte_and_is_the_same_from_threads_cache_and_check(q
 def test_every_quantized_layer_of_every_kind_of_job_is_measured(quantize, tmp_path):
     for name, (config, _) in save_jobs(tmp_path, 8).items():
         quantize("run", config, f"--set=report.html={tmp_path}/r.html")
-        whole = data("report")["outputs"][0]["sqnr_db"]
+        whole = data("report")["outputs"][0]["task_sqnr_db"]
         for layer, found in zip(
             data("report")["layers"], data("study")["layer_studies"], strict=True
         ):

@@ -19,7 +19,7 @@ static void live_buffers_never_overlap(void **state)
         buffers[i].last = i == 7 ? SIZE_MAX : i / 2 + (size_t)random_int(&seed, 0, LONGEST_LIFE);
         list[i] = &buffers[i];
     }
-    assert_ok(ptq_buffers_place(list, COUNT, &arena, err));
+    assert_ok(ptq_buffers_place(list, COUNT, &arena, &(ptq_block){0}, err));
     for (size_t i = 0; i < COUNT; i++) {
         const uintptr_t start = (uintptr_t)data[i], end = start + buffers[i].bytes;
 

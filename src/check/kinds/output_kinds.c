@@ -339,9 +339,12 @@ static ptq_status take_slice(output *o, const ptq_output_setting *setting, ptq_e
 /* Under a threshold, each class of a softmax is a score of its own, but for the background. */
 static void leave_out_background(const output *o, ptq_output_view *view)
 {
-    const ptq_output_view by_class = {.rule = PTQ_HIGHEST_SCORE, .axis = view->axis};
-    const int64_t background = find_background(o, &by_class);
+    ptq_output_view by_class = *view;
 
+    by_class.rule = PTQ_HIGHEST_SCORE;
+    by_class.background = find_background(o, &by_class);
+
+    const int64_t background = ptq_background_of(&by_class);
     if (background == 0 || background == class_count(o) - 1)
         view->slice = (ptq_score_slice){.first = background == 0, .count = view->classes - 1};
 }
@@ -394,6 +397,7 @@ ptq_status ptq_output_view_find(const ptq_output_evidence *evidence,
                               .axis = o.class_axis - o.shape->rank,
                               .classes = o.slice.count ? o.slice.count : (size_t)class_count(&o),
                               .is_state = evidence->is_state,
+                              .is_binary_map = class_count(&o) == 2 && o.long_axes > 1,
                               .is_one_value = !o.long_axes};
     view->rule = rule_for(&o, view->kind, has_threshold);
     if (idle_key(&o, setting, view))

@@ -79,21 +79,30 @@ static ptq_status measure(measuring *m, double work, ptq_error *err)
     ptq_checked *checked = m->checked;
     ptq_node **nodes;
     ptq_sensitivity *found;
+    ptq_noise_measure *measures;
+    size_t count = 0;
 
+    PTQ_NEW(measures, &checked->arena, report->outputs.count, err);
+    for (size_t i = 0; i < report->outputs.count; i++)
+        if (!m->trial.views[i].is_state)
+            measures[count++] = (ptq_noise_measure){i, .of_task = true};
     PTQ_NEW(nodes, &checked->arena, report->layers.count, err);
     for (size_t i = 0; i < report->layers.count; i++)
         if (is_quantized(&report->layers.items[i], checked->layers.items[i]))
             nodes[i] = checked->layers.items[i];
     PTQ_TRY(ptq_parts_cut(&m->trial, nodes, report->layers.count, checked->loaded.target,
                           m->job->engine, &checked->arena, &m->parts, err));
-    PTQ_NEW(found, &checked->arena, m->parts.list.count, err);
-    PTQ_TRY(ptq_sensitivity_measure(&m->trial, &m->parts, work, m->job->engine, found,
-                                    &report->study.blame_samples, err));
+    PTQ_TRY(ptq_sensitivity_measure(
+        &(ptq_sensitivity_task){&m->trial, &m->parts, measures, count, .most_work = work},
+        m->job->engine, &checked->arena, &found, &report->study.blame_samples, err));
     for (size_t i = 0; i < m->parts.list.count; i++) {
         ptq_layer_study *layer = &report->study.layers.items[m->parts.list.items[i].layer];
+        double noise = 0;
 
-        *layer = (ptq_layer_study){found[i].own_db,  found[i].alone_db, found[i].estimated,
-                                   layer->saturates, found[i].input,    found[i].output};
+        for (size_t output = 0; output < count; output++)
+            noise += found[i].noise[output] / (double)count;
+        *layer = (ptq_layer_study){found[i].own_db,  -10 * log10(noise), found[i].estimated,
+                                   layer->saturates, found[i].input,     found[i].output};
     }
     share_blame(report);
     return PTQ_OK;

@@ -195,7 +195,7 @@ static ptq_status compare_inside(const ptq_job *job, const ptq_data *data, const
 
     const ptq_trial trial = {{graph, fused, program},
                              ptq_loaded_runnable(&checked->loaded),
-                             data->trial.samples,
+                             .samples = data->trial.samples,
                              .chosen = data->trial.chosen,
                              .chosen_count =
                                  PTQ_MIN(data->trial.chosen_count, (size_t)ENOUGH_SAMPLES)};

@@ -5,25 +5,7 @@
 #include "exec/tasks.h"
 #include "graph/edit.h"
 #include "graph/subgraphs.h"
-#include "storage/grid.h"
-
-static void round_values(float *to, const float *from, size_t count, float scale, float least,
-                         float most)
-{
-    const float per_scale = 1 / scale;
-
-    for (size_t i = 0; i < count; i++) {
-        const float steps = from[i] * per_scale, above = PTQ_MAX(steps, least);
-
-        to[i] = ptq_round_small(PTQ_MIN(above, most)) * scale;
-    }
-}
-
-static void round_to_type(float *to, const float *from, size_t count, const ptq_qtype *type)
-{
-    round_values(to, from, count, type->scales[0], (float)(type->min - type->zeros[0]),
-                 (float)(type->max - type->zeros[0]));
-}
+#include "storage/codes.h"
 
 static void round_to_own_range(float *to, const float *from, size_t count)
 {
@@ -33,7 +15,7 @@ static void round_to_own_range(float *to, const float *from, size_t count)
         min = PTQ_MIN(min, from[i]);
         max = PTQ_MAX(max, from[i]);
     }
-    round_values(to, from, count, max > min ? (max - min) / 255 : 1, -255, 255);
+    ptq_round_to_steps(to, from, count, max > min ? (max - min) / 255 : 1, -255, 255);
 }
 
 ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_model_copy copy,
@@ -52,7 +34,7 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
     const float *exact = input->data;
     PTQ_TRY(ptq_tensor_alloc(input, arena, err));
     if (chosen->mode == PTQ_STATIC)
-        round_to_type(input->data, exact, ptq_tensor_count(input), chosen->inputs[0]);
+        ptq_fake_quantize_values(input->data, exact, ptq_tensor_count(input), chosen->inputs[0]);
     else
         round_to_own_range(input->data, exact, ptq_tensor_count(input));
     return PTQ_OK;
@@ -77,8 +59,8 @@ static ptq_status round_result(void *user, const ptq_node *node, const ptq_tenso
 
     (void)err;
     if (result && pass->rounded_to[result->id] && outputs->type == PTQ_F32)
-        round_to_type(outputs->data, outputs->data, ptq_tensor_count(outputs),
-                      pass->rounded_to[result->id]);
+        ptq_fake_quantize_values(outputs->data, outputs->data, ptq_tensor_count(outputs),
+                                 pass->rounded_to[result->id]);
     return PTQ_OK;
 }
 
