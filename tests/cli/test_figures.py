@@ -158,7 +158,7 @@ def test_iou(job, channels):
 
 def test_embeddings_are_pooled_under_the_mask(quantize, tmp_path):
     feed = sentences(1, 64)
-    model = transformer()
+    model = transformer(head="copied")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     np.savez(tmp_path / "d.npz", **feed)
     name = model.graph.output[0].name
@@ -172,7 +172,8 @@ def test_embeddings_are_pooled_under_the_mask(quantize, tmp_path):
 
     mask = feed["flags"][..., None]
     pooled = [
-        (session(tmp_path / file).run(None, feed)[0] * mask).sum(1) for file in ("m.onnx", "q.onnx")
+        (session(tmp_path / file).run([name], feed)[0] * mask).sum(1)
+        for file in ("m.onnx", "q.onnx")
     ]
     want, got = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in pooled)
     before, after = (np.argsort(-v @ v.T)[:, 1:11] for v in (want, got))
