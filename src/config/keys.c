@@ -34,6 +34,9 @@ const ptq_key ptq_keys[] = {
                       "compressed-tensors", "gguf"),
      .help = "The runtime that will run the output; auto goes by the file format, and for a "
              "checkpoint by whether the output ends in .gguf."},
+    {"cpu", PTQ_KEY_CHOICE, OPTION(cpu), .choices = WORDS("auto", "avx2", "vnni", "arm", "native"),
+     .help = "The CPU whose costs are weighed; auto is arm for LiteRT and else avx2, and native is "
+             "this machine's."},
     {"effort", PTQ_KEY_CHOICE, OPTION(effort), .choices = WORDS("standard", "fast", "best"),
      .help =
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},

@@ -17,6 +17,14 @@ typedef enum ptq_target_name {
     PTQ_TARGET_GGUF,
 } ptq_target_name;
 
+typedef enum ptq_cpu {
+    PTQ_CPU_AUTO,
+    PTQ_CPU_AVX2,
+    PTQ_CPU_VNNI,
+    PTQ_CPU_ARM,
+    PTQ_CPU_NATIVE
+} ptq_cpu;
+
 typedef enum ptq_effort { PTQ_EFFORT_STANDARD, PTQ_EFFORT_FAST, PTQ_EFFORT_BEST } ptq_effort;
 /* The first choices of the key. Code that asks for ptq_weight_bits takes any others too. */
 typedef enum ptq_weight_type {
@@ -161,6 +169,7 @@ typedef struct ptq_options {
     const char *source; /* the config file */
     const char *model, *output;
     ptq_target_name target;
+    ptq_cpu cpu;
     ptq_effort effort;
     ptq_scheme scheme;
     ptq_interface interface;

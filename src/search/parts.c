@@ -2,58 +2,29 @@
 
 #include "check/ports.h"
 #include "check/stored.h"
-#include "exec/runner.h"
 #include "graph/qdq.h"
 #include "graph/subgraphs.h"
 #include "ops/layer.h"
 #include "ops/table.h"
+#include "plan/cost.h"
 
 typedef struct cutter {
     const ptq_trial *trial;
     const ptq_target *target;
     const ptq_engine *engine;
     ptq_arena *arena;
-    ptq_tensor *float_seen, *quantized_seen; /* by id: types and shapes, in one run */
-    ptq_counterpart *counterparts;           /* by id in the quantized graph */
-    size_t *visited;                         /* likewise: the last layer to reach it, from 1 */
+    ptq_run_sizes float_seen, quantized_seen;
+    ptq_counterpart *counterparts; /* by id in the quantized graph */
+    size_t *visited;               /* likewise: the last layer to reach it, from 1 */
 } cutter;
-
-static ptq_status note_outputs(void *user, const ptq_node *node, const ptq_tensor *outputs,
-                               ptq_error *err)
-{
-    ptq_tensor *seen = user;
-
-    (void)err;
-    for (size_t slot = 0; slot < node->outputs.count; slot++)
-        if (node->outputs.items[slot])
-            seen[node->outputs.items[slot]->id] =
-                (ptq_tensor){.type = outputs[slot].type, .shape = outputs[slot].shape};
-    return PTQ_OK;
-}
-
-static ptq_status survey(const ptq_runnable *model, const ptq_tensor *inputs, ptq_arena *arena,
-                         ptq_tensor **seen, ptq_error *err)
-{
-    ptq_runner *runner;
-
-    PTQ_NEW(*seen, arena, ptq_program_value_count(model->program), err);
-    for (size_t i = 0; i < model->fused->inputs.count; i++)
-        (*seen)[model->fused->inputs.items[i]->id] = inputs[i];
-    PTQ_TRY(ptq_runner_create(model->program, &runner, err));
-
-    const ptq_status status =
-        ptq_runner_run(runner, inputs, &(ptq_tap){note_outputs, .user = *seen}, err);
-    ptq_runner_free(runner);
-    return status;
-}
 
 /* A name alone proves nothing: the two must also have been seen with one shape, and in types of
  * which one can be made from the other. */
 static void pair(const cutter *c, ptq_value *value, const ptq_value *original,
                  const ptq_qtype *type)
 {
-    const ptq_tensor *ours = &c->quantized_seen[value->id];
-    const ptq_tensor *theirs = original ? &c->float_seen[original->id] : NULL;
+    const ptq_tensor *ours = &c->quantized_seen.of[value->id];
+    const ptq_tensor *theirs = original ? &c->float_seen.of[original->id] : NULL;
 
     if (!theirs || !ours->type || !ptq_shape_equal(&ours->shape, &theirs->shape))
         return;
@@ -78,8 +49,8 @@ static ptq_status survey_both(cutter *c, ptq_error *err)
     PTQ_TRY(ptq_samples_read(c->trial->samples, c->trial->chosen[0], c->arena, inputs, err));
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(ptq_port_encode(&ports[i], &inputs[i], c->arena, &encoded[ports[i].index], err));
-    PTQ_TRY(survey(reference, inputs, c->arena, &c->float_seen, err));
-    PTQ_TRY(survey(quantized, encoded, c->arena, &c->quantized_seen, err));
+    PTQ_TRY(ptq_run_sizes_find(reference, inputs, c->arena, &c->float_seen, err));
+    PTQ_TRY(ptq_run_sizes_find(quantized, encoded, c->arena, &c->quantized_seen, err));
     for (size_t i = 0; i < count; i++)
         pair(c, quantized->fused->inputs.items[ports[i].index], reference->fused->inputs.items[i],
              ports[i].type);
@@ -114,7 +85,7 @@ static ptq_status pair_values(const cutter *c, ptq_error *err)
     for (size_t id = 0; id < values->count; id++) {
         ptq_value *value = values->items[id];
 
-        if (c->float_seen[id].type && value->producer && !value->producer->graph->owner)
+        if (c->float_seen.of[id].type && value->producer && !value->producer->graph->owner)
             PTQ_TRY(ptq_names_set(&originals, c->arena, value->name, value, err));
     }
     for (size_t i = 0; i < c->trial->reference.fused->inputs.count; i++) {
@@ -134,7 +105,7 @@ static double count_work(const cutter *c)
 
     PTQ_EACH_NODE_DEEP (node, c->trial->reference.fused) {
         const ptq_value *output = ptq_node_output(node, 0);
-        const double values = output ? (double)ptq_tensor_count(&c->float_seen[output->id]) : 0;
+        const double values = output ? (double)ptq_tensor_count(&c->float_seen.of[output->id]) : 0;
         ptq_layer layer;
         ptq_stored stored;
 
@@ -221,7 +192,7 @@ static ptq_status cut_part(const cutter *c, ptq_node *layer, size_t index, ptq_p
     PTQ_TRY(find_sources(c, layer, &found, &pending, err));
 
     const ptq_value *original = found.result.original;
-    if (!original || parts->giving[original->id] || c->float_seen[original->id].type != PTQ_F32)
+    if (!original || parts->giving[original->id] || c->float_seen.of[original->id].type != PTQ_F32)
         return PTQ_OK;
     PTQ_NEW(inputs, c->arena, found.sources.count, err);
     for (size_t i = 0; i < found.sources.count; i++)

@@ -1,6 +1,7 @@
 #include "target/target.h"
 
 #include "graph/node.h"
+#include "kernels/isa.h"
 
 static const ptq_integer_rule *find_rule(const ptq_integer_rule *rules, size_t count,
                                          const ptq_node *node)
@@ -42,4 +43,18 @@ bool ptq_target_runs_codes(const ptq_target *target, const ptq_node *node, const
                                                              : PTQ_ACTIVATIONS_INT8};
 
     return ptq_target_support(target, query).runs == PTQ_ON_INTEGERS;
+}
+
+ptq_cpu ptq_target_cpu(const ptq_target *target, const ptq_options *options)
+{
+    if (options->cpu == PTQ_CPU_AUTO)
+        return target->usually_on_arm ? PTQ_CPU_ARM : PTQ_CPU_AVX2;
+    if (options->cpu != PTQ_CPU_NATIVE)
+        return options->cpu;
+#ifdef __aarch64__
+    return PTQ_CPU_ARM;
+#else
+    return ptq_isa_runs(PTQ_ISA_AVX512_VNNI) || ptq_isa_runs(PTQ_ISA_AVX_VNNI) ? PTQ_CPU_VNNI
+                                                                               : PTQ_CPU_AVX2;
+#endif
 }

@@ -73,6 +73,7 @@ typedef struct ptq_target {
     ptq_format format;
     const void *dialect; /* what the format's writer asks, in a record of that format */
     const ptq_arithmetic *arithmetic;
+    bool usually_on_arm; /* where the key `cpu` is not given */
 
     /* Capabilities */
     ptq_dtype activation_storage; /* at 8 bits */
@@ -130,6 +131,9 @@ ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_
 
 /* The key `target`, or where that is not set the target that the output's extension implies. */
 ptq_target_name ptq_target_asked(const ptq_options *options);
+
+/* The key `cpu` as one of AVX2, VNNI and Arm. */
+ptq_cpu ptq_target_cpu(const ptq_target *target, const ptq_options *options);
 
 /* NULL where the runtime has no integer kernel for the node. */
 const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node *node);

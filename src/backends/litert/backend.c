@@ -166,7 +166,7 @@ static const ptq_tflite_dialect micro = {.unsupported_form = ptq_micro_unsupport
     .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .int16 = PTQ_INT16_SYMMETRIC,  \
     .prefers_integers = true, .choose_storage = choose_storage, .shared_rules = shared_rules, \
     .shared_rule_count = PTQ_COUNT(shared_rules), .lower_node = mark_node,                    \
-    .lower_layer = lower_layer
+    .lower_layer = lower_layer, .usually_on_arm = true
 
 /* The default interpreter, which hands most operators to XNNPACK. */
 const ptq_target ptq_target_litert = {
