@@ -78,32 +78,44 @@ static void measure_tokens(const comparer *c, worker *self, size_t turn,
 }
 
 static ptq_status measure_output(const comparer *c, worker *self, size_t turn, size_t index,
-                                 const ptq_detector_run *both, ptq_error *err)
+                                 const ptq_detector_run *both, ptq_output_pair *pair,
+                                 ptq_error *err)
 {
     const ptq_trial *trial = c->trial;
     ptq_arena *scratch = &self->sample_arena;
-    ptq_tensor want = both->outputs[PTQ_FLOAT_MODEL][index];
-    ptq_tensor got = both->outputs[PTQ_QUANTIZED_MODEL][index];
-    ptq_output_pair pair;
+
+    PTQ_TRY(ptq_output_pair_make(&trial->views[index], &both->outputs[PTQ_FLOAT_MODEL][index],
+                                 &both->outputs[PTQ_QUANTIZED_MODEL][index], scratch, pair, err));
+    if (pair->view->detector)
+        PTQ_TRY(ptq_tally_detections(both, scratch, &pair->detections, err));
+    PTQ_TRY(ptq_output_records_add(&c->found->outputs[index], turn, pair, &self->kept, err));
+    self->tally.misshapen += !pair->got && !pair->view->has_chosen_rows;
+    if (pair->got && self->unscored &&
+        ptq_predicts_tokens(&c->token_model, self->unscored, &pair->want->shape))
+        measure_tokens(c, self, turn, pair);
+    if (!trial->labels || index != trial->labelled_output)
+        return PTQ_OK;
+    return ptq_predictions_record(&c->predictions, self->readings.sample, &pair->want_decisions,
+                                  pair->got ? &pair->got_decisions : NULL, err);
+}
+
+/* In plain float32, with NaN for padding. */
+static ptq_status load_output(const comparer *c, worker *self, size_t index, ptq_tensor *want,
+                              ptq_tensor *got, ptq_error *err)
+{
+    const ptq_port *port = &c->outputs[index];
+    ptq_arena *scratch = &self->sample_arena;
+
+    PTQ_TRY(ptq_tensor_load(&self->float_run.outputs[index], PTQ_F32, scratch, want, err));
+    PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index], scratch, got,
+                            err));
 
     const ptq_token_mask mask =
         ptq_token_mask_of_output(&c->token_model.padding, self->readings.inputs,
-                                 trial->reference.graph->outputs.items[index], &want.shape);
-    PTQ_TRY(ptq_blank_padding(&mask, &want, scratch, err));
-    if (ptq_shape_equal(&want.shape, &got.shape))
-        PTQ_TRY(ptq_blank_padding(&mask, &got, scratch, err));
-    PTQ_TRY(ptq_output_pair_make(&trial->views[index], &want, &got, scratch, &pair, err));
-    if (pair.view->detector)
-        PTQ_TRY(ptq_tally_detections(both, scratch, &pair.detections, err));
-    PTQ_TRY(ptq_output_records_add(&c->found->outputs[index], turn, &pair, &self->kept, err));
-    self->tally.misshapen += !pair.got && !pair.view->has_chosen_rows;
-    if (pair.got && self->unscored &&
-        ptq_predicts_tokens(&c->token_model, self->unscored, &want.shape))
-        measure_tokens(c, self, turn, &pair);
-    if (!trial->labels || index != trial->labelled_output)
-        return PTQ_OK;
-    return ptq_predictions_record(&c->predictions, self->readings.sample, &pair.want_decisions,
-                                  pair.got ? &pair.got_decisions : NULL, err);
+                                 c->trial->reference.graph->outputs.items[index], &want->shape);
+    PTQ_TRY(ptq_blank_padding(&mask, want, scratch, err));
+    return ptq_shape_equal(&want->shape, &got->shape) ? ptq_blank_padding(&mask, got, scratch, err)
+                                                      : PTQ_OK;
 }
 
 static ptq_status measure_outputs(const comparer *c, worker *self, size_t turn, ptq_error *err)
@@ -112,22 +124,25 @@ static ptq_status measure_outputs(const comparer *c, worker *self, size_t turn, 
     const size_t count = trial->reference.graph->outputs.count;
     ptq_arena *scratch = &self->sample_arena;
     ptq_tensor *want, *got;
+    ptq_output_pair *pairs;
 
     PTQ_NEW(want, scratch, count, err);
     PTQ_NEW(got, scratch, count, err);
-    for (size_t i = 0; i < count; i++) {
-        const ptq_port *port = &c->outputs[i];
-
-        PTQ_TRY(ptq_tensor_load(&self->float_run.outputs[i], PTQ_F32, scratch, &want[i], err));
-        PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(self->quantized)[port->index], scratch,
-                                &got[i], err));
-    }
+    PTQ_NEW(pairs, scratch, count, err);
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(load_output(c, self, i, &want[i], &got[i], err));
 
     ptq_detector_run both = {trial->detector, .outputs = {want, got}};
     if (trial->detector)
         both.batch = ptq_image_port_batch(&trial->detector->image, self->readings.inputs);
     for (size_t i = 0; i < count; i++)
-        PTQ_TRY(measure_output(c, self, turn, i, &both, err));
+        PTQ_TRY(measure_output(c, self, turn, i, &both, &pairs[i], err));
+
+    const ptq_compared_sample seen = {self->readings.sample,          (size_t)(self - c->workers),
+                                      self->readings.inputs,          pairs,
+                                      trial->detector ? &both : NULL, scratch};
+    if (trial->observer.observe)
+        PTQ_TRY(trial->observer.observe(trial->observer.user, &seen, err));
     if (!trial->box_labels)
         return PTQ_OK;
     return ptq_label_detections(&both, trial->samples, self->readings.sample, trial->box_labels,

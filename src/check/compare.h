@@ -18,6 +18,21 @@ typedef struct ptq_runnable {
 
 #define PTQ_NOT_CARRIED SIZE_MAX
 
+/* What both models gave for one sample. It lasts as long as the scratch. */
+typedef struct ptq_compared_sample {
+    size_t sample, worker;
+    const ptq_tensor *inputs;
+    const ptq_output_pair *pairs;         /* for each output */
+    const ptq_detector_run *detector_run; /* NULL for another kind of model */
+    ptq_arena *scratch;
+} ptq_compared_sample;
+
+/* Several threads call it at once. */
+typedef struct ptq_sample_observer {
+    ptq_status (*observe)(void *user, const ptq_compared_sample *seen, ptq_error *err);
+    void *user;
+} ptq_sample_observer;
+
 typedef struct ptq_trial {
     ptq_runnable reference, quantized;
     const ptq_samples *samples;
@@ -33,6 +48,7 @@ typedef struct ptq_trial {
     const ptq_detector *detector; /* NULL for another kind of model */
     const ptq_labels *box_labels; /* its labels, in place of the others; may be NULL */
     size_t skipped_tokens;
+    ptq_sample_observer observer; /* may be empty */
     /* May be NULL. Where it holds all the chosen samples, the reference needs no program. */
     const ptq_output_cache *output_cache;
 } ptq_trial;

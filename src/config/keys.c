@@ -193,6 +193,8 @@ const ptq_key ptq_keys[] = {
      .help = "The report, as JSON."},
     {"report.html", PTQ_KEY_PATH, OPTION(report.html), .example = "out/report.html",
      .help = "A page that shows which layers are to blame. Measuring that takes some seconds."},
+    {"report.pictures", PTQ_KEY_COUNT, OPTION(report.pictures), .min = 0, .max = 48, .example = "6",
+     .help = "How many of the checked images that page holds, with their boxes or masks."},
     {"report.junit", PTQ_KEY_PATH, OPTION(report.junit), .example = "out/junit.xml",
      .help = "The verdict, as JUnit XML. Jobs of a batch that name the same file share it."},
     {"report.markdown", PTQ_KEY_PATH, OPTION(report.markdown), .example = "out/summary.md",

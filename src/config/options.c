@@ -18,6 +18,7 @@ ptq_options ptq_options_default(void)
         .memory_mib = 512,
         .calibration.percentile = 99.99,
         .images = {.pad = 114, .divide = 1},
+        .report.pictures = 6,
     };
 
     for (const ptq_key *key = ptq_keys; key->name; key++)

@@ -204,6 +204,7 @@ typedef struct ptq_options {
     } check;
     struct {
         const char *json, *html, *junit, *markdown;
+        int64_t pictures;
     } report;
     struct ptq_cache_hooks *hooks; /* no key: the cache that runs the job sets it */
     const ptq_user_metric *metric; /* no key, so that a config never starts a program */

@@ -15,6 +15,7 @@ static const char script[] = {
 /* clang-format off */
 #include "elements.js.inc"
 #include "charts.js.inc"
+#include "loss.js.inc"
 #include "page.js.inc"
     /* clang-format on */
 };
@@ -77,7 +78,7 @@ ptq_status ptq_report_html(const ptq_report *report, ptq_buffer *out, ptq_error 
                       "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
                       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                       "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
-                      "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
+                      "img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
                       "<title>ptq report</title>\n<style>\n%.*s</style>\n<body>\n"
                       "<main><pre>\n",
                       (int)sizeof style, style);

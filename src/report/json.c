@@ -161,6 +161,57 @@ static const ptq_field_row layer_study[] = {
     {0},
 };
 
+static const ptq_field_row drawn_box[] = {
+    {"left", PAGE, PTQ_MEMBER(ptq_drawn_box, box.left)},
+    {"top", PAGE, PTQ_MEMBER(ptq_drawn_box, box.top)},
+    {"right", PAGE, PTQ_MEMBER(ptq_drawn_box, box.right)},
+    {"bottom", PAGE, PTQ_MEMBER(ptq_drawn_box, box.bottom)},
+    {"score", PAGE, PTQ_MEMBER(ptq_drawn_box, score)},
+    {"is_float", PAGE, PTQ_MEMBER(ptq_drawn_box, is_float)},
+    {"has_partner", PAGE, PTQ_MEMBER(ptq_drawn_box, has_partner)},
+    {"class", PAGE, PTQ_MEMBER(ptq_drawn_box, category)},
+    {0},
+};
+
+static const ptq_field_row picture[] = {
+    {"name", PAGE, PTQ_MEMBER(ptq_picture, name)},
+    {"jpeg", PAGE, PTQ_MEMBER(ptq_picture, jpeg)},
+    {"width", PAGE, PTQ_MEMBER(ptq_picture, width)},
+    {"height", PAGE, PTQ_MEMBER(ptq_picture, height)},
+    {"found", PAGE, PTQ_MEMBER(ptq_picture, found)},
+    {"lost", PAGE, PTQ_MEMBER(ptq_picture, lost)},
+    {"new", PAGE, PTQ_MEMBER(ptq_picture, added)},
+    {"iou", PAGE, PTQ_MEMBER(ptq_picture, iou)},
+    {"boxes", PAGE, PTQ_ITEMS(ptq_picture, boxes, drawn_box)},
+    {"mask", PAGE, PTQ_MEMBER(ptq_picture, mask)},
+    {"mask_width", PAGE, PTQ_MEMBER(ptq_picture, mask_width)},
+    {0},
+};
+
+static const ptq_field_row score_grid[] = {
+    {"output", PAGE, PTQ_MEMBER(ptq_score_grid, output)},
+    {"threshold", PAGE, PTQ_MEMBER(ptq_score_grid, threshold)},
+    {"of_detections", PAGE, PTQ_MEMBER(ptq_score_grid, of_detections)},
+    {"counts", PAGE, PTQ_MEMBER(ptq_score_grid, counts)},
+    {0},
+};
+
+static const ptq_field_row trace_point[] = {
+    {"step", PAGE, PTQ_MEMBER(ptq_trace_point, step)},
+    {"mean_db", PAGE, PTQ_MEMBER(ptq_trace_point, mean_db), .decibels = true},
+    {"lowest_db", PAGE, PTQ_MEMBER(ptq_trace_point, lowest_db), .decibels = true},
+    {"wrong_decisions", PAGE, PTQ_MEMBER(ptq_trace_point, wrong_decisions)},
+    {"worst", PAGE, PTQ_MEMBER(ptq_trace_point, worst)},
+    {"restarts", PAGE, PTQ_MEMBER(ptq_trace_point, restarts)},
+    {0},
+};
+
+static const ptq_field_row trace[] = {
+    {"output", PAGE, PTQ_MEMBER(ptq_stream_trace, output)},
+    {"points", PAGE, PTQ_ITEMS(ptq_stream_trace, points, trace_point)},
+    {0},
+};
+
 const ptq_field_row ptq_report_rows[] = {
     {"schema_version", JSON, .compute = schema_version},
     {"passed", JSON, PTQ_MEMBER(ptq_report, passed)},
@@ -236,6 +287,9 @@ const ptq_field_row ptq_report_rows[] = {
     {"median_sample_db", PAGE, PTQ_MEMBER(ptq_report, study.median_sample_db), .decibels = true},
     {"samples", PAGE, PTQ_ITEMS(ptq_report, study.samples, sample)},
     {"layer_studies", PAGE, PTQ_ITEMS(ptq_report, study.layers, layer_study)},
+    {"pictures", PAGE, PTQ_ITEMS(ptq_report, study.visuals.pictures, picture)},
+    {"score_grids", PAGE, PTQ_ITEMS(ptq_report, study.visuals.score_grids, score_grid)},
+    {"traces", PAGE, PTQ_ITEMS(ptq_report, study.visuals.traces, trace)},
     {"study_rules", HIDDEN, PTQ_ITEMS(ptq_report, study.rules, rule)},
     {0},
 };

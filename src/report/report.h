@@ -6,6 +6,7 @@
 #include "check/intervals.h"
 #include "check/metrics/metrics.h"
 #include "check/spread.h"
+#include "check/visuals/visuals.h"
 
 typedef struct ptq_sample_report {
     const char *name; /* its file and row */
@@ -129,6 +130,7 @@ typedef struct ptq_study {
     PTQ_LIST(ptq_layer_study) layers; /* one for each of the report's */
     ptq_sample_reports samples;       /* those that changed most */
     PTQ_LIST(ptq_rule_report) rules;  /* that promote the layers most to blame */
+    ptq_visuals visuals;
 } ptq_study;
 
 typedef struct ptq_warning {

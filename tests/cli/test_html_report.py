@@ -1,5 +1,7 @@
 """The HTML report: its figures against ONNX Runtime's, and the page as Chromium draws it."""
 
+import base64
+import io
 import json
 import re
 import shutil
@@ -15,8 +17,11 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 import tiny_checkpoints
+from networks import Network, session
 from small_jobs import save_jobs
 from tflite_jobs import Builder
+from tiny_detectors import Detector, detections, iou, save_photos
+from tiny_models import save_graph, tensor
 
 HOSTILE = '</script><img src=x onerror="document.body.remove()"><!-- &lt; "\\'
 WIDTH = 16
@@ -186,3 +191,134 @@ def test_a_checkpoint_is_blamed_and_takes_its_rules(quantize, tmp_path, output):
     pasted = json.dumps(yaml.safe_load(rules))
     quantize("run", job, "--set=report.html=r.html", f"--set=rules={pasted}")
     assert data("report")["outputs"][0]["sqnr_db"] > before + 1
+
+
+def check_pair(quantize, samples, *flags, **settings):
+    """Gives the study of m.onnx against q.onnx."""
+    job = {"model": "m.onnx", "output": "q.onnx", "check": {"data": samples}}
+    job |= {"calibration": {"trust_scale": True}, "report": {"html": "r.html"}} | settings
+    Path("job.yaml").write_text(json.dumps(job))
+    quantize("check", "job.yaml", *flags)
+    return data("study")
+
+
+def pixels_of(picture):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(picture["jpeg"], validate=True))), int)
+
+
+def section_of(page, name):
+    return re.search(f'<section id="{name}".*?</section>', page, re.S)[0]
+
+
+def count_of(colour, path):
+    return (np.abs(np.asarray(Image.open(path).convert("RGB"), int) - colour).max(-1) < 24).sum()
+
+
+def test_the_worst_images_are_drawn_with_both_models_boxes_unless_left_out(quantize):
+    for path, noise in ("m.onnx", 0), ("q.onnx", 0.3):
+        detector = Detector(noise=noise)
+        detector.finish(path, {"boxes": detector.corners, "scores": detector.scores})
+    save_photos(9)
+    wrong = {}
+    for index, path in enumerate(sorted(Path("photos").iterdir())):
+        image = Image.open(path).resize((96, 64))
+        Image.blend(image, Image.new("RGB", image.size, (0, 0, 255)), 0.2).save(path)
+        path = path.rename(f"photos/{index}{HOSTILE.replace('/', '')}.png")
+        x = np.float32(Image.open(path)).transpose(2, 0, 1)[None, ::-1] / 255
+        want, got = (
+            detections(*(y[0] for y in session(model).run(None, {"x": x})), 0.5, 0.5)
+            for model in ("m.onnx", "q.onnx")
+        )
+        alone = [
+            row
+            for rows, others in ((want, got), (got, want))
+            for row in rows
+            if not any(row[5] == other[5] and iou(row, other) >= 0.5 for other in others)
+        ]
+        wrong[str(path)] = sum(row[4] > 0.55 for row in alone), want
+    images = {"channels": "bgr", "divide": 255}
+    study = check_pair(quantize, "photos", "--threads=1", images=images)
+    assert check_pair(quantize, "photos", "--threads=3", images=images) == study
+    counts = [picture["lost"] + picture["new"] for picture in study["pictures"]]
+    assert counts == sorted((count for count, _ in wrong.values()), reverse=True)[:6]
+    for picture in study["pictures"]:
+        difference = pixels_of(picture) - np.asarray(Image.open(picture["name"]))
+        assert np.abs(difference.mean((0, 1))).max() < 2 and np.abs(difference).mean() < 20
+        sides = "left", "top", "right", "bottom"
+        boxes = [[box[side] for side in sides] for box in picture["boxes"] if box["is_float"]]
+        want = [row[:4].tolist() for row in wrong[picture["name"]][1]]
+        np.testing.assert_allclose(sorted(boxes), sorted(want), atol=0.01)
+
+    page = section_of(drawn("--screenshot=page.png", "--window-size=1200,1000"), "pictures")
+    assert page.count("<rect") == sum(len(picture["boxes"]) for picture in study["pictures"])
+    assert "&lt;img src=x" in page and "<img" not in re.sub('"[^"]*"', "", page)
+    screenshot = np.asarray(Image.open("page.png").convert("RGB"), int)
+    assert (np.ptp(screenshot, axis=-1) > 40).sum() > 100_000  # the images themselves show
+
+    study = check_pair(quantize, "photos", "--set=report.pictures=0", images=images)
+    assert not study["pictures"] and "/9j/" not in Path("r.html").read_text()
+    assert 'id="pictures"' not in drawn() and study["score_grids"][0]["of_detections"]
+
+
+@pytest.mark.parametrize(("classes", "last"), [(1, False), (3, False), (3, True)])
+def test_masks_are_drawn_and_each_score_stands_against_the_other(quantize, classes, last):
+    for path, shift in ("m.onnx", 0), ("q.onnx", 0.4):
+        net = Network(3, 20, 400)
+        logits = net("Add", net.conv("x", 3, classes), shift * net.normal(classes, 20, 1))
+        chances = net("Softmax", logits, axis=1) if classes > 1 else net("Sigmoid", logits)
+        net("Transpose", chances, perm=[0, 2, 3, 1] if last else [0, 1, 2, 3], name="mask")
+        net.save(path)
+    x = net.samples(3).repeat(5, -1)[..., :400]
+    np.save("d.npy", x)
+    study = check_pair(quantize, "d.npy")
+    want, got = (session(model).run(None, {"x": x})[0] for model in ("m.onnx", "q.onnx"))
+    want, got = (np.moveaxis(y, -1 if last else 1, -1) for y in (want, got))
+    before, after = (y.argmax(-1) if classes > 1 else y[..., 0] > 0.5 for y in (want, got))
+
+    (worst, *_), row = study["pictures"], (before != after).sum((1, 2)).argmax()
+    assert worst["name"] == f"d.npy, row {row}" and pixels_of(worst).shape == (19, 384, 3)
+    outcomes = (
+        np.where(before == after, before, 3 + before) if classes == 1 else 1 + (before != after)
+    )
+    shown = np.zeros((8, 160), int)
+    np.maximum.at(
+        shown, np.ix_(np.arange(20) * 8 // 20, np.arange(400) * 160 // 400), outcomes[row]
+    )
+    assert worst["mask"] == "".join(map(str, shown.ravel()))
+
+    counted = (want == want.max(-1, keepdims=True)) | (got == got.max(-1, keepdims=True))
+    bins = np.histogram2d(want[counted], got[counted], 40, [[0, 1]] * 2)[0]
+    (grid,) = study["score_grids"]
+    assert np.abs(grid["counts"] - bins.ravel()).sum() <= 8
+    page = drawn("--screenshot=page.png", "--window-size=1200,1000")
+    assert section_of(page, "scores").count("<circle") == np.count_nonzero(grid["counts"])
+    colour = (240, 56, 63) if classes == 1 else (196, 92, 255)
+    assert count_of(0.85 * np.array(colour) + 0.15 * 128, "page.png") > 2000
+
+
+def test_a_stream_s_error_is_drawn_as_it_builds_up(quantize):
+    for path, keep in ("m.onnx", 0.999), ("q.onnx", 0.9989):
+        nodes = [
+            helper.make_node("Mul", ["state", "keep"], ["kept"]),
+            helper.make_node("Add", ["kept", "x"], ["next"]),
+            helper.make_node("Neg", ["next"], ["y"]),
+        ]
+        ends = [[tensor(name, [1, 4]) for name in pair] for pair in (("x", "state"), ("y", "next"))]
+        save_graph(path, nodes, *ends, {"keep": np.float32(keep)})
+    Path("steps").mkdir()
+    for name in "ab":
+        np.save(f"steps/{name}.npy", np.ones((384, 4), "f4"))
+    settings = {"state": {"state": "next"}, "stream_per_file": True}
+    (trace,) = check_pair(quantize, "steps", calibration=settings)["traces"]
+    points = trace["points"]
+    assert [point["step"] for point in points] == list(range(0, 768, 3))
+    assert [point["step"] for point in points if point["restarts"]] == [384]
+    want, got = ((1 - keep ** np.arange(1, 385)) / (1 - keep) for keep in (0.999, 0.9989))
+    decibels = 20 * np.log10(want[3:] / (want - got)[3:]).reshape(-1, 3)
+    for first in 1, 129:
+        own = [[point["mean_db"], point["lowest_db"]] for point in points[first : first + 127]]
+        np.testing.assert_allclose(own, np.c_[decibels.mean(1), decibels.min(1)], atol=0.1)
+    assert points[-1]["worst"] == "steps/b.npy, row 383"
+    line = re.search('class="total" d="(.*?)"', section_of(drawn(), "stream"))[1]
+    heights = [float(y) for y in re.findall(r",([\d.]+)", line)]
+    assert len(heights) == 256 and heights[127] > heights[20] < heights[255]

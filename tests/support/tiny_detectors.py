@@ -137,5 +137,6 @@ def save_detector_job(folder, labels):
     (folder / "labels.json").write_text(json.dumps(coco))
     job = {"model": "m.onnx", "output": "out/q.onnx", "effort": "fast", "check": {"labels": labels}}
     job |= {"calibration": {"data": "0.png"}, "images": {"letterbox": True, "divide": 255}}
+    job |= {"report": {"html": "report.html"}}
     (folder / "job.yaml").write_text(json.dumps(job))
     return folder / "job.yaml", folder / job["output"]

@@ -18,6 +18,12 @@ ptq_status ptq_image_alloc(ptq_image *image, ptq_image_size size, size_t channel
     return PTQ_OK;
 }
 
+ptq_image_size ptq_image_size_scaled(ptq_image_size size, size_t to, size_t from)
+{
+    return (ptq_image_size){PTQ_MAX(size.height * to / from, 1),
+                            PTQ_MAX(size.width * to / from, 1)};
+}
+
 static bool starts_with(ptq_bytes file, const char *magic)
 {
     return file.size >= strlen(magic) && memcmp(file.data, magic, strlen(magic)) == 0;

@@ -9,6 +9,9 @@ typedef struct ptq_image_size {
     size_t height, width;
 } ptq_image_size;
 
+/* By to / from, rounding down as torchvision does. */
+ptq_image_size ptq_image_size_scaled(ptq_image_size size, size_t to, size_t from);
+
 /* A byte for each channel of each pixel, row by row: grey, or red, green and blue. */
 typedef struct ptq_image {
     ptq_image_size size;
@@ -40,6 +43,10 @@ ptq_status ptq_image_pad(ptq_image *image, ptq_image_size size, uint8_t level, p
 
 /* Where a side of `length` starts once it is cropped or padded to `kept`: below 0 for a crop. */
 double ptq_image_offset(size_t length, size_t kept);
+
+/* At a quality for people to look at. */
+ptq_status ptq_jpeg_encode(const ptq_image *image, ptq_arena *arena, ptq_bytes *file,
+                           ptq_error *err);
 
 /* The parts of ptq_image_decode. Each gives the image as stored, and its EXIF orientation. */
 ptq_status ptq_jpeg_decode(ptq_bytes file, ptq_arena *arena, ptq_image *image, int *orientation,

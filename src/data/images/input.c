@@ -156,13 +156,6 @@ ptq_status ptq_image_input_plan(const ptq_value *value, const ptq_image_options 
     return make_levels(input, arena, err);
 }
 
-/* By to / from, rounding down as torchvision does. */
-static ptq_image_size scaled(ptq_image_size size, size_t to, size_t from)
-{
-    return (ptq_image_size){PTQ_MAX(size.height * to / from, 1),
-                            PTQ_MAX(size.width * to / from, 1)};
-}
-
 static ptq_image_size resized_size(const ptq_image_input *input, ptq_image_size own)
 {
     const ptq_image_size asked = size_in(&input->options.resize), crop = crop_of(input);
@@ -174,12 +167,13 @@ static ptq_image_size resized_size(const ptq_image_input *input, ptq_image_size 
     if (!has_options && crop.height && crop.width)
         return crop;
     if (input->options.resize.count)
-        size = scaled(own, asked.height, PTQ_MIN(own.height, own.width));
+        size = ptq_image_size_scaled(own, asked.height, PTQ_MIN(own.height, own.width));
     else if (!has_options && (crop.height || crop.width))
-        size = scaled(own, crop.height + crop.width, crop.height ? own.height : own.width);
+        size = ptq_image_size_scaled(own, crop.height + crop.width,
+                                     crop.height ? own.height : own.width);
     if (size.height < crop.height)
-        size = scaled(own, crop.height, own.height);
-    return size.width < crop.width ? scaled(own, crop.width, own.width) : size;
+        size = ptq_image_size_scaled(own, crop.height, own.height);
+    return size.width < crop.width ? ptq_image_size_scaled(own, crop.width, own.width) : size;
 }
 
 /* With Ultralytics' arithmetic, in which a half rounds to even. */

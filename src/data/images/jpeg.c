@@ -120,3 +120,61 @@ ptq_status ptq_jpeg_decode(ptq_bytes file, ptq_arena *arena, ptq_image *image, i
     jpeg_destroy_decompress(&self.jpeg);
     return status;
 }
+
+typedef struct encoder {
+    struct jpeg_compress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jmp_buf escape;
+    uint8_t *data;
+    unsigned long size;
+} encoder;
+
+static void on_encoder_error(j_common_ptr jpeg)
+{
+    longjmp(((encoder *)jpeg->client_data)->escape, 1);
+}
+
+/* Only an allocation can fail. */
+static bool encode(encoder *self, const ptq_image *image)
+{
+    enum { QUALITY = 80 };
+    struct jpeg_compress_struct *jpeg = &self->jpeg;
+
+    if (setjmp(self->escape))
+        return false;
+    jpeg_create_compress(jpeg);
+    jpeg_mem_dest(jpeg, &self->data, &self->size);
+    jpeg->image_width = (JDIMENSION)image->size.width;
+    jpeg->image_height = (JDIMENSION)image->size.height;
+    jpeg->input_components = (int)image->channels;
+    jpeg->in_color_space = image->channels == 3 ? JCS_RGB : JCS_GRAYSCALE;
+    jpeg_set_defaults(jpeg);
+    jpeg_set_quality(jpeg, QUALITY, TRUE);
+    jpeg_start_compress(jpeg, TRUE);
+    while (jpeg->next_scanline < jpeg->image_height) {
+        JSAMPROW row = image->pixels + jpeg->next_scanline * image->size.width * image->channels;
+
+        jpeg_write_scanlines(jpeg, &row, 1);
+    }
+    jpeg_finish_compress(jpeg);
+    return true;
+}
+
+ptq_status ptq_jpeg_encode(const ptq_image *image, ptq_arena *arena, ptq_bytes *file,
+                           ptq_error *err)
+{
+    /* Room for the worst case, as libjpeg-turbo reckons it, so that the library adds none. */
+    encoder self = {
+        .size =
+            3 * ptq_round_up(image->size.width, 16) * ptq_round_up(image->size.height, 16) + 2048};
+
+    PTQ_NEW(self.data, arena, self.size, err);
+    self.jpeg.client_data = &self;
+    self.jpeg.err = jpeg_std_error(&self.errors);
+    self.errors.error_exit = on_encoder_error;
+
+    const bool whole = encode(&self, image);
+    jpeg_destroy_compress(&self.jpeg);
+    *file = (ptq_bytes){self.data, self.size};
+    return whole ? PTQ_OK : ptq_no_memory(err);
+}

@@ -154,7 +154,11 @@ static ptq_status compare(const ptq_job *job, const ptq_data *data, ptq_checked 
     trial.quantized_samples = replayed;
 
     ptq_status status =
-        ptq_compare(&trial, job->engine, &checked->arena, &checked->comparison, err);
+        job->options->report.html
+            ? ptq_compare_with_visuals(&trial, job->options, job->engine, &checked->arena,
+                                       &checked->comparison, &job->report->arena,
+                                       &job->report->study.visuals, err)
+            : ptq_compare(&trial, job->engine, &checked->arena, &checked->comparison, err);
     if (status == PTQ_OK)
         status = ptq_user_metric_of_quantized(job, data, &trial, err);
     ptq_samples_close(replayed);

@@ -20,6 +20,27 @@ function decibelAxis(values) {
   return { y, lines };
 }
 
+// A chart with a line of text that describes the item nearest to the pointer.
+function pointedChart({ items, x, describe, choose, bottom, label, hint }, ...shapes) {
+  const cursor = svg("line", { class: "cursor", y1: DEPTH.top, y2: bottom, x1: -9, x2: -9 });
+  const readout = html("p", { class: "note readout" }, hint);
+  const under = (event) => {
+    const box = event.currentTarget.getBoundingClientRect();
+    const at = ((event.clientX - box.left) / box.width) * DEPTH.width;
+    return items.reduce((a, b) => (Math.abs(x(b) - at) < Math.abs(x(a) - at) ? b : a));
+  };
+  const pointermove = (event) => {
+    const item = under(event);
+    fill(cursor, { x1: x(item), x2: x(item) }, []);
+    readout.textContent = visible(describe(item));
+  };
+  const chart = svg("svg",
+    { viewBox: `0 0 ${DEPTH.width} ${bottom + 20}`, role: "img", "aria-label": label,
+      pointermove, click: choose && ((event) => choose(under(event))) },
+    shapes, cursor);
+  return [chart, readout];
+}
+
 function depthChart(layers, describe, choose) {
   const pitch = (DEPTH.width - DEPTH.left) / layers.length;
   const x = (layer) => DEPTH.left + (layer.index + 0.5) * pitch;
@@ -33,21 +54,9 @@ function depthChart(layers, describe, choose) {
     `M${x(layer)},${bottom}v${((DEPTH.barTop - bottom) * layer.blame) / most}`;
   const every = Math.ceil(layers.length / 16);
 
-  const cursor = svg("line", { class: "cursor", y1: DEPTH.top, y2: bottom, x1: -9, x2: -9 });
-  const readout = html("p", { class: "note readout" }, "Point at a layer, or click to open it.");
-  const under = (event) => {
-    const box = event.currentTarget.getBoundingClientRect();
-    const at = ((event.clientX - box.left) / box.width) * DEPTH.width;
-    return layers[Math.max(0, Math.min(layers.length - 1, Math.floor((at - DEPTH.left) / pitch)))];
-  };
-  const pointermove = (event) => {
-    const layer = under(event);
-    fill(cursor, { x1: x(layer), x2: x(layer) }, []);
-    readout.textContent = visible(describe(layer));
-  };
-  const chart = svg("svg",
-    { viewBox: `0 0 ${DEPTH.width} ${bottom + 20}`, role: "img", "aria-label": "Error by depth",
-      pointermove, click: (event) => choose(under(event)) },
+  return pointedChart(
+    { items: layers, x, describe, choose, bottom, label: "Error by depth",
+      hint: "Point at a layer, or click to open it." },
     axis.lines,
     most && [
       gridLine(bottom, "0%"), gridLine(DEPTH.barTop, percent(most, most < 0.1 ? 1 : 0)),
@@ -56,9 +65,7 @@ function depthChart(layers, describe, choose) {
     layers.filter((layer) => layer.index % every === 0).map((layer) =>
       svg("text", { x: x(layer), y: bottom + 15, "text-anchor": "middle" }, `${layer.index + 1}`)),
     svg("path", { class: "total", d: points("sqnr_db").map((p, i) => `${i ? "L" : "M"}${p}h0`).join("") }),
-    svg("path", { class: "own", "stroke-width": width(7), d: points("own_db").map((p) => `M${p}h0`).join("") }),
-    cursor);
-  return [chart, readout];
+    svg("path", { class: "own", "stroke-width": width(7), d: points("own_db").map((p) => `M${p}h0`).join("") }));
 }
 
 const clippedShare = (spread) => spread.clipped / spread.count;

@@ -37,6 +37,7 @@ const svg = (tag, attributes, ...children) =>
 const note = (...text) => html("p", { class: "note" }, text);
 const toned = (tone, text) => html("b", { class: tone }, text);
 const named = (text) => html("span", { class: "name", title: text }, html("bdi", {}, text));
+const key = (kind, text) => html("span", { class: `key ${kind}` }, text);
 const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), children);
 
 function bar(share) {

@@ -49,18 +49,21 @@ function headline() {
 function tiles() {
   const tile = (title, value, detail) =>
     html("div", {}, html("dt", {}, title), html("dd", {}, value, html("small", {}, detail)));
-  const lowest = (key) => report.outputs.filter((output) => output[key] != null)
+  // A stream's states have no part in the task.
+  const lowest = (key) => report.outputs.filter((output) => output[key] != null && output.task_sqnr_db != null)
     .sort((a, b) => a[key] - b[key])[0];
   const { accuracy, tokens, size } = report;
-  const noisiest = lowest("sqnr_db"), leastAgreeing = lowest("agreement");
+  const noisiest = lowest("sqnr_db");
+  const share = (title, figure) => lowest(figure) && tile(title, percent(lowest(figure)[figure]),
+    lowest(figure)[`${figure}_interval`]?.map((end) => percent(end)).join(" to "));
   const saturating = layers.filter((layer) => layer.saturates).length;
 
   return html("dl", {},
     noisiest && tile("Signal to noise", decibels(noisiest.sqnr_db),
       `on ${counted(report.check.samples, `${report.check.data} sample`)}`),
-    leastAgreeing && tile("Agreement", percent(leastAgreeing.agreement),
-      leastAgreeing.agreement_interval?.map((end) => percent(end)).join(" to ")),
-    accuracy && tile("Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
+    share("Agreement", "agreement"), share("Decisions kept", "decisions_kept"),
+    share("Detections kept", "detections_kept"), share("Box IoU", "box_iou"), share("Mask IoU", "iou"),
+    accuracy && tile(report.map ? "mAP" : "Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
     report.metric && tile("Your metric", brief(report.metric.quantized, 4),
       `float: ${brief(report.metric.float, 4)}; ${report.metric.better} is better`),
     tokens && tile("Perplexity", brief(tokens.perplexity.quantized, 4),
@@ -93,6 +96,36 @@ function verdict() {
       html("h3", {}, "Warnings"),
       html("ul", {}, report.warnings.map((warning) => html("li", {}, warning))),
     ]);
+}
+
+function pictures() {
+  const masks = study.pictures[0]?.mask;
+  const change = (event) => element.classList.toggle("bare", !event.target.checked);
+  const element = study.pictures.length && section("pictures", "Images that lose most",
+    note(masks
+      ? [key("both", "In both masks"), key("gone", "Lost"),
+         key("new", "New"), key("changed", "Another class")]
+      : [key("both", "Float"), key("moved", "Quantized, dashed"), key("gone", "Lost"), key("new", "New")],
+      html("label", {}, html("input", { type: "checkbox", checked: "", change }), " Draw them")),
+    html("div", { class: "pictures" }, study.pictures.map(pictureFigure)),
+    note("Each image is as the model gets it. The page holds these images; report.pictures: 0 leaves them out."));
+  return element;
+}
+
+function scores() {
+  return study.score_grids.length && section("scores", "Score against score",
+    note(key("kept", "On one side of the threshold"), key("gone", "Lost"), key("new", "New"),
+      "An exact model stays on the diagonal. A larger dot holds more scores.",
+      study.score_grids.some((grid) => grid.of_detections) &&
+        " A detection that one model lacks has the score 0 there."),
+    html("div", { class: "scores" }, study.score_grids.map(scoreFigure)));
+}
+
+function stream() {
+  return study.traces.length && section("stream", "Error over time",
+    note(key("total", "Mean SQNR of the steps"), key("lowest", "Lowest"), key("gone", "Wrong decisions"),
+      "The quantized model runs on its own state, and a dashed line starts a new stream."),
+    study.traces.map(traceFigure));
 }
 
 // Without a measured blame: the best hint that the report has.
@@ -143,7 +176,6 @@ function rules() {
 }
 
 function depth(open) {
-  const key = (kind, text) => html("span", { class: `key ${kind}` }, text);
   const describe = (layer) =>
     `${layer.index + 1}. ${layer.op}: own ${decibels(layer.own_db)}, accumulated ` +
     `${decibels(layer.sqnr_db)}, blame ${blameText(layer)}. ${layer.name}`;
@@ -272,5 +304,5 @@ function layerList() {
 const list = layerList();
 document.title = visible(`${study.verdict}: ${report.output}`);
 document.querySelector("main").replaceWith(html("main", {},
-  verdict(), blame(), depth(list.open), rules(), ranges(), sizes(), samples(), leftFloat(),
-  outputs(), list.element));
+  verdict(), pictures(), stream(), blame(), depth(list.open), rules(), scores(), ranges(), sizes(),
+  samples(), leftFloat(), outputs(), list.element));
