@@ -37,7 +37,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
   openblas yaml-0.1 jansson libzip libdeflate libjpeg spng libutf8proc libxxhash
-  sndfile soxr)
+  sndfile soxr libpcre2-8>=10.40)
 # libcsv has no pkg-config file.
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)

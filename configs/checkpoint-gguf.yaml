@@ -1,4 +1,4 @@
-# Q4_0 for llama.cpp, from a checkpoint's folder. docs/checkpoints.md makes the folder and the data.
+# Q4_0 for llama.cpp, from a checkpoint's folder. docs/checkpoints.md makes the folder.
 model: ../SmolLM2-135M-Instruct
 output: ../out/smollm2-q4_0.gguf
 
@@ -6,7 +6,7 @@ weights: {type: int4, granularity: block, block_size: 32}
 activations: {type: float}
 
 calibration:
-  data: ../calibration.npy
+  data: ../notes.txt
 
 report:
   json: ../out/smollm2-q4_0.json

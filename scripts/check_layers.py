@@ -11,6 +11,7 @@ LAYERS = [  # from the bottom up
     PUBLIC,
     "kernels",
     "src/base",
+    "src/tokenizer",
     "src/config",
     "src/tensor",
     "src/storage",

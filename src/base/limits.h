@@ -41,6 +41,15 @@ enum {
     PTQ_MOST_AUDIO_FRAMES = 1 << 30, /* in a file; FLAC stores hours of silence in a few pages */
 };
 
+enum {
+    PTQ_MOST_TEXT_BYTES = 64 << 20,       /* of a set of samples, which is held in memory */
+    PTQ_MOST_TOKENIZER_BYTES = 128 << 20, /* Gemma's has 32 MiB */
+    PTQ_MOST_TOKEN_BYTES = 4096,          /* a search goes this far from each character */
+    PTQ_MOST_TEMPLATE_TOKENS = 256,       /* one name can stand for many, again and again */
+    PTQ_MOST_TOKENIZER_STEPS = 64,        /* BERT's takes 12, and each calls the next */
+    PTQ_MOST_TEXT_GROWTH = 256,           /* over all steps, of which each could double it */
+};
+
 /* A small archive can unpack to a thousand times its size, and must not fill the disk. */
 #define PTQ_MOST_UNPACKED_BYTES ((uint64_t)64 << 30)
 

@@ -1,5 +1,7 @@
 #include "batch/job_keys.h"
 
+#include "tokenizer/tokenizer.h"
+
 #include <cblas.h>
 #include <gnu/libc-version.h>
 #include <link.h>
@@ -68,6 +70,7 @@ ptq_digest ptq_engine_digest(const ptq_engine *engine)
     ptq_digest_add_text(&digest, openblas_get_config()); /* with its version and its kernels */
     ptq_digest_add_text(&digest, sf_version_string());
     ptq_digest_add_text(&digest, soxr_version());
+    ptq_tokenizer_digest_libraries(&digest);
     add_code_around((uintptr_t)jpeg_read_scanlines, &digest);
     return digest;
 }

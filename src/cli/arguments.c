@@ -16,7 +16,7 @@ static const struct {
     const char *name, *value, *help;
 } flags[FLAG_COUNT] = {
     [FLAG_DATA] = {"--data", "PATH",
-                   "Samples: an .npz, an .npy, an image, sound or a folder of them"},
+                   "Samples: arrays, images, sound or text, in a file or a folder"},
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
     [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
     [FLAG_SHARD] = {"--shard", "I/N", "Only part I, counted from 0, of N parts of the samples"},

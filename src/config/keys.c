@@ -70,8 +70,8 @@ const ptq_key ptq_keys[] = {
              "A larger model can resume, and one over four times as large streams its weights."},
 
     {"calibration.data", PTQ_KEY_PATH, OPTION(calibration.data), .example = "calibration.npz",
-     .help =
-         "Typical inputs: an .npz, an .npy, WAV or FLAC sound, or a folder of them or of images."},
+     .help = "Typical inputs: an .npz, an .npy, WAV or FLAC sound, text, or a folder of them or of "
+             "images."},
     {"calibration.samples", PTQ_KEY_COUNT, OPTION(calibration.samples), .min = 1, .max = INT32_MAX,
      .zero_word = "all", .example = "256", .help = "The most samples to use."},
     {"calibration.method", PTQ_KEY_CHOICE, OPTION(calibration.method),
@@ -128,6 +128,15 @@ const ptq_key ptq_keys[] = {
      .example = "[0.485, 0.456, 0.406]", .help = "In the order of the channels; 0 if not given."},
     {"images.std", PTQ_KEY_CHANNELS, OPTION(images.std), .min = 1e-6, .max = 1e6,
      .example = "[0.229, 0.224, 0.225]", .help = "In the order of the channels; 1 if not given."},
+
+    {"text.tokenizer", PTQ_KEY_PATH, OPTION(text.tokenizer), .example = "tokenizer.json",
+     .help = "The model's tokenizer.json, or its folder. A checkpoint brings its own."},
+    {"text.length", PTQ_KEY_COUNT, OPTION(text.length), .min = 2, .max = 1 << 20, .example = "128",
+     .help = "Tokens in a sample. If not given, the model's fixed length, or else 128, or for a "
+             "language model 256."},
+    {"text.field", PTQ_KEY_TEXT, OPTION(text.field), .example = "text",
+     .help = "The field of JSON Lines or the column of CSV that holds the text. Two, with a comma "
+             "between them, are a pair."},
 
     {"rules", PTQ_KEY_RULES, OPTION(rules),
      .example = "[{match: {name: \"/fc/*\"}, weights: {type: float}, activations: {type: float}}]",

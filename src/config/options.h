@@ -6,6 +6,7 @@
 #include "config/audio_options.h"
 #include "config/figures.h"
 #include "config/image_options.h"
+#include "config/text_options.h"
 
 typedef enum ptq_target_name {
     PTQ_TARGET_FROM_FORMAT,
@@ -189,6 +190,7 @@ typedef struct ptq_options {
     } calibration;
     ptq_audio_options audio;
     ptq_image_options images;
+    ptq_text_options text;
     PTQ_LIST(ptq_rule) rules;
     PTQ_LIST(ptq_output_setting) outputs;
     struct {

@@ -1,6 +1,7 @@
 #include "data/label_csv.h"
 
 #include <csv.h>
+#include <strings.h>
 
 typedef struct table_builder {
     ptq_arena *arena;
@@ -77,21 +78,48 @@ static void on_line_end(int character, void *builder)
     self->cells.count = self->column = self->quoted_lines = 0;
 }
 
-ptq_status ptq_csv_parse(ptq_bytes text, ptq_arena *arena, ptq_csv_table *table, ptq_error *err)
+ptq_status ptq_csv_parse_as(ptq_bytes text, ptq_csv_dialect dialect, ptq_arena *arena,
+                            ptq_csv_table *table, ptq_error *err)
 {
     table_builder builder = {.arena = arena, .table = table, .line = 1, .err = err};
     struct csv_parser parser;
 
     *table = (ptq_csv_table){0};
-    csv_init(&parser, CSV_REPALL_NL);
-    csv_set_delim(&parser, find_separator(text));
+    csv_init(&parser, CSV_REPALL_NL | (dialect.is_strict ? CSV_STRICT | CSV_STRICT_FINI : 0));
+    csv_set_delim(&parser, dialect.separator);
+    csv_set_quote(&parser, dialect.quote);
     /* It grows a field's buffer by this much at a time. */
     csv_set_blk_size(&parser, PTQ_MAX(text.size / 16, 128));
 
-    /* Without CSV_STRICT, only an allocation can fail. */
     const bool whole =
         csv_parse(&parser, text.data, text.size, on_field, on_line_end, &builder) == text.size &&
         csv_fini(&parser, on_field, on_line_end, &builder) == 0;
+    const bool is_malformed = csv_error(&parser) == CSV_EPARSE;
     csv_free(&parser);
+    if (is_malformed && builder.status == PTQ_OK)
+        return ptq_fail(err, PTQ_ERR_DATA, "line %zu: a quote is out of place", builder.line);
     return whole ? builder.status : ptq_no_memory(err);
+}
+
+ptq_status ptq_csv_parse(ptq_bytes text, ptq_arena *arena, ptq_csv_table *table, ptq_error *err)
+{
+    return ptq_csv_parse_as(text, (ptq_csv_dialect){find_separator(text), '"', false}, arena, table,
+                            err);
+}
+
+char *ptq_csv_text_at(const ptq_csv_row *row, size_t column)
+{
+    for (size_t i = 0; i < row->count; i++)
+        if (row->cells[i].column == column)
+            return row->cells[i].text;
+    return NULL;
+}
+
+size_t ptq_csv_find_column(const ptq_csv_row *row, const char *const *headings)
+{
+    for (; *headings; headings++)
+        for (size_t i = 0; i < row->count; i++)
+            if (strcasecmp(row->cells[i].text, *headings) == 0)
+                return row->cells[i].column;
+    return SIZE_MAX;
 }

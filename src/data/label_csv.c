@@ -37,31 +37,13 @@ static const ptq_csv_cell *last_cell(const ptq_csv_row *row)
     return &row->cells[row->count - 1];
 }
 
-/* NULL for an empty cell. */
-static char *text_at(const ptq_csv_row *row, size_t column)
-{
-    for (size_t i = 0; i < row->count; i++)
-        if (row->cells[i].column == column)
-            return row->cells[i].text;
-    return NULL;
-}
-
-/* By the first of the headings that is there. */
-static size_t find_column(const ptq_csv_row *row, const char *const *headings)
-{
-    for (; *headings; headings++)
-        for (size_t i = 0; i < row->count; i++)
-            if (strcasecmp(row->cells[i].text, *headings) == 0)
-                return row->cells[i].column;
-    return NO_COLUMN;
-}
-
 /* False unless the row heads a column as the labels. */
 static bool read_headings(const ptq_csv_row *row, label_layout *layout)
 {
     static const char *const of_labels[] = {"label", "labels", NULL};
     static const char *const of_files[] = {"file", "filename", "file_name", "path", "image", NULL};
-    const size_t label = find_column(row, of_labels), file = find_column(row, of_files);
+    const size_t label = ptq_csv_find_column(row, of_labels),
+                 file = ptq_csv_find_column(row, of_files);
 
     if (label == NO_COLUMN)
         return false;
@@ -142,8 +124,9 @@ static const char *with_slashes(char *path)
 static ptq_status add_row(const ptq_csv_row *row, const label_layout *layout, locale_t numbers,
                           ptq_arena *arena, ptq_label_rows *rows, ptq_error *err)
 {
-    const char *label = text_at(row, layout->label);
-    const char *file = layout->file == NO_COLUMN ? NULL : with_slashes(text_at(row, layout->file));
+    const char *label = ptq_csv_text_at(row, layout->label);
+    const char *file =
+        layout->file == NO_COLUMN ? NULL : with_slashes(ptq_csv_text_at(row, layout->file));
 
     if (has_stray_cell(row, layout))
         return ptq_fail(err, PTQ_ERR_DATA,

@@ -20,6 +20,21 @@ typedef PTQ_LIST(ptq_csv_row) ptq_csv_table;
 /* Commas, semicolons or tabs separate the columns. Empty cells and rows are left out. */
 ptq_status ptq_csv_parse(ptq_bytes text, ptq_arena *arena, ptq_csv_table *table, ptq_error *err);
 
+/* A separator or a quote of 0 is none. */
+typedef struct ptq_csv_dialect {
+    uint8_t separator, quote;
+    bool is_strict; /* a quote out of place is PTQ_ERR_DATA */
+} ptq_csv_dialect;
+
+ptq_status ptq_csv_parse_as(ptq_bytes text, ptq_csv_dialect dialect, ptq_arena *arena,
+                            ptq_csv_table *table, ptq_error *err);
+
+/* NULL for an empty cell. */
+char *ptq_csv_text_at(const ptq_csv_row *row, size_t column);
+
+/* By the first of the headings that is there, in any case; or SIZE_MAX. They end with NULL. */
+size_t ptq_csv_find_column(const ptq_csv_row *row, const char *const *headings);
+
 typedef struct ptq_label_row {
     const char *file; /* with slashes, also from Windows; NULL without that column */
     int64_t label;

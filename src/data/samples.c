@@ -2,6 +2,7 @@
 #include "data/constants.h"
 #include "data/images/files.h"
 #include "data/sample_files.h"
+#include "data/text/files.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -16,21 +17,29 @@ static size_t shard_start(size_t count, size_t shard, size_t shards)
 ptq_samples_spec ptq_samples_spec_for(const ptq_options *options, const char *path,
                                       const ptq_graph *graph)
 {
-    return (ptq_samples_spec){.path = path,
-                              .graph = graph,
-                              .images = &options->images,
-                              .audio = &options->audio,
-                              .constants = &options->calibration.constants,
-                              .stream_per_file = options->calibration.stream_per_file};
+    return (ptq_samples_spec){
+        .path = path,
+        .graph = graph,
+        .images = &options->images,
+        .audio = &options->audio,
+        .text = &options->text,
+        .checkpoint = options->model && ptq_is_folder(options->model) ? options->model : NULL,
+        .constants = &options->calibration.constants,
+        .stream_per_file = options->calibration.stream_per_file};
 }
 
 /* Arrays come before images, unless the settings speak of images. */
 static ptq_status choose_source(const ptq_samples_spec *spec, ptq_arena *work,
                                 const ptq_sample_source **source, ptq_error *err)
 {
-    bool takes_images = ptq_is_image_path(spec->path), takes_audio;
+    bool takes_images = ptq_is_image_path(spec->path), takes_audio, takes_text;
     ptq_folder folder;
 
+    PTQ_TRY(ptq_text_is_meant(spec, work, &takes_text, err));
+    if (takes_text) {
+        *source = &ptq_text_source;
+        return PTQ_OK;
+    }
     PTQ_TRY(ptq_audio_is_meant(spec, work, &takes_audio, err));
     if (takes_audio) {
         *source = &ptq_audio_source;

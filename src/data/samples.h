@@ -13,10 +13,13 @@ typedef struct ptq_samples ptq_samples;
 typedef struct ptq_sample_source ptq_sample_source;
 
 typedef struct ptq_samples_spec {
-    const char *path;                /* an .npz, an .npy, an image or sound, or a folder of them */
-    const ptq_graph *graph;          /* whose inputs the arrays bind to; it outlives the samples */
-    const ptq_image_options *images; /* NULL for the defaults */
-    const ptq_audio_options *audio;  /* likewise */
+    const char *path;                 /* an .npz, an .npy, an image or sound, or a folder of them */
+    const ptq_graph *graph;           /* whose inputs the arrays bind to; it outlives the samples */
+    const ptq_image_options *images;  /* NULL for the defaults */
+    const ptq_audio_options *audio;   /* likewise */
+    const ptq_text_options *text;     /* likewise */
+    const char *checkpoint;           /* the model's folder, if it is one */
+    ptq_values masks, inverted_masks; /* inputs whose 0, or whose 1, hides a token from attention */
     const ptq_constant_inputs *constants; /* inputs that the data does not feed; may be NULL */
     bool is_stream;                       /* the model takes a state from each sample to the next */
     bool stream_per_file; /* each file of arrays starts a stream, as one of sound always does */

@@ -238,9 +238,9 @@ static void place_read(const ptq_guard *guard, claim read)
 static ptq_status place_files_of(ptq_guard *guard, claim read, ptq_error *err)
 {
     const bool of_model = read.kind == READS_MODEL;
-    const char *name = ptq_arena_printf(&guard->arena, "%d %d %d %s", read.kind,
-                                        ptq_images_given(&read.job->images),
-                                        ptq_audio_given(&read.job->audio), read.path);
+    const char *name = ptq_arena_printf(
+        &guard->arena, "%d %d %d %d %s", read.kind, !read.job->text.tokenizer,
+        ptq_images_given(&read.job->images), ptq_audio_given(&read.job->audio), read.path);
     const ptq_samples_spec spec = ptq_samples_spec_for(read.job, read.path, NULL);
     ptq_paths files = {0};
 

@@ -1,5 +1,6 @@
 #include "job/stream.h"
 
+#include "calibration/padding.h"
 #include "check/ports.h"
 #include "config/nearest.h"
 #include "data/constants.h"
@@ -326,19 +327,40 @@ static const ptq_sample_source stream_source = {
     .close = close_stream,
 };
 
+/* Text has to fill them, and their names may not show what they are. */
+static ptq_status find_masks(ptq_samples_spec *spec, ptq_arena *arena, ptq_error *err)
+{
+    ptq_padding padding = {0};
+
+    if (spec->text && spec->text->tokenizer)
+        PTQ_TRY(ptq_padding_find(spec->graph, arena, &padding, err));
+    for (size_t i = 0; i < padding.count; i++) {
+        ptq_values *masks = padding.items[i].inverted ? &spec->inverted_masks : &spec->masks;
+
+        PTQ_PUSH(*masks, arena, err, spec->graph->inputs.items[padding.items[i].index]);
+    }
+    return PTQ_OK;
+}
+
 ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *options,
                            const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
                            ptq_error *err)
 {
-    const origin from = {.spec = spec, .options = options, .model = model, .engine = engine};
-    ptq_samples_spec streamed = *spec;
+    ptq_samples_spec masked = *spec;
+    const origin from = {.spec = &masked, .options = options, .model = model, .engine = engine};
+    ptq_arena work = {0};
+    ptq_status status = find_masks(&masked, &work, err);
+    ptq_samples_spec streamed = masked;
 
     if (options->calibration.state.count) {
         streamed.source = &stream_source;
         streamed.content = &from;
         streamed.constants = NULL; /* the samples inside fill them */
     }
-    return ptq_samples_open(&streamed, samples, err);
+    if (status == PTQ_OK)
+        status = ptq_samples_open(&streamed, samples, err);
+    ptq_arena_free(&work);
+    return status;
 }
 
 ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *quantized,

@@ -3,12 +3,14 @@
 #include "base/files/output.h"
 #include "config/values.h"
 #include "data/images/input.h"
+#include "data/text/inputs.h"
 #include "report/inventory.h"
 #include "report/text.h"
 #include "tools/input_roles.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A made-up length divides by 32, as the strides of most networks need. */
 enum { EXAMPLE_SAMPLES = 16, EXAMPLE_LENGTH = 64 };
@@ -85,21 +87,19 @@ static void print_recipe(const ptq_values *inputs, const char *data, ptq_buffer 
     ptq_buffer_printf(out, "#     })\n");
 }
 
-static void print_text_recipe(const char *folder, const char *data, ptq_buffer *out)
+/* Exports keep it beside the model, or above the model's folder. NULL where it is in neither. */
+static const char *find_tokenizer(ptq_model *model)
 {
-    ptq_buffer_printf(
-        out,
-        "# This Python makes the data file, after `pip install 'ptq[text]'`. Put some "
-        "pages of the kind of\n"
-        "# text that the model will see into notes.txt.\n"
-        "#\n"
-        "#     from pathlib import Path\n"
-        "#     import numpy as np\n"
-        "#     import ptq\n"
-        "#     np.savez(\"%s\", input_ids=ptq.tokenize(Path(\"notes.txt\"), ",
-        data);
-    quote(folder, out);
-    ptq_buffer_printf(out, "))\n");
+    const int folder = (int)(ptq_path_name(model->path) - model->path);
+
+    for (int above = 0; above < 2; above++) {
+        const char *path = ptq_arena_printf(&model->arena, "%.*s%stokenizer.json", folder,
+                                            model->path, above ? "../" : "");
+
+        if (path && access(path, R_OK) == 0)
+            return path;
+    }
+    return NULL;
 }
 
 /* Prints the sections that `key` is in and `previous` is not, and gives its indentation. */
@@ -212,11 +212,15 @@ static const char *output_path(ptq_model *model)
 static ptq_status print_config(ptq_model *model, const char *signature, ptq_buffer *out,
                                ptq_error *err)
 {
+    const bool is_decoder = ptq_model_is_decoder(model);
+    const bool has_tokens = ptq_token_ids_input(&model->graph->inputs);
     const ptq_options starter = {
         .model = model->path,
         .output = output_path(model),
-        .calibration = {.data = ptq_key_find("calibration.data", false)->example,
+        .calibration = {.data = is_decoder ? "notes.txt"
+                                           : ptq_key_find("calibration.data", false)->example,
                         .signature = signature},
+        .text.tokenizer = has_tokens && !is_decoder ? find_tokenizer(model) : NULL,
     };
     const char *previous = "";
     ptq_input_roles roles;
@@ -233,10 +237,14 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
     PTQ_TRY(ptq_input_roles_guess(model->graph, &model->arena, &roles, err));
     ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");
     ptq_text_line(out, "#");
-    if (ptq_model_is_decoder(model))
-        print_text_recipe(model->path, starter.calibration.data, out);
+    if (is_decoder)
+        ptq_text_line(
+            out, "# Put some pages of the kind of text that the model will see into notes.txt.");
     else
         print_recipe(&roles.fed, starter.calibration.data, out);
+    if (has_tokens && !is_decoder)
+        ptq_buffer_printf(out, "#\n# If the model takes tokens, name a .txt, .jsonl or .csv file "
+                               "as the data instead, and fill in `text`.\n");
     if (has_images)
         ptq_buffer_printf(
             out, "#\n# Or name a folder of JPEG or PNG files as the data, and fill in `images`.\n");
@@ -252,6 +260,8 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
         if (!ptq_key_allowed(key, false) || (of_images && !has_images))
             continue;
         if (ptq_key_in_section(key, "audio") && !roles.takes_audio)
+            continue;
+        if (ptq_key_in_section(key, "text") && !has_tokens)
             continue;
         if (key->kind == PTQ_KEY_PATH || key->kind == PTQ_KEY_TEXT)
             value = *(const char *const *)((const char *)&starter + key->offset);

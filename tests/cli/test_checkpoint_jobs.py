@@ -3,12 +3,9 @@
 import json
 import resource
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer
 
 import tiny_checkpoints as tiny
 from peak_memory import peak_mib
@@ -238,16 +235,12 @@ def test_default_settings_need_no_config(quantize, folder, output):
     assert "quantized already" in again.stderr
 
 
-def test_the_starter_config_runs_on_tokens_from_text(quantize, folder):
+def test_the_starter_config_runs_on_text(quantize, folder):
     config = quantize("init", "float/", cwd=folder).stdout
     assert "random" not in config
+    assert "\ntext:\n" in config
     (folder / "job.yaml").write_text(config)
     (folder / "notes.txt").write_text(tiny.TEXT * 20)
-    code = [line[1:].strip() for line in config.splitlines() if line.startswith("#     ")]
-    subprocess.run([sys.executable, "-c", "\n".join(code)], cwd=folder, check=True)
-    tokens = np.load(folder / "calibration.npz")["input_ids"]
-    tokenizer = Tokenizer.from_file(str(folder / "float/tokenizer.json"))
-    assert tokens[0].tolist() == tokenizer.encode(tiny.TEXT * 20).ids[: tokens.shape[1]]
     quantize("run", folder / "job.yaml")
     assert (folder / "out/float-int8/model.safetensors").is_file()
 

@@ -1,11 +1,13 @@
 """Whatever stops a job, the earlier output stays whole and nothing else is left."""
 
+import json
 import os
 import resource
 import signal
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 import tiny_checkpoints as tiny
@@ -13,6 +15,8 @@ from processes import BINARY, stopped_at
 from small_jobs import save_jobs
 from tiny_detectors import save_detector_job
 from tiny_models import random_rows, save_linear
+from tiny_tokenizers import save_word_pieces
+from tiny_transformers import transformer
 
 
 @pytest.fixture
@@ -67,6 +71,28 @@ def test_each_of_a_checkpoints_job_may_fail(tmp_path, output, weights):
     allocations, writes, cancellations = fail_each([job, tmp_path / weights])
     assert allocations > 200
     assert min(writes, cancellations) > 3
+
+
+@pytest.mark.parametrize("splitting", ["smollm", None])
+def test_each_allocation_for_text_may_fail(tmp_path, splitting):
+    """A checkpoint's windows, and an encoder's lines."""
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts/a.txt").write_text("Na\xefve sailors count waves.")
+    (tmp_path / "texts/b.jsonl").write_text('{"text": "one red"}')
+    (tmp_path / "texts/c.csv").write_text("text,label\none blue,1")
+    keys = {"calibration": {"data": "texts"}, "report": {}, "effort": "fast"}
+    if splitting:
+        tiny.save(tmp_path / "float", num_hidden_layers=1, splitting=splitting)
+    else:
+        onnx.save(transformer(width=32), tmp_path / "float")
+        # jansson overruns its buffer if that fails to grow at a closing quote. The first string
+        # to outgrow it must not have 14 characters, as "post_processor" does.
+        parts = json.loads(save_word_pieces(tmp_path / "tokenizer.json").to_str())
+        (tmp_path / "tokenizer.json").write_text(json.dumps(parts, sort_keys=True))
+        keys["text"] = {"tokenizer": "tokenizer.json", "length": 8}
+    output = "out/q.gguf" if splitting else "out/q.onnx"
+    allocations, *_ = fail_each([tiny.save_job(tmp_path, output, **keys), tmp_path / output])
+    assert allocations > 200
 
 
 @pytest.mark.parametrize("room", [0, 100, 1000])

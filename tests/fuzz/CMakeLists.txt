@@ -6,7 +6,7 @@ if(PTQ_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL Clang)
   list(FILTER sources EXCLUDE REGEX "/kernels/[^/]+/[^/]+$")
   set_property(SOURCE ${sources} TARGET_DIRECTORY ptq
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize-coverage=inline-8bit-counters,pc-table)
-  list(FILTER sources INCLUDE REGEX "/src/(formats|config)/|/(npy|exif|qtype_text)\\.c$")
+  list(FILTER sources INCLUDE REGEX "/src/(formats|config|tokenizer|data/text)/|/(npy|exif|qtype_text)\\.c$")
   set_property(SOURCE ${sources} TARGET_DIRECTORY ptq
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize-coverage=trace-cmp)
 endif()

@@ -4,6 +4,7 @@ import argparse
 import functools
 import io
 import itertools
+import random
 import subprocess
 import sys
 import tempfile
@@ -215,6 +216,28 @@ def statistics(_):
     yield from (path.read_bytes() for path in sorted(ROOT.glob("tests/data/*/*.stats")))
 
 
+def tokenizers(_):
+    from tiny_tokenizers import some_tokenizer
+
+    yield from (some_tokenizer(seed).encode() for seed in range(60))
+
+
+def texts_to_encode(_):
+    """A tokenizer, a zero byte, and a text."""
+    from tiny_tokenizers import some_text, some_tokenizer
+
+    for seed in range(60):
+        yield f"{some_tokenizer(seed)}\0{some_text(random.Random(seed), 80)}".encode()
+
+
+def text_files(_):
+    yield "\ufeffOne line.\r\n\r\n# Na\xefve\rtwo\nlines".encode()
+    yield b'{"text": "a\\u0000b", "b": "c", "label": 1}\n\n"bare"\n{"text": null}\n'
+    yield b'text,b,label\n"one, ""two""\nthree",x,1\nfour,y,0\n'
+    yield b'a "b\tc\t1\n"d" e\tf\t0\n'
+    yield b"words;score\nsome;0,5\n"
+
+
 def quantized_types(_):
     yield b"!quant.uniform<u8:f32, 0.05:128>"
     yield b"!quant.uniform<i8<-127:127>:f32:1, {2.0e-3, 0.5:1}>"
@@ -233,6 +256,7 @@ MAKERS = {
     "checkpoint": checkpoints,
     "config": configs,
     "detector": detectors,
+    "encoder": texts_to_encode,
     "gguf": gguf_models,
     "image": images,
     "job": models,
@@ -241,7 +265,9 @@ MAKERS = {
     "qtype": quantized_types,
     "run": models,
     "statistics": statistics,
+    "text": text_files,
     "tflite": tflite_models,
+    "tokenizer": tokenizers,
     "words": commands,
 }
 

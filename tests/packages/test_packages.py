@@ -147,7 +147,7 @@ def test_the_wheel_holds_its_libraries(tmp_path, work):
         sh(f'scripts/wheel "$1" {quickly}', tmp_path / "dist", cwd=source, PATH=TOOLS)
     mapped = check_pip(tmp_path, work, *(tmp_path / "dist").glob("ptq-*-py3-none-manylinux*.whl"))
     libraries = re.findall(
-        r"\S+/lib(?:openblas|yaml|jansson|zip|jpeg|sndfile|soxr|spng|csv|utf8proc|xxhash)\S+",
+        r"\S+/lib(?:openblas|yaml|jansson|zip|jpeg|sndfile|soxr|pcre2-8|spng|csv|utf8proc|xxhash)\S+",
         mapped,
     )
     assert {Path(library).parent.name for library in libraries} == {"ptq.libs"}

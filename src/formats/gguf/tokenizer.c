@@ -77,18 +77,16 @@ static ptq_status list_tokens(converter *c, const json_t *model, ptq_error *err)
 /* With each U+0000 back in place of its stand-in. */
 static void append_token_text(ptq_buffer *bytes, const char *text)
 {
-    const size_t stand_in = strlen(PTQ_JSON_NUL);
+    const size_t start = bytes->size;
     uint64_t length = strlen(text);
 
-    for (const char *at = strstr(text, PTQ_JSON_NUL); at; at = strstr(at + 1, PTQ_JSON_NUL))
-        length -= stand_in - 1;
     ptq_buffer_append(bytes, &length, sizeof length);
-    for (const char *at = strstr(text, PTQ_JSON_NUL); at; at = strstr(text, PTQ_JSON_NUL)) {
-        ptq_buffer_append(bytes, text, (size_t)(at - text));
-        ptq_buffer_append(bytes, "", 1);
-        text = at + stand_in;
-    }
-    ptq_buffer_append(bytes, text, strlen(text));
+    ptq_buffer_append(bytes, text, length);
+    if (bytes->failed)
+        return;
+    length = ptq_json_restore_nuls(bytes->data + start + sizeof length);
+    memcpy(bytes->data + start, &length, sizeof length);
+    bytes->size = start + sizeof length + length;
 }
 
 static void put_tokens(const converter *c)

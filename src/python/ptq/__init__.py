@@ -34,7 +34,7 @@ from ._tensors import (
     quantize,
     unpack_int4,
 )
-from ._text import tokenize
+from ._text import Tokenizer, tokenize
 
 __version__ = _version()
 
@@ -58,6 +58,7 @@ __all__ = [
     "Session",
     "Spec",
     "Specs",
+    "Tokenizer",
     "UsageError",
     "bench",
     "calibrate",

@@ -8,6 +8,7 @@ from typing import Any
 
 from ._context import call, create
 from ._errors import ConfigError
+from ._hub import local_model
 from ._native import Handle, StrPath, encode, fallible, function
 
 _create = fallible("ptq_config_create", c_void_p)
@@ -22,7 +23,7 @@ ConfigSource = StrPath | Mapping[str, Any] | None
 """A YAML file, YAML text of more than one line, or the same keys as a mapping."""
 
 Model = StrPath | bytes
-"""A model's file, or the content of that file."""
+"""A model's file or folder, the content of that file, or a checkpoint's name on the hub."""
 
 
 def _plain(value: Any) -> Any:
@@ -59,10 +60,14 @@ class Config(Handle):
         for key, value in settings.items():
             if key == "output":
                 self.has_output = value is not None
-            if isinstance(value, bytes | bytearray | memoryview):
+            if key == "text" and isinstance(value, Mapping) and value:
+                self.update({f"text.{name}": inner for name, inner in value.items()})
+            elif isinstance(value, bytes | bytearray | memoryview):
                 content = bytes(value)
                 call(_set_bytes, self, encode(key), content, len(content))
             elif isinstance(value, str | os.PathLike):
-                call(_set, self, encode(key), encode(value))
+                is_named = key in ("model", "text.tokenizer")
+                given = local_model(value, weights=key == "model") if is_named else value
+                call(_set, self, encode(key), encode(given))
             else:
                 call(_set_yaml, self, encode(key), as_yaml(value))

@@ -1,5 +1,6 @@
 """The jobs, one for each command of `quantize`."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -15,13 +16,12 @@ from ._arrays import Array, is_tensor
 from ._batch import Recipe, reporting_failure
 from ._config import Config, ConfigSource, Model
 from ._context import work
-from ._errors import UsageError
 from ._metric import Metric
 from ._native import JobOptions, StrPath, encode, fallible, take_text
 from ._progress import Progress
 from ._report import JSON, Report, run_job
 from ._session import Batch, Session
-from ._text import is_text, tokenize
+from ._text import is_text, save_texts
 
 _run = fallible("ptq_run", c_void_p, c_void_p, c_void_p)
 _check = fallible("ptq_check", c_void_p, c_void_p, c_void_p)
@@ -32,14 +32,15 @@ _starter_config = fallible("ptq_starter_config", c_void_p, c_void_p)
 
 Data = StrPath | Iterable[Batch] | None
 """A file or folder, any iterable of batches, or all the samples as one array or mapping.
-For a checkpoint, also a .txt file or a list of strings."""
+For a model that takes tokens, also a list of strings or chats."""
 
 
-def _tokens(text: Any, config: ConfigSource, settings: Mapping[str, Any]) -> Data:
-    model = settings.get("model", config.get("model") if isinstance(config, Mapping) else None)
-    if not isinstance(model, str | os.PathLike):
-        raise UsageError("text needs the model's tokenizer; pass model=FOLDER, or use ptq.tokenize")
-    return tokenize(Path(text) if isinstance(text, str) else text, model)
+def _tokenizer_of(config: ConfigSource, settings: Mapping[str, Any]) -> StrPath | None:
+    """As far as the arguments name it."""
+    keys = {**(config if isinstance(config, Mapping) else {}), **settings}
+    named = keys.get("text.tokenizer") or (keys.get("text") or {}).get("tokenizer")
+    path = named or keys.get("model")
+    return path if isinstance(path, str | os.PathLike) else None
 
 
 def _feed(
@@ -48,12 +49,15 @@ def _feed(
     sources: Mapping[str, Data],
     labels: bool,
     progress: Progress,
+    cleanup: contextlib.ExitStack,
 ) -> Session | Config:
     """A config where the samples are all in files, and otherwise a session that has them."""
     pushed = {}
-    for key, given in sources.items():
-        data = _tokens(given, config, settings) if is_text(given) else given
-        if isinstance(data, str | os.PathLike):
+    for key, data in sources.items():
+        if is_text(data):
+            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "texts.jsonl")
+            settings[key] = save_texts(data, _tokenizer_of(config, settings), path)
+        elif isinstance(data, str | os.PathLike):
             settings[key] = data
         elif data is not None:
             pushed[key] = data
@@ -101,9 +105,10 @@ def run(
     """
     # In this order, the session knows that it needs no labels for the calibration.
     sources = {"check.data": check_data, "calibration.data": data}
-    with reporting_failure(_as_batch(config, settings, sources), dry_run):
-        job = _feed(config, settings, sources, labels, progress)
-    with job:
+    with contextlib.ExitStack() as cleanup:
+        with reporting_failure(_as_batch(config, settings, sources), dry_run):
+            job = _feed(config, settings, sources, labels, progress, cleanup)
+        cleanup.enter_context(job)
         if isinstance(job, Session):
             return job.finish(metric=metric, threads=threads, progress=progress, dry_run=dry_run)
         return run_job(
@@ -125,9 +130,10 @@ def check(
 ) -> Report:
     """Checks an `output` that exists already, whoever made it, against its `model`."""
     sources = {"check.data": data}
-    with reporting_failure(_as_batch(config, settings, sources, only_checks=True), dry_run):
-        job = _feed(config, settings, sources, labels, progress)
-    with job:
+    with contextlib.ExitStack() as cleanup:
+        with reporting_failure(_as_batch(config, settings, sources, only_checks=True), dry_run):
+            job = _feed(config, settings, sources, labels, progress, cleanup)
+        cleanup.enter_context(job)
         if isinstance(job, Session):
             return job.check(metric=metric, threads=threads, progress=progress, dry_run=dry_run)
         return run_job(_check, job, JobOptions(dry_run), threads, progress, metric)
