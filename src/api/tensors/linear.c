@@ -1,6 +1,6 @@
 /* The quantized GEMM is a graph of one layer, so it runs exactly as that layer of a model would. */
 #include "api/handles.h"
-#include "api/matrix.h"
+#include "api/tensors/matrix.h"
 
 #include "backends/registry.h"
 #include "exec/runner.h"

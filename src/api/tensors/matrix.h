@@ -1,6 +1,6 @@
 /* A caller's quantized tensor, seen as a matrix with a row for each channel. */
-#ifndef PTQ_API_MATRIX_H
-#define PTQ_API_MATRIX_H
+#ifndef PTQ_API_TENSORS_MATRIX_H
+#define PTQ_API_TENSORS_MATRIX_H
 
 #include <ptq/tensors.h>
 

@@ -1,4 +1,4 @@
-#include "api/matrix.h"
+#include "api/tensors/matrix.h"
 
 #include <inttypes.h>
 #include <math.h>

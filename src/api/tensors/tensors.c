@@ -1,5 +1,5 @@
 #include "api/handles.h"
-#include "api/matrix.h"
+#include "api/tensors/matrix.h"
 
 #include "check/metrics/metrics.h"
 #include "methods/rounding.h"
