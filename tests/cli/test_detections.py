@@ -236,6 +236,23 @@ def test_a_batch_gives_the_detections_of_its_images(check, name):
     assert_figures(check(), want)
 
 
+@pytest.mark.parametrize("name", ["paddle", "torchvision"])
+def test_a_model_that_chooses_its_rows_is_quantized_and_searched_by_its_detections(check, name):
+    build, _, nms_iou, read = LAYOUTS[name]
+    save_pair(build)
+    x = np.load("d.npy")
+    x[:3] = 0  # nothing to find, so no rows at all
+    np.save("d.npy", x)
+    job = {"command": "run", "calibration": {"data": "d.npy", "trust_scale": True}}
+    job |= {"weights": {"type": "int4"}, "activations": {"type": "float"}}
+    report = check("--set=report.html=r.html", **job)
+    assert_figures(report, by_numpy(read, x, nms_iou))
+    assert all(output["agreement"] is None for output in report["outputs"])
+    assert boxes_output(report)["worst_samples"][0]["wrong_decisions"] > 0
+    assert check(check={"require": {"detections_kept": 0.99}, "on_miss": "search"}, **job)["rules"]
+    assert "detections_kept" in check(check={"require": {"agreement": 0.9}}, expect=2, **job)
+
+
 @pytest.mark.parametrize(
     "build",
     [

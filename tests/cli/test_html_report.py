@@ -322,3 +322,8 @@ def test_a_stream_s_error_is_drawn_as_it_builds_up(quantize):
     line = re.search('class="total" d="(.*?)"', section_of(drawn(), "stream"))[1]
     heights = [float(y) for y in re.findall(r",([\d.]+)", line)]
     assert len(heights) == 256 and heights[127] > heights[20] < heights[255]
+
+    point = """<script type="module">document.querySelector("#stream svg")
+        .dispatchEvent(new PointerEvent("pointermove", {clientX: 9999}))</script>"""
+    Path("r.html").write_text(Path("r.html").read_text() + point)
+    assert "From step 765" in section_of(drawn(), "stream")

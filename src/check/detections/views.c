@@ -15,7 +15,8 @@ ptq_status ptq_detector_view_find(const ptq_detector *detector, size_t output,
     const ptq_columns *scores = &layout->of[PTQ_COLUMN_SCORES];
     const bool has_boxes = ptq_box_layout_boxes(layout)->table.output == output;
     const bool has_scores = holds(detector, output, PTQ_COLUMN_SCORES);
-    const bool slices = has_boxes && has_scores && !setting.first && !setting.count;
+    const bool slices = has_boxes && has_scores && !setting.first && !setting.count &&
+                        (!setting.kind || setting.kind == PTQ_KIND_SCORES);
 
     if (detector->chooses_rows || (has_boxes && (!has_scores || setting.kind == PTQ_KIND_BOXES))) {
         setting = (ptq_output_setting){setting.name, setting.place,
