@@ -92,6 +92,7 @@ FILES = {
     "a.jsonl": "\ufeff\n" + json_lines({"id": 10**30, "text": text} for text in [*TEXTS, "", None]),
     "strings.ndjson": json_lines(TEXTS),
     "a.csv": "\ufeff" + table([("label", "Text"), *(row[::-1] for row in LABELLED)]),
+    "titled.csv": "sep=;\nReviews\n\n" + table([("text", "label"), *LABELLED], delimiter=";"),
     "no-headings.csv": table((index, *row) for index, row in enumerate(LABELLED)),
     "other-headings.csv": table([("review", "stars"), *LABELLED], delimiter=";"),
     "one-column.csv": table([["text"], *([text] for text in TEXTS)]),

@@ -34,8 +34,8 @@ static uint8_t find_separator(ptq_bytes rest)
     }
     for (size_t i = 1; i < PTQ_COUNT(separators); i++)
         best = lines_with[i] > lines_with[best] ? i : best;
-    /* In a file of one column, no separator is in every line. */
-    return 10 * lines_with[best] >= 9 * lines ? separators[best] : 0;
+    /* A file of one column has none. */
+    return 2 * lines_with[best] > lines ? separators[best] : 0;
 }
 
 /* Many TSV files quote nothing, which shows in quotation marks that CSV would not allow. */
@@ -70,18 +70,18 @@ static size_t whole_number(const char *text)
                : SIZE_MAX;
 }
 
+static bool has_number(const ptq_csv_row *row)
+{
+    for (size_t i = 0; i < row->count; i++)
+        if (is_number(row->cells[i].text))
+            return true;
+    return false;
+}
+
 /* Without a heading that we know, they show where a word stands above a number. */
 static bool has_word_above_number(const ptq_csv_table *table)
 {
-    const ptq_csv_row *first = table->items;
-    bool found = false;
-
-    for (size_t i = 0; i < first->count; i++)
-        if (is_number(first->cells[i].text))
-            return false;
-    for (size_t i = 0; table->count > 1 && i < first[1].count; i++)
-        found |= is_number(first[1].cells[i].text);
-    return found;
+    return table->count > 1 && !has_number(&table->items[0]) && has_number(&table->items[1]);
 }
 
 /* The first with at least half as much text as any other. */
@@ -122,6 +122,22 @@ static ptq_status find_column(const ptq_csv_table *table, const char *name, size
                         "'%.40s', or a column's number from 1",
                         table->items->line, name, table->items->cells->text);
     return PTQ_OK;
+}
+
+/* Drops a title or the like above headings that we know. */
+static void skip_to_headings(ptq_csv_table *table, const char *field)
+{
+    enum { MOST_ABOVE = 16 };
+    const char *const named[] = {field, NULL};
+
+    for (size_t i = 0; i <= MOST_ABOVE && i < table->count && !is_number(field); i++)
+        if (ptq_csv_find_column(&table->items[i], field ? named : ptq_usual_text_fields) !=
+                NO_COLUMN &&
+            !has_number(&table->items[i])) {
+            table->items += i;
+            table->count -= i;
+            return;
+        }
 }
 
 static ptq_status find_layout(const ptq_text_file *file, const ptq_csv_table *table, layout *found,
@@ -165,6 +181,7 @@ static ptq_status read_rows(const ptq_text_file *file, ptq_arena *work, ptq_erro
     PTQ_TRY(parse(file, work, &table, err));
     if (!table.count)
         return PTQ_OK;
+    skip_to_headings(&table, file->fields[0]);
     PTQ_TRY(find_layout(file, &table, &columns, err));
     for (size_t i = columns.has_headings; i < table.count; i++)
         PTQ_TRY_AT(read_row(file, &table.items[i], &columns, err), err, "line %zu",
