@@ -19,7 +19,7 @@ typedef struct worker {
     ptq_observer observer;
     ptq_arena sample_arena;
     ptq_excerpt *excerpts;
-    bool counted, cached; /* of the sample that it runs */
+    bool counted, cached, excerpted; /* of the sample that it runs */
 } worker;
 
 struct collector {
@@ -44,7 +44,7 @@ static ptq_status observe(worker *self, const ptq_value *value, const ptq_tensor
 {
     ptq_tensor_stats *stats = stats_for(self, value);
 
-    if (self->cached && value)
+    if (self->excerpted && value)
         ptq_excerpts_keep(&self->shared->given.output_cache->watch, self->excerpts,
                           self->observer.sample, value, tensor);
     if (!stats)
@@ -125,7 +125,8 @@ static ptq_status collect_sample(void *context, size_t task, size_t worker_index
     self->cached = ptq_output_cache_wants(given->output_cache, index);
     if (!self->counted && !self->cached)
         return PTQ_OK;
-    if (self->cached)
+    self->excerpted = ptq_output_cache_wants_excerpts(given->output_cache, index);
+    if (self->excerpted)
         ptq_excerpts_clear(&given->output_cache->watch, self->excerpts);
     ptq_arena_free(&self->sample_arena);
     self->observer.sample = index;

@@ -4,13 +4,14 @@
 
 /* A language model's scores for every word are larger, and as quick to compute again. */
 enum { MOST_OUTPUT_BYTES = 4 << 20 };
-enum { BYTES_IN_MEMORY = 2 << 20 };
+enum { BYTES_IN_MEMORY = 2 << 20, MOST_BYTES_WITHOUT_EXCERPTS = 128 << 20 };
 
 ptq_status ptq_output_cache_start(ptq_output_cache *cache, const ptq_graph *graph,
-                                  const size_t *samples, size_t count, ptq_arena *arena,
-                                  ptq_error *err)
+                                  const size_t *samples, size_t count, size_t excerpted,
+                                  ptq_arena *arena, ptq_error *err)
 {
     cache->samples = samples;
+    cache->excerpted = excerpted;
     cache->store.samples = count;
     cache->store.cap = BYTES_IN_MEMORY;
     cache->output_count = graph->outputs.count;
@@ -44,6 +45,11 @@ bool ptq_output_cache_wants(const ptq_output_cache *cache, size_t sample)
     return cache && place_of(cache, sample) < cache->store.samples;
 }
 
+bool ptq_output_cache_wants_excerpts(const ptq_output_cache *cache, size_t sample)
+{
+    return cache && place_of(cache, sample) < cache->excerpted;
+}
+
 bool ptq_output_cache_holds(const ptq_output_cache *cache, const size_t *samples, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -56,16 +62,18 @@ bool ptq_output_cache_holds(const ptq_output_cache *cache, const size_t *samples
 void ptq_output_cache_keep(ptq_output_cache *cache, size_t sample, const ptq_float_run *run)
 {
     const size_t place = place_of(cache, sample);
+    const bool excerpted = place < cache->excerpted;
     const ptq_tensor excerpts = {
         .type = PTQ_U8,
-        .shape = {1, {(int64_t)(cache->watch.count * sizeof(ptq_excerpt))}},
+        .shape = {1, {(int64_t)(excerpted * cache->watch.count * sizeof(ptq_excerpt))}},
         .data = (void *)run->excerpts};
     size_t bytes = 0;
     ptq_error ignored;
 
     for (size_t i = 0; i < cache->output_count; i++)
         bytes += ptq_tensor_bytes(&run->outputs[i]);
-    if (bytes > MOST_OUTPUT_BYTES)
+    if (bytes > MOST_OUTPUT_BYTES ||
+        (!excerpted && bytes * cache->store.samples > MOST_BYTES_WITHOUT_EXCERPTS))
         return;
     for (size_t i = 0; i <= cache->output_count; i++) {
         const ptq_tensor *tensor = i < cache->output_count ? &run->outputs[i] : &excerpts;

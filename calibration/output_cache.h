@@ -17,7 +17,8 @@ typedef struct ptq_float_run {
 typedef struct ptq_output_cache {
     ptq_watch watch;
     const size_t *samples;
-    double *seconds; /* for each of those; 0 until it is kept */
+    size_t excerpted; /* the first so many have excerpts, and the rest only small outputs */
+    double *seconds;  /* for each of those; 0 until it is kept */
     ptq_activation_store store;
     size_t output_count;
     ptq_activations **activations; /* for each output, and last for the excerpts */
@@ -25,11 +26,12 @@ typedef struct ptq_output_cache {
 
 /* For `count` samples, whose list it keeps. The caller then adds to the watch. */
 ptq_status ptq_output_cache_start(ptq_output_cache *cache, const ptq_graph *graph,
-                                  const size_t *samples, size_t count, ptq_arena *arena,
-                                  ptq_error *err);
+                                  const size_t *samples, size_t count, size_t excerpted,
+                                  ptq_arena *arena, ptq_error *err);
 void ptq_output_cache_free(ptq_output_cache *cache);
 
-/* These two take NULL. */
+/* These three take NULL. */
+bool ptq_output_cache_wants_excerpts(const ptq_output_cache *cache, size_t sample);
 bool ptq_output_cache_wants(const ptq_output_cache *cache, size_t sample);
 bool ptq_output_cache_holds(const ptq_output_cache *cache, const size_t *samples, size_t count);
 

@@ -15,6 +15,7 @@ typedef struct worker {
     ptq_excerpt *excerpts;
     ptq_float_run float_run;
     ptq_readings readings;
+    bool probes; /* on this sample */
     ptq_tally tally;
     const ptq_tensor *unscored; /* the sample's inputs, until an output has predicted its tokens */
     float *word_spare;
@@ -43,7 +44,7 @@ static ptq_status keep_output(void *user, const ptq_node *node, const ptq_tensor
     const worker *self = user;
 
     (void)err;
-    if (node->outputs.items[0])
+    if (node->outputs.items[0] && self->probes)
         ptq_excerpts_keep(self->readings.watch, self->excerpts, self->readings.sample,
                           node->outputs.items[0], outputs);
     return PTQ_OK;
@@ -56,7 +57,7 @@ static ptq_status compare_output(void *user, const ptq_node *node, const ptq_ten
     const ptq_value *result = node->outputs.items[0];
 
     (void)err;
-    if (result)
+    if (result && self->probes)
         ptq_readings_compare(&self->readings, result, outputs);
     if (result && self->sizes)
         self->sizes[result->id] += ptq_tensor_count(outputs);
@@ -154,6 +155,7 @@ static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
 {
     const ptq_values *values = &c->trial->reference.graph->inputs;
     const ptq_watch *watch = &c->probes.watch;
+    const ptq_tap tap = {keep_output, .user = self};
     double seconds;
 
     self->readings.watch = c->uses_cache ? &c->trial->output_cache->watch : watch;
@@ -163,8 +165,7 @@ static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
     ptq_excerpts_clear(watch, self->excerpts);
     for (size_t i = 0; i < values->count; i++)
         ptq_excerpts_keep(watch, self->excerpts, sample, values->items[i], &inputs[i]);
-    PTQ_TRY(ptq_runner_run_timed(self->reference, inputs, &(ptq_tap){keep_output, .user = self},
-                                 &seconds, err));
+    PTQ_TRY(ptq_runner_run_timed(self->reference, inputs, &tap, &seconds, err));
     self->float_run = (ptq_float_run){ptq_runner_outputs(self->reference), self->excerpts, seconds};
     return PTQ_OK;
 }
@@ -190,6 +191,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
 
     ptq_arena_free(&self->sample_arena);
     self->readings.sample = sample;
+    self->probes = index < c->trial->probed_count;
     self->sizes = index ? NULL : c->sizes;
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(own, &self->sample_arena, graph->inputs.count, err);
@@ -250,11 +252,12 @@ static ptq_status run_trial(comparer *c, const ptq_engine *engine, ptq_arena *ar
 
         if (!c->uses_cache) {
             PTQ_TRY(ptq_runner_create(trial->reference.program, &self->reference, err));
-            ptq_runner_narrow_taps(self->reference, c->probes.watch.marked);
+            ptq_runner_narrow_taps(self->reference,
+                                   trial->probed_count ? c->probes.watch.marked : NULL);
             PTQ_NEW(self->excerpts, arena, c->probes.watch.count, err);
         }
         PTQ_TRY(ptq_runner_create(trial->quantized.program, &self->quantized, err));
-        ptq_runner_narrow_taps(self->quantized, c->probes.probed);
+        ptq_runner_narrow_taps(self->quantized, trial->probed_count ? c->probes.probed : NULL);
         PTQ_TRY(ptq_readings_create(&self->readings, &c->probes, arena, err));
         self->readings.padding = &c->token_model.padding;
         PTQ_NEW(self->word_spare, arena, c->token_model.vocabulary, err);

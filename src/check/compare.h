@@ -41,6 +41,7 @@ typedef struct ptq_trial {
     const size_t *state_sources;
     const size_t *chosen; /* the indices of the samples to run */
     size_t chosen_count;
+    size_t probed_count;          /* on so many of the first, the tensors inside are compared too */
     const ptq_output_view *views; /* for each output */
     unsigned figures;             /* which to measure, as bits from PTQ_GIVES */
     const ptq_labels *labels;     /* may be NULL */

@@ -35,12 +35,14 @@ typedef struct ptq_output_view {
     int axis;       /* of the classes, counted back from -1 */
     size_t classes; /* along it */
     ptq_score_slice slice;
-    bool logits;            /* of a softmax for the highest score, and else of a sigmoid */
-    float threshold, clear; /* in the output's own units; for a softmax's logits, probabilities */
-    int64_t background;     /* a class that wins nearly everywhere */
-    bool is_state;          /* only the model's next run reads it */
-    bool is_binary_map;     /* two classes, for each of many pixels or anchors */
-    bool is_one_value;      /* for each item of a batch */
+    bool logits; /* of a softmax for the highest score, and else of a sigmoid */
+    /* In the output's own units; for a softmax's logits, probabilities. A score below `near` has a
+     * ninth of the threshold's odds, and the last two are the probabilities 0 and 1. */
+    float threshold, clear, near, zero, one;
+    int64_t background;   /* a class that wins nearly everywhere */
+    bool is_state;        /* only the model's next run reads it */
+    bool is_binary_map;   /* two classes, for each of many pixels or anchors */
+    bool is_one_value;    /* for each item of a batch */
     bool has_chosen_rows; /* by a detector's own suppression, so two models' rows do not pair up */
     const struct ptq_detector *detector; /* for the output that holds its boxes */
 } ptq_output_view;

@@ -24,14 +24,15 @@
     X(SI_SDR, si_sdr_db, DECIBELS, "20", "mean scale-invariant SDR of a signal, in dB")
 
 /* Those that are only reported. */
-#define PTQ_OTHER_FIGURES(X)                        \
-    X(COSINE, cosine, SHARE, , )                    \
-    X(MAX_ABS_ERROR, max_abs_error, AMOUNT, , )     \
-    X(CLEAR_DECISIONS, decisions, AMOUNT, , )       \
-    X(DECISIONS_LOST, decisions_lost, AMOUNT, , )   \
-    X(DECISIONS_NEW, decisions_new, AMOUNT, , )     \
-    X(CLEAR_DETECTIONS, detections, AMOUNT, , )     \
-    X(DETECTIONS_LOST, detections_lost, AMOUNT, , ) \
+#define PTQ_OTHER_FIGURES(X)                           \
+    X(COSINE, cosine, SHARE, , )                       \
+    X(MAX_ABS_ERROR, max_abs_error, AMOUNT, , )        \
+    X(DECISIONS_AT_RISK, decisions_at_risk, SHARE, , ) \
+    X(CLEAR_DECISIONS, decisions, AMOUNT, , )          \
+    X(DECISIONS_LOST, decisions_lost, AMOUNT, , )      \
+    X(DECISIONS_NEW, decisions_new, AMOUNT, , )        \
+    X(CLEAR_DETECTIONS, detections, AMOUNT, , )        \
+    X(DETECTIONS_LOST, detections_lost, AMOUNT, , )    \
     X(DETECTIONS_NEW, detections_new, AMOUNT, , )
 
 #define PTQ_FIGURES(X) PTQ_REQUIRABLE_FIGURES(X) PTQ_OTHER_FIGURES(X)
@@ -45,7 +46,7 @@ typedef enum ptq_output_figure {
 typedef enum ptq_figure_unit { PTQ_IN_DECIBELS, PTQ_IN_SHARE, PTQ_IN_AMOUNT } ptq_figure_unit;
 
 typedef struct ptq_figure_name {
-    const char *key, *baseline_key;
+    const char *key, *baseline_key, *floor_key;
     ptq_figure_unit unit;
 } ptq_figure_name;
 

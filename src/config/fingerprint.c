@@ -96,4 +96,6 @@ static void add_rules(const ptq_options *options, ptq_digest *digest)
 void ptq_key_digest(const ptq_key *key, const ptq_options *options, ptq_digest *digest)
 {
     add_value(key, key->owner == PTQ_OF_SCHEME ? (const void *)&options->scheme : options, digest);
+    if (key->owner == PTQ_OF_SCHEME)
+        ptq_digest_add_number(digest, options->named & ptq_key_bit(key));
 }

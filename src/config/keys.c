@@ -42,8 +42,10 @@ const ptq_key ptq_keys[] = {
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
 
     {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
-     .choices = WORDS("int8", "int4", "float", "int6", "int5"),
-     .help = "How weights are stored; other widths than 4 and 8 are for GGUF alone."},
+     .choices = WORDS("int8", "int4", "float", "int6", "int5"), .zero_word = "auto",
+     .help =
+         "How weights are stored; other widths than 4 and 8 are for GGUF alone. With both types "
+         "auto, each layer gets what it needs. With one named, the other is int8."},
     {"weights.granularity", PTQ_KEY_CHOICE, SCHEME(weights.granularity),
      .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},
     {"weights.block_size", PTQ_KEY_COUNT, SCHEME(weights.block_size), .min = 1, .max = INT32_MAX,
@@ -52,7 +54,7 @@ const ptq_key ptq_keys[] = {
      .choices = WORDS("auto", "true", "false"),
      .help = "False adds zero points to packed weights; auto does so for int4 in ONNX."},
     {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
-     .choices = WORDS("int8", "int16", "dynamic", "float"),
+     .choices = WORDS("int8", "int16", "dynamic", "float"), .zero_word = "auto",
      .help = "How activations are stored; float quantizes the weights alone."},
     {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
      .help = "Centres each activation's range on zero."},

@@ -37,7 +37,7 @@ typedef struct ptq_key {
     size_t offset, size;
     const char *const *choices; /* in the order of the field's enum */
     double min, max;            /* of a number */
-    const char *zero_word;      /* stands for a count of 0 */
+    const char *zero_word;      /* stands for a count of 0, or for a choice that is left open */
     const char *example;        /* as YAML; a choice's is its default */
     const char *help;
 } ptq_key;

@@ -8,7 +8,7 @@
 const char *const ptq_output_kind_names[] = {"auto",      "classes", "scores", "boxes", "mask",
                                              "embedding", "signal",  "tokens", NULL};
 
-#define NAMES(constant, name, unit, ...) {#name, "baseline." #name, PTQ_IN_##unit},
+#define NAMES(constant, name, unit, ...) {#name, "baseline." #name, "floor." #name, PTQ_IN_##unit},
 const ptq_figure_name ptq_figure_names[] = {PTQ_FIGURES(NAMES)};
 
 ptq_options ptq_options_default(void)
@@ -31,6 +31,23 @@ void ptq_options_free(ptq_options *options)
 {
     ptq_arena_free(&options->arena);
     *options = ptq_options_default();
+}
+
+bool ptq_options_are_auto(const ptq_options *options)
+{
+    return !options->named;
+}
+
+double ptq_required_of(const ptq_options *options, const char *output, ptq_output_figure figure)
+{
+    const ptq_requirements *require = &options->check.require;
+    double least = require->figures[figure];
+
+    for (size_t i = 0; i < require->outputs.count; i++)
+        if (require->outputs.items[i].figure == figure &&
+            strcmp(require->outputs.items[i].output, output) == 0)
+            least = require->outputs.items[i].least;
+    return least;
 }
 
 ptq_status ptq_options_require_paths(const ptq_options *options, ptq_error *err)

@@ -91,6 +91,7 @@ typedef struct ptq_rule {
     const char *place; /* where it was written, as "job.yaml:12" */
     ptq_scheme scheme;
     uint64_t given; /* which of the scheme's keys it sets: see ptq_rule_apply */
+    bool is_chosen; /* by the engine, and not written by the user */
 } ptq_rule;
 
 typedef struct ptq_name_pair {
@@ -173,6 +174,7 @@ typedef struct ptq_options {
     ptq_cpu cpu;
     ptq_effort effort;
     ptq_scheme scheme;
+    uint64_t named; /* which of its keys are not left to `auto`, as in a rule's `given` */
     ptq_interface interface;
     ptq_saturation saturation;
     int64_t memory_mib;
@@ -218,6 +220,12 @@ typedef struct ptq_options {
 
 ptq_options ptq_options_default(void);
 void ptq_options_free(ptq_options *options);
+
+/* Whether neither type is named, so that the job chooses the precision. */
+bool ptq_options_are_auto(const ptq_options *options);
+
+/* The requirement on a figure at the named output: its own, or that on all. NAN for none. */
+double ptq_required_of(const ptq_options *options, const char *output, ptq_output_figure figure);
 
 /* Fails without the keys that every job needs. */
 ptq_status ptq_options_require_paths(const ptq_options *options, ptq_error *err);

@@ -38,6 +38,24 @@ static const double ptq_small_pass_products = 6e10;
  * on samples of 256 tokens. So only a model of over this many times `memory_mib` pays for it. */
 enum { PTQ_STREAMING_FACTOR = 4 };
 
+/* The floor of `auto`. A stream's quiet frames are held to less. */
+static const double ptq_floor_db = 20, ptq_floor_of_frames_db = 10, ptq_floor_share = 0.98;
+/* Its margins. The interval of an SQNR counts up to 3 dB, and samples that were fitted to flatter
+ * it by up to 0.5. The share of decisions that other samples lose is often half as large again. */
+static const double ptq_least_margin_db = 0.5, ptq_most_margin_db = 3;
+static const double ptq_least_margin_of_loss = 1.6, ptq_most_margin_of_loss = 2.5;
+
+/* Mixed precision. All of the float model's bytes cost as much as half of its time. Integers must
+ * be predicted to gain a tenth, which is the cost model's usual error. */
+static const double ptq_cost_of_size = 0.5, ptq_integer_time_margin = 1.1;
+/* After `auto` has found a mix, another try has to save this share of the float model's time. */
+static const double ptq_least_saving = 0.2;
+
+/* Sensitivity, by effort. For a page or a search, in multiplications, of which one core does about
+ * 3e10 in a second; and for `auto`, in passes over the samples. */
+static const double ptq_sensitivity_work[] = {5e11, 1e11, 2e12}, ptq_least_sensitivity_work = 3e9;
+static const double ptq_sensitivity_passes[] = {2, 1, 8};
+
 /* The verdict. Beyond any of these, the job warns that the model may be unusable. */
 static const double ptq_poor_db = 15, ptq_poor_nats = 0.3, ptq_poor_agreement = 0.7;
 

@@ -84,11 +84,15 @@ ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, cons
     const char *const whole = setting->rule ? "a rule" : "a config";
     ptq_buffer wanted = {0};
 
-    if (key)
-        ptq_key_describe(key, &wanted);
-    else
+    if (key) {
+        ptq_key shown = *key;
+
+        shown.zero_word = setting->rule && key->choices ? NULL : key->zero_word;
+        ptq_key_describe(&shown, &wanted);
+    } else {
         ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
                           first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
+    }
     if (key &&
         (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS || ptq_key_has_own_names(key)))
         ptq_buffer_printf(&wanted, ", such as %s", key->example);
@@ -125,6 +129,8 @@ static void store(const ptq_setting *setting, const ptq_key *key, const void *va
     memcpy(owner + key->offset, value, size);
     if (setting->rule && key->owner == PTQ_OF_SCHEME)
         setting->rule->given |= ptq_key_bit(key);
+    else if (key->owner == PTQ_OF_SCHEME && key->choices && key->zero_word)
+        setting->options->named |= ptq_key_bit(key);
 }
 
 /* -1 where it is absent. */
@@ -141,6 +147,10 @@ static ptq_status parse_choice(const ptq_setting *setting, const ptq_key *key, c
 {
     const int choice = index_of(text, key->choices);
 
+    if (!setting->rule && key->zero_word && strcasecmp(text, key->zero_word) == 0) {
+        ptq_setting_reset(setting, key->name);
+        return PTQ_OK;
+    }
     if (choice < 0)
         return refuse_text(setting, key, text, err);
     store(setting, key, &choice, sizeof choice);
@@ -262,6 +272,8 @@ void ptq_setting_reset(const ptq_setting *setting, const char *name)
             (strcmp(key->name, name) != 0 && !ptq_key_in_section(key, name)))
             continue;
         ptq_key_copy(key, owner_of(key, setting->options, NULL), owner_of(key, &defaults, NULL));
+        if (key->owner == PTQ_OF_SCHEME)
+            setting->options->named &= ~ptq_key_bit(key);
         if (key->kind == PTQ_KEY_LABELS)
             setting->options->check.labels_path = NULL;
     }

@@ -47,13 +47,17 @@ static ptq_status start_output_cache(ptq_data *data, const ptq_graph *own, const
     enum { MOST_OUTPUTS = 64 }; /* each may take a temporary file */
     const ptq_graph *graph = data->model->fused;
     const ptq_split *split = &data->split;
-    const size_t *samples = split->held ? split->indices + split->fitted : data->trial.chosen;
-    const size_t count = split->held ? split->held : data->trial.chosen_count;
+    const ptq_trial *first = split->held ? &data->held : &data->trial;
+    const ptq_trial *all = data->chooses ? &data->evidence : first;
 
-    if ((data->validation && !split->held) || graph->outputs.count > MOST_OUTPUTS ||
-        ptq_model_is_decoder(data->model->model))
+    if ((data->validation && !split->held && !data->chooses) ||
+        graph->outputs.count > MOST_OUTPUTS || ptq_model_is_decoder(data->model->model))
         return PTQ_OK;
-    PTQ_TRY(ptq_output_cache_start(&data->output_cache, graph, samples, count, &data->arena, err));
+    PTQ_TRY(ptq_output_cache_start(&data->output_cache, graph, all->chosen, all->chosen_count,
+                                   data->validation ? 0
+                                   : data->chooses  ? data->first_evidence
+                                                    : first->chosen_count,
+                                   &data->arena, err));
     ptq_probes_foresee(&data->output_cache.watch, graph);
     for (size_t id = 0; id < own->values.count; id++)
         if (wanted[id] && !own->values.items[id]->constant)
@@ -134,14 +138,46 @@ static ptq_status observe_through_cache(const ptq_job *job, const ptq_source *so
     return PTQ_OK;
 }
 
+static bool may_try_again(const ptq_job *job, const ptq_data *data)
+{
+    return data->chooses || job->options->check.on_miss == PTQ_ON_MISS_SEARCH;
+}
+
+/* More precision needs fewer statistics, so those of the first try mostly serve the rest. */
+static ptq_status keep_for_later_tries(ptq_data *data, ptq_calibrated *calibrated,
+                                       const bool *wanted, ptq_error *err)
+{
+    ptq_named_statistics *named = &data->all_statistics;
+
+    PTQ_TRY_MEMORY(data->observed =
+                       ptq_arena_copy(&data->arena, wanted, calibrated->graph->values.count),
+                   err);
+    ptq_arena_adopt(&named->arena, &calibrated->statistics.arena);
+    named->provenance.samples = calibrated->statistics.samples;
+    return ptq_named_statistics_list(named, &calibrated->statistics, calibrated->graph, err);
+}
+
+static void forget_statistics(ptq_data *data)
+{
+    ptq_arena_free(&data->all_statistics.arena);
+    data->all_statistics = (ptq_named_statistics){0};
+    data->observed = NULL;
+}
+
 /* Statistics that other schemes will use too are of every tensor. */
 static ptq_status fill_from_samples(const ptq_job *job, const ptq_source *source, ptq_data *data,
-                                    ptq_calibrated *calibrated, ptq_error *err)
+                                    const bool *wanted, ptq_calibrated *calibrated, ptq_error *err)
 {
     const ptq_collection collection = collection_of(source, data);
 
-    if (!job->options->hooks && !data->reused)
-        return collect(job, &collection, calibrated, err);
+    if (!job->options->hooks && !data->reused) {
+        PTQ_TRY(collect(job, &collection, calibrated, err));
+        return may_try_again(job, data) ? keep_for_later_tries(data, calibrated, wanted, err)
+                                        : PTQ_OK;
+    }
+    for (size_t id = 0; data->observed && id < source->graph->values.count; id++)
+        if (wanted[id] && !data->observed[id])
+            forget_statistics(data);
     if (!data->all_statistics.entries.count)
         PTQ_TRY(observe_through_cache(job, source, data, err));
     return ptq_calibrated_fill(calibrated, &data->all_statistics, err);
@@ -170,13 +206,11 @@ ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, pt
         PTQ_TRY_AT(ptq_calibrated_fill(calibrated, &data->all_statistics, err), err, "%s", file);
         job->report->calibration_samples = data->all_statistics.provenance.samples;
     } else {
-        PTQ_TRY_AT(fill_from_samples(job, source, data, calibrated, err), err, "calibrating on %s",
-                   job->options->calibration.data);
+        PTQ_TRY_AT(fill_from_samples(job, source, data, wanted, calibrated, err), err,
+                   "calibrating on %s", job->options->calibration.data);
     }
-    if (!data->reused) {
-        ptq_arena_free(&data->all_statistics.arena);
-        data->all_statistics = (ptq_named_statistics){0};
-    }
+    if (!may_try_again(job, data))
+        forget_statistics(data);
     return PTQ_OK;
 }
 

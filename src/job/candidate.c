@@ -106,6 +106,19 @@ void ptq_candidate_free(ptq_candidate *candidate)
     *candidate = (ptq_candidate){0};
 }
 
+ptq_status ptq_plan_make_runnable(const ptq_job *job, const ptq_plan *plan, ptq_arena *arena,
+                                  ptq_runnable *runnable, ptq_program **program, ptq_error *err)
+{
+    ptq_graph *applied, *fused;
+
+    PTQ_TRY(ptq_graph_copy(plan->graph, arena, &applied, err));
+    PTQ_TRY(ptq_plan_apply(plan, applied, err));
+    PTQ_TRY(ptq_fold_constants(applied, false, plan->target, job->engine, err));
+    PTQ_TRY(ptq_make_runnable(applied, plan->target, job->engine, arena, &fused, program, err));
+    *runnable = (ptq_runnable){applied, fused, *program};
+    return PTQ_OK;
+}
+
 typedef struct scoring {
     ptq_arena arena;
     ptq_program *program;
@@ -117,21 +130,15 @@ static ptq_status score_with(const ptq_job *job, const ptq_data *data, const ptq
 {
     ptq_trial trial = data->held;
     ptq_comparison comparison;
-    ptq_graph *applied, *fused;
 
-    PTQ_TRY(ptq_graph_copy(plan->graph, &s->arena, &applied, err));
-    PTQ_TRY(ptq_plan_apply(plan, applied, err));
-    PTQ_TRY(ptq_fold_constants(applied, false, plan->target, job->engine, err));
-    PTQ_TRY(
-        ptq_make_runnable(applied, plan->target, job->engine, &s->arena, &fused, &s->program, err));
+    PTQ_TRY(ptq_plan_make_runnable(job, plan, &s->arena, &trial.quantized, &s->program, err));
     trial.reference = ptq_loaded_runnable(data->model);
-    trial.quantized = (ptq_runnable){applied, fused, s->program};
     trial.figures = PTQ_GIVES(TASK_SQNR);
     PTQ_TRY(ptq_stream_replay(trial.samples, &trial.quantized, job->engine, &s->replayed, err));
     trial.quantized_samples = s->replayed;
     PTQ_TRY(ptq_compare(&trial, job->engine, &s->arena, &comparison, err));
     for (size_t i = 0; i < trial.chosen_count; i++)
-        sample_db[i] = ptq_comparison_sample_db(&comparison, applied->outputs.count, i);
+        sample_db[i] = ptq_comparison_sample_db(&comparison, plan->graph->outputs.count, i);
     return PTQ_OK;
 }
 

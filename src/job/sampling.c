@@ -98,6 +98,7 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
         chosen[i] = from_held ? data->split.indices[data->split.fitted + at] : at;
     }
     trial->chosen = chosen;
+    trial->probed_count = trial->chosen_count;
     trial->skipped_tokens = (size_t)options->check.skip_tokens;
     data->trial_path = data->validation ? options->check.data : options->calibration.data;
     trial->output_cache = data->validation ? NULL : &data->output_cache;
@@ -108,6 +109,47 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
     PTQ_TRY(ptq_labels_read(trial->samples, options->check.labels, options->check.labels_path,
                             &data->arena, labels, err));
     *(labels->boxes ? &trial->box_labels : &trial->labels) = labels;
+    return PTQ_OK;
+}
+
+/* The held samples, or those of a check without any, and then an even spread of the others. A
+ * stream's frames are quick and much alike, so it takes more. */
+ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err)
+{
+    enum { MOST_SAMPLES = 256, MOST_FRAMES = 4096 };
+    ptq_trial *evidence = &data->evidence;
+    size_t *chosen;
+    bool *taken;
+
+    *evidence = (ptq_trial){.samples = data->calibration, .output_cache = &data->output_cache};
+    if (!data->calibration) {
+        *evidence = data->trial;
+        return PTQ_OK;
+    }
+    evidence->state_sources = ptq_stream_sources(data->calibration);
+
+    const size_t all = ptq_samples_count(data->calibration);
+    const size_t spread = PTQ_MIN(all, evidence->state_sources ? MOST_FRAMES : MOST_SAMPLES);
+    const size_t first =
+        data->split.held ? data->split.held : PTQ_MIN(all, (size_t)PTQ_FEW_SAMPLES);
+    PTQ_NEW(chosen, &data->arena, first + spread, err);
+    PTQ_NEW(taken, &data->arena, all, err);
+    for (size_t i = 0; i < first + spread; i++) {
+        const size_t sample = i >= first         ? (i - first) * all / spread
+                              : data->split.held ? data->held.chosen[i]
+                                                 : i * all / first;
+
+        if (!taken[sample])
+            chosen[evidence->chosen_count++] = sample;
+        taken[sample] = true;
+    }
+    evidence->chosen = chosen;
+    data->first_evidence = first;
+    /* A stream runs through all its frames anyway, so the check takes them too. */
+    if (evidence->state_sources && !data->validation) {
+        data->trial.chosen = chosen;
+        data->trial.chosen_count = evidence->chosen_count;
+    }
     return PTQ_OK;
 }
 

@@ -109,6 +109,29 @@ static ptq_status outline_in_float32(const ptq_job *job, ptq_source *source, ptq
     }
 }
 
+static bool rounds_activations(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph)
+        if (ptq_plan_of(plan, node)->mode == PTQ_STATIC ||
+            ptq_plan_of(plan, node)->mode == PTQ_DYNAMIC)
+            return true;
+    return false;
+}
+
+/* Rules decide whether a half-precision model is widened. */
+ptq_status ptq_source_suits(const ptq_job *job, const ptq_source *source, bool *suits,
+                            ptq_error *err)
+{
+    ptq_plan plan;
+    const ptq_status status =
+        ptq_plan_modes(&plan, source->graph, job->options, source->loaded.target, NULL, err);
+
+    *suits = status == PTQ_OK && !source->lacks_samples && other_float_type(&plan) == PTQ_NO_TYPE &&
+             (!source->widened || rounds_activations(&plan));
+    ptq_arena_free(&plan.arena);
+    return status;
+}
+
 /* Weights alone can be rounded past an operator that we cannot run. */
 static ptq_status pack(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err)
 {
@@ -148,12 +171,23 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));
     PTQ_TRY(outline_in_float32(job, source, err));
-    if (!has_statistics && !source->qat && needs_calibration(&source->outline))
+
+    const bool is_auto =
+        ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);
+    source->lacks_samples = !has_statistics && !source->qat && needs_calibration(&source->outline);
+    if (source->lacks_samples && is_auto &&
+        options->scheme.activations.type == PTQ_ACTIVATIONS_INT8 &&
+        options->interface == PTQ_INTERFACE_FLOAT && !loaded->target->integer_only)
+        return PTQ_OK;
+    if (source->lacks_samples)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: integer activations need samples; set calibration.data or pass --data",
                         options->source ? options->source : options->model);
     if (data->trial.samples)
         PTQ_TRY(pack(job, source, data, err));
+    data->chooses = is_auto && data->trial.samples && !data->shard.count;
+    if (data->chooses)
+        PTQ_TRY(ptq_data_choose_evidence(data, err));
     job->report->calibration_samples = data->calibration ? ptq_samples_count(data->calibration) : 0;
     PTQ_TRY(ptq_requirements_try(job, data, err));
     return ptq_user_metric_of_float(job, data, err);

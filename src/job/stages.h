@@ -34,10 +34,11 @@ static inline bool ptq_exceeds_memory(const ptq_job *job, const ptq_model *model
 typedef struct ptq_source {
     ptq_loaded loaded; /* as the check runs it */
     ptq_arena arena;
-    ptq_graph *graph; /* to quantize: the model's own, or without QAT's fake quantization */
-    bool qat;         /* its ranges come from training, and no method may depart from them */
-    bool widened;     /* it was rewritten to compute in float32 */
-    ptq_plan outline; /* the modes, before any statistics */
+    ptq_graph *graph;   /* to quantize: the model's own, or without QAT's fake quantization */
+    bool qat;           /* its ranges come from training, and no method may depart from them */
+    bool lacks_samples; /* under `auto`, for the activations that it would quantize */
+    bool widened;       /* it was rewritten to compute in float32 */
+    ptq_plan outline;   /* the modes, before any statistics */
 } ptq_source;
 
 enum { PTQ_FEW_SAMPLES = 32, PTQ_HELD_EVERY = 8 };
@@ -58,15 +59,21 @@ typedef struct ptq_data {
     /* A decoder is too slow to score candidates on. Above effort fast it has one, which is fitted
      * to the samples without statistics. */
     bool fits_once;
-    bool *skipped;          /* for each calibration sample: whether the statistics leave it out */
-    ptq_trial held;         /* on the split's held samples, which score the candidates */
+    bool *skipped;  /* for each calibration sample: whether the statistics leave it out */
+    ptq_trial held; /* on the split's held samples, which score the candidates */
+    /* With `auto`, the job chooses its precision on these calibration samples: the first few, which
+     * are held back where any are, and the rest only where those cannot tell. */
+    bool chooses;
+    ptq_trial evidence;
+    size_t first_evidence;
     ptq_trial trial;        /* its samples are NULL for an unchecked job */
     const char *trial_path; /* for messages */
     ptq_report baseline;    /* the few figures that are read from one */
     ptq_float_metric float_metric;
     /* What calibration keeps, so that later stages, and the tries of a search, need not run the
      * samples again. */
-    bool reused; /* by such a try */
+    bool reused;          /* by such a try */
+    const bool *observed; /* by value id, what `all_statistics` has; NULL for every tensor */
     ptq_output_cache output_cache;
     ptq_named_statistics all_statistics;
 } ptq_data;
@@ -98,8 +105,9 @@ typedef struct ptq_choice {
 typedef struct ptq_checked {
     ptq_loaded loaded;
     ptq_arena arena;
-    ptq_comparison comparison;
-    PTQ_LIST(ptq_node *) layers; /* for each of the report's, its fused node */
+    ptq_trial trial, evidence_trial;
+    ptq_comparison comparison, evidence; /* the latter is what a choice of precision goes by */
+    PTQ_LIST(ptq_node *) layers;         /* for each of the report's, its fused node */
 } ptq_checked;
 
 /* Read: the model, and then the samples, the labels and the baseline. */
@@ -111,6 +119,10 @@ void ptq_data_free(ptq_data *data);
 
 /* Both of those for a model to quantize, with all that can be refused before calibration. */
 ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err);
+
+/* Whether the source is as ptq_prepare would make it with the job's present rules. */
+ptq_status ptq_source_suits(const ptq_job *job, const ptq_source *source, bool *suits,
+                            ptq_error *err);
 
 /* Calibrate: from the samples, a file or the cache. */
 ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, ptq_data *data,
@@ -143,6 +155,9 @@ ptq_status ptq_publish(const ptq_job *job, double started, ptq_staging *staging,
 
 /* For all the samples at `path`, as the model and the settings read them. */
 ptq_samples_spec ptq_data_spec(const ptq_job *job, const ptq_loaded *model, const char *path);
+
+/* For a job that chooses its precision. */
+ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err);
 
 /* Adds a calibration sample to the digest, and its number of values to `values`. */
 ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *digest, size_t *values,
@@ -189,7 +204,11 @@ void ptq_candidate_free(ptq_candidate *candidate);
 /* The cache for the next pass of rounding, or NULL. */
 ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice);
 
-/* Applies the plan in memory, and gives each held-back sample's SQNR in the task's view. A stream
+/* Applies the plan in memory. Free the program whatever the status. */
+ptq_status ptq_plan_make_runnable(const ptq_job *job, const ptq_plan *plan, ptq_arena *arena,
+                                  ptq_runnable *runnable, ptq_program **program, ptq_error *err);
+
+/* Does that, and gives each held-back sample's SQNR in the task's view. A stream
  * runs on the plan's own state. */
 ptq_status ptq_plan_score(const ptq_job *job, const ptq_data *data, const ptq_plan *plan,
                           double *sample_db, ptq_error *err);

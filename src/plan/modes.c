@@ -42,7 +42,9 @@ ptq_status ptq_plan_cite_rule(ptq_plan *plan, ptq_node_plan *chosen, ptq_error *
         chosen->reason = "the settings ask for float";
         return PTQ_OK;
     }
-    chosen->reason = ptq_arena_printf(&plan->arena, "the rule at %s", chosen->user_rule->place);
+    chosen->reason = chosen->user_rule->is_chosen ? chosen->user_rule->place
+                                                  : ptq_arena_printf(&plan->arena, "the rule at %s",
+                                                                     chosen->user_rule->place);
     return chosen->reason ? PTQ_OK : ptq_no_memory(err);
 }
 

@@ -150,9 +150,11 @@ static bool is_spelled_out(const ptq_rule *rule)
 {
     const ptq_key *weights = ptq_key_find("weights.type", true);
     const ptq_key *activations = ptq_key_find("activations.type", true);
+    const ptq_key *rounding = ptq_key_find("activations.rounding", true);
 
     return rule->name && rule->op &&
-           rule->given == (ptq_key_bit(weights) | ptq_key_bit(activations));
+           (rule->given & ~ptq_key_bit(rounding)) ==
+               (ptq_key_bit(weights) | ptq_key_bit(activations));
 }
 
 /* Such back ends have errors of their own, except for a matrix that they leave float. */
@@ -246,18 +248,13 @@ static ptq_status judge(const audit *a, const ptq_rule *rule, const effect *e, p
                     rule->place, e->weightless->op, ptq_node_label(e->weightless));
 }
 
-/* The search appends rules that may undo the user's, which its first try has judged already. */
-static bool is_from_search(const ptq_rule *rule)
-{
-    return rule->place && strcmp(rule->place, "on_miss: search") == 0;
-}
-
+/* The engine appends rules that may undo the user's, which were judged before. */
 ptq_status ptq_plan_refuse_idle_rules(ptq_plan *plan, ptq_error *err)
 {
     const size_t count = plan->options->rules.count;
     audit a = {.plan = plan};
 
-    if (!count || is_from_search(&plan->options->rules.items[count - 1]))
+    if (!count || plan->options->rules.items[count - 1].is_chosen)
         return PTQ_OK;
     PTQ_NEW(a.effects, &plan->arena, count, err);
     for (size_t s = 0; s < SETTING_COUNT; s++)

@@ -159,6 +159,7 @@ void ptq_rule_describe(const ptq_rule_report *rule, ptq_buffer *out)
 {
     ptq_buffer_printf(out, "  - {match: {name: ");
     append_yaml_text(rule->name, out);
-    ptq_text_line(out, ", op: %s}, weights: {type: %s}, activations: {type: %s}}", rule->op,
-                  rule->weights, rule->activations);
+    ptq_text_line(out, ", op: %s}, weights: {type: %s}, activations: {type: %s%s%s}}", rule->op,
+                  rule->weights, rule->activations, rule->rounding ? ", rounding: " : "",
+                  rule->rounding ? rule->rounding : "");
 }

@@ -34,6 +34,13 @@ static json_t *measured(const void *record)
     return (requirement->is_ceiling ? ptq_json_real : ptq_json_decibels)(requirement->measured);
 }
 
+static json_t *rule_activations(const void *record)
+{
+    const ptq_rule_report *rule = record;
+
+    return json_pack("{ssss*}", "type", rule->activations, "rounding", rule->rounding);
+}
+
 static json_t *role(const void *port)
 {
     return json_string(((const ptq_port_report *)port)->is_input ? "input" : "output");
@@ -111,13 +118,24 @@ static const ptq_field_row step[] = {
     {0},
 };
 
+static const ptq_field_row mix[] = {
+    {"bytes", JSON, PTQ_MEMBER(ptq_mix_report, bytes)},
+    {"sqnr_db", JSON, PTQ_MEMBER(ptq_mix_report, sqnr_db), .decibels = true},
+    {"decisions_kept", JSON, PTQ_MEMBER(ptq_mix_report, decisions_kept)},
+    {"margin_db", JSON, PTQ_MEMBER(ptq_mix_report, margin_db)},
+    {"chosen", JSON, PTQ_MEMBER(ptq_mix_report, chosen)},
+    {0},
+};
+
 /* As a config spells it. */
 static const ptq_field_row rule[] = {
     {"match", JSON,
      PTQ_GROUP({"name", JSON, PTQ_MEMBER(ptq_rule_report, name)},
                {"op", JSON, PTQ_MEMBER(ptq_rule_report, op)})},
     {"weights", JSON, PTQ_GROUP({"type", JSON, PTQ_MEMBER(ptq_rule_report, weights)})},
-    {"activations", JSON, PTQ_GROUP({"type", JSON, PTQ_MEMBER(ptq_rule_report, activations)})},
+    {"activations", JSON, .compute = rule_activations},
+    {"activations", HIDDEN, PTQ_MEMBER(ptq_rule_report, activations)},
+    {"rounding", HIDDEN, PTQ_MEMBER(ptq_rule_report, rounding)},
     {0},
 };
 
@@ -274,8 +292,13 @@ const ptq_field_row ptq_report_rows[] = {
                {"float_ms", JSON, PTQ_MEMBER(ptq_report, latency.float_ms)},
                {"quantized_ms", JSON, PTQ_MEMBER(ptq_report, latency.quantized_ms)}),
      .optional = true},
+    {"floor", JSON,
+     PTQ_GROUP({"samples", JSON, PTQ_MEMBER(ptq_report, floor.samples)},
+               {"reached", JSON, PTQ_MEMBER(ptq_report, floor.reached)}),
+     .optional = true},
     {"steps", JSON, PTQ_ITEMS(ptq_report, steps, step)},
     {"rules", JSON, PTQ_ITEMS(ptq_report, rules, rule)},
+    {"mixes", JSON, PTQ_ITEMS(ptq_report, mixes, mix)},
     {"outputs", JSON, PTQ_ITEMS(ptq_report, outputs, output)},
     {"requirements", JSON, PTQ_ITEMS(ptq_report, requirements, requirement)},
     {"interface", JSON, PTQ_ITEMS(ptq_report, ports, port)},

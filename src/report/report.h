@@ -110,10 +110,27 @@ typedef struct ptq_step_report {
     bool kept;
 } ptq_step_report;
 
-/* What a search for precision added to the job's rules. */
+/* What the choice of precision added to the job's rules. */
 typedef struct ptq_rule_report {
     const char *name, *op, *weights, *activations;
+    const char *rounding; /* NULL where it is not set */
 } ptq_rule_report;
+
+/* A mix of precisions that was written and checked on the way. */
+typedef struct ptq_mix_report {
+    uint64_t bytes;
+    double sqnr_db, decisions_kept; /* the lowest */
+    double margin_db; /* how much more noise it could have had and passed; negative for a miss */
+    bool chosen;
+} ptq_mix_report;
+
+typedef PTQ_LIST(ptq_mix_report) ptq_mix_reports;
+
+/* Of a job that chose its precision by itself. */
+typedef struct ptq_floor_report {
+    size_t samples; /* that it went by; 0 for any other job */
+    bool reached;
+} ptq_floor_report;
 
 /* See search/sensitivity.h. */
 typedef struct ptq_layer_study {
@@ -165,6 +182,7 @@ typedef struct ptq_report {
     ptq_accuracy_report accuracy, top5_accuracy;
     ptq_detector_report detector;
     ptq_map_report map;
+    ptq_floor_report floor;
     ptq_token_report tokens;
     ptq_user_metric_report metric;
     ptq_latency_report latency;
@@ -175,6 +193,7 @@ typedef struct ptq_report {
     PTQ_LIST(ptq_requirement_report) requirements;
     PTQ_LIST(ptq_step_report) steps;
     PTQ_LIST(ptq_rule_report) rules;
+    ptq_mix_reports mixes;
     PTQ_LIST(ptq_warning) warnings;
     PTQ_LIST(ptq_note) notes;
     const char *next_step; /* NULL for a dry run */

@@ -139,16 +139,31 @@ static void print_details(const ptq_report *report, ptq_buffer *out)
                       report->latency.isa, report->target);
 }
 
-static void print_found_rules(const ptq_report *report, ptq_buffer *out)
+static void print_found_rules(const ptq_report *report, bool verbose, ptq_buffer *out)
 {
-    if (!report->rules.count)
+    enum { MOST_SHOWN = 12 };
+    const size_t count = report->rules.count;
+
+    if (!count)
         return;
     blank_line(out);
-    ptq_text_line(
-        out, "The search added %zu rule%s. To get this model without it, end the job's rules with:",
-        report->rules.count, ptq_plural(report->rules.count));
+    if (report->floor.samples && count > MOST_SHOWN && !verbose) {
+        ptq_text_line(out, "The choice of precision takes %zu rules, which --verbose prints",
+                      count);
+        return;
+    }
+    if (report->floor.samples)
+        ptq_text_line(out,
+                      "The choice of precision takes %zu rule%s. To get this model without it, "
+                      "set weights.type: int8 and end the job's rules with:",
+                      count, ptq_plural(count));
+    else
+        ptq_text_line(
+            out,
+            "The search added %zu rule%s. To get this model without it, end the job's rules with:",
+            count, ptq_plural(count));
     ptq_text_line(out, "rules:");
-    for (size_t i = 0; i < report->rules.count; i++)
+    for (size_t i = 0; i < count; i++)
         ptq_rule_describe(&report->rules.items[i], out);
 }
 
@@ -282,7 +297,7 @@ static ptq_status summarize(const ptq_report *report, bool verbose, ptq_buffer *
     if (verbose || report->study.blame_samples)
         ptq_print_worst_layers(report, out);
     ptq_print_float_layers(report, out);
-    print_found_rules(report, out);
+    print_found_rules(report, verbose, out);
     print_requirements(report, out);
     print_warnings(report, out);
     print_ending(report, out);

@@ -98,14 +98,14 @@ static ptq_status pair_values(const cutter *c, ptq_error *err)
     return PTQ_OK;
 }
 
-static double count_work(const cutter *c)
+static double count_work(const ptq_runnable *model, const ptq_run_sizes *sizes)
 {
     enum { FOR_A_NODE = 50000, FOR_A_VALUE = 40 };
     double work = 0;
 
-    PTQ_EACH_NODE_DEEP (node, c->trial->reference.fused) {
+    PTQ_EACH_NODE_DEEP (node, model->fused) {
         const ptq_value *output = ptq_node_output(node, 0);
-        const double values = output ? (double)ptq_tensor_count(&c->float_seen.of[output->id]) : 0;
+        const double values = output ? (double)ptq_tensor_count(&sizes->of[output->id]) : 0;
         ptq_layer layer;
         ptq_stored stored;
 
@@ -218,7 +218,7 @@ ptq_status ptq_parts_cut(const ptq_trial *trial, ptq_node *const *layers, size_t
     PTQ_NEW(c.visited, arena, trial->quantized.fused->values.count, err);
     PTQ_TRY(survey_both(&c, err));
     PTQ_TRY(pair_values(&c, err));
-    parts->work = count_work(&c);
+    parts->work = count_work(&trial->reference, &c.float_seen);
     for (size_t i = 0; i < count; i++) {
         PTQ_TRY(ptq_pool_poll(engine->pool, err));
         if (layers[i] && !layers[i]->graph->owner)
@@ -231,4 +231,35 @@ void ptq_parts_free(ptq_parts *parts)
 {
     for (size_t i = 0; i < parts->list.count; i++)
         ptq_program_free(parts->list.items[i].program);
+}
+
+ptq_status ptq_parts_start(const ptq_trial *trial, ptq_arena *arena, ptq_parts *parts,
+                           ptq_error *err)
+{
+    ptq_run_sizes sizes;
+
+    *parts = (ptq_parts){0};
+    PTQ_NEW(parts->giving, arena, ptq_program_value_count(trial->reference.program), err);
+    PTQ_TRY(ptq_run_sizes_of_trial(trial, arena, &sizes, err));
+    parts->work = count_work(&trial->reference, &sizes);
+    return PTQ_OK;
+}
+
+ptq_status ptq_parts_add_activation(ptq_parts *parts, const ptq_value *value, const ptq_qtype *type,
+                                    size_t layer, ptq_arena *arena, ptq_error *err)
+{
+    PTQ_PUSH(parts->list, arena, err,
+             (ptq_part){layer, .result = {.original = value, .type = type}});
+    parts->giving[value->id] = parts->list.count;
+    return PTQ_OK;
+}
+
+ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_run_sizes *sizes,
+                                  ptq_error *err)
+{
+    ptq_tensor *inputs;
+
+    PTQ_NEW(inputs, arena, trial->reference.graph->inputs.count, err);
+    PTQ_TRY(ptq_samples_read(trial->samples, trial->chosen[0], arena, inputs, err));
+    return ptq_run_sizes_find(&trial->reference, inputs, arena, sizes, err);
 }

@@ -2,7 +2,7 @@
 #ifndef PTQ_SEARCH_PARTS_H
 #define PTQ_SEARCH_PARTS_H
 
-#include "check/compare.h"
+#include "plan/cost.h"
 
 /* A value of the quantized model that stands for one of the float model. */
 typedef struct ptq_counterpart {
@@ -32,5 +32,16 @@ ptq_status ptq_parts_cut(const ptq_trial *trial, ptq_node *const *layers, size_t
                          const ptq_target *target, const ptq_engine *engine, ptq_arena *arena,
                          ptq_parts *parts, ptq_error *err);
 void ptq_parts_free(ptq_parts *parts);
+
+/* Parts that only round an activation of the trial's reference, added in the graph's order. `layer`
+ * is any number that the caller knows it by. They need no freeing. */
+ptq_status ptq_parts_start(const ptq_trial *trial, ptq_arena *arena, ptq_parts *parts,
+                           ptq_error *err);
+ptq_status ptq_parts_add_activation(ptq_parts *parts, const ptq_value *value, const ptq_qtype *type,
+                                    size_t layer, ptq_arena *arena, ptq_error *err);
+
+/* Of the reference, on the trial's first sample. */
+ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_run_sizes *sizes,
+                                  ptq_error *err);
 
 #endif

@@ -1,22 +1,29 @@
-/* Mixed precision by search: the fewest promotions with which a job meets its requirements. Each
- * try is judged on its written file, so the rules that are found give the same bytes again. */
+/* The search for a mix that is accurate enough. The measured noise only predicts that, so each mix
+ * is tried on its written file, and each try corrects the prediction. */
 #ifndef PTQ_SEARCH_SEARCH_H
 #define PTQ_SEARCH_SEARCH_H
 
-#include "search/promotions.h"
+#include "search/mix.h"
+
+typedef struct ptq_try {
+    bool meets;  /* the requirements */
+    bool passes; /* and their margins too */
+    /* By each measure, how many times too much noise it has; 0 where that is not known. The caller
+     * gives the room. */
+    double *excess;
+} ptq_try;
 
 typedef struct ptq_search_task {
-    const ptq_options *given; /* which have just been tried, and missed */
-    ptq_report *report;       /* of the latest try */
-    ptq_status (*try_options)(void *context, const ptq_options *options, bool *passes,
-                              ptq_error *err);
-    /* Measures the sensitivity of the latest try's layers. The findings last until the next. */
-    ptq_status (*measure)(void *context, ptq_try_findings *found, ptq_error *err);
+    const ptq_mix_problem *problem;
+    const ptq_try *first_try; /* of the problem's tried mix, which did not pass */
+    /* After a mix passes, a cheaper one is tried only if it saves this much of ptq_mix_cost. */
+    double least_saving;
+    ptq_status (*try_mix)(void *context, const ptq_mix *mix, ptq_try *result, ptq_error *err);
     void *context;
 } ptq_search_task;
 
-/* Its last try is the result: with the rules that it adds to the report, or else the given options
- * again, with a warning. The options that it tries are in `arena`. */
-ptq_status ptq_search_precision(const ptq_search_task *task, ptq_arena *arena, ptq_error *err);
+/* Its last try is the result: the cheapest mix that passed, or else the first that met the
+ * requirements, or else the very first. */
+ptq_status ptq_search_precision(const ptq_search_task *task, ptq_error *err);
 
 #endif

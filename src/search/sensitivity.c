@@ -208,8 +208,8 @@ static void divide_work(study *s)
     const ptq_trial *trial = s->task->trial;
     const size_t count = s->task->parts->list.count;
     /* A rerun starts at its first part, which on average is halfway. */
-    const double run = s->task->parts->work / (trial->state_sources ? 1 : 2);
-    size_t runs = (size_t)fmax(s->task->most_work / run, FEWEST_RUNS);
+    const double whole = fmax(s->task->most_work / s->task->parts->work, s->task->least_runs);
+    size_t runs = (size_t)fmax(whole * (trial->state_sources ? 1 : 2), FEWEST_RUNS);
 
     s->frames = 1;
     if (trial->state_sources)

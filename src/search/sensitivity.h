@@ -21,7 +21,8 @@ typedef struct ptq_sensitivity_task {
     size_t measure_count;
     /* For each chosen sample, how much of the noise it is known to hold; NULL if all are alike. */
     const double *interest;
-    double most_work; /* in the parts' unit; a model too large for it still gets a few runs */
+    double most_work;  /* in the parts' unit; a model too large for it still gets a few runs */
+    double least_runs; /* of the whole model, whatever work those are */
 } ptq_sensitivity_task;
 
 typedef struct ptq_sensitivity {

@@ -132,7 +132,7 @@ static void print_key(const ptq_key *key, int indent, const char *value, ptq_buf
     } else if (value) {
         ptq_buffer_printf(out, "%s", value);
     } else if (key->choices) {
-        ptq_buffer_printf(out, "%s  # ", key->choices[0]);
+        ptq_buffer_printf(out, "%s  # ", key->zero_word ? key->zero_word : key->choices[0]);
         ptq_key_describe(key, out);
     } else {
         ptq_buffer_printf(out, "%s", key->example);

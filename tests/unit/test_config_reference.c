@@ -17,7 +17,8 @@ static void print_default(const ptq_key *key, ptq_buffer *out)
     const void *field = (const char *)owner + key->offset;
 
     if (key->kind == PTQ_KEY_CHOICE)
-        ptq_buffer_printf(out, "%s", key->choices[*(const int *)field]);
+        ptq_buffer_printf(out, "%s",
+                          key->zero_word ? key->zero_word : key->choices[*(const int *)field]);
     else if (key->kind == PTQ_KEY_FLAG)
         ptq_buffer_printf(out, "%s", *(const bool *)field ? "true" : "false");
     else if (key->kind == PTQ_KEY_COUNT && key->zero_word && !*(const int64_t *)field)

@@ -410,6 +410,9 @@ ptq_status ptq_output_view_find(const ptq_output_evidence *evidence,
         view->slice = o.slice;
         view->logits = holds_logits(&o, view->rule);
         view->threshold = value_at_chance(&o, view, chance);
+        view->near = value_at_chance(&o, view, chance / (9 - 8 * chance));
+        view->zero = value_at_chance(&o, view, 0);
+        view->one = value_at_chance(&o, view, 1);
         view->clear = value_at_chance(&o, view, ptq_clear_chance(chance));
     }
     if (view->rule == PTQ_OVER_THRESHOLD && o.softmax_axis >= 0 && !o.slice.count)

@@ -5,10 +5,11 @@
 #include <math.h>
 
 /* For the interval, a sample with more wrong decisions than clear ones has as many trials. */
-enum { CLEAR, LOST, RIGHT, TRIALS };
+enum { CLEAR, LOST, RIGHT, TRIALS, AT_RISK };
 
 typedef struct counts {
     size_t clear, lost, new;
+    double at_risk;
 } counts;
 
 static unsigned gives(const ptq_output_view *view)
@@ -16,7 +17,32 @@ static unsigned gives(const ptq_output_view *view)
     if (view->rule != PTQ_HIGHEST_SCORE && view->rule != PTQ_OVER_THRESHOLD)
         return 0;
     return PTQ_GIVES(DECISIONS_KEPT) | PTQ_GIVES(CLEAR_DECISIONS) | PTQ_GIVES(DECISIONS_LOST) |
-           PTQ_GIVES(DECISIONS_NEW);
+           PTQ_GIVES(DECISIONS_NEW) | PTQ_GIVES(DECISIONS_AT_RISK);
+}
+
+/* A score's distance from the threshold in logits, in which an error is about as large anywhere. */
+static float logit_over_threshold(const ptq_output_view *view, float score)
+{
+    const float chance = (score - view->zero) / (view->one - view->zero);
+    const float threshold = (view->threshold - view->zero) / (view->one - view->zero);
+
+    if (view->logits && view->rule == PTQ_OVER_THRESHOLD)
+        return score - view->threshold;
+    return logf(fmaxf(chance, 1e-9F) / fmaxf(1 - chance, 1e-9F) * (1 - threshold) / threshold);
+}
+
+/* The chance that this error would have changed a clear decision, had the score been anywhere near
+ * the threshold. Few scores cross it, but many come near, so their sum is far less noisy. */
+static double risk_of(const ptq_output_view *view, float want, float got)
+{
+    const float near = 2.2F; /* from 0.1 to 0.9, about a threshold of 0.5 */
+    const float margin = logit_over_threshold(view, view->clear);
+    const float a = logit_over_threshold(view, want), b = logit_over_threshold(view, got);
+    const float low = fminf(a, b) + margin / 2, high = fmaxf(a, b) - margin / 2;
+
+    if (!(high > low && high > -near && low < near))
+        return 0;
+    return 1 / (1 + expf(-high)) - 1 / (1 + expf(-low));
 }
 
 static void count_score(const ptq_output_view *view, float want, float got, counts *c)
@@ -24,6 +50,8 @@ static void count_score(const ptq_output_view *view, float want, float got, coun
     c->clear += want > view->clear;
     c->lost += want > view->clear && !(got > view->threshold);
     c->new += got > view->clear &&want <= view->threshold;
+    if (want > view->near || got > view->near)
+        c->at_risk += risk_of(view, want, got);
 }
 
 /* The one class that can have over half of a softmax. */
@@ -89,7 +117,10 @@ static ptq_record measure(const ptq_output_pair *pair)
                         pair->got ? pair->got_decisions.values[i] : NAN, &c);
         else
             (view->logits ? count_logits : count_probabilities)(pair, i, &c);
-    return ptq_kept_record(c.clear, c.lost, c.new);
+
+    ptq_record record = ptq_kept_record(c.clear, c.lost, c.new);
+    record.terms[AT_RISK] = (float)c.at_risk;
+    return record;
 }
 
 double ptq_sample_wrong_decisions(const ptq_output_records *records, size_t sample)
@@ -119,6 +150,7 @@ static void conclude(const ptq_records *records, ptq_output_figures *figures)
 {
     figures->of[PTQ_OF_DECISIONS_KEPT] =
         ptq_kept_share(records, &figures->of[PTQ_OF_CLEAR_DECISIONS]);
+    figures->of[PTQ_OF_DECISIONS_AT_RISK] = ptq_records_ratio(records, AT_RISK, CLEAR);
 }
 
 const ptq_metric ptq_decisions_kept_metric = {gives, measure, .conclude = conclude};

@@ -19,7 +19,7 @@ typedef enum ptq_metric_name { PTQ_METRICS(PTQ_METRIC_CONSTANT) PTQ_METRIC_COUNT
 
 /* A zeroed one counts nothing. */
 typedef struct ptq_record {
-    float terms[4];
+    float terms[5];
 } ptq_record;
 
 /* What a metric keeps of a sample beyond its record. */
@@ -107,6 +107,10 @@ double ptq_cosine_of(double wanted, double found, double shared);
 
 /* The sample's own SQNR in the task's view; NAN where it has none. */
 double ptq_sample_sqnr_db(const ptq_output_records *records, size_t sample);
+
+/* Adds to each sample's entry its share of the output's noise, times `weight`. */
+void ptq_add_noise_shares(const ptq_output_records *records, bool of_task, bool by_sample,
+                          double weight, double *shares);
 
 /* How many of its clear decisions, or else of its detections, were lost or are new. */
 double ptq_sample_wrong_decisions(const ptq_output_records *records, size_t sample);

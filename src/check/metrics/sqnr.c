@@ -63,6 +63,26 @@ double ptq_sample_sqnr_db(const ptq_output_records *records, size_t sample)
     return own->items && !records->view->is_state ? own_db(&own->items[sample]) : NAN;
 }
 
+static double noise_in(const ptq_record *record, bool of_task, bool by_sample)
+{
+    const double noise = record->terms[of_task ? TASK_NOISE : NOISE];
+
+    return by_sample && noise > 0 ? fmin(noise / record->terms[of_task ? TASK_SIGNAL : SIGNAL], 1)
+                                  : noise;
+}
+
+void ptq_add_noise_shares(const ptq_output_records *records, bool of_task, bool by_sample,
+                          double weight, double *shares)
+{
+    const ptq_records *own = &records->of[PTQ_METRIC_sqnr];
+    double total = 0;
+
+    for (size_t i = 0; i < own->count; i++)
+        total += noise_in(&own->items[i], of_task, by_sample);
+    for (size_t i = 0; total > 0 && i < own->count; i++)
+        shares[i] += weight * noise_in(&own->items[i], of_task, by_sample) / total;
+}
+
 static double count_up_to(const ptq_records *records, double decibels)
 {
     const double ratio = pow(10, decibels / 10);

@@ -42,6 +42,10 @@ ptq_status ptq_list_worst_samples(const ptq_job *job, const ptq_trial *trial,
 ptq_status ptq_report_detector(const ptq_job *job, const ptq_data *data,
                                const ptq_comparison *comparison, ptq_error *err);
 
+/* Runs the checked file on a trial, whose models it sets. A stream runs on the file's own state. */
+ptq_status ptq_compare_file(const ptq_job *job, const ptq_data *data, ptq_trial *trial,
+                            ptq_checked *checked, ptq_comparison *comparison, ptq_error *err);
+
 /* Holds the report's figures to the requirements and the baseline. */
 ptq_status ptq_verdict_give(const ptq_job *job, const ptq_data *data, ptq_error *err);
 
@@ -54,11 +58,6 @@ ptq_status ptq_list_layers(const ptq_job *job, const ptq_plan *plan, const ptq_m
                            ptq_checked *checked, ptq_error *err);
 ptq_status ptq_list_planned_layers(const ptq_job *job, const ptq_plan *plan, ptq_error *err);
 
-/* Gives the report's layers their sensitivity and blame. Does nothing for a model that is too
- * large, unless a page is asked for. */
-ptq_status ptq_measure_layers(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,
-                              ptq_checked *checked, bool thorough, ptq_error *err);
-
-const char *ptq_next_step(const ptq_job *job, bool made_the_file);
+const char *ptq_next_step(const ptq_job *job, const ptq_data *data, bool made_the_file);
 
 #endif

@@ -1,15 +1,12 @@
 /* What a job measures for the HTML report, or to explain a poor result. */
+#include "config/tuning.h"
 #include "job/check/check.h"
 #include "report/findings.h"
-#include "search/promotions.h"
 #include "search/sensitivity.h"
+#include "search/suggestions.h"
 
 #include <math.h>
 #include <string.h>
-
-/* For a page or a search; a summary gets a tenth. One core does about 3e10 in a second. */
-static const double most_work[] = {
-    [PTQ_EFFORT_FAST] = 1e11, [PTQ_EFFORT_STANDARD] = 5e11, [PTQ_EFFORT_BEST] = 2e12};
 
 static ptq_status list_layers(const ptq_job *job, const ptq_checked *checked, ptq_error *err)
 {
@@ -108,11 +105,14 @@ static ptq_status measure(measuring *m, double work, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_measure_layers(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,
-                              ptq_checked *checked, bool thorough, ptq_error *err)
+/* Gives the report's layers their sensitivity and blame. A summary gets a tenth of a page's work.
+ */
+static ptq_status measure_layers(const ptq_job *job, const ptq_data *data,
+                                 const ptq_candidate *made, ptq_checked *checked, bool thorough,
+                                 ptq_error *err)
 {
     const ptq_options *options = job->options;
-    measuring m = {job, checked, .trial = data->trial};
+    measuring m = {job, checked, .trial = checked->trial};
 
     /* Measuring holds the quantized weights once more, which a summary is not worth. */
     if (!thorough && ptq_exceeds_memory(job, data->model->model, 1))
@@ -123,7 +123,7 @@ ptq_status ptq_measure_layers(const ptq_job *job, const ptq_data *data, const pt
 
     ptq_status status = choose_reference(&m, data->model, made, err);
     if (status == PTQ_OK)
-        status = measure(&m, most_work[options->effort] / (thorough ? 1 : 10), err);
+        status = measure(&m, ptq_sensitivity_work[options->effort] / (thorough ? 1 : 10), err);
     ptq_parts_free(&m.parts);
     ptq_program_free(m.program);
     if (status != PTQ_ERR_MODEL)
@@ -140,9 +140,9 @@ ptq_status ptq_explain(const ptq_job *job, const ptq_data *data, const ptq_candi
     const bool for_page = job->options->report.html;
     const bool poor = !ptq_is_accurate_enough(report) || ptq_report_is_doubtful(report);
 
-    report->next_step = ptq_next_step(job, made);
+    report->next_step = ptq_next_step(job, data, made);
     if (for_page || (poor && report->check_samples))
-        PTQ_TRY(ptq_measure_layers(job, data, made, checked, for_page, err));
+        PTQ_TRY(measure_layers(job, data, made, checked, for_page, err));
     return made ? ptq_suggest_promotions(&made->plan, data->model->model->graph, report, err)
                 : PTQ_OK;
 }

@@ -5,6 +5,7 @@
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
 #include "job/job.h"
+#include "job/precision/precision.h"
 #include "job/stream.h"
 #include "report/text.h"
 
@@ -22,9 +23,10 @@ static ptq_accuracy_report accuracy_of(ptq_right_answers right, uint64_t labelle
                                                    right.quantized - right.in_both, labelled)};
 }
 
-static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
-                               const ptq_comparison *comparison, ptq_error *err)
+static ptq_status list_outputs(const ptq_job *job, const ptq_data *data, const ptq_checked *checked,
+                               ptq_error *err)
 {
+    const ptq_comparison *comparison = &checked->comparison;
     const ptq_values *outputs = &data->model->model->graph->outputs;
     const ptq_tally *tally = &comparison->tally;
     const ptq_accuracy *accuracy = &comparison->accuracy;
@@ -42,7 +44,7 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data,
         PTQ_TRY_MEMORY(output.name, err);
         PTQ_PUSH(report->outputs, &report->arena, err, output);
     }
-    PTQ_TRY(ptq_list_worst_samples(job, &data->trial, comparison, err));
+    PTQ_TRY(ptq_list_worst_samples(job, &checked->trial, comparison, err));
     if (accuracy->labelled)
         report->accuracy = accuracy_of(accuracy->top1, accuracy->labelled);
     if (accuracy->labelled && accuracy->has_top5)
@@ -141,27 +143,32 @@ static ptq_status warn_of_other_signatures(const ptq_job *job, const ptq_data *d
                     count);
 }
 
-static ptq_status compare(const ptq_job *job, const ptq_data *data, ptq_checked *checked,
-                          ptq_error *err)
+static ptq_status compare_replayed(const ptq_job *job, const ptq_data *data, const ptq_trial *trial,
+                                   ptq_checked *checked, ptq_comparison *comparison, ptq_error *err)
 {
-    ptq_trial trial = data->trial;
+    if (trial != &checked->trial || !job->options->report.html)
+        PTQ_TRY(ptq_compare(trial, job->engine, &checked->arena, comparison, err));
+    else
+        PTQ_TRY(ptq_compare_with_visuals(trial, job->options, job->engine, &checked->arena,
+                                         comparison, &job->report->arena,
+                                         &job->report->study.visuals, err));
+    return trial == &checked->trial ? ptq_user_metric_of_quantized(job, data, trial, err) : PTQ_OK;
+}
+
+ptq_status ptq_compare_file(const ptq_job *job, const ptq_data *data, ptq_trial *trial,
+                            ptq_checked *checked, ptq_comparison *comparison, ptq_error *err)
+{
     ptq_samples *replayed;
 
-    trial.reference = ptq_loaded_runnable(data->model);
-    trial.quantized = ptq_loaded_runnable(&checked->loaded);
-    PTQ_TRY(ptq_stream_replay(trial.samples, &trial.quantized, job->engine, &replayed, err));
-    trial.figures = PTQ_ALL_FIGURES;
-    trial.quantized_samples = replayed;
+    trial->reference = ptq_loaded_runnable(data->model);
+    trial->quantized = ptq_loaded_runnable(&checked->loaded);
+    trial->figures = PTQ_ALL_FIGURES;
+    PTQ_TRY(ptq_stream_replay(trial->samples, &trial->quantized, job->engine, &replayed, err));
+    trial->quantized_samples = replayed;
 
-    ptq_status status =
-        job->options->report.html
-            ? ptq_compare_with_visuals(&trial, job->options, job->engine, &checked->arena,
-                                       &checked->comparison, &job->report->arena,
-                                       &job->report->study.visuals, err)
-            : ptq_compare(&trial, job->engine, &checked->arena, &checked->comparison, err);
-    if (status == PTQ_OK)
-        status = ptq_user_metric_of_quantized(job, data, &trial, err);
+    const ptq_status status = compare_replayed(job, data, trial, checked, comparison, err);
     ptq_samples_close(replayed);
+    trial->quantized_samples = NULL;
     return status;
 }
 
@@ -172,16 +179,19 @@ static ptq_status measure_outputs(const ptq_job *job, ptq_data *data, ptq_checke
     ptq_report *report = job->report;
 
     PTQ_TRY(ptq_view_outputs(job, data, &data->trial, err));
-    PTQ_TRY_AT(compare(job, data, checked, err), err, "checking %s on %s", job->options->output,
-               data->trial_path);
-    report->check_samples = data->trial.chosen_count;
+    checked->trial = data->trial;
+    PTQ_TRY_AT(ptq_compare_file(job, data, &checked->trial, checked, &checked->comparison, err),
+               err, "checking %s on %s", job->options->output, data->trial_path);
+    PTQ_TRY_AT(ptq_gather_evidence(job, data, checked, err), err, "checking %s on %s",
+               job->options->output, job->options->calibration.data);
+    report->check_samples = checked->trial.chosen_count;
     PTQ_TRY_MEMORY(report->check_path = ptq_arena_printf(&report->arena, "%s", data->trial_path),
                    err);
     report->checked_on_calibration = !data->validation;
     report->latency =
         (ptq_latency_report){ptq_isa_names[job->engine->kernels.isa],
                              1e3 * comparison->float_seconds, 1e3 * comparison->quantized_seconds};
-    PTQ_TRY(list_outputs(job, data, comparison, err));
+    PTQ_TRY(list_outputs(job, data, checked, err));
     return report_tokens(job, comparison, err);
 }
 
@@ -197,12 +207,10 @@ static ptq_status compare_inside(const ptq_job *job, const ptq_data *data, const
     PTQ_TRY(ptq_make_runnable(graph, data->model->target, job->engine, &checked->arena, &fused,
                               &program, err));
 
-    const ptq_trial trial = {{graph, fused, program},
-                             ptq_loaded_runnable(&checked->loaded),
-                             .samples = data->trial.samples,
-                             .chosen = data->trial.chosen,
-                             .chosen_count =
-                                 PTQ_MIN(data->trial.chosen_count, (size_t)ENOUGH_SAMPLES)};
+    const size_t count = PTQ_MIN(data->trial.chosen_count, (size_t)ENOUGH_SAMPLES);
+    const ptq_trial trial = {{graph, fused, program},        ptq_loaded_runnable(&checked->loaded),
+                             .samples = data->trial.samples, .chosen = data->trial.chosen,
+                             .chosen_count = count,          .probed_count = count};
     const ptq_status status = ptq_compare(&trial, job->engine, &checked->arena, &comparison, err);
     ptq_program_free(program);
     *errors = comparison.values;
@@ -231,6 +239,8 @@ ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidat
         PTQ_TRY(measure_outputs(job, data, checked, err));
     if (!report->dry_run)
         PTQ_TRY(ptq_verdict_give(job, data, err));
+    if (data->chooses && !report->dry_run)
+        PTQ_TRY(ptq_judge_floor(job, data, checked, err));
 
     const ptq_measure *errors = checked->comparison.values;
     if (errors && made && made->start->transformed)

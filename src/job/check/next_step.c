@@ -18,34 +18,35 @@ static bool requires_accuracy(const ptq_report *report)
     return false;
 }
 
-static const char *after_a_miss(const ptq_job *job, bool made_the_file)
+static const char *after_a_miss(const ptq_job *job, const ptq_data *data, bool made_the_file)
 {
     if (ptq_is_accurate_enough(job->report))
         return "make the file smaller with narrower weights or fewer float layers, or allow more "
                "in check.require";
     if (!made_the_file)
         return "quantize the float model anew with `quantize run`, and check.on_miss: search";
-    if (job->options->check.on_miss == PTQ_ON_MISS_SEARCH)
+    if (job->options->check.on_miss == PTQ_ON_MISS_SEARCH ||
+        (data->chooses && !job->report->floor.reached))
         return "calibrate on more samples, which are like those of the check, or ask less in "
                "check.require";
     return "set check.on_miss: search, which gives the fewest layers more precision";
 }
 
-const char *ptq_next_step(const ptq_job *job, bool made_the_file)
+const char *ptq_next_step(const ptq_job *job, const ptq_data *data, bool made_the_file)
 {
     const ptq_report *report = job->report;
 
     if (!report->passed)
-        return after_a_miss(job, made_the_file);
+        return after_a_miss(job, data, made_the_file);
     if (!report->check_samples)
         return "set check.data to some real samples, to measure what was lost";
     if (ptq_report_is_doubtful(report))
-        return "make sure that the samples are preprocessed as in training; then set check: "
-               "{require: {sqnr_db: 20}, on_miss: search}";
+        return "make sure that the samples are preprocessed as in training; then leave out both "
+               "types, so that each layer gets what it needs";
     if (!requires_accuracy(report) && report->detector.units)
         return "set check.require, such as {detections_kept: 0.95}, so that a worse model fails "
                "the job";
-    if (!requires_accuracy(report))
+    if (!data->chooses && !requires_accuracy(report))
         return "set check.require, such as {sqnr_db: 20}, so that a worse model fails the job";
     if (report->checked_on_calibration)
         return "set check.data to samples that calibration has not seen";

@@ -74,16 +74,14 @@ static void keep_worse(ptq_requirement_report *worst, ptq_requirement_report oth
         *worst = other;
 }
 
-static double own_requirement(const ptq_requirements *require, const char *name,
-                              ptq_output_figure figure)
+static bool has_own_requirement(const ptq_requirements *require, const char *name,
+                                ptq_output_figure figure)
 {
-    double least = NAN;
-
     for (size_t i = 0; i < require->outputs.count; i++)
         if (require->outputs.items[i].figure == figure &&
             strcmp(require->outputs.items[i].output, name) == 0)
-            least = require->outputs.items[i].least;
-    return least;
+            return true;
+    return false;
 }
 
 /* A share is not measured where the samples hold nothing for it to count. An SQNR that could not be
@@ -128,7 +126,9 @@ static ptq_status judge_outputs(const ptq_job *job, const ptq_data *data, ptq_ou
 
     for (size_t i = 0; i < job->report->outputs.count; i++) {
         const ptq_output_report *output = &job->report->outputs.items[i];
-        const double own = own_requirement(&job->options->check.require, output->name, figure);
+        const double own = has_own_requirement(&job->options->check.require, output->name, figure)
+                               ? ptq_required_of(job->options, output->name, figure)
+                               : NAN;
 
         if (name->unit == PTQ_IN_SHARE && own == 0) /* it exempts the output */
             continue;

@@ -1,0 +1,230 @@
+/* A job's choice of precision as a problem: what its nodes could be, and the noise of each. */
+#include "config/tuning.h"
+#include "job/check/check.h"
+#include "job/precision/precision.h"
+#include "search/allocation.h"
+#include "search/hazards.h"
+#include "search/mix_noise.h"
+
+#include <math.h>
+
+/* A float graph that runs, with the program that it took, if any. */
+typedef struct reference {
+    ptq_runnable runnable;
+    ptq_program *program;
+} reference;
+
+static ptq_status open_reference(const ptq_job *job, const ptq_data *data, const ptq_graph *graph,
+                                 ptq_arena *arena, reference *r, ptq_error *err)
+{
+    ptq_graph *fused;
+
+    r->runnable = ptq_loaded_runnable(data->model);
+    if (graph == r->runnable.graph && r->runnable.program)
+        return PTQ_OK;
+    PTQ_TRY(ptq_make_runnable(graph, data->model->target, job->engine, arena, &fused, &r->program,
+                              err));
+    r->runnable = (ptq_runnable){graph, fused, r->program};
+    return PTQ_OK;
+}
+
+typedef struct describing {
+    const ptq_job *job;
+    const ptq_data *data;
+    ptq_mix_problem *problem;
+    ptq_arena arena;
+    reference reference;
+    ptq_plan plan;
+} describing;
+
+static ptq_status make_problem(describing *d, const ptq_graph *graph,
+                               const ptq_statistics *statistics, const ptq_plan *tried,
+                               const ptq_trial *trial, ptq_error *err)
+{
+    const ptq_options *options = d->job->options;
+    const ptq_target *target = d->data->model->target;
+    const char **hazards = NULL;
+    ptq_run_sizes sizes;
+    ptq_trial on_graph = *trial;
+
+    PTQ_TRY(open_reference(d->job, d->data, graph, &d->arena, &d->reference, err));
+    on_graph.reference = d->reference.runnable;
+    PTQ_TRY(ptq_run_sizes_of_trial(&on_graph, &d->arena, &sizes, err));
+    if (d->data->chooses) {
+        PTQ_TRY(ptq_plan_modes(&d->plan, graph, options, target, statistics, err));
+        PTQ_TRY(ptq_find_hazards(&d->plan, trial->views, &d->arena, &hazards, err));
+    }
+    return ptq_mix_problem_make(
+        &(ptq_mix_space){graph, tried ? NULL : statistics, options, tried, target, &sizes, hazards,
+                         ptq_measure_count(d->data),
+                         .overrides_rules = options->check.on_miss == PTQ_ON_MISS_SEARCH,
+                         .stays_close = !d->data->chooses},
+        d->problem, err);
+}
+
+static void finish(describing *d)
+{
+    ptq_program_free(d->reference.program);
+    ptq_arena_free(&d->plan.arena);
+    ptq_arena_free(&d->arena);
+}
+
+ptq_status ptq_find_fastest_mix(const ptq_job *job, ptq_data *data, const ptq_calibrated *start,
+                                ptq_mix_problem *problem, ptq_mix **mix, ptq_error *err)
+{
+    ptq_options unraised = *job->options; /* the user's rules hold until something is missed */
+    describing d = {&(ptq_job){job->engine, &unraised, job->report}, data, .problem = problem};
+    const double *prices;
+
+    unraised.check.on_miss = PTQ_ON_MISS_FAIL;
+    PTQ_TRY(ptq_view_outputs(job, data, &data->evidence, err));
+
+    const ptq_status status =
+        make_problem(&d, start->graph, start->known, NULL, &data->evidence, err);
+    finish(&d);
+    PTQ_TRY(status);
+    PTQ_NEW(prices, &problem->arena, problem->measure_count, err);
+    PTQ_NEW(*mix, &problem->arena, problem->units.count, err);
+    return ptq_allocate_at_prices(problem, prices, *mix, err);
+}
+
+/* The whole model at one precision, rounded to nearest. */
+typedef struct variant {
+    ptq_arena arena;
+    ptq_options options;
+    ptq_choice choice;
+    reference reference;
+    ptq_program *program;
+} variant;
+
+static ptq_status measure_in(const describing *d, const ptq_calibrated *start,
+                             ptq_node_precision precision, const ptq_activation_type *rounding,
+                             ptq_sensitivity_task task, variant *v, ptq_error *err)
+{
+    const ptq_job job = {d->job->engine, &v->options, d->job->report};
+    const ptq_plan *plan = &v->choice.best.plan;
+    ptq_trial trial = *task.trial;
+    ptq_data unfitted = *d->data;
+
+    unfitted.fits_once = false;
+    PTQ_TRY(
+        ptq_options_with_precision(d->job->options, precision, false, &v->arena, &v->options, err));
+    PTQ_TRY(ptq_candidate_make(&job, &unfitted, start, 0, &v->choice, &v->choice.best, err));
+    PTQ_TRY(ptq_plan_make_runnable(&job, plan, &v->arena, &trial.quantized, &v->program, err));
+    v->reference.runnable = d->reference.runnable;
+    if (plan->graph != trial.reference.graph)
+        PTQ_TRY(open_reference(&job, d->data, plan->graph, &v->arena, &v->reference, err));
+    trial.reference = v->reference.runnable;
+    task.trial = &trial;
+    return ptq_measure_weights(d->problem, plan, rounding, task, job.engine, err);
+}
+
+/* A precision that the target refuses, or that does not run in parts, is left unmeasured. */
+static ptq_status measure_variant(const describing *d, const ptq_calibrated *start,
+                                  ptq_node_precision precision, const ptq_activation_type *rounding,
+                                  ptq_sensitivity_task task, ptq_error *err)
+{
+    variant v = {0};
+    const ptq_status status = measure_in(d, start, precision, rounding, task, &v, err);
+
+    ptq_program_free(v.program);
+    ptq_program_free(v.reference.program);
+    ptq_choice_free(&v.choice);
+    ptq_arena_free(&v.arena);
+    return status == PTQ_ERR_MODEL || status == PTQ_ERR_CONFIG ? PTQ_OK : status;
+}
+
+/* Rounding the input is worth measuring where it is the layer's own way, or the quicker one. */
+static bool is_worth_measuring(const ptq_mix_problem *problem, ptq_activation_type rounding)
+{
+    for (const ptq_mix_unit *u = problem->units.items;
+         u < problem->units.items + problem->units.count; u++)
+        for (const ptq_mix_option *o = u->options.items; o < u->options.items + u->options.count;
+             o++)
+            if (o->rounds_input && o->precision.activations == rounding)
+                return true;
+    return false;
+}
+
+/* Each sample's share of the noise at the outputs that missed. */
+static ptq_status find_interest(const ptq_comparison *found, const ptq_trial *trial,
+                                const ptq_try *result, ptq_arena *arena, double **interest,
+                                ptq_error *err)
+{
+    PTQ_NEW(*interest, arena, trial->chosen_count, err);
+    for (size_t i = 0; i < trial->reference.graph->outputs.count; i++)
+        for (size_t view = 0; view < PTQ_MEASURES_FOR_AN_OUTPUT; view++) {
+            const double excess = result->excess[i * PTQ_MEASURES_FOR_AN_OUTPUT + view];
+
+            if (excess > 1)
+                ptq_add_noise_shares(&found->outputs[i], view != PTQ_PLAIN_NOISE,
+                                     view == PTQ_SAMPLE_NOISE, log(excess), *interest);
+        }
+    return PTQ_OK;
+}
+
+/* As a number of runs of the float model, so that measuring takes a part of the job's time. */
+static double runs_to_spend(const ptq_job *job, const ptq_data *data)
+{
+    const size_t samples = data->calibration ? ptq_samples_count(data->calibration) : 0;
+
+    return ptq_sensitivity_passes[job->options->effort] *
+           (double)PTQ_MIN(PTQ_MAX(samples, 32), 256);
+}
+
+static ptq_status measure_noise(describing *d, const ptq_candidate *made,
+                                const ptq_checked *checked, const ptq_try *result, ptq_error *err)
+{
+    const ptq_activation_type roundings[] = {PTQ_ACTIVATIONS_DYNAMIC, PTQ_ACTIVATIONS_FLOAT};
+    const bool integer_only = made->plan.target->integer_only;
+    ptq_trial trial = checked->evidence_trial;
+    ptq_noise_measure *measures;
+    double *interest;
+
+    trial.reference = d->reference.runnable;
+    PTQ_NEW(measures, &d->arena, d->problem->measure_count, err);
+    for (size_t m = 0; m < d->problem->measure_count; m++)
+        measures[m] = (ptq_noise_measure){m / PTQ_MEASURES_FOR_AN_OUTPUT,
+                                          m % PTQ_MEASURES_FOR_AN_OUTPUT != PTQ_PLAIN_NOISE,
+                                          m % PTQ_MEASURES_FOR_AN_OUTPUT == PTQ_SAMPLE_NOISE};
+    PTQ_TRY(find_interest(&checked->evidence, &trial, result, &d->arena, &interest, err));
+
+    ptq_sensitivity_task task = {&trial,
+                                 NULL,
+                                 measures,
+                                 d->problem->measure_count,
+                                 interest,
+                                 .most_work = d->data->chooses
+                                                  ? ptq_least_sensitivity_work
+                                                  : ptq_sensitivity_work[d->job->options->effort],
+                                 .least_runs = runs_to_spend(d->job, d->data)};
+    PTQ_TRY(ptq_measure_activations(d->problem, &made->plan, task, d->job->engine, err));
+    task.least_runs /= 4;
+    PTQ_TRY(
+        measure_variant(d, made->start,
+                        (ptq_node_precision){.activations = integer_only ? PTQ_ACTIVATIONS_INT16
+                                                                         : PTQ_ACTIVATIONS_FLOAT,
+                                             .rounding = PTQ_ROUNDING_NONE},
+                        NULL, task, err));
+    for (size_t i = 0; i < PTQ_COUNT(roundings); i++)
+        if (is_worth_measuring(d->problem, roundings[i]))
+            PTQ_TRY(measure_variant(d, made->start,
+                                    (ptq_node_precision){.activations = roundings[i]},
+                                    &roundings[i], task, err));
+    ptq_add_unseen_noise(d->problem);
+    return PTQ_OK;
+}
+
+ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,
+                             const ptq_checked *checked, const ptq_try *result,
+                             ptq_mix_problem *problem, ptq_error *err)
+{
+    describing d = {job, data, .problem = problem};
+    ptq_status status = make_problem(&d, made->plan.graph, made->plan.statistics, &made->plan,
+                                     &checked->evidence_trial, err);
+
+    if (status == PTQ_OK)
+        status = measure_noise(&d, made, checked, result, err);
+    finish(&d);
+    return status;
+}

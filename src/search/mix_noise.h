@@ -1,0 +1,26 @@
+/* Fills in the noise of a problem's options and tensors, by measuring their sensitivity. */
+#ifndef PTQ_SEARCH_MIX_NOISE_H
+#define PTQ_SEARCH_MIX_NOISE_H
+
+#include "search/mix.h"
+#include "search/sensitivity.h"
+
+/* Of each activation that the plan rounds to 8 bits. The plan's graph is the problem's, and the
+ * trial's reference. `task` lacks only its parts. */
+ptq_status ptq_measure_activations(ptq_mix_problem *problem, const ptq_plan *plan,
+                                   ptq_sensitivity_task task, const ptq_engine *engine,
+                                   ptq_error *err);
+
+/* Of each layer of a plan that gives all of them float activations, or rounds their inputs as it
+ * runs. The trial has the plan's graph and its quantized model. The former comes first, and then
+ * `rounding` is NULL; it gives every option the noise of its weights. The latter adds to the
+ * options that round so. */
+ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
+                               const ptq_activation_type *rounding, ptq_sensitivity_task task,
+                               const ptq_engine *engine, ptq_error *err);
+
+/* Last: gives all that rounds a little noise, since the measurement misses some, as in constants.
+ */
+void ptq_add_unseen_noise(ptq_mix_problem *problem);
+
+#endif
