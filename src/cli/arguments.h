@@ -21,6 +21,8 @@ typedef enum cli_flag {
     FLAG_DATA,
     FLAG_OUTPUT,
     FLAG_TARGET,
+    FLAG_TYPE,
+    FLAG_SIZE,
     FLAG_SHARD,
     FLAG_METRIC,
     FLAG_JUNIT,

@@ -57,6 +57,8 @@ ptq_status cli_apply_settings(const cli_invocation *call, ptq_config *config, pt
     const cli_arguments *arguments = call->arguments;
     const cli_setting flags[] = {
         {"target", arguments->flags[FLAG_TARGET]},
+        {"weights.type", arguments->flags[FLAG_TYPE]},
+        {"budget.size", arguments->flags[FLAG_SIZE]},
         {"output", arguments->flags[FLAG_OUTPUT]},
         {arguments->command == COMMAND_CHECK ? "check.data" : "calibration.data",
          arguments->flags[FLAG_DATA]},

@@ -48,6 +48,7 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
     case PTQ_KEY_FLAG:
     case PTQ_KEY_COUNT:
     case PTQ_KEY_REAL:
+    case PTQ_KEY_BYTES:
     case PTQ_KEY_SIDES:
     case PTQ_KEY_CHANNELS:
         ptq_digest_add(digest, field, key->size);

@@ -63,6 +63,11 @@ const ptq_key ptq_keys[] = {
      .help = "What ONNX Runtime rounds the input of packed weights to; auto is int8 for int8 "
              "weights and none for int4."},
 
+    {"budget.size", PTQ_KEY_BYTES, OPTION(budget.size), .min = 1, .max = 1e15, .example = "4.5 MB",
+     .help = "Gives the most accurate mix of types, down to int4, whose files take no more."},
+    {"budget.bits_per_weight", PTQ_KEY_REAL, OPTION(budget.bits_per_weight), .min = 1, .max = 64,
+     .example = "4.5", .help = "The same for the weights alone, with their scales."},
+
     {"interface", PTQ_KEY_CHOICE, OPTION(interface), .choices = WORDS("float", "integer"),
      .help = "Integer makes the model take and return quantized tensors."},
     {"saturation", PTQ_KEY_CHOICE, OPTION(saturation), .choices = WORDS("avoid", "allow"),
@@ -173,7 +178,7 @@ const ptq_key ptq_keys[] = {
      .max = 1e15, .example = "0.01",
      .help =
          "The most that your own metric may worsen, in its units; needs --metric or a function."},
-    {"check.require.size_bytes", PTQ_KEY_REAL, OPTION(check.require.size_bytes), .min = 1,
+    {"check.require.size_bytes", PTQ_KEY_BYTES, OPTION(check.require.size_bytes), .min = 1,
      .max = 1e15, .example = "5e6",
      .help = "The most that the output may take, with external data."},
     {"check.require.size_ratio", PTQ_KEY_REAL, OPTION(check.require.size_ratio), .min = 0,

@@ -12,6 +12,7 @@ typedef enum ptq_key_kind {
     PTQ_KEY_FLAG,
     PTQ_KEY_COUNT,
     PTQ_KEY_REAL,
+    PTQ_KEY_BYTES,    /* a real, which may have a unit */
     PTQ_KEY_SIDES,    /* one count, or a height and a width */
     PTQ_KEY_CHANNELS, /* one real, or one for each of three channels */
     PTQ_KEY_RULES,

@@ -22,7 +22,8 @@ ptq_options ptq_options_default(void)
     };
 
     for (const ptq_key *key = ptq_keys; key->name; key++)
-        if (key->kind == PTQ_KEY_REAL && ptq_key_in_section(key, "check"))
+        if ((key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_BYTES) &&
+            (ptq_key_in_section(key, "check") || ptq_key_in_section(key, "budget")))
             *(double *)((char *)&options + key->offset) = NAN;
     return options;
 }
@@ -33,9 +34,14 @@ void ptq_options_free(ptq_options *options)
     *options = ptq_options_default();
 }
 
+bool ptq_options_have_budget(const ptq_options *options)
+{
+    return !isnan(options->budget.size) || !isnan(options->budget.bits_per_weight);
+}
+
 bool ptq_options_are_auto(const ptq_options *options)
 {
-    return !options->named;
+    return !options->named && !ptq_options_have_budget(options);
 }
 
 double ptq_required_of(const ptq_options *options, const char *output, ptq_output_figure figure)

@@ -179,6 +179,9 @@ typedef struct ptq_options {
     ptq_saturation saturation;
     int64_t memory_mib;
     struct {
+        double size, bits_per_weight; /* NAN for none */
+    } budget;
+    struct {
         const char *data;
         int64_t samples; /* 0: all */
         ptq_range_method method;
@@ -221,7 +224,9 @@ typedef struct ptq_options {
 ptq_options ptq_options_default(void);
 void ptq_options_free(ptq_options *options);
 
-/* Whether neither type is named, so that the job chooses the precision. */
+bool ptq_options_have_budget(const ptq_options *options);
+
+/* Whether there is no budget and neither type is named, so that the floor decides the precision. */
 bool ptq_options_are_auto(const ptq_options *options);
 
 /* The requirement on a figure at the named output: its own, or that on all. NAN for none. */

@@ -54,6 +54,7 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_FLAG] = "true or false",
         [PTQ_KEY_COUNT] = "a whole number",
         [PTQ_KEY_REAL] = "a number",
+        [PTQ_KEY_BYTES] = "bytes, or a number with kB, MB, GB, KiB, MiB or GiB,",
         [PTQ_KEY_RULES] = "a list of rules",
         [PTQ_KEY_SIDES] = "a whole number or [height, width],",
         [PTQ_KEY_CHANNELS] = "a number or a list of three,",
@@ -93,8 +94,8 @@ ptq_status ptq_setting_refuse(const ptq_setting *setting, const char *name, cons
         ptq_buffer_printf(&wanted, "keys with values, such as '%s'",
                           first_of_section(name, setting->rule)->name + strlen(name) + !!*name);
     }
-    if (key &&
-        (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_CHANNELS || ptq_key_has_own_names(key)))
+    if (key && (key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_BYTES ||
+                key->kind == PTQ_KEY_CHANNELS || ptq_key_has_own_names(key)))
         ptq_buffer_printf(&wanted, ", such as %s", key->example);
 
     const ptq_status status = wanted.failed ? ptq_no_memory(err)
@@ -251,6 +252,7 @@ ptq_status ptq_setting_parse(const ptq_setting *setting, const ptq_key *key, con
         return parse_flag(setting, key, text, err);
     case PTQ_KEY_COUNT:
     case PTQ_KEY_REAL:
+    case PTQ_KEY_BYTES:
         return parse_number(setting, key, text, err);
     case PTQ_KEY_SIDES:
     case PTQ_KEY_CHANNELS:

@@ -140,7 +140,8 @@ static ptq_status observe_through_cache(const ptq_job *job, const ptq_source *so
 
 static bool may_try_again(const ptq_job *job, const ptq_data *data)
 {
-    return data->chooses || job->options->check.on_miss == PTQ_ON_MISS_SEARCH;
+    return data->chooses || ptq_options_have_budget(job->options) ||
+           job->options->check.on_miss == PTQ_ON_MISS_SEARCH;
 }
 
 /* More precision needs fewer statistics, so those of the first try mostly serve the rest. */

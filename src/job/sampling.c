@@ -146,7 +146,7 @@ ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err)
     evidence->chosen = chosen;
     data->first_evidence = first;
     /* A stream runs through all its frames anyway, so the check takes them too. */
-    if (evidence->state_sources && !data->validation) {
+    if (evidence->state_sources && !data->validation && data->chooses) {
         data->trial.chosen = chosen;
         data->trial.chosen_count = evidence->chosen_count;
     }

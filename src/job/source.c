@@ -175,7 +175,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);
     source->lacks_samples = !has_statistics && !source->qat && needs_calibration(&source->outline);
-    if (source->lacks_samples && is_auto &&
+    if (source->lacks_samples && !options->named && !source->qat &&
         options->scheme.activations.type == PTQ_ACTIVATIONS_INT8 &&
         options->interface == PTQ_INTERFACE_FLOAT && !loaded->target->integer_only)
         return PTQ_OK;

@@ -150,11 +150,9 @@ static bool is_spelled_out(const ptq_rule *rule)
 {
     const ptq_key *weights = ptq_key_find("weights.type", true);
     const ptq_key *activations = ptq_key_find("activations.type", true);
-    const ptq_key *rounding = ptq_key_find("activations.rounding", true);
+    const uint64_t both = ptq_key_bit(weights) | ptq_key_bit(activations);
 
-    return rule->name && rule->op &&
-           (rule->given & ~ptq_key_bit(rounding)) ==
-               (ptq_key_bit(weights) | ptq_key_bit(activations));
+    return rule->name && rule->op && (rule->given & both) == both;
 }
 
 /* Such back ends have errors of their own, except for a matrix that they leave float. */

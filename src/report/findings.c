@@ -159,7 +159,11 @@ void ptq_rule_describe(const ptq_rule_report *rule, ptq_buffer *out)
 {
     ptq_buffer_printf(out, "  - {match: {name: ");
     append_yaml_text(rule->name, out);
-    ptq_text_line(out, ", op: %s}, weights: {type: %s}, activations: {type: %s%s%s}}", rule->op,
-                  rule->weights, rule->activations, rule->rounding ? ", rounding: " : "",
-                  rule->rounding ? rule->rounding : "");
+    ptq_buffer_printf(out, ", op: ");
+    ptq_text_escape(out, rule->op);
+    ptq_buffer_printf(out, "}, weights: {type: %s", rule->weights);
+    if (rule->block)
+        ptq_buffer_printf(out, ", granularity: block, block_size: %zu", (size_t)rule->block);
+    ptq_text_line(out, "}, activations: {type: %s%s%s}}", rule->activations,
+                  rule->rounding ? ", rounding: " : "", rule->rounding ? rule->rounding : "");
 }

@@ -34,6 +34,16 @@ static json_t *measured(const void *record)
     return (requirement->is_ceiling ? ptq_json_real : ptq_json_decibels)(requirement->measured);
 }
 
+static json_t *rule_weights(const void *record)
+{
+    const ptq_rule_report *rule = record;
+
+    if (!rule->block)
+        return json_pack("{ss}", "type", rule->weights);
+    return json_pack("{sssssI}", "type", rule->weights, "granularity", "block", "block_size",
+                     (json_int_t)rule->block);
+}
+
 static json_t *rule_activations(const void *record)
 {
     const ptq_rule_report *rule = record;
@@ -124,6 +134,7 @@ static const ptq_field_row mix[] = {
     {"decisions_kept", JSON, PTQ_MEMBER(ptq_mix_report, decisions_kept)},
     {"margin_db", JSON, PTQ_MEMBER(ptq_mix_report, margin_db)},
     {"chosen", JSON, PTQ_MEMBER(ptq_mix_report, chosen)},
+    {"predicted", JSON, PTQ_MEMBER(ptq_mix_report, predicted)},
     {0},
 };
 
@@ -132,7 +143,9 @@ static const ptq_field_row rule[] = {
     {"match", JSON,
      PTQ_GROUP({"name", JSON, PTQ_MEMBER(ptq_rule_report, name)},
                {"op", JSON, PTQ_MEMBER(ptq_rule_report, op)})},
-    {"weights", JSON, PTQ_GROUP({"type", JSON, PTQ_MEMBER(ptq_rule_report, weights)})},
+    {"weights", JSON, .compute = rule_weights},
+    {"weights", HIDDEN, PTQ_MEMBER(ptq_rule_report, weights)},
+    {"block", HIDDEN, PTQ_MEMBER(ptq_rule_report, block)},
     {"activations", JSON, .compute = rule_activations},
     {"activations", HIDDEN, PTQ_MEMBER(ptq_rule_report, activations)},
     {"rounding", HIDDEN, PTQ_MEMBER(ptq_rule_report, rounding)},
@@ -298,6 +311,7 @@ const ptq_field_row ptq_report_rows[] = {
      .optional = true},
     {"steps", JSON, PTQ_ITEMS(ptq_report, steps, step)},
     {"rules", JSON, PTQ_ITEMS(ptq_report, rules, rule)},
+    {"searched", HIDDEN, PTQ_MEMBER(ptq_report, searched)},
     {"mixes", JSON, PTQ_ITEMS(ptq_report, mixes, mix)},
     {"outputs", JSON, PTQ_ITEMS(ptq_report, outputs, output)},
     {"requirements", JSON, PTQ_ITEMS(ptq_report, requirements, requirement)},

@@ -114,14 +114,16 @@ typedef struct ptq_step_report {
 typedef struct ptq_rule_report {
     const char *name, *op, *weights, *activations;
     const char *rounding; /* NULL where it is not set */
+    int64_t block;        /* 0 likewise */
 } ptq_rule_report;
 
-/* A mix of precisions that was written and checked on the way. */
+/* A mix of precisions that was considered. */
 typedef struct ptq_mix_report {
     uint64_t bytes;
     double sqnr_db, decisions_kept; /* the lowest */
     double margin_db; /* how much more noise it could have had and passed; negative for a miss */
     bool chosen;
+    bool predicted; /* from the layers' sensitivity, and never written */
 } ptq_mix_report;
 
 typedef PTQ_LIST(ptq_mix_report) ptq_mix_reports;
@@ -193,6 +195,7 @@ typedef struct ptq_report {
     PTQ_LIST(ptq_requirement_report) requirements;
     PTQ_LIST(ptq_step_report) steps;
     PTQ_LIST(ptq_rule_report) rules;
+    bool searched; /* the rules raise a named scheme after a miss */
     ptq_mix_reports mixes;
     PTQ_LIST(ptq_warning) warnings;
     PTQ_LIST(ptq_note) notes;

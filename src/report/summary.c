@@ -147,12 +147,12 @@ static void print_found_rules(const ptq_report *report, bool verbose, ptq_buffer
     if (!count)
         return;
     blank_line(out);
-    if (report->floor.samples && count > MOST_SHOWN && !verbose) {
+    if (!report->searched && count > MOST_SHOWN && !verbose) {
         ptq_text_line(out, "The choice of precision takes %zu rules, which --verbose prints",
                       count);
         return;
     }
-    if (report->floor.samples)
+    if (!report->searched)
         ptq_text_line(out,
                       "The choice of precision takes %zu rule%s. To get this model without it, "
                       "set weights.type: int8 and end the job's rules with:",
@@ -269,10 +269,10 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
     blank_line(out);
     if (report->dry_run) {
         ptq_text_line(out, "%s: nothing was written", ptq_report_verdict(report));
-        return;
+    } else {
+        ptq_text_line(out, "%s in %.1f s%s", ptq_report_verdict(report), report->seconds,
+                      report->passed ? "" : ": a requirement was not met");
     }
-    ptq_text_line(out, "%s in %.1f s%s", ptq_report_verdict(report), report->seconds,
-                  report->passed ? "" : ": a requirement was not met");
     ptq_buffer_printf(out, "Size         ");
     append_size(report, out);
     if (report->size.quantized_bytes)
@@ -282,6 +282,8 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
     if (report->size.bits_per_weight > 0)
         ptq_buffer_printf(out, ", %.2f bits per weight", report->size.bits_per_weight);
     blank_line(out);
+    if (report->dry_run)
+        return;
     print_loss(report, out);
     ptq_user_metric_describe(&report->metric, "Metric       ", out);
     if (report->next_step)

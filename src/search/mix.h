@@ -11,6 +11,7 @@ typedef struct ptq_node_precision {
     ptq_weight_type weights;
     ptq_activation_type activations;
     ptq_rounding rounding; /* auto leaves it as it is */
+    int64_t block;         /* of weights that share a scale; 0 leaves that as it is */
 } ptq_node_precision;
 
 bool ptq_same_precision(ptq_node_precision a, ptq_node_precision b);
@@ -90,15 +91,18 @@ typedef struct ptq_mix_space {
     /* A plan of this graph, or NULL. What it leaves wide was not measured, and stays so. */
     const ptq_plan *tried;
     const ptq_target *target;
-    const ptq_run_sizes *sizes;
+    const ptq_run_sizes *sizes; /* NULL without samples, and then nothing takes time */
     const char *const *hazards; /* by value id; may be NULL */
     size_t measure_count;
     bool overrides_rules; /* it may raise what the job's rules have set */
-    bool stays_close;     /* to the job's scheme, even where another would be quicker */
+    /* Under a budget, the only precisions. The first leaves the weights as they are. */
+    const ptq_node_precision *budgeted;
+    size_t budgeted_count;
+    bool stays_close; /* to the job's scheme, even where another would be quicker */
 } ptq_mix_space;
 
-/* Lists each node's options from its own precision upwards, with no noise yet. Free the problem's
- * arena whatever the status. */
+/* Lists each node's options from its own precision upwards, or else those under a budget, with no
+ * noise yet. Free the problem's arena whatever the status. */
 ptq_status ptq_mix_problem_make(const ptq_mix_space *space, ptq_mix_problem *problem,
                                 ptq_error *err);
 

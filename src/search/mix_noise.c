@@ -152,23 +152,26 @@ static double weight_share(ptq_weight_type own, ptq_weight_type measured)
 
 /* All options start with the noise of the same weights, so the first shows what rounding adds. */
 static void give_to_options(const ptq_mix_problem *problem, const ptq_mix_unit *unit,
-                            const unit_noise *found, const ptq_activation_type *rounding)
+                            const unit_noise *found, const ptq_node_precision *only)
 {
     for (size_t k = 0; k < problem->measure_count; k++) {
         const double added = fmax(found->noise[k] - unit->weight_noise[k], 0);
 
-        if (!rounding)
+        if (!only)
             unit->weight_noise[k] = found->noise[k];
         for (ptq_mix_option *o = unit->options.items; o < unit->options.items + unit->options.count;
              o++)
-            if (!rounding)
+            if (!only)
                 o->noise[k] = found->noise[k] * weight_share(o->precision.weights, found->type);
-            else if (o->rounds_input && o->precision.activations == *rounding)
+            else if (only->block && o->precision.block == only->block)
+                o->noise[k] = found->noise[k];
+            else if (!only->block && o->rounds_input &&
+                     o->precision.activations == only->activations)
                 o->noise[k] += added;
     }
 }
 
-static ptq_status measure_weights(measuring *m, const ptq_activation_type *rounding, ptq_error *err)
+static ptq_status measure_weights(measuring *m, const ptq_node_precision *only, ptq_error *err)
 {
     const ptq_mix_problem *problem = m->problem;
     unit_noise *units;
@@ -187,19 +190,20 @@ static ptq_status measure_weights(measuring *m, const ptq_activation_type *round
         if (problem->units.items[unit].options.items[problem->tried[unit]].time > 0)
             units[unit].weight_error += pow(10, -chosen->weights->sqnr_db / 10);
     }
-    PTQ_TRY(measure_layers(m, units, err));
+    if (m->task.trial)
+        PTQ_TRY(measure_layers(m, units, err));
     estimate_the_rest(m, units);
     for (size_t i = 0; i < problem->units.count; i++)
-        give_to_options(problem, &problem->units.items[i], &units[i], rounding);
+        give_to_options(problem, &problem->units.items[i], &units[i], only);
     return PTQ_OK;
 }
 
 ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
-                               const ptq_activation_type *rounding, ptq_sensitivity_task task,
+                               const ptq_node_precision *only, ptq_sensitivity_task task,
                                const ptq_engine *engine, ptq_error *err)
 {
     measuring m = {problem, plan, task, .engine = engine};
-    const ptq_status status = measure_weights(&m, rounding, err);
+    const ptq_status status = measure_weights(&m, only, err);
 
     ptq_parts_free(&m.parts);
     ptq_arena_free(&m.arena);

@@ -11,12 +11,12 @@ ptq_status ptq_measure_activations(ptq_mix_problem *problem, const ptq_plan *pla
                                    ptq_sensitivity_task task, const ptq_engine *engine,
                                    ptq_error *err);
 
-/* Of each layer of a plan that gives all of them float activations, or rounds their inputs as it
- * runs. The trial has the plan's graph and its quantized model. The former comes first, and then
- * `rounding` is NULL; it gives every option the noise of its weights. The latter adds to the
- * options that round so. */
+/* Of each layer of a plan without static activations. The trial has the plan's graph and its
+ * quantized model, or is NULL without samples. With a NULL `only`, which comes first, every option
+ * gets the noise of its weights. Later plans give that of the options with those blocks, or else
+ * add to the options that round their input so. */
 ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
-                               const ptq_activation_type *rounding, ptq_sensitivity_task task,
+                               const ptq_node_precision *only, ptq_sensitivity_task task,
                                const ptq_engine *engine, ptq_error *err);
 
 /* Last: gives all that rounds a little noise, since the measurement misses some, as in constants.

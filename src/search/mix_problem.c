@@ -4,10 +4,10 @@
 
 #include "config/keys.h"
 #include "config/tuning.h"
-#include "ops/recurrent/recurrent.h"
 #include "ops/table.h"
 #include "plan/rules.h"
 #include "search/mix_rules.h"
+#include "search/planned_size.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -63,20 +63,6 @@ static size_t *unit_id(const builder *b, const ptq_node *node)
     return &b->unit_ids[ptq_plan_of(&b->own, node) - b->own.nodes];
 }
 
-static double count_weights(ptq_node *node)
-{
-    ptq_layer matrix;
-
-    if (ptq_layer_find(node, &matrix) || ptq_table_find(node, &matrix))
-        return (double)(matrix.rows * matrix.columns);
-    if (!ptq_node_recurs(node))
-        return 0;
-
-    const ptq_tensor *input = ptq_node_constant(node, PTQ_RNN_WEIGHTS);
-    const ptq_tensor *hidden = ptq_node_constant(node, PTQ_RNN_WEIGHTS + 1);
-    return input && hidden ? (double)(ptq_tensor_count(input) + ptq_tensor_count(hidden)) : 0;
-}
-
 /* An earlier node whose precision this one must have, or NULL. */
 static const ptq_node *leader_of(const builder *b, ptq_node *node)
 {
@@ -113,7 +99,7 @@ static ptq_status add_node(builder *b, ptq_node *node, ptq_error *err)
     ptq_mix_unit *unit = &problem->units.items[*id];
     PTQ_PUSH(unit->nodes, &problem->arena, err, node);
     unit->weights +=
-        ptq_plan_of(&b->own, node)->tied && unit->weights > 0 ? 0 : count_weights(node);
+        ptq_plan_of(&b->own, node)->tied && unit->weights > 0 ? 0 : ptq_count_weights(node);
     return PTQ_OK;
 }
 
@@ -136,20 +122,22 @@ static bool rounds_input(const ptq_node_plan *chosen)
 }
 
 static ptq_mix_option option_in(const builder *b, const ptq_plan *plan, const ptq_mix_unit *unit,
-                                ptq_rounding rounding)
+                                ptq_node_precision asked)
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, main_node(unit));
     const ptq_scheme *scheme = &chosen->scheme;
-    const unsigned bits =
-        chosen->mode == PTQ_LEFT_FLOAT ? 32 : ptq_weight_bits(scheme->weights.type);
-    ptq_mix_option option = {{scheme->weights.type, scheme->activations.type, rounding},
-                             .narrow = chosen->mode == PTQ_STATIC &&
-                                       scheme->activations.type == PTQ_ACTIVATIONS_INT8,
-                             .rounds_input = rounds_input(chosen),
-                             .bytes = unit->weights * bits / 8};
+    ptq_mix_option option = {
+        {scheme->weights.type, scheme->activations.type, asked.rounding, asked.block},
+        .narrow = chosen->mode == PTQ_STATIC && scheme->activations.type == PTQ_ACTIVATIONS_INT8,
+        .rounds_input = rounds_input(chosen)};
 
-    for (size_t i = 0; i < unit->nodes.count; i++)
-        option.time += ptq_node_time(plan, unit->nodes.items[i], b->space->sizes);
+    for (size_t i = 0; i < unit->nodes.count; i++) {
+        ptq_node *node = unit->nodes.items[i];
+
+        if (!chosen->tied || node == main_node(unit))
+            option.bytes += ptq_planned_weight_bytes(plan, node);
+        option.time += b->space->sizes ? ptq_node_time(plan, node, b->space->sizes) : 1;
+    }
     if ((option.narrow || option.rounds_input) && !b->space->stays_close)
         option.time *= ptq_integer_time_margin;
     return option;
@@ -195,6 +183,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
 
     if (!has_codes || (asked.weights != own.weights && (fixed & bit_of("weights.type"))) ||
         (asked.activations != own.activations && (fixed & bit_of("activations.type"))) ||
+        (asked.block && (fixed & (bit_of("weights.granularity") | bit_of("weights.block_size")))) ||
         (asked.rounding && (fixed & bit_of("activations.rounding"))))
         return false;
     if (asked.activations < own.activations ||
@@ -205,14 +194,14 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
     return find_option(unit, option) == unit->options.count;
 }
 
-static ptq_status add_options_in(const builder *b, const ptq_plan *plan, ptq_rounding rounding,
+static ptq_status add_options_in(const builder *b, const ptq_plan *plan, ptq_node_precision asked,
                                  ptq_error *err)
 {
     ptq_mix_problem *problem = b->problem;
 
     for (ptq_mix_unit *unit = problem->units.items;
          unit < problem->units.items + problem->units.count; unit++) {
-        ptq_mix_option option = option_in(b, plan, unit, rounding);
+        ptq_mix_option option = option_in(b, plan, unit, asked);
 
         if (unit->options.count && !is_new(b, plan, unit, &option))
             continue;
@@ -236,10 +225,10 @@ static ptq_status add_options(const builder *b, ptq_node_precision precision, bo
     ptq_status status =
         ptq_plan_modes(&plan, space->graph, &options, space->target, space->statistics, err);
     if (status == PTQ_OK)
-        status = add_options_in(b, &plan, precision.rounding, err);
+        status = add_options_in(b, &plan, precision, err);
     else if (status == PTQ_ERR_CONFIG || status == PTQ_ERR_MODEL)
         status = PTQ_OK;
-    if (status == PTQ_OK && all_weights && precision.weights == PTQ_WEIGHTS_FLOAT)
+    if (status == PTQ_OK && space->sizes && all_weights && precision.weights == PTQ_WEIGHTS_FLOAT)
         b->problem->float_time = PTQ_MAX(ptq_plan_time(&plan, space->sizes), 1);
     ptq_arena_free(&plan.arena);
     return status;
@@ -254,6 +243,20 @@ static bool has_narrow_weights(const ptq_mix_problem *problem)
             return true;
     }
     return false;
+}
+
+/* The unit's own option is barred where the first of those is another. */
+static ptq_status list_budgeted(const builder *b, ptq_error *err)
+{
+    const ptq_mix_problem *problem = b->problem;
+
+    for (size_t i = 0; i < b->space->budgeted_count; i++) {
+        PTQ_TRY(add_options(b, b->space->budgeted[i], i > 0, err));
+        for (size_t u = 0; i == 0 && u < problem->units.count; u++)
+            if (problem->units.items[u].options.count > 1)
+                problem->units.items[u].options.items[0].time = INFINITY;
+    }
+    return PTQ_OK;
 }
 
 /* From the least precise to the most, first with each layer's own weights and then with int8. Where
@@ -271,7 +274,9 @@ static ptq_status list_options(const builder *b, ptq_error *err)
     const bool integer_only = b->space->target->integer_only;
     const ptq_activation_type own = b->space->options->scheme.activations.type;
 
-    PTQ_TRY(add_options_in(b, &b->own, PTQ_ROUNDING_AUTO, err));
+    PTQ_TRY(add_options_in(b, &b->own, (ptq_node_precision){0}, err));
+    if (b->space->budgeted)
+        return list_budgeted(b, err);
     for (int widens = 0; widens <= has_narrow_weights(b->problem); widens++)
         for (size_t i = 0; i < (integer_only ? PTQ_COUNT(on_integers) : PTQ_COUNT(with_floats));
              i++) {
@@ -291,7 +296,7 @@ static size_t follow_tried(const builder *b, ptq_mix_unit *unit)
 {
     const ptq_rule *rule = ptq_plan_of(b->space->tried, main_node(unit))->user_rule;
     ptq_mix_option *own = unit->options.items;
-    ptq_mix_option tried = option_in(b, b->space->tried, unit, PTQ_ROUNDING_AUTO);
+    ptq_mix_option tried = option_in(b, b->space->tried, unit, (ptq_node_precision){0});
     const size_t index = find_option(unit, &tried);
 
     if (!rule || !rule->is_chosen || index == unit->options.count) {
@@ -411,9 +416,11 @@ static ptq_status build(builder *b, ptq_error *err)
     PTQ_NEW(problem->tensor_of, &problem->arena, graph->values.count, err);
     PTQ_EACH_NODE_DEEP (node, graph)
         PTQ_TRY(add_node(b, node, err));
-    problem->float_time = PTQ_MAX(ptq_plan_time(&b->own, space->sizes), 1);
+    problem->float_time = space->sizes ? PTQ_MAX(ptq_plan_time(&b->own, space->sizes), 1) : 1;
     PTQ_TRY(list_options(b, err));
     PTQ_TRY(finish_units(b, err));
+    if (space->budgeted)
+        return PTQ_OK;
     for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(add_tensor(b, graph->inputs.items[i], err));
     PTQ_EACH_NODE_DEEP (node, graph)

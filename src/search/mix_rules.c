@@ -8,14 +8,16 @@ ptq_rule ptq_precision_rule(const char *name, const char *op, ptq_node_precision
 {
     const uint64_t types = ptq_key_bit(ptq_key_find("weights.type", true)) |
                            ptq_key_bit(ptq_key_find("activations.type", true));
+    const uint64_t blocks = ptq_key_bit(ptq_key_find("weights.granularity", true)) |
+                            ptq_key_bit(ptq_key_find("weights.block_size", true));
     const uint64_t rounding = ptq_key_bit(ptq_key_find("activations.rounding", true));
 
     return (ptq_rule){name,
                       op,
                       "the choice of precision",
-                      {.weights.type = precision.weights,
+                      {.weights = {precision.weights, PTQ_BY_BLOCK, precision.block},
                        .activations = {precision.activations, .rounding = precision.rounding}},
-                      types | (precision.rounding ? rounding : 0),
+                      types | (precision.rounding ? rounding : 0) | (precision.block ? blocks : 0),
                       .is_chosen = true};
 }
 
@@ -53,7 +55,8 @@ static ptq_node_precision precision_for(ptq_node *node, const ptq_mix_option *op
     ptq_node_precision precision = option->precision;
 
     if (!has_weights(node) && precision.activations > PTQ_ACTIVATIONS_INT16)
-        precision = (ptq_node_precision){precision.weights, .activations = PTQ_ACTIVATIONS_FLOAT};
+        precision = (ptq_node_precision){precision.weights, PTQ_ACTIVATIONS_FLOAT,
+                                         .block = precision.block};
     return precision;
 }
 
@@ -162,6 +165,7 @@ ptq_status ptq_rule_to_report(const ptq_rule *rule, ptq_report *report, ptq_rule
         word_for("weights.type", rule->scheme.weights.type),
         word_for("activations.type", rule->scheme.activations.type),
         rounding ? word_for("activations.rounding", rounding) : NULL,
+        rule->scheme.weights.block_size,
     };
     return entry->name && entry->op ? PTQ_OK : ptq_no_memory(err);
 }

@@ -4,7 +4,14 @@
 
 #include <math.h>
 
-enum { FEWEST_RUNS = 8, FEW_SAMPLES = 4, MOST_SAMPLES = 32, FEW_FRAMES = 8, MOST_FRAMES = 32 };
+enum {
+    FEWEST_RUNS = 8,
+    FEW_SAMPLES = 4,
+    USUAL_SAMPLES = 32,
+    MOST_SAMPLES = 128,
+    FEW_FRAMES = 8,
+    MOST_FRAMES = 32
+};
 
 /* Parts that are quantized together. */
 typedef struct group {
@@ -217,7 +224,8 @@ static void divide_work(study *s)
     runs = PTQ_MAX(runs / s->frames, FEWEST_RUNS);
 
     const size_t samples = PTQ_MAX(runs / count, PTQ_MIN(runs / FEWEST_RUNS, (size_t)FEW_SAMPLES));
-    pick_samples(s, PTQ_MIN(PTQ_MIN(samples, trial->chosen_count), (size_t)MOST_SAMPLES));
+    pick_samples(s, PTQ_MIN(PTQ_MIN(samples, trial->chosen_count),
+                            s->task->takes_many ? (size_t)MOST_SAMPLES : USUAL_SAMPLES));
     s->group_count = count <= runs / s->pick_count ? count : runs / s->pick_count / 2;
 }
 

@@ -23,6 +23,7 @@ typedef struct ptq_sensitivity_task {
     const double *interest;
     double most_work;  /* in the parts' unit; a model too large for it still gets a few runs */
     double least_runs; /* of the whole model, whatever work those are */
+    bool takes_many;   /* samples, where the work allows */
 } ptq_sensitivity_task;
 
 typedef struct ptq_sensitivity {

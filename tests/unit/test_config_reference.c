@@ -25,7 +25,8 @@ static void print_default(const ptq_key *key, ptq_buffer *out)
         ptq_buffer_printf(out, "%s", key->zero_word);
     else if (key->kind == PTQ_KEY_COUNT)
         ptq_buffer_printf(out, "%lld", (long long)*(const int64_t *)field);
-    else if (key->kind == PTQ_KEY_REAL && !isnan(*(const double *)field))
+    else if ((key->kind == PTQ_KEY_REAL || key->kind == PTQ_KEY_BYTES) &&
+             !isnan(*(const double *)field))
         ptq_buffer_printf(out, "%g", *(const double *)field);
 }
 

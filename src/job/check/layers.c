@@ -7,6 +7,7 @@
 #include "plan/branches.h"
 #include "plan/layer_problem.h"
 #include "report/text.h"
+#include "search/planned_size.h"
 #include "storage/qtype_text.h"
 
 #include <math.h>
@@ -312,5 +313,6 @@ ptq_status ptq_list_planned_layers(const ptq_job *job, const ptq_plan *plan, ptq
         if (entry.weights || entry.reason || computes_on_codes(chosen, node))
             PTQ_TRY(add(job, node, entry, err));
     }
+    job->report->size.quantized_bytes = ptq_planned_file_bytes(plan, job->report->size.float_bytes);
     return warn_of_notes(job, plan, err);
 }

@@ -1,7 +1,9 @@
 /* A job's choice of precision as a problem: what its nodes could be, and the noise of each. */
+#include "config/keys.h"
 #include "config/tuning.h"
 #include "job/check/check.h"
 #include "job/precision/precision.h"
+#include "methods/sequential/sequential.h"
 #include "search/allocation.h"
 #include "search/hazards.h"
 #include "search/mix_noise.h"
@@ -35,6 +37,7 @@ typedef struct describing {
     ptq_arena arena;
     reference reference;
     ptq_plan plan;
+    bool fits; /* each layer by itself, before its noise is measured */
 } describing;
 
 static ptq_status make_problem(describing *d, const ptq_graph *graph,
@@ -88,7 +91,7 @@ ptq_status ptq_find_fastest_mix(const ptq_job *job, ptq_data *data, const ptq_ca
     return ptq_allocate_at_prices(problem, prices, *mix, err);
 }
 
-/* The whole model at one precision, rounded to nearest. */
+/* The whole model at one precision. With int8 each layer keeps the weights' type that it has. */
 typedef struct variant {
     ptq_arena arena;
     ptq_options options;
@@ -98,34 +101,42 @@ typedef struct variant {
 } variant;
 
 static ptq_status measure_in(const describing *d, const ptq_calibrated *start,
-                             ptq_node_precision precision, const ptq_activation_type *rounding,
+                             ptq_node_precision precision, const ptq_node_precision *only,
                              ptq_sensitivity_task task, variant *v, ptq_error *err)
 {
     const ptq_job job = {d->job->engine, &v->options, d->job->report};
     const ptq_plan *plan = &v->choice.best.plan;
-    ptq_trial trial = *task.trial;
+    ptq_trial trial;
     ptq_data unfitted = *d->data;
 
     unfitted.fits_once = false;
-    PTQ_TRY(
-        ptq_options_with_precision(d->job->options, precision, false, &v->arena, &v->options, err));
+    PTQ_TRY(ptq_options_with_precision(d->job->options, precision,
+                                       precision.weights != PTQ_WEIGHTS_INT8, &v->arena,
+                                       &v->options, err));
     PTQ_TRY(ptq_candidate_make(&job, &unfitted, start, 0, &v->choice, &v->choice.best, err));
+    if (!task.trial)
+        return ptq_measure_weights(d->problem, plan, only, task, job.engine, err);
+    if (d->fits)
+        PTQ_TRY(ptq_plan_sequentially(
+            &v->choice.best.plan, &d->data->split,
+            (ptq_fitting){.method = ptq_round_gptq, .breadth = PTQ_SEARCH_USUAL}, job.engine, err));
+    trial = *task.trial;
     PTQ_TRY(ptq_plan_make_runnable(&job, plan, &v->arena, &trial.quantized, &v->program, err));
     v->reference.runnable = d->reference.runnable;
     if (plan->graph != trial.reference.graph)
         PTQ_TRY(open_reference(&job, d->data, plan->graph, &v->arena, &v->reference, err));
     trial.reference = v->reference.runnable;
     task.trial = &trial;
-    return ptq_measure_weights(d->problem, plan, rounding, task, job.engine, err);
+    return ptq_measure_weights(d->problem, plan, only, task, job.engine, err);
 }
 
 /* A precision that the target refuses, or that does not run in parts, is left unmeasured. */
 static ptq_status measure_variant(const describing *d, const ptq_calibrated *start,
-                                  ptq_node_precision precision, const ptq_activation_type *rounding,
+                                  ptq_node_precision precision, const ptq_node_precision *only,
                                   ptq_sensitivity_task task, ptq_error *err)
 {
     variant v = {0};
-    const ptq_status status = measure_in(d, start, precision, rounding, task, &v, err);
+    const ptq_status status = measure_in(d, start, precision, only, task, &v, err);
 
     ptq_program_free(v.program);
     ptq_program_free(v.reference.program);
@@ -134,16 +145,30 @@ static ptq_status measure_variant(const describing *d, const ptq_calibrated *sta
     return status == PTQ_ERR_MODEL || status == PTQ_ERR_CONFIG ? PTQ_OK : status;
 }
 
-/* Rounding the input is worth measuring where it is the layer's own way, or the quicker one. */
-static bool is_worth_measuring(const ptq_mix_problem *problem, ptq_activation_type rounding)
+static bool has_option(const ptq_mix_problem *problem, ptq_node_precision only)
 {
     for (const ptq_mix_unit *u = problem->units.items;
          u < problem->units.items + problem->units.count; u++)
         for (const ptq_mix_option *o = u->options.items; o < u->options.items + u->options.count;
              o++)
-            if (o->rounds_input && o->precision.activations == rounding)
+            if (only.block ? o->precision.block == only.block
+                           : o->rounds_input && o->precision.activations == only.activations)
                 return true;
     return false;
+}
+
+static ptq_status list_measures(describing *d, ptq_sensitivity_task *task, ptq_error *err)
+{
+    ptq_noise_measure *measures;
+
+    PTQ_NEW(measures, &d->arena, d->problem->measure_count, err);
+    for (size_t m = 0; m < d->problem->measure_count; m++)
+        measures[m] = (ptq_noise_measure){m / PTQ_MEASURES_FOR_AN_OUTPUT,
+                                          m % PTQ_MEASURES_FOR_AN_OUTPUT != PTQ_PLAIN_NOISE,
+                                          m % PTQ_MEASURES_FOR_AN_OUTPUT == PTQ_SAMPLE_NOISE};
+    task->measures = measures;
+    task->measure_count = d->problem->measure_count;
+    return PTQ_OK;
 }
 
 /* Each sample's share of the noise at the outputs that missed. */
@@ -175,29 +200,21 @@ static double runs_to_spend(const ptq_job *job, const ptq_data *data)
 static ptq_status measure_noise(describing *d, const ptq_candidate *made,
                                 const ptq_checked *checked, const ptq_try *result, ptq_error *err)
 {
-    const ptq_activation_type roundings[] = {PTQ_ACTIVATIONS_DYNAMIC, PTQ_ACTIVATIONS_FLOAT};
+    const ptq_node_precision roundings[] = {{.activations = PTQ_ACTIVATIONS_DYNAMIC},
+                                            {.activations = PTQ_ACTIVATIONS_FLOAT}};
     const bool integer_only = made->plan.target->integer_only;
     ptq_trial trial = checked->evidence_trial;
-    ptq_noise_measure *measures;
     double *interest;
 
     trial.reference = d->reference.runnable;
-    PTQ_NEW(measures, &d->arena, d->problem->measure_count, err);
-    for (size_t m = 0; m < d->problem->measure_count; m++)
-        measures[m] = (ptq_noise_measure){m / PTQ_MEASURES_FOR_AN_OUTPUT,
-                                          m % PTQ_MEASURES_FOR_AN_OUTPUT != PTQ_PLAIN_NOISE,
-                                          m % PTQ_MEASURES_FOR_AN_OUTPUT == PTQ_SAMPLE_NOISE};
     PTQ_TRY(find_interest(&checked->evidence, &trial, result, &d->arena, &interest, err));
 
-    ptq_sensitivity_task task = {&trial,
-                                 NULL,
-                                 measures,
-                                 d->problem->measure_count,
-                                 interest,
+    ptq_sensitivity_task task = {&trial, .interest = interest,
                                  .most_work = d->data->chooses
                                                   ? ptq_least_sensitivity_work
                                                   : ptq_sensitivity_work[d->job->options->effort],
                                  .least_runs = runs_to_spend(d->job, d->data)};
+    PTQ_TRY(list_measures(d, &task, err));
     PTQ_TRY(ptq_measure_activations(d->problem, &made->plan, task, d->job->engine, err));
     task.least_runs /= 4;
     PTQ_TRY(
@@ -207,10 +224,8 @@ static ptq_status measure_noise(describing *d, const ptq_candidate *made,
                                              .rounding = PTQ_ROUNDING_NONE},
                         NULL, task, err));
     for (size_t i = 0; i < PTQ_COUNT(roundings); i++)
-        if (is_worth_measuring(d->problem, roundings[i]))
-            PTQ_TRY(measure_variant(d, made->start,
-                                    (ptq_node_precision){.activations = roundings[i]},
-                                    &roundings[i], task, err));
+        if (has_option(d->problem, roundings[i]))
+            PTQ_TRY(measure_variant(d, made->start, roundings[i], &roundings[i], task, err));
     ptq_add_unseen_noise(d->problem);
     return PTQ_OK;
 }
@@ -225,6 +240,87 @@ ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq
 
     if (status == PTQ_OK)
         status = measure_noise(&d, made, checked, result, err);
+    finish(&d);
+    return status;
+}
+
+ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const ptq_target *target)
+{
+    const bool is_named = options->named & ptq_key_bit(ptq_key_find("activations.type", true));
+
+    if (is_named || target->integer_only || options->interface == PTQ_INTERFACE_INTEGER)
+        return (ptq_node_precision){.activations = options->scheme.activations.type};
+    return (ptq_node_precision){.activations = PTQ_ACTIVATIONS_FLOAT,
+                                .rounding = PTQ_ROUNDING_NONE};
+}
+
+enum { MOST_BUDGETED = 5 };
+
+/* The layers' own weights; and unless their type is named, int4 from the coarsest on, and float. */
+static size_t list_precisions(const ptq_options *options, const ptq_target *target,
+                              ptq_node_precision *list)
+{
+    const int64_t blocks[] = {0, 128, 32};
+    size_t count = 1;
+
+    for (size_t i = 0; i < MOST_BUDGETED; i++)
+        list[i] = ptq_budgeted_activations(options, target);
+    if (options->named & ptq_key_bit(ptq_key_find("weights.type", true)))
+        return count;
+    for (size_t i = 0; i < PTQ_COUNT(blocks); i++, count++) {
+        list[count].weights = PTQ_WEIGHTS_INT4;
+        list[count].block = blocks[i];
+    }
+    list[count] = (ptq_node_precision){PTQ_WEIGHTS_FLOAT, .activations = PTQ_ACTIVATIONS_FLOAT};
+    return count + (list->activations == PTQ_ACTIVATIONS_FLOAT);
+}
+
+ptq_status ptq_list_budgeted(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
+                             ptq_mix_problem *problem, ptq_error *err)
+{
+    ptq_node_precision list[MOST_BUDGETED];
+
+    return ptq_mix_problem_make(
+        &(ptq_mix_space){start->graph, .options = job->options, .target = data->model->target,
+                         .measure_count = ptq_measure_count(data), .budgeted = list,
+                         .budgeted_count =
+                             list_precisions(job->options, data->model->target, list)},
+        problem, err);
+}
+
+static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, ptq_error *err)
+{
+    const ptq_options *options = d->job->options;
+    ptq_node_precision list[MOST_BUDGETED];
+    const size_t count = list_precisions(options, d->data->model->target, list);
+    ptq_trial trial = d->data->evidence;
+    ptq_sensitivity_task task = {trial.samples ? &trial : NULL,
+                                 .most_work = ptq_sensitivity_work[options->effort],
+                                 .takes_many = true};
+
+    PTQ_TRY(list_measures(d, &task, err));
+    if (trial.samples)
+        PTQ_TRY(open_reference(d->job, d->data, start->graph, &d->arena, &d->reference, err));
+    trial.reference = d->reference.runnable;
+    for (size_t i = 1; i < count; i++)
+        if (list[i].weights == PTQ_WEIGHTS_INT4 &&
+            (!list[i].block || has_option(d->problem, list[i])))
+            PTQ_TRY(measure_variant(d, start, list[i], list[i].block ? &list[i] : NULL, task, err));
+    ptq_add_unseen_noise(d->problem);
+    return PTQ_OK;
+}
+
+ptq_status ptq_measure_budgeted(const ptq_job *job, ptq_data *data, const ptq_calibrated *start,
+                                ptq_mix_problem *problem, ptq_error *err)
+{
+    describing d = {job, data, problem, .fits = data->split.held && !data->fits_once};
+
+    if (data->trial.samples) {
+        PTQ_TRY(ptq_data_choose_evidence(data, err));
+        PTQ_TRY(ptq_view_outputs(job, data, &data->evidence, err));
+    }
+
+    const ptq_status status = measure_budgeted(&d, start, err);
     finish(&d);
     return status;
 }

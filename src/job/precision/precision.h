@@ -38,4 +38,39 @@ ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq
                              const ptq_checked *checked, const ptq_try *result,
                              ptq_mix_problem *problem, ptq_error *err);
 
+/* The activations that a budget gives: the job's own where they are named or the target has no
+ * floats, and otherwise float. */
+ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const ptq_target *target);
+
+/* The problem under a budget, and then its noise. */
+ptq_status ptq_list_budgeted(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
+                             ptq_mix_problem *problem, ptq_error *err);
+ptq_status ptq_measure_budgeted(const ptq_job *job, ptq_data *data, const ptq_calibrated *start,
+                                ptq_mix_problem *problem, ptq_error *err);
+
+/* Set the first four, with the job's options as they were before any choice. */
+typedef struct ptq_budget {
+    const ptq_job *job;
+    const ptq_data *data;
+    const ptq_calibrated *start;
+    ptq_mix_problem *problem;
+    ptq_mix *mix;
+    double *weights;              /* of the measures */
+    double least_bytes, capacity; /* of the weights */
+} ptq_budget;
+
+/* The first refuses a budget that nothing fits, and needs no noise. The second finds the mix. */
+ptq_status ptq_budget_start(ptq_budget *budget, ptq_error *err);
+ptq_status ptq_budget_fill(ptq_budget *budget, ptq_error *err);
+
+/* Negative for a file over the budget. */
+double ptq_bytes_to_spare(const ptq_options *options, const ptq_loaded *file);
+
+/* Makes the mix smaller, after fitting has added that many bytes too many. */
+ptq_status ptq_budget_give_way(ptq_budget *budget, double bytes, ptq_error *err);
+
+/* Adds the best mixes of other sizes, with the accuracy that the chosen one predicts for them. */
+ptq_status ptq_budget_list_others(const ptq_budget *budget, ptq_mix_report chosen,
+                                  ptq_report *report, ptq_mix_reports *list, ptq_error *err);
+
 #endif
