@@ -1,12 +1,11 @@
-# Q4_0 for llama.cpp, from a checkpoint's folder. docs/checkpoints.md makes the folder.
+# Q4_K_M for llama.cpp, from a checkpoint's folder. docs/checkpoints.md makes the folder.
 model: ../SmolLM2-135M-Instruct
-output: ../out/smollm2-q4_0.gguf
+output: ../out/smollm2-Q4_K_M.gguf
 
-weights: {type: int4, granularity: block, block_size: 32}
-activations: {type: float}
+weights: {type: Q4_K_M}
 
 calibration:
   data: ../notes.txt
 
 report:
-  json: ../out/smollm2-q4_0.json
+  json: ../out/smollm2-Q4_K_M.json

@@ -46,6 +46,8 @@ ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
         }
         chosen->mode = is_table || node->outputs.items[0]->is_output ? PTQ_TABLE : PTQ_WEIGHT_ONLY;
         PTQ_TRY(plan->target->fit_layer(plan, &matrix, err));
+        if (chosen->mode == PTQ_LEFT_FLOAT && !chosen->reason)
+            PTQ_TRY(ptq_plan_cite_rule(plan, chosen, err));
     }
     return PTQ_OK;
 }

@@ -50,6 +50,10 @@ enum {
     PTQ_MOST_TEXT_GROWTH = 256,           /* over all steps, of which each could double it */
 };
 
+/* Of a licence or a base model in a model's card, which aliases could repeat without end. What
+ * goes beyond is left out. */
+enum { PTQ_MOST_CARD_TEXT = 2048, PTQ_MOST_CARD_ITEMS = 64 };
+
 /* A small archive can unpack to a thousand times its size, and must not fill the disk. */
 #define PTQ_MOST_UNPACKED_BYTES ((uint64_t)64 << 30)
 

@@ -3,6 +3,7 @@
 #include "base/files/output.h"
 #include "config/fingerprint.h"
 #include "data/folder.h"
+#include "formats/gguf/origin.h"
 #include "formats/model.h"
 
 #include <string.h>
@@ -34,6 +35,18 @@ static const char *const not_in_statistics[] = {"output",
 
 /* Any other report may make the job measure more. */
 static const char *const not_in_result[] = {"report.json", "report.junit", "report.markdown", NULL};
+
+/* An output may hold it. */
+static ptq_status add_checkpoint_name(const char *folder, ptq_digest *digest, ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    const char *name = ptq_checkpoint_name(folder, &scratch);
+    const bool found = name;
+
+    ptq_digest_add_text(digest, name);
+    ptq_arena_free(&scratch);
+    return found ? PTQ_OK : ptq_no_memory(err);
+}
 
 static ptq_status add_files_of_model(const ptq_options *options, ptq_contents *contents,
                                      ptq_digest *digest, ptq_error *err)
@@ -86,6 +99,8 @@ ptq_status ptq_job_keys_make(const ptq_options *options, ptq_digest engine, ptq_
         ptq_digest_add(&keys->result, &value, sizeof value);
         ptq_digest_add_text(&places, ptq_key_path(key, options));
     }
+    if (ptq_is_folder(options->model))
+        PTQ_TRY(add_checkpoint_name(options->model, &keys->result, err));
     /* A file of labels may name the samples' file. */
     const char *checked = options->check.data ? options->check.data : options->calibration.data;
     if (options->check.labels && checked)

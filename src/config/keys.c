@@ -42,9 +42,13 @@ const ptq_key ptq_keys[] = {
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
 
     {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
-     .choices = WORDS("int8", "int4", "float", "int6", "int5"), .zero_word = "auto",
+     .choices = WORDS("int8", "int4", "float", "int6", "int5", "F16", "BF16", "Q2_K", "Q3_K",
+                      "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S",
+                      "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ3_XXS", "IQ3_S",
+                      "IQ3_M", "IQ4_XS", "IQ4_NL", "MXFP4"),
+     .zero_word = "auto",
      .help =
-         "How weights are stored; other widths than 4 and 8 are for GGUF alone. With both types "
+         "How weights are stored; all but int8, int4 and float are for GGUF alone. With both types "
          "auto, each layer gets what it needs. With one named, the other is int8."},
     {"weights.granularity", PTQ_KEY_CHOICE, SCHEME(weights.granularity),
      .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},

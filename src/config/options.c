@@ -3,6 +3,7 @@
 #include "config/keys.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *const ptq_output_kind_names[] = {"auto",      "classes", "scores", "boxes", "mask",
@@ -95,8 +96,19 @@ const char *ptq_weight_type_name(ptq_weight_type type)
 
 unsigned ptq_weight_bits(ptq_weight_type type)
 {
-    return type == PTQ_WEIGHTS_FLOAT ? 0
-                                     : (unsigned)(ptq_weight_type_name(type)[strlen("int")] - '0');
+    const char *name = ptq_weight_type_name(type);
+
+    return (unsigned)strtoul(name + strcspn(name, "123456789"), NULL, 10);
+}
+
+ptq_weight_type ptq_weight_type_named(const char *name)
+{
+    const char *const *names = ptq_key_find("weights.type", true)->choices;
+    ptq_weight_type type = PTQ_WEIGHTS_INT8;
+
+    while (strcmp(names[type], name) != 0)
+        type++;
+    return type;
 }
 
 bool ptq_same_weights(const ptq_scheme *a, const ptq_scheme *b)

@@ -33,11 +33,18 @@ typedef enum ptq_weight_type {
     PTQ_WEIGHTS_INT4,
     PTQ_WEIGHTS_FLOAT,
     PTQ_WEIGHTS_INT6,
+    PTQ_WEIGHTS_INT5,
+    PTQ_WEIGHTS_OF_GGUF, /* from here on, llama.cpp's names for types and for mixes of them */
+    PTQ_WEIGHTS_F16 = PTQ_WEIGHTS_OF_GGUF,
+    PTQ_WEIGHTS_BF16,
 } ptq_weight_type;
 
-/* As "int4". The bits are 0 for float. */
+/* As "int4" or "Q4_K". The bits are those in the name, and 0 for float. */
 const char *ptq_weight_type_name(ptq_weight_type type);
 unsigned ptq_weight_bits(ptq_weight_type type);
+
+/* The name must be one of the key's choices. */
+ptq_weight_type ptq_weight_type_named(const char *name);
 
 typedef enum ptq_granularity { PTQ_BY_CHANNEL, PTQ_BY_TENSOR, PTQ_BY_BLOCK } ptq_granularity;
 

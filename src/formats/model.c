@@ -112,7 +112,7 @@ static bool is_part_of_checkpoint(const char *name)
         "*.safetensors",   "*.index.json",      "config.json",
         "*_config.json",   "tokenizer.*",       "vocab.*",
         "merges.txt",      "added_tokens.json", "special_tokens_map.json",
-        "chat_template.*",
+        "chat_template.*", "README.md",
     };
 
     for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
@@ -201,10 +201,16 @@ ptq_status ptq_model_may_write(const ptq_model *model, const ptq_target *target,
 {
     if (ptq_formats[target->format].is_decoder && ptq_path_in_memory(path))
         return ptq_fail(err, PTQ_ERR_USAGE, "a checkpoint is only written to disk; set output");
+    if (target->format == PTQ_FORMAT_CHECKPOINT &&
+        ((const ptq_decoder *)model->source)->family->is_hybrid)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "%s: its fused shared_mlp is not written as compressed-tensors; give an "
+                        "output that ends in .gguf",
+                        model->path);
     if (target->format == PTQ_FORMAT_CHECKPOINT)
         return ptq_checkpoint_may_replace(path, err);
     if (target->format == PTQ_FORMAT_GGUF)
-        PTQ_TRY_AT(ptq_gguf_accepts(model, err), err, "%s", model->path);
+        PTQ_TRY_AT(ptq_gguf_accepts(model, path, err), err, "%s", model->path);
     return PTQ_OK;
 }
 

@@ -107,6 +107,7 @@ struct ptq_graph {
     ptq_values values;
     ptq_names taken_names;
     bool streams_weights; /* they stay in their files: see ops/streamed.h and plan/weight_cache.h */
+    const char *mix; /* the name of the types that its weights have, for a format that records it */
 };
 
 #define PTQ_EACH_NODE(node, graph) \

@@ -6,6 +6,7 @@
 #include "data/annotations/annotations.h"
 #include "data/folder.h"
 #include "data/samples.h"
+#include "formats/gguf/parts.h"
 #include "formats/model.h"
 
 #include <fcntl.h>
@@ -138,6 +139,17 @@ static ptq_status add_folder(ptq_guard *guard, claim job, const char *path, cons
     return PTQ_OK;
 }
 
+static ptq_status add_later_parts(ptq_guard *guard, claim job, const char *output, ptq_error *err)
+{
+    const ptq_gguf_part part = ptq_gguf_part_of(output);
+
+    for (size_t number = 2; part.number == 1 && number <= part.count; number++)
+        PTQ_TRY(add_write(guard, job, WRITES_FILE,
+                          ptq_gguf_part_path(output, number, &guard->arena), "a part of the output",
+                          err));
+    return PTQ_OK;
+}
+
 static ptq_status add_output(ptq_guard *guard, claim job, ptq_error *err)
 {
     static const char role[] = "the rejected file";
@@ -147,6 +159,7 @@ static ptq_status add_output(ptq_guard *guard, claim job, ptq_error *err)
 
     PTQ_TRY_MEMORY(output, err);
     PTQ_TRY((from_checkpoint ? add_folder : add_model_file)(guard, job, output, "the output", err));
+    PTQ_TRY(add_later_parts(guard, job, output, err));
     PTQ_TRY(
         add_folder(guard, job, ptq_resume_path(output, &guard->arena), "the resume folder", err));
     if (!can_miss(job.job))

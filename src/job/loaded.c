@@ -13,6 +13,8 @@ ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const c
                path);
     PTQ_TRY(ptq_weight_totals_count(loaded->model->graph, &loaded->totals, err));
     PTQ_TRY(ptq_pool_poll(engine->pool, err));
+    if (ptq_model_is_decoder(loaded->model)) /* its multipliers stay apart from the weights */
+        return ptq_fold_constants(loaded->model->graph, false, loaded->target, engine, err);
     return ptq_fold(loaded->model->graph, loaded->target, engine, err);
 }
 

@@ -37,7 +37,7 @@ typedef struct ptq_fit {
     float *shifts;
 } ptq_fit;
 
-/* Layers that read the same inputs in the same groups. */
+/* Layers that read the same inputs in the same groups, and whose grids have the same run. */
 typedef struct ptq_rounding_task {
     ptq_fit *fits;
     size_t count;

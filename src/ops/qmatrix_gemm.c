@@ -7,7 +7,8 @@
 
 enum { CODES = 1, SCALES, ZEROS, BIAS = 5, GEMM_BIAS = 2 };
 
-/* The operands of MatMulNBits, whose blocks divide the grid's and whose codes are unsigned. */
+/* The operands of MatMulNBits, whose blocks divide the grid's and whose codes are unsigned. A
+ * codebook gives its levels as 8-bit codes. */
 typedef struct block_operands {
     size_t block, blocks;
     unsigned bits;
@@ -17,13 +18,14 @@ typedef struct block_operands {
 
 static block_operands operands_for(const ptq_qmatrix *matrix, size_t rows)
 {
-    const bool nibbles = matrix->storage->bits == 4 && matrix->codes.type != PTQ_I8;
+    const bool nibbles =
+        matrix->storage->bits <= 4 && !matrix->grid.levels && matrix->codes.type != PTQ_I8;
     block_operands o = {.block = PTQ_LONGEST_BLOCK / 2, .bits = nibbles ? 4 : 8};
 
     while (o.block > PTQ_SHORTEST_BLOCK && matrix->grid.block % o.block)
         o.block /= 2;
     o.blocks = ptq_divide_up(matrix->columns, o.block);
-    o.offset = matrix->grid.min == 0 ? 0 : 1 << (o.bits - 1);
+    o.offset = ptq_grid_level(&matrix->grid, matrix->grid.min) == 0 ? 0 : 1 << (o.bits - 1);
     o.scales = ptq_matrix_tensor(PTQ_F32, rows, o.blocks);
     o.zeros = o.scales;
     o.codes = (ptq_tensor){
@@ -55,6 +57,8 @@ static void store_row(const block_operands *o, size_t grid_block, size_t row, in
 static ptq_status fill_operands(block_operands *o, const ptq_qmatrix *matrix, ptq_band band,
                                 ptq_arena *arena, ptq_error *err)
 {
+    const ptq_grid grid = matrix->grid;
+    const size_t columns = matrix->columns;
     ptq_affine *steps;
     int8_t *codes;
 
@@ -65,6 +69,8 @@ static ptq_status fill_operands(block_operands *o, const ptq_qmatrix *matrix, pt
     PTQ_TRY(ptq_tensor_alloc(&o->zeros, arena, err));
     for (size_t row = 0; row < band.rows; row++) {
         matrix->storage->family->unpack_row(matrix, band.first + row, codes, steps);
+        for (size_t i = 0; grid.levels && i < columns; i++)
+            codes[i] = (int8_t)ptq_grid_level(&grid, codes[i]);
         memset(codes + matrix->columns, 0, o->blocks * o->block - matrix->columns);
         store_row(o, matrix->grid.block, row, codes, steps);
     }
@@ -80,25 +86,12 @@ static ptq_status set_operand(ptq_node *node, size_t slot, const ptq_tensor *ten
     return ptq_node_set_input(node, slot, value, err);
 }
 
-static ptq_status take_decoded(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
-                               ptq_arena *arena, ptq_error *err)
-{
-    ptq_tensor rows = ptq_matrix_tensor(PTQ_F32, band.rows, matrix->columns);
-
-    PTQ_TRY(ptq_tensor_alloc(&rows, arena, err));
-    PTQ_TRY(ptq_qmatrix_decode(matrix, band, arena, rows.data, err));
-    PTQ_TRY(set_operand(node, CODES, &rows, err));
-    return ptq_attr_set_int(node, "transB", 1, err);
-}
-
 ptq_status ptq_gemm_take_band(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
                               bool rounds_input, ptq_arena *arena, ptq_error *err)
 {
     block_operands o = operands_for(matrix, band.rows);
     ptq_value *bias = ptq_node_input(node, GEMM_BIAS);
 
-    if (matrix->grid.levels)
-        return take_decoded(node, matrix, band, arena, err);
     PTQ_TRY(fill_operands(&o, matrix, band, arena, err));
     node->op = "com.microsoft.MatMulNBits";
     node->attributes.count = 0;

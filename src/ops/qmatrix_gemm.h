@@ -5,8 +5,8 @@
 #include "graph/qmatrix_node.h"
 
 /* Makes a Gemm multiply by the band's rows, which it copies into `arena`. It keeps its input and
- * its bias. A uniform grid makes it a MatMulNBits; a codebook is decoded to floats.
- * `rounds_input`, to int8 in blocks, is faster, but only for a uniform, symmetric grid. */
+ * its bias. It becomes a MatMulNBits. `rounds_input`, to int8 in blocks, is faster, but only for a
+ * symmetric grid. */
 ptq_status ptq_gemm_take_band(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
                               bool rounds_input, ptq_arena *arena, ptq_error *err);
 

@@ -61,8 +61,7 @@ static ptq_status take_columns(const ptq_call *call, band *b, ptq_error *err)
 /* MatMulNBits can round its input as llama.cpp does for these. */
 static bool kernel_rounds_input(const ptq_qmatrix *matrix)
 {
-    return matrix->storage->gguf.length == matrix->grid.block && !matrix->grid.asymmetric &&
-           !matrix->grid.levels;
+    return matrix->storage->gguf.length == matrix->grid.block && !matrix->grid.asymmetric;
 }
 
 static ptq_status make_node(const ptq_call *call, band *b, ptq_error *err)

@@ -36,7 +36,8 @@ static bool has_weight_type(outcome o)
     if (has_weight_codes(o))
         return o.chosen->scheme.weights.type == type;
     if (o.chosen->mode == PTQ_LEFT_FLOAT)
-        return type == PTQ_WEIGHTS_FLOAT;
+        return type == PTQ_WEIGHTS_FLOAT ||
+               (ptq_weight_bits(type) > 8 && type == o.chosen->scheme.weights.type);
     return type == PTQ_WEIGHTS_INT8 && o.asked->activations.type == PTQ_ACTIVATIONS_INT8;
 }
 

@@ -53,6 +53,8 @@ ptq_scheme ptq_scheme_before_rules(const ptq_plan *plan, ptq_node *node)
         scheme.weights.granularity = PTQ_BY_CHANNEL;
         scheme.weights.symmetric = PTQ_SYMMETRY_AUTO;
     }
+    if (plan->target->start_scheme)
+        plan->target->start_scheme(plan, node, &scheme);
     return scheme;
 }
 

@@ -4,6 +4,7 @@
 #include "tensor/convert.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { LANES = 8 }; /* partial sums, so that the loops vectorize */
 
@@ -13,6 +14,8 @@ float ptq_grid_storable(const ptq_grid *grid, float scale, float least)
     float size = fmaxf(grid->signed_scales ? fabsf(scale) : scale, fmaxf(least, 1e-12F));
     uint16_t stored;
 
+    if (grid->power_scales)
+        return ldexpf(1, ilogbf(fminf(size, 0x1p120F) * (float)M_SQRT2));
     if (grid->scale_type == PTQ_F16 && !grid->joint)
         size = ptq_f16_to_f32(ptq_f32_to_f16(fminf(fmaxf(size, 0x1p-24F), 65504)));
     if (grid->scale_type == PTQ_BF16) {
@@ -48,6 +51,37 @@ int ptq_grid_search(const ptq_grid *grid, float steps)
     for (int gaps = grid->max - grid->min; gaps > 1; gaps -= gaps / 2)
         below += below[gaps / 2] <= steps ? gaps / 2 : 0;
     return grid->min + (int)(below - grid->levels) + (steps - below[0] > below[1] - steps);
+}
+
+void ptq_grid_nearest_levels(const ptq_grid *grid, const float *steps, size_t count, float *levels)
+{
+    enum {
+        PART = 32
+    }; /* Comparing so many with every boundary vectorizes, and a search does not. */
+
+    for (size_t first = 0; first < count; first += PART) {
+        const size_t bytes = PTQ_MIN((size_t)PART, count - first) * sizeof(float);
+        float given[PART] = {0}, found[PART];
+
+        memcpy(given, steps + first, bytes);
+        for (size_t i = 0; i < PART; i++)
+            found[i] = grid->levels[0];
+        for (const float *at = grid->levels; at < grid->levels + grid->max - grid->min; at++) {
+            const float boundary = (at[0] + at[1]) / 2, gap = at[1] - at[0];
+
+            for (size_t i = 0; i < PART; i++)
+                found[i] += given[i] > boundary ? gap : 0;
+        }
+        memcpy(levels + first, found, bytes);
+    }
+}
+
+void ptq_grid_round_vectors(const ptq_grid *grid, const float *steps, const float *importance,
+                            size_t count, int8_t *codes)
+{
+    for (size_t i = 0; i < count; i += grid->vectors->run)
+        ptq_vector_round(grid->vectors, grid->levels - grid->min, steps + i,
+                         importance ? importance + i : NULL, codes + i);
 }
 
 typedef struct extremes {
@@ -104,18 +138,124 @@ static inline float squared_miss(float weight, float per_scale, float part, floa
     return miss * miss;
 }
 
-static float codebook_error(const ptq_grid *grid, ptq_grid_step step, const float *w,
-                            const float *importance, size_t count)
+/* The weights that share a step in a codebook or a joint grid, which are few. */
+enum { SHORT_BLOCK = 32 };
+typedef struct short_block {
+    size_t count;
+    float weights[SHORT_BLOCK], importance[SHORT_BLOCK]; /* both 0 past the count */
+} short_block;
+
+static void find_levels(const ptq_grid *grid, ptq_grid_step step, const short_block *b,
+                        float *levels)
 {
-    float total = 0;
+    const float per_scale = 1 / step.scale, least = (float)grid->min, most = (float)grid->max;
+    int8_t codes[SHORT_BLOCK];
+
+    for (size_t i = 0; i < SHORT_BLOCK; i++)
+        levels[i] = b->weights[i] * per_scale + step.zero;
+    if (grid->vectors) {
+        ptq_grid_round_vectors(grid, levels, b->importance, b->count, codes);
+        for (size_t i = 0; i < b->count; i++)
+            levels[i] = ptq_grid_level(grid, codes[i]);
+    } else if (grid->levels) {
+        ptq_grid_nearest_levels(grid, levels, SHORT_BLOCK, levels);
+    } else {
+        for (size_t i = 0; i < SHORT_BLOCK; i++) {
+            const float above = PTQ_MAX(levels[i], least);
+
+            levels[i] = ptq_round_small(PTQ_MIN(above, most));
+        }
+    }
+}
+
+/* The sum of a[i] * b[i] * importance[i]. */
+static inline float weighted_dot(const short_block *block, const float *a, const float *b)
+{
+    float partial[LANES] = {0}, total = 0;
+
+    for (size_t i = 0; i < SHORT_BLOCK; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++)
+            partial[lane] += block->importance[i + lane] * a[i + lane] * b[i + lane];
+    for (size_t lane = 0; lane < LANES; lane++)
+        total += partial[lane];
+    return total;
+}
+
+/* The step that fits those levels best, by least squares; or `step`, if the grid has no such one.
+ */
+static ptq_grid_step regress(const ptq_grid *grid, ptq_grid_step step, const short_block *b,
+                             const float *levels)
+{
+    float ones[SHORT_BLOCK], centred[SHORT_BLOCK], mean_level = 0, mean_weight = 0;
+
+    if (grid->asymmetric) {
+        for (size_t i = 0; i < SHORT_BLOCK; i++)
+            ones[i] = 1;
+
+        const float total = weighted_dot(b, ones, ones);
+        mean_level = weighted_dot(b, ones, levels) / total;
+        mean_weight = weighted_dot(b, ones, b->weights) / total;
+    }
+    for (size_t i = 0; i < SHORT_BLOCK; i++)
+        centred[i] = levels[i] - mean_level;
+
+    const float scale = weighted_dot(b, centred, b->weights) / weighted_dot(b, centred, centred);
+    const float zero = mean_level - mean_weight / scale, change = scale / step.scale;
+    /* A step that moves far has fitted a few important weights, and gives up the others. */
+    return change > 0.75F && change < 1.33F && zero >= 0
+               ? (ptq_grid_step){ptq_grid_storable(grid, scale, 0), zero}
+               : step;
+}
+
+/* The steps to try, around the one that clips nothing. Gives their number. */
+enum { MOST_TRIES = 9 };
+static size_t list_tries(const ptq_grid *grid, extremes e, ptq_grid_step *tries)
+{
+    const float per_code = PTQ_MIN(1 / (float)(grid->max - grid->min + 1), 0.13F);
+    const bool few = grid->vectors || grid->power_scales; /* a try is slow, or few scales exist */
+    const int count = grid->asymmetric ? MOST_TRIES : (few ? 3 : 7), middle = count / 2;
+    const float stride = grid->power_scales ? 0.3F : per_code * (few ? 1.8F : 0.6F);
+    /* With offsets, each end of the range moves inwards by one of these, in codes. */
+    static const float trims[] = {0.5F, 0.1F, -0.3F};
+    const float code = per_code * (e.max - e.min);
+
+    for (int i = 0; i < count; i++) {
+        const extremes trimmed = {e.min + trims[i % 3] * code, e.max - trims[i / 3] * code, 0};
+
+        tries[i] = grid->asymmetric ? step_for(grid, trimmed, 1)
+                                    : step_for(grid, e, 1 + stride * (float)(i - middle));
+    }
+    return (size_t)count;
+}
+
+/* Each try is fitted to the levels that it gives, before they are compared. */
+static ptq_grid_step fit_short_block(const ptq_grid *grid, const float *weights,
+                                     const float *importance, size_t count)
+{
+    ptq_grid_step tries[MOST_TRIES];
+    const size_t try_count = list_tries(grid, find_extremes(weights, count), tries);
+    short_block b = {.count = count};
+    ptq_grid_step best = tries[try_count / 2];
+    float least = INFINITY, levels[SHORT_BLOCK], misses[SHORT_BLOCK];
 
     for (size_t i = 0; i < count; i++) {
-        const int code = ptq_grid_search(grid, w[i] / step.scale);
-        const float miss = w[i] - ptq_grid_level(grid, code) * step.scale;
-
-        total += (importance ? importance[i] : 1) * miss * miss;
+        b.weights[i] = weights[i];
+        b.importance[i] = importance ? importance[i] : 1;
     }
-    return total;
+    for (size_t i = 0; i < try_count; i++) {
+        find_levels(grid, tries[i], &b, levels);
+
+        const ptq_grid_step step = regress(grid, tries[i], &b, levels);
+        for (size_t j = 0; j < SHORT_BLOCK; j++)
+            misses[j] = b.weights[j] - (levels[j] - step.zero) * step.scale;
+
+        const float error = weighted_dot(&b, misses, misses);
+        if (error < least) {
+            least = error;
+            best = step;
+        }
+    }
+    return best;
 }
 
 static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float *w,
@@ -145,6 +285,9 @@ static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count)
 {
+    if (grid->levels || grid->joint)
+        return fit_short_block(grid, weights, importance, count);
+
     const extremes e = find_extremes(weights, count);
     /* In twentieths. A long row has outliers that are worth clipping; a short block has none. */
     const int codes = grid->max - grid->min + 1;
@@ -154,8 +297,7 @@ ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const flo
 
     for (int share = widest; codes <= 64 && share >= narrowest; share--) {
         const ptq_grid_step step = step_for(grid, e, (float)share / 20);
-        const float error = grid->levels ? codebook_error(grid, step, weights, importance, count)
-                                         : uniform_error(grid, step, weights, importance, count);
+        const float error = uniform_error(grid, step, weights, importance, count);
 
         if (error < least) {
             least = error;

@@ -3,17 +3,21 @@
 #define PTQ_STORAGE_GRID_H
 
 #include "kernels/integer.h"
+#include "storage/vector_codebook.h"
 #include "tensor/tensor.h"
 
 typedef struct ptq_grid {
     int min, max; /* the codes */
-    /* A codebook: the level of each code from `min` on, rising. Such a grid is symmetric and has no
-     * pair limit. NULL for a uniform grid, whose codes are their own levels. */
+    /* A codebook: the level of each code from `min` on, rising, whole and within int8. Such a grid
+     * is symmetric and has no pair limit or long blocks. NULL for a uniform grid, whose codes are
+     * their own levels. */
     const float *levels;
+    const ptq_vector_codebook *vectors; /* where neighbouring codes are not free of each other */
     size_t block;         /* the columns that share a scale; a row's last block may be short */
     bool asymmetric;      /* each block has a zero point too */
     bool pair_limit;      /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
     bool signed_scales;   /* so the one code more that lies below 0 can serve either side */
+    bool power_scales;    /* of two */
     ptq_dtype scale_type; /* float16 or bfloat16, where scales must be exact in it */
     /* Where set, this block quantizes the steps themselves, and zero points need not be whole. The
      * steps of ptq_fit_steps are then final. */
@@ -58,6 +62,19 @@ static inline float ptq_grid_level(const ptq_grid *grid, int code)
 
 /* For a codebook: the code whose level is nearest to `steps`, a weight over its scale. */
 int ptq_grid_search(const ptq_grid *grid, float steps);
+
+/* The same for `count` weights, as their levels. May work in place. */
+void ptq_grid_nearest_levels(const ptq_grid *grid, const float *steps, size_t count, float *levels);
+
+/* For a grid with vectors: the nearest codes for whole runs. `importance` may be NULL. */
+void ptq_grid_round_vectors(const ptq_grid *grid, const float *steps, const float *importance,
+                            size_t count, int8_t *codes);
+
+/* The neighbouring columns that must be rounded together. */
+static inline size_t ptq_grid_run(const ptq_grid *grid)
+{
+    return grid->vectors ? grid->vectors->run : 1;
+}
 
 /* For a uniform grid: the code nearest to `steps`, which is a weight over its scale plus the zero
  * point, beside a `partner` that is rounded already. With no such partner, pass 0. */

@@ -28,6 +28,12 @@ ptq_status ptq_rounded_alloc(const ptq_problem *problem, ptq_arena *arena, ptq_r
     return PTQ_OK;
 }
 
+static const float *importance_of(const ptq_problem *problem, size_t row)
+{
+    return problem->importance ? problem->importance + row / problem->group_rows * problem->columns
+                               : NULL;
+}
+
 ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_rounded *rounded,
                          ptq_error *err)
 {
@@ -36,14 +42,15 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
 
     PTQ_TRY(ptq_rounded_alloc(problem, arena, rounded, err));
     for (size_t row = 0; row < problem->rows; row++) {
+        const float *importance = importance_of(problem, row);
+
         PTQ_TRY(ptq_pool_poll(problem->pool, err));
         for (size_t block = 0; block < rounded->blocks; block++) {
-            const size_t first = block * grid->block, group = row / problem->group_rows;
+            const size_t first = block * grid->block;
             ptq_grid_step *step = &rounded->steps[row * rounded->blocks + block];
 
             *step = ptq_grid_fit(grid, problem->weights + row * columns + first,
-                                 problem->importance ? problem->importance + group * columns + first
-                                                     : NULL,
+                                 importance ? importance + first : NULL,
                                  PTQ_MIN(grid->block, columns - first));
             if (problem->least_scales)
                 step->scale = ptq_grid_storable(grid, step->scale, problem->least_scales[row]);
@@ -108,7 +115,12 @@ ptq_status ptq_round_to_grid(const ptq_problem *problem, ptq_arena *arena, ptq_r
             for (size_t i = first; i < end; i++)
                 steps[i] = weights[i] * per_scale + zero;
         }
-        diffuse_row(problem, steps, misses, rounded->codes + row * columns);
+        int8_t *codes = rounded->codes + row * columns;
+        if (problem->grid.vectors)
+            ptq_grid_round_vectors(&problem->grid, steps, importance_of(problem, row), columns,
+                                   codes);
+        else
+            diffuse_row(problem, steps, misses, codes);
     }
     return PTQ_OK;
 }

@@ -35,7 +35,7 @@ typedef struct ptq_gguf_block {
     /* Each takes one block, at any alignment. */
     void (*unpack)(const uint8_t *block, int8_t *codes, ptq_affine *steps);
     /* Stores the nearest steps that the block can hold, and never a scale of 0. Steps that came out
-     * of such a block go in unchanged. NULL for a type that is only read. */
+     * of such a block go in unchanged. */
     void (*pack)(uint8_t *block, const int8_t *codes, const ptq_affine *steps);
     uint32_t ggml_type; /* in a tensor's record */
     uint32_t file_type; /* general.file_type of a file that is mostly of this type */
@@ -44,7 +44,7 @@ typedef struct ptq_gguf_block {
 typedef struct ptq_storage {
     const char *name;
     const ptq_storage_family *family;
-    unsigned bits;       /* of a code */
+    unsigned bits;       /* of a code, or in a vector about its share */
     ptq_dtype code_type; /* of the tensor that holds the codes */
     /* With a `block` of 0, each matrix has its own block, symmetry and type of scales. */
     ptq_grid grid;

@@ -94,6 +94,8 @@ typedef struct ptq_target {
 
     /* Planning. This one replaces plan/modes.c, and refuses rules that it cannot follow. */
     ptq_status (*choose_modes)(struct ptq_plan *plan, ptq_error *err);
+    /* Changes the scheme that a node has before any rule. */
+    void (*start_scheme)(const struct ptq_plan *plan, const ptq_node *node, ptq_scheme *scheme);
     /* The layers that the runtime fuses with this one, itself included. */
     ptq_layer_group (*fused_layers)(ptq_node *node);
     /* Chooses the mode of an LSTM, GRU or RNN whose scheme asks for codes, and lowers it later. */

@@ -1,18 +1,15 @@
 """Checkpoints against transformers, compressed-tensors, the gguf package and llama.cpp."""
 
 import json
-import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
 import tiny_checkpoints as tiny
+from stock_llama_cpp import decoded_by_gguf, llama_cpp
 from stock_transformers import transformers_logits
 
-CONDA_PROGRAMS = Path(__file__).parents[2] / ".venv/conda/bin"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -32,6 +29,8 @@ MODELS = {
     "mistral nemo": {"family": "mistral", "splitting": "tekken"},
     "qwen2": {"family": "qwen2", "splitting": "qwen2"},
     "qwen3": {"family": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
+    "granite": {"family": "granite", "splitting": "smollm", **tiny.MULTIPLIERS},
+    "granite 4": tiny.GRANITE_4,
 }
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
 
@@ -78,6 +77,7 @@ SCHEMES = {
     "int8 groups": ("mistral", {"weights": BLOCKS | {"type": "int8", "block_size": 16}}),
     "int8 channels with zero points": ("qwen3", {"weights": {"symmetric": False}}),
     "int8 dynamic": ("llama", {"weights": {"type": "int8"}, "activations": {"type": "dynamic"}}),
+    "int4 with multipliers": ("granite", {"weights": BLOCKS}),
     "mixed": ("qwen3", {"rules": MIXED}),
 }
 
@@ -107,13 +107,8 @@ def test_transformers_runs_compressed_tensors_as_the_report_says(quantize, tmp_p
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "float" / name).read_bytes()
 
 
-def decoded_by_gguf(path):
-    import gguf
-
-    tensors = gguf.GGUFReader(path).tensors
-    return {t.name: (t.tensor_type.name, gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
-
-
+NAMED_TYPES = {"Q2_K": 9, "Q3_K": 14, "Q5_K": 24, "Q5_1": 24, "IQ4_NL": 18, "IQ4_XS": 18}
+NAMED_TYPES |= {"IQ3_S": 13, "IQ3_XXS": 11, "MXFP4": 16}
 GGUF_TYPES = {
     "Q4_0": ({"type": "int4"}, 18),
     "Q4_1": ({"type": "int4", "symmetric": False}, 18),
@@ -121,17 +116,26 @@ GGUF_TYPES = {
     "Q8_0": ({"type": "int8"}, 40),
     "Q4_K": ({"type": "int4", "block_size": 256}, 18),
     "Q6_K": ({"type": "int6"}, 30),
-}
+} | {kind: ({"type": kind}, least_db) for kind, least_db in NAMED_TYPES.items()}
+
+
+def settings_for(kind):
+    """Every layer in that type. As the job's type, a name would stand for a mix."""
+    weights = GGUF_TYPES[kind][0]
+    if kind not in NAMED_TYPES:
+        return {"weights": weights}
+    return {"rules": [{"match": {"name": "*_proj"}, "weights": weights}]}
 
 
 @pytest.mark.parametrize("kind", GGUF_TYPES)
 def test_the_gguf_package_decodes_the_weights_that_the_solver_chose(quantize, tmp_path, kind):
-    weights, least_db = GGUF_TYPES[kind]
     import gguf
 
     floats = tiny.save(tmp_path / "float", dtype="F32", **WIDE)
     tiny.save_tokens(tmp_path / "tokens.npz", 4, 32)
-    job = tiny.save_job(tmp_path, "out.gguf", weights=weights, calibration={"data": "tokens.npz"})
+    job = tiny.save_job(
+        tmp_path, "out.gguf", calibration={"data": "tokens.npz"}, **settings_for(kind)
+    )
     quantize("run", job)
 
     decoded = decoded_by_gguf(tmp_path / "out.gguf")
@@ -143,9 +147,20 @@ def test_the_gguf_package_decodes_the_weights_that_the_solver_chose(quantize, tm
     assert stored == kind == layers[name]["weights"]
     measured = sqnr_db(floats[name + ".weight"], values)
     assert measured == pytest.approx(layers[name]["weight_sqnr_db"], abs=0.002)
-    assert measured > least_db
+    assert measured > GGUF_TYPES[kind][1]
     label = gguf.GGUFReader(tmp_path / "out.gguf").fields["general.file_type"].contents()
     assert gguf.LlamaFileType(label).name.startswith(f"MOSTLY_{kind}")
+
+
+@pytest.mark.parametrize("model", ["granite", "granite 4"])
+def test_fitted_weights_keep_granite_s_multipliers_apart(quantize, tmp_path, model):
+    floats = tiny.save(tmp_path / "float", **MODELS[model])
+    tiny.save_tokens(tmp_path / "tokens.npz", 16, 32)
+    keys = {"weights": {"type": "Q8_0"}, "calibration": {"data": "tokens.npz"}}
+    quantize("run", tiny.save_job(tmp_path, "out.gguf", **keys))
+    stored = decoded_by_gguf(tmp_path / "out.gguf")["blk.1.attn_output.weight"][1]
+    assert sqnr_db(floats["model.layers.1.self_attn.o_proj.weight"], stored) > 25
+    assert tiny.report_in(tmp_path)["outputs"][0]["sqnr_db"] > 35
 
 
 @pytest.mark.parametrize("model", ["llama", "qwen2"])
@@ -163,9 +178,10 @@ def test_inspect_lists_the_tensors_that_the_gguf_package_finds(quantize, tmp_pat
     assert "blk.0.ffn_down.weight: Q4_0 [64, 96]" in text
 
 
-@pytest.mark.parametrize(
-    "kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL"]
-)
+HIGH_BYTES_OF_FACTORS = {"Q2_K": [-3, -1], "Q3_K": [-1], "Q6_K": [-1], "MXFP4": []}
+
+
+@pytest.mark.parametrize("kind", GGUF_TYPES)
 def test_blocks_of_any_bits_are_read_as_the_gguf_package_reads_them(quantize, tmp_path, kind):
     import gguf
 
@@ -174,7 +190,9 @@ def test_blocks_of_any_bits_are_read_as_the_gguf_package_reads_them(quantize, tm
     source, stored = gguf.GGUFReader(tmp_path / "f.gguf"), gguf.GGMLQuantizationType[kind]
     length, size = gguf.GGML_QUANT_SIZES[stored]
     blocks = np.random.default_rng(0).integers(0, 256, (352 * 256 // length, size), np.uint8)
-    blocks[:, [-1] if kind == "Q6_K" else [1, 3]] &= 0x9F  # keeps the float16 factors small
+    blocks[:, HIGH_BYTES_OF_FACTORS.get(kind, [1, 3])] &= 0x9F  # keeps them small
+    if kind == "MXFP4":
+        blocks[:, 0] = 120 + blocks[:, 0] % 8
     blocks = blocks.reshape(352, -1)
 
     logits = []
@@ -214,17 +232,6 @@ def test_a_gguf_file_holds_the_model_and_its_chat_template(quantize, tmp_path, m
     assert fields["tokenizer.ggml.eos_token_id"].contents() == vocabulary["</s>"]
 
 
-def llama_cpp(program, *arguments):
-    name = f"llama-{program}"
-    path = shutil.which(name, path=CONDA_PROGRAMS) or shutil.which(name)
-    if not path:
-        pytest.skip("no llama.cpp; put it on the PATH, or run scripts/setup --llama")
-    command = [path, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def llama_cpp_predictions(model, text, length):
     """Log-probabilities over the second half of the text's first window."""
     saved = text.with_suffix(".kld")
@@ -246,7 +253,7 @@ def test_llama_cpp_splits_text_alike_and_predicts_what_we_do(quantize, tmp_path,
     text.write_text((tiny.TEXT + "Über 12345 new words, \tunseen.\n") * 3 + "End")
     tokenizer = Tokenizer.from_file(str(tmp_path / "float/tokenizer.json"))
     tokens = tokenizer.encode(text.read_text()).ids
-    quantize("run", tiny.save_job(tmp_path, output.name, weights=GGUF_TYPES[kind][0]))
+    quantize("run", tiny.save_job(tmp_path, output.name, **settings_for(kind)))
 
     printed = llama_cpp("tokenize", "-m", output, "-f", text, "--ids", "--no-escape")
     assert json.loads(printed.splitlines()[0]) == tokens

@@ -114,12 +114,15 @@ def tiny_outputs(run, name, schemes, **settings):
 
 def checkpoints(run):
     """The files of each, in the order that fuzz_checkpoint.c has."""
+    import tiny_checkpoints
+
     names = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
     schemes = [{"weights": {"type": "int4", "symmetric": False}}]
     schemes += [{"weights": {"type": "int8"}, "activations": {"type": "dynamic"}}]
     folders = itertools.chain(
         tiny_outputs(run, "out", schemes, family="qwen2", vocab_size=32, splitting=None),
         tiny_outputs(run, "out", [], family="qwen3", hidden_size=4, splitting="pieces"),
+        tiny_outputs(run, "out", [], hidden_size=4, **tiny_checkpoints.GRANITE_4),
         tiny_outputs(run, "out", [], hidden_size=4, splitting="llama-bpe"),
     )
     for folder in folders:
@@ -127,11 +130,12 @@ def checkpoints(run):
         yield b"<next file>".join(files)
     index = b'{"weight_map": {"model.norm.weight": "shard.safetensors"}}'
     yield b"<next file>".join([files[0], b"", b"", b"", files[1], index])
+    yield b"<next file>" * 6 + b"---\r\nlicense: mit\r\nbase_model: [a/b, c]\r\n---\r\n# Model"
 
 
 def gguf_models(run):
     schemes = {}, {"weights": {"type": "int4", "symmetric": False}}
-    for family in "llama", "qwen3":
+    for family in "llama", "qwen3", "granite":
         for path in tiny_outputs(run, "out.gguf", schemes, family=family):
             if path.is_file():
                 yield path.read_bytes()

@@ -6,6 +6,7 @@ import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 CLASSES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
+CLASSES |= {"granite": "Granite", "granitemoehybrid": "GraniteMoeHybrid"}
 TEXT = """It's 1234 miles to the Lighthouse, and THEY'RE sailing there in 2 boats:
   one red,one blue.   Naïve sailors count 56789 waves; the keeper counts none!
 """
@@ -20,15 +21,32 @@ TEKKEN = (
 )
 PATTERNS = {
     "llama-bpe": WORDS + r"\p{N}{1,3}" + REST,
+    "dbrx": WORDS + r"\p{N}{1,3}" + REST,
     "qwen2": WORDS + r"\p{N}" + REST,
     "tekken": TEKKEN,
+}
+MULTIPLIERS = {
+    "embedding_multiplier": 12,
+    "residual_multiplier": 0.3,
+    "attention_multiplier": 0.1,
+    "logits_scaling": 1.5,
+}
+GRANITE_4 = MULTIPLIERS | {
+    "family": "granitemoehybrid",
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+    "shared_intermediate_size": 128,
+    "splitting": "dbrx",
 }
 
 
 def byte_tokenizer(splitting):
-    tokenizer = Tokenizer(models.BPE())
+    tokenizer = Tokenizer(models.BPE(ignore_merges=splitting == "llama-bpe"))
     steps = [pre_tokenizers.ByteLevel(False, use_regex=splitting not in PATTERNS)]
-    if splitting in PATTERNS:
+    if splitting == "dbrx":
+        steps.insert(0, pre_tokenizers.Split(Regex(PATTERNS[splitting]), "removed", invert=True))
+    elif splitting in PATTERNS:
         steps.insert(0, pre_tokenizers.Split(Regex(PATTERNS[splitting]), "isolated"))
     elif splitting == "smollm":
         steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
@@ -88,8 +106,13 @@ def shapes_of(config):
     block = {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
     block |= {f"self_attn.{k}_proj": (keys, width) for k in "kv"}
     block |= {"self_attn.q_proj": (queries, width), "self_attn.o_proj": (width, queries)}
-    block |= {f"mlp.{k}_proj": (inner, width) for k in ("gate", "up")}
-    block |= {"mlp.down_proj": (width, inner)}
+    if family == "granitemoehybrid":
+        inner = config["shared_intermediate_size"]
+        block |= {"shared_mlp.input_linear": (2 * inner, width)}
+        block |= {"shared_mlp.output_linear": (width, inner)}
+    else:
+        block |= {f"mlp.{k}_proj": (inner, width) for k in ("gate", "up")}
+        block |= {"mlp.down_proj": (width, inner)}
     block |= {f"self_attn.{k}_norm": (head,) for k in "qk" if family == "qwen3"}
     biased = {"qwen2": ("q_proj", "k_proj", "v_proj")}.get(family, ())
     biased += ("q_proj", "k_proj", "v_proj", "o_proj") * config.get("attention_bias", False)

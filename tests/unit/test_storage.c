@@ -86,11 +86,11 @@ static void blocks_hold_what_the_solver_chose(void **state)
     (void)state;
     for (size_t i = 0; (storage = ptq_storage_at(i)); i++) {
         assert_true(storage->gguf.bytes <= PTQ_MOST_BLOCK_BYTES);
-        if (storage->gguf.pack)
+        if (storage->gguf.length)
             check_round_trip(laid_out(storage->name, (ptq_grid){0}));
-        checked += storage->gguf.pack != NULL;
+        checked += storage->gguf.length != 0;
     }
-    assert_int_equal(checked, 7);
+    assert_int_equal(checked, 15);
 }
 
 static void separate_tensors_hold_what_the_solver_chose(void **state)
@@ -183,6 +183,7 @@ static void bands_fill_a_transposed_tensor(void **state)
 static void a_codebook_gives_the_nearest_level(void **state)
 {
     ptq_grid grid = ptq_storage_named("IQ4_NL")->grid;
+    float level;
 
     (void)state;
     for (; grid.max > 0; grid.max--)
@@ -191,18 +192,54 @@ static void a_codebook_gives_the_nearest_level(void **state)
             const int code = ptq_grid_search(&grid, steps);
 
             assert_in_range(code, 0, grid.max);
+            ptq_grid_nearest_levels(&grid, &steps, 1, &level);
+            assert_true(level == grid.levels[code]);
             for (int other = 0; other <= grid.max; other++)
                 assert_true(fabsf(steps - grid.levels[code]) <= fabsf(steps - grid.levels[other]));
         }
 }
 
+static float vector_error(const ptq_grid *grid, const int8_t *codes, const float *steps,
+                          const float *importance)
+{
+    float total = 0;
+
+    for (size_t i = 0; i < PTQ_VECTOR_LENGTH; i++)
+        total += importance[i] * powf(steps[i] - ptq_grid_level(grid, codes[i]), 2);
+    return total;
+}
+
+static void no_entry_is_nearer_than_the_chosen_vector(void **state)
+{
+    const ptq_grid *grid = &ptq_storage_named("IQ3_S")->grid;
+    float steps[PTQ_VECTOR_LENGTH], importance[PTQ_VECTOR_LENGTH];
+    int8_t chosen[PTQ_VECTOR_LENGTH], other[PTQ_VECTOR_LENGTH];
+
+    (void)state;
+    for (size_t trial = 0; trial < 500; trial++) {
+        for (size_t i = 0; i < PTQ_VECTOR_LENGTH; i++) {
+            steps[i] = 7 * bell(1, trial * PTQ_VECTOR_LENGTH + i);
+            importance[i] = expf(bell(10, trial * PTQ_VECTOR_LENGTH + i));
+        }
+        ptq_grid_round_vectors(grid, steps, importance, PTQ_VECTOR_LENGTH, chosen);
+        ptq_vector_decode(grid->vectors->entries[ptq_vector_index(grid->vectors, chosen)],
+                          ptq_vector_signs(chosen), other);
+        assert_memory_equal(chosen, other, sizeof chosen);
+        for (size_t entry = 0; entry < grid->vectors->count; entry++) {
+            ptq_vector_decode(grid->vectors->entries[entry], ptq_vector_signs(chosen), other);
+            assert_true(vector_error(grid, chosen, steps, importance) <=
+                        1.0001F * vector_error(grid, other, steps, importance));
+        }
+    }
+}
+
 enum { POSITIONS = 2048, HELD = 256 };
 
-/* Neighbouring inputs are alike, which GPTQ can use. */
+/* Every 64th input is alike, which GPTQ can use. */
 static void fill_inputs(float *inputs)
 {
     for (size_t i = 0; i < POSITIONS * COLUMNS; i++)
-        inputs[i] = bell(20, i / 8) + 0.2F * bell(40, i);
+        inputs[i] = bell(20, i / COLUMNS * 64 + i % 64) + 0.2F * bell(40, i);
 }
 
 /* The squared error of the held-out outputs, from the weights as the file would hold them. */
@@ -242,6 +279,17 @@ static void both_methods_round_onto_a_codebook(void **state)
     assert_true(output_error("IQ4_NL", ptq_round_gptq) < nearest / 3);
 }
 
+static void gptq_gains_on_every_type_of_gguf(void **state)
+{
+    const ptq_storage *storage;
+
+    (void)state;
+    for (size_t i = 0; (storage = ptq_storage_at(i)); i++)
+        if (storage->gguf.length)
+            assert_true(output_error(storage->name, ptq_round_gptq) <
+                        output_error(storage->name, ptq_round_nearest) / 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -250,6 +298,8 @@ int main(void)
         cmocka_unit_test(tensors_of_another_size_are_refused),
         cmocka_unit_test(bands_fill_a_transposed_tensor),
         cmocka_unit_test(a_codebook_gives_the_nearest_level),
+        cmocka_unit_test(no_entry_is_nearer_than_the_chosen_vector),
+        cmocka_unit_test(gptq_gains_on_every_type_of_gguf),
         cmocka_unit_test(both_methods_round_onto_a_codebook),
     };
 

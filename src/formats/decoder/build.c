@@ -57,6 +57,17 @@ static ptq_status new_vector(const builder *b, const char *stem, const char *suf
     return ptq_constant_derive(b->graph, stem, suffix, &floats, value, err);
 }
 
+static ptq_status multiply(const builder *b, double multiplier, ptq_value **x, ptq_error *err)
+{
+    ptq_value *constant;
+
+    if (multiplier == 0 || multiplier == 1)
+        return PTQ_OK;
+    PTQ_TRY(new_constant(b, "multiplier", PTQ_F32, (ptq_shape){0}, &constant, err));
+    *(float *)constant->constant->data = (float)multiplier;
+    return add(b, "Mul", INPUTS(*x, constant), (*x)->name, ".scaled", x, err);
+}
+
 static ptq_status new_matrix(const builder *b, const ptq_module *module, ptq_value **value,
                              ptq_error *err)
 {
@@ -150,6 +161,14 @@ static ptq_status position_heads(builder *b, ptq_value **x, ptq_error *err)
                (*x)->name, ".rotated", x, err);
 }
 
+/* The last layer of a branch, and its sum with the shortcut `x`. */
+static ptq_status end_branch(builder *b, ptq_value *y, ptq_value **x, ptq_error *err)
+{
+    PTQ_TRY(add_linear(b, y, &y, err));
+    PTQ_TRY(multiply(b, b->decoder->multipliers.residual, &y, err));
+    return add(b, "Add", INPUTS(*x, y), y->name, ".sum", x, err);
+}
+
 static ptq_status add_attention(builder *b, ptq_value **x, ptq_error *err)
 {
     const ptq_decoder *d = b->decoder;
@@ -166,8 +185,9 @@ static ptq_status add_attention(builder *b, ptq_value **x, ptq_error *err)
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "q_num_heads", (int64_t)d->heads, err));
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "kv_num_heads", (int64_t)d->key_heads, err));
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "left_window_size", (int64_t)d->window - 1, err));
-    PTQ_TRY(add_linear(b, y, &y, err));
-    return add(b, "Add", INPUTS(*x, y), y->name, ".sum", x, err);
+    if (d->multipliers.attention != 0)
+        PTQ_TRY(ptq_attr_set_float(b->graph->last, "scale", (float)d->multipliers.attention, err));
+    return end_branch(b, y, x, err);
 }
 
 static ptq_status add_mlp(builder *b, ptq_value **x, ptq_error *err)
@@ -179,8 +199,7 @@ static ptq_status add_mlp(builder *b, ptq_value **x, ptq_error *err)
     PTQ_TRY(add_linear(b, normal, &y, err));
     PTQ_TRY(add(b, "Swish", INPUTS(gate), gate->name, ".swish", &gate, err));
     PTQ_TRY(add(b, "Mul", INPUTS(gate, y), b->next->name, ".input", &y, err));
-    PTQ_TRY(add_linear(b, y, &y, err));
-    return add(b, "Add", INPUTS(*x, y), y->name, ".sum", x, err);
+    return end_branch(b, y, x, err);
 }
 
 static ptq_status new_frequencies(const builder *b, ptq_value **value, ptq_error *err)
@@ -246,11 +265,14 @@ ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_e
     PTQ_TRY(ptq_value_add(b.graph, "input_ids", &tokens, err));
     PTQ_TRY(add_angles(&b, tokens, err));
     PTQ_TRY(add_embedding(&b, tokens, &x, err));
+    PTQ_TRY(multiply(&b, decoder->multipliers.embedding, &x, err));
     for (size_t block = 0; block < decoder->blocks; block++) {
         PTQ_TRY(add_attention(&b, &x, err));
         PTQ_TRY(add_mlp(&b, &x, err));
     }
     PTQ_TRY(add_norm(&b, x, &x, err));
+    if (decoder->multipliers.logits != 0) /* the head's input is far shorter than its output */
+        PTQ_TRY(multiply(&b, 1 / decoder->multipliers.logits, &x, err));
     PTQ_TRY(add_linear(&b, x, &x, err));
 
     declare(tokens, PTQ_I64, (ptq_shape){2, {-1, -1}});
@@ -259,6 +281,6 @@ ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_e
     PTQ_TRY(ptq_values_add(&b.graph->outputs, &model->arena, x, err));
     b.graph->streams_weights = true; /* packed as float32, they would be twice the file's size */
     model->graph = b.graph;
-    model->source = decoder;
+    model->source = b.graph->source = decoder;
     return ptq_graph_link(b.graph, err);
 }

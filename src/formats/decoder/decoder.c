@@ -22,6 +22,10 @@ const ptq_decoder_family ptq_decoder_families[] = {
      .biases = QKV, .lacks_head_size = true},
     {"qwen3", "Qwen3ForCausalLM", "qwen3", .key_heads = 32, .head_size = 128, .context = 32768,
      .window = 4096, .optional_biases = ATTENTION, .normalizes_heads = true, .lacks_biases = true},
+    {"granite", "GraniteForCausalLM", "granite", .context = 2048,
+     .optional_biases = ATTENTION | FEED_FORWARD, .has_multipliers = true, .interleaves = true},
+    {"granitemoehybrid", "GraniteMoeHybridForCausalLM", "granite", .context = 2048,
+     .optional_biases = ATTENTION, .has_multipliers = true, .is_hybrid = true, .interleaves = true},
     {0},
 };
 
@@ -62,6 +66,8 @@ static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_err
 {
     enum { LARGEST = 1 << 20 }; /* so that no product of sizes overflows */
     const size_t sizes[] = {d->width, d->mlp_width, d->heads, d->key_heads, d->head_size};
+    const double multipliers[] = {d->multipliers.embedding, d->multipliers.residual,
+                                  d->multipliers.attention, d->multipliers.logits};
 
     for (size_t i = 0; i < PTQ_COUNT(sizes); i++)
         if (!sizes[i] || sizes[i] > LARGEST || !d->vocabulary || d->vocabulary > INT32_MAX)
@@ -79,6 +85,10 @@ static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_err
           d->rope_stretch >= 1e-6 && d->rope_stretch < 1e30))
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "its norms' epsilon or its rotary base or factor is impossible");
+    for (size_t i = 0; i < PTQ_COUNT(multipliers); i++)
+        if (multipliers[i] != 0 && !(multipliers[i] > 1e-12 && multipliers[i] < 1e12))
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "one of its four multipliers is impossible; download it again");
     return PTQ_OK;
 }
 
@@ -91,9 +101,12 @@ static ptq_status add_module(ptq_decoder *d, ptq_module_role role, size_t block,
                               [KEYS] = d->key_heads * d->head_size,
                               [HEAD] = d->head_size,
                               [WORDS] = d->vocabulary};
-    ptq_module module = {role, roles[role].name, roles[role].gguf_name,
+    ptq_module module = {role,
+                         roles[role].name,
+                         roles[role].gguf_name,
                          .rows = extents[roles[role].rows],
-                         .columns = extents[roles[role].columns]};
+                         .columns = extents[roles[role].columns],
+                         .block = block};
 
     if (roles[role].rows == HEAD && !d->family->normalizes_heads)
         return PTQ_OK;
@@ -142,15 +155,20 @@ ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph
 
     PTQ_TRY_MEMORY(modules, err);
     PTQ_EACH_NODE (node, graph) {
-        if (!ptq_node_is(node, PTQ_QMATRIX_GEMM) && !ptq_node_is(node, PTQ_QMATRIX_GATHER))
+        if (!node->source)
             continue;
         ptq_module *module = &modules[(const ptq_module *)node->source - source->modules.items];
 
+        module->written_type =
+            (ptq_dtype)ptq_attr_int(node, PTQ_WRITTEN_TYPE, module->weights.type);
+        if (!ptq_node_is(node, PTQ_QMATRIX_GEMM) && !ptq_node_is(node, PTQ_QMATRIX_GATHER))
+            continue;
         module->weights = (ptq_tensor){0};
         PTQ_TRY(ptq_qmatrix_of(node, &module->quantized, err));
     }
     *decoder = *source;
     decoder->modules.items = modules;
-    decoder->tied &= modules[0].quantized.codes.data == modules[count - 1].quantized.codes.data;
+    decoder->tied &= modules[0].quantized.codes.data == modules[count - 1].quantized.codes.data &&
+                     modules[0].written_type == modules[count - 1].written_type;
     return PTQ_OK;
 }

@@ -35,6 +35,10 @@ typedef struct ptq_decoder_family {
     unsigned optional_biases;    /* that attention_bias and mlp_bias turn on */
     bool always_slides;          /* its window needs no use_sliding_window */
     bool normalizes_heads;
+    bool has_multipliers;
+    /* Its models may have experts and recurrent layers, and only one with neither is read. That has
+     * gate and up in one tensor, shared_mlp.input_linear. */
+    bool is_hybrid;
     /* In llama.cpp */
     bool interleaves; /* the two halves of each query and key head alternate */
     bool lacks_biases, lacks_head_size;
@@ -49,10 +53,23 @@ typedef struct ptq_module {
     ptq_module_role role;
     const char *name, *gguf_name; /* without ".weight" */
     size_t rows, columns;         /* a norm has no columns */
+    size_t block;
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
     ptq_tensor weights, bias;
     ptq_qmatrix quantized;
+    ptq_dtype written_type; /* for a writer: what to convert the float weights to */
 } ptq_module;
+
+/* The attribute of a module's node that sets its `written_type`. */
+#define PTQ_WRITTEN_TYPE "written_type"
+
+/* Granite's. Each is 0 where there is none. */
+typedef struct ptq_multipliers {
+    double embedding;
+    double residual;  /* of each branch */
+    double attention; /* of the scores, in place of one over the root of the heads' size */
+    double logits;    /* divides them */
+} ptq_multipliers;
 
 typedef struct ptq_decoder {
     const ptq_decoder_family *family;
@@ -61,8 +78,9 @@ typedef struct ptq_decoder {
     double epsilon, rope_base;
     double rope_stretch;        /* divides every position */
     const float *rope_divisors; /* of each pair's frequency; may be NULL */
-    bool interleaved;           /* the query and key weights are in the family's GGUF order */
-    bool tied;                  /* the head has the embedding's weights */
+    ptq_multipliers multipliers;
+    bool interleaved; /* the query and key weights are in the family's GGUF order */
+    bool tied;        /* the head has the embedding's weights */
     PTQ_LIST(ptq_module) modules;
 } ptq_decoder;
 
@@ -77,7 +95,7 @@ ptq_shape ptq_module_shape(const ptq_module *module);
 /* Which of a query or key matrix's rows stands at `place` once it is interleaved. */
 size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place);
 
-/* Gives the model its graph, from input_ids to logits, and the decoder as its source. */
+/* Gives the model its graph, from input_ids to logits. The decoder is the source of both. */
 ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_error *err);
 
 /* For a writer: a copy of the model's decoder, with the codes that `graph` has given its modules.

@@ -250,6 +250,17 @@ void ptq_gguf_put_count(ptq_gguf_keys *keys, const char *name, size_t value)
     append_u32(&keys->bytes, (uint32_t)value);
 }
 
+void ptq_gguf_put_split(ptq_gguf_keys *keys, size_t index, size_t count, size_t tensors)
+{
+    keys->prefix = "split";
+    start_key(keys, "no", PTQ_GGUF_U16);
+    ptq_buffer_append(&keys->bytes, &(uint16_t){(uint16_t)index}, sizeof(uint16_t));
+    start_key(keys, "count", PTQ_GGUF_U16);
+    ptq_buffer_append(&keys->bytes, &(uint16_t){(uint16_t)count}, sizeof(uint16_t));
+    start_key(keys, "tensors.count", PTQ_GGUF_I32);
+    append_u32(&keys->bytes, (uint32_t)tensors);
+}
+
 void ptq_gguf_put_real(ptq_gguf_keys *keys, const char *name, double value)
 {
     start_key(keys, name, PTQ_GGUF_F32);

@@ -9,6 +9,7 @@ enum { PTQ_GGUF_VERSION = 3, PTQ_GGUF_ALIGNMENT = 32 };
 
 /* The types of keys that we write. */
 typedef enum ptq_gguf_type {
+    PTQ_GGUF_U16 = 2,
     PTQ_GGUF_U32 = 4,
     PTQ_GGUF_I32,
     PTQ_GGUF_F32,
@@ -38,6 +39,8 @@ typedef struct ptq_gguf_keys {
 } ptq_gguf_keys;
 
 void ptq_gguf_put_count(ptq_gguf_keys *keys, const char *name, size_t value);
+/* The keys of one of `count` parts, numbered from 0, which have so many tensors in all. */
+void ptq_gguf_put_split(ptq_gguf_keys *keys, size_t index, size_t count, size_t tensors);
 void ptq_gguf_put_real(ptq_gguf_keys *keys, const char *name, double value);
 void ptq_gguf_put_flag(ptq_gguf_keys *keys, const char *name, bool value);
 void ptq_gguf_put_text(ptq_gguf_keys *keys, const char *name, const char *text, size_t length);

@@ -2,6 +2,7 @@
 #include "formats/decoder/decoder.h"
 #include "formats/gguf/container.h"
 #include "formats/gguf/gguf.h"
+#include "formats/gguf/parts.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,13 +12,54 @@ bool ptq_gguf_recognizes(ptq_bytes file)
     return file.size >= 4 && memcmp(file.data, "GGUF", 4) == 0;
 }
 
+/* A later part has only tensors, and its own number. */
+static ptq_status parse_part(ptq_bytes file, ptq_gguf_part wanted, ptq_gguf *gguf, ptq_arena *arena,
+                             ptq_error *err)
+{
+    ptq_gguf part = {.tensors = gguf->tensors};
+
+    if (!ptq_gguf_recognizes(file))
+        return ptq_fail(err, PTQ_ERR_MODEL, "it is not GGUF; download it again");
+    PTQ_TRY(ptq_gguf_parse(file, &part, arena, err));
+    gguf->tensors = part.tensors;
+    if (ptq_gguf_number(&part, "split", "no", NAN) != (double)(wanted.number - 1) ||
+        ptq_gguf_number(&part, "split", "count", NAN) != (double)wanted.count)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it is not the part that its name says; download it again");
+    return PTQ_OK;
+}
+
+static ptq_status read_other_parts(ptq_model *model, ptq_gguf *gguf, ptq_error *err)
+{
+    const double count = ptq_gguf_number(gguf, "split", "count", 1);
+    ptq_gguf_part part = ptq_gguf_part_of(model->path);
+
+    if (!(count > 1))
+        return PTQ_OK;
+    if (ptq_gguf_number(gguf, "split", "no", 0) != 0 || part.number != 1 ||
+        (double)part.count != count)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it is one part of a split model; give the first, under a name that ends "
+                        "in -00001-of-%05.0f.gguf",
+                        count);
+    while (part.number++ < part.count) {
+        const char *path = ptq_gguf_part_path(model->path, part.number, &model->arena);
+
+        PTQ_TRY_MEMORY(path, err);
+        PTQ_PUSH(model->data_paths, &model->arena, err, path);
+        PTQ_PUSH(model->files, &model->arena, err, (ptq_bytes){0});
+
+        ptq_bytes *file = &model->files.items[model->files.count - 1];
+        PTQ_TRY(ptq_file_map(path, PTQ_ERR_MODEL, file, err));
+        PTQ_TRY_AT(parse_part(*file, part, gguf, &model->arena, err), err, "%s", path);
+    }
+    return PTQ_OK;
+}
+
 static ptq_status find_family(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
 {
     const char *architecture = ptq_gguf_text(gguf, "general", "architecture", "");
 
-    if (ptq_gguf_number(gguf, "split", "count", 1) > 1)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "it is one part of a split model; join them with llama-gguf-split --merge");
     for (d->family = ptq_decoder_families; d->family->architecture; d->family++)
         if (strcmp(architecture, d->family->architecture) == 0)
             return PTQ_OK;
@@ -98,6 +140,19 @@ static ptq_status read_module(const ptq_tensor_set *set, const char *name, ptq_m
     return PTQ_OK;
 }
 
+static ptq_status read_multipliers(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    const char *prefix = d->family->architecture;
+
+    d->multipliers = (ptq_multipliers){ptq_gguf_number(gguf, prefix, "embedding_scale", 0),
+                                       ptq_gguf_number(gguf, prefix, "residual_scale", 0),
+                                       ptq_gguf_number(gguf, prefix, "attention.scale", 0),
+                                       ptq_gguf_number(gguf, prefix, "logit_scale", 0)};
+    if (ptq_gguf_number(gguf, prefix, "rope.scaling.finetuned", 1) == 0)
+        return ptq_fail(err, PTQ_ERR_MODEL, "a Granite without rotary positions is not supported");
+    return PTQ_OK;
+}
+
 ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err)
 {
     ptq_gguf gguf = {0};
@@ -106,9 +161,12 @@ ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err
     (void)signature;
     PTQ_NEW(d, &model->arena, 1, err);
     PTQ_TRY(ptq_gguf_parse(model->files.items[0], &gguf, &model->arena, err));
+    PTQ_TRY(read_other_parts(model, &gguf, err));
     PTQ_TRY(find_family(&gguf, d, err));
     PTQ_TRY(read_sizes(&gguf, d, err));
     PTQ_TRY(read_rope(&gguf, d, &model->arena, err));
+    if (d->family->has_multipliers)
+        PTQ_TRY(read_multipliers(&gguf, d, err));
     d->epsilon =
         ptq_gguf_number(&gguf, d->family->architecture, "attention.layer_norm_rms_epsilon", NAN);
     d->interleaved = d->family->interleaves;
@@ -126,6 +184,7 @@ ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err
                                           d->family->architecture, d->blocks);
     PTQ_TRY_MEMORY(model->description, err);
     PTQ_TRY(ptq_decoder_build(d, model, err));
-    ptq_file_release(model->files.items[0]);
+    for (size_t i = 0; i < model->files.count; i++)
+        ptq_file_release(model->files.items[i]);
     return PTQ_OK;
 }

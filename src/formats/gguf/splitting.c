@@ -11,11 +11,15 @@
 
 static const struct {
     const char *name, *pattern;
+    bool needs_whole_words; /* the model takes a word that is a token without merging */
 } patterns[] = {
-    {"llama-bpe", WORDS "\\p{N}{1,3}" SIGNS SPACES},
-    {"qwen2", WORDS "\\p{N}" SIGNS SPACES},
-    {"tekken", LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
-                          "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES},
+    {"llama-bpe", WORDS "\\p{N}{1,3}" SIGNS SPACES, true},
+    {"dbrx", WORDS "\\p{N}{1,3}" SIGNS SPACES, false},
+    {"qwen2", WORDS "\\p{N}" SIGNS SPACES, false},
+    {"tekken",
+     LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
+                "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES,
+     false},
 };
 
 /* A stage of the tokenizer is one step, or a Sequence with a list of them. */
@@ -46,7 +50,7 @@ static const json_t *find_step(stage s, const char *type)
     return step_at(s, index);
 }
 
-static const char *name_byte_splitting(stage s)
+static const char *name_byte_splitting(stage s, bool whole_words)
 {
     const json_t *first = step_at(s, 0), *bytes = find_step(s, "ByteLevel");
     const bool own_pattern = !json_is_false(json_object_get(bytes, "use_regex"));
@@ -59,7 +63,8 @@ static const char *name_byte_splitting(stage s)
     if (own_pattern)
         return json_is_true(json_object_get(first, "individual_digits")) ? "smollm" : NULL;
     for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
-        if (ptq_json_says(json_object_get(first, "pattern"), "Regex", patterns[i].pattern))
+        if (ptq_json_says(json_object_get(first, "pattern"), "Regex", patterns[i].pattern) &&
+            (whole_words || !patterns[i].needs_whole_words))
             return patterns[i].name;
     return NULL;
 }
@@ -96,16 +101,18 @@ ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitt
                         "compressed-tensors",
                         ptq_json_get_text(model, "type", ""));
     *splitting = (ptq_splitting){
-        .name = name_byte_splitting(splitter),
+        .name =
+            name_byte_splitting(splitter, json_is_true(json_object_get(model, "ignore_merges"))),
         .adds_space = find_step(normalizer, "Prepend") ||
                       (marker && !ptq_json_says(marker, "prepend_scheme", "never")),
         .adds_start =
             json_object_get(json_array_get(json_object_get(template, "single"), 0), "SpecialToken"),
     };
     if (!splitting->name && !pieces)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's or "
-                        "Qwen's, so llama.cpp would split text differently; use the target "
-                        "compressed-tensors");
+        return ptq_fail(
+            err, PTQ_ERR_MODEL,
+            "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's, Granite's or "
+            "Qwen's, so llama.cpp would split text differently; use the target "
+            "compressed-tensors");
     return refuse_normalizers(normalizer, pieces, err);
 }

@@ -1,17 +1,23 @@
 #include "base/files/output.h"
 #include "formats/decoder/decoder.h"
 #include "formats/gguf/gguf.h"
+#include "formats/gguf/mixes.h"
+#include "formats/gguf/origin.h"
+#include "formats/gguf/parts.h"
 #include "formats/gguf/tokenizer.h"
+#include "tensor/convert.h"
 
 #include <string.h>
 
 typedef struct entry {
     ptq_named_tensor named;
     bool interleaves; /* its rows go in that order */
+    ptq_dtype type;   /* in the file */
 } entry;
 
 typedef struct writer {
     ptq_decoder decoder;
+    const ptq_gguf_mix *mix; /* may be NULL */
     ptq_arena *arena;
     ptq_gguf_keys keys;
     PTQ_LIST(entry) entries;
@@ -29,8 +35,9 @@ static const char *unsupported_option(const ptq_decoder *d)
     return NULL;
 }
 
-ptq_status ptq_gguf_accepts(const ptq_model *model, ptq_error *err)
+ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error *err)
 {
+    const ptq_gguf_part part = ptq_gguf_part_of(path);
     const ptq_decoder *d = model->source;
     const char *option = unsupported_option(d);
     ptq_gguf_keys keys = {0};
@@ -42,6 +49,12 @@ ptq_status ptq_gguf_accepts(const ptq_model *model, ptq_error *err)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "llama.cpp does not run %s with %s; use the target compressed-tensors",
                         d->family->architecture, option);
+    const size_t most_parts = PTQ_MIN(d->modules.count - d->tied, (size_t)UINT16_MAX);
+    if (part.number != 1 || !part.count || part.count > most_parts)
+        return ptq_fail(err, PTQ_ERR_USAGE,
+                        "%s cannot be the first of its parts; end the output in "
+                        "-00001-of-NNNNN.gguf, for 1 to %zu parts",
+                        ptq_path_name(path), most_parts);
 
     const ptq_status status = ptq_gguf_put_tokenizer(&keys, model->path, d->vocabulary, err);
     ptq_buffer_free(&keys.bytes);
@@ -53,7 +66,7 @@ static size_t file_type_of(const ptq_module *module)
 {
     if (module->quantized.rows)
         return module->quantized.storage->gguf.file_type;
-    return module->weights.type == PTQ_BF16 ? 32 : module->weights.type == PTQ_F16;
+    return module->written_type == PTQ_BF16 ? 32 : module->written_type == PTQ_F16;
 }
 
 static size_t commonest_file_type(const ptq_decoder *d)
@@ -70,13 +83,16 @@ static size_t commonest_file_type(const ptq_decoder *d)
     return commonest;
 }
 
-static void put_settings(ptq_gguf_keys *keys, const ptq_decoder *d)
+static void put_settings(writer *w)
 {
+    ptq_gguf_keys *keys = &w->keys;
+    const ptq_decoder *d = &w->decoder;
     const char *architecture = d->family->architecture;
 
     keys->prefix = "general";
     ptq_gguf_put_text(keys, "architecture", architecture, strlen(architecture));
-    ptq_gguf_put_count(keys, "file_type", commonest_file_type(d));
+    ptq_gguf_put_count(keys, "file_type",
+                       w->mix ? ptq_gguf_mix_file_type(w->mix) : commonest_file_type(d));
     ptq_gguf_put_count(keys, "quantization_version", 2);
 
     keys->prefix = architecture;
@@ -98,6 +114,12 @@ static void put_settings(ptq_gguf_keys *keys, const ptq_decoder *d)
         ptq_gguf_put_text(keys, "rope.scaling.type", "linear", strlen("linear"));
         ptq_gguf_put_real(keys, "rope.scaling.factor", d->rope_stretch);
     }
+    if (d->family->has_multipliers) {
+        ptq_gguf_put_real(keys, "embedding_scale", d->multipliers.embedding);
+        ptq_gguf_put_real(keys, "residual_scale", d->multipliers.residual);
+        ptq_gguf_put_real(keys, "attention.scale", d->multipliers.attention);
+        ptq_gguf_put_real(keys, "logit_scale", d->multipliers.logits);
+    }
 }
 
 /* llama.cpp takes vectors only as float32. */
@@ -105,7 +127,7 @@ static ptq_status add(writer *w, const char *stem, const char *suffix, entry e, 
 {
     PTQ_TRY_MEMORY(e.named.name = ptq_arena_printf(w->arena, "%s%s", stem, suffix), err);
     if (e.named.tensor.shape.rank == 1)
-        PTQ_TRY(ptq_tensor_load(&e.named.tensor, PTQ_F32, w->arena, &e.named.tensor, err));
+        e.type = PTQ_F32;
     PTQ_PUSH(w->entries, w->arena, err, e);
     return PTQ_OK;
 }
@@ -125,11 +147,21 @@ static ptq_status list_entries(writer *w, ptq_error *err)
                                               m->quantized.rows ? m->quantized.codes : m->weights,
                                           .storage = m->quantized.storage};
 
-        PTQ_TRY(add(w, m->gguf_name, ".weight", (entry){weights, mixed}, err));
+        PTQ_TRY(add(w, m->gguf_name, ".weight",
+                    (entry){weights, mixed, m->quantized.rows ? PTQ_U8 : m->written_type}, err));
         if (m->bias.type)
-            PTQ_TRY(add(w, m->gguf_name, ".bias", (entry){{.tensor = m->bias}, mixed}, err));
+            PTQ_TRY(add(w, m->gguf_name, ".bias",
+                        (entry){{.tensor = m->bias}, .interleaves = mixed}, err));
     }
     return PTQ_OK;
+}
+
+static ptq_named_tensor as_written(const entry *e)
+{
+    ptq_named_tensor named = e->named;
+
+    named.tensor.type = e->type;
+    return named;
 }
 
 static void pad(ptq_sink *sink)
@@ -139,57 +171,115 @@ static void pad(ptq_sink *sink)
     ptq_sink_write(sink, zeros, ptq_round_up(sink->size, PTQ_GGUF_ALIGNMENT) - sink->size);
 }
 
+static void write_as(ptq_dtype type, const ptq_tensor *tensor, size_t first, size_t count,
+                     ptq_sink *sink)
+{
+    const size_t size = ptq_dtype_size(tensor->type);
+    const char *data = (const char *)tensor->data + first * size;
+    float converted[1024];
+
+    if (type == tensor->type) {
+        ptq_sink_write(sink, data, count * size);
+        return;
+    }
+    for (size_t done = 0; done < count; done += PTQ_COUNT(converted)) {
+        const size_t part = PTQ_MIN(PTQ_COUNT(converted), count - done);
+
+        ptq_convert(converted, type, data + done * size, tensor->type, part);
+        ptq_sink_write(sink, converted, part * ptq_dtype_size(type));
+    }
+}
+
 static void write_tensor(const writer *w, const entry *e, ptq_sink *sink)
 {
     const ptq_tensor *tensor = &e->named.tensor;
     const size_t parts = e->interleaves ? (size_t)tensor->shape.dims[0] : 1;
-    const size_t size = ptq_tensor_bytes(tensor) / parts;
+    const size_t count = ptq_tensor_count(tensor) / parts;
 
     for (size_t place = 0; place < parts; place++)
-        ptq_sink_write(sink, (char *)tensor->data + ptq_interleaved_row(&w->decoder, place) * size,
-                       size);
+        write_as(e->type, tensor, ptq_interleaved_row(&w->decoder, place) * count, count, sink);
     pad(sink);
     ptq_tensor_release(tensor);
 }
 
-static ptq_status write_file(writer *w, const ptq_model *model, const char *path, ptq_error *err)
+static size_t written_bytes(const entry *e)
+{
+    const ptq_named_tensor named = as_written(e);
+
+    return ptq_round_up(ptq_tensor_bytes(&named.tensor), PTQ_GGUF_ALIGNMENT);
+}
+
+/* One file, with the writer's keys and the entries from `first` to just before `end`. */
+static ptq_status write_part(writer *w, size_t first, size_t end, const char *path, ptq_error *err)
 {
     const uint32_t version = PTQ_GGUF_VERSION;
+    const uint64_t counts[] = {end - first, w->keys.count};
     uint64_t offset = 0;
     ptq_sink sink;
 
-    put_settings(&w->keys, &w->decoder);
-    PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
-    PTQ_TRY(list_entries(w, err));
-    for (size_t i = 0; i < w->entries.count; i++) {
-        const ptq_named_tensor *named = &w->entries.items[i].named;
+    for (size_t i = first; i < end; i++) {
+        const ptq_named_tensor named = as_written(&w->entries.items[i]);
 
-        ptq_gguf_append_record(&w->keys.bytes, named, offset);
-        offset += ptq_round_up(ptq_tensor_bytes(&named->tensor), PTQ_GGUF_ALIGNMENT);
+        ptq_gguf_append_record(&w->keys.bytes, &named, offset);
+        offset += written_bytes(&w->entries.items[i]);
     }
     PTQ_TRY(ptq_buffer_check(&w->keys.bytes, err));
-
-    const uint64_t counts[] = {w->entries.count, w->keys.count};
     PTQ_TRY(ptq_sink_open(&sink, path, err));
     ptq_sink_write(&sink, "GGUF", strlen("GGUF"));
     ptq_sink_write(&sink, &version, sizeof version);
     ptq_sink_write(&sink, counts, sizeof counts);
     ptq_sink_write(&sink, w->keys.bytes.data, w->keys.bytes.size);
     pad(&sink);
-    for (size_t i = 0; i < w->entries.count; i++)
+    for (size_t i = first; i < end; i++)
         write_tensor(w, &w->entries.items[i], &sink);
     return ptq_sink_close(&sink, err);
+}
+
+/* Where the next of so many parts ends: nearest to an even share, with a tensor for each. */
+static size_t end_of_part(const writer *w, size_t first, size_t parts)
+{
+    const entry *entries = w->entries.items;
+    size_t end = first + 1, taken = written_bytes(&entries[first]), left = 0;
+
+    for (size_t i = first; i < w->entries.count; i++)
+        left += written_bytes(&entries[i]);
+    while (end + parts <= w->entries.count &&
+           taken + written_bytes(&entries[end]) / 2 <= left / parts)
+        taken += written_bytes(&entries[end++]);
+    return end;
+}
+
+static ptq_status write_parts(writer *w, const ptq_model *model, const char *path, ptq_error *err)
+{
+    const size_t parts = ptq_gguf_part_of(path).count;
+
+    put_settings(w);
+    PTQ_TRY(ptq_gguf_put_origin(&w->keys, model->path, err));
+    PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
+    PTQ_TRY(list_entries(w, err));
+    if (parts == 1)
+        return write_part(w, 0, w->entries.count, path, err);
+    for (size_t index = 0, first = 0, end; index < parts; index++, first = end) {
+        const char *own_path = ptq_gguf_part_path(path, index + 1, w->arena);
+
+        PTQ_TRY_MEMORY(own_path, err);
+        end = end_of_part(w, first, parts - index);
+        ptq_gguf_put_split(&w->keys, index, parts, w->entries.count);
+        PTQ_TRY(write_part(w, first, end, own_path, err));
+        w->keys.bytes.size = w->keys.count = 0;
+    }
+    return PTQ_OK;
 }
 
 ptq_status ptq_gguf_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
                           const char *path, ptq_error *err)
 {
-    writer w = {.arena = graph->arena};
+    writer w = {.arena = graph->arena, .mix = graph->mix ? ptq_gguf_mix_named(graph->mix) : NULL};
 
     (void)target;
     PTQ_TRY(ptq_decoder_from_graph(model, graph, &w.decoder, err));
 
-    const ptq_status status = write_file(&w, model, path, err);
+    const ptq_status status = write_parts(&w, model, path, err);
     ptq_buffer_free(&w.keys.bytes);
     return status;
 }

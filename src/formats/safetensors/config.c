@@ -78,7 +78,9 @@ static ptq_status read_sizes(const json_t *config, ptq_decoder *d, ptq_error *er
 
     PTQ_TRY(read_size(config, "num_hidden_layers", 0, &d->blocks, err));
     PTQ_TRY(read_size(config, "hidden_size", 0, &d->width, err));
-    PTQ_TRY(read_size(config, "intermediate_size", 0, &d->mlp_width, err));
+    PTQ_TRY(d->family->is_hybrid
+                ? read_size(config, "shared_intermediate_size", 1024, &d->mlp_width, err)
+                : read_size(config, "intermediate_size", 0, &d->mlp_width, err));
     PTQ_TRY(read_size(config, "num_attention_heads", 0, &d->heads, err));
     PTQ_TRY(read_size(config, "num_key_value_heads",
                       own_key_heads ? d->family->key_heads : d->heads, &d->key_heads, err));
@@ -96,7 +98,8 @@ static ptq_status read_layer_types(const json_t *types, bool *windowed, ptq_erro
         const char *type = json_string_value(json_array_get(types, i));
         const bool slides = type && strcmp(type, "sliding_attention") == 0;
 
-        if (!type || (!slides && strcmp(type, "full_attention") != 0))
+        if (!type ||
+            (!slides && strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0))
             return refuse_option("layer_types", type ? type : "other than names", err);
         if (i && slides != *windowed)
             return refuse_option("layer_types", "with a window in only some layers", err);
@@ -191,6 +194,33 @@ static ptq_status read_rope(const json_t *config, ptq_decoder *d, ptq_arena *are
     return PTQ_OK;
 }
 
+/* Where these keys are missing, the model has recurrent layers, experts and no positions. */
+static ptq_status refuse_hybrid(const json_t *config, ptq_error *err)
+{
+    if (!json_array_size(json_object_get(config, "layer_types")))
+        return refuse_option("layer_types", "other than attention", err);
+    if (ptq_json_get_real(config, "num_local_experts", 8) != 0)
+        return refuse_option("num_local_experts", "other than 0", err);
+    if (!ptq_json_says(config, "position_embedding_type", "rope"))
+        return refuse_option("position_embedding_type", "other than rope", err);
+    return PTQ_OK;
+}
+
+static ptq_status read_multiplier(const json_t *config, const char *key, double *multiplier,
+                                  ptq_error *err)
+{
+    *multiplier = ptq_json_get_real(config, key, 1);
+    return *multiplier == 0 ? refuse_option(key, "0", err) : PTQ_OK;
+}
+
+static ptq_status read_multipliers(const json_t *config, ptq_multipliers *m, ptq_error *err)
+{
+    PTQ_TRY(read_multiplier(config, "embedding_multiplier", &m->embedding, err));
+    PTQ_TRY(read_multiplier(config, "residual_multiplier", &m->residual, err));
+    PTQ_TRY(read_multiplier(config, "attention_multiplier", &m->attention, err));
+    return read_multiplier(config, "logits_scaling", &m->logits, err);
+}
+
 ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, ptq_arena *arena,
                                    ptq_error *err)
 {
@@ -198,6 +228,10 @@ ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, p
     PTQ_TRY(refuse_options(config, err));
     PTQ_TRY(read_sizes(config, decoder, err));
     PTQ_TRY(read_window(config, decoder, err));
+    if (decoder->family->is_hybrid)
+        PTQ_TRY(refuse_hybrid(config, err));
+    if (decoder->family->has_multipliers)
+        PTQ_TRY(read_multipliers(config, &decoder->multipliers, err));
     decoder->epsilon = ptq_json_get_real(config, "rms_norm_eps", 1e-6);
     decoder->tied = json_is_true(json_object_get(config, "tie_word_embeddings"));
     return read_rope(config, decoder, arena, err);

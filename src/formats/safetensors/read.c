@@ -3,6 +3,7 @@
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define SINGLE_FILE "model.safetensors"
@@ -129,11 +130,30 @@ static ptq_status read_floats(const reader *r, ptq_module *module, ptq_error *er
                                       ptq_module_shape(module), &module->weights, err);
 }
 
+/* A hybrid's gate and up are the halves of one tensor. */
+static ptq_status read_shared_mlp(const reader *r, ptq_module *module, ptq_error *err)
+{
+    const bool is_half = module->role != PTQ_DOWN;
+    ptq_shape shape = ptq_module_shape(module);
+    char name[96];
+
+    snprintf(name, sizeof name, "model.layers.%zu.shared_mlp.%s_linear", module->block,
+             is_half ? "input" : "output");
+    shape.dims[0] *= is_half ? 2 : 1;
+    PTQ_TRY(ptq_tensor_set_take_floats(&r->tensors, name, ".weight", shape, &module->weights, err));
+    module->weights.shape = ptq_module_shape(module);
+    if (module->role == PTQ_UP)
+        module->weights.data = (char *)module->weights.data + ptq_tensor_bytes(&module->weights);
+    return PTQ_OK;
+}
+
 static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *err)
 {
     const json_t *settings = ptq_json_get(r->config, "quantization_config");
     const ptq_module *embedding = &r->decoder->modules.items[0];
 
+    if (r->decoder->family->is_hybrid && module->role >= PTQ_GATE && module->role <= PTQ_DOWN)
+        return read_shared_mlp(r, module, err);
     if (module->role == PTQ_HEAD)
         settle_tie(r);
     if (module->role == PTQ_HEAD && r->decoder->tied) {

@@ -202,8 +202,8 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     g->drift = inputs->drift ? inputs->drift + offset : NULL;
     PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, task->pool, arena,
                               &g->means, err));
-    PTQ_TRY(
-        ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, columns, task->pool, arena, err));
+    PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, columns,
+                              ptq_grid_run(&task->fits->problem.grid), task->pool, arena, err));
     for (size_t i = 0; i < task->count; i++)
         PTQ_TRY(cut_slices(g, &task->fits[i], group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));

@@ -58,17 +58,51 @@ static void round_place(const panel *p, size_t place, const float *restrict feed
     const float *restrict weights = p->weights + place * width;
     float *restrict codes = p->codes + place * width, *restrict errors = p->errors + place * width;
 
-    for (size_t i = 0; grid.levels && i < width; i++) {
-        const int code = ptq_grid_search(&grid, (weights[i] + feedback[i] / pivot) / scales[i]);
-
-        codes[i] = ptq_grid_level(&grid, code);
-        errors[i] = weights[i] - codes[i] * scales[i];
+    if (grid.levels) {
+        for (size_t i = 0; i < width; i++)
+            codes[i] = (weights[i] + feedback[i] / pivot) / scales[i];
+        ptq_grid_nearest_levels(&grid, codes, width, codes);
+        for (size_t i = 0; i < width; i++)
+            errors[i] = weights[i] - codes[i] * scales[i];
     }
     for (size_t i = 0; !grid.levels && i < width; i++) {
         const float steps = (weights[i] + feedback[i] / pivot) / scales[i] + zeros[i];
 
         codes[i] = ptq_grid_round(&grid, steps, partner[i]);
         errors[i] = weights[i] - (codes[i] - zeros[i]) * scales[i];
+    }
+}
+
+/* Rounds the run of places from `first` on as vectors, towards the weights that would cancel their
+ * `feedback`. */
+static void round_run(const panel *p, size_t first, const float *feedback)
+{
+    const ptq_grid *grid = &p->problem->grid;
+    const size_t size = p->hessian->size, width = p->width, run = grid->vectors->run;
+    const float *lower = p->hessian->lower + first * size + first;
+    const float *scales = p->scales + p->hessian->column_at[first] / grid->block * width;
+    float importance[PTQ_LONGEST_RUN], moves[PTQ_LONGEST_RUN], steps[PTQ_LONGEST_RUN];
+    int8_t codes[PTQ_LONGEST_RUN];
+
+    for (size_t j = 0; j < run; j++)
+        importance[j] = ptq_row_dot(lower + j * size, lower + j * size, j + 1);
+    for (size_t trial = 0; trial < width; trial++) {
+        const size_t at = first * width + trial;
+
+        for (size_t j = run; j-- > 0;) {
+            moves[j] = feedback[j * width + trial];
+            for (size_t later = j + 1; later < run; later++)
+                moves[j] -= lower[later * size + j] * moves[later];
+            moves[j] /= lower[j * size + j];
+            steps[j] = (p->weights[at + j * width] + moves[j]) / scales[trial];
+        }
+        ptq_grid_round_vectors(grid, steps, importance, run, codes);
+        for (size_t j = 0; j < run; j++) {
+            const size_t i = at + j * width;
+
+            p->codes[i] = ptq_grid_level(grid, codes[j]);
+            p->errors[i] = p->weights[i] - p->codes[i] * scales[trial];
+        }
     }
 }
 
@@ -82,6 +116,7 @@ static void add_scaled(float *restrict to, const float *restrict from, float fac
 static ptq_status round_panel(const panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
+    const size_t run = ptq_grid_run(&p->problem->grid);
     const float *lower = p->hessian->lower;
 
     for (size_t end = size, first; end > 0; end = first) {
@@ -96,7 +131,10 @@ static ptq_status round_panel(const panel *p, ptq_error *err)
             const float *row = lower + place * size, *errors = p->errors + place * width;
             const float *feedback = p->feedback + (place - first) * width;
 
-            round_place(p, place, feedback, row[place], partner_of(p, place, place));
+            if (!p->problem->grid.vectors)
+                round_place(p, place, feedback, row[place], partner_of(p, place, place));
+            else if ((place + 1) % run == 0)
+                round_run(p, place + 1 - run, feedback - (run - 1) * width);
             for (size_t earlier = first; earlier <= place; earlier++)
                 add_scaled(p->feedback + (earlier - first) * width, errors, row[earlier], width);
             for (size_t i = 0; i < width; i++)
@@ -245,7 +283,7 @@ ptq_status ptq_gptq_solve(const ptq_problem *problem, const ptq_hessian *hessian
     PTQ_TRY(round_panel(&p, err));
     if (search->widening_count > 1)
         PTQ_TRY(keep_best_trials(&p, arena, err));
-    for (int i = 0; i < search->sweeps; i++)
+    for (int i = 0; i < search->sweeps && !problem->grid.vectors; i++)
         PTQ_TRY(sweep(&p, err));
     if (search->sweeps && p.blocks == 1 && !problem->one_scale && !problem->grid.asymmetric)
         PTQ_TRY(refit_scales(&p, arena, err));

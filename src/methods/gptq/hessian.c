@@ -120,11 +120,13 @@ static ptq_status sort_band(void *context, size_t band, size_t worker, ptq_error
 }
 
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
-                             ptq_pool *pool, ptq_arena *arena, ptq_error *err)
+                             size_t run, ptq_pool *pool, ptq_arena *arena, ptq_error *err)
 {
     ptq_hessian h = {.size = size};
     double total = 0;
+    float *run_energy; /* for each input, that of its run */
 
+    PTQ_NEW(run_energy, arena, size, err);
     PTQ_NEW(h.column_at, arena, size, err);
     PTQ_NEW(h.place_of, arena, size, err);
     PTQ_NEW(h.energy, arena, size, err);
@@ -140,7 +142,10 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
         total += h.energy[i];
     }
     h.mean_energy = (float)(total / (double)size + 1e-20);
-    qsort_r(h.column_at, size, sizeof *h.column_at, by_energy, h.energy);
+    for (size_t i = 0; i < size; i++)
+        for (size_t j = i - i % run; j < i - i % run + run; j++)
+            run_energy[i] += h.energy[j];
+    qsort_r(h.column_at, size, sizeof *h.column_at, by_energy, run_energy);
     for (size_t i = 0; i < size; i++)
         h.place_of[h.column_at[i]] = i;
     *hessian = h;

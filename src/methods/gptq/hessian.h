@@ -18,9 +18,9 @@ typedef struct ptq_hessian {
     float *lower;  /* lower · lowerᵀ = matrix */
 } ptq_hessian;
 
-/* `x` has `count` rows of `size`. */
+/* `x` has `count` rows of `size`. Each `run` of neighbouring inputs stays together in the order. */
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
-                             ptq_pool *pool, ptq_arena *arena, ptq_error *err);
+                             size_t run, ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
 /* Factors it with `damping` times its mean added to the diagonal. A share of each entry would
  * leave the weights of rare inputs free to fit their few rows. Clears `definite` where rounding

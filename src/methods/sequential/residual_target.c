@@ -1,18 +1,34 @@
 #include "methods/sequential/residual_target.h"
 
+#include "tensor/convert.h"
+
 #include <cblas.h>
 #include <math.h>
+
+/* The layer's output, or its product with one constant. */
+static const ptq_value *end_of_branch(const ptq_layer *layer, float *multiplier)
+{
+    const ptq_value *output = layer->node->outputs.items[0];
+    const ptq_node *next = ptq_sole_consumer(output);
+    const ptq_tensor *constant =
+        next && ptq_node_is(next, "Mul") ? ptq_node_constant(next, 1) : NULL;
+    const bool scaled = constant && ptq_tensor_count(constant) == 1;
+
+    *multiplier = scaled ? (float)ptq_tensor_real(constant, 0) : 1;
+    return scaled ? next->outputs.items[0] : output;
+}
 
 ptq_status ptq_residual_find(ptq_layer_pass *pass, const ptq_layer *layer, ptq_arena *arena,
                              ptq_residual *residual, ptq_error *err)
 {
-    const ptq_value *output = layer->node->outputs.items[0];
+    float multiplier;
+    const ptq_value *output = end_of_branch(layer, &multiplier);
     const ptq_node *add = ptq_sole_consumer(output);
     const ptq_value *shortcut = ptq_node_operation(add) == PTQ_ADDITION
                                     ? add->inputs.items[!output->uses.items[0].slot]
                                     : NULL;
 
-    *residual = (ptq_residual){.layer = layer};
+    *residual = (ptq_residual){.layer = layer, .multiplier = multiplier};
     if (!shortcut || !pass->activations[PTQ_FAKE_QUANT_COPY][shortcut->id])
         return PTQ_OK;
     PTQ_TRY(ptq_layer_pass_ahead(pass, add->outputs.items[0], err));
@@ -48,7 +64,8 @@ ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual
         float *target = rows->targets + row * outputs;
 
         for (size_t i = 0; i < outputs; i++)
-            target[i] = ptq_finite_or_zero(sum[i] - shortcut[i] - residual->bias[i]);
+            target[i] = ptq_finite_or_zero((sum[i] - shortcut[i]) / residual->multiplier -
+                                           residual->bias[i]);
         weights[row] = 1 / length_of(sum, outputs);
         sizes[row] = length_of(rows->inputs + row * inputs, inputs);
         log_usual += (logf(sizes[row]) + logf(weights[row])) / (double)count;

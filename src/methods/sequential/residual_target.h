@@ -18,6 +18,7 @@ typedef struct ptq_residual {
     const ptq_activations *sums;      /* in the float model; NULL where no Add follows */
     const ptq_activations *shortcuts; /* in the fake-quantized copy */
     float *bias;
+    float multiplier; /* of the branch, before the sum */
 } ptq_residual;
 
 /* For the layer that the pass has reached. Where its output is added to an earlier tensor, this

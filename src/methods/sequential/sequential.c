@@ -40,6 +40,13 @@ static bool see_the_same_rows(const ptq_plan *plan, const ptq_layer *a, const pt
            has_bias(plan, a) == has_bias(plan, b);
 }
 
+static size_t run_of(const ptq_plan *plan, const ptq_layer *layer)
+{
+    const ptq_qmatrix matrix = ptq_layer_storage(plan, layer);
+
+    return ptq_grid_run(&matrix.grid);
+}
+
 /* Adds the later layers that see the same rows as the first, as attention's projections do. */
 static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
 {
@@ -51,7 +58,8 @@ static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
 
         if (s->pass.layers.items[later].finished ||
             !ptq_layer_find(s->pass.layers.items[later].planned, layer) ||
-            !see_the_same_rows(s->plan, layers, layer) || !can_be_fitted(s->plan, layer))
+            !see_the_same_rows(s->plan, layers, layer) || !can_be_fitted(s->plan, layer) ||
+            run_of(s->plan, layer) != run_of(s->plan, layers))
             continue;
         s->pass.layers.items[later].finished = true;
         count++;
@@ -101,7 +109,7 @@ static ptq_status set_fake_quant_weights(ptq_node *node, const ptq_qmatrix *matr
 
     if (!ptq_qmatrix_is_uniform(matrix)) {
         /* Rounding the input to 8 bits is faster, and its error is small beside that of int4. */
-        const bool rounds_input = matrix->storage->bits == 4 && !matrix->grid.asymmetric;
+        const bool rounds_input = matrix->storage->bits <= 4 && !matrix->grid.asymmetric;
 
         PTQ_TRY(ptq_gemm_take_band(node, matrix, (ptq_band){0, matrix->rows}, rounds_input, arena,
                                    err));

@@ -29,7 +29,7 @@ def local_model(model: StrPath, *, weights: bool = True) -> StrPath:
         raise ModelError(
             f"{model}: there is no such folder; to fetch it from the hub, pip install 'ptq[text]'"
         ) from error
-    wanted = ["*.json", "*.jinja", *["model*.safetensors"] * weights]
+    wanted = ["*.json", "*.jinja", "README.md", *["model*.safetensors"] * weights]
     try:
         return str(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
     except (OSError, ValueError) as error:

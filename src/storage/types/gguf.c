@@ -1,5 +1,45 @@
 /* The weights of GGUF: one tensor of bytes, in which each row is a series of blocks. */
+#include "storage/types/gguf.h"
+
 #include "storage/qmatrix.h"
+
+static void factor_out(uint8_t *factor_at, const float *values, size_t count, int least, int most,
+                       int8_t *multiples)
+{
+    const int extreme = -least > most ? least : most;
+    size_t largest = 0;
+
+    for (size_t i = 1; i < count; i++)
+        largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
+
+    const float factor = ptq_store_scale(factor_at, values[largest] / (float)extreme);
+    for (size_t i = 0; i < count; i++)
+        multiples[i] = (int8_t)rintf(fminf(fmaxf(values[i] / factor, (float)least), (float)most));
+    multiples[largest] = (int8_t)(values[largest] != 0 ? extreme : 0);
+}
+
+void ptq_factor_scales(uint8_t *factor_at, const ptq_affine *steps, size_t count, int least,
+                       int most, int8_t *multiples)
+{
+    float scales[PTQ_MOST_BLOCK_STEPS] = {0};
+
+    for (size_t i = 0; i < count; i++)
+        scales[i] =
+            least < 0 && steps[i].scale < 0 ? steps[i].scale : fmaxf(steps[i].scale, 0x1p-24F);
+    factor_out(factor_at, scales, count, least, most, multiples);
+    for (size_t i = 0; i < count; i++)
+        multiples[i] = (int8_t)(multiples[i] ? multiples[i] : 1);
+}
+
+void ptq_factor_offsets(uint8_t *factor_at, const ptq_affine *steps, size_t count, int most,
+                        int8_t *multiples)
+{
+    float depths[PTQ_MOST_BLOCK_STEPS] = {0};
+
+    for (size_t i = 0; i < count; i++)
+        depths[i] = steps[i].offset < 0 ? -steps[i].offset : 0;
+    factor_out(factor_at, depths, count, 0, most, multiples);
+}
 
 static void lay_out(ptq_qmatrix *matrix)
 {

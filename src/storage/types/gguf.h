@@ -7,6 +7,7 @@
 #include "tensor/convert.h"
 
 #include <math.h>
+#include <string.h>
 
 /* The start of a descriptor. `shared` codes have one step, and the rest of the grid follows. */
 #define PTQ_GGUF_TYPE(name, bits, shared, ...) \
@@ -50,6 +51,64 @@ static inline void ptq_store_nibbles(uint8_t *bytes, const int8_t *codes, size_t
 
     ptq_offset_codes(stored, codes, count, -min);
     ptq_pack_halves(bytes, stored, &(ptq_shape){2, {(int64_t)count / span, span}}, 1);
+}
+
+/* Where a block keeps `width` bits of each code, from bit `shift` up. `span` codes fill the lowest
+ * bits of as many bytes, and the next `span` the bits above those, until the bytes are full. */
+typedef struct ptq_bit_field {
+    unsigned shift, width;
+    size_t span;
+} ptq_bit_field;
+
+/* Adds the field's value to each of `count` codes. */
+static inline void ptq_load_bits(int8_t *restrict codes, const uint8_t *restrict bytes,
+                                 size_t count, ptq_bit_field f)
+{
+    const size_t layers = 8 / f.width;
+
+    for (size_t run = 0; run < count / f.span; run++, codes += f.span) {
+        const uint8_t *from = bytes + run / layers * f.span;
+        const unsigned at = run % layers * f.width;
+
+        for (size_t i = 0; i < f.span; i++)
+            codes[i] = (int8_t)(codes[i] + ((from[i] >> at & ((1 << f.width) - 1)) << f.shift));
+    }
+}
+
+/* Stores that field of the codes less `min`. */
+static inline void ptq_store_bits(uint8_t *restrict bytes, const int8_t *restrict codes,
+                                  size_t count, ptq_bit_field f, int min)
+{
+    const size_t layers = 8 / f.width;
+
+    memset(bytes, 0, count / layers);
+    for (size_t run = 0; run < count / f.span; run++, codes += f.span) {
+        uint8_t *to = bytes + run / layers * f.span;
+        const unsigned at = run % layers * f.width;
+
+        for (size_t i = 0; i < f.span; i++)
+            to[i] |= (uint8_t)(((codes[i] - min) >> f.shift & ((1 << f.width) - 1)) << at);
+    }
+}
+
+/* Expresses the steps' scales as multiples of one float16, which it stores. They lie from `least`
+ * to `most`, and none is 0. The largest scale always takes the largest multiple, so the same factor
+ * is found again from the results. */
+void ptq_factor_scales(uint8_t *factor_at, const ptq_affine *steps, size_t count, int least,
+                       int most, int8_t *multiples);
+
+/* The same for offsets, which are minus a multiple from 0 to `most`. */
+void ptq_factor_offsets(uint8_t *factor_at, const ptq_affine *steps, size_t count, int most,
+                        int8_t *multiples);
+
+/* Steps without offsets, from what ptq_factor_scales stored. */
+static inline void ptq_multiply_scales(ptq_affine *steps, const uint8_t *factor_at,
+                                       const int8_t *multiples, size_t count)
+{
+    const float factor = ptq_load_half(factor_at);
+
+    for (size_t i = 0; i < count; i++)
+        steps[i] = (ptq_affine){factor * (float)multiples[i], 0};
 }
 
 #endif
