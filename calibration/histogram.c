@@ -99,3 +99,18 @@ void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other)
         for (size_t bin = 0; bin < PTQ_HISTOGRAM_BINS; bin++)
             histogram->counts[side][bin] += other->counts[side][bin];
 }
+
+double ptq_histogram_share_under(const ptq_histogram *histogram, double limit, bool by_sum)
+{
+    double under = 0, total = 0;
+
+    for (size_t bin = 0; bin < PTQ_HISTOGRAM_BINS; bin++) {
+        const double edge = ptq_histogram_edge(bin);
+        const uint64_t count =
+            histogram->counts[PTQ_POSITIVE][bin] + histogram->counts[PTQ_NEGATIVE][bin];
+
+        total += (double)count * (by_sum ? edge : 1);
+        under = edge < limit ? total : under;
+    }
+    return total > 0 ? under / total : 0;
+}

@@ -5,6 +5,8 @@
 
 #include "kernels/statistics.h"
 
+#include <stdbool.h>
+
 typedef enum ptq_side { PTQ_POSITIVE, PTQ_NEGATIVE } ptq_side;
 
 typedef struct ptq_histogram {
@@ -22,5 +24,8 @@ void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *k
                        const float *x, size_t count, float min, float max, uint64_t sample);
 
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other);
+
+/* The share of the values, or `by_sum` of their magnitudes' sum, that lies under a magnitude. */
+double ptq_histogram_share_under(const ptq_histogram *histogram, double limit, bool by_sum);
 
 #endif

@@ -1,6 +1,18 @@
 #include "calibration/range.h"
 
+#include "config/tuning.h"
+
 #include <math.h>
+
+ptq_interval ptq_interval_hull(ptq_interval a, ptq_interval b)
+{
+    return (ptq_interval){fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+
+ptq_interval ptq_interval_within(ptq_interval range, ptq_interval bounds)
+{
+    return (ptq_interval){fmax(range.low, bounds.low), fmin(range.high, bounds.high)};
+}
 
 double ptq_interval_step(ptq_interval range, ptq_levels levels)
 {
@@ -131,15 +143,27 @@ static double respond(const ptq_response *response, double x)
     return response ? response->of(response->node, x) : x;
 }
 
-static void cost_side(const ptq_histogram *histogram, ptq_side side, const ptq_response *response,
-                      side_costs *costs)
+/* What clipping costs against rounding: in the samples, and in a copy that is stretched. */
+typedef struct caution {
+    double clipping_weight, unseen_weight, stretch;
+} caution;
+
+static void add_clipping(side_costs *costs, const double *at_end, double x, double y, double weight)
 {
-    const double sign = side == PTQ_POSITIVE ? 1 : -1;
+    for (size_t i = ENDS; i-- > 0 && x > costs->end[i];)
+        costs->clipping[i] += weight * (y - at_end[i]) * (y - at_end[i]);
+}
+
+static void cost_side(const ptq_histogram *histogram, ptq_side side, const ptq_response *response,
+                      caution care, side_costs *costs)
+{
+    const double sign = side == PTQ_POSITIVE ? 1 : -1, ratio = 0.97;
+    const double ends_beyond = floor(log(care.stretch) / -log(ratio));
     double at_end[ENDS];
 
-    *costs = (side_costs){{extent(histogram, side)}, {0}, 0};
+    *costs = (side_costs){{0}, {0}, 0};
     for (size_t i = 0; i < ENDS; i++) {
-        costs->end[i] = i ? costs->end[i - 1] * 0.97 : costs->end[0];
+        costs->end[i] = extent(histogram, side) * pow(ratio, (double)i - ends_beyond);
         at_end[i] = respond(response, sign * costs->end[i]);
     }
     for (size_t bin = 0; bin < PTQ_HISTOGRAM_BINS; bin++) {
@@ -152,20 +176,22 @@ static void cost_side(const ptq_histogram *histogram, ptq_side side, const ptq_r
         const double slope = (respond(response, sign * x * 1.01) - y) / (0.01 * x);
 
         costs->rounding += count * slope * slope / 12;
-        for (size_t i = ENDS; i-- > 0 && x > costs->end[i];)
-            costs->clipping[i] += count * (y - at_end[i]) * (y - at_end[i]);
+        add_clipping(costs, at_end, x, y, count * care.clipping_weight);
+        if (care.stretch > 1)
+            add_clipping(costs, at_end, x * care.stretch,
+                         respond(response, sign * x * care.stretch), count * care.unseen_weight);
     }
 }
 
-ptq_interval ptq_range_mse(const ptq_histogram *histogram, ptq_levels levels,
-                           const ptq_response *response)
+static ptq_interval least_error(const ptq_histogram *histogram, ptq_levels levels,
+                                const ptq_response *response, caution care)
 {
     ptq_interval best = ptq_range_minmax(histogram);
     double least = INFINITY;
     side_costs low, high;
 
-    cost_side(histogram, PTQ_NEGATIVE, response, &low);
-    cost_side(histogram, PTQ_POSITIVE, response, &high);
+    cost_side(histogram, PTQ_NEGATIVE, response, care, &low);
+    cost_side(histogram, PTQ_POSITIVE, response, care, &high);
     for (size_t i = 0; i < ENDS; i++)
         for (size_t j = 0; j < ENDS; j++) {
             const ptq_interval range = {-low.end[i], high.end[j]};
@@ -179,4 +205,37 @@ ptq_interval ptq_range_mse(const ptq_histogram *histogram, ptq_levels levels,
             }
         }
     return best;
+}
+
+ptq_interval ptq_range_mse(const ptq_histogram *histogram, ptq_levels levels,
+                           const ptq_response *response)
+{
+    return least_error(histogram, levels, response, (caution){1, 0, 1});
+}
+
+static double median_magnitude(const ptq_histogram *histogram)
+{
+    size_t bin = 0;
+
+    for (size_t half = PTQ_HISTOGRAM_BINS / 2; half; half /= 2)
+        if (ptq_histogram_share_under(histogram, ptq_histogram_edge(bin + half), false) < 0.5)
+            bin += half;
+    return ptq_histogram_edge(bin);
+}
+
+ptq_interval ptq_range_for_new_samples(const ptq_histogram *histogram, ptq_levels levels,
+                                       const ptq_response *response, ptq_doubt doubt)
+{
+    const caution care = {ptq_clipping_weight,
+                          ptq_unseen_weight / (double)PTQ_MAX(doubt.samples, 1), doubt.stretch};
+    const ptq_interval tight = ptq_range_mse(histogram, levels, response);
+    const ptq_interval wide = least_error(histogram, levels, response, care);
+    const double least = ptq_interval_step(tight, levels), most = ptq_interval_step(wide, levels);
+    const double affordable = median_magnitude(histogram) / ptq_least_steps_to_median;
+
+    if (most <= fmax(affordable, least))
+        return wide;
+    const double share = fmax(affordable - least, 0) / (most - least);
+    return (ptq_interval){tight.low + share * (wide.low - tight.low),
+                          tight.high + share * (wide.high - tight.high)};
 }

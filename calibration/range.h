@@ -8,6 +8,10 @@ typedef struct ptq_interval {
     double low, high;
 } ptq_interval;
 
+/* The least interval that holds both, and the part of `range` that lies within `bounds`. */
+ptq_interval ptq_interval_hull(ptq_interval a, ptq_interval b);
+ptq_interval ptq_interval_within(ptq_interval range, ptq_interval bounds);
+
 /* The type that the range is for. */
 typedef struct ptq_levels {
     double steps;
@@ -34,6 +38,17 @@ ptq_interval ptq_range_entropy(const ptq_histogram *histogram, ptq_levels levels
 /* The least squared error from clipping and rounding, after `response` unless that is NULL. */
 ptq_interval ptq_range_mse(const ptq_histogram *histogram, ptq_levels levels,
                            const ptq_response *response);
+
+/* Some new samples may go `stretch` times as far as these did. The more there were, the fewer. */
+typedef struct ptq_doubt {
+    double stretch;
+    size_t samples;
+} ptq_doubt;
+
+/* The same, but clipping costs more than rounding does, and new samples count too. So the range may
+ * reach beyond the extremes, though not at the price of the typical value. */
+ptq_interval ptq_range_for_new_samples(const ptq_histogram *histogram, ptq_levels levels,
+                                       const ptq_response *response, ptq_doubt doubt);
 
 /* The least squared error after a softmax over each of the rows. */
 ptq_interval ptq_range_logits(const ptq_histogram *histogram, const ptq_row_sample *logits,

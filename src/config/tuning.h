@@ -6,6 +6,21 @@
 /* Ranges. Of 8 bits, an output's concatenated parts may lose 3 to the widest. Its channels always
  * differ somewhat, and may lose 6. */
 enum { PTQ_MOST_PART_RATIO = 8, PTQ_MOST_CHANNEL_RATIO = 64 };
+/* Inside a model, where float nodes cost time, a part or a quarter of the channels may lose 4 bits,
+ * and the input of a normalization 2. It takes a few values to know a channel's range. */
+enum { PTQ_MOST_INNER_RATIO = 16, PTQ_MOST_MAGNIFICATION = 4, PTQ_LEAST_POSITIONS = 8 };
+/* Before a logarithm or a division, this share of the values may lie within two steps of zero. A
+ * softmax may lose this share of its sum to rounding. */
+static const double ptq_most_share_near_zero = 0.05, ptq_most_probability_lost = 0.1;
+/* Later layers average rounding noise out, but not clipping, which falls on the strongest features
+ * of a few samples. So it counts this many times; in new samples, this over the number seen. */
+static const double ptq_clipping_weight = 24, ptq_unseen_weight = 4;
+/* The halves of the samples usually disagree on a channel's extreme by a tenth. New samples go
+ * further by the square of what exceeds that, up to a half. */
+static const double ptq_usual_doubt = 1.1, ptq_most_stretch = 1.5;
+/* That room is given only while the median value keeps this many steps. Beyond, a few loud frames
+ * would wipe out the quiet ones. */
+static const double ptq_least_steps_to_median = 2.5;
 
 /* SmoothQuant. Each step may cost a node, so it has to leave at most this share of the error. */
 static const double ptq_smoothing_error_share = 0.8;
@@ -29,6 +44,10 @@ static const float ptq_importance_floor = 0.01F;
  * only roughly, so a step that usually helps has the benefit of the doubt, and a variant has not.
  */
 static const double ptq_usual_step_bar = -1.5, ptq_variant_bar = 1;
+/* But it may lose no more than this: so wide a spread means that it clips some samples. */
+static const double ptq_most_step_loss_db = 1.5;
+/* From this score on, rounding is a smaller risk than clipping is. */
+static const double ptq_ample_db = 30;
 /* A rival that is this far ahead without fitting stays ahead with it. */
 static const double ptq_clear_lead_db = 1, ptq_clear_lead_standard_errors = 2;
 /* A pass over the samples of up to this many products is short enough to fit each rival. */

@@ -84,6 +84,8 @@ typedef struct ptq_traits {
     uint8_t gain, offset;
     /* Sets of PTQ_INPUT: attention masks of 0 and 1, and values that go into a softmax. */
     uint32_t masks, logits;
+    uint32_t steep;      /* a set of PTQ_INPUT: near 0, a small change of these is a large one */
+    bool is_homogeneous; /* scaling its inputs scales its result, by some power of the factor */
     /* Of an activation that flattens out, so that clipping its input costs less: its curve. */
     double (*response)(const ptq_node *node, double x);
     /* Of another operator that attention masks are computed with: its result for one element. */

@@ -1,7 +1,7 @@
 /* The types of activations. Tensors that a node only moves form a group with one type. */
 #include "graph/edit.h"
 #include "plan/activation_type.h"
-#include "plan/ranges.h"
+#include "plan/ranges/ranges.h"
 #include "plan/states.h"
 
 #include <math.h>

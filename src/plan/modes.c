@@ -6,7 +6,7 @@
 #include "ops/table.h"
 #include "plan/layer_form.h"
 #include "plan/output_parts.h"
-#include "plan/ranges.h"
+#include "plan/ranges/ranges.h"
 #include "plan/rules.h"
 #include "rewrite/qat.h"
 
@@ -73,6 +73,11 @@ static void set_static(const ptq_plan *plan, const ptq_node *node, bool on)
 static bool must_have_integer_outputs(const ptq_plan *plan)
 {
     return plan->target->integer_only || plan->options->interface == PTQ_INTERFACE_INTEGER;
+}
+
+bool ptq_plan_avoids_obstacles(const ptq_plan *plan)
+{
+    return !must_have_integer_outputs(plan);
 }
 
 static const char *result_problem(const ptq_plan *plan, const ptq_node *node)
@@ -169,6 +174,37 @@ static const char *mask_problem(const ptq_plan *plan, const ptq_node *node)
     return NULL;
 }
 
+/* A tensor that a layer has rounded already gains nothing from float nodes. */
+static const char *obstacle_at(const ptq_plan *plan, ptq_value *value)
+{
+    if (!value || !plan->obstacles[value->id])
+        return NULL;
+    const ptq_node *origin = ptq_value_before(value, PTQ_OP_MOVES)->producer;
+    const ptq_node_plan *made = origin ? ptq_plan_of(plan, origin) : NULL;
+
+    if (made && made->mode == PTQ_ABSORBED)
+        made = ptq_plan_of(plan, origin->inputs.items[0]->producer);
+    return made && made->mode == PTQ_STATIC && !made->rule->float_output
+               ? NULL
+               : ptq_obstacle_text(plan->obstacles[value->id]);
+}
+
+static const char *obstacle_problem(const ptq_plan *plan, const ptq_node *node)
+{
+    const ptq_node *clamp = clamp_after(plan, node);
+    const ptq_values *results = &(clamp ? clamp : node)->outputs;
+    const char *problem = NULL;
+
+    if (!ptq_plan_avoids_obstacles(plan) ||
+        ptq_plan_of(plan, node)->scheme.activations.type != PTQ_ACTIVATIONS_INT8)
+        return NULL;
+    for (size_t slot = 0; !problem && slot < node->inputs.count; slot++)
+        problem = obstacle_at(plan, node->inputs.items[slot]);
+    for (size_t slot = 0; !problem && slot < results->count; slot++)
+        problem = obstacle_at(plan, results->items[slot]);
+    return problem;
+}
+
 static const char *operand_problem(const ptq_plan *plan, const ptq_node *node)
 {
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
@@ -231,12 +267,15 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
         problem = "we cannot run it";
     if (!problem && ptq_node_multiplies(node))
         problem = "its second input is not a constant matrix or filter";
+    if (!problem) {
+        problem = obstacle_problem(plan, node);
+        problem = problem ? problem : mask_problem(plan, node);
+        chosen->keeps_float = problem;
+    }
     if (!problem)
         problem = operand_problem(plan, node);
     if (!problem)
         problem = result_problem(plan, node);
-    if (!problem)
-        problem = mask_problem(plan, node);
     if (!problem)
         set_static(plan, node, true);
     else if (expected || ptq_layer_use(node) == PTQ_AS_FILTER ||
@@ -383,6 +422,7 @@ ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_opti
         ptq_plan_of(plan, node)->rule = ptq_target_rule(target, node);
     }
     PTQ_TRY(ptq_plan_schemes(plan, err));
+    PTQ_TRY(ptq_plan_find_obstacles(plan, err));
     PTQ_TRY((target->choose_modes ? target->choose_modes : choose_modes)(plan, err));
     return statistics ? PTQ_OK : ptq_plan_refuse_idle_rules(plan, err);
 }

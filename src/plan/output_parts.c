@@ -5,8 +5,7 @@
 
 #include <math.h>
 
-/* It takes a few values to know a channel's range. */
-enum { LEAST_POSITIONS = 8, MOST_VISITS = 1024 };
+enum { MOST_VISITS = 1024 };
 
 typedef struct spans {
     float narrowest, widest;
@@ -49,7 +48,7 @@ static void add_part(spans *found, const ptq_value *part, const ptq_tensor_stats
     found->widest = fmaxf(found->widest, span);
     add_span(found, span);
     /* After a clamp, some channels are narrow only because they seldom fire. */
-    if (!is_linear_result(part) || stats->positions < LEAST_POSITIONS)
+    if (!is_linear_result(part) || stats->positions < PTQ_LEAST_POSITIONS)
         return;
     for (size_t c = 0; c < stats->channel_count; c++)
         add_span(found, (fmaxf(stats->channels[c].max, 0) - fminf(stats->channels[c].min, 0)) *

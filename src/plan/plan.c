@@ -45,7 +45,7 @@ bool ptq_plan_forbids_integers(const ptq_plan *plan, const ptq_node *node)
     const ptq_activation_type type = chosen->scheme.activations.type;
 
     return chosen->rule && chosen->mode != PTQ_ABSORBED &&
-           (type > PTQ_ACTIVATIONS_INT16 ||
+           (chosen->keeps_float || type > PTQ_ACTIVATIONS_INT16 ||
             (type == PTQ_ACTIVATIONS_INT16 &&
              ptq_target_support(plan->target, ptq_plan_query(plan, node)).reason));
 }

@@ -6,6 +6,7 @@
 #include "calibration/statistics.h"
 #include "exec/program.h"
 #include "ops/layer.h"
+#include "plan/obstacles.h"
 #include "storage/qmatrix.h"
 
 typedef enum ptq_mode {
@@ -24,6 +25,7 @@ typedef struct ptq_node_plan {
     ptq_mode mode;
     const char *reason; /* why it will not run as the job's scheme asks */
     const char *note;   /* why it is quantized in another way than was asked; `scheme` says how */
+    bool keeps_float;   /* for the sake of its values, even between quantized tensors */
     bool float_output;  /* of a static layer */
     bool packed;        /* its codes are in blocks that the runtime's own operator reads */
     ptq_node *tied;     /* for a layer the table that holds its weights, and the other way round */
@@ -44,6 +46,7 @@ typedef struct ptq_plan {
     PTQ_LIST(ptq_node *) order; /* every node, subgraphs included */
     ptq_node_plan *nodes;       /* by the id of a node's first output */
     const ptq_qtype **stored;   /* by value id: set where all consumers get it quantized */
+    ptq_obstacle *obstacles;    /* by value id */
 } ptq_plan;
 
 /* Starts a zeroed plan by choosing each node's mode. Without statistics it assumes the best of
@@ -61,6 +64,9 @@ ptq_status ptq_plan_refuse(const ptq_plan *plan, const ptq_node_plan *chosen, pt
 
 /* Whether the node is a layer or a table whose weights are to be quantized. */
 bool ptq_plan_find_matrix(const ptq_plan *plan, ptq_node *node, ptq_layer *matrix);
+
+/* Whether nodes may stay float at an obstacle. Not in a model that is to be all integers. */
+bool ptq_plan_avoids_obstacles(const ptq_plan *plan);
 
 bool ptq_plan_has_static_node(const ptq_plan *plan);
 
@@ -82,8 +88,8 @@ ptq_node_plan *ptq_plan_of(const ptq_plan *plan, const ptq_node *node);
 /* The node under its scheme, for ptq_target_support. */
 ptq_kernel_query ptq_plan_query(const ptq_plan *plan, const ptq_node *node);
 
-/* Whether the node's scheme asks for activations that its integer kernel does not take. It then has
- * to run in float even between quantized tensors. */
+/* Whether the node's scheme asks for activations that its integer kernel does not take, or its
+ * values do not fit them. It then has to run in float even between quantized tensors. */
 bool ptq_plan_forbids_integers(const ptq_plan *plan, const ptq_node *node);
 
 /* Output `slot` of a node, or of the clamp that it absorbed. */

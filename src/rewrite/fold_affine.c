@@ -1,5 +1,6 @@
 #include "rewrite/fold.h"
 
+#include "calibration/observe.h"
 #include "graph/edit.h"
 #include "rewrite/layer_edit.h"
 
@@ -54,8 +55,9 @@ static bool absorb_arithmetic(const ptq_layer *layer, const ptq_node *node, size
         !ptq_layer_matches_channels(layer, operand))
         return false;
     const size_t count = ptq_tensor_count(operand);
+    /* In the layer's result, a mask's constant would keep the layer itself from integers. */
     for (size_t i = 0; i < count; i++)
-        if (!isfinite(ptq_tensor_real(operand, i)) ||
+        if (!(fabs(ptq_tensor_real(operand, i)) < (shifts ? PTQ_LARGEST_ACTIVATION : INFINITY)) ||
             !isfinite(ptq_node_affine(node, slot, ptq_tensor_real(operand, i)).factor))
             return false;
     for (size_t row = 0; row < map->rows; row++) {

@@ -24,6 +24,21 @@ static void mark_back_to_layers(const ptq_plan *plan, const char **hazards, cons
     }
 }
 
+/* Float nodes beside the layers, and SmoothQuant, are enough for the last three. */
+static bool needs_wide_layers(const ptq_plan *plan, ptq_obstacle obstacle)
+{
+    switch (obstacle) {
+    case PTQ_NO_OBSTACLE:
+        return false;
+    case PTQ_FEEDS_DIVISOR:
+    case PTQ_AWAITS_NORMALIZATION:
+    case PTQ_OUTLIER_CHANNELS:
+        return plan->target->integer_only;
+    default:
+        return true;
+    }
+}
+
 ptq_status ptq_find_hazards(const ptq_plan *plan, const ptq_output_view *views, ptq_arena *arena,
                             const char ***hazards, ptq_error *err)
 {
@@ -31,11 +46,12 @@ ptq_status ptq_find_hazards(const ptq_plan *plan, const ptq_output_view *views, 
     const ptq_values *outputs = &plan->graph->outputs;
 
     PTQ_NEW(*hazards, arena, plan->graph->values.count, err);
-    if (plan->target->integer_only || plan->options->interface == PTQ_INTERFACE_INTEGER)
-        return PTQ_OK;
-    for (size_t i = 0; i < outputs->count; i++)
+    for (size_t i = 0; ptq_plan_avoids_obstacles(plan) && i < outputs->count; i++)
         if (makes_rare_decisions(&views[i]))
             (*hazards)[outputs->items[i]->id] = rare;
     mark_back_to_layers(plan, *hazards, rare);
+    for (size_t id = 0; id < plan->graph->values.count; id++)
+        if (!(*hazards)[id] && needs_wide_layers(plan, plan->obstacles[id]))
+            (*hazards)[id] = ptq_obstacle_text(plan->obstacles[id]);
     return PTQ_OK;
 }

@@ -44,18 +44,28 @@ static int by_value(const void *a, const void *b)
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-/* A channel that was nearly idle in the samples may not stay so. */
-static void floor_at_half_median(const chooser *c, float *values)
+/* Of the positive values, each times its factor unless those are NULL. */
+static float median_of(const chooser *c, const float *values, const float *factors)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < c->channels; i++)
-        if (values[i] > 0)
-            c->spare[count++] = values[i];
+    for (size_t i = 0; i < c->channels; i++) {
+        c->spare[count] = values[i] * (factors ? factors[i] : 1);
+        count += c->spare[count] > 0;
+    }
     qsort(c->spare, count, sizeof *c->spare, by_value);
-    const float least = count ? c->spare[count / 2] / 2 : 1;
+    return count ? c->spare[count / 2] : 2;
+}
+
+/* A channel that was nearly idle in the samples may not stay so. But a narrow channel with large
+ * weights, or a wide one with small weights, is only in another unit. */
+static void floor_at_half_median(const chooser *c, float *values, const float *partners)
+{
+    const float least = median_of(c, values, NULL) / 2, product = median_of(c, values, partners);
+
     for (size_t i = 0; i < c->channels; i++)
-        values[i] = PTQ_MAX(values[i], least);
+        values[i] =
+            fmaxf(values[i], partners[i] > 0 ? fminf(least, 2 * product / partners[i]) : least);
 }
 
 static ptq_status prepare(chooser *c, ptq_arena *arena, ptq_error *err)
@@ -71,12 +81,13 @@ static ptq_status prepare(chooser *c, ptq_arena *arena, ptq_error *err)
     PTQ_NEW(c->row_noise, arena, problem->layer_count * ROWS_PER_LAYER, err);
     for (size_t i = 0; i < problem->layer_count; i++)
         sample_layer(c, &problem->layers[i]);
-    floor_at_half_median(c, c->peak);
     for (size_t i = 0; i < c->channels; i++) {
         c->mean[i] = (float)ptq_channel_mean(problem->stats, i);
         c->variance[i] = (float)ptq_channel_variance(problem->stats, i);
         ptq_channel_bounds(problem->stats, i, margin, &c->low[i], &c->high[i]);
+        c->reach[i] = (c->high[i] - c->low[i]) / 2;
     }
+    floor_at_half_median(c, c->peak, c->reach);
     return PTQ_OK;
 }
 
@@ -92,7 +103,7 @@ static void fill_factors(const chooser *c, float exponent, ptq_channel_map map)
 
     for (size_t i = 0; i < c->channels; i++)
         c->reach[i] = fmaxf(c->high[i] - shift_of(map, i), shift_of(map, i) - c->low[i]);
-    floor_at_half_median(c, c->reach);
+    floor_at_half_median(c, c->reach, c->peak);
     for (size_t i = 0; i < c->channels; i++) {
         map.factors[i] = (1 - exponent) * logf(c->peak[i]) - exponent * logf(c->reach[i]);
         logs += map.factors[i];

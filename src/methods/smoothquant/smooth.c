@@ -79,7 +79,7 @@ static bool find_intake(const group *g, const ptq_value *value, intake *found)
     }
     if (ptq_node_is(node, "Relu"))
         return passes_upstream(g, node, 0, found);
-    found->is_layer = is_listed_layer(g, node);
+    found->is_layer = !g->settings->keeps_results && is_listed_layer(g, node);
     return found->is_layer || find_norm_intake(g, node, found);
 }
 

@@ -21,6 +21,25 @@ static bool arrives_as_floats(const ptq_plan *plan, const ptq_value *value)
     return source->mode != PTQ_ABSORBED && (source->mode != PTQ_STATIC || source->float_output);
 }
 
+/* A runtime that stays on integers between its layers has a place for the factors only where an
+ * obstacle keeps the nodes before a layer in float. */
+static bool may_smooth_input(const ptq_plan *plan, const ptq_node *layer)
+{
+    const ptq_value *input = layer->inputs.items[0];
+
+    return arrives_as_floats(plan, input) &&
+           (!plan->target->prefers_integers ||
+            (plan->obstacles[input->id] && ptq_plan_avoids_obstacles(plan)));
+}
+
+static bool has_place_for_factors(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph)
+        if (ptq_layer_use(node) && may_smooth_input(plan, node))
+            return true;
+    return false;
+}
+
 static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_smoothing *smoothing,
                                   ptq_error *err)
 {
@@ -37,7 +56,9 @@ static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_sm
         entry.weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4     ? 8
                              : plan->options->saturation == PTQ_SATURATION_AVOID ? 100
                                                                                  : 127;
-        entry.smooths_input = arrives_as_floats(plan, node->inputs.items[0]);
+        entry.smooths_input = may_smooth_input(plan, node);
+        if (smoothing->keeps_results && entry.bias.node != node)
+            entry.bias = (ptq_use){0};
         PTQ_PUSH(smoothing->layers, graph->arena, err, entry);
     }
     return PTQ_OK;
@@ -72,6 +93,7 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
     const ptq_range_method method = plan->options->calibration.method;
     const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
     ptq_smoothing smoothing = {.search = !fast,
+                               .keeps_results = plan->target->prefers_integers,
                                .weight_share = fast ? 1 : 0.3,
                                .pool = call->engine->pool,
                                .cache = call->cache};
@@ -79,8 +101,7 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
     ptq_graph *copy;
     bool changed = false;
 
-    /* A runtime that stays on integers between its layers has no place for the factors. */
-    if (!plan->statistics || plan->target->prefers_integers)
+    if (!plan->statistics || (plan->target->prefers_integers && !has_place_for_factors(plan)))
         return PTQ_OK;
     PTQ_TRY(ptq_graph_copy(plan->graph, call->arena, &copy, err));
     PTQ_TRY(list_smoothable(plan, copy, &smoothing, err));

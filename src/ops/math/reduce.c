@@ -243,13 +243,13 @@ static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
 #define OVER_SPACE(...) .max_inputs = 1, REDUCES(__VA_ARGS__, .is_spatial = true)
 
 const ptq_op ptq_reduce_ops[] = {
-    {"ReduceSum", OVER_AXES(SUM), .integer = &on_codes},
+    {"ReduceSum", .traits.is_homogeneous = true, OVER_AXES(SUM), .integer = &on_codes},
     {"ReduceMean", .traits.flags = PTQ_OP_AVERAGES, OVER_AXES(SUM, .averages = true),
      .integer = &on_codes},
     {"ReduceLogSum", OVER_AXES(SUM, .finish = log)},
-    {"ReduceL1", OVER_AXES(SUM_MAGNITUDES)},
-    {"ReduceL2", OVER_AXES(SUM_SQUARES, .finish = sqrt)},
-    {"ReduceSumSquare", OVER_AXES(SUM_SQUARES)},
+    {"ReduceL1", .traits.is_homogeneous = true, OVER_AXES(SUM_MAGNITUDES)},
+    {"ReduceL2", .traits.is_homogeneous = true, OVER_AXES(SUM_SQUARES, .finish = sqrt)},
+    {"ReduceSumSquare", .traits.is_homogeneous = true, OVER_AXES(SUM_SQUARES)},
     {"ReduceLogSumExp", OVER_AXES(LOG_SUM_EXP)},
     {"ReduceProd", OVER_AXES(PRODUCT)},
     {"ReduceMin", .traits.flags = PTQ_OP_PICKS_EXTREME, OVER_AXES(MIN)},

@@ -1,4 +1,4 @@
-#include "plan/logit_range.h"
+#include "plan/ranges/logit_range.h"
 
 #include "check/kinds/output_kinds.h"
 #include "plan/output_parts.h"
@@ -43,6 +43,14 @@ static bool requires_plain_sqnr(const ptq_requirements *require, const ptq_value
     return !isnan(require->figures[PTQ_OF_SQNR]);
 }
 
+/* Whether a Sigmoid alone makes an output of the tensor. */
+static bool gives_output_scores(const ptq_value *value)
+{
+    const ptq_node *reader = ptq_only_reader(ptq_after_reshapes(value, true));
+
+    return ptq_node_is(reader, "Sigmoid") && ptq_output_reached(ptq_node_output(reader, 0));
+}
+
 void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
                                 const ptq_histogram *all, ptq_interval *range)
 {
@@ -51,6 +59,8 @@ void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
     const ptq_value *output = ptq_output_reached(tensors->items[0]);
     ptq_output_view view;
 
+    if (gives_output_scores(tensors->items[0]) && is_mostly_negative(all))
+        range->high = fmax(range->high, least_over);
     for (size_t i = 0; i < tensors->count; i++)
         if (!output || ptq_output_reached(tensors->items[i]) != output)
             return;

@@ -1,5 +1,5 @@
-#ifndef PTQ_PLAN_RANGES_H
-#define PTQ_PLAN_RANGES_H
+#ifndef PTQ_PLAN_RANGES_RANGES_H
+#define PTQ_PLAN_RANGES_RANGES_H
 
 #include "calibration/range.h"
 #include "plan/plan.h"
