@@ -117,7 +117,12 @@ def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path
     print(f"\n{name}: {share:.0%} of the size; {worst[0]:.1f} dB reported, {worst[1]:.1f} measured")
     assert share < 1
     assert reported == pytest.approx(measured, abs=1)
-    assert ("may be unusable" in " ".join(report["warnings"])) == (worst[0] < 15)
+    # BlazeFace's far logits are clipped, which its task does not see.
+    telling = min(
+        each["task_sqnr_db"] if each["name"] == "classificators" else each["sqnr_db"]
+        for each in report["outputs"]
+    )
+    assert ("may be unusable" in " ".join(report["warnings"])) == (telling < 15)
     if name not in POOR:
         assert min(db for output, db in measured.items() if output != UNSTEADY.get(name)) > 15
 

@@ -36,7 +36,9 @@ def cell(tmp_path):
     offsets = np.float32([[200] * 2 + [0] * 62])
     y = net.dense(net.x, net.normal(64, 64) / 8, name="first")
     y = net.binary("ADD", net("TANH", [y], (1, 64)), offsets)
-    y = net.binary("MUL", y, np.float32(offsets == 0))
+    # The mask is computed, or the planner would see that it magnifies the sum's rounding.
+    mask = net.binary("ADD", net.binary("MUL", net.x, np.float32([0])), np.float32(offsets == 0))
+    y = net.binary("MUL", y, mask)
     net.dense(y, net.normal(64, 64) / 8, name="second")
     net.finish(tmp_path / "m.tflite")
     np.savez(tmp_path / "d.npz", x=net.samples(32))

@@ -52,9 +52,10 @@ static bool gives_output_scores(const ptq_value *value)
 }
 
 void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
-                                const ptq_histogram *all, ptq_interval *range)
+                                const ptq_histogram *all, ptq_levels levels, ptq_interval *range)
 {
     const double farthest = 16, least_over = 4; /* probabilities of 1e-7 and 0.98 */
+    const double fine_step = 2 * farthest / 255;
     const ptq_options *options = plan->options;
     const ptq_value *output = ptq_output_reached(tensors->items[0]);
     ptq_output_view view;
@@ -71,6 +72,8 @@ void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
         !(setting.place || (!view.is_one_value && is_mostly_negative(all))))
         return;
     range->high = fmax(range->high, view.threshold + least_over);
+    if (ptq_interval_step(*range, levels) <= fine_step) /* as with 16 bits: nothing needs cutting */
+        return;
     if (requires_plain_sqnr(&options->check.require, output) ||
         !isnan(options->check.baseline.figures[PTQ_OF_SQNR]))
         return;

@@ -9,6 +9,6 @@
 /* Changes `range` where the tensors only lead to an output that holds logits under a threshold, or
  * their sigmoid. */
 void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
-                                const ptq_histogram *all, ptq_interval *range);
+                                const ptq_histogram *all, ptq_levels levels, ptq_interval *range);
 
 #endif

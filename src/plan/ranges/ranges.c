@@ -118,7 +118,7 @@ static ptq_interval choose_by_error(const ptq_plan *plan, const ptq_values *tens
         bounds = ptq_interval_within(bounds, ptq_unsaturated_range(plan, tensors));
         range = ptq_interval_within(range, bounds);
     }
-    ptq_fit_range_to_threshold(plan, tensors, all, &range);
+    ptq_fit_range_to_threshold(plan, tensors, all, levels, &range);
     return range;
 }
 
