@@ -16,6 +16,7 @@ static const char script[] = {
 #include "elements.js.inc"
 #include "charts.js.inc"
 #include "loss.js.inc"
+#include "mixes.js.inc"
 #include "page.js.inc"
     /* clang-format on */
 };

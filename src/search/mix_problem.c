@@ -309,13 +309,14 @@ static size_t follow_tried(const builder *b, ptq_mix_unit *unit)
     return index;
 }
 
-/* Each layer that changes then costs a hundredth of the model's time, and none saves any. */
+/* Each step up then costs a layer a hundredth of the model's time, and none saves any. */
 static void price_changes(const ptq_mix_problem *problem, ptq_mix_unit *unit)
 {
-    for (ptq_mix_option *o = unit->options.items + 1; o < unit->options.items + unit->options.count;
-         o++)
-        o->time = fmax(o->time, unit->options.items->time) +
-                  problem->float_time * (unit->weights > 0 ? 0.01 : 1e-4);
+    ptq_mix_option *options = unit->options.items;
+
+    for (size_t i = 1; i < unit->options.count; i++)
+        options[i].time = fmax(options[i].time, options[i - 1].time) +
+                          problem->float_time * (unit->weights > 0 ? 0.01 : 1e-4);
 }
 
 static ptq_status finish_units(const builder *b, ptq_error *err)

@@ -55,7 +55,7 @@ def job_folder(tmp_path, monkeypatch):
     np.save("d.npy", np.random.default_rng(1).normal(size=(32, WIDTH)).astype("f4"))
     Path("job.yaml").write_text(
         "model: m.onnx\noutput: q.onnx\neffort: fast\ncalibration: {data: d.npy}\n"
-        "report: {html: r.html}\n"
+        "weights: {type: int8}\nreport: {html: r.html}\n"
     )
 
 
@@ -327,3 +327,12 @@ def test_a_stream_s_error_is_drawn_as_it_builds_up(quantize):
         .dispatchEvent(new PointerEvent("pointermove", {clientX: 9999}))</script>"""
     Path("r.html").write_text(Path("r.html").read_text() + point)
     assert "From step 765" in section_of(drawn(), "stream")
+
+
+def test_the_page_plots_accuracy_against_size(quantize):
+    quantize("run", "job.yaml", "--type=auto", "--set=budget.bits_per_weight=9")
+    mixes = data("report")["mixes"]
+    paths = re.findall(r'<path class="(own|total)"[^>]* d="([^"]*)"', section_of(drawn(), "mixes"))
+    points = {kind: np.float64(re.findall(r"M([\d.]+),([\d.]+)h0", d)) for kind, d in paths}
+    assert (len(points["total"]), len(points["own"])) == (1, len(mixes) - 1)
+    assert np.all(np.diff(points["own"][:, 0]) > 0) and np.all(np.diff(points["own"][:, 1]) < 0)

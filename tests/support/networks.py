@@ -141,7 +141,8 @@ def run_job(quantize, folder, network, *outputs, samples=None, expect=0, **setti
     network.save(folder / "m.onnx", *outputs)
     np.savez(folder / "d.npz", x=samples)
     config = {"model": "m.onnx", "output": "q.onnx", "effort": "fast"} | settings
-    config["report"] = {"json": "r.json"}
+    config["weights"] = {"type": "int8"} | settings.get("weights", {})
+    config["report"] = {"json": "r.json"} | settings.get("report", {})
     for section in ("calibration", "check"):
         config[section] = {"data": "d.npz"} | settings.get(section, {})
     (folder / "job.yaml").write_text(json.dumps(config))

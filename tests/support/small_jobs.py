@@ -51,7 +51,8 @@ def save_inputs(folder, count):
 
 
 def job(model, data, effort, **settings):
-    return {"model": model, "calibration": {"data": data}, "effort": effort} | settings
+    paths = {"model": model, "calibration": {"data": data}}
+    return paths | {"effort": effort, "weights": {"type": "int8"}} | settings
 
 
 INT4 = {"weights": {"type": "int4", "granularity": "block"}, "activations": {"type": "float"}}

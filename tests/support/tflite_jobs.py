@@ -114,6 +114,7 @@ def run_tflite_job(quantize, folder, network, samples=None, **settings):
     model = network.finish(folder / "m.tflite")
     np.savez(folder / "d.npz", x=samples)
     config = {"model": "m.tflite", "output": "q.tflite", "effort": "fast"} | settings
+    config["weights"] = {"type": "int8"} | settings.get("weights", {})
     config |= {"calibration": {"data": "d.npz"}, "check": {"data": "d.npz"}}
     (folder / "job.yaml").write_text(json.dumps(config | {"report": {"json": "r.json"}}))
     done = quantize("run", folder / "job.yaml")

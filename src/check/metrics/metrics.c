@@ -89,6 +89,15 @@ ptq_output_figures ptq_output_figures_of(const ptq_output_records *records)
     return figures;
 }
 
+ptq_output_figures ptq_output_figures_of_first(const ptq_output_records *records, size_t count)
+{
+    ptq_output_records first = {.view = records->view};
+
+    first.of[PTQ_METRIC_sqnr] = records->of[PTQ_METRIC_sqnr];
+    first.of[PTQ_METRIC_sqnr].count = PTQ_MIN(first.of[PTQ_METRIC_sqnr].count, count);
+    return ptq_output_figures_of(&first);
+}
+
 static double sum_of_run(const ptq_records *records, size_t first, size_t length, int term)
 {
     double sum = 0;

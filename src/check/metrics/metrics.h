@@ -91,6 +91,9 @@ ptq_status ptq_output_records_add(const ptq_output_records *records, size_t samp
 
 ptq_output_figures ptq_output_figures_of(const ptq_output_records *records);
 
+/* Only the SQNR's, of so many of the first samples. */
+ptq_output_figures ptq_output_figures_of_first(const ptq_output_records *records, size_t count);
+
 /* For `conclude`: the sum of a term over the records; and the quotient of two such sums, with the
  * interval of a share of whole trials, or else of any ratio. */
 double ptq_records_sum(const ptq_records *records, int term);

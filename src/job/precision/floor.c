@@ -59,16 +59,19 @@ static double excess_of(ptq_figure_unit unit, double measured, double least)
     return isnan(excess) ? 0 : fmin(excess, 1e12);
 }
 
-/* The figure that other samples may give: towards the low end of its interval, within bounds. */
-static double cautious_figure(const ptq_output_figures *figures, ptq_output_figure figure)
+/* The figure that other samples may give: towards the low end of its interval, within bounds, and
+ * no better than on the first few samples, which were held back. */
+static double cautious_figure(const ptq_output_figures *figures, const ptq_output_figures *unseen,
+                              ptq_output_figure figure)
 {
     const ptq_estimate own = figures->of[figure], risk = figures->of[PTQ_OF_DECISIONS_AT_RISK];
 
     if (figure == PTQ_OF_LOW_SQNR || figure == PTQ_OF_DETECTIONS_KEPT)
         return own.value;
     if (figure != PTQ_OF_DECISIONS_KEPT)
-        return own.value - ptq_least_margin_db -
-               fmin(own.value - own.interval.low, ptq_most_margin_db);
+        return fmin(own.value - fmin(own.value - own.interval.low, ptq_most_margin_db),
+                    unseen->of[figure].value) -
+               ptq_least_margin_db;
 
     const double lost = fmax(1 - own.value, risk.value);
     const double margin = risk.interval.high / risk.value;
@@ -84,13 +87,15 @@ static double weigh_evidence(const ptq_job *job, const ptq_data *data, const ptq
     *fewest_decisions = INFINITY;
     for (size_t i = 0; i < data->model->model->graph->outputs.count; i++) {
         const ptq_output_figures figures = ptq_output_figures_of(&found->outputs[i]);
+        const ptq_output_figures unseen = ptq_output_figures_of_first(
+            &found->outputs[i], data->first_evidence ? data->first_evidence : SIZE_MAX);
 
         *fewest_decisions = fmin(*fewest_decisions, figures.of[PTQ_OF_CLEAR_DECISIONS].value);
         for (size_t figure = 0; figure < PTQ_REQUIRABLE_COUNT; figure++) {
             const size_t at = i * PTQ_MEASURES_FOR_AN_OUTPUT + measure_of(figure);
             const double least = floor_of(job, data, found->outputs[i].view, i, figure);
-            const double own =
-                excess_of(ptq_figure_names[figure].unit, cautious_figure(&figures, figure), least);
+            const double own = excess_of(ptq_figure_names[figure].unit,
+                                         cautious_figure(&figures, &unseen, figure), least);
 
             most = fmax(most, isnan(least) ? 0 : own);
             if (excess && !isnan(least))

@@ -168,11 +168,22 @@ function rules() {
   if (!study.searched_rules && !study.suggested_rules) return null;
   return section("rules", "Rules to paste",
     study.searched_rules && block("searched",
-      "The search added these. In the config they give the same file without a search.",
+      "The choice of precision. With a named type, int8 unless the job has one, they give the same file.",
       study.searched_rules),
     study.suggested_rules && block("suggested",
       "These give the layers most to blame one step more precision, at a cost in size or speed. " +
       "Put them after any other rules, and run the job again.", study.suggested_rules));
+}
+
+function mixes() {
+  const measured = report.mixes.filter((mix) => mix.sqnr_db != null);
+  const any = (which) => measured.some(which);
+
+  return measured.length > 1 && section("mixes", "Accuracy against size",
+    note(key("total", "Chosen"), any((mix) => !mix.chosen && !mix.predicted) && key("blame", "Tried"),
+      any((mix) => mix.predicted) && key("own", "Predicted for other sizes"),
+      "The lowest SQNR of any output."),
+    mixChart(measured));
 }
 
 function depth(open) {
@@ -304,5 +315,5 @@ function layerList() {
 const list = layerList();
 document.title = visible(`${study.verdict}: ${report.output}`);
 document.querySelector("main").replaceWith(html("main", {},
-  verdict(), pictures(), stream(), blame(), depth(list.open), rules(), scores(), ranges(), sizes(),
+  verdict(), pictures(), stream(), mixes(), blame(), depth(list.open), rules(), scores(), ranges(), sizes(),
   samples(), leftFloat(), outputs(), list.element));
