@@ -14,7 +14,7 @@ from tflite_layers import window
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "build/bench"
 SCHEMES = {
-    "int8": {},
+    "int8": {"weights": {"type": "int8"}},
     "int4, int8 activations": {"weights": {"type": "int4"}},
     "dynamic int8": {"activations": {"type": "dynamic"}},
     "int4 blocks": {

@@ -21,6 +21,7 @@ BINARY = Path(os.environ.get("PTQ_BINARY", ROOT / "build/quantize")).resolve()
 JOB = """
 model: m.onnx
 output: out/q.onnx
+weights: {type: int8}
 calibration: {data: d.npz}
 report: {json: out/report.json}
 """

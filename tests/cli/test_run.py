@@ -16,7 +16,7 @@ from tiny_models import random_rows, save_graph, save_linear, tensor
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("PTQ_BINARY", ROOT / "build/quantize")).resolve()
-JOB = "model: m.onnx\noutput: q.onnx\ncalibration: {data: d.npz}\n"
+JOB = "model: m.onnx\noutput: q.onnx\ncalibration: {data: d.npz}\nweights: {type: int8}\n"
 
 
 @pytest.fixture(autouse=True)

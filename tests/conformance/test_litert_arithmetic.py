@@ -188,6 +188,7 @@ def run_job(quantize, command, model, output, target, *settings, expect=0):
     folder = output.parent
     np.savez(folder / "data.npz", **{n: np.stack([s[n] for s in samples]) for n in samples[0]})
     job = {"model": str(model), "output": str(output), "target": target, "effort": "fast"}
+    job["weights"] = {"type": "int8"}
     job |= {"calibration": {"data": "data.npz"}, "check": {"data": "data.npz"}}
     (folder / "job.yaml").write_text(json.dumps(job | {"report": {"json": "report.json"}}))
     flags = [word for setting in settings for word in ("--set", setting)]

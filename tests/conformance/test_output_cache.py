@@ -30,7 +30,7 @@ def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("job.yaml").write_text(
         "{model: m.onnx, output: q.onnx, effort: fast, calibration: {data: d.npz},"
-        " report: {json: r.json}}"
+        " weights: {type: int8}, report: {json: r.json}}"
     )
 
 

@@ -91,7 +91,7 @@ def test_every_model_is_listed(shared):
     assert {str(path.relative_to(data)) for path in found} == {*SMALL, *LARGE, *REFUSED}
 
 
-def run_job(quantize, shared, tmp_path, name, *flags):
+def run_job(quantize, shared, tmp_path, name, *flags, weights="int8"):
     """Gives the report, and the stock runtime's SQNR of each output."""
     model = shared / "data" / name
     output = tmp_path / model.name
@@ -100,7 +100,7 @@ def run_job(quantize, shared, tmp_path, name, *flags):
     rest = {key: np.delete(rows, np.s_[::CHECKED_EVERY], 0) for key, rows in samples.items()}
     np.savez(tmp_path / "check.npz", **checked)
     np.savez(tmp_path / "rest.npz", **rest)
-    flags += "--set=check.data=check.npz", "--set=report.json=report.json"
+    flags += f"--type={weights}", "--set=check.data=check.npz", "--set=report.json=report.json"
     quantize("run", model, "--data=rest.npz", f"--output={output}", *flags, cwd=tmp_path)
 
     report = json.loads((tmp_path / "report.json").read_text())
@@ -134,6 +134,13 @@ def test_int16_activations_mend_a_poor_output(quantize, shared, tmp_path, name):
     assert min(measured.values()) > 15
 
 
+@pytest.mark.parametrize("name", [*POOR, *UNSTEADY])
+def test_the_default_brings_a_poor_output_to_the_floor(quantize, shared, tmp_path, name):
+    report, measured = run_job(quantize, shared, tmp_path, name, weights="auto")
+    assert min(measured.values()) > 20
+    assert report["size"]["quantized_bytes"] < 0.75 * report["size"]["float_bytes"]
+
+
 def test_a_cell_state_survives_a_long_stream_with_dynamic_activations(quantize, shared, tmp_path):
     model = shared / "data/tflite/dtln_stage1.tflite"
     np.savez(tmp_path / "d.npz", input_2=make.magnitudes(None, model, 200)["input_2"])
@@ -149,7 +156,7 @@ def test_dynamic_layers_may_lie_between_static_nodes(quantize, shared, tmp_path)
     samples = make.magnitudes(None, model, 16)
     np.savez(tmp_path / "d.npz", **samples)
     rule = "--set=rules=[{match: {op: Gemm}, activations: {type: dynamic}}]"
-    reporting = "--set=check.data=d.npz", "--set=report.json=report.json"
+    reporting = "--type=int8", "--set=check.data=d.npz", "--set=report.json=report.json"
     quantize("run", model, "--data=d.npz", f"--output={output}", rule, *reporting, cwd=tmp_path)
     outputs = json.loads((tmp_path / "report.json").read_text())["outputs"]
     reported = {each["name"]: each["sqnr_db"] for each in outputs}

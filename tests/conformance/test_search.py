@@ -16,7 +16,7 @@ def search(quantize, folder, least_db, *settings, rules=(), expect=0):
     """Gives the report, after making sure that its rules write the same file again."""
 
     def run(output, rules, *more):
-        given = "effort=fast", f"rules={json.dumps(rules)}", *settings, *more
+        given = "effort=fast", "weights.type=int8", f"rules={json.dumps(rules)}", *settings, *more
         flags = "--data=d.npz", f"--output={output}", *(f"--set={each}" for each in given)
         quantize("run", "m.tflite", *flags, cwd=folder, expect=expect)
 

@@ -26,7 +26,7 @@ def test_a_weight_before_two_batch_norms_is_stored_once(quantize, tmp_path, alik
     model, output = save_graph(tmp_path / "m.onnx", nodes, *ports, constants), tmp_path / "q.onnx"
     samples = random_rows(32, 16, 6, 6)
     np.save(tmp_path / "d.npy", samples)
-    quantize("run", model, "--data", tmp_path / "d.npy", "--output", output)
+    quantize("run", model, "--data", tmp_path / "d.npy", "--output", output, "--type=int8")
 
     graph = onnx.load(output).graph
     assert sum(np.prod(each.dims) == constants["w"].size for each in graph.initializer) == 1

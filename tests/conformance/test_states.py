@@ -19,6 +19,7 @@ def run(quantize, folder, model, frames, **settings):
     np.savez(folder / "d.npz", x=frames)
     output = folder / f"q{model.suffix}"
     config = {"model": model.name, "output": output.name, "interface": "integer"} | settings
+    config["weights"] = {"type": "int8"} | settings.get("weights", {})
     config["calibration"] = {"data": "d.npz", "state": {"before": "after"}}
     (folder / "job.yaml").write_text(json.dumps(config))
     quantize("run", folder / "job.yaml")

@@ -44,7 +44,7 @@ class Job:
         np.savez(self.folder / "test.npz", **self.test)
         (self.folder / "job.yaml").write_text(
             "{model: float.onnx, output: out.onnx, effort: fast, report: {json: report.json},"
-            " calibration: {data: calibration.npz}, check: {data: test.npz}}"
+            " weights: {type: int8}, calibration: {data: calibration.npz}, check: {data: test.npz}}"
         )
         return self
 

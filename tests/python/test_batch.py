@@ -12,7 +12,7 @@ import pytest
 import ptq
 from tiny_models import random_rows, save_linear
 
-JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast"}
+JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast", "weights.type": "int8"}
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ import pytest
 import ptq
 
 DEMO = Path(__file__).resolve().parents[2] / "configs/demo"
-JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast"}
+JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast", "weights.type": "int8"}
 PATIENCE_SECONDS = 300  # only ends a hang; a busy machine needs minutes
 QUICK_TO_MISS_A_NODE = {
     "health_check_initial_delay_ms": 0,
