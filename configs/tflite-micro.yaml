@@ -3,6 +3,7 @@ model: model.tflite
 output: out/model-int8.tflite
 target: litert-micro      # an operator that would stay in float is an error
 interface: integer        # int8 in and out, so the device needs no float code
+weights: {type: int8}
 
 calibration:
   data: calibration.npz   # a few hundred real inputs

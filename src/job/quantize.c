@@ -6,6 +6,7 @@
 #include "job/pipeline.h"
 
 #include <malloc.h>
+#include <math.h>
 
 static void free_result(ptq_result *r)
 {
@@ -109,6 +110,10 @@ static ptq_status rehearse(ptq_pipeline *p, ptq_error *err)
     ptq_report *report = p->job.report, dry = p->prepared;
 
     options.report.html = NULL;
+    options.metric = NULL; /* it starts no program, and does not judge the labels */
+    options.check.require.metric_drop = NAN;
+    if (options.check.on_miss != PTQ_ON_MISS_SEARCH)
+        p->data.trial.labels = p->data.trial.box_labels = NULL;
     PTQ_TRY_MEMORY(options.output = ptq_arena_printf(&p->arena, "%s/%s", ptq_scratch_folder(),
                                                      ptq_path_name(options.output)),
                    err);

@@ -264,15 +264,8 @@ static void print_loss(const ptq_report *report, ptq_buffer *out)
     }
 }
 
-static void print_ending(const ptq_report *report, ptq_buffer *out)
+static void print_size(const ptq_report *report, ptq_buffer *out)
 {
-    blank_line(out);
-    if (report->dry_run) {
-        ptq_text_line(out, "%s: nothing was written", ptq_report_verdict(report));
-    } else {
-        ptq_text_line(out, "%s in %.1f s%s", ptq_report_verdict(report), report->seconds,
-                      report->passed ? "" : ": a requirement was not met");
-    }
     ptq_buffer_printf(out, "Size         ");
     append_size(report, out);
     if (report->size.quantized_bytes)
@@ -282,10 +275,20 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
     if (report->size.bits_per_weight > 0)
         ptq_buffer_printf(out, ", %.2f bits per weight", report->size.bits_per_weight);
     blank_line(out);
-    if (report->dry_run)
+}
+
+static void print_ending(const ptq_report *report, ptq_buffer *out)
+{
+    blank_line(out);
+    if (report->dry_run) {
+        print_size(report, out);
+        ptq_text_line(out, "%s: nothing was written", ptq_report_verdict(report));
         return;
+    }
+    ptq_text_line(out, "%s in %.1f s%s", ptq_report_verdict(report), report->seconds,
+                  report->passed ? "" : ": a requirement was not met");
+    print_size(report, out);
     print_loss(report, out);
-    ptq_user_metric_describe(&report->metric, "Metric       ", out);
     if (report->next_step)
         ptq_text_line(out, "Next         %s", report->next_step);
 }

@@ -81,9 +81,14 @@ def test_pushed_batches_leave_constants_out_and_the_cache_does_not(quantize, tmp
     outputs = []
     for rate in 8000, 16000:
         calibration = STREAM | {"constants": {"sr": rate}}
-        job = "vad.onnx", "--data=rows.npy", "--output=q.onnx", "--cache=cache"
+        job = "vad.onnx", "--data=rows.npy", "--output=q.onnx", "--cache=cache", "--type=int8"
         quantize("run", *job, f"--set=calibration={json.dumps(calibration)}", cwd=tmp_path)
         outputs.append((tmp_path / "q.onnx").read_bytes())
-        pushed = ptq.run(model=tmp_path / "vad.onnx", data=[rows], calibration=calibration)
+        pushed = ptq.run(
+            model=tmp_path / "vad.onnx",
+            data=[rows],
+            calibration=calibration,
+            weights={"type": "int8"},
+        )
         assert pushed.model == outputs[-1]
     assert outputs[0] != outputs[1]

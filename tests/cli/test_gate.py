@@ -31,6 +31,7 @@ def job_folder(tmp_path, monkeypatch):
     np.savez("d.npz", x=x, labels=(x @ weights[1] + random_rows(400, 16) * 3).argmax(1))
     Path("job.yaml").write_text(
         "model: m.onnx\noutput: q.onnx\neffort: fast\ncalibration: {data: d.npz}\n"
+        "weights: {type: int8}\n"
         "rules: [{match: {name: a}, weights: {type: float}, activations: {type: float}}]\n"
         "check: {data: d.npz, labels: labels, labels_output: coarse.0}\nreport: {json: r.json}\n"
     )

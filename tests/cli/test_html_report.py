@@ -125,7 +125,7 @@ def test_a_layer_alone_and_the_worst_samples_are_as_in_onnx_runtime(quantize):
 
 
 def test_the_page_changes_no_byte_and_is_the_same_from_threads_cache_and_check(quantize):
-    quantize("run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast")
+    quantize("run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--set=effort=fast", "--type=int8")
     plain = Path("q.onnx").read_bytes()
     quantize("run", "job.yaml", "--threads=1")
     study = data("study")

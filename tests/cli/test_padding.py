@@ -52,7 +52,7 @@ def samples(seed, filler):
 
 def run(quantize, arrays, *flags):
     np.savez("d.npz", **arrays)
-    settings = "--set=report.json=r.json", "--set=report.html=r.html"
+    settings = "--type=int8", "--set=report.json=r.json", "--set=report.html=r.html"
     quantize("run", "m.onnx", "--data=d.npz", "--output=q.onnx", *settings, *flags)
     return json.loads(Path("r.json").read_text())
 

@@ -57,7 +57,7 @@ def test_the_first_alternatives_are_the_defaults(quantize, job):
         "calibration": {"method": "auto"},
         "check": {"on_miss": "fail"},
     }
-    quantize("run", written.model, "--data=d.npz", "--output=plain.onnx")
+    quantize("run", written.model, "--data=d.npz", "--output=plain.onnx", "--type=int8")
     written = job(residual_classifier(), effort="standard", **spelled_out)
     assert written.path.read_bytes() == Path("plain.onnx").read_bytes()
 

@@ -62,13 +62,14 @@ def test_names_stay_text(quantize):
 
 
 def closed(schema):
-    """The schema with no room for other fields, and none optional."""
+    """The schema with no room for other fields, and none optional but a rule's keys."""
     if not isinstance(schema, dict):
         return schema
     inner = {key: closed(value) for key, value in schema.items()}
     if "properties" not in schema:
         return inner
-    return inner | {"additionalProperties": False, "required": list(schema["properties"])}
+    required = schema["required"] if schema.get("required") == ["type"] else [*schema["properties"]]
+    return inner | {"additionalProperties": False, "required": required}
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,7 @@ def closed(schema):
         ["check={labels: labels, require: {accuracy_drop: 0.5, size_ratio: 9}}"],
         ["calibration=null", "effort=fast", "activations.type=float"],
         ["weights.type=int4", "check={on_miss: search, require: {sqnr_db: 30}}"],
+        ["budget.bits_per_weight=16"],
         ["model=words.onnx", "calibration.data=words.npz", "effort=fast"],
     ],
 )

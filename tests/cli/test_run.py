@@ -30,7 +30,9 @@ def job_folder(tmp_path, monkeypatch):
 def test_a_model_with_flags_is_the_same_job_as_its_config(quantize):
     lines = quantize("run", "job.yaml").stdout.splitlines()
     assert [line.split()[0] for line in lines[-4:]] == ["DONE", "Size", "Lost", "Next"]
-    done = quantize("run", "m.onnx", "--data", "d.npz", "--output", "a: #1.onnx", "--quiet")
+    done = quantize(
+        "run", "m.onnx", "--data", "d.npz", "--output", "a: #1.onnx", "--type", "int8", "--quiet"
+    )
     assert done.stdout == done.stderr == ""
     assert Path("a: #1.onnx").read_bytes() == Path("q.onnx").read_bytes()
 

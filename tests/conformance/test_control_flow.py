@@ -60,7 +60,9 @@ class Job:
         np.savez(self.data, **data)
 
     def run(self, *pairs, threads=2, command="run", expect=0):
-        given = settings("weights.type=int8", f"report.json={self.report}", f"check.data={self.data}", *pairs)
+        given = settings(
+            "weights.type=int8", f"report.json={self.report}", f"check.data={self.data}", *pairs
+        )
         files = (self.model, "--data", self.data, "--output", self.output)
         done = self.quantize(command, *files, "--threads", threads, *given, expect=expect)
         return done.stderr if expect else json.loads(self.report.read_text())

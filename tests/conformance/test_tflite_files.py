@@ -85,7 +85,11 @@ def write(quantize, path, *settings, expect=0):
     samples = [random_inputs(path, seed) for seed in range(3)]
     data, output = path.with_name("samples.npz"), path.with_name("written.tflite")
     np.savez(data, **{name: np.stack([s[name] for s in samples]) for name in samples[0]})
-    flags = [word for setting in ("effort=fast", "weights.type=int8", *settings) for word in ("--set", setting)]
+    flags = [
+        word
+        for setting in ("effort=fast", "weights.type=int8", *settings)
+        for word in ("--set", setting)
+    ]
     done = quantize("run", path, "--data", data, "--output", output, *flags, expect=expect)
     return done.stderr if expect else output
 
@@ -307,7 +311,15 @@ def test_signatures_metadata_and_the_archive_survive(quantize, tmp_path, appende
     }
     np.savez(data, x=feeds["x"], unused=np.arange(4, dtype=np.float32))
     quantize(
-        "run", path, "--data", data, "--output", written, "--set", "calibration.signature=second", "--type=int8"
+        "run",
+        path,
+        "--data",
+        data,
+        "--output",
+        written,
+        "--set",
+        "calibration.signature=second",
+        "--type=int8",
     )
 
     before, after = Interpreter(str(path)), Interpreter(str(written))

@@ -314,6 +314,8 @@ def test_a_language_model_reports_divergence_and_perplexity(job, skipped):
         following = np.take_along_axis(logs[:, :-1], ids[:, 1:, None], -1)
         return pytest.approx(np.exp(-following[real[:, 1:]].mean()), rel=1e-3)
 
+    low, high = job.report["tokens"].pop("kl_divergence_interval")
+    assert 0 < low < job.report["tokens"]["kl_divergence"] < high
     assert job.report["tokens"] == {
         "count": real.sum(),
         "kl_divergence": pytest.approx((np.exp(want) * (want - got)).sum(-1)[real].mean(), 1e-2),

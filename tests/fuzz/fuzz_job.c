@@ -17,6 +17,7 @@ static const struct {
     {"fast", "{type: int8}", "int16"},
     {"fast", "{type: int8}", "dynamic"},
     {"fast", "{type: int4, granularity: block}", "float"},
+    {"fast", "{type: auto}", "auto"},
 };
 
 static bool save_samples(const char *model_path, const char *path)

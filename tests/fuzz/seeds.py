@@ -29,7 +29,9 @@ def saved(save, *arguments, **named):
 
 def quantized(run, model, *settings):
     output = run.scratch / "quantized.onnx"
-    flags = [word for each in ("effort=fast", "weights.type=int8", *settings) for word in ("--set", each)]
+    flags = [
+        word for each in ("effort=fast", "weights.type=int8", *settings) for word in ("--set", each)
+    ]
     command = [run.quantize, "run", model, "--data", run.scratch / "x.npy", "--output", output]
     subprocess.run([*command, "--threads", "1", *flags], check=True, capture_output=True)
     return output.read_bytes()

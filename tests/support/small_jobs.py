@@ -66,6 +66,10 @@ JOBS = {
         report={"json": "out/report.json", "junit": "out/junit.xml"},
     ),
     "onnx-standard": job("net.onnx", "net.npz", "standard"),
+    "onnx-auto": job("net.onnx", "net.npz", "fast", weights={}, check={"require": {"sqnr_db": 46}}),
+    "tflite-budget": job(
+        "net.tflite", "net.npy", "fast", weights={}, budget={"bits_per_weight": 12}
+    ),
     "tflite-fast": job("net.tflite", "net.npy", "fast", interface="integer"),
     "tflite-standard": job("net.tflite", "net.npy", "standard"),
     "images": job(

@@ -45,10 +45,11 @@ static ptq_status record(const ptq_job *job, ptq_requirement_report r, ptq_error
     return record_within(job, r, 0, err);
 }
 
-/* A drop of 10 in 1000 is 0.01, whatever the subtraction rounds it to. */
+/* A drop of 10 in 1000 is 0.01, whatever the subtraction rounds it to. And a baseline's figures
+ * have only twelve digits. */
 static ptq_status record_difference(const ptq_job *job, ptq_requirement_report r, ptq_error *err)
 {
-    return record_within(job, r, 1e-12, err);
+    return record_within(job, r, fmax(1e-12, 1e-11 * fabs(r.required)), err);
 }
 
 static ptq_requirement_report of_output(const char *key, const ptq_output_report *output,
