@@ -7,7 +7,7 @@
 typedef struct ptq_stored {
     const ptq_value *matrix;         /* the constant that holds them */
     const ptq_value *scales, *zeros; /* either may be NULL */
-    const ptq_node *dequantize;      /* where one stands between the constant and the node */
+    const ptq_node *dequantize;      /* or a Mul, between the constant and the node */
     const ptq_node *holder;          /* the node itself, where it holds a ptq_qmatrix */
     uint64_t count;
     bool as_codes;

@@ -128,6 +128,19 @@ ptq_status ptq_cast_insert(ptq_graph *graph, ptq_node *before, ptq_value *input,
     return ptq_attr_set(cast, (ptq_attribute){"to", PTQ_ATTR_TYPE, .type = type}, err);
 }
 
+bool ptq_node_scales_codes(const ptq_node *node)
+{
+    if (!ptq_node_is(node, "Mul"))
+        return false;
+    const ptq_value *input = ptq_node_input(node, 0);
+    const ptq_node *cast = input ? input->producer : NULL;
+    const ptq_tensor *codes = ptq_node_is(cast, "Cast") ? ptq_node_constant(cast, 0) : NULL;
+    const ptq_tensor *scales = ptq_node_constant(node, 1);
+
+    return codes && (codes->type == PTQ_I8 || codes->type == PTQ_I4) && scales &&
+           ptq_dtypes[scales->type].is_float;
+}
+
 ptq_status ptq_results_type(const ptq_node *node, const ptq_qtype **type, ptq_error *err)
 {
     *type = NULL;

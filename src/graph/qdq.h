@@ -19,6 +19,10 @@ enum { PTQ_DYNAMIC_SYMMETRIC = 1, PTQ_DYNAMIC_ASYMMETRIC };
  * other node, and for one whose parameters are not constants that make a valid type. */
 ptq_status ptq_conversion_type(const ptq_node *node, const ptq_qtype **type, ptq_error *err);
 
+/* Whether it dequantizes weights without a DequantizeLinear: a Mul of a Cast of constant int8 or
+ * int4 codes by constant scales. False for NULL. */
+bool ptq_node_scales_codes(const ptq_node *node);
+
 /* The one type that quantizes every result of `node`, each by its only reader; or NULL. */
 ptq_status ptq_results_type(const ptq_node *node, const ptq_qtype **type, ptq_error *err);
 

@@ -14,6 +14,8 @@ static bool has_constant_inputs(const ptq_node *node, size_t *elements)
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const ptq_value *input = node->inputs.items[slot];
 
+        if (slot == 0 && ptq_node_scales_codes(node))
+            input = input->producer->inputs.items[0];
         if (input && !input->constant)
             return false;
         *elements += input ? ptq_tensor_count(input->constant) : 0;
@@ -83,6 +85,14 @@ static bool passes_input_on(const ptq_node *node)
            (!mask || (!mask->uses.count && !mask->is_output));
 }
 
+/* The Cast before a Mul by scales is computed with that, which saves a copy of the weights. */
+static bool may_fold(const ptq_node *node, bool dequantize)
+{
+    if (ptq_node_has(node, PTQ_OP_CASTS))
+        return !ptq_node_scales_codes(ptq_sole_consumer(ptq_node_output(node, 0)));
+    return dequantize || !(ptq_node_has(node, PTQ_OP_DEQUANTIZES) || ptq_node_scales_codes(node));
+}
+
 ptq_status ptq_fold_constants(ptq_graph *graph, bool dequantize, const ptq_target *target,
                               const ptq_engine *engine, ptq_error *err)
 {
@@ -93,7 +103,7 @@ ptq_status ptq_fold_constants(ptq_graph *graph, bool dequantize, const ptq_targe
         if (passes_input_on(node) && !node->fusion.output)
             PTQ_TRY(
                 ptq_value_replace_uses(graph, node->outputs.items[0], node->inputs.items[0], err));
-        else if (dequantize || !ptq_node_has(node, PTQ_OP_DEQUANTIZES))
+        else if (may_fold(node, dequantize))
             PTQ_TRY(fold_node(node, target, &alone, err));
     }
     return ptq_graph_prune(graph, err);

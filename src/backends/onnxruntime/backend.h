@@ -12,6 +12,8 @@ ptq_status ptq_ort_fit_layer(const ptq_plan *plan, const ptq_layer *layer, ptq_e
 bool ptq_ort_tie_layer(const ptq_plan *plan, const ptq_layer *layer);
 void ptq_ort_share_with_branches(const ptq_plan *plan);
 void ptq_ort_choose_recurrent(const ptq_plan *plan, const ptq_node *node);
+/* Whether a float one gets weights that the runtime computes once, as it loads. */
+bool ptq_ort_folds_recurrent(const ptq_scheme *scheme);
 ptq_status ptq_ort_lower_recurrent(ptq_applying *a, const ptq_node *planned, ptq_node *node,
                                    ptq_error *err);
 ptq_status ptq_ort_insert_barriers(ptq_applying *a, ptq_node *planned, ptq_node *node,

@@ -17,6 +17,14 @@ static ptq_status check_block_size(const ptq_plan *plan, const ptq_node_plan *ch
         "cannot run blocks of %" PRId64 "; set weights.block_size to 16, 32, 64, 128 or 256", size);
 }
 
+/* Its 8-bit kernel for inputs that are not rounded dequantizes the weights in every run. */
+static bool is_faster_in_float(const ptq_scheme *scheme)
+{
+    return scheme->weights.type == PTQ_WEIGHTS_INT8 && scheme->weights.granularity != PTQ_BY_BLOCK &&
+           scheme->weights.symmetric != PTQ_ASYMMETRIC &&
+           scheme->activations.rounding == PTQ_ROUNDING_NONE;
+}
+
 /* Left to itself, the runtime would pack these as it loads, and round their inputs unasked. */
 static bool is_packed(const ptq_plan *plan, const ptq_layer *layer)
 {
@@ -33,7 +41,7 @@ static bool is_packed(const ptq_plan *plan, const ptq_layer *layer)
     case PTQ_TABLE:
         return blocks || chosen->scheme.weights.type == PTQ_WEIGHTS_INT4;
     default:
-        return true;
+        return !is_faster_in_float(&chosen->scheme);
     }
 }
 

@@ -1,5 +1,5 @@
 /* LSTM, GRU and RNN. The runtime has one integer kernel for them, an LSTM with dynamic activations.
- * The others keep their codes behind a DequantizeLinear. */
+ * The others compute in float. */
 #include "ops/recurrent/recurrent.h"
 #include "backends/onnxruntime/backend.h"
 
@@ -116,14 +116,26 @@ static ptq_status hand_over_set(ptq_applying *a, const ptq_value *original, cons
     return ptq_node_set_input(node, scales + 1, made->zeros, err);
 }
 
+bool ptq_ort_folds_recurrent(const ptq_scheme *scheme)
+{
+    return scheme->weights.granularity != PTQ_BY_BLOCK && scheme->weights.symmetric == PTQ_SYMMETRIC;
+}
+
 ptq_status ptq_ort_lower_recurrent(ptq_applying *a, const ptq_node *planned, ptq_node *node,
                                    ptq_error *err)
 {
     const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned);
 
-    for (size_t slot = PTQ_RNN_WEIGHTS; slot <= PTQ_RNN_RECURRENCE; slot++)
-        PTQ_TRY((chosen->mode == PTQ_DYNAMIC ? hand_over_set : dequantize_set)(
-            a, planned->inputs.items[slot], &chosen->weights[slot - PTQ_RNN_WEIGHTS], node, slot,
-            err));
+    for (size_t slot = PTQ_RNN_WEIGHTS; slot <= PTQ_RNN_RECURRENCE; slot++) {
+        const ptq_value *original = planned->inputs.items[slot];
+        const ptq_qmatrix *set = &chosen->weights[slot - PTQ_RNN_WEIGHTS];
+
+        if (chosen->mode == PTQ_DYNAMIC)
+            PTQ_TRY(hand_over_set(a, original, set, node, slot, err));
+        else if (ptq_ort_folds_recurrent(&chosen->scheme))
+            PTQ_TRY(ptq_apply_cast_and_mul(a, original, set, (ptq_use){node, slot}, err));
+        else
+            PTQ_TRY(dequantize_set(a, original, set, node, slot, err));
+    }
     return PTQ_OK;
 }

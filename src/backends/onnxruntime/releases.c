@@ -73,7 +73,7 @@ static need need_of_node(const ptq_node *node)
     return (need){0};
 }
 
-/* Folding computes such a Cast away, and leaves its input without readers. */
+/* Folding may compute such a Cast away, and leave its input without readers. */
 static bool is_cast_from_int4(const ptq_value *value)
 {
     return value->constant && ptq_dtypes[value->constant->type].bits == 4 &&
@@ -89,7 +89,7 @@ ptq_runtime_needs ptq_ort_needs(const ptq_model *model)
         most = later(most, need_of_node(node));
     for (size_t id = 0; id < values->count; id++)
         if (is_cast_from_int4(values->items[id]))
-            most = later(most, (need){23, "int4 weights in an integer layer"});
+            most = later(most, (need){23, "a Cast of int4 weights"});
     most = later(most, need_of_header(model));
     if (most.release == NO_RELEASE)
         return (ptq_runtime_needs){0};

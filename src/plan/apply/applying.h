@@ -14,6 +14,7 @@ typedef struct ptq_dequantized {
 
 typedef enum ptq_constants_kind {
     PTQ_AS_ROUNDED,
+    PTQ_AS_FACTORS,
     PTQ_AS_COLUMNS,
     PTQ_AS_BLOCKS,
     PTQ_AS_TABLE,
@@ -55,6 +56,11 @@ ptq_status ptq_apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_node
                              bool widen_int4, ptq_error *err);
 ptq_status ptq_apply_bias(ptq_applying *a, const ptq_layer *planned, ptq_node *node, bool as_int32,
                           ptq_error *err);
+
+/* Gives `place` the float weights as a Cast and a Mul. They are symmetric, with a scale for each
+ * channel or one for all. */
+ptq_status ptq_apply_cast_and_mul(ptq_applying *a, const ptq_value *original,
+                                  const ptq_qmatrix *weights, ptq_use place, ptq_error *err);
 
 /* The parts of the second. Codes that the record of PTQ_AS_TABLE has already are kept. */
 ptq_status ptq_apply_table_constants(ptq_applying *a, const ptq_layer *table,

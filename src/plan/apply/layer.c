@@ -14,55 +14,14 @@ static ptq_status widen_codes(ptq_applying *a, ptq_node *node, ptq_value **codes
     return ptq_apply_cast(node, PTQ_I8, codes, err);
 }
 
-static ptq_status reshape(ptq_applying *a, const ptq_layer *planned, ptq_node *node, ptq_ints dims,
-                          ptq_value **value, ptq_error *err)
-{
-    ptq_value *shape;
-
-    PTQ_TRY(ptq_apply_new_ints(a, planned, dims, &shape, err));
-    return ptq_apply_step(node, "Reshape", shape, value, err);
-}
-
-/* No axis of a grouped ConvTranspose's weights runs over its output channels. So they are stored as
- * rows, and put in order once they are dequantized. */
-static ptq_status apply_rows(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
-                             ptq_error *err)
-{
-    const ptq_qmatrix *weights = ptq_plan_of(a->plan, planned->node)->weights;
-    const ptq_shape *shape = &weights->codes.shape;
-    const ptq_shape *parts = &weights->order.parts;
-    ptq_tensor rows = ptq_matrix_tensor(PTQ_I8, planned->rows, planned->columns);
-    ptq_qtype *type;
-    ptq_value *value;
-    ptq_dequantized *view;
-
-    PTQ_NEW(type, a->graph->arena, 1, err);
-    *type = weights->type;
-    type->kind = PTQ_PER_AXIS;
-    PTQ_TRY(ptq_apply_reorder(a, weights, ptq_tensor_strides(&(ptq_tensor){.shape = *parts}), &rows,
-                              err));
-    PTQ_TRY(ptq_apply_new_constant(a, planned, "_q", rows, &value, err));
-    PTQ_TRY(ptq_apply_dequantize(a, planned->weights, value, type, node, &view, err));
-
-    value = view->real;
-    PTQ_TRY(reshape(a, planned, node, (ptq_ints){parts->dims, 4}, &value, err));
-    PTQ_TRY(ptq_apply_step(node, "Transpose", NULL, &value, err));
-    value->producer->inputs.count = 1;
-    PTQ_TRY(ptq_attr_set_ints(value->producer, "perm", (int64_t[]){0, 3, 1, 2}, 4, err));
-    PTQ_TRY(reshape(a, planned, node, (ptq_ints){shape->dims, (size_t)shape->rank}, &value, err));
-    view->type = &weights->type;
-    view->real = value;
-    return PTQ_OK;
-}
-
 ptq_status ptq_apply_weights(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                              bool widen_int4, ptq_error *err)
 {
     const ptq_qmatrix *weights = ptq_plan_of(a->plan, planned->node)->weights;
 
-    if (planned->convolves && weights->type.kind == PTQ_PER_BLOCK &&
-        !ptq_apply_find_view(a, planned->weights, &weights->type, node))
-        PTQ_TRY(apply_rows(a, planned, node, err));
+    /* No axis of a grouped ConvTranspose's weights runs over its output channels. */
+    if (planned->convolves && weights->type.kind == PTQ_PER_BLOCK)
+        return ptq_apply_cast_and_mul(a, planned->weights, weights, (ptq_use){node, 1}, err);
 
     ptq_dequantized *view = ptq_apply_find_view(a, planned->weights, &weights->type, node);
     if (!view) {
