@@ -14,5 +14,8 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+add_executable(count_work bench/count_work.c)
+target_link_libraries(count_work PRIVATE test_support)
+
 add_subdirectory(fuzz)
 add_subdirectory(faults)

@@ -19,7 +19,6 @@ typedef struct worker {
     ptq_tally tally;
     const ptq_tensor *unscored; /* the sample's inputs, until an output has predicted its tokens */
     float *word_spare;
-    uint64_t *sizes; /* NULL but for the first sample */
 } worker;
 
 typedef struct comparer {
@@ -34,7 +33,6 @@ typedef struct comparer {
     const ptq_vector_kernels *kernels;
     bool uses_cache;
     double *float_seconds, *quantized_seconds; /* for each chosen sample */
-    uint64_t *sizes;
     worker *workers;
 } comparer;
 
@@ -59,8 +57,6 @@ static ptq_status compare_output(void *user, const ptq_node *node, const ptq_ten
     (void)err;
     if (result && self->probes)
         ptq_readings_compare(&self->readings, result, outputs);
-    if (result && self->sizes)
-        self->sizes[result->id] += ptq_tensor_count(outputs);
     return PTQ_OK;
 }
 
@@ -192,7 +188,6 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     ptq_arena_free(&self->sample_arena);
     self->readings.sample = sample;
     self->probes = index < c->trial->probed_count;
-    self->sizes = index ? NULL : c->sizes;
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(own, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
@@ -283,11 +278,9 @@ ptq_status ptq_compare(const ptq_trial *trial, const ptq_engine *engine, ptq_are
 
     *comparison = (ptq_comparison){0};
     PTQ_NEW(c.workers, arena, worker_count, err);
-    PTQ_NEW(c.sizes, arena, trial->quantized.fused->values.count, err);
 
     const ptq_status status = run_trial(&c, engine, arena, err);
     comparison->values = c.workers[0].readings.measures;
-    comparison->sizes = c.sizes;
     comparison->tally = c.workers[0].tally;
     if (status == PTQ_OK) {
         comparison->float_seconds = ptq_median_seconds(c.float_seconds, trial->chosen_count);

@@ -63,7 +63,6 @@ typedef struct ptq_comparison {
     ptq_output_records *outputs; /* in the float model's order */
     ptq_records divergences;     /* of the tokens: the sum and their number */
     ptq_measure *values;         /* by id in the quantized model's fused graph */
-    uint64_t *sizes;             /* likewise: the values computed for the first sample */
     ptq_tally tally;
     ptq_accuracy accuracy;
     ptq_map_comparison map;

@@ -149,6 +149,22 @@ static ptq_status pack(const ptq_job *job, ptq_source *source, ptq_data *data, p
                     "the samples were not used, and the output is unchecked: %s", err->message);
 }
 
+static ptq_status find_sizes(const ptq_source *source, ptq_data *data, ptq_error *err)
+{
+    const ptq_runnable model = ptq_loaded_runnable(&source->loaded);
+    ptq_tensor *inputs;
+
+    if (!data->trial.samples || !source->loaded.target->cost)
+        return PTQ_OK;
+    PTQ_NEW(inputs, &data->arena, model.graph->inputs.count, err);
+
+    ptq_status status = ptq_samples_read(data->trial.samples, data->trial.chosen[0], &data->arena, inputs, err);
+    if (status == PTQ_OK)
+        status = ptq_run_sizes_find(&model, inputs, &data->arena, &data->sizes, err);
+    /* The stage that needs a bad sample reports it, with its place. */
+    return status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA ? PTQ_OK : status;
+}
+
 ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -190,5 +206,6 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
         PTQ_TRY(ptq_data_choose_evidence(data, err));
     job->report->calibration_samples = data->calibration ? ptq_samples_count(data->calibration) : 0;
     PTQ_TRY(ptq_requirements_try(job, data, err));
+    PTQ_TRY(find_sizes(source, data, err));
     return ptq_user_metric_of_float(job, data, err);
 }

@@ -8,6 +8,7 @@
 #include "job/loaded.h"
 #include "methods/sequential/layer_pass.h"
 #include "methods/transform.h"
+#include "plan/cost.h"
 #include "plan/weight_cache.h"
 #include "report/warnings.h"
 
@@ -70,6 +71,7 @@ typedef struct ptq_data {
     const char *trial_path; /* for messages */
     ptq_report baseline;    /* the few figures that are read from one */
     ptq_float_metric float_metric;
+    ptq_run_sizes sizes; /* on its first sample; none where the target has no cost model */
     /* What calibration keeps, so that later stages, and the tries of a search, need not run the
      * samples again. */
     bool reused;          /* by such a try */

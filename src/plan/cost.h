@@ -29,4 +29,8 @@ double ptq_conversion_time(const ptq_plan *plan, const ptq_value *value,
  * The graph's inputs and outputs are float unless the interface is integer. */
 double ptq_plan_time(const ptq_plan *plan, const ptq_run_sizes *sizes);
 
+/* How many times as fast as the float model a call of it is expected to be. NAN without sizes, and
+ * for a target without a cost model, whose times are plain counts of products and results. */
+double ptq_plan_speedup(const ptq_plan *plan, const ptq_run_sizes *sizes);
+
 #endif

@@ -71,6 +71,12 @@ typedef struct ptq_latency_report {
     double float_ms, quantized_ms;
 } ptq_latency_report;
 
+/* What the target's cost model expects of the file, against the float model. */
+typedef struct ptq_speed_report {
+    const char *cpu; /* NULL where that cannot be told */
+    double times_faster;
+} ptq_speed_report;
+
 /* The oldest release that runs the file. */
 typedef struct ptq_runtime_report {
     const char *package; /* NULL where that is not known */
@@ -188,6 +194,7 @@ typedef struct ptq_report {
     ptq_token_report tokens;
     ptq_user_metric_report metric;
     ptq_latency_report latency;
+    ptq_speed_report speed;
     ptq_runtime_report runtime;
     PTQ_LIST(ptq_output_report) outputs;
     PTQ_LIST(ptq_port_report) ports;

@@ -53,6 +53,10 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
         ptq_text_line(out, "Needs        %s %s or later%s", report->runtime.package,
                       report->runtime.version,
                       report->runtime.needs_xnnpack ? ", with XNNPACK" : "");
+    if (report->speed.cpu)
+        ptq_text_line(out, "Speed        about %.*f times as fast as float on %s, by estimate",
+                      report->speed.times_faster < 0.95 ? 2 : 1, report->speed.times_faster,
+                      report->speed.cpu);
     if (report->cached)
         ptq_text_line(out, "Cache        the result is an earlier job's, restored");
     if (calibrated)

@@ -12,8 +12,6 @@ from networks import Network, residual_classifier, run_job, session, sqnr_db
 from tflite_jobs import Builder, run_tflite_job
 from tflite_models import SAME, operator_names
 
-SLOWER = "may run slower than the float model"
-
 
 @pytest.fixture(params=["fast", "standard"])
 def job(quantize, tmp_path, request):
@@ -295,47 +293,3 @@ def test_tflite_scores_survive_beside_boxes(litert_job, joined_by):
 def test_an_integer_output_that_wipes_out_its_scores_is_warned_of(fast_job, litert_job, joined_by):
     assert "wipes out" in fast_job(detector(joined_by), interface="integer").printed
     assert "wipes out" in litert_job(tflite_detector(joined_by), target="litert-micro").printed
-
-
-def stack(width, size, group=1, between="Relu"):
-    net, y = Network(width, 24, 24), "x"
-    for _ in range(4):
-        y = net(between, net.conv(y, width, width, size, group))
-    return net
-
-
-@pytest.mark.parametrize(
-    ("net", "settings", "cause", "operator"),
-    [
-        (stack(32, 3), {"activations": {"type": "float"}}, "dequantizes the weights", "FusedConv"),
-        (stack(32, 3), {"activations": {"type": "int16"}}, "slower", "Conv"),
-        (stack(32, 1, between="Tanh"), {}, "converts many tensors", "Tanh"),
-        (stack(32, 3, group=32), {}, "few products", "QLinearConv"),
-    ],
-)
-def test_a_result_that_may_be_slower_is_warned_of(fast_job, net, settings, cause, operator):
-    written = fast_job(net, samples=net.samples(2), **settings)
-    (warning,) = [each for each in written.report["warnings"] if SLOWER in each]
-    assert cause in warning
-    assert written.fused()[operator] == 4
-
-
-def test_wide_integer_layers_and_tiny_models_get_no_such_warning(fast_job):
-    net = stack(32, 3)
-    assert SLOWER not in fast_job(net, samples=net.samples(2)).printed
-    assert SLOWER not in fast_job(residual_classifier()).printed
-
-
-def test_layers_that_gain_on_some_cpus_get_no_such_warning(fast_job):
-    net = stack(48, 1)
-    assert SLOWER not in fast_job(net, samples=net.samples(2)).printed
-
-
-def test_float_islands_in_tflite_are_warned_of(litert_job):
-    net = Builder(24, 24, 32)
-    y = net.x
-    for _ in range(3):
-        y = net("SIN", [net.conv(y, net.normal(32, 1, 1, 32) / 6)], net.dims(y))
-    written = litert_job(net, samples=net.samples(2))
-    assert operator_names(written.file).count("DEQUANTIZE") == 3
-    assert "converts many tensors" in written.printed

@@ -101,7 +101,12 @@ SCHEMES = {
     "static": ([], 27, "int8 per channel", "int8"),
     "dynamic": ([DYNAMIC], 28, "int8 per channel", "dynamic int8"),
     "int16": (["activations.type=int16"], 12, "int8 per channel", "int16"),
-    "rows": ([WEIGHTS_ALONE, "activations.rounding=none"], 26, "int8 per channel", "float"),
+    "unrounded blocks": (
+        ["weights.granularity=block", WEIGHTS_ALONE, "activations.rounding=none"],
+        26,
+        "int8 in blocks of 32",
+        "float",
+    ),
     "blocks": ([BLOCKS, WEIGHTS_ALONE], 10, "int4 in blocks of 32", "float"),
     "dynamic blocks": (
         ["weights={granularity: block, block_size: 16, symmetric: false}", DYNAMIC],
@@ -120,8 +125,7 @@ def test_each_scheme_runs_on_integers_as_reported(job, scheme, model):
     settings, least_db, weights, taken = SCHEMES[scheme]
     job.prepare(transformer(**model)).run(*settings).assert_sound(least_db)
 
-    warnings = [each for each in job.report["warnings"] if "dequantizes the weights" not in each]
-    assert not warnings or job.db < 16
+    assert not job.report["warnings"] or job.db < 16
     assert job.layers["embed"]["weights"] == "int8 per channel"
     for name in ("query", "down", "head"):
         assert (job.layers[name]["weights"], job.layers[name]["input"]) == (weights, taken)

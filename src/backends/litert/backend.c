@@ -1,7 +1,6 @@
 /* What LiteRT's integer kernels demand. Its three sets of kernels run the same files. */
 #include "backends/litert/backend.h"
 
-#include "backends/cpu_cost.h"
 #include "plan/apply/applying.h"
 #include "plan/layer_form.h"
 
@@ -173,7 +172,7 @@ const ptq_target ptq_target_litert = {
     .name = "litert",
     .arithmetic = &ptq_arithmetic_xnnpack,
     .fit_layer = fit_to_xnnpack,
-    .cost = ptq_cpu_cost,
+    .cost = &ptq_litert_cost,
     .dialect = &interpreter,
     .needs = ptq_litert_needs,
     LITERT_FILES,

@@ -4,9 +4,11 @@
 
 #include "formats/needs.h"
 #include "formats/tflite/file.h"
+#include "plan/cost/work.h"
 
 ptq_runtime_needs ptq_litert_needs(const ptq_model *model);
 const char *ptq_micro_unsupported_form(const ptq_tflite_subgraph *subgraph,
                                        const ptq_tflite_operator *op);
+extern const ptq_cost_model ptq_litert_cost;
 
 #endif

@@ -1,8 +1,6 @@
 /* ONNX Runtime's CPU provider. */
 #include "backends/onnxruntime/backend.h"
 
-#include "backends/cpu_cost.h"
-#include "check/stored.h"
 #include "check/weight_totals.h"
 #include "ops/recurrent/recurrent.h"
 #include "tensor/convert.h"
@@ -110,31 +108,6 @@ static ptq_status clamp_codes(ptq_node *quantize, const ptq_qtype *type, ptq_err
     return ptq_node_insert_call(graph, quantize->next, "Clip", inputs, 3, codes, NULL, err);
 }
 
-/* Whether the layer's float weights are made from codes, which the fused graph may not show. */
-static bool has_dequantized_weights(const ptq_graph *written, const ptq_node *node)
-{
-    const ptq_value *weights = ptq_node_input(node, 1);
-
-    if (ptq_node_is(node, "com.microsoft.MatMulNBits"))
-        return ptq_attr_int(node, "bits", 4) == 8 && ptq_attr_int(node, "accuracy_level", 0) != 4;
-    return ptq_node_multiplies(node) && !node->fusion.inputs && weights &&
-           weights->id < written->values.count &&
-           ptq_node_is(written->values.items[weights->id]->producer, PTQ_DEQUANTIZE);
-}
-
-/* It dequantizes the weights of a float layer in every run. */
-static ptq_node_cost cost(const ptq_graph *written, ptq_node *node, double results)
-{
-    const double per_weight = 32;
-    ptq_node_cost found = ptq_cpu_cost(written, node, results);
-    ptq_stored stored;
-
-    if (has_dequantized_weights(written, node) && ptq_stored_find(node, &stored))
-        return (ptq_node_cost){found.products, 0, per_weight * (double)stored.count,
-                               PTQ_DEQUANTIZED_WEIGHTS};
-    return found;
-}
-
 static ptq_status warn_of_signed_codes(const ptq_weight_totals *totals, ptq_arena *arena,
                                        const char **warning, ptq_error *err)
 {
@@ -170,7 +143,7 @@ const ptq_target ptq_target_onnxruntime = {
     .lower_layer = lower_layer,
     .lower_table = ptq_ort_lower_table,
     .narrow_codes = clamp_codes,
-    .cost = cost,
+    .cost = &ptq_ort_cost,
     .needs = ptq_ort_needs,
     .warn = warn_of_signed_codes,
 };

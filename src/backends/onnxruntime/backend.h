@@ -4,6 +4,9 @@
 
 #include "formats/needs.h"
 #include "plan/apply/applying.h"
+#include "plan/cost/work.h"
+
+extern const ptq_cost_model ptq_ort_cost;
 
 /* Why the node has to stay float; NULL for a sound pool and for any other operator. */
 const char *ptq_ort_average_problem(const ptq_kernel_query *query);

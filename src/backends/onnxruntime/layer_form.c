@@ -41,7 +41,7 @@ static bool is_packed(const ptq_plan *plan, const ptq_layer *layer)
     case PTQ_TABLE:
         return blocks || chosen->scheme.weights.type == PTQ_WEIGHTS_INT4;
     default:
-        return !is_faster_in_float(&chosen->scheme);
+        return chosen->tied || !is_faster_in_float(&chosen->scheme);
     }
 }
 

@@ -1,6 +1,6 @@
 /* The check of a written file, whoever made it, and the verdict on it. */
 #include "check/ports.h"
-#include "check/speed.h"
+#include "config/keys.h"
 #include "formats/needs.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
@@ -118,17 +118,14 @@ static ptq_status report_needs(const ptq_job *job, const ptq_loaded *file, ptq_e
     return PTQ_OK;
 }
 
-static ptq_status warn_of_slowness(const ptq_job *job, const ptq_loaded *file,
-                                   const uint64_t *sizes, ptq_error *err)
+static ptq_speed_report expected_speed(const ptq_plan *plan, const ptq_run_sizes *sizes)
 {
-    const ptq_runnable model = ptq_loaded_runnable(file);
-    const ptq_slowdown found = ptq_find_slowdown(&model, sizes, file->target);
+    const double times_faster = ptq_plan_speedup(plan, sizes);
+    const ptq_cpu cpu = ptq_target_cpu(plan->target, plan->options);
 
-    if (!found.cause)
-        return PTQ_OK;
-    return ptq_warn(job->report, false, err,
-                    "the result may run slower than the float model, most of all at '%s': %s",
-                    ptq_short_name(ptq_node_label(found.node)).text, found.cause);
+    if (isnan(times_faster))
+        return (ptq_speed_report){0};
+    return (ptq_speed_report){ptq_key_find("cpu", false)->choices[cpu], times_faster};
 }
 
 static ptq_status warn_of_other_signatures(const ptq_job *job, const ptq_data *data, ptq_error *err)
@@ -247,7 +244,8 @@ ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidat
         PTQ_TRY(compare_inside(job, data, made->start->graph, checked, &errors, err));
     PTQ_TRY(ptq_list_layers(job, made ? &made->plan : NULL, errors, checked, err));
     PTQ_TRY(report_needs(job, file, err));
-    PTQ_TRY(warn_of_slowness(job, file, checked->comparison.sizes, err));
+    if (made)
+        report->speed = expected_speed(&made->plan, &data->sizes);
     return made ? warn_of_other_signatures(job, data, err) : PTQ_OK;
 }
 
