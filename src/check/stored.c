@@ -14,7 +14,8 @@ static ptq_value *trace_back(ptq_value *value, ptq_stored *stored)
         PTQ_OP_QUANTIZES | PTQ_OP_CASTS | PTQ_OP_COPIES | PTQ_OP_RESHAPES | PTQ_OP_TRANSPOSES;
 
     for (value = ptq_value_before(value, carriers);
-         ptq_producer_with(value, PTQ_OP_DEQUANTIZES) || (value && ptq_node_scales_codes(value->producer));
+         ptq_producer_with(value, PTQ_OP_DEQUANTIZES) ||
+         (value && ptq_node_scales_codes(value->producer));
          value = ptq_value_before(ptq_node_input(value->producer, 0), carriers))
         stored->dequantize = value->producer;
     return value && value->constant ? value : NULL;

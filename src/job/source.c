@@ -158,7 +158,8 @@ static ptq_status find_sizes(const ptq_source *source, ptq_data *data, ptq_error
         return PTQ_OK;
     PTQ_NEW(inputs, &data->arena, model.graph->inputs.count, err);
 
-    ptq_status status = ptq_samples_read(data->trial.samples, data->trial.chosen[0], &data->arena, inputs, err);
+    ptq_status status =
+        ptq_samples_read(data->trial.samples, data->trial.chosen[0], &data->arena, inputs, err);
     if (status == PTQ_OK)
         status = ptq_run_sizes_find(&model, inputs, &data->arena, &data->sizes, err);
     /* The stage that needs a bad sample reports it, with its place. */

@@ -119,7 +119,7 @@ typedef struct ptq_target {
     ptq_status (*narrow_codes)(ptq_node *quantize, const ptq_qtype *type, ptq_error *err);
 
     /* The written file */
-    const struct ptq_cost_model *cost; /* see plan/cost/work.h */
+    const struct ptq_cost_model *cost;                                /* see plan/cost/work.h */
     struct ptq_runtime_needs (*needs)(const struct ptq_model *model); /* see formats/needs.h */
     /* Sets `warning` where the runtime will run the file worse than the check does. */
     ptq_status (*warn)(const struct ptq_weight_totals *totals, ptq_arena *arena,

@@ -47,7 +47,9 @@ class Graph:
         self.products += uses * math.prod(shape)
         if self.products > MOST_PRODUCTS:
             raise BadSizeError
-        return self.random.standard_normal(shape, np.float32) / np.float32(math.prod(shape[1:]) ** 0.5)
+        return self.random.standard_normal(shape, np.float32) / np.float32(
+            math.prod(shape[1:]) ** 0.5
+        )
 
     def name(self):
         self.layers.append(f"{self.pick('some', 'other')}{len(self.layers)}")
@@ -84,7 +86,9 @@ class Onnx(Graph):
         h, w, c = x.shape
         weights = self.weights(c, channels, size, size, uses=h * w)
         options = {"strides": [2, 2], "pads": [size // 2 - 1] * 4, "name": self.name()}
-        return Tensor(self.net("ConvTranspose", x.handle, weights, **options), (2 * h, 2 * w, channels))
+        return Tensor(
+            self.net("ConvTranspose", x.handle, weights, **options), (2 * h, 2 * w, channels)
+        )
 
     def dense(self, x, width):
         weights = self.weights(width, x.shape[-1], uses=math.prod(x.shape[:-1]))
@@ -180,7 +184,9 @@ class Tflite(Graph):
         return Tensor(self.net(op, inputs, (1, *shape), *options, **fields), shape)
 
     def convolve(self, x, weights, shape, stride, groups, relu):
-        fields = window(SAME, (stride, stride), Fused.RELU if relu else Fused.NONE, name=self.name())
+        fields = window(
+            SAME, (stride, stride), Fused.RELU if relu else Fused.NONE, name=self.name()
+        )
         bias = self.weights(shape[-1]) / 4
         if groups < x.shape[-1] or groups == 1:
             return self.op("CONV_2D", [x, weights, bias], shape, "Conv2D", **fields).handle
@@ -208,7 +214,12 @@ class Tflite(Graph):
         biases = [self.weights(width) for _ in range(4)]
         states = [self.net.tensor((1, width), isVariable=True) for _ in range(2)]
         operands = [x, *sets, *[-1] * 3, *biases, -1, -1, *states, *[-1] * 4]
-        kind = "UNIDIRECTIONAL_SEQUENCE_LSTM", operands, (steps, width), "UnidirectionalSequenceLSTM"
+        kind = (
+            "UNIDIRECTIONAL_SEQUENCE_LSTM",
+            operands,
+            (steps, width),
+            "UnidirectionalSequenceLSTM",
+        )
         return self.op(*kind, fusedActivationFunction=Fused.TANH)
 
     def lookup(self, x, width):

@@ -1,5 +1,6 @@
 /* For fit_costs.py: prints the work that the cost model finds in each job that it is given.
- * A heading names the job, the CPU and the model, and each line after it a kernel and its amounts. */
+ * A heading names the job, the CPU and the model, and each line after it a kernel and its amounts.
+ */
 #include "config/load.h"
 #include "job/stages.h"
 #include "plan/cost/work.h"

@@ -22,6 +22,7 @@ sys.path.append(str(ROOT / "tests/support"))
 
 import cost_graphs  # noqa: E402
 from clock import best_ms  # noqa: E402
+
 from networks import session  # noqa: E402
 
 BACK_ENDS = {"onnxruntime": cost_graphs.Onnx, "litert": cost_graphs.Tflite}
@@ -109,17 +110,23 @@ def time_on(folder, cpu):
     if cpu == "avx2":
         environment["LD_PRELOAD"] = str(folder / "hide_avx512.so")
         source = Path(__file__).with_name("hide_avx512.c")
-        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]], check=True)
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]], check=True
+        )
     command = [sys.executable, __file__, folder, "--only-time", cpu]
     subprocess.run(command, env=environment, check=True)
-    return {name: min(each) for name, each in json.loads((folder / f"{cpu}.json").read_text()).items()}
+    return {
+        name: min(each) for name, each in json.loads((folder / f"{cpu}.json").read_text()).items()
+    }
 
 
 def count_work(folder, build):
     """For each CPU and file, the amounts by kind, form and name."""
     command = [build / "tests/count_work", *sorted(folder.glob("*/*.yaml"))]
     work = {cpu: {} for cpu in CPUS}
-    for line in subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines():
+    for line in subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.splitlines():
         if line.startswith("#"):
             path, cpu, model = line[2:].rsplit(maxsplit=2)
             name = f"{Path(path).parent.name}/{'float' if model == 'float' else Path(path).stem}"
@@ -149,7 +156,9 @@ def fit(work, times, label):
     counts = np.array([[work[name].get(term, 0) for term in terms] for name in names])
     measured = np.array([times[name] for name in names])
     held = np.array([int(name.split("/")[0]) % 5 == 0 for name in names])
-    errors = dict(zip(names, counts @ solve(counts[~held], measured[~held]) / measured, strict=True))
+    errors = dict(
+        zip(names, counts @ solve(counts[~held], measured[~held]) / measured, strict=True)
+    )
     by_scheme = defaultdict(list)
     for name in np.array(names)[held]:
         graph, scheme_name = name.split("/")
@@ -157,7 +166,9 @@ def fit(work, times, label):
     del by_scheme["float"]
     for name, each in sorted(by_scheme.items()):
         median, most = np.exp(np.percentile(each, [50, 90]))
-        print(f"{label} {name:9} speed-up off by {median:.2f}x, and {most:.2f}x at the 90th percentile")
+        print(
+            f"{label} {name:9} speed-up off by {median:.2f}x, and {most:.2f}x at the 90th percentile"
+        )
     rates = defaultdict(dict)
     for (kind, form, amount), rate in zip(terms, solve(counts, measured), strict=True):
         rates[kind, form][amount] = rate
@@ -168,7 +179,9 @@ def on_arm(avx2, kind, form):
     """Not measured. NEON has half of AVX2's lanes. Where AVX2 widens codes to multiply them, both
     runtimes have kernels with SDOT or UDOT, at four products for each of a float's; three are
     counted. Their depthwise kernels multiply 8 codes at once and widen the sums, at float's pace."""
-    rates = {amount: rate * (1 if amount == "calls" else 2) for amount, rate in avx2[kind, form].items()}
+    rates = {
+        amount: rate * (1 if amount == "calls" else 2) for amount, rate in avx2[kind, form].items()
+    }
     in_float = 2 * avx2.get((kind, "FLOAT"), {}).get("products", 0)
     if "products" not in rates or "POOL" in kind or not in_float:
         return rates

@@ -177,7 +177,10 @@ def test_infer_rounds_a_packed_float16_product_as_the_runtime_does(quantize, tmp
     net = Network(64)
     net.dtype = np.float16
     net("Cast", net("MatMul", "x", net.normal(64, 16)), to=TensorProto.FLOAT, name="y")
-    settings = {"activations": {"type": "float", "rounding": "none"}, "weights": {"granularity": "block"}}
+    settings = {
+        "activations": {"type": "float", "rounding": "none"},
+        "weights": {"granularity": "block"},
+    }
     written = run_job(quantize, tmp_path, net, **settings)
     quantize("infer", written.path, "--data", tmp_path / "d.npz", "--output", tmp_path / "y.npz")
     assert np.mean(np.load(tmp_path / "y.npz")["y"] == both_outputs(written)[1]) > 0.98

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from networks import Network, residual_classifier, run_job, session, sqnr_db
+from networks import Network, run_job, session, sqnr_db
 from tflite_jobs import Builder, run_tflite_job
-from tflite_models import SAME, operator_names
+from tflite_models import SAME
 
 
 @pytest.fixture(params=["fast", "standard"])

@@ -309,7 +309,9 @@ def test_transposed_convolutions_store_int8_weights(job, group, outputs):
     assert_sound(written)
     assert written.layers["up"]["weights"].startswith("int8")
     tables = [each for each in written.constants.values() if each.ndim > 1]
-    assert [each.size for each in tables if each.dtype != np.int8] == [group * outputs]  # its scales
+    assert [each.size for each in tables if each.dtype != np.int8] == [
+        group * outputs
+    ]  # its scales
     assert "no integer kernel" in written.layers["up"]["reason"]
 
 

@@ -99,8 +99,8 @@ def layers_of_each_kind(dtype):
     y = net.conv(net.conv("x", 4, 8, name="conv"), 8, 8, group=8, name="depthwise")
     y = net("ConvTranspose", y, net.normal(8, 6, 2, 2) / 4, name="up")
     y = net("ConvTranspose", y, net.normal(6, 2, 1, 1), group=2, name="grouped")
-    y = net("MatMul", y, net.normal(8, 5) / 3, name="matmul")
-    y = net("Gemm", net("Flatten", y), net.normal(7, 160) / 12, transB=1, name="rows")
+    y = net("MatMul", y, net.normal(7, 5) / 3, name="matmul")
+    y = net("Gemm", net("Flatten", y), net.normal(7, 140) / 12, transB=1, name="rows")
     net("Gemm", y, net.normal(7, 3), net.normal(3), name="columns")
     return net
 
@@ -115,7 +115,9 @@ def test_onnx_runtime_expands_int8_weights_as_it_loads(job, quantize, tmp_path, 
     assert written.fused()["Cast"] <= 2
     assert written.report["speed"]["times_faster"] == 1
     assert written.runtime_sqnr()[0] > 28
-    assert written.runtime_sqnr()[0] == pytest.approx(written.report["outputs"][0]["sqnr_db"], abs=1)
+    assert written.runtime_sqnr()[0] == pytest.approx(
+        written.report["outputs"][0]["sqnr_db"], abs=1
+    )
 
     quantize("check", tmp_path / "job.yaml", "--set", "report.html=r.html", cwd=tmp_path)
     checked = json.loads((tmp_path / "r.json").read_text())
@@ -130,7 +132,9 @@ def test_onnx_runtime_expands_int4_convolutions_as_it_loads(job):
     written = job(stack(16, 3), **WEIGHTS_ALONE | {"weights": {"type": "int4"}})
     assert not written.fused().keys() & {"Cast", "Mul", "DequantizeLinear"}
     assert written.report["size"]["bits_per_weight"] < 4.5
-    assert written.runtime_sqnr()[0] == pytest.approx(written.report["outputs"][0]["sqnr_db"], abs=0.1)
+    assert written.runtime_sqnr()[0] == pytest.approx(
+        written.report["outputs"][0]["sqnr_db"], abs=0.1
+    )
 
 
 def all_operators(graph):
@@ -145,13 +149,20 @@ def test_onnx_runtime_expands_the_weights_in_branches(quantize, tmp_path):
     onnx.save(flow_models.branches(), model := tmp_path / "m.onnx")
     samples = {"x": flow_models.normal(1, 8, 1, flow_models.WIDTH), "c": np.arange(8) % 2 == 0}
     np.savez(tmp_path / "d.npz", **samples)
-    settings = ["weights.type=int8", "activations={type: float, rounding: none}", "report.json=r.json"]
+    settings = [
+        "weights.type=int8",
+        "activations={type: float, rounding: none}",
+        "report.json=r.json",
+    ]
     flags = [word for setting in settings for word in ("--set", setting)]
     quantize("run", model, "--data", "d.npz", "--output", "q.onnx", *flags, cwd=tmp_path)
 
     session(tmp_path / "q.onnx", tmp_path / "fused.onnx")
     assert all_operators(onnx.load(tmp_path / "q.onnx").graph)["Cast"] > 0
-    assert not all_operators(onnx.load(tmp_path / "fused.onnx").graph).keys() & {"Cast", "DequantizeLinear"}
+    assert not all_operators(onnx.load(tmp_path / "fused.onnx").graph).keys() & {
+        "Cast",
+        "DequantizeLinear",
+    }
     layers = json.loads((tmp_path / "r.json").read_text())["layers"]
     assert {layer["weights"] for layer in layers} == {"int8 per channel"}
     assert min(stock_sqnr(model, tmp_path / "q.onnx", samples).values()) > 30

@@ -82,7 +82,8 @@ static ptq_status lower_layer(ptq_applying *a, const ptq_layer *planned, ptq_nod
     }
     if (chosen->mode != PTQ_STATIC) {
         PTQ_TRY(ptq_apply_bias(a, planned, node, false, err));
-        return ptq_apply_cast_and_mul(a, planned->weights, chosen->weights, (ptq_use){node, 1}, err);
+        return ptq_apply_cast_and_mul(a, planned->weights, chosen->weights, (ptq_use){node, 1},
+                                      err);
     }
     PTQ_TRY(ptq_apply_weights(a, planned, node, true, err)); /* its integer kernels take no int4 */
     return ptq_apply_bias(a, planned, node, true, err);

@@ -20,7 +20,8 @@ static ptq_status check_block_size(const ptq_plan *plan, const ptq_node_plan *ch
 /* Its 8-bit kernel for inputs that are not rounded dequantizes the weights in every run. */
 static bool is_faster_in_float(const ptq_scheme *scheme)
 {
-    return scheme->weights.type == PTQ_WEIGHTS_INT8 && scheme->weights.granularity != PTQ_BY_BLOCK &&
+    return scheme->weights.type == PTQ_WEIGHTS_INT8 &&
+           scheme->weights.granularity != PTQ_BY_BLOCK &&
            scheme->weights.symmetric != PTQ_ASYMMETRIC &&
            scheme->activations.rounding == PTQ_ROUNDING_NONE;
 }

@@ -118,7 +118,8 @@ static ptq_status hand_over_set(ptq_applying *a, const ptq_value *original, cons
 
 bool ptq_ort_folds_recurrent(const ptq_scheme *scheme)
 {
-    return scheme->weights.granularity != PTQ_BY_BLOCK && scheme->weights.symmetric == PTQ_SYMMETRIC;
+    return scheme->weights.granularity != PTQ_BY_BLOCK &&
+           scheme->weights.symmetric == PTQ_SYMMETRIC;
 }
 
 ptq_status ptq_ort_lower_recurrent(ptq_applying *a, const ptq_node *planned, ptq_node *node,

@@ -1,50 +1,51 @@
 /* What a back end's cost model is made of. A node is some work for kernels of the runtime, and a
- * kernel's time is linear in the amounts of its work, at rates that tests/bench/fit_costs.py fits. */
+ * kernel's time is linear in the amounts of its work, at rates that tests/bench/fit_costs.py fits.
+ */
 #ifndef PTQ_PLAN_COST_WORK_H
 #define PTQ_PLAN_COST_WORK_H
 
 #include "plan/cost.h"
 
-#define PTQ_KERNEL_KINDS(X)                                                                 \
-    X(OTHER_KERNEL)                                                                         \
-    X(CONV)                                                                                 \
-    X(POINTWISE)                                                                            \
-    X(SHALLOW_CONV) /* on a few channels, as an image has */                                \
-    X(DEPTHWISE)                                                                            \
-    X(GROUPED_CONV)                                                                         \
-    X(GENERAL_CONV) /* these three are for shapes that the fast kernels do not take */      \
-    X(GENERAL_POINTWISE)                                                                    \
-    X(GENERAL_DEPTHWISE)                                                                    \
-    X(TRANSPOSED_CONV)                                                                      \
-    X(MATRIX_PRODUCT)                                                                       \
-    X(VECTOR_PRODUCT)     /* one row by a matrix */                                         \
-    X(ACTIVATION_PRODUCT) /* without constant weights */                                    \
-    X(LSTM)                                                                                 \
-    X(RECURRENT)                                                                            \
-    X(LOOKUP)                                                                               \
-    X(ADD)                                                                                  \
-    X(MUL)                                                                                  \
-    X(BROADCAST) /* either of those, on inputs of different shapes */                       \
-    X(FUSED_ADD) /* that the convolution before it does */                                  \
-    X(CLAMP)                                                                                \
-    X(LEAKY_RELU)                                                                           \
-    X(PRELU)                                                                                \
-    X(HARD_SWISH)                                                                           \
-    X(SIGMOID)                                                                              \
-    X(SOFTMAX)                                                                              \
-    X(MAX_POOL)                                                                             \
-    X(GENERAL_POOL) \
-    X(AVERAGE_POOL)                                                                         \
-    X(REDUCTION)                                                                            \
-    X(NEAREST)                                                                              \
-    X(BILINEAR)                                                                             \
-    X(CONCAT)                                                                               \
-    X(PAD)                                                                                  \
-    X(COPY)                                                                                 \
-    X(TRANSPOSE)                                                                            \
-    X(RESHAPE)                                                                              \
-    X(LAYOUT) /* to or from the order in which convolutions keep their channels */          \
-    X(CONVERSION)                                                                           \
+#define PTQ_KERNEL_KINDS(X)                                                            \
+    X(OTHER_KERNEL)                                                                    \
+    X(CONV)                                                                            \
+    X(POINTWISE)                                                                       \
+    X(SHALLOW_CONV) /* on a few channels, as an image has */                           \
+    X(DEPTHWISE)                                                                       \
+    X(GROUPED_CONV)                                                                    \
+    X(GENERAL_CONV) /* these three are for shapes that the fast kernels do not take */ \
+    X(GENERAL_POINTWISE)                                                               \
+    X(GENERAL_DEPTHWISE)                                                               \
+    X(TRANSPOSED_CONV)                                                                 \
+    X(MATRIX_PRODUCT)                                                                  \
+    X(VECTOR_PRODUCT)     /* one row by a matrix */                                    \
+    X(ACTIVATION_PRODUCT) /* without constant weights */                               \
+    X(LSTM)                                                                            \
+    X(RECURRENT)                                                                       \
+    X(LOOKUP)                                                                          \
+    X(ADD)                                                                             \
+    X(MUL)                                                                             \
+    X(BROADCAST) /* either of those, on inputs of different shapes */                  \
+    X(FUSED_ADD) /* that the convolution before it does */                             \
+    X(CLAMP)                                                                           \
+    X(LEAKY_RELU)                                                                      \
+    X(PRELU)                                                                           \
+    X(HARD_SWISH)                                                                      \
+    X(SIGMOID)                                                                         \
+    X(SOFTMAX)                                                                         \
+    X(MAX_POOL)                                                                        \
+    X(GENERAL_POOL)                                                                    \
+    X(AVERAGE_POOL)                                                                    \
+    X(REDUCTION)                                                                       \
+    X(NEAREST)                                                                         \
+    X(BILINEAR)                                                                        \
+    X(CONCAT)                                                                          \
+    X(PAD)                                                                             \
+    X(COPY)                                                                            \
+    X(TRANSPOSE)                                                                       \
+    X(RESHAPE)                                                                         \
+    X(LAYOUT) /* to or from the order in which convolutions keep their channels */     \
+    X(CONVERSION)                                                                      \
     X(RUN) /* a call of the model, which copies its inputs and outputs */
 
 /* 4 is for int4 weights. */
