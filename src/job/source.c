@@ -154,7 +154,7 @@ static ptq_status find_sizes(const ptq_source *source, ptq_data *data, ptq_error
     const ptq_runnable model = ptq_loaded_runnable(&source->loaded);
     ptq_tensor *inputs;
 
-    if (!data->trial.samples || !source->loaded.target->cost)
+    if (!data->trial.samples || data->shard.count || !source->loaded.target->cost)
         return PTQ_OK;
     PTQ_NEW(inputs, &data->arena, model.graph->inputs.count, err);
 

@@ -167,7 +167,7 @@ def fit(work, times, label):
     for name, each in sorted(by_scheme.items()):
         median, most = np.exp(np.percentile(each, [50, 90]))
         print(
-            f"{label} {name:9} speed-up off by {median:.2f}x, and {most:.2f}x at the 90th percentile"
+            f"{label} {name:9} speed-up off by {median:.2f}x, at the 90th percentile {most:.2f}x"
         )
     rates = defaultdict(dict)
     for (kind, form, amount), rate in zip(terms, solve(counts, measured), strict=True):
@@ -178,7 +178,7 @@ def fit(work, times, label):
 def on_arm(avx2, kind, form):
     """Not measured. NEON has half of AVX2's lanes. Where AVX2 widens codes to multiply them, both
     runtimes have kernels with SDOT or UDOT, at four products for each of a float's; three are
-    counted. Their depthwise kernels multiply 8 codes at once and widen the sums, at float's pace."""
+    counted. Their depthwise kernels multiply 8 codes and widen the sums, at float's pace."""
     rates = {
         amount: rate * (1 if amount == "calls" else 2) for amount, rate in avx2[kind, form].items()
     }

@@ -112,7 +112,8 @@ def test_onnx_runtime_expands_int8_weights_as_it_loads(job, quantize, tmp_path, 
     written = job(layers_of_each_kind(dtype), **WEIGHTS_ALONE | {"weights": weights})
 
     assert not written.fused().keys() & {"Mul", "DequantizeLinear", "MatMulNBits"}
-    assert written.fused()["Cast"] <= 2
+    session(written.model, original := tmp_path / "original.onnx")
+    assert written.fused()["Cast"] == count_ops(onnx.load(original).graph)["Cast"]
     assert written.report["speed"]["times_faster"] == 1
     assert written.runtime_sqnr()[0] > 28
     assert written.runtime_sqnr()[0] == pytest.approx(
