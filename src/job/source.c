@@ -8,6 +8,7 @@
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
 #include "rewrite/qat.h"
+#include "search/parts.h"
 
 #include <math.h>
 
@@ -151,17 +152,13 @@ static ptq_status pack(const ptq_job *job, ptq_source *source, ptq_data *data, p
 
 static ptq_status find_sizes(const ptq_source *source, ptq_data *data, ptq_error *err)
 {
-    const ptq_runnable model = ptq_loaded_runnable(&source->loaded);
-    ptq_tensor *inputs;
+    ptq_trial trial = data->trial;
 
-    if (!data->trial.samples || data->shard.count || !source->loaded.target->cost)
+    if (!trial.samples || data->shard.count || !source->loaded.target->cost)
         return PTQ_OK;
-    PTQ_NEW(inputs, &data->arena, model.graph->inputs.count, err);
+    trial.reference = ptq_loaded_runnable(&source->loaded);
 
-    ptq_status status =
-        ptq_samples_read(data->trial.samples, data->trial.chosen[0], &data->arena, inputs, err);
-    if (status == PTQ_OK)
-        status = ptq_run_sizes_find(&model, inputs, &data->arena, &data->sizes, err);
+    const ptq_status status = ptq_run_sizes_of_trial(&trial, &data->arena, &data->sizes, err);
     /* The stage that needs a bad sample reports it, with its place. */
     return status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA ? PTQ_OK : status;
 }

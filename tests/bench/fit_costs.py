@@ -111,7 +111,7 @@ def time_on(folder, cpu):
         environment["LD_PRELOAD"] = str(folder / "hide_avx512.so")
         source = Path(__file__).with_name("hide_avx512.c")
         subprocess.run(
-            ["cc", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]], check=True
+            ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]], check=True
         )
     command = [sys.executable, __file__, folder, "--only-time", cpu]
     subprocess.run(command, env=environment, check=True)
@@ -166,9 +166,7 @@ def fit(work, times, label):
     del by_scheme["float"]
     for name, each in sorted(by_scheme.items()):
         median, most = np.exp(np.percentile(each, [50, 90]))
-        print(
-            f"{label} {name:9} speed-up off by {median:.2f}x, at the 90th percentile {most:.2f}x"
-        )
+        print(f"{label} {name:9} speed-up off by {median:.2f}x, at the 90th percentile {most:.2f}x")
     rates = defaultdict(dict)
     for (kind, form, amount), rate in zip(terms, solve(counts, measured), strict=True):
         rates[kind, form][amount] = rate

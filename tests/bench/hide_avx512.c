@@ -1,7 +1,6 @@
 /* Loading this makes the process see an x86 CPU with AVX2, and without AVX-512, VNNI or AMX, so
  * that the runtimes loaded after it pick those kernels. It needs Linux and the CPU flag
  * cpuid_fault: each CPUID then traps, and is answered here. */
-#define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <cpuid.h>
 #include <signal.h>

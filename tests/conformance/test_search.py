@@ -63,7 +63,7 @@ def test_the_search_tries_dynamic_range(quantize, cell):
     assert runtime_db(cell) > 30
     assert weight_types(report) == ["int8", "int8"]
     raised = {rule["match"]["op"]: rule["activations"]["type"] for rule in report["rules"]}
-    assert raised == {"Gemm": "dynamic", "Tanh": "float", "Add": "float", "Mul": "float"}
+    assert raised == {"Gemm": "dynamic", "Add": "float", "Mul": "float"}
 
 
 def test_it_goes_on_from_dynamic_range_and_keeps_the_users_rules(quantize, cell):

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import flow_models
-from networks import Network, count_ops, run_job, session
+from networks import Network, count_ops, run_job
 from stock_runtimes import stock_sqnr
 from tflite_jobs import Builder, run_tflite_job
 from tflite_layers import window
@@ -93,6 +94,23 @@ def test_without_a_cost_model_or_a_plan_there_is_no_figure(job, litert_job, quan
     assert json.loads((tmp_path / "r.json").read_text())["speed"] is None
 
 
+def all_operators(graph):
+    found = count_ops(graph)
+    for node in graph.node:
+        for attribute in node.attribute:
+            found += all_operators(attribute.g)
+    return found
+
+
+def loaded_operators(path):
+    """What ONNX Runtime runs at its default level of optimization."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.optimized_model_filepath = str(path.with_suffix(".loaded.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    return all_operators(onnx.load(options.optimized_model_filepath).graph)
+
+
 def layers_of_each_kind(dtype):
     net = Network(4, 6, 6)
     net.dtype = dtype
@@ -111,9 +129,7 @@ def test_onnx_runtime_expands_int8_weights_as_it_loads(job, quantize, tmp_path, 
     weights = {"type": "int8", "granularity": granularity}
     written = job(layers_of_each_kind(dtype), **WEIGHTS_ALONE | {"weights": weights})
 
-    assert not written.fused().keys() & {"Mul", "DequantizeLinear", "MatMulNBits"}
-    session(written.model, original := tmp_path / "original.onnx")
-    assert written.fused()["Cast"] == count_ops(onnx.load(original).graph)["Cast"]
+    assert loaded_operators(written.path) == loaded_operators(written.model)
     assert written.report["speed"]["times_faster"] == 1
     assert written.runtime_sqnr()[0] > 28
     assert written.runtime_sqnr()[0] == pytest.approx(
@@ -124,26 +140,19 @@ def test_onnx_runtime_expands_int8_weights_as_it_loads(job, quantize, tmp_path, 
     checked = json.loads((tmp_path / "r.json").read_text())
     stored = "int8 per channel" if granularity == "channel" else "int8"
     assert [layer["weights"] for layer in checked["layers"]] == [stored] * 7
-    assert all(layer["blame"] is not None for layer in checked["layers"])
+    if dtype == np.float32:  # blame is measured on float32 tensors alone
+        assert all(layer["blame"] is not None for layer in checked["layers"])
     assert 8 < checked["size"]["bits_per_weight"] < 9
     assert "int8" in quantize("inspect", written.path).stdout
 
 
 def test_onnx_runtime_expands_int4_convolutions_as_it_loads(job):
     written = job(stack(16, 3), **WEIGHTS_ALONE | {"weights": {"type": "int4"}})
-    assert not written.fused().keys() & {"Cast", "Mul", "DequantizeLinear"}
+    assert loaded_operators(written.path) == loaded_operators(written.model)
     assert written.report["size"]["bits_per_weight"] < 4.5
     assert written.runtime_sqnr()[0] == pytest.approx(
         written.report["outputs"][0]["sqnr_db"], abs=0.1
     )
-
-
-def all_operators(graph):
-    found = count_ops(graph)
-    for node in graph.node:
-        for attribute in node.attribute:
-            found += all_operators(attribute.g)
-    return found
 
 
 def test_onnx_runtime_expands_the_weights_in_branches(quantize, tmp_path):
@@ -158,12 +167,8 @@ def test_onnx_runtime_expands_the_weights_in_branches(quantize, tmp_path):
     flags = [word for setting in settings for word in ("--set", setting)]
     quantize("run", model, "--data", "d.npz", "--output", "q.onnx", *flags, cwd=tmp_path)
 
-    session(tmp_path / "q.onnx", tmp_path / "fused.onnx")
     assert all_operators(onnx.load(tmp_path / "q.onnx").graph)["Cast"] > 0
-    assert not all_operators(onnx.load(tmp_path / "fused.onnx").graph).keys() & {
-        "Cast",
-        "DequantizeLinear",
-    }
+    assert not loaded_operators(tmp_path / "q.onnx").keys() & {"Cast", "Mul", "DequantizeLinear"}
     layers = json.loads((tmp_path / "r.json").read_text())["layers"]
     assert {layer["weights"] for layer in layers} == {"int8 per channel"}
     assert min(stock_sqnr(model, tmp_path / "q.onnx", samples).values()) > 30

@@ -41,7 +41,8 @@ static int open_demo(void **state)
     assert_done(&f, ptq_config_create(f.context, &f.config));
     assert_done(&f, ptq_config_set_bytes(f.context, f.config, "model", "replaced", 8));
     assert_done(&f, ptq_config_set_bytes(f.context, f.config, "model", model.data, model.size));
-    assert_done(&f, ptq_config_parse(f.context, f.config, "{effort: fast, check: {labels: y}}"));
+    assert_done(&f, ptq_config_parse(f.context, f.config,
+                                     "{effort: fast, weights: {type: int8}, check: {labels: y}}"));
     ptq_file_unmap(&model);
     return 0;
 }
