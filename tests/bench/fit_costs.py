@@ -111,7 +111,8 @@ def time_on(folder, cpu):
         environment["LD_PRELOAD"] = str(folder / "hide_avx512.so")
         source = Path(__file__).with_name("hide_avx512.c")
         subprocess.run(
-            ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]], check=True
+            ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", environment["LD_PRELOAD"]],
+            check=True,
         )
     command = [sys.executable, __file__, folder, "--only-time", cpu]
     subprocess.run(command, env=environment, check=True)
