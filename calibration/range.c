@@ -223,13 +223,26 @@ static double median_magnitude(const ptq_histogram *histogram)
     return ptq_histogram_edge(bin);
 }
 
+/* The extremes that stand far out from nearly all values, and else 0. So few values weigh little in
+ * any mean, but they are what a detector looks for. */
+static ptq_interval rare_peaks(const ptq_histogram *histogram)
+{
+    const ptq_interval usual = ptq_range_percentile(histogram, 99.99);
+    const double far = PTQ_RARE_PEAK_RATIO * fmax(-usual.low, usual.high);
+
+    return (ptq_interval){histogram->min < -far ? histogram->min : 0,
+                          histogram->max > far ? histogram->max : 0};
+}
+
 ptq_interval ptq_range_for_new_samples(const ptq_histogram *histogram, ptq_levels levels,
                                        const ptq_response *response, ptq_doubt doubt)
 {
     const caution care = {ptq_clipping_weight,
                           ptq_unseen_weight / (double)PTQ_MAX(doubt.samples, 1), doubt.stretch};
     const ptq_interval tight = ptq_range_mse(histogram, levels, response);
-    const ptq_interval wide = least_error(histogram, levels, response, care);
+    const ptq_interval peaks = response ? (ptq_interval){0} : rare_peaks(histogram);
+    const ptq_interval wide =
+        ptq_interval_hull(least_error(histogram, levels, response, care), peaks);
     const double least = ptq_interval_step(tight, levels), most = ptq_interval_step(wide, levels);
     const double affordable = median_magnitude(histogram) / ptq_least_steps_to_median;
 

@@ -15,6 +15,9 @@ static const double ptq_most_share_near_zero = 0.05, ptq_most_probability_lost =
 /* Later layers average rounding noise out, but not clipping, which falls on the strongest features
  * of a few samples. So it counts this many times; in new samples, this over the number seen. */
 static const double ptq_clipping_weight = 24, ptq_unseen_weight = 4;
+/* An extreme this many times as large as all but one value in 10,000 is a peak, and is kept whole.
+ */
+enum { PTQ_RARE_PEAK_RATIO = 4 };
 /* The halves of the samples usually disagree on a channel's extreme by a tenth. New samples go
  * further by the square of what exceeds that, up to a half. */
 static const double ptq_usual_doubt = 1.1, ptq_most_stretch = 1.5;
@@ -44,10 +47,6 @@ static const float ptq_importance_floor = 0.01F;
  * only roughly, so a step that usually helps has the benefit of the doubt, and a variant has not.
  */
 static const double ptq_usual_step_bar = -1.5, ptq_variant_bar = 1;
-/* But it may lose no more than this: so wide a spread means that it clips some samples. */
-static const double ptq_most_step_loss_db = 1.5;
-/* From this score on, rounding is a smaller risk than clipping is. */
-static const double ptq_ample_db = 30;
 /* A rival that is this far ahead without fitting stays ahead with it. */
 static const double ptq_clear_lead_db = 1, ptq_clear_lead_standard_errors = 2;
 /* A pass over the samples of up to this many products is short enough to fit each rival. */

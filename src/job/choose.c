@@ -13,7 +13,6 @@ typedef struct refining {
     const ptq_calibrated *source;
     ptq_choice *choice;
     const double *best_db; /* of the best candidate, for each held sample */
-    double best_mean_db;
     bool refits;
     bool fits_each; /* fitting removes most of the weights' noise, so rivals compare better after it
                      */
@@ -58,7 +57,6 @@ static ptq_status record_step(refining *r, const char *name, const score *s, boo
     ptq_report *report = r->job->report;
 
     r->best_db = kept ? s->sample_db : r->best_db;
-    r->best_mean_db = kept ? s->mean : r->best_mean_db;
     PTQ_PUSH(report->steps, &report->arena, err, (ptq_step_report){name, s->mean, s->gain, kept});
     return PTQ_OK;
 }
@@ -69,7 +67,7 @@ static ptq_status judge_step(refining *r, const char *name, const ptq_plan *plan
     score s;
 
     PTQ_TRY(score_plan(r, plan, &s, err));
-    *kept = !r->best_db || s.gain > fmax(bar * s.standard_error, -ptq_most_step_loss_db);
+    *kept = !r->best_db || s.gain > bar * s.standard_error;
     return record_step(r, name, &s, *kept, err);
 }
 
@@ -209,16 +207,12 @@ static ptq_status refine(refining *r, ptq_error *err)
     r->refits = small || has_int4(&r->choice->best.plan);
     r->fits_each = best || small;
     PTQ_TRY(judge_step(r, "statistics alone", &r->choice->best.plan, 0, &kept, err));
-
-    /* Equalized channels all come near the end of the range, so new samples clip sooner. Where
-     * there is little noise left to remove, that risk is taken only for a proven gain. */
-    const double bar = r->best_mean_db < ptq_ample_db ? ptq_usual_step_bar : ptq_variant_bar;
     PTQ_TRY(make_rival(r, transforms, err));
     if (r->fits_each && !best)
         PTQ_TRY(take_clear_winner(r, transforms->name, err));
     if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
-    PTQ_TRY(try_rival(r, transforms->name, bar, err));
+    PTQ_TRY(try_rival(r, transforms->name, ptq_usual_step_bar, err));
     for (const ptq_optional_transform *t = transforms + 1; t < transforms + PTQ_COUNT(transforms);
          t++) {
         if (best || !t->variant)

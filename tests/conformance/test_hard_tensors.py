@@ -42,7 +42,7 @@ def test_rare_peaks_are_not_clipped(quantize, tmp_path, random, effort):
         session(path).run(None, {"x": images[40:]})[0].max((1, 2, 3))
         for path in (written.model, written.path)
     )
-    assert np.mean(got / want) > 0.95
+    assert np.mean(got / want) > 0.97
 
 
 @both_formats

@@ -57,15 +57,20 @@ static float median_of(const chooser *c, const float *values, const float *facto
     return count ? c->spare[count / 2] : 2;
 }
 
-/* A channel that was nearly idle in the samples may not stay so. But a narrow channel with large
- * weights, or a wide one with small weights, is only in another unit. */
+/* A channel that was nearly idle in the samples may not stay so. But where many narrow channels
+ * have large weights, or wide ones small weights, they are only in other units. */
 static void floor_at_half_median(const chooser *c, float *values, const float *partners)
 {
     const float least = median_of(c, values, NULL) / 2, product = median_of(c, values, partners);
+    size_t far_under = 0;
 
     for (size_t i = 0; i < c->channels; i++)
-        values[i] =
-            fmaxf(values[i], partners[i] > 0 ? fminf(least, 2 * product / partners[i]) : least);
+        far_under += 8 * product < least * partners[i];
+    for (size_t i = 0; i < c->channels; i++) {
+        const bool own_unit = 8 * far_under > c->channels && product < least * partners[i];
+
+        values[i] = fmaxf(values[i], own_unit ? product / partners[i] : least);
+    }
 }
 
 static ptq_status prepare(chooser *c, ptq_arena *arena, ptq_error *err)
