@@ -133,7 +133,7 @@ bool ptq_node_scales_codes(const ptq_node *node)
     if (!ptq_node_is(node, "Mul"))
         return false;
     const ptq_value *input = ptq_node_input(node, 0);
-    const ptq_node *cast = input ? input->producer : NULL;
+    const ptq_node *cast = input && !input->constant ? input->producer : NULL;
     const ptq_tensor *codes = ptq_node_is(cast, "Cast") ? ptq_node_constant(cast, 0) : NULL;
     const ptq_tensor *scales = ptq_node_constant(node, 1);
 
