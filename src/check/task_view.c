@@ -1,5 +1,7 @@
 #include "check/task_view.h"
 
+#include "check/measure.h"
+
 #include <float.h>
 
 static ptq_energy of_labels(const ptq_decisions *want, const ptq_decisions *got)
@@ -99,10 +101,24 @@ static ptq_energy of_decisions(const ptq_output_pair *pair, ptq_energy plain)
     return view->rule && ptq_background_of(view) != PTQ_NO_CLASS ? of_foreground(want, got) : plain;
 }
 
+bool ptq_plain_energy(const ptq_output_pair *pair, ptq_energy *plain)
+{
+    const ptq_tensor *got = pair->got ? pair->got : pair->want;
+    const size_t values =
+        ptq_energy_between(pair->want->data, got->data, ptq_tensor_count(pair->want), plain);
+
+    plain->noise = pair->got ? plain->noise : plain->signal;
+    return values;
+}
+
 ptq_energy ptq_task_energy(const ptq_output_pair *pair, ptq_energy plain)
 {
-    ptq_energy energy = of_decisions(pair, plain);
+    if (pair->view->has_chosen_rows)
+        return pair->detections.energy;
+    if (!pair->got)
+        return plain;
 
+    ptq_energy energy = of_decisions(pair, plain);
     /* What lies beside the scores, such as boxes, adds its own share of noise. */
     if (pair->view->slice.count && plain.signal > 0)
         energy.noise += energy.signal * plain.noise / plain.signal;

@@ -5,8 +5,11 @@
 #include "base/energy.h"
 #include "check/metrics/metrics.h"
 
-/* `plain` is that of the values as they are, which is also the task's where they decide nothing.
- * The pair's shapes are equal. */
+/* Of the values as they are; false where none counts. An output of another shape is all noise. */
+bool ptq_plain_energy(const ptq_output_pair *pair, ptq_energy *plain);
+
+/* `plain` is also the task's where the values decide nothing. Rows that a detector chose go by its
+ * matched detections, which only the output with the boxes has. */
 ptq_energy ptq_task_energy(const ptq_output_pair *pair, ptq_energy plain);
 
 #endif

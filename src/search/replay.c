@@ -1,5 +1,6 @@
 #include "search/replay.h"
 
+#include "check/detections/matching.h"
 #include "check/task_view.h"
 #include "check/token_mask.h"
 
@@ -79,19 +80,27 @@ void ptq_replay_free(ptq_replay *replay)
 static ptq_status add_noise(ptq_replay *r, const ptq_frame *frame, ptq_output_noise *outputs,
                             ptq_error *err)
 {
-    for (size_t i = 0; i < r->trial->reference.graph->outputs.count; i++) {
-        const ptq_tensor *want = &frame->outputs[i];
+    const size_t count = r->trial->reference.graph->outputs.count;
+    const ptq_detector *detector = r->trial->detector;
+    ptq_tensor *got;
+
+    PTQ_NEW(got, &r->scratch, count, err);
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(load_output(r, frame, i, &r->scratch, &got[i], err));
+    for (size_t i = 0; i < count; i++) {
+        const ptq_output_view *view = &r->trial->views[i];
         ptq_output_pair pair;
         ptq_energy plain;
-        ptq_tensor got;
 
-        if (r->trial->views[i].is_state)
+        if (view->is_state)
             continue;
-        PTQ_TRY(load_output(r, frame, i, &r->scratch, &got, err));
-        PTQ_TRY(ptq_output_pair_make(&r->trial->views[i], want, &got, &r->scratch, &pair, err));
-        if (!pair.got)
-            continue;
-        ptq_energy_between(want->data, got.data, ptq_tensor_count(want), &plain);
+        PTQ_TRY(ptq_output_pair_make(view, &frame->outputs[i], &got[i], &r->scratch, &pair, err));
+        if (view->detector && view->has_chosen_rows)
+            PTQ_TRY(ptq_tally_detections(
+                &(ptq_detector_run){detector, ptq_image_port_batch(&detector->image, frame->inputs),
+                                    {frame->outputs, got}},
+                &r->scratch, &pair.detections, err));
+        ptq_plain_energy(&pair, &plain);
         ptq_energy_add(&outputs[i].plain, plain);
         ptq_energy_add(&outputs[i].of_task, ptq_task_energy(&pair, plain));
     }

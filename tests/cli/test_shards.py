@@ -15,7 +15,8 @@ from tiny_models import random_rows, save_linear
 from tiny_transformers import sentences, transformer
 
 ROOT = Path(__file__).resolve().parents[2]
-JOB = "{model: m.onnx, output: q.onnx, effort: fast, calibration: {data: d.npz}, weights: {type: int8}}"
+JOB = """{model: m.onnx, output: q.onnx, effort: fast, calibration: {data: d.npz},
+weights: {type: int8}}"""
 FROM_FILE = "--set=calibration={data: null, statistics: all.stats}"
 
 

@@ -1,6 +1,5 @@
 /* The signal-to-noise ratio: of the values as they are, in the task's view, and of single samples.
  */
-#include "check/measure.h"
 #include "check/metrics/metrics.h"
 #include "check/task_view.h"
 
@@ -17,24 +16,25 @@ static unsigned gives(const ptq_output_view *view)
 }
 
 /* A signal above 0 marks a sample with values that count. */
+static ptq_record record_of(ptq_energy energy, ptq_record record, int signal)
+{
+    record.terms[signal] = fmaxf((float)energy.signal, FLT_TRUE_MIN);
+    record.terms[signal + 1] = (float)energy.noise;
+    return record;
+}
+
 static ptq_record measure(const ptq_output_pair *pair)
 {
-    ptq_energy plain;
-    const bool has_values = pair->got && ptq_energy_between(pair->want->data, pair->got->data,
-                                                            ptq_tensor_count(pair->want), &plain);
     ptq_record record = {0};
+    ptq_energy plain;
+    const bool has_values = ptq_plain_energy(pair, &plain);
+    const ptq_energy task = ptq_task_energy(pair, plain);
 
-    if (has_values) {
-        const ptq_energy task = ptq_task_energy(pair, plain);
-
-        record = (ptq_record){{fmaxf((float)plain.signal, FLT_TRUE_MIN), (float)plain.noise,
-                               fmaxf((float)task.signal, FLT_TRUE_MIN), (float)task.noise}};
-    }
-    if (pair->view->has_chosen_rows) { /* which leaves 0 for all but the output with the boxes */
-        record.terms[TASK_SIGNAL] = (float)pair->detections.energy.signal;
-        record.terms[TASK_NOISE] = (float)pair->detections.energy.noise;
-    }
-    return record;
+    if (has_values && pair->got)
+        record = record_of(plain, record, SIGNAL);
+    return (pair->view->has_chosen_rows ? task.signal > 0 : has_values)
+               ? record_of(task, record, TASK_SIGNAL)
+               : record;
 }
 
 /* The interval is even in decibels, so that it never reaches a noise of 0. */

@@ -8,8 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Logits that are stored as codes are clipped on purpose, and rows that the model chooses have no
- * counterparts. */
+/* Logits that are stored as codes are clipped on purpose. */
 static ptq_output_figure floor_sqnr(const ptq_job *job, const ptq_data *data,
                                     const ptq_output_view *view)
 {
@@ -25,7 +24,8 @@ static ptq_output_figure floor_sqnr(const ptq_job *job, const ptq_data *data,
 static double floor_of(const ptq_job *job, const ptq_data *data, const ptq_output_view *view,
                        size_t output, ptq_output_figure figure)
 {
-    const char *name = data->model->model->graph->outputs.items[output]->name;
+    const ptq_value *value = data->model->model->graph->outputs.items[output];
+    const char *name = value->name;
     const double required = ptq_required_of(job->options, name, figure);
     const bool is_share = figure == PTQ_OF_DECISIONS_KEPT ||
                           (figure == PTQ_OF_DETECTIONS_KEPT && view->has_chosen_rows);
@@ -35,12 +35,15 @@ static double floor_of(const ptq_job *job, const ptq_data *data, const ptq_outpu
         return NAN;
     if (!isnan(required) && (is_share || figure == PTQ_OF_SQNR || figure == PTQ_OF_LOW_SQNR))
         return is_share && required == 0 ? NAN : required;
+    /* Indices, as of chosen rows, change places under any noise. */
+    if (!view->rule && !ptq_dtypes[value->type ? value->type : PTQ_F32].is_float)
+        return NAN;
     if (is_low) /* a stream's frames are no samples of their own, and many are silent */
         return fmin(data->trial.state_sources ? ptq_floor_of_frames_db : ptq_floor_db,
                     ptq_required_of(job->options, name, PTQ_OF_SQNR));
     if (is_share)
         return ptq_floor_share;
-    return figure == floor_sqnr(job, data, view) ? ptq_floor_db : NAN;
+    return figure == floor_sqnr(job, data, view) && !view->has_chosen_rows ? ptq_floor_db : NAN;
 }
 
 static size_t measure_of(ptq_output_figure figure)
