@@ -157,6 +157,17 @@ static bool has_the_input_s_pixels(const output *o)
                ptq_shape_count(o->shape) * (size_t)image->dims[o->class_axis];
 }
 
+/* No model has a number of classes or an embedding's width that differs from sample to sample. */
+static bool is_waveform(const output *o)
+{
+    const ptq_tensor *samples = o->evidence->samples.items;
+
+    for (size_t i = 1; o->long_axes == 1 && i < o->evidence->samples.count; i++)
+        if (samples[i].shape.dims[o->class_axis] != class_count(o))
+            return true;
+    return false;
+}
+
 /* Widths are chosen in round numbers, and classes are counted. */
 static bool has_round_width(const output *o)
 {
@@ -186,7 +197,7 @@ static ptq_output_kind kind_by_structure(const output *o)
 {
     const bool is_picture = is_map(o) && class_count(o) == 3;
 
-    if (is_as_large_as_an_input(o) || is_picture)
+    if (is_as_large_as_an_input(o) || is_picture || (is_waveform(o) && o->source.kind != PTQ_FROM_PROBABILITY))
         return PTQ_KIND_SIGNAL;
     if (o->source.kind == PTQ_FROM_PROBABILITY)
         return o->long_axes > 1 && !is_map(o) ? PTQ_KIND_SCORES : deciding_kind(o);
