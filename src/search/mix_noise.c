@@ -1,7 +1,7 @@
 #include "search/mix_noise.h"
 
 #include "check/stored.h"
-#include "ops/table.h"
+#include "search/planned_size.h"
 
 #include <math.h>
 #include <string.h>
@@ -83,9 +83,9 @@ ptq_status ptq_measure_activations(ptq_mix_problem *problem, const ptq_plan *pla
 /* The layer behind a part's result, which may come after its bias and its clamp. */
 static const ptq_node *layer_of(const measuring *m, const ptq_part *part)
 {
-    const ptq_node *node = m->plan->graph->values.items[part->result.original->id]->producer;
+    ptq_node *node = m->plan->graph->values.items[part->result.original->id]->producer;
 
-    while (node && !ptq_plan_of(m->plan, node)->weights) {
+    while (node && ptq_count_weights(node) == 0) {
         const ptq_value *input = ptq_node_input(node, ptq_node_constant(node, 0) != NULL);
 
         node = input ? input->producer : NULL;
@@ -106,7 +106,7 @@ static ptq_status measure_layers(measuring *m, unit_noise *units, ptq_error *err
     ptq_stored stored;
 
     PTQ_EACH_NODE_DEEP (node, m->task.trial->quantized.fused)
-        if (ptq_stored_find(node, &stored) && stored.as_codes)
+        if (ptq_stored_find(node, &stored)) /* folding may have expanded its codes */
             PTQ_PUSH(layers, &m->arena, err, node);
     PTQ_TRY(ptq_parts_cut(m->task.trial, layers.items, layers.count, m->plan->target, m->engine,
                           &m->arena, &m->parts, err));
@@ -124,21 +124,22 @@ static ptq_status measure_layers(measuring *m, unit_noise *units, ptq_error *err
     return PTQ_OK;
 }
 
-/* A layer that cannot run by itself, as in a loop, passes its error on as the others do. */
+/* A layer that cannot run by itself, as in a loop, passes its error on as a usual one does. */
 static void estimate_the_rest(const measuring *m, const unit_noise *units)
 {
     const size_t count = m->problem->units.count;
 
     for (size_t k = 0; k < m->problem->measure_count; k++) {
-        double noise = 0, error = 0;
+        double logarithms = 0, known = 0;
 
-        for (const unit_noise *u = units; u < units + count; u++) {
-            noise += u->noise[k];
-            error += u->measured ? u->weight_error : 0;
-        }
+        for (const unit_noise *u = units; u < units + count; u++)
+            if (u->noise[k] > 0 && u->weight_error > 0) {
+                logarithms += log(u->noise[k] / u->weight_error);
+                known++;
+            }
         for (const unit_noise *u = units; u < units + count; u++)
             if (!u->measured)
-                u->noise[k] = u->weight_error * (error > 0 ? noise / error : 1);
+                u->noise[k] = u->weight_error * exp(logarithms / fmax(known, 1));
     }
 }
 
@@ -208,6 +209,50 @@ ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
     ptq_parts_free(&m.parts);
     ptq_arena_free(&m.arena);
     return status;
+}
+
+static bool casts_to_integer(const ptq_node *node)
+{
+    const ptq_dtype type = ptq_attr_type(node, "to", PTQ_NO_TYPE);
+
+    return ptq_node_has(node, PTQ_OP_CASTS) && type && type != PTQ_BOOL && !ptq_dtypes[type].is_float;
+}
+
+static void make_pure_noise(const ptq_mix_problem *problem, const ptq_node *node)
+{
+    const ptq_mix_unit *unit = &problem->units.items[ptq_mix_unit_named(problem, node)];
+
+    for (size_t i = 0; i < unit->options.count; i++) {
+        const ptq_mix_option *o = &unit->options.items[i];
+
+        if (o->narrow || (unit->weights > 0 && o->precision.weights != PTQ_WEIGHTS_FLOAT))
+            for (size_t k = 0; k < problem->measure_count; k++)
+                o->noise[k] = fmax(o->noise[k], 1);
+    }
+}
+
+/* A length is a number that is cast to an integer, and that later layers depend on. */
+ptq_status ptq_add_noise_of_lengths(ptq_mix_problem *problem, const ptq_plan *plan, ptq_error *err)
+{
+    enum { FEEDS_LAYER = 1, DECIDES_LENGTH = 2 };
+    uint8_t *roles;
+
+    PTQ_NEW(roles, &problem->arena, plan->graph->values.count, err);
+    for (size_t i = plan->order.count; i-- > 0;) {
+        ptq_node *node = plan->order.items[i];
+        const ptq_op *op = ptq_op_find(node->op);
+        unsigned role = ptq_count_weights(node) > 0 ? FEEDS_LAYER : 0;
+
+        for (size_t slot = 0; slot < node->outputs.count; slot++)
+            role |= node->outputs.items[slot] ? roles[node->outputs.items[slot]->id] : 0;
+        if (role & DECIDES_LENGTH)
+            make_pure_noise(problem, node);
+        role |= role && casts_to_integer(node) ? DECIDES_LENGTH : 0;
+        for (size_t slot = 0; op && !op->reads_shapes_only && slot < node->inputs.count; slot++)
+            if (node->inputs.items[slot])
+                roles[node->inputs.items[slot]->id] |= (uint8_t)role;
+    }
+    return PTQ_OK;
 }
 
 void ptq_add_unseen_noise(ptq_mix_problem *problem)

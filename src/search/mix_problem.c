@@ -348,7 +348,7 @@ static bool reads_values(const builder *b, ptq_use use)
     const ptq_op *op = ptq_op_find(use.node->op);
 
     return can_be_narrow(b, use.node) ? ptq_plan_is_activation(&b->own, use.node, use.slot)
-                                      : !op || ptq_op_is_data_input(op, use.slot);
+                                      : !op || !op->reads_shapes_only;
 }
 
 static bool only_moves(const builder *b, const ptq_node *node)

@@ -244,3 +244,31 @@ def test_a_dry_run_gives_the_size_and_the_mix(quantize, job, flags):
     assert lines(dry, "  - {") == lines(real, "  - {")
     sizes = [float(lines(text, "Size")[0].split()[4]) for text in (dry, real)]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.05 if "--type=int4" in flags else 0)
+
+
+def test_what_decides_the_length_of_an_output_stays_float(job):
+    """As in a speech synthesizer, one branch predicts durations, and their sum cuts the signal."""
+    net = Network(64)
+    durations = net("MatMul", net("MatMul", "x", net.normal(64, 64)), net.normal(64, 64) / 16)
+    length = net("ReduceSum", net("Ceil", net("Abs", durations)), [1], keepdims=0)
+    signal = net("MatMul", "x", net.normal(64, 1024), name="signal")
+    cut = net("Slice", signal, [0], net("Cast", length, to=7), [1])
+    net("Conv", net("Unsqueeze", cut, [1]), net.normal(1, 1, 3))
+    x = net.samples(96)
+    save(net, x[:64])
+    report = job()
+    pairs = [outputs(row[None]) for row in x[64:]]
+    assert all(want.shape == got.shape and sqnr_db(want, got) > 20 for want, got in pairs)
+    weights = {layer["name"]: layer["weights"] for layer in report["layers"]}
+    assert report["outputs"][0]["kind"] == "signal" and weights["signal"].startswith("int8")
+
+
+def test_the_figure_of_samples_that_it_chose_on_is_corrected(job):
+    """A few near ties hold all of a softmax's error, so the samples agree little."""
+    net = Network(64)
+    net("Softmax", net("MatMul", "x", net.normal(64, 10) * 2))
+    save(net, net.samples(32))
+    plain = job("--set=effort=fast", "--set=check.data=d.npz")["outputs"][0]
+    chosen = job("--set=effort=fast")["outputs"][0]
+    low = plain["sqnr_db_interval"][0]
+    assert low < chosen["sqnr_db"] < plain["sqnr_db"] - 1

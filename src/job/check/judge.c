@@ -34,13 +34,15 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data, const p
 
     for (size_t i = 0; i < outputs->count; i++) {
         const ptq_output_view *view = &data->trial.views[i];
-        const ptq_output_report output = {
+        ptq_output_report output = {
             .name = ptq_arena_printf(&report->arena, "%s", outputs->items[i]->name),
             .kind = ptq_output_kind_names[view->kind],
             .figures = ptq_output_figures_of(&comparison->outputs[i]),
             .is_state = view->is_state,
         };
 
+        if (!data->validation && (data->chooses || ptq_options_have_budget(job->options)))
+            ptq_correct_for_choice(&output.figures);
         PTQ_TRY_MEMORY(output.name, err);
         PTQ_PUSH(report->outputs, &report->arena, err, output);
     }

@@ -53,17 +53,31 @@ static size_t measure_of(ptq_output_figure figure)
                                        : PTQ_TASK_NOISE;
 }
 
-/* What is lost grows about as the noise does. */
+/* A share that is lost grows with the noise at first, and then only with its root. */
 static double excess_of(ptq_figure_unit unit, double measured, double least)
 {
     const double excess = unit == PTQ_IN_DECIBELS ? pow(10, (least - measured) / 10)
-                                                  : (1 - measured) / fmax(1 - least, 1e-4);
+                                                  : pow((1 - measured) / fmax(1 - least, 1e-4), 1.5);
 
     return isnan(excess) ? 0 : fmin(excess, 1e12);
 }
 
-/* The figure that other samples may give: towards the low end of its interval, within bounds, and
- * no better than on the first few samples, which were held back. */
+/* The samples that a model was chosen on flatter it, the more so the less they agree. */
+static double corrected_db(ptq_estimate own)
+{
+    const double doubt = own.value - own.interval.low - ptq_least_margin_db;
+
+    return own.value - fmin(fmax(doubt, 0), ptq_most_margin_db);
+}
+
+void ptq_correct_for_choice(ptq_output_figures *figures)
+{
+    figures->of[PTQ_OF_SQNR].value = corrected_db(figures->of[PTQ_OF_SQNR]);
+    figures->of[PTQ_OF_TASK_SQNR].value = corrected_db(figures->of[PTQ_OF_TASK_SQNR]);
+}
+
+/* The figure that other samples may give. An SQNR is no better than on the first few samples, which
+ * were held back. */
 static double cautious_figure(const ptq_output_figures *figures, const ptq_output_figures *unseen,
                               ptq_output_figure figure)
 {
@@ -72,9 +86,7 @@ static double cautious_figure(const ptq_output_figures *figures, const ptq_outpu
     if (figure == PTQ_OF_LOW_SQNR || figure == PTQ_OF_DETECTIONS_KEPT)
         return own.value;
     if (figure != PTQ_OF_DECISIONS_KEPT)
-        return fmin(own.value - fmin(own.value - own.interval.low, ptq_most_margin_db),
-                    unseen->of[figure].value) -
-               ptq_least_margin_db;
+        return fmin(corrected_db(own), corrected_db(unseen->of[figure])) - 2 * ptq_least_margin_db;
 
     const double lost = fmax(1 - own.value, risk.value);
     const double margin = risk.interval.high / risk.value;
@@ -114,7 +126,7 @@ static double lowest_sqnr(const ptq_data *data, const ptq_comparison *found)
 
     for (size_t i = 0; i < data->model->model->graph->outputs.count; i++)
         if (!found->outputs[i].view->is_state)
-            lowest = fmin(lowest, ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_SQNR].value);
+            lowest = fmin(lowest, corrected_db(ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_SQNR]));
     return lowest;
 }
 

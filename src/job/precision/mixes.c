@@ -227,7 +227,7 @@ static ptq_status measure_noise(describing *d, const ptq_candidate *made,
         if (has_option(d->problem, roundings[i]))
             PTQ_TRY(measure_variant(d, made->start, roundings[i], &roundings[i], task, err));
     ptq_add_unseen_noise(d->problem);
-    return PTQ_OK;
+    return checked->evidence.tally.misshapen ? ptq_add_noise_of_lengths(d->problem, &made->plan, err) : PTQ_OK;
 }
 
 ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,
