@@ -136,7 +136,7 @@ static ptq_status collect_sample(void *context, size_t task, size_t worker_index
         ptq_runner_narrow_taps(self->runner, shared->tapped);
     }
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read_sound(given->samples, index, &self->sample_arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_finite(given->samples, index, &self->sample_arena, inputs, err));
     self->observer.inputs = inputs;
     for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(observe(self, graph->inputs.items[i], &inputs[i], err));

@@ -191,7 +191,7 @@ static ptq_status compare_sample(void *context, size_t index, size_t worker_inde
     PTQ_NEW(inputs, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(own, &self->sample_arena, graph->inputs.count, err);
     PTQ_NEW(encoded, &self->sample_arena, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read_sound(c->trial->samples, sample, &self->sample_arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_finite(c->trial->samples, sample, &self->sample_arena, inputs, err));
     memcpy(own, inputs, graph->inputs.count * sizeof *own);
     if (c->trial->quantized_samples)
         PTQ_TRY(

@@ -45,7 +45,7 @@ static ptq_status add_sample(trial *self, const ptq_samples *samples, size_t ind
 {
     ptq_tensor input;
 
-    PTQ_TRY(ptq_samples_read_sound(samples, index, &self->arena, &input, err));
+    PTQ_TRY(ptq_samples_read_finite(samples, index, &self->arena, &input, err));
     PTQ_TRY(ptq_runner_run(self->runner, &input, NULL, err));
     for (size_t i = 0; i < ptq_tensor_count(&input); i += step_through(&input)) {
         self->low = fmin(self->low, ptq_tensor_real(&input, i));

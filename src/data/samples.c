@@ -233,8 +233,8 @@ ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena 
                                                                               inputs, err);
 }
 
-ptq_status ptq_samples_read_sound(const ptq_samples *samples, size_t index, ptq_arena *arena,
-                                  ptq_tensor *inputs, ptq_error *err)
+ptq_status ptq_samples_read_finite(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                                   ptq_tensor *inputs, ptq_error *err)
 {
     PTQ_TRY(ptq_samples_read(samples, index, arena, inputs, err));
     for (size_t i = 0; i < samples->all_inputs->count; i++)

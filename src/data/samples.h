@@ -96,8 +96,8 @@ ptq_status ptq_samples_read(const ptq_samples *samples, size_t index, ptq_arena 
 
 /* The same, for measuring: refuses NaN, infinity and values whose squares overflow. A mask's huge
  * negative constant passes. */
-ptq_status ptq_samples_read_sound(const ptq_samples *samples, size_t index, ptq_arena *arena,
-                                  ptq_tensor *inputs, ptq_error *err);
+ptq_status ptq_samples_read_finite(const ptq_samples *samples, size_t index, ptq_arena *arena,
+                                   ptq_tensor *inputs, ptq_error *err);
 
 /* The class of each row of each sample: sample i has those from first[i] up to first[i + 1]. */
 typedef struct ptq_labels {

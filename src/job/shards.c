@@ -11,7 +11,7 @@ static ptq_status digest_first_sample(ptq_data *data, const ptq_samples *samples
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, &data->arena, count, err);
-    PTQ_TRY(ptq_samples_read_sound(samples, 0, &data->arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_finite(samples, 0, &data->arena, inputs, err));
     for (size_t i = 0; i < count; i++)
         ptq_digest_add(digest, inputs[i].data, ptq_tensor_bytes(&inputs[i]));
     return PTQ_OK;

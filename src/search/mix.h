@@ -91,8 +91,9 @@ typedef struct ptq_mix_space {
     /* A plan of this graph, or NULL. What it leaves wide was not measured, and stays so. */
     const ptq_plan *tried;
     const ptq_target *target;
-    const ptq_run_sizes *sizes; /* NULL without samples, and then nothing takes time */
-    const char *const *hazards; /* by value id; may be NULL */
+    const ptq_run_sizes *sizes;    /* NULL without samples, and then nothing takes time */
+    const char *const *hazards;    /* by value id; may be NULL */
+    const ptq_obstacle *obstacles; /* likewise */
     size_t measure_count;
     bool overrides_rules; /* it may raise what the job's rules have set */
     /* Under a budget, the only precisions. The first leaves the weights as they are. */

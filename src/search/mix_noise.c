@@ -215,7 +215,8 @@ static bool casts_to_integer(const ptq_node *node)
 {
     const ptq_dtype type = ptq_attr_type(node, "to", PTQ_NO_TYPE);
 
-    return ptq_node_has(node, PTQ_OP_CASTS) && type && type != PTQ_BOOL && !ptq_dtypes[type].is_float;
+    return ptq_node_has(node, PTQ_OP_CASTS) && type && type != PTQ_BOOL &&
+           !ptq_dtypes[type].is_float;
 }
 
 static void make_pure_noise(const ptq_mix_problem *problem, const ptq_node *node)

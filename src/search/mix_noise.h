@@ -19,8 +19,8 @@ ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
                                const ptq_node_precision *only, ptq_sensitivity_task task,
                                const ptq_engine *engine, ptq_error *err);
 
-/* For a try that gave an output another length. Any noise may tip the rounding that decides it, though
- * few samples show that for each layer, so all that leads there counts as pure noise. */
+/* For a try that gave an output another length. Any noise may tip the rounding that decides it,
+ * though few samples show that for each layer, so all that leads there counts as pure noise. */
 ptq_status ptq_add_noise_of_lengths(ptq_mix_problem *problem, const ptq_plan *plan, ptq_error *err);
 
 /* Last: gives all that rounds a little noise, since the measurement misses some, as in constants.

@@ -172,6 +172,14 @@ static uint64_t keys_set_by_rules(const builder *b, const ptq_mix_unit *unit)
     return given;
 }
 
+/* A logarithm shows the small values that any scale for the whole input loses. */
+static bool needs_exact_input(const builder *b, const ptq_mix_unit *unit)
+{
+    const ptq_value *input = ptq_node_input(main_node(unit), 0);
+
+    return b->space->obstacles && input && b->space->obstacles[input->id] == PTQ_FEEDS_LOGARITHM;
+}
+
 /* An option is worth listing if it is allowed, and runs otherwise than those before it. */
 static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *unit,
                    const ptq_mix_option *option)
@@ -189,6 +197,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
     if (asked.activations < own.activations ||
         (asked.weights != own.weights && !(unit->weights > 0)) ||
         (asked.activations == PTQ_ACTIVATIONS_DYNAMIC && !option->rounds_input) ||
+        (option->rounds_input && needs_exact_input(b, unit)) ||
         (plan->target->integer_only && chosen->mode != PTQ_STATIC))
         return false;
     return find_option(unit, option) == unit->options.count;

@@ -16,7 +16,7 @@ typedef struct cutter {
     ptq_run_sizes float_seen, quantized_seen;
     ptq_counterpart *counterparts; /* by id in the quantized graph */
     size_t *visited;               /* likewise: the last layer to reach it, from 1 */
-    bool lengths_differ; /* the data decides them, and the two runs came to others */
+    bool lengths_differ;           /* the data decides them, and the two runs came to others */
 } cutter;
 
 /* A name alone proves nothing: the two must also have been seen with one shape, and in types of
@@ -28,7 +28,7 @@ static void pair(const cutter *c, ptq_value *value, const ptq_value *original,
     const ptq_tensor *theirs = original ? &c->float_seen.of[original->id] : NULL;
 
     if (!theirs || !ours->type || ours->shape.rank != theirs->shape.rank ||
- !(c->lengths_differ || ptq_shape_equal(&ours->shape, &theirs->shape)))
+        !(c->lengths_differ || ptq_shape_equal(&ours->shape, &theirs->shape)))
         return;
     const bool both_float = ptq_dtypes[ours->type].is_float && ptq_dtypes[theirs->type].is_float;
     if (type
@@ -53,7 +53,8 @@ static ptq_status survey_both(cutter *c, ptq_error *err)
         PTQ_TRY(ptq_port_encode(&ports[i], &inputs[i], c->arena, &encoded[ports[i].index], err));
     PTQ_TRY(ptq_run_sizes_find(reference, inputs, c->arena, &c->float_seen, err));
     PTQ_TRY(ptq_run_sizes_find(quantized, encoded, c->arena, &c->quantized_seen, err));
-    for (size_t i = 0; i < PTQ_MIN(reference->fused->outputs.count, quantized->fused->outputs.count); i++)
+    for (size_t i = 0;
+         i < PTQ_MIN(reference->fused->outputs.count, quantized->fused->outputs.count); i++)
         c->lengths_differ |=
             !ptq_shape_equal(&c->float_seen.of[reference->fused->outputs.items[i]->id].shape,
                              &c->quantized_seen.of[quantized->fused->outputs.items[i]->id].shape);

@@ -97,7 +97,8 @@ static ptq_status add_noise(ptq_replay *r, const ptq_frame *frame, ptq_output_no
         PTQ_TRY(ptq_output_pair_make(view, &frame->outputs[i], &got[i], &r->scratch, &pair, err));
         if (view->detector && view->has_chosen_rows)
             PTQ_TRY(ptq_tally_detections(
-                &(ptq_detector_run){detector, ptq_image_port_batch(&detector->image, frame->inputs),
+                &(ptq_detector_run){detector,
+                                    ptq_image_port_batch(&detector->image, frame->inputs),
                                     {frame->outputs, got}},
                 &r->scratch, &pair.detections, err));
         ptq_plain_energy(&pair, &plain);

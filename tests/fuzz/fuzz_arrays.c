@@ -11,7 +11,7 @@ static void read_samples(const ptq_samples *samples)
     ptq_tensor input;
 
     for (size_t i = 0; i < ptq_samples_count(samples); i++)
-        fuzz_passes(ptq_samples_read_sound(samples, i, &arena, &input, &err), &err);
+        fuzz_passes(ptq_samples_read_finite(samples, i, &arena, &input, &err), &err);
     fuzz_passes(ptq_labels_read(samples, "labels", "", &arena, &labels, &err), &err);
     ptq_arena_free(&arena);
 }

@@ -197,7 +197,8 @@ static ptq_output_kind kind_by_structure(const output *o)
 {
     const bool is_picture = is_map(o) && class_count(o) == 3;
 
-    if (is_as_large_as_an_input(o) || is_picture || (is_waveform(o) && o->source.kind != PTQ_FROM_PROBABILITY))
+    if (is_as_large_as_an_input(o) || is_picture ||
+        (is_waveform(o) && o->source.kind != PTQ_FROM_PROBABILITY))
         return PTQ_KIND_SIGNAL;
     if (o->source.kind == PTQ_FROM_PROBABILITY)
         return o->long_axes > 1 && !is_map(o) ? PTQ_KIND_SCORES : deciding_kind(o);

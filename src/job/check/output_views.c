@@ -81,7 +81,7 @@ static ptq_status add_sample(viewer *v, size_t sample, ptq_error *err)
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, &v->arena, v->graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read_sound(trial->samples, sample, &v->arena, inputs, err));
+    PTQ_TRY(ptq_samples_read_finite(trial->samples, sample, &v->arena, inputs, err));
     if (v->runner) {
         PTQ_TRY_AT(ptq_runner_run(v->runner, inputs, NULL, err), err, "sample %zu (%s)", sample,
                    ptq_samples_place(trial->samples, sample).text);

@@ -56,8 +56,9 @@ static size_t measure_of(ptq_output_figure figure)
 /* A share that is lost grows with the noise at first, and then only with its root. */
 static double excess_of(ptq_figure_unit unit, double measured, double least)
 {
-    const double excess = unit == PTQ_IN_DECIBELS ? pow(10, (least - measured) / 10)
-                                                  : pow((1 - measured) / fmax(1 - least, 1e-4), 1.5);
+    const double excess = unit == PTQ_IN_DECIBELS
+                              ? pow(10, (least - measured) / 10)
+                              : pow((1 - measured) / fmax(1 - least, 1e-4), 1.5);
 
     return isnan(excess) ? 0 : fmin(excess, 1e12);
 }
@@ -126,7 +127,8 @@ static double lowest_sqnr(const ptq_data *data, const ptq_comparison *found)
 
     for (size_t i = 0; i < data->model->model->graph->outputs.count; i++)
         if (!found->outputs[i].view->is_state)
-            lowest = fmin(lowest, corrected_db(ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_SQNR]));
+            lowest = fmin(lowest,
+                          corrected_db(ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_SQNR]));
     return lowest;
 }
 
@@ -142,6 +144,7 @@ ptq_status ptq_gather_evidence(const ptq_job *job, ptq_data *data, ptq_checked *
                                ptq_error *err)
 {
     const double surely_passes = 0.25, surely_fails = 16, enough_decisions = 200;
+    const size_t enough_samples = 16;
     const size_t all = data->evidence.chosen_count;
     double decisions;
 
@@ -156,7 +159,9 @@ ptq_status ptq_gather_evidence(const ptq_job *job, ptq_data *data, ptq_checked *
 
     const double excess = weigh_evidence(job, data, &checked->evidence, NULL, &decisions);
     if (checked->evidence_trial.chosen_count == all || excess > surely_fails ||
-        (excess < surely_passes && !(decisions < enough_decisions)))
+        (excess <
+             surely_passes / (checked->evidence_trial.chosen_count < enough_samples ? 10 : 1) &&
+         !(decisions < enough_decisions)))
         return PTQ_OK;
     PTQ_TRY(compare_on(job, data, all, checked, err));
     if (data->validation || job->options->check.labels || job->options->metric ||

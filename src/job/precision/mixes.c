@@ -59,7 +59,7 @@ static ptq_status make_problem(describing *d, const ptq_graph *graph,
     }
     return ptq_mix_problem_make(
         &(ptq_mix_space){graph, tried ? NULL : statistics, options, tried, target, &sizes, hazards,
-                         ptq_measure_count(d->data),
+                         d->plan.obstacles, ptq_measure_count(d->data),
                          .overrides_rules = options->check.on_miss == PTQ_ON_MISS_SEARCH,
                          .stays_close = !d->data->chooses},
         d->problem, err);
@@ -227,7 +227,9 @@ static ptq_status measure_noise(describing *d, const ptq_candidate *made,
         if (has_option(d->problem, roundings[i]))
             PTQ_TRY(measure_variant(d, made->start, roundings[i], &roundings[i], task, err));
     ptq_add_unseen_noise(d->problem);
-    return checked->evidence.tally.misshapen ? ptq_add_noise_of_lengths(d->problem, &made->plan, err) : PTQ_OK;
+    return checked->evidence.tally.misshapen
+               ? ptq_add_noise_of_lengths(d->problem, &made->plan, err)
+               : PTQ_OK;
 }
 
 ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,

@@ -18,7 +18,8 @@ static inline size_t ptq_measure_count(const ptq_data *data)
 ptq_status ptq_gather_evidence(const ptq_job *job, ptq_data *data, ptq_checked *checked,
                                ptq_error *err);
 
-/* Lowers the SQNRs of an output that was checked on the samples that its precision was chosen on. */
+/* Lowers the SQNRs of an output that was checked on the samples that its precision was chosen on.
+ */
 void ptq_correct_for_choice(ptq_output_figures *figures);
 
 /* Gives the report its floor, and a missed requirement for each figure that is under it. */
