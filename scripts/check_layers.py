@@ -21,6 +21,7 @@ LAYERS = [  # from the bottom up
     "src/exec",
     "src/formats",
     "src/data",
+    "src/generate",
     "calibration",
     "src/check",
     "src/rewrite",

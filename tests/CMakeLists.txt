@@ -17,5 +17,8 @@ endforeach()
 add_executable(count_work bench/count_work.c)
 target_link_libraries(count_work PRIVATE test_support)
 
+add_executable(write_text conformance/write_text.c)
+target_link_libraries(write_text PRIVATE test_support)
+
 add_subdirectory(fuzz)
 add_subdirectory(faults)

@@ -208,7 +208,7 @@ ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, pt
         job->report->calibration_samples = data->all_statistics.provenance.samples;
     } else {
         PTQ_TRY_AT(fill_from_samples(job, source, data, wanted, calibrated, err), err,
-                   "calibrating on %s", job->options->calibration.data);
+                   "calibrating on %s", data->calibration_path);
     }
     if (!may_try_again(job, data))
         forget_statistics(data);
@@ -234,7 +234,7 @@ ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_cal
                     calibrated, err);
     ptq_program_free(program);
     ptq_arena_free(&scratch);
-    PTQ_TRY_AT(status, err, "calibrating on %s", job->options->calibration.data);
+    PTQ_TRY_AT(status, err, "calibrating on %s", data->calibration_path);
     return PTQ_OK;
 }
 

@@ -90,7 +90,7 @@ ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const pt
     PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     if (data->fits_once)
         PTQ_TRY_AT(fit_decoder(job, data, plan, cache, err), err, "fitting %s to %s",
-                   options->model, options->calibration.data);
+                   options->model, data->calibration_path);
     PTQ_TRY_AT(ptq_plan_round_nearest(plan, cache, job->engine, err), err, "%s", options->model);
     PTQ_TRY_AT(ptq_plan_round_recurrent(plan, err), err, "%s", options->model);
     if (plan->target->finish_plan)

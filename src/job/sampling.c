@@ -100,7 +100,7 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
     trial->chosen = chosen;
     trial->probed_count = trial->chosen_count;
     trial->skipped_tokens = (size_t)options->check.skip_tokens;
-    data->trial_path = data->validation ? options->check.data : options->calibration.data;
+    data->trial_path = data->validation ? options->check.data : data->calibration_path;
     trial->output_cache = data->validation ? NULL : &data->output_cache;
 
     if (!options->check.labels)
@@ -159,14 +159,20 @@ ptq_status ptq_data_open(const ptq_job *job, const ptq_loaded *model, ptq_data *
     const ptq_options *options = job->options;
 
     data->model = model;
+    data->calibration_path = options->calibration.data;
     PTQ_TRY(ptq_requirements_read(options, model->model->graph, &data->baseline, err));
     PTQ_TRY(open_samples(job, data, options->calibration.data, (size_t)options->calibration.samples,
                          &data->calibration, err));
     PTQ_TRY(open_samples(job, data, options->check.data, 0, &data->validation, err));
     PTQ_TRY(ptq_data_review(job, data, err));
-    if (data->calibration && options->effort != PTQ_EFFORT_FAST)
+    return ptq_data_divide(job, data, err);
+}
+
+ptq_status ptq_data_divide(const ptq_job *job, ptq_data *data, ptq_error *err)
+{
+    if (data->calibration && job->options->effort != PTQ_EFFORT_FAST)
         PTQ_TRY(split_samples(job, data, err));
-    data->fits_once = data->split.held && ptq_model_is_decoder(model->model);
+    data->fits_once = data->split.held && ptq_model_is_decoder(data->model->model);
     if (data->calibration)
         PTQ_TRY(skip_held(data, err));
     return data->calibration || data->validation ? choose_trial(job, data, err) : PTQ_OK;
@@ -191,20 +197,28 @@ ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *diges
     return status;
 }
 
+size_t ptq_rows_to_fit(ptq_plan *plan)
+{
+    size_t rows = 0;
+    ptq_layer matrix;
+
+    PTQ_EACH_NODE (node, plan->graph)
+        if (ptq_plan_find_matrix(plan, node, &matrix))
+            rows = PTQ_MAX(rows, PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * matrix.columns);
+    return rows;
+}
+
 /* The time goes with the tokens, while twice as many take only a tenth off the divergence. So this
  * is an even spread: enough rows for the widest layer, and from several texts however long. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err)
 {
     enum { FEWEST_SAMPLES = 14 };
     const ptq_split *all = &data->split;
-    size_t tokens = 0, rows = 0, *indices;
-    ptq_layer matrix;
+    const size_t rows = ptq_rows_to_fit(plan);
+    size_t tokens = 0, *indices;
 
     for (size_t i = 0; i < all->fitted + all->held; i++)
         PTQ_TRY(ptq_data_survey(data, all->indices[i], &(ptq_digest){0}, &tokens, err));
-    PTQ_EACH_NODE (node, plan->graph)
-        if (ptq_plan_find_matrix(plan, node, &matrix))
-            rows = PTQ_MAX(rows, PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * matrix.columns);
 
     const size_t length = PTQ_MAX(tokens / PTQ_MAX(all->fitted + all->held, 1), 1);
     const size_t held = PTQ_MIN(ptq_divide_up(PTQ_BRIEF_HELD_ROWS, length), all->held);

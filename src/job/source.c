@@ -185,6 +185,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));
     PTQ_TRY(outline_in_float32(job, source, err));
+    PTQ_TRY(ptq_data_generate(job, source, data, err));
 
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);

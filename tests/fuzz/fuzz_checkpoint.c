@@ -4,6 +4,7 @@
 
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/origin.h"
+#include "generate/markers.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -34,11 +35,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const fuzz_path folder = fuzz_path_of("");
     ptq_model *model = NULL;
     ptq_gguf_keys keys = {0};
+    ptq_arena arena = {0};
     ptq_error err = {""};
 
     save_files((ptq_bytes){data, size});
     fuzz_passes(ptq_gguf_put_origin(&keys, folder.text, &err), &err);
     ptq_buffer_free(&keys.bytes);
+    fuzz_passes(ptq_markers_read(folder.text, 352, &arena, &(ptq_markers){0}, &err), &err);
+    ptq_arena_free(&arena);
     if (fuzz_run_model(folder.text, PTQ_TARGET_FROM_FORMAT) &&
         fuzz_passes(ptq_model_read(folder.text, NULL, &model, &err), &err))
         fuzz_passes(ptq_gguf_accepts(model, "out.gguf", &err), &err);

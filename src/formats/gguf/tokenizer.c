@@ -1,7 +1,7 @@
 #include "formats/gguf/tokenizer.h"
 
-#include "base/files/mapping.h"
 #include "formats/gguf/splitting.h"
+#include "formats/safetensors/chat_template.h"
 
 #include <string.h>
 
@@ -180,24 +180,14 @@ static void put_specials(const converter *c)
                       adds_start ? json_is_true(adds_start) : c->splitting.adds_start);
 }
 
-/* It has a file of its own, or stands in the settings, alone or in a list of named ones. */
-static ptq_status put_chat_template(const converter *c, ptq_error *err)
+static ptq_status put_chat_template(converter *c, ptq_error *err)
 {
-    const char *text = ptq_json_get_text(c->settings, "chat_template", NULL);
-    const json_t *named;
-    ptq_bytes file;
-    size_t index;
+    ptq_bytes template;
 
-    json_array_foreach(json_object_get(c->settings, "chat_template"), index,
-                       named) if (ptq_json_says(named, "name", "default")) text =
-        ptq_json_get_text(named, "template", NULL);
-    PTQ_TRY(ptq_folder_map(c->folder, "chat_template.jinja", false, &file, err));
+    PTQ_TRY(ptq_chat_template_read(c->folder, c->settings, &c->arena, &template, err));
     c->keys->prefix = "tokenizer";
-    if (file.data)
-        ptq_gguf_put_text(c->keys, "chat_template", (const char *)file.data, file.size);
-    else if (text)
-        ptq_gguf_put_text(c->keys, "chat_template", text, strlen(text));
-    ptq_file_unmap(&file);
+    if (template.data)
+        ptq_gguf_put_text(c->keys, "chat_template", (const char *)template.data, template.size);
     return PTQ_OK;
 }
 

@@ -182,7 +182,7 @@ static ptq_status measure_outputs(const ptq_job *job, ptq_data *data, ptq_checke
     PTQ_TRY_AT(ptq_compare_file(job, data, &checked->trial, checked, &checked->comparison, err),
                err, "checking %s on %s", job->options->output, data->trial_path);
     PTQ_TRY_AT(ptq_gather_evidence(job, data, checked, err), err, "checking %s on %s",
-               job->options->output, job->options->calibration.data);
+               job->options->output, data->calibration_path);
     report->check_samples = checked->trial.chosen_count;
     PTQ_TRY_MEMORY(report->check_path = ptq_arena_printf(&report->arena, "%s", data->trial_path),
                    err);

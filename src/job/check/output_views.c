@@ -108,7 +108,7 @@ static ptq_status gather_evidence(viewer *v, size_t enough, ptq_error *err)
         PTQ_TRY(ptq_pool_poll(v->job->engine->pool, err));
         PTQ_TRY_AT(add_sample(v, trial->chosen[v->samples * trial->chosen_count / count], err), err,
                    "running %s on %s", options->model,
-                   v->trial == &v->data->held ? options->calibration.data : v->data->trial_path);
+                   v->trial == &v->data->held ? v->data->calibration_path : v->data->trial_path);
     }
     return PTQ_OK;
 }
