@@ -4,6 +4,7 @@
 #include "generate/generate.h"
 
 #include "base/hash.h"
+#include "storage/qmatrix.h"
 
 #include <math.h>
 

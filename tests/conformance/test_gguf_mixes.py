@@ -31,7 +31,7 @@ def folders(tmp_path_factory):
 
 
 def make(quantize, folder, output, mix, **keys):
-    quantize("run", tiny.save_job(folder, output, weights={"type": mix}, **keys))
+    quantize("run", tiny.save_job(folder, output, weights={"type": mix}, effort="fast", **keys))
     return folder / output
 
 
@@ -73,7 +73,7 @@ def test_samples_count_as_an_importance_matrix_does(quantize, folders, mix):
             "imatrix", "-m", folder / "float.gguf", "-f", text, "-c", 32, "-t", 1, "-o", matrix
         )
     theirs = types_of(make_theirs(quantize, folder, mix, "--imatrix", matrix))
-    ours = make(quantize, folder, "ours.gguf", mix, effort="fast", calibration={"data": text.name})
+    ours = make(quantize, folder, "ours.gguf", mix, calibration={"data": text.name})
     assert types_of(ours) == theirs != without
 
 

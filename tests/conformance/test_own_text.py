@@ -7,9 +7,9 @@ import pytest
 from tokenizers import Tokenizer, decoders
 
 import tiny_checkpoints as tiny
+from checkpoint_families import MODELS, log_softmax, our_logits, sqnr_db
 from processes import BINARY
 from stock_transformers import transformers_logits
-from test_checkpoints import MODELS, log_softmax, our_logits, sqnr_db
 
 
 def written_by(folder, count, length, threads=1):
