@@ -112,12 +112,13 @@ static ptq_status write_tokens(void *context, size_t step, size_t worker, ptq_er
     return ptq_decoding_step(g->decoding, g->tokens, g->position, &g->logits, err);
 }
 
-static ptq_status write_texts(const ptq_generation *generation, const ptq_tensor *texts, ptq_arena *work,
-                              ptq_error *err)
+static ptq_status write_texts(const ptq_generation *generation, const ptq_tensor *texts,
+                              ptq_arena *work, ptq_error *err)
 {
     ptq_decoding_spec spec = generation->decoding;
     const ptq_shape *logits = &spec.graph->outputs.items[0]->shape;
-    generator g = {generation, .texts = texts->data, .vocabulary = (size_t)logits->dims[logits->rank - 1]};
+    generator g = {generation, .texts = texts->data,
+                   .vocabulary = (size_t)logits->dims[logits->rank - 1]};
 
     spec.batch = g.batch = PTQ_MIN(generation->count, (size_t)PTQ_GENERATED_BATCH);
     PTQ_TRY(ptq_decoding_create(&spec, work, &g.decoding, err));
@@ -151,8 +152,8 @@ static ptq_status read_text(const ptq_samples *samples, size_t index, ptq_arena 
     const size_t length = (size_t)texts->shape.dims[1];
 
     *inputs = ptq_matrix_tensor(PTQ_I64, 1, length);
-    inputs->data =
-        ptq_arena_copy(arena, (const int64_t *)texts->data + index * length, length * sizeof(int64_t));
+    inputs->data = ptq_arena_copy(arena, (const int64_t *)texts->data + index * length,
+                                  length * sizeof(int64_t));
     return inputs->data ? PTQ_OK : ptq_no_memory(err);
 }
 

@@ -32,7 +32,7 @@ static const chat_format formats[] = {
      {"<|end_of_text|>", "<|end_of_text|>"},
      "\n",
      {"<|start_of_role|>user<|end_of_role|>", "<|start_of_role|>assistant<|end_of_role|>"}},
-    {"[INST]", {"[/INST]", "</s>"}, "", {"[INST]", ""}},                   /* Mistral */
+    {"[INST]", {"[/INST]", "</s>"}, "", {"[INST]", ""}},                     /* Mistral */
     {"<|user|>", {"</s>", "</s>"}, "\n", {"<|user|>\n", "<|assistant|>\n"}}, /* Zephyr */
 };
 

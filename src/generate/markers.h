@@ -11,9 +11,10 @@ typedef struct ptq_markers {
     ptq_tokens opening; /* of every text */
     ptq_tokens stops;   /* each ends a text or a turn */
     bool has_chat;
-    ptq_tokens first_turn;          /* starts the user's */
-    ptq_tokens after[PTQ_SPEAKERS]; /* ends that one's turn by its first token, and starts the next */
-    const char *note;               /* why there is no chat despite a template, or NULL */
+    ptq_tokens first_turn; /* starts the user's */
+    ptq_tokens
+        after[PTQ_SPEAKERS]; /* ends that one's turn by its first token, and starts the next */
+    const char *note;        /* why there is no chat despite a template, or NULL */
 } ptq_markers;
 
 /* From the files in the folder, none of which has to be there. Every id is below `vocabulary`. */

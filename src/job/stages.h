@@ -56,8 +56,8 @@ typedef struct ptq_data {
     ptq_arena arena;
     const ptq_loaded *model;               /* that they feed */
     ptq_samples *calibration, *validation; /* either may be NULL */
-    const char *calibration_path; /* for messages */
-    ptq_split split;                       /* of the calibration samples; none is held at effort fast */
+    const char *calibration_path;          /* for messages */
+    ptq_split split; /* of the calibration samples; none is held at effort fast */
     /* A decoder is too slow to score candidates on. Above effort fast it has one, which is fitted
      * to the samples without statistics. */
     bool fits_once;
@@ -160,7 +160,8 @@ ptq_status ptq_publish(const ptq_job *job, double started, ptq_staging *staging,
 ptq_samples_spec ptq_data_spec(const ptq_job *job, const ptq_loaded *model, const char *path);
 
 /* Gives a language model samples of its own writing, if it has none and the job would fit it. */
-ptq_status ptq_data_generate(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err);
+ptq_status ptq_data_generate(const ptq_job *job, ptq_source *source, ptq_data *data,
+                             ptq_error *err);
 
 /* Chooses which of the open samples are fitted to, held back and checked on. */
 ptq_status ptq_data_divide(const ptq_job *job, ptq_data *data, ptq_error *err);

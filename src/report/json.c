@@ -261,7 +261,7 @@ const ptq_field_row ptq_report_rows[] = {
     {"seconds", JSON, PTQ_MEMBER(ptq_report, seconds)},
     {"calibration", JSON,
      PTQ_GROUP({"samples", JSON, PTQ_MEMBER(ptq_report, calibration_samples)},
-{"generated", JSON, PTQ_MEMBER(ptq_report, calibration_generated)})},
+               {"generated", JSON, PTQ_MEMBER(ptq_report, calibration_generated)})},
     {"check", JSON,
      PTQ_GROUP({"samples", JSON, PTQ_MEMBER(ptq_report, check_samples)},
                {"data", JSON, .compute = check_data},

@@ -180,8 +180,8 @@ typedef struct ptq_report {
 
     size_t calibration_samples;
     bool calibration_generated; /* the model wrote them itself */
-    size_t check_samples;   /* 0: unchecked */
-    const char *check_path; /* with which the samples' names start */
+    size_t check_samples;       /* 0: unchecked */
+    const char *check_path;     /* with which the samples' names start */
     bool checked_on_calibration;
 
     struct {

@@ -61,7 +61,7 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
         ptq_text_line(out, "Cache        the result is an earlier job's, restored");
     if (calibrated)
         ptq_text_line(out, "Calibration  %zu sample%s%s", calibrated, ptq_plural(calibrated),
- report->calibration_generated ? " that the model wrote itself" : "");
+                      report->calibration_generated ? " that the model wrote itself" : "");
     if (checked)
         ptq_text_line(out, "Check        %zu sample%s%s", checked, ptq_plural(checked),
                       report->checked_on_calibration ? " of the calibration data" : "");

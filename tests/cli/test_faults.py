@@ -73,6 +73,16 @@ def test_each_of_a_checkpoints_job_may_fail(tmp_path, output, weights):
     assert min(writes, cancellations) > 3
 
 
+def test_each_step_of_a_model_s_own_text_may_fail(tmp_path):
+    tiny.save(tmp_path / "float", num_hidden_layers=1)
+    (tmp_path / "float/chat_template.jinja").write_text("<|user|>")
+    keys = {"calibration": {"samples": 2}, "text": {"length": 12}, "report": {}}
+    job = tiny.save_job(tmp_path, "out/q.gguf", **keys)
+    allocations, _, cancellations = fail_each([job, tmp_path / "out/q.gguf"])
+    assert allocations > 200
+    assert cancellations > 3
+
+
 @pytest.mark.parametrize("splitting", ["smollm", None])
 def test_each_allocation_for_text_may_fail(tmp_path, splitting):
     """A checkpoint's windows, and an encoder's lines."""

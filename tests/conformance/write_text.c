@@ -1,5 +1,6 @@
 /* For test_own_text.py: write_text FOLDER COUNT LENGTH THREADS prints the int64 tokens that the
- * checkpoint writes, and then the float32 logits of cached decoding on them, position by position. */
+ * checkpoint writes, and then the float32 logits of cached decoding on them, position by position.
+ */
 #include "generate/generate.h"
 #include "job/loaded.h"
 

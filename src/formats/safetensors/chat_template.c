@@ -20,7 +20,8 @@ ptq_status ptq_chat_template_read(const char *folder, const json_t *settings, pt
     if (!file.data && !text)
         return PTQ_OK;
     template->size = file.data ? file.size : strlen(text);
-    template->data = ptq_arena_copy(arena, file.data ? (const void *)file.data : text, template->size);
+    template->data =
+        ptq_arena_copy(arena, file.data ? (const void *)file.data : text, template->size);
     ptq_file_unmap(&file);
     return template->data ? PTQ_OK : ptq_no_memory(err);
 }

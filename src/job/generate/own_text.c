@@ -1,7 +1,7 @@
 /* Without samples, a language model is fitted to text that it writes itself. */
+#include "formats/decoder/decoder.h"
 #include "generate/generate.h"
 #include "job/stages.h"
-#include "formats/decoder/decoder.h"
 
 enum { USUAL_LENGTH = 256, TIMES_MORE_AT_BEST = 4, MOST_SAMPLES = 1024 };
 
