@@ -6,7 +6,7 @@
 #include "plan/apply/applying.h"
 
 /* Chooses each matrix's mode, and has `fit_layer` see those that are to be quantized. The head
- * counts as a table, since it is as large and is not fitted to samples. */
+ * counts as a table, since it is as large and may have the same weights. */
 ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err);
 
 /* For the head, the embedding that has the same weights. Otherwise NULL. */

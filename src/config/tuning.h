@@ -40,6 +40,10 @@ static const float ptq_least_damping = 0.0003F, ptq_damping_per_input = 0.3F;
 /* In a residual branch, the response to the drift often cancels the drift on the shortcut. That is
  * worth more than a refit that removes less than this share of the error. */
 static const double ptq_least_refit_gain = 0.05;
+/* A head that is the embedding too has its weights' own error count so many times the mean energy.
+ * It then makes up for errors along only the few strongest directions of its input, which costs the
+ * embedding little. */
+static const float ptq_tied_damping = 2;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 

@@ -121,6 +121,19 @@ static ptq_status round_band(const void *context, size_t index, ptq_arena *scrat
     return PTQ_OK;
 }
 
+/* A method prepares its inputs anew for each band, so those are few, and about as large as the
+ * layers beside a head. */
+static size_t band_rows_for(const ptq_rounder *r, const ptq_layer *layer, const ptq_qmatrix *matrix)
+{
+    const size_t least = ptq_qmatrix_band_rows(matrix);
+
+    if (!r->inputs)
+        return least;
+    return ptq_plan_of(r->plan, layer->node)->mode == PTQ_TABLE
+               ? ptq_round_up(4 * layer->columns, least)
+               : SIZE_MAX;
+}
+
 static ptq_status round_all(const ptq_rounder *r, const ptq_readers *all, size_t count,
                             ptq_arena *scratch, ptq_error *err)
 {
@@ -128,9 +141,9 @@ static ptq_status round_all(const ptq_rounder *r, const ptq_readers *all, size_t
 
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(start_matrix(r, &all[i], scratch, &w.matrices[i], err));
-    w.band_rows = r->inputs ? SIZE_MAX : ptq_qmatrix_band_rows(&w.matrices->entry.matrix);
+    w.band_rows = band_rows_for(r, all->items, &w.matrices->entry.matrix);
 
-    const size_t bands = r->inputs ? 1 : ptq_divide_up(all->items->rows, w.band_rows);
+    const size_t bands = (all->items->rows - 1) / w.band_rows + 1;
     for (size_t i = 0; i < count; i++)
         PTQ_NEW(w.matrices[i].energies, scratch, bands, err);
     PTQ_TRY(ptq_run_tasks(r->inputs || r->in_task ? NULL : r->pool, bands,

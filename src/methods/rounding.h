@@ -14,6 +14,8 @@ typedef struct ptq_layer_inputs {
      * each position. */
     const float *targets;
     bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
+    bool has_outliers; /* a few inputs may hold most of the energy, as in a language model */
+    bool is_looked_up; /* the weights are an embedding too, so their own error counts */
     bool has_bias;     /* so the mean error costs nothing */
     /* All the layers that see these rows have more outputs than inputs. A method must go by this
      * and not by the task, which may lack layers that an earlier run finished. */
@@ -41,7 +43,8 @@ typedef struct ptq_fit {
 typedef struct ptq_rounding_task {
     ptq_fit *fits;
     size_t count;
-    /* NULL for a method that needs none. It then treats rows apart, and may get a band of them. */
+    /* NULL for a method that needs none. It then treats rows apart. Such a method, and any
+     * other for a head, may get a band of the rows. */
     const ptq_layer_inputs *inputs;
     ptq_breadth breadth;
     ptq_pool *pool; /* may be NULL */

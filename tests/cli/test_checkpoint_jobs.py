@@ -138,9 +138,9 @@ def test_a_second_run_with_a_cache_is_right(quantize, folder, output):
     assert content_of(folder / output) != plain
 
 
-def stop_before_writing(quantize, job):
+def stop_before_writing(quantize, job, size=30_000):
     """Every layer fits under this limit on file sizes, and the output does not."""
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))  # noqa: E731
     quantize("run", job, expect=3, preexec_fn=limit)
 
 
@@ -379,3 +379,51 @@ def test_damaged_files_and_tokens_are_named(quantize, folder):
     tiny.save(folder / "float", vocab_size=100, splitting=None)
     assert "tokens.npz" in quantize("run", tiny.save_job(folder, "out", **DATA), expect=2).stderr
     assert names_in(folder) == {"out.gguf", "report.json"}
+
+
+def sqnr_with_one_narrow_table(quantize, folder, name, effort):
+    keys = {"weights": {"type": "int8"}, "effort": effort, "check": {"data": "check.npz"}}
+    keys["rules"] = [{"match": {"name": name}, "weights": {"type": "Q4_0"}}]
+    quantize("run", tiny.save_job(folder, "out.gguf", **keys | DATA))
+    return tiny.report_in(folder)["outputs"][0]["sqnr_db"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tied", "effort", "least_gain"),
+    [
+        ("lm_head", False, "standard", 1.5),
+        ("model.embed_tokens", False, "best", 0.2),
+        ("model.embed_tokens", True, "standard", 0.1),
+    ],
+)
+def test_the_embedding_and_the_head_gain_from_fitting(
+    quantize, tmp_path, name, tied, effort, least_gain
+):
+    tiny.save(tmp_path / "float", hidden_size=32, tie_word_embeddings=tied)
+    tiny.save_tokens(tmp_path / "tokens.npz", 32, 64)
+    tiny.save_tokens(tmp_path / "check.npz", 8, 64, seed=1)
+    nearest = sqnr_with_one_narrow_table(quantize, tmp_path, name, "fast")
+    assert sqnr_with_one_narrow_table(quantize, tmp_path, name, effort) > nearest + least_gain
+    assert (b"\x0d\0\0\0\0\0\0\0output.weight" in (tmp_path / "out.gguf").read_bytes()) != tied
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_fitted_head_and_vectors_are_the_same_after_a_stop(quantize, tmp_path, tied):
+    tiny.save(
+        tmp_path / "float",
+        hidden_size=256,
+        num_hidden_layers=1,
+        vocab_size=1100,
+        tie_word_embeddings=tied,
+    )
+    tiny.save_tokens(tmp_path / "tokens.npz", 16, 48)
+    job = tiny.save_job(tmp_path, "out.gguf", weights={"type": "IQ3_M"}, **DATA)
+    quantize("run", job, "--threads", 1)
+    whole = (tmp_path / "out.gguf").read_bytes()
+    stop_before_writing(quantize, job, 250_000)
+    kept = sorted((tmp_path / "out.gguf.resume").iterdir(), key=lambda path: int(path.stem))
+    for path in kept[2::2]:
+        path.unlink()
+    quantize("run", job, "--threads", 2)
+    assert "resumed with" in str(tiny.report_in(tmp_path)["warnings"])
+    assert (tmp_path / "out.gguf").read_bytes() == whole

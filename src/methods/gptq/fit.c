@@ -89,6 +89,23 @@ static ptq_search search_for(const ptq_problem *problem, ptq_breadth breadth, fl
     return (ptq_search){widenings, count, 2 * (sweeps + thorough)};
 }
 
+static float own_error_share(const ptq_layer_inputs *inputs)
+{
+    return inputs->is_looked_up ? ptq_tied_damping : 0;
+}
+
+/* What a column's error weighs in the choice of its step. Later columns make up for much of an
+ * outlier's error, and its pivot is what they leave, so there both count alike. */
+static float importance_of(const ptq_group_fit *g, size_t column)
+{
+    const ptq_hessian *h = &g->hessian;
+    const float least_share = ptq_importance_floor + own_error_share(g->task->inputs);
+    const float energy = h->energy[column] + least_share * h->mean_energy;
+    const float root_of_pivot = h->lower[h->place_of[column] * (h->size + 1)];
+
+    return g->task->inputs->has_outliers ? sqrtf(energy) * root_of_pivot : energy;
+}
+
 static ptq_status improve_slice(const void *context, size_t index, ptq_arena *scratch,
                                 ptq_error *err)
 {
@@ -115,8 +132,7 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     }
     PTQ_NEW(importance, scratch, problem.columns, err);
     for (size_t column = 0; column < problem.columns; column++)
-        importance[column] =
-            g->hessian.energy[column] + ptq_importance_floor * g->hessian.mean_energy;
+        importance[column] = importance_of(g, column);
     problem.importance = importance;
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &candidate, err));
     if (problem.one_scale) /* the other slices have it too */
@@ -194,7 +210,7 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     const size_t columns = task->fits->problem.columns;
     const size_t offset = group * (inputs->fitted + inputs->held) * columns;
     const dampings tries = dampings_for(task);
-    const float damping =
+    float damping =
         ptq_least_damping + ptq_damping_per_input * (float)columns / (float)inputs->fitted;
 
     g->inputs = inputs->inputs + offset;
@@ -204,6 +220,8 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
                               &g->means, err));
     PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, columns,
                               ptq_grid_run(&task->fits->problem.grid), task->pool, arena, err));
+    if (inputs->has_outliers)
+        damping *= g->hessian.typical_energy / g->hessian.mean_energy;
     for (size_t i = 0; i < task->count; i++)
         PTQ_TRY(cut_slices(g, &task->fits[i], group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));
@@ -214,7 +232,8 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
         /* Float errors can leave a singular matrix indefinite, which more damping mends. */
         for (int attempt = 0; !definite && attempt < 6; attempt++)
             PTQ_TRY(ptq_hessian_factor(&g->hessian,
-                                       damping * tries.multiples[i] * powf(10, (float)attempt),
+                                       own_error_share(inputs) +
+                                           damping * tries.multiples[i] * powf(10, (float)attempt),
                                        task->pool, &definite, err));
         if (definite)
             PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){improve_slice, g}, err));

@@ -91,6 +91,16 @@ static int by_energy(const void *a, const void *b, void *context)
     return (i > j) - (i < j);
 }
 
+static float typical_energy(const ptq_hessian *h)
+{
+    const double least = 1e-4 * h->mean_energy; /* so that dead inputs do not take it to 0 */
+    double logs = 0;
+
+    for (size_t i = 0; i < h->size; i++)
+        logs += log(h->energy[i] + least);
+    return (float)exp(logs / (double)h->size);
+}
+
 /* Until it is factored, `lower` holds the products in the inputs' own order. */
 static ptq_status mirror_band(void *context, size_t band, size_t worker, ptq_error *err)
 {
@@ -142,6 +152,7 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
         total += h.energy[i];
     }
     h.mean_energy = (float)(total / (double)size + 1e-20);
+    h.typical_energy = typical_energy(&h);
     for (size_t i = 0; i < size; i++)
         for (size_t j = i - i % run; j < i - i % run + run; j++)
             run_energy[i] += h.energy[j];

@@ -13,9 +13,10 @@ typedef struct ptq_hessian {
     size_t *column_at, *place_of; /* between that order and the inputs' own */
     float *energy;                /* the diagonal before damping, in the inputs' order */
     float mean_energy;
-    float damping; /* what was last added to the diagonal */
-    float *matrix; /* symmetric, with the latest damping */
-    float *lower;  /* lower · lowerᵀ = matrix */
+    float typical_energy; /* the geometric mean, which a few huge inputs hardly move */
+    float damping;        /* what was last added to the diagonal */
+    float *matrix;        /* symmetric, with the latest damping */
+    float *lower;         /* lower · lowerᵀ = matrix */
 } ptq_hessian;
 
 /* `x` has `count` rows of `size`. Each `run` of neighbouring inputs stays together in the order. */

@@ -261,7 +261,7 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
         PTQ_TRY(ptq_residual_find(pass, layer, arena, &g.residual, err));
     if (g.residual.sums)
         PTQ_NEW(g.targets, arena, rows * layer->rows, err);
-    if (g.targets || fitting.breadth == PTQ_SEARCH_BRIEF)
+    if (g.targets)
         g.first_copy = pass->copies - 1;
     for (ptq_model_copy copy = g.first_copy; copy < pass->copies; copy++)
         PTQ_NEW(g.rows[copy], arena, rows * layer->groups * layer->columns, err);
@@ -273,6 +273,7 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
         .inputs = g.rows[pass->copies - 1],
         .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_COPY] : NULL,
         .targets = g.targets,
+        .has_outliers = fitting.decoder,
         .has_shortcut = !fitting.decoder && ptq_layer_pass_has_shortcut(pass),
     };
     return PTQ_OK;

@@ -233,8 +233,10 @@ static ptq_status find_layers(ptq_layer_pass *pass, ptq_error *err)
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
         ptq_layer layer;
 
-        if ((chosen->weights || chosen->mode == PTQ_WEIGHT_ONLY) && chosen->mode != PTQ_TABLE &&
-            ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
+        const bool is_wanted = chosen->mode == PTQ_TABLE
+                                   ? pass->takes_head
+                                   : chosen->weights || chosen->mode == PTQ_WEIGHT_ONLY;
+        if (is_wanted && ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
             PTQ_PUSH(pass->layers, &pass->arena, err,
                      (ptq_pass_layer){node, .nodes = {exact, fake_quant}});
         /* A node that only moves values may share its input's memory, and changes nothing. */

@@ -28,6 +28,7 @@ typedef struct ptq_layer_pass {
     const ptq_engine *engine;
     const ptq_split *split;
     ptq_model_copy copies; /* how many run: without the fake-quantized copy, 1 */
+    bool takes_head;       /* a layer that is planned as a table is among `layers` too */
     ptq_arena arena;
     ptq_activation_store store;
     ptq_padding padding;
@@ -41,7 +42,8 @@ typedef struct ptq_layer_pass {
     bool rounds_results;          /* any of them */
 } ptq_layer_pass;
 
-/* Starts a pass that is zeroed but for `copies`, and is to be freed whatever the status. */
+/* Starts a pass that is zeroed but for `copies` and `takes_head`, and is to be freed whatever the
+ * status. */
 ptq_status ptq_layer_pass_start(ptq_layer_pass *pass, const ptq_plan *plan, const ptq_split *split,
                                 const ptq_engine *engine, ptq_error *err);
 void ptq_layer_pass_free(ptq_layer_pass *pass);

@@ -2,6 +2,7 @@
 
 #include "methods/layer_rounding.h"
 #include "ops/qmatrix_gemm.h"
+#include "ops/table.h"
 #include "plan/layer_problem.h"
 #include "rewrite/layer_edit.h"
 #include "storage/codes.h"
@@ -21,7 +22,9 @@ typedef struct sequence {
 
 static bool can_be_fitted(const ptq_plan *plan, const ptq_layer *layer)
 {
-    return layer->weights->uses.count == 1 && !ptq_plan_of(plan, layer->node)->tied &&
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+
+    return (chosen->mode == PTQ_TABLE || (layer->weights->uses.count == 1 && !chosen->tied)) &&
            layer->columns <= MOST_COLUMNS * (layer->rows * layer->columns < LARGE_MATRIX ? 1 : 2);
 }
 
@@ -86,6 +89,9 @@ static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_a
     if (!count)
         return PTQ_OK;
     PTQ_TRY(ptq_gather_layer_inputs(&s->pass, index, first, s->fitting, scratch, &s->inputs, err));
+    s->inputs.is_looked_up = ptq_plan_of(s->plan, first->node)->tied;
+    if (s->inputs.is_looked_up) /* a refit would change the embedding too */
+        s->inputs.drift = NULL;
     s->inputs.has_bias = has_bias(s->plan, first);
     s->inputs.many_outputs = s->fitting.decoder || outputs > first->columns;
     for (size_t i = 0; i < siblings; i++)
@@ -150,12 +156,24 @@ static bool runs_with_the_one_before(const sequence *s, size_t index, const ptq_
            see_the_same_rows(s->plan, &before, layer);
 }
 
+static ptq_status round_to_nearest(const sequence *s, ptq_layer *layer, ptq_error *err)
+{
+    const ptq_readers alone = {.items = layer, .count = 1};
+    ptq_rounder nearest = s->rounder;
+    bool found = ptq_plan_of(s->plan, layer->node)->weights;
+
+    nearest.method = ptq_round_nearest;
+    nearest.inputs = NULL;
+    if (!found)
+        PTQ_TRY(ptq_weights_resume(&nearest, &alone, &found, err));
+    return found ? PTQ_OK : ptq_weights_round(&nearest, &alone, 1, err);
+}
+
 static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_error *err)
 {
     sequence *s = context;
     ptq_arena scratch = {0};
     ptq_layer layer;
-    const ptq_readers alone = {.items = &layer, .count = 1};
 
     (void)worker;
     ptq_layer_find(s->pass.layers.items[index].planned, &layer);
@@ -172,12 +190,49 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
     if (status != PTQ_OK || s->pass.copies == 1 || index + 1 == s->pass.layers.count)
         return status;
 
-    ptq_rounder nearest = s->rounder;
-    nearest.method = ptq_round_nearest;
-    nearest.inputs = NULL;
-    if (!ptq_plan_of(s->plan, layer.node)->weights)
-        PTQ_TRY(ptq_weights_round(&nearest, &alone, 1, err));
+    PTQ_TRY(round_to_nearest(s, &layer, err));
     return update_fake_quant(s, index, &layer, err);
+}
+
+static bool is_table(const ptq_plan *plan, const ptq_node *node)
+{
+    return ptq_plan_of(plan, node)->mode == PTQ_TABLE;
+}
+
+/* An embedding has no inputs to be fitted to, but the layers can make up for some of its error.
+ * One that is tied to the head waits for the head's codes. */
+static ptq_status round_embedding(sequence *s, ptq_error *err)
+{
+    const ptq_node *tied = ptq_plan_of(s->plan, s->plan->graph->last)->tied;
+    ptq_node *copy = s->pass.graphs[PTQ_FAKE_QUANT_COPY]->first;
+    ptq_layer table;
+
+    PTQ_EACH_NODE (node, s->plan->graph) {
+        if (node == tied || !is_table(s->plan, node) || !ptq_table_find(node, &table))
+            continue;
+        PTQ_TRY(round_to_nearest(s, &table, err));
+        while (copy->outputs.items[0]->id != node->outputs.items[0]->id)
+            copy = copy->next;
+        PTQ_TRY(ptq_qmatrix_apply(copy, ptq_plan_of(s->plan, node)->weights, err));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine *engine,
+                          ptq_error *err)
+{
+    const ptq_node *last = s->plan->graph->last; /* of a decoder, the head */
+
+    s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
+    PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));
+    if (s->fitting.decoder)
+        PTQ_TRY(round_embedding(s, err));
+    PTQ_TRY(ptq_progress_run(&engine->progress, "fitting layers", NULL, s->pass.layers.count,
+                             fit_layer, s, err));
+    if (s->pass.takes_head && ptq_plan_of(s->plan, last)->tied)
+        ptq_plan_of(s->plan, ptq_plan_of(s->plan, last)->tied)->weights =
+            ptq_plan_of(s->plan, last)->weights;
+    return PTQ_OK;
 }
 
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
@@ -185,14 +240,12 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
 {
     sequence s = {
         .plan = plan, .fitting = fitting, .pass = {.copies = fitting.refits ? PTQ_COPIES : 1}};
-    ptq_status status = ptq_layer_pass_start(&s.pass, plan, split, engine, err);
 
     s.rounder = (ptq_rounder){
         plan,      &plan->arena,   fitting.weight_cache, engine->pool, .method = fitting.method,
         &s.inputs, fitting.breadth};
-    if (status == PTQ_OK)
-        status = ptq_progress_run(&engine->progress, "fitting layers", NULL, s.pass.layers.count,
-                                  fit_layer, &s, err);
+
+    const ptq_status status = fit_all(&s, split, engine, err);
     ptq_arena_free(&s.fake_quant_weights);
     ptq_layer_pass_free(&s.pass);
     return status;

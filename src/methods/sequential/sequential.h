@@ -12,11 +12,10 @@ enum { PTQ_BRIEF_HELD_ROWS = 256 };
 typedef struct ptq_fitting {
     ptq_rounding_method *method;
     bool refits; /* to undo the errors of the layers before; otherwise each sees float inputs */
-    /* Of the searches, and of the rows that they see. A brief one refits only the layers that have
-     * residual targets. */
-    ptq_breadth breadth;
+    ptq_breadth breadth; /* of the searches, and of the rows that they see */
     /* For a decoder, which normalizes the residual stream before it reads it. A branch's last layer
-     * is fitted to give the float model's stream, with errors relative to each token's norm. */
+     * is fitted to give the float model's stream, with errors relative to each token's norm. The
+     * head is fitted too, even where it shares the embedding's weights. */
     bool decoder;
     ptq_weight_cache *weight_cache; /* may be NULL */
 } ptq_fitting;
