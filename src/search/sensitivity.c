@@ -180,32 +180,39 @@ static ptq_status measure_groups(study *s, ptq_sensitivity *found, ptq_error *er
     return PTQ_OK;
 }
 
-static double whole_noise(const study *s, const ptq_sensitivity *part)
+/* A part's own error may hide its harm, so it is also suspected of an even share of its group's. */
+static void suspect(const study *s, const ptq_sensitivity *found, double *suspicion)
 {
-    double sum = 0;
+    for (const group *g = s->groups; g < s->groups + s->group_count; g++) {
+        double all = 0;
 
-    for (size_t m = 0; m < s->task->measure_count; m++)
-        sum += part->noise[m];
-    return sum;
+        for (size_t i = g->first; i < g->end; i++)
+            for (size_t m = 0; m < s->task->measure_count; m++) {
+                suspicion[i] += found[i].noise[m];
+                all += found[i].noise[m];
+            }
+        for (size_t i = g->first; i < g->end; i++)
+            suspicion[i] =
+                found[i].estimated ? suspicion[i] + all / (double)(g->end - g->first) : -1;
+    }
 }
 
-/* Makes a group of each of the worst parts that have only an estimate, in their order. */
-static void single_out(study *s, ptq_sensitivity *found, bool *singled)
+/* Makes a group of each of the most suspected parts that have only an estimate, in their order. */
+static void single_out(study *s, double *suspicion)
 {
-    const size_t none = s->task->parts->list.count;
+    const size_t count = s->task->parts->list.count;
+    const double singled = -2;
 
-    for (size_t count = 0; count < s->group_count; count++) {
-        size_t worst = none;
+    for (size_t taken = 0; taken < s->group_count; taken++) {
+        size_t worst = 0;
 
-        for (size_t i = 0; i < none; i++)
-            if (found[i].estimated && !singled[i] &&
-                (worst == none || whole_noise(s, &found[i]) > whole_noise(s, &found[worst])))
-                worst = i;
-        singled[worst] = true;
+        for (size_t i = 1; i < count; i++)
+            worst = suspicion[i] > suspicion[worst] ? i : worst;
+        suspicion[worst] = singled;
     }
     s->group_count = 0;
-    for (size_t i = 0; i < none; i++)
-        if (singled[i])
+    for (size_t i = 0; i < count; i++)
+        if (suspicion[i] == singled)
             s->groups[s->group_count++] = (group){i, i + 1};
 }
 
@@ -232,13 +239,13 @@ static void divide_work(study *s)
 static ptq_status measure(study *s, ptq_sensitivity *found, ptq_error *err)
 {
     const size_t count = s->task->parts->list.count;
-    bool *singled;
+    double *suspicion;
 
     divide_work(s);
     PTQ_NEW(s->runners, &s->arena, ptq_pool_size(s->engine->pool), err);
     PTQ_NEW(s->groups, &s->arena, s->group_count, err);
     PTQ_NEW(s->energies, &s->arena, s->group_count * s->pick_count * s->task->measure_count, err);
-    PTQ_NEW(singled, &s->arena, count + 1, err);
+    PTQ_NEW(suspicion, &s->arena, count, err);
     PTQ_TRY(ptq_padding_find(s->task->trial->reference.graph, &s->arena, &s->padding, err));
     PTQ_TRY(measure_own_errors(s, found, err));
     for (size_t i = 0; i < s->group_count; i++)
@@ -246,7 +253,8 @@ static ptq_status measure(study *s, ptq_sensitivity *found, ptq_error *err)
     PTQ_TRY(measure_groups(s, found, err));
     if (s->group_count == count)
         return PTQ_OK;
-    single_out(s, found, singled);
+    suspect(s, found, suspicion);
+    single_out(s, suspicion);
     return measure_groups(s, found, err);
 }
 
