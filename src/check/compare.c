@@ -85,6 +85,7 @@ static ptq_status measure_output(const comparer *c, worker *self, size_t turn, s
                                  &both->outputs[PTQ_QUANTIZED_MODEL][index], scratch, pair, err));
     if (pair->view->detector)
         PTQ_TRY(ptq_tally_detections(both, scratch, &pair->detections, err));
+    pair->kernels = c->kernels;
     PTQ_TRY(ptq_output_records_add(&c->found->outputs[index], turn, pair, &self->kept, err));
     self->tally.misshapen += !pair->got && !pair->view->has_chosen_rows;
     if (pair->got && self->unscored &&

@@ -81,10 +81,23 @@ static int64_t highest_score(const ptq_decisions *decisions, size_t index)
     return best;
 }
 
+ptq_status ptq_decisions_settle(ptq_decisions *decisions, ptq_arena *arena, ptq_error *err)
+{
+    int64_t *highest;
+
+    if (decisions->view->rule != PTQ_HIGHEST_SCORE)
+        return PTQ_OK;
+    PTQ_NEW(highest, arena, decisions->count, err);
+    for (size_t i = 0; i < decisions->count; i++)
+        highest[i] = highest_score(decisions, i);
+    decisions->highest = highest;
+    return PTQ_OK;
+}
+
 int64_t ptq_decision_at(const ptq_decisions *decisions, size_t index)
 {
     if (decisions->view->rule == PTQ_HIGHEST_SCORE)
-        return highest_score(decisions, index);
+        return decisions->highest ? decisions->highest[index] : highest_score(decisions, index);
 
     const float value = decisions->values[index];
     if (decisions->view->rule == PTQ_OVER_THRESHOLD)
@@ -98,6 +111,8 @@ bool ptq_is_in_top_five(const ptq_decisions *decisions, size_t index, int64_t cl
     const size_t own = (size_t) class, stride = decisions->stride;
     size_t ahead = 0;
 
+    if (decisions->highest && decisions->highest[index] == class)
+        return true;
     if (own >= decisions->classes || isnan(scores[own * stride]))
         return false;
     for (size_t i = 0; i < decisions->classes; i++)

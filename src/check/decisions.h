@@ -42,7 +42,7 @@ typedef struct ptq_output_view {
     int64_t background;   /* a class that wins nearly everywhere */
     bool is_state;        /* only the model's next run reads it */
     bool is_binary_map;   /* two classes, for each of many pixels or anchors */
-    bool is_one_value;    /* for each item of a batch */
+    size_t values;        /* for each item of a batch */
     bool has_chosen_rows; /* by a detector's own suppression, so two models' rows do not pair up */
     const struct ptq_detector *detector; /* for the output that holds its boxes */
 } ptq_output_view;
@@ -59,12 +59,16 @@ typedef struct ptq_decisions {
     const ptq_output_view *view;
     const float *values;
     size_t count;
-    size_t classes; /* 0 where the output does not show how many there are */
-    size_t stride;  /* from one class's score to the next */
+    size_t classes;         /* 0 where the output does not show how many there are */
+    size_t stride;          /* from one class's score to the next */
+    const int64_t *highest; /* for each decision, once ptq_decisions_settle has found them */
 } ptq_decisions;
 
 /* `scores` are as ptq_scores_of gives them. */
 ptq_decisions ptq_decisions_of(const ptq_output_view *view, const ptq_tensor *scores);
+
+/* Makes the next function quick for a rule of the highest score. */
+ptq_status ptq_decisions_settle(ptq_decisions *decisions, ptq_arena *arena, ptq_error *err);
 
 /* The first of equal scores wins. */
 int64_t ptq_decision_at(const ptq_decisions *decisions, size_t index);

@@ -27,6 +27,8 @@ static const double ptq_least_steps_to_median = 2.5;
 
 /* SmoothQuant. Each step may cost a node, so it has to leave at most this share of the error. */
 static const double ptq_smoothing_error_share = 0.8;
+/* For weights alone, whose solver makes up for most of a milder imbalance. */
+static const double ptq_weight_smoothing_error_share = 0.1;
 
 /* Cross-layer equalization. A stronger exponent has to leave at most this share of the error. */
 static const double ptq_cle_error_share = 0.88;
@@ -71,7 +73,10 @@ static const double ptq_least_margin_of_loss = 1.6, ptq_most_margin_of_loss = 2.
  * be predicted to gain a tenth, which is the cost model's usual error. */
 static const double ptq_cost_of_size = 0.5, ptq_integer_time_margin = 1.1;
 /* After `auto` has found a mix, another try has to save this share of the float model's time. */
-static const double ptq_least_saving = 0.2;
+static const double ptq_least_saving = 0.12;
+/* Sensitivity is measured on weights that are rounded to nearest, and fitting leaves about this
+ * much. */
+static const double ptq_fitted_noise_share = 0.4;
 
 /* Sensitivity, by effort. For a page or a search, in multiplications, of which one core does about
  * 3e10 in a second; and for `auto`, in passes over the samples. */

@@ -48,15 +48,15 @@ static ptq_status start_output_cache(ptq_data *data, const ptq_graph *own, const
     const ptq_graph *graph = data->model->fused;
     const ptq_split *split = &data->split;
     const ptq_trial *first = split->held ? &data->held : &data->trial;
-    const ptq_trial *all = data->chooses ? &data->evidence : first;
+    const ptq_trial *all = data->evidence.samples ? &data->evidence : first;
 
-    if ((data->validation && !split->held && !data->chooses) ||
+    if ((data->validation && !split->held && !data->evidence.samples) ||
         graph->outputs.count > MOST_OUTPUTS || ptq_model_is_decoder(data->model->model))
         return PTQ_OK;
     PTQ_TRY(ptq_output_cache_start(&data->output_cache, graph, all->chosen, all->chosen_count,
-                                   data->validation ? 0
-                                   : data->chooses  ? data->first_evidence
-                                                    : first->chosen_count,
+                                   data->validation         ? 0
+                                   : data->evidence.samples ? data->first_evidence
+                                                            : first->chosen_count,
                                    &data->arena, err));
     ptq_probes_foresee(&data->output_cache.watch, graph);
     for (size_t id = 0; id < own->values.count; id++)

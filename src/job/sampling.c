@@ -114,9 +114,10 @@ static ptq_status choose_trial(const ptq_job *job, ptq_data *data, ptq_error *er
 
 /* The held samples, or those of a check without any, and then an even spread of the others. A
  * stream's frames are quick and much alike, so it takes more. */
-ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err)
+ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_error *err)
 {
-    enum { MOST_SAMPLES = 256, MOST_FRAMES = 4096 };
+    enum { MOST_FRAMES = 4096 };
+    const size_t most_samples = job->options->effort == PTQ_EFFORT_FAST ? 96 : 256;
     ptq_trial *evidence = &data->evidence;
     size_t *chosen;
     bool *taken;
@@ -129,7 +130,7 @@ ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err)
     evidence->state_sources = ptq_stream_sources(data->calibration);
 
     const size_t all = ptq_samples_count(data->calibration);
-    const size_t spread = PTQ_MIN(all, evidence->state_sources ? MOST_FRAMES : MOST_SAMPLES);
+    const size_t spread = PTQ_MIN(all, evidence->state_sources ? MOST_FRAMES : most_samples);
     const size_t first =
         data->split.held ? data->split.held : PTQ_MIN(all, (size_t)PTQ_FEW_SAMPLES);
     PTQ_NEW(chosen, &data->arena, first + spread, err);
@@ -145,8 +146,8 @@ ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err)
     }
     evidence->chosen = chosen;
     data->first_evidence = first;
-    /* A stream runs through all its frames anyway, so the check takes them too. */
-    if (evidence->state_sources && !data->validation && data->chooses) {
+    /* The check takes them too, unless it has labels or a metric, which fitting would flatter. */
+    if (!data->validation && !job->options->check.labels && !job->options->metric) {
         data->trial.chosen = chosen;
         data->trial.chosen_count = evidence->chosen_count;
     }

@@ -201,8 +201,8 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     if (data->trial.samples)
         PTQ_TRY(pack(job, source, data, err));
     data->chooses = is_auto && data->trial.samples && !data->shard.count;
-    if (data->chooses)
-        PTQ_TRY(ptq_data_choose_evidence(data, err));
+    if (data->chooses || (ptq_options_have_budget(options) && data->trial.samples))
+        PTQ_TRY(ptq_data_choose_evidence(job, data, err));
     job->report->calibration_samples = data->calibration ? ptq_samples_count(data->calibration) : 0;
     PTQ_TRY(ptq_requirements_try(job, data, err));
     PTQ_TRY(find_sizes(source, data, err));

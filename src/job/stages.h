@@ -63,9 +63,9 @@ typedef struct ptq_data {
     bool fits_once;
     bool *skipped;  /* for each calibration sample: whether the statistics leave it out */
     ptq_trial held; /* on the split's held samples, which score the candidates */
-    /* With `auto`, the job chooses its precision on these calibration samples: the first few, which
-     * are held back where any are, and the rest only where those cannot tell. */
-    bool chooses;
+    /* With `auto` or a budget, the job chooses its precision on these calibration samples. The
+     * first few are held back, where any are. */
+    bool chooses; /* by the floor */
     ptq_trial evidence;
     size_t first_evidence;
     ptq_trial trial;        /* its samples are NULL for an unchecked job */
@@ -170,7 +170,7 @@ ptq_status ptq_data_divide(const ptq_job *job, ptq_data *data, ptq_error *err);
 size_t ptq_rows_to_fit(ptq_plan *plan);
 
 /* For a job that chooses its precision. */
-ptq_status ptq_data_choose_evidence(ptq_data *data, ptq_error *err);
+ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_error *err);
 
 /* Adds a calibration sample to the digest, and its number of values to `values`. */
 ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *digest, size_t *values,

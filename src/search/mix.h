@@ -99,7 +99,8 @@ typedef struct ptq_mix_space {
     /* Under a budget, the only precisions. The first leaves the weights as they are. */
     const ptq_node_precision *budgeted;
     size_t budgeted_count;
-    bool stays_close; /* to the job's scheme, even where another would be quicker */
+    bool hides_quiet_samples; /* one scale for a whole batch might */
+    bool stays_close;         /* to the job's scheme, even where another would be quicker */
 } ptq_mix_space;
 
 /* Lists each node's options from its own precision upwards, or else those under a budget, with no

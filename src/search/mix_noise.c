@@ -211,6 +211,19 @@ ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
     return status;
 }
 
+void ptq_scale_weight_noise(ptq_mix_problem *problem, double share)
+{
+    for (const ptq_mix_unit *u = problem->units.items;
+         u < problem->units.items + problem->units.count; u++)
+        for (ptq_mix_option *o = u->options.items; o < u->options.items + u->options.count; o++)
+            for (size_t k = 0; k < problem->measure_count; k++)
+                o->noise[k] -=
+                    (1 - share) *
+                    fmin(u->weight_noise[k] * weight_share(o->precision.weights,
+                                                           u->options.items->precision.weights),
+                         o->noise[k]);
+}
+
 static bool casts_to_integer(const ptq_node *node)
 {
     const ptq_dtype type = ptq_attr_type(node, "to", PTQ_NO_TYPE);

@@ -19,6 +19,9 @@ ptq_status ptq_measure_weights(ptq_mix_problem *problem, const ptq_plan *plan,
                                const ptq_node_precision *only, ptq_sensitivity_task task,
                                const ptq_engine *engine, ptq_error *err);
 
+/* Of the weights that the job gives each layer, for what fitting them will remove. */
+void ptq_scale_weight_noise(ptq_mix_problem *problem, double share);
+
 /* For a try that gave an output another length. Any noise may tip the rounding that decides it,
  * though few samples show that for each layer, so all that leads there counts as pure noise. */
 ptq_status ptq_add_noise_of_lengths(ptq_mix_problem *problem, const ptq_plan *plan, ptq_error *err);

@@ -163,7 +163,7 @@ static size_t find_option(const ptq_mix_unit *unit, const ptq_mix_option *option
 static uint64_t keys_set_by_rules(const builder *b, const ptq_mix_unit *unit)
 {
     const ptq_options *options = b->space->options;
-    uint64_t given = 0;
+    uint64_t given = options->scheme.activations.rounding ? bit_of("activations.rounding") : 0;
 
     for (size_t r = 0; r < options->rules.count && !b->space->overrides_rules; r++)
         for (size_t i = 0; i < unit->nodes.count; i++)
@@ -178,6 +178,17 @@ static bool needs_exact_input(const builder *b, const ptq_mix_unit *unit)
     const ptq_value *input = ptq_node_input(main_node(unit), 0);
 
     return b->space->obstacles && input && b->space->obstacles[input->id] == PTQ_FEEDS_LOGARITHM;
+}
+
+/* The samples run one by one, and so cannot show what a loud one does to the rest of a batch. */
+static bool hides_quiet_samples(const builder *b, const ptq_node_plan *chosen, ptq_node *node)
+{
+    const ptq_value *input =
+        b->space->graph->inputs.count ? b->space->graph->inputs.items[0] : NULL;
+    const bool takes_batches = input && (!input->has_shape || input->shape.dims[0] != 1);
+
+    return b->space->hides_quiet_samples && b->space->target->dynamic_scale_spans_batch &&
+           takes_batches && chosen->mode == PTQ_DYNAMIC && ptq_layer_find(node, &(ptq_layer){0});
 }
 
 /* An option is worth listing if it is allowed, and runs otherwise than those before it. */
@@ -198,6 +209,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
         (asked.weights != own.weights && !(unit->weights > 0)) ||
         (asked.activations == PTQ_ACTIVATIONS_DYNAMIC && !option->rounds_input) ||
         (option->rounds_input && needs_exact_input(b, unit)) ||
+        hides_quiet_samples(b, chosen, main_node(unit)) ||
         (plan->target->integer_only && chosen->mode != PTQ_STATIC))
         return false;
     return find_option(unit, option) == unit->options.count;
@@ -233,7 +245,9 @@ static ptq_status add_options(const builder *b, ptq_node_precision precision, bo
 
     ptq_status status =
         ptq_plan_modes(&plan, space->graph, &options, space->target, space->statistics, err);
-    if (status == PTQ_OK)
+    /* Only accuracy, and not speed, is a reason for float weights. */
+    if (status == PTQ_OK &&
+        (precision.weights != PTQ_WEIGHTS_FLOAT || space->tried || space->budgeted))
         status = add_options_in(b, &plan, precision, err);
     else if (status == PTQ_ERR_CONFIG || status == PTQ_ERR_MODEL)
         status = PTQ_OK;

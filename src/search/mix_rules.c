@@ -3,6 +3,9 @@
 #include "config/keys.h"
 #include "ops/recurrent/recurrent.h"
 #include "ops/table.h"
+#include "plan/rules.h"
+
+#include <string.h>
 
 ptq_rule ptq_precision_rule(const char *name, const char *op, ptq_node_precision precision)
 {
@@ -84,12 +87,29 @@ static bool is_only_one_of_its_operator(const writer *w, const ptq_node *node)
     return true;
 }
 
+/* The node's name, with backslashes if as a pattern it would match another too. */
+static const char *pattern_for(const writer *w, const ptq_node *node)
+{
+    const char *label = ptq_node_label(node);
+    const ptq_rule plain = {label, .op = node->op};
+    char *pattern = ptq_arena_alloc(w->arena, 2 * strlen(label) + 1, 1), *end = pattern;
+    bool escapes = false;
+
+    if (strpbrk(label, "*?[\\"))
+        PTQ_EACH_NODE_DEEP (other, w->own)
+            escapes |= strcmp(ptq_node_label(other), label) != 0 && ptq_rule_matches(&plain, other);
+    for (; pattern && *label; *end++ = *label++)
+        if (escapes && strchr("*?[\\", *label))
+            *end++ = '\\';
+    return pattern;
+}
+
 /* One rule serves all the nodes of an operator where it can. */
 static ptq_status add_rule(writer *w, ptq_node *node, ptq_error *err)
 {
     family *f = ptq_names_get(&w->families, node->op);
     const bool for_all = !f->differs && (f->has_rule || !is_only_one_of_its_operator(w, node));
-    const char *name = for_all ? "*" : ptq_arena_printf(w->arena, "%s", ptq_node_label(node));
+    const char *name = for_all ? "*" : pattern_for(w, node);
     const char *op = ptq_arena_printf(w->arena, "%s", node->op);
 
     if (for_all && f->has_rule)

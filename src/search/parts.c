@@ -261,12 +261,42 @@ ptq_status ptq_parts_add_activation(ptq_parts *parts, const ptq_value *value, co
     return PTQ_OK;
 }
 
-ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_run_sizes *sizes,
-                                  ptq_error *err)
+static ptq_status sizes_of_sample(const ptq_trial *trial, size_t turn, ptq_arena *arena,
+                                  ptq_run_sizes *sizes, ptq_error *err)
 {
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, arena, trial->reference.graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read(trial->samples, trial->chosen[0], arena, inputs, err));
+    PTQ_TRY(ptq_samples_read(trial->samples, trial->chosen[turn], arena, inputs, err));
     return ptq_run_sizes_find(&trial->reference, inputs, arena, sizes, err);
+}
+
+static bool has_subgraph(const ptq_graph *graph)
+{
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (node->graph != graph)
+            return true;
+    return false;
+}
+
+ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_run_sizes *sizes,
+                                  ptq_error *err)
+{
+    enum { FOR_BRANCHES = 16 };
+    const size_t count = has_subgraph(trial->reference.graph)
+                             ? PTQ_MIN(trial->chosen_count, (size_t)FOR_BRANCHES)
+                             : 1;
+    ptq_tensor *all;
+
+    PTQ_TRY(sizes_of_sample(trial, 0, arena, sizes, err));
+    PTQ_TRY_MEMORY(sizes->of = all = ptq_arena_copy(arena, sizes->of, sizes->count * sizeof *all),
+                   err);
+    for (size_t i = 1; i < count; i++) {
+        ptq_run_sizes more;
+
+        PTQ_TRY(sizes_of_sample(trial, i * trial->chosen_count / count, arena, &more, err));
+        for (size_t id = 0; id < more.count; id++)
+            all[id] = all[id].type ? all[id] : more.of[id];
+    }
+    return PTQ_OK;
 }

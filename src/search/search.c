@@ -16,6 +16,7 @@ typedef struct search {
     ptq_mix_totals totals;
     /* By each measure: the noise that is taken to be allowed, and that of a mix that failed. */
     double *limits, *too_much, *between;
+    double *best_excess;
 } search;
 
 static double total_up(search *s, const ptq_mix *mix)
@@ -41,6 +42,7 @@ static void keep_result(search *s, const ptq_mix *mix, const ptq_try *result)
 {
     if (result->passes || (result->meets && !s->has_best)) {
         memcpy(s->best, mix, s->mix_bytes);
+        memcpy(s->best_excess, result->excess, s->measures * sizeof *s->best_excess);
         s->has_best = true;
         s->best_passes = result->passes;
     }
@@ -83,7 +85,8 @@ static ptq_status find_passing(search *s, ptq_error *err)
     return PTQ_OK;
 }
 
-/* Halves the gap between the best mix and the last that failed, in decibels of predicted noise. */
+/* Halves the gap between the best mix and the last that failed, in decibels of predicted noise.
+ * The first step goes by the margin that the best had, where that is known. */
 static ptq_status find_cheaper(search *s, ptq_error *err)
 {
     enum { MOST_TRIES = 4, MOST_HALVINGS = 8 };
@@ -94,6 +97,9 @@ static ptq_status find_cheaper(search *s, ptq_error *err)
         for (size_t m = 0; m < s->measures; m++) {
             s->limits[m] = fmax(s->limits[m], s->totals.noise[m]);
             s->between[m] = sqrt(s->limits[m] * fmax(s->limits[m], s->too_much[m]));
+            if (i == 0 && s->best_excess[m] > 0)
+                s->between[m] = fmax(
+                    s->limits[m], fmin(s->totals.noise[m] / s->best_excess[m], s->too_much[m]) / 2);
         }
         PTQ_TRY(ptq_allocate_within(s->task->problem, s->between, s->mix, err));
 
@@ -119,7 +125,8 @@ static ptq_status run(search *s, ptq_error *err)
 {
     const ptq_mix_problem *problem = s->task->problem;
     ptq_mix **mixes[] = {&s->mix, &s->failed, &s->best, &s->latest};
-    double **lists[] = {&s->limits, &s->too_much, &s->between, &s->result.excess, &s->totals.noise};
+    double **lists[] = {&s->limits,      &s->too_much,      &s->between,
+                        &s->best_excess, &s->result.excess, &s->totals.noise};
 
     for (size_t i = 0; i < PTQ_COUNT(mixes); i++)
         PTQ_TRY_MEMORY(*mixes[i] = ptq_arena_copy(&s->arena, problem->tried, s->mix_bytes), err);

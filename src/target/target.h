@@ -78,11 +78,12 @@ typedef struct ptq_target {
     /* Capabilities */
     ptq_dtype activation_storage; /* at 8 bits */
     enum { PTQ_INT16_FAKE_QUANTIZED, PTQ_INT16_SYMMETRIC } int16;
-    bool prefers_integers;       /* wherever it has a kernel, and not only between layers */
-    bool integer_only;           /* an operator left in float is an error */
-    bool fixed_biases;           /* its files have no place for a corrected bias */
-    bool saturates_pairs;        /* on some CPUs it adds neighbouring products in 16 bits */
-    bool takes_unsigned_weights; /* with a zero point; their products never saturate */
+    bool prefers_integers;          /* wherever it has a kernel, and not only between layers */
+    bool integer_only;              /* an operator left in float is an error */
+    bool fixed_biases;              /* its files have no place for a corrected bias */
+    bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
+    bool dynamic_scale_spans_batch; /* dynamic range finds one for a whole tensor */
+    bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
 
     /* Kernels. Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;

@@ -130,6 +130,7 @@ const ptq_target ptq_target_onnxruntime = {
     /* An int8 tensor with two consumers does not fuse on x86. */
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
+    .dynamic_scale_spans_batch = true,
     .takes_unsigned_weights = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),

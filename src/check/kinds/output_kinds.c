@@ -410,7 +410,7 @@ ptq_status ptq_output_view_find(const ptq_output_evidence *evidence,
                               .classes = o.slice.count ? o.slice.count : (size_t)class_count(&o),
                               .is_state = evidence->is_state,
                               .is_binary_map = class_count(&o) == 2 && o.long_axes > 1,
-                              .is_one_value = !o.long_axes};
+                              .values = ptq_shape_count(o.shape) / o.items};
     view->rule = rule_for(&o, view->kind, has_threshold);
     if (idle_key(&o, setting, view))
         return ptq_fail(err, PTQ_ERR_CONFIG,

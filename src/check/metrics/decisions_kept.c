@@ -60,27 +60,44 @@ typedef struct winner {
     float chance;
 } winner;
 
-static winner winner_at(const ptq_decisions *decisions, size_t row)
+/* A softmax's divisor, with the highest logit taken off. */
+static double sum_of_powers(const ptq_vector_kernels *kernels, const ptq_decisions *decisions,
+                            const float *logits, float highest)
 {
-    const float negligible = -20;
+    enum { CHUNK = 1024 };
+    const bool many = kernels && decisions->stride == 1 && decisions->classes >= CHUNK;
+    float powers[CHUNK];
+    double total = 0;
+
+    for (size_t i = 0; !many && i < decisions->classes; i++)
+        total += expf(logits[i * decisions->stride] - highest);
+    for (size_t first = 0; many && first < decisions->classes; first += CHUNK) {
+        const size_t count = PTQ_MIN(decisions->classes - first, (size_t)CHUNK);
+
+        kernels->unary(powers, logits + first, count,
+                       (ptq_function){.kind = PTQ_UNARY_EXP, .alpha = highest});
+        total += kernels->moments(powers, count).sum;
+    }
+    return total;
+}
+
+static winner winner_at(const ptq_vector_kernels *kernels, const ptq_decisions *decisions,
+                        size_t row)
+{
     const int64_t class = decisions->values ? ptq_decision_at(decisions, row) : PTQ_NO_CLASS;
-    float total = 0;
 
     if (class == PTQ_NO_CLASS || class == ptq_background_of(decisions->view))
         return (winner){PTQ_NO_CLASS, 0};
 
     const float *logits = ptq_scores_at(decisions, row);
     const float highest = logits[(size_t) class * decisions->stride];
-    for (size_t i = 0; i < decisions->classes * decisions->stride; i += decisions->stride)
-        if (logits[i] - highest > negligible)
-            total += expf(logits[i] - highest);
-    return (winner){class, 1 / total};
+    return (winner){class, (float)(1 / sum_of_powers(kernels, decisions, logits, highest))};
 }
 
 static void count_logits(const ptq_output_pair *pair, size_t row, counts *c)
 {
-    const winner want = winner_at(&pair->want_decisions, row);
-    const winner got = winner_at(&pair->got_decisions, row);
+    const winner want = winner_at(pair->kernels, &pair->want_decisions, row);
+    const winner got = winner_at(pair->kernels, &pair->got_decisions, row);
 
     count_score(pair->view, want.chance, got.class == want.class ? got.chance : 0, c);
     if (got.class != want.class)

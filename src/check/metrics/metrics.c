@@ -57,8 +57,13 @@ ptq_status ptq_output_records_create(const ptq_output_view *view, unsigned wante
 }
 
 ptq_status ptq_output_records_add(const ptq_output_records *records, size_t sample,
-                                  const ptq_output_pair *pair, ptq_arena *arena, ptq_error *err)
+                                  ptq_output_pair *pair, ptq_arena *arena, ptq_error *err)
 {
+    if (records->of[PTQ_METRIC_agreement].items) {
+        PTQ_TRY(ptq_decisions_settle(&pair->want_decisions, pair->scratch, err));
+        if (pair->got)
+            PTQ_TRY(ptq_decisions_settle(&pair->got_decisions, pair->scratch, err));
+    }
     for (size_t i = 0; i < PTQ_METRIC_COUNT; i++) {
         const ptq_records *own = &records->of[i];
         const size_t every = ptq_divide_up(own->count, PTQ_MOST_KEPT);

@@ -6,6 +6,7 @@
 #include "check/decisions.h"
 #include "check/detections/matching.h"
 #include "check/intervals.h"
+#include "kernels/vector.h"
 
 /* Each NAME is a file that defines ptq_NAME_metric. */
 #define PTQ_METRICS(X) \
@@ -46,6 +47,7 @@ typedef struct ptq_output_pair {
     ptq_decisions want_decisions, got_decisions; /* and then that has no values */
     ptq_detection_tally detections;              /* where the view has a detector */
     ptq_arena *scratch;
+    const ptq_vector_kernels *kernels; /* for many classes; may be NULL */
 } ptq_output_pair;
 
 ptq_status ptq_output_pair_make(const ptq_output_view *view, const ptq_tensor *want,
@@ -87,7 +89,7 @@ ptq_status ptq_output_records_create(const ptq_output_view *view, unsigned wante
 
 /* Threads may add different samples at once, each with an arena that outlives the records. */
 ptq_status ptq_output_records_add(const ptq_output_records *records, size_t sample,
-                                  const ptq_output_pair *pair, ptq_arena *arena, ptq_error *err);
+                                  ptq_output_pair *pair, ptq_arena *arena, ptq_error *err);
 
 ptq_output_figures ptq_output_figures_of(const ptq_output_records *records);
 

@@ -9,9 +9,8 @@ enum { DECIBELS, SAMPLES };
 /* A single value is always a multiple of another. */
 static unsigned gives(const ptq_output_view *view)
 {
-    return view->kind == PTQ_KIND_SIGNAL && !view->is_state && !view->is_one_value
-               ? PTQ_GIVES(SI_SDR)
-               : 0;
+    return view->kind == PTQ_KIND_SIGNAL && !view->is_state && view->values > 1 ? PTQ_GIVES(SI_SDR)
+                                                                                : 0;
 }
 
 /* Sums of the error keep their precision where the two are nearly equal. */

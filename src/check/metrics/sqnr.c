@@ -83,13 +83,16 @@ void ptq_add_noise_shares(const ptq_output_records *records, bool of_task, bool 
         shares[i] += weight * noise_in(&own->items[i], of_task, by_sample) / total;
 }
 
+/* A sample counts as at most 50 dB quieter than the mean, or silence would be all noise. */
 static double count_up_to(const ptq_records *records, double decibels)
 {
+    const double quietest = 1e-5 * ptq_records_sum(records, TASK_SIGNAL) / (double)records->count;
     const double ratio = pow(10, decibels / 10);
     double count = 0;
 
     for (const ptq_record *r = records->items; r < records->items + records->count; r++)
-        count += r->terms[TASK_SIGNAL] > 0 && r->terms[TASK_SIGNAL] <= ratio * r->terms[TASK_NOISE];
+        count += r->terms[TASK_SIGNAL] > 0 &&
+                 fmax(r->terms[TASK_SIGNAL], quietest) <= ratio * r->terms[TASK_NOISE];
     return count;
 }
 

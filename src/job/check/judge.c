@@ -30,19 +30,20 @@ static ptq_status list_outputs(const ptq_job *job, const ptq_data *data, const p
     const ptq_values *outputs = &data->model->model->graph->outputs;
     const ptq_tally *tally = &comparison->tally;
     const ptq_accuracy *accuracy = &comparison->accuracy;
+    const bool took_part =
+        data->evidence.samples == data->trial.samples; /* in a choice of precision */
     ptq_report *report = job->report;
 
     for (size_t i = 0; i < outputs->count; i++) {
         const ptq_output_view *view = &data->trial.views[i];
-        ptq_output_report output = {
+        const ptq_output_report output = {
             .name = ptq_arena_printf(&report->arena, "%s", outputs->items[i]->name),
             .kind = ptq_output_kind_names[view->kind],
-            .figures = ptq_output_figures_of(&comparison->outputs[i]),
+            .figures = took_part ? ptq_corrected_figures(data, &comparison->outputs[i])
+                                 : ptq_output_figures_of(&comparison->outputs[i]),
             .is_state = view->is_state,
         };
 
-        if (!data->validation && (data->chooses || ptq_options_have_budget(job->options)))
-            ptq_correct_for_choice(&output.figures);
         PTQ_TRY_MEMORY(output.name, err);
         PTQ_PUSH(report->outputs, &report->arena, err, output);
     }

@@ -24,12 +24,14 @@ static ptq_output_figure floor_sqnr(const ptq_job *job, const ptq_data *data,
 static double floor_of(const ptq_job *job, const ptq_data *data, const ptq_output_view *view,
                        size_t output, ptq_output_figure figure)
 {
+    enum { FEWEST_VALUES = 8 }; /* fewer are often all near 0 by chance, and then no quiet sample */
     const ptq_value *value = data->model->model->graph->outputs.items[output];
     const char *name = value->name;
     const double required = ptq_required_of(job->options, name, figure);
     const bool is_share = figure == PTQ_OF_DECISIONS_KEPT ||
                           (figure == PTQ_OF_DETECTIONS_KEPT && view->has_chosen_rows);
-    const bool is_low = figure == PTQ_OF_LOW_SQNR && !view->rule && !view->has_chosen_rows;
+    const bool is_low = figure == PTQ_OF_LOW_SQNR && !view->rule && !view->has_chosen_rows &&
+                        view->values >= FEWEST_VALUES;
 
     if (!data->chooses || view->is_state || !ptq_view_has_figure(view, figure))
         return NAN;
@@ -71,23 +73,32 @@ static double corrected_db(ptq_estimate own)
     return own.value - fmin(fmax(doubt, 0), ptq_most_margin_db);
 }
 
-void ptq_correct_for_choice(ptq_output_figures *figures)
+/* And those that it was fitted to flatter it more than the first few, which were held back. */
+ptq_output_figures ptq_corrected_figures(const ptq_data *data, const ptq_output_records *records)
 {
-    figures->of[PTQ_OF_SQNR].value = corrected_db(figures->of[PTQ_OF_SQNR]);
-    figures->of[PTQ_OF_TASK_SQNR].value = corrected_db(figures->of[PTQ_OF_TASK_SQNR]);
+    const ptq_output_figure corrected[] = {PTQ_OF_SQNR, PTQ_OF_TASK_SQNR};
+    const ptq_output_figures unseen =
+        ptq_output_figures_of_first(records, data->split.held ? data->split.held : SIZE_MAX);
+    ptq_output_figures figures = ptq_output_figures_of(records);
+
+    for (size_t i = 0; i < PTQ_COUNT(corrected); i++) {
+        ptq_estimate *own = &figures.of[corrected[i]];
+
+        own->value = fmin(corrected_db(*own), corrected_db(unseen.of[corrected[i]]));
+        own->interval.low = own->value < own->interval.low ? own->value : own->interval.low;
+    }
+    return figures;
 }
 
-/* The figure that other samples may give. An SQNR is no better than on the first few samples, which
- * were held back. */
-static double cautious_figure(const ptq_output_figures *figures, const ptq_output_figures *unseen,
-                              ptq_output_figure figure)
+/* The figure that other samples may give. */
+static double cautious_figure(const ptq_output_figures *figures, ptq_output_figure figure)
 {
     const ptq_estimate own = figures->of[figure], risk = figures->of[PTQ_OF_DECISIONS_AT_RISK];
 
     if (figure == PTQ_OF_LOW_SQNR || figure == PTQ_OF_DETECTIONS_KEPT)
         return own.value;
     if (figure != PTQ_OF_DECISIONS_KEPT)
-        return fmin(corrected_db(own), corrected_db(unseen->of[figure])) - 2 * ptq_least_margin_db;
+        return own.value - 2 * ptq_least_margin_db;
 
     const double lost = fmax(1 - own.value, risk.value);
     const double margin = risk.interval.high / risk.value;
@@ -102,16 +113,14 @@ static double weigh_evidence(const ptq_job *job, const ptq_data *data, const ptq
 
     *fewest_decisions = INFINITY;
     for (size_t i = 0; i < data->model->model->graph->outputs.count; i++) {
-        const ptq_output_figures figures = ptq_output_figures_of(&found->outputs[i]);
-        const ptq_output_figures unseen = ptq_output_figures_of_first(
-            &found->outputs[i], data->first_evidence ? data->first_evidence : SIZE_MAX);
+        const ptq_output_figures figures = ptq_corrected_figures(data, &found->outputs[i]);
 
         *fewest_decisions = fmin(*fewest_decisions, figures.of[PTQ_OF_CLEAR_DECISIONS].value);
         for (size_t figure = 0; figure < PTQ_REQUIRABLE_COUNT; figure++) {
             const size_t at = i * PTQ_MEASURES_FOR_AN_OUTPUT + measure_of(figure);
             const double least = floor_of(job, data, found->outputs[i].view, i, figure);
-            const double own = excess_of(ptq_figure_names[figure].unit,
-                                         cautious_figure(&figures, &unseen, figure), least);
+            const double own =
+                excess_of(ptq_figure_names[figure].unit, cautious_figure(&figures, figure), least);
 
             most = fmax(most, isnan(least) ? 0 : own);
             if (excess && !isnan(least))
@@ -121,60 +130,15 @@ static double weigh_evidence(const ptq_job *job, const ptq_data *data, const ptq
     return most;
 }
 
-static double lowest_sqnr(const ptq_data *data, const ptq_comparison *found)
-{
-    double lowest = INFINITY;
-
-    for (size_t i = 0; i < data->model->model->graph->outputs.count; i++)
-        if (!found->outputs[i].view->is_state)
-            lowest = fmin(lowest,
-                          corrected_db(ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_SQNR]));
-    return lowest;
-}
-
-static ptq_status compare_on(const ptq_job *job, const ptq_data *data, size_t count,
-                             ptq_checked *checked, ptq_error *err)
-{
-    checked->evidence_trial = data->evidence;
-    checked->evidence_trial.chosen_count = count;
-    return ptq_compare_file(job, data, &checked->evidence_trial, checked, &checked->evidence, err);
-}
-
-ptq_status ptq_gather_evidence(const ptq_job *job, ptq_data *data, ptq_checked *checked,
+ptq_status ptq_gather_evidence(const ptq_job *job, const ptq_data *data, ptq_checked *checked,
                                ptq_error *err)
 {
-    const double surely_passes = 0.25, surely_fails = 16, enough_decisions = 200;
-    const size_t enough_samples = 16;
-    const size_t all = data->evidence.chosen_count;
-    double decisions;
-
     checked->evidence_trial = checked->trial;
     checked->evidence = checked->comparison;
-    if (!data->chooses || !data->calibration ||
-        (!data->validation && checked->trial.chosen_count == all))
+    if (!data->chooses || data->trial.chosen == data->evidence.chosen)
         return PTQ_OK;
-    if (data->validation)
-        PTQ_TRY(compare_on(job, data, data->evidence.state_sources ? all : data->first_evidence,
-                           checked, err));
-
-    const double excess = weigh_evidence(job, data, &checked->evidence, NULL, &decisions);
-    if (checked->evidence_trial.chosen_count == all || excess > surely_fails ||
-        (excess <
-             surely_passes / (checked->evidence_trial.chosen_count < enough_samples ? 10 : 1) &&
-         !(decisions < enough_decisions)))
-        return PTQ_OK;
-    PTQ_TRY(compare_on(job, data, all, checked, err));
-    if (data->validation || job->options->check.labels || job->options->metric ||
-        !(lowest_sqnr(data, &checked->evidence) < lowest_sqnr(data, &checked->comparison)))
-        return PTQ_OK;
-    checked->trial.chosen = data->evidence.chosen;
-    checked->trial.chosen_count = all;
-    checked->trial.probed_count = data->first_evidence;
-    if (job->options->report.html) /* for its pictures */
-        return ptq_compare_file(job, data, &checked->trial, checked, &checked->comparison, err);
-    checked->evidence.values = checked->comparison.values;
-    checked->comparison = checked->evidence;
-    return PTQ_OK;
+    checked->evidence_trial = data->evidence;
+    return ptq_compare_file(job, data, &checked->evidence_trial, checked, &checked->evidence, err);
 }
 
 static ptq_status judge_figure(const ptq_job *job, const ptq_data *data, ptq_output_figure figure,

@@ -42,7 +42,7 @@ typedef struct describing {
 
 static ptq_status make_problem(describing *d, const ptq_graph *graph,
                                const ptq_statistics *statistics, const ptq_plan *tried,
-                               const ptq_trial *trial, ptq_error *err)
+                               bool hides_quiet, const ptq_trial *trial, ptq_error *err)
 {
     const ptq_options *options = d->job->options;
     const ptq_target *target = d->data->model->target;
@@ -61,6 +61,7 @@ static ptq_status make_problem(describing *d, const ptq_graph *graph,
         &(ptq_mix_space){graph, tried ? NULL : statistics, options, tried, target, &sizes, hazards,
                          d->plan.obstacles, ptq_measure_count(d->data),
                          .overrides_rules = options->check.on_miss == PTQ_ON_MISS_SEARCH,
+                         .hides_quiet_samples = hides_quiet && d->data->chooses,
                          .stays_close = !d->data->chooses},
         d->problem, err);
 }
@@ -83,7 +84,7 @@ ptq_status ptq_find_fastest_mix(const ptq_job *job, ptq_data *data, const ptq_ca
     PTQ_TRY(ptq_view_outputs(job, data, &data->evidence, err));
 
     const ptq_status status =
-        make_problem(&d, start->graph, start->known, NULL, &data->evidence, err);
+        make_problem(&d, start->graph, start->known, NULL, true, &data->evidence, err);
     finish(&d);
     PTQ_TRY(status);
     PTQ_NEW(prices, &problem->arena, problem->measure_count, err);
@@ -226,10 +227,20 @@ static ptq_status measure_noise(describing *d, const ptq_candidate *made,
     for (size_t i = 0; i < PTQ_COUNT(roundings); i++)
         if (has_option(d->problem, roundings[i]))
             PTQ_TRY(measure_variant(d, made->start, roundings[i], &roundings[i], task, err));
+    if (d->data->split.held)
+        ptq_scale_weight_noise(d->problem, ptq_fitted_noise_share);
     ptq_add_unseen_noise(d->problem);
     return checked->evidence.tally.misshapen
                ? ptq_add_noise_of_lengths(d->problem, &made->plan, err)
                : PTQ_OK;
+}
+
+static bool misses_quiet_samples(const ptq_data *data, const ptq_try *result)
+{
+    for (size_t m = PTQ_SAMPLE_NOISE; m < ptq_measure_count(data); m += PTQ_MEASURES_FOR_AN_OUTPUT)
+        if (result->excess[m] > 1)
+            return true;
+    return false;
 }
 
 ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq_candidate *made,
@@ -237,8 +248,9 @@ ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq
                              ptq_mix_problem *problem, ptq_error *err)
 {
     describing d = {job, data, .problem = problem};
-    ptq_status status = make_problem(&d, made->plan.graph, made->plan.statistics, &made->plan,
-                                     &checked->evidence_trial, err);
+    ptq_status status =
+        make_problem(&d, made->plan.graph, made->plan.statistics, &made->plan,
+                     misses_quiet_samples(data, result), &checked->evidence_trial, err);
 
     if (status == PTQ_OK)
         status = measure_noise(&d, made, checked, result, err);
@@ -252,8 +264,9 @@ ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const pt
 
     if (is_named || target->integer_only || options->interface == PTQ_INTERFACE_INTEGER)
         return (ptq_node_precision){.activations = options->scheme.activations.type};
-    return (ptq_node_precision){.activations = PTQ_ACTIVATIONS_FLOAT,
-                                .rounding = PTQ_ROUNDING_NONE};
+    return (ptq_node_precision){
+        .activations = PTQ_ACTIVATIONS_FLOAT,
+        .rounding = options->scheme.activations.rounding ? PTQ_ROUNDING_AUTO : PTQ_ROUNDING_NONE};
 }
 
 enum { MOST_BUDGETED = 5 };
@@ -317,10 +330,8 @@ ptq_status ptq_measure_budgeted(const ptq_job *job, ptq_data *data, const ptq_ca
 {
     describing d = {job, data, problem, .fits = data->split.held && !data->fits_once};
 
-    if (data->trial.samples) {
-        PTQ_TRY(ptq_data_choose_evidence(data, err));
+    if (data->trial.samples)
         PTQ_TRY(ptq_view_outputs(job, data, &data->evidence, err));
-    }
 
     const ptq_status status = measure_budgeted(&d, start, err);
     finish(&d);

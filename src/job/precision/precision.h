@@ -13,14 +13,12 @@ static inline size_t ptq_measure_count(const ptq_data *data)
     return PTQ_MEASURES_FOR_AN_OUTPUT * data->model->model->graph->outputs.count;
 }
 
-/* Compares the file on more of the calibration samples, until they show whether it reaches the
- * floor with a margin. Where those show more error than the check did, they become the check. */
-ptq_status ptq_gather_evidence(const ptq_job *job, ptq_data *data, ptq_checked *checked,
+/* Runs the file on the samples that the choice goes by, unless those were the check's. */
+ptq_status ptq_gather_evidence(const ptq_job *job, const ptq_data *data, ptq_checked *checked,
                                ptq_error *err);
 
-/* Lowers the SQNRs of an output that was checked on the samples that its precision was chosen on.
- */
-void ptq_correct_for_choice(ptq_output_figures *figures);
+/* Of an output on those samples, with the SQNRs that others are likely to reach. */
+ptq_output_figures ptq_corrected_figures(const ptq_data *data, const ptq_output_records *records);
 
 /* Gives the report its floor, and a missed requirement for each figure that is under it. */
 ptq_status ptq_judge_floor(const ptq_job *job, const ptq_data *data, const ptq_checked *checked,

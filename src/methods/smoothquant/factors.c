@@ -126,6 +126,14 @@ static float largest_product(const float *a, const float *b, size_t count)
     return largest;
 }
 
+static bool is_rounded(const ptq_smooth_problem *problem)
+{
+    for (size_t i = 0; i < problem->layer_count; i++)
+        if (!problem->layers[i].exact_input)
+            return true;
+    return false;
+}
+
 /* The noise of the rounded tensor through the weights, and of the rounded weights on the tensor. */
 static double predicted_error(const chooser *c, ptq_channel_map map)
 {
@@ -148,7 +156,8 @@ static double predicted_error(const chooser *c, ptq_channel_map map)
         weight_noise += c->row_noise[row] * peak * peak;
     }
     const double step = (problem->layers[0].symmetric ? 2 * fmax(high, -low) : high - low) / 255;
-    return gain * step * step / 12 + problem->settings->weight_share * weight_noise * signal;
+    return is_rounded(problem) * gain * step * step / 12 +
+           problem->settings->weight_share * weight_noise * signal;
 }
 
 ptq_status ptq_smooth_choose(const ptq_smooth_problem *problem, ptq_arena *arena,
@@ -172,9 +181,10 @@ ptq_status ptq_smooth_choose(const ptq_smooth_problem *problem, ptq_arena *arena
         trial.factors[i] = 1;
 
     double least = predicted_error(&c, trial);
-    for (int shifted = 0; shifted <= (search && problem->may_shift); shifted++) {
+    for (int shifted = 0; shifted <= (search && problem->may_shift && is_rounded(problem));
+         shifted++) {
         trial.shifts = shifted ? c.mean : NULL;
-        least *= ptq_smoothing_error_share;
+        least *= is_rounded(problem) ? ptq_smoothing_error_share : ptq_weight_smoothing_error_share;
         for (size_t i = 0; i < (search ? PTQ_COUNT(exponents) : 1); i++) {
             fill_factors(&c, exponents[i], trial);
             const double error = predicted_error(&c, trial);

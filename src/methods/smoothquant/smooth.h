@@ -8,12 +8,13 @@
 #include "ops/layer.h"
 #include "plan/weight_cache.h"
 
-/* A plain float32 MatMul or Gemm with weights of its own, whose input will be rounded to 8 bits. */
+/* A plain float32 MatMul or Gemm with weights of its own. */
 typedef struct ptq_smooth_layer {
     ptq_layer layer;
     ptq_use bias;        /* where it is or can be put; the node is NULL for neither */
     double weight_steps; /* from zero to the largest weight of a row */
     bool symmetric;      /* its input's range is centred on zero */
+    bool exact_input;    /* it is not rounded to 8 bits with one scale */
     bool smooths_input;  /* otherwise it only takes over the factors of the layers after it */
 } ptq_smooth_layer;
 

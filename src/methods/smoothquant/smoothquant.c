@@ -1,4 +1,5 @@
-/* SmoothQuant for the matrices whose input a plan rounds to 8 bits. */
+/* SmoothQuant for the matrices whose input a plan rounds to 8 bits. Weights that are rounded alone
+ * need it too, where their smallest columns meet the largest channels. */
 #include "calibration/collect.h"
 #include "calibration/estimate.h"
 #include "methods/smoothquant/smooth.h"
@@ -11,6 +12,14 @@ static bool rounds_input_to_8_bits(const ptq_node_plan *chosen)
     return !chosen->packed && (chosen->mode == PTQ_DYNAMIC ||
                                (chosen->mode == PTQ_STATIC &&
                                 chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT8));
+}
+
+static bool rounds_weights_alone(const ptq_plan *plan, const ptq_layer *layer)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+
+    return chosen->mode == PTQ_WEIGHT_ONLY && !chosen->tied && !plan->target->choose_modes &&
+           layer->weights->constant->type == PTQ_F32;
 }
 
 static bool arrives_as_floats(const ptq_plan *plan, const ptq_value *value)
@@ -47,10 +56,12 @@ static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_sm
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
         ptq_smooth_layer entry = {.symmetric = chosen->scheme.activations.symmetric};
 
-        if (!rounds_input_to_8_bits(chosen) || !ptq_layer_find(node, &entry.layer) ||
+        if (!ptq_layer_find(node, &entry.layer) ||
+            !(rounds_input_to_8_bits(chosen) || rounds_weights_alone(plan, &entry.layer)) ||
             entry.layer.convolves || !ptq_sole_consumer(entry.layer.weights) ||
             chosen->scheme.weights.granularity != PTQ_BY_CHANNEL)
             continue;
+        entry.exact_input = chosen->mode == PTQ_WEIGHT_ONLY;
         entry.bias = ptq_layer_bias_place(plan, &entry.layer);
         /* The pair limit takes about a quarter of int8's codes. */
         entry.weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4     ? 8

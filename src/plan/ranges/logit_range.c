@@ -69,7 +69,7 @@ void ptq_fit_range_to_threshold(const ptq_plan *plan, const ptq_values *tensors,
     const ptq_output_setting setting = ptq_options_of_output(options, output->name);
     if (!view_from_statistics(plan, output, all, &setting, &view) || !view.logits ||
         view.rule != PTQ_OVER_THRESHOLD || view.slice.count ||
-        !(setting.place || (!view.is_one_value && is_mostly_negative(all))))
+        !(setting.place || (view.values > 1 && is_mostly_negative(all))))
         return;
     range->high = fmax(range->high, view.threshold + least_over);
     if (ptq_interval_step(*range, levels) <= fine_step) /* as with 16 bits: nothing needs cutting */
