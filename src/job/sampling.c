@@ -135,15 +135,14 @@ ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_erro
         data->split.held ? data->split.held : PTQ_MIN(all, (size_t)PTQ_FEW_SAMPLES);
     PTQ_NEW(chosen, &data->arena, first + spread, err);
     PTQ_NEW(taken, &data->arena, all, err);
-    for (size_t i = 0; i < first + spread; i++) {
-        const size_t sample = i >= first         ? (i - first) * all / spread
-                              : data->split.held ? data->held.chosen[i]
-                                                 : i * all / first;
-
-        if (!taken[sample])
-            chosen[evidence->chosen_count++] = sample;
-        taken[sample] = true;
+    for (size_t i = 0; i < first; i++) {
+        chosen[i] = data->split.held ? data->held.chosen[i] : i * all / first;
+        taken[chosen[i]] = true;
     }
+    evidence->chosen_count = first;
+    for (size_t i = 0; i < spread; i++)
+        if (!taken[i * all / spread])
+            chosen[evidence->chosen_count++] = i * all / spread;
     evidence->chosen = chosen;
     data->first_evidence = first;
     /* The check takes them too, unless it has labels or a metric, which fitting would flatter. */

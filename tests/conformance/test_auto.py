@@ -272,3 +272,39 @@ def test_the_figure_of_samples_that_it_chose_on_is_corrected(job):
     chosen = job("--set=effort=fast")["outputs"][0]
     low = plain["sqnr_db_interval"][0]
     assert low < chosen["sqnr_db"] < plain["sqnr_db"] - 1
+
+
+def matrices(*names, small_row=1):
+    net, y = Network(128), "x"
+    for name in names:
+        weights = net.normal(128, 128) / 8
+        weights[0] /= small_row if y == "x" else 1
+        y = net("Tanh", net("MatMul", y, weights, name=name))
+    return net
+
+
+def test_small_weights_on_a_large_channel_stay_in_8_bits(job):
+    net = matrices("only", small_row=300)
+    x = net.samples(160)
+    x[:, 0] *= 300
+    save(net, x[:64])
+    job()
+    assert sqnr_db(*outputs(x[64:])) > 25
+    assert Path("q.onnx").stat().st_size < 0.35 * Path("m.onnx").stat().st_size
+
+
+def test_the_chosen_rules_take_names_literally(job):
+    net = matrices("l[0]", "l[1]", "l*", "l\\3")
+    save(net, net.samples(64))
+    report = job("--size=50kB")
+    assert report["rules"] and Path("q.onnx").stat().st_size <= 50_000
+    assert_rules_give_the_same_bytes(job, report)
+
+
+def test_a_quiet_sample_keeps_the_floor_in_a_batch_with_loud_ones(job):
+    net = matrices("a", "b", "c")
+    x = net.samples(128) * 10 ** net.random.uniform(-2, 0, (128, 1)).astype("f4")
+    save(net, x[:64])
+    job()
+    each = [sqnr_db(*pair) for pair in zip(*outputs(x[64:]), strict=True)]
+    assert np.percentile(each, 5) > 15
