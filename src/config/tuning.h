@@ -72,7 +72,8 @@ static const double ptq_least_margin_of_loss = 1.6, ptq_most_margin_of_loss = 2.
 /* Mixed precision. All of the float model's bytes cost as much as half of its time. Integers must
  * be predicted to gain a tenth, which is the cost model's usual error. */
 static const double ptq_cost_of_size = 0.5, ptq_integer_time_margin = 1.1;
-/* After `auto` has found a mix, another try has to save this share of the float model's time. */
+/* After `auto` has found a mix, another try has to save this share of the float model's time,
+ * or of the mix's own bytes. */
 static const double ptq_least_saving = 0.12;
 /* Sensitivity is measured on weights that are rounded to nearest, and fitting leaves about this
  * much. */

@@ -294,6 +294,7 @@ static void print_ending(const ptq_report *report, ptq_buffer *out)
                   report->passed ? "" : ": a requirement was not met");
     print_size(report, out);
     print_loss(report, out);
+    ptq_user_metric_describe(&report->metric, "Metric       ", out);
     if (report->next_step)
         ptq_text_line(out, "Next         %s", report->next_step);
 }

@@ -12,7 +12,7 @@
 
 static double cost_of(const ptq_mix_problem *problem, double time, double bytes)
 {
-    return time / problem->float_time + ptq_cost_of_size * bytes / problem->float_bytes;
+    return time / problem->float_time + ptq_cost_of_size * bytes / problem->source_bytes;
 }
 
 double ptq_mix_cost(const ptq_mix_problem *problem, const ptq_mix_totals *totals)

@@ -61,7 +61,8 @@ typedef struct ptq_mix_problem {
     size_t *tensor_of;                /* by value id, from 1; 0 for none */
     size_t measure_count;
     double float_time, float_bytes;
-    ptq_mix *tried; /* that of the space's plan, where it has one */
+    double source_bytes; /* the float file's, where it stores its weights in fewer */
+    ptq_mix *tried;      /* that of the space's plan, where it has one */
 } ptq_mix_problem;
 
 typedef struct ptq_mix_totals {
@@ -95,6 +96,7 @@ typedef struct ptq_mix_space {
     const char *const *hazards;    /* by value id; may be NULL */
     const ptq_obstacle *obstacles; /* likewise */
     size_t measure_count;
+    uint64_t file_bytes;  /* of the float model */
     bool overrides_rules; /* it may raise what the job's rules have set */
     /* Under a budget, the only precisions. The first leaves the weights as they are. */
     const ptq_node_precision *budgeted;

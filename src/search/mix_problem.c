@@ -463,6 +463,7 @@ ptq_status ptq_mix_problem_make(const ptq_mix_space *space, ptq_mix_problem *pro
         .graph = space->graph, .measure_count = space->measure_count, .float_bytes = 1};
 
     const ptq_status status = build(&b, err);
+    problem->source_bytes = fmin(problem->float_bytes, (double)space->file_bytes + 1);
     ptq_arena_free(&b.own.arena);
     return status;
 }

@@ -18,7 +18,7 @@ ptq_rule ptq_precision_rule(const char *name, const char *op, ptq_node_precision
     return (ptq_rule){name,
                       op,
                       "the choice of precision",
-                      {.weights = {precision.weights, PTQ_BY_BLOCK, precision.block},
+                      {.weights = {precision.weights, PTQ_BY_BLOCK, .block_size = precision.block},
                        .activations = {precision.activations, .rounding = precision.rounding}},
                       types | (precision.rounding ? rounding : 0) | (precision.block ? blocks : 0),
                       .is_chosen = true};

@@ -92,7 +92,7 @@ static ptq_status find_cheaper(search *s, ptq_error *err)
     enum { MOST_TRIES = 4, MOST_HALVINGS = 8 };
 
     for (size_t tries = 0, i = 0; tries < MOST_TRIES && i < MOST_HALVINGS; i++) {
-        const double best_cost = total_up(s, s->best);
+        const double best_cost = total_up(s, s->best), best_bytes = s->totals.bytes;
 
         for (size_t m = 0; m < s->measures; m++) {
             s->limits[m] = fmax(s->limits[m], s->totals.noise[m]);
@@ -103,7 +103,9 @@ static ptq_status find_cheaper(search *s, ptq_error *err)
         }
         PTQ_TRY(ptq_allocate_within(s->task->problem, s->between, s->mix, err));
 
-        const bool saves = best_cost - total_up(s, s->mix) > s->task->least_saving;
+        const double saving = best_cost - total_up(s, s->mix), least = s->task->least_saving;
+        const bool saves =
+            saving > least || (saving > 0 && s->totals.bytes < (1 - least) * best_bytes);
         if (!saves && s->task->least_saving > 0)
             break;
         if (is_same(s, s->mix, s->failed)) {

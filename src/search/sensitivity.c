@@ -233,7 +233,8 @@ static void divide_work(study *s)
     const size_t samples = PTQ_MAX(runs / count, PTQ_MIN(runs / FEWEST_RUNS, (size_t)FEW_SAMPLES));
     pick_samples(s, PTQ_MIN(PTQ_MIN(samples, trial->chosen_count),
                             s->task->takes_many ? (size_t)MOST_SAMPLES : USUAL_SAMPLES));
-    s->group_count = count <= runs / s->pick_count ? count : runs / s->pick_count / 2;
+    const size_t affordable = runs / PTQ_MAX(s->pick_count, (size_t)1);
+    s->group_count = count <= affordable ? count : affordable / 2;
 }
 
 static ptq_status measure(study *s, ptq_sensitivity *found, ptq_error *err)

@@ -65,7 +65,8 @@ static void make_problem(fixture *f, uint64_t seed)
                                    .tensors = {f->tensors, TENSORS, TENSORS},
                                    .measure_count = 1,
                                    .float_time = 5,
-                                   .float_bytes = 400};
+                                   .float_bytes = 400,
+                                   .source_bytes = 400};
 }
 
 typedef struct outcome {

@@ -60,6 +60,7 @@ static ptq_status make_problem(describing *d, const ptq_graph *graph,
     return ptq_mix_problem_make(
         &(ptq_mix_space){graph, tried ? NULL : statistics, options, tried, target, &sizes, hazards,
                          d->plan.obstacles, ptq_measure_count(d->data),
+                         .file_bytes = d->job->report->size.float_bytes,
                          .overrides_rules = options->check.on_miss == PTQ_ON_MISS_SEARCH,
                          .hides_quiet_samples = hides_quiet && d->data->chooses,
                          .stays_close = !d->data->chooses},
@@ -297,7 +298,8 @@ ptq_status ptq_list_budgeted(const ptq_job *job, const ptq_data *data, const ptq
 
     return ptq_mix_problem_make(
         &(ptq_mix_space){start->graph, .options = job->options, .target = data->model->target,
-                         .measure_count = ptq_measure_count(data), .budgeted = list,
+                         .measure_count = ptq_measure_count(data),
+                         .file_bytes = job->report->size.float_bytes, .budgeted = list,
                          .budgeted_count =
                              list_precisions(job->options, data->model->target, list)},
         problem, err);
