@@ -109,7 +109,7 @@ static void find_parts(const ptq_value *value, parts *found)
 
     for (; value && value->producer; value = step_back(value, &source))
         last = value->producer;
-    if (ptq_node_has(last, PTQ_OP_JOINS))
+    if (last && ptq_node_has(last, PTQ_OP_JOINS))
         for (size_t i = 0; i < last->inputs.count && ++found->visits < MOST_VISITS; i++)
             find_parts(last->inputs.items[i], found);
     else if (source.kind == PTQ_FROM_PROBABILITY && source.scale == 1 && source.offset == 0)
