@@ -64,9 +64,9 @@ enum { PTQ_STREAMING_FACTOR = 4 };
 
 /* The floor of `auto`. A stream's quiet frames are held to less. */
 static const double ptq_floor_db = 20, ptq_floor_of_frames_db = 10, ptq_floor_share = 0.98;
-/* Its margins. An SQNR's interval counts from 0.5 dB on and for up to 4, and twice the former is
+/* Its margins. An SQNR's interval counts for up to 4 dB, and one more is
  * kept to spare. The share of decisions that other samples lose is often half as large again. */
-static const double ptq_least_margin_db = 0.5, ptq_most_margin_db = 4;
+static const double ptq_spare_db = 1, ptq_most_margin_db = 4;
 static const double ptq_least_margin_of_loss = 1.6, ptq_most_margin_of_loss = 2.5;
 
 /* Mixed precision. All of the float model's bytes cost as much as half of its time. Integers must

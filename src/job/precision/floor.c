@@ -68,9 +68,7 @@ static double excess_of(ptq_figure_unit unit, double measured, double least)
 /* The samples that a model was chosen on flatter it, the more so the less they agree. */
 static double corrected_db(ptq_estimate own)
 {
-    const double doubt = own.value - own.interval.low - ptq_least_margin_db;
-
-    return own.value - fmin(fmax(doubt, 0), ptq_most_margin_db);
+    return own.value - fmin(fmax(own.value - own.interval.low, 0), ptq_most_margin_db);
 }
 
 /* And those that it was fitted to flatter it more than the first few, which were held back. */
@@ -98,7 +96,7 @@ static double cautious_figure(const ptq_output_figures *figures, ptq_output_figu
     if (figure == PTQ_OF_LOW_SQNR || figure == PTQ_OF_DETECTIONS_KEPT)
         return own.value;
     if (figure != PTQ_OF_DECISIONS_KEPT)
-        return own.value - 2 * ptq_least_margin_db;
+        return own.value - ptq_spare_db;
 
     const double lost = fmax(1 - own.value, risk.value);
     const double margin = risk.interval.high / risk.value;
