@@ -282,9 +282,9 @@ def test_init_finds_the_tokenizer_and_the_job_guards_and_caches_it(quantize, tmp
 
 
 def real_model(name):
-    path = Path(os.environ.get("YARDSTICK_HOME", Path.home() / ".cache/ptq-yardstick"), name)
+    path = Path(os.environ.get("PTQ_MODELS", ""), name).absolute()
     if not path.exists():
-        pytest.skip(f"there is no {path}")
+        pytest.skip(f"set PTQ_MODELS to a folder that holds {name}")
     return path
 
 
