@@ -35,19 +35,27 @@ void ptq_buffer_append(ptq_buffer *buffer, const void *data, size_t size)
     buffer->data[buffer->size] = 0;
 }
 
+/* Not vasprintf: glibc 2.36's can write past its buffer when an allocation fails. */
+void ptq_buffer_vprintf(ptq_buffer *buffer, const char *format, va_list args)
+{
+    va_list copy;
+
+    va_copy(copy, args);
+    const size_t length = (size_t)vsnprintf(NULL, 0, format, copy);
+    va_end(copy);
+    if (!reserve(buffer, length))
+        return;
+    vsnprintf(buffer->data + buffer->size, length + 1, format, args);
+    buffer->size += length;
+}
+
 void ptq_buffer_printf(ptq_buffer *buffer, const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
-    const size_t length = (size_t)vsnprintf(NULL, 0, format, args);
+    ptq_buffer_vprintf(buffer, format, args);
     va_end(args);
-    if (!reserve(buffer, length))
-        return;
-    va_start(args, format);
-    vsnprintf(buffer->data + buffer->size, length + 1, format, args);
-    va_end(args);
-    buffer->size += length;
 }
 
 void ptq_buffer_free(ptq_buffer *buffer)

@@ -46,18 +46,17 @@ void ptq_text_repair(ptq_buffer *out, const char *text)
 void ptq_text_line(ptq_buffer *out, const char *format, ...)
 {
     va_list args;
-    char *line;
+    ptq_buffer line = {0};
 
     va_start(args, format);
-    const int length = vasprintf(&line, format, args);
+    ptq_buffer_vprintf(&line, format, args);
     va_end(args);
-    if (length < 0) {
+    if (line.failed)
         out->failed = true;
-        return;
-    }
-    ptq_text_escape(out, line);
+    else
+        ptq_text_escape(out, (const char *)line.data);
     ptq_buffer_append(out, "\n", 1);
-    free(line);
+    ptq_buffer_free(&line);
 }
 
 ptq_figure ptq_bytes_figure(uint64_t bytes)
