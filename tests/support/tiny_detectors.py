@@ -135,8 +135,9 @@ def save_detector_job(folder, labels):
     coco = {"images": [{"id": 1, "file_name": "0.png"}], "categories": [{"id": label}]}
     coco["annotations"] = [{"image_id": 1, "category_id": label, "bbox": [*corner, *size]}]
     (folder / "labels.json").write_text(json.dumps(coco))
-    job = {"model": "m.onnx", "output": "out/q.onnx", "effort": "fast", "check": {"labels": labels}}
+    # The 17th node is a scalar: libyaml leaks a mapping there if its list of nodes cannot grow.
+    job = {"model": "m.onnx", "output": "out/q.onnx", "check": {"labels": labels}}
     job |= {"calibration": {"data": "0.png"}, "images": {"letterbox": True, "divide": 255}}
-    job |= {"report": {"html": "report.html"}}
+    job |= {"effort": "fast", "report": {"html": "report.html"}}
     (folder / "job.yaml").write_text(json.dumps(job))
     return folder / "job.yaml", folder / job["output"]
