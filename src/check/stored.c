@@ -118,7 +118,7 @@ static bool find_in(ptq_weight_slots slots, ptq_node *node, ptq_stored *stored)
     stored->zeros = converter ? ptq_node_input(converter, 2) : optional_input(node, slots.zeros);
     if (!type->is_float && !stored->scales && type->bits <= 8)
         follow_to_scales(stored);
-    stored->as_codes = !type->is_float && (stored->scales || slots.zeros);
+    stored->as_codes = (!type->is_float || type->bits <= 8) && (stored->scales || slots.zeros);
     read_packing(node, stored);
     if (!gathers)
         follow_to_end(stored);

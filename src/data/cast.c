@@ -1,5 +1,7 @@
 #include "data/cast.h"
 
+#include "tensor/minifloat.h"
+
 #include <math.h>
 
 static bool holds_every_value(ptq_dtype from, ptq_dtype to)
@@ -19,6 +21,8 @@ static bool value_kept(const ptq_tensor *source, const ptq_tensor *result, size_
 {
     const double before = ptq_tensor_real(source, index), after = ptq_tensor_real(result, index);
 
+    if (ptq_dtype_is_minifloat(result->type) && !isnan(before))
+        return after == before || fabs(before) <= ptq_minifloat_largest(result->type);
     return ptq_dtypes[result->type].is_float ? !isinf(after) || isinf(before) : after == before;
 }
 

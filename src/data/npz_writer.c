@@ -19,7 +19,7 @@ ptq_dtype ptq_numpy_type(ptq_dtype type)
     case PTQ_U4:
         return PTQ_U8;
     default:
-        return type;
+        return ptq_dtype_is_minifloat(type) ? PTQ_F32 : type;
     }
 }
 

@@ -1,5 +1,7 @@
 #include "tensor/convert.h"
 
+#include "tensor/minifloat.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -116,6 +118,8 @@ static double real_of(element value, ptq_dtype type)
         return ptq_f16_to_f32(value.u16);
     if (type == PTQ_BF16)
         return bf16_to_f32(value.u16);
+    if (ptq_dtype_is_minifloat(type))
+        return ptq_minifloat_value(type, (uint8_t)value.u64);
     return type == PTQ_F32 ? value.f32 : value.f64;
 }
 
@@ -143,6 +147,8 @@ double ptq_element_real(const void *data, ptq_dtype type, size_t index)
 
 static element element_of(double value, ptq_dtype type)
 {
+    if (ptq_dtype_is_minifloat(type))
+        return (element){.u64 = ptq_minifloat_code(type, value, isfinite(value))};
     switch (type) {
     case PTQ_F32:
         return (element){.f32 = (float)value};
@@ -162,6 +168,11 @@ static element element_of(double value, ptq_dtype type)
 void ptq_element_set_real(void *data, ptq_dtype type, size_t index, double value)
 {
     store(data, type, index, element_of(value, type));
+}
+
+void ptq_element_set_code(void *data, ptq_dtype type, size_t index, uint8_t code)
+{
+    store(data, type, index, (element){.u64 = code});
 }
 
 void ptq_element_set_int(void *data, ptq_dtype type, size_t index, int64_t value)
@@ -237,12 +248,25 @@ static void convert_codes(uint8_t *to, ptq_dtype to_type, const uint8_t *from, p
     }
 }
 
+static void minifloats_to_float32(float *restrict to, const void *from, ptq_dtype type,
+                                  size_t count)
+{
+    float values[UINT8_MAX + 1];
+
+    for (unsigned code = 0; code < 1U << ptq_dtypes[type].bits; code++)
+        values[code] = ptq_minifloat_value(type, (uint8_t)code);
+    for (size_t i = 0; i < count; i++)
+        to[i] = values[load(from, type, i).u64];
+}
+
 static void to_float32(float *restrict to, const void *from, ptq_dtype type, size_t count)
 {
     if (type == PTQ_F16)
         MAP_ITEMS(to, uint16_t, ptq_f16_to_f32(item))
     else if (type == PTQ_BF16)
         MAP_ITEMS(to, uint16_t, bf16_to_f32(item))
+    else if (ptq_dtype_is_minifloat(type))
+        minifloats_to_float32(to, from, type, count);
     else
         MAP_ITEMS(to, double, (float)item)
 }
@@ -269,7 +293,8 @@ void ptq_convert(void *to, ptq_dtype to_type, const void *from, ptq_dtype from_t
         convert_codes(to, to_type, from, from_type, count);
     } else if (ptq_dtypes[from_type].is_float && to_type == PTQ_F32) {
         to_float32(to, from, from_type, count);
-    } else if (from_type == PTQ_F32 && ptq_dtypes[to_type].is_float) {
+    } else if (from_type == PTQ_F32 && ptq_dtypes[to_type].is_float &&
+               !ptq_dtype_is_minifloat(to_type)) {
         from_float32(to, to_type, from, count);
     } else if (ptq_dtypes[from_type].is_float || ptq_dtypes[to_type].is_float) {
         for (size_t i = 0; i < count; i++)

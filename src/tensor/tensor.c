@@ -24,6 +24,12 @@ const ptq_dtype_traits ptq_dtypes[PTQ_DTYPE_COUNT] = {
     [PTQ_I64] = {"int64", 64, false, true, INT64_MIN, INT64_MAX},
     [PTQ_U64] = {"uint64", 64, false, false, 0, INT64_MAX},
     [PTQ_BOOL] = {"bool", 8, false, false, 0, 1},
+    [PTQ_F8E4M3] = {"float8_e4m3fn", 8, true, true, 0, 0},
+    [PTQ_F8E4M3FNUZ] = {"float8_e4m3fnuz", 8, true, true, 0, 0},
+    [PTQ_F8E5M2] = {"float8_e5m2", 8, true, true, 0, 0},
+    [PTQ_F8E5M2FNUZ] = {"float8_e5m2fnuz", 8, true, true, 0, 0},
+    [PTQ_F8E8M0] = {"float8_e8m0fnu", 8, true, false, 0, 0},
+    [PTQ_F4E2M1] = {"float4_e2m1fn", 4, true, true, 0, 0},
 };
 
 bool ptq_shape_valid(const ptq_shape *shape)

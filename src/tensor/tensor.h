@@ -20,12 +20,18 @@ typedef enum ptq_dtype {
     PTQ_U32,
     PTQ_I64,
     PTQ_U64,
-    PTQ_BOOL, /* a byte each */
+    PTQ_BOOL,   /* a byte each */
+    PTQ_F8E4M3, /* see tensor/minifloat.h */
+    PTQ_F8E4M3FNUZ,
+    PTQ_F8E5M2,
+    PTQ_F8E5M2FNUZ,
+    PTQ_F8E8M0,
+    PTQ_F4E2M1, /* packed as PTQ_I4 is */
     PTQ_DTYPE_COUNT
 } ptq_dtype;
 
 typedef struct ptq_dtype_traits {
-    const char *name; /* as NumPy spells it */
+    const char *name; /* as NumPy or ml_dtypes spells it */
     unsigned bits;
     bool is_float, is_signed;
     int64_t min, max; /* of an integer type; uint64's is cut to INT64_MAX */
@@ -37,6 +43,11 @@ extern const ptq_dtype_traits ptq_dtypes[PTQ_DTYPE_COUNT];
 static inline size_t ptq_dtype_size(ptq_dtype type)
 {
     return ptq_dtypes[type].bits / 8;
+}
+
+static inline bool ptq_dtype_is_minifloat(ptq_dtype type)
+{
+    return ptq_dtypes[type].is_float && ptq_dtypes[type].bits <= 8;
 }
 
 enum { PTQ_MAX_RANK = 8 };

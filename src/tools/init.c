@@ -3,6 +3,7 @@
 #include "base/files/output.h"
 #include "config/values.h"
 #include "data/images/input.h"
+#include "data/npy.h"
 #include "data/text/inputs.h"
 #include "report/inventory.h"
 #include "report/text.h"
@@ -47,10 +48,8 @@ static bool takes_single_rows(const ptq_values *inputs)
 static void print_array(const ptq_value *input, int first_axis, ptq_buffer *out)
 {
     const ptq_dtype_traits *type = &ptq_dtypes[input->type];
-    const char *numpy_type = type->bits < 8 ? "int8" : type->name;
+    const char *numpy_type = ptq_dtypes[input->type ? ptq_numpy_type(input->type) : PTQ_F32].name;
 
-    if (input->type == PTQ_BF16 || input->type == PTQ_NO_TYPE)
-        numpy_type = "float32";
     ptq_buffer_printf(out, "#         ");
     quote(input->name, out);
     /* Wider integers are mostly indices or masks, for which 0 and 1 are safe. */

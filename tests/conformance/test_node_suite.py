@@ -37,10 +37,17 @@ JUDGED_BY_THE_RUNTIME = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 
+# ONNX leaves a float that is out of an integer's range undefined. These cases expect what their
+# NumPy happens to give, and we wrap around as ONNX Runtime does.
+WRAPS_AROUND = r"test_cast(like)?_FLOAT(16)?_to_U?INT4"
+
 # Where the result is 0, these expect the rounding errors of NumPy's float32 transform, and ONNX
 # Runtime fails them too.
 LEAST_ATOL = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 STOCK_ATOL = 1e-7
+
+MINIFLOATS = "8_e4m3fn", "8_e4m3fnuz", "8_e5m2", "8_e5m2fnuz", "8_e8m0fnu", "4_e2m1fn"
+STORED_AS = {f"float{name}": "f4" for name in MINIFLOATS} | {"int4": "i1", "uint4": "u1"}
 
 
 def nodes_of(graph):
@@ -57,13 +64,14 @@ def operators_of(case):
 
 
 def as_array(value):
-    if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value)
-    return np.asarray(value)
+    """In the type that a NumPy file holds it in."""
+    is_proto = isinstance(value, onnx.TensorProto)
+    array = onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+    return array.astype(STORED_AS.get(array.dtype.name, array.dtype))
 
 
 def fits_a_data_file(case):
-    """NumPy files hold no sequences, optionals or types of under 8 bits, and we hold no text."""
+    """NumPy files hold no sequences or optionals, and we hold no text and no 6 or 2 bits."""
     graph = case.model.graph
     if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
         return False
@@ -92,6 +100,9 @@ def run_case(quantize, case, folder):
     np.savez(data, **feeds)
     if case.name in JUDGED_BY_THE_RUNTIME:
         outputs = onnxruntime.InferenceSession(model).run(None, feeds)
+    if re.match(WRAPS_AROUND, case.name):
+        kind = onnx.helper.tensor_dtype_to_np_dtype(outputs[0].data_type)
+        outputs = [as_array(inputs[0]).astype(np.int32).astype(kind)]
     command = ("infer", model, "--data", data, "--output", result, "--quiet", "--threads", 1)
     try:
         quantize(*command)

@@ -3,6 +3,7 @@
 #include "ops/families.h"
 #include "ops/math/common.h"
 #include "tensor/convert.h"
+#include "tensor/minifloat.h"
 #include "tensor/strided.h"
 
 #include <inttypes.h>
@@ -78,8 +79,8 @@ static ptq_status infer_conversion(ptq_call *call, converter *convert, ptq_dtype
 
     if (!ptq_dtypes[call->in[1]->type].is_float)
         return ptq_refuse_type(call, 1, err);
-    if (ptq_dtypes[storage].is_float || storage == PTQ_BOOL || storage == PTQ_NO_TYPE ||
-        ptq_dtypes[storage].max > INT32_MAX)
+    if ((ptq_dtypes[storage].is_float && !ptq_dtype_is_minifloat(storage)) || storage == PTQ_BOOL ||
+        storage == PTQ_NO_TYPE || ptq_dtypes[storage].max > INT32_MAX)
         return ptq_fail(err, PTQ_ERR_MODEL, "codes of type %s are not supported",
                         ptq_dtypes[storage].name);
     PTQ_TRY(ptq_expect_type(call, 2, storage, err));
@@ -253,6 +254,29 @@ static void dequantize_span(const ptq_call *call, const ptq_tensor *x, size_t at
     }
 }
 
+/* ONNX demands that the zero point of float codes is 0. */
+static void quantize_to_minifloats(const ptq_call *call, const ptq_tensor *x, size_t at,
+                                   size_t count, parameters p)
+{
+    const bool saturate = ptq_attr_int(call->node, "saturate", 1);
+    const ptq_tensor *out = call->out;
+
+    for (size_t i = 0; i < count; i++) {
+        const float steps = (float)ptq_tensor_real(x, at + i) / p.scales[i * p.step];
+
+        ptq_element_set_code(out->data, out->type, at + i,
+                             ptq_minifloat_code(out->type, steps, saturate));
+    }
+}
+
+static void dequantize_minifloats(const ptq_call *call, const ptq_tensor *x, size_t at,
+                                  size_t count, parameters p)
+{
+    for (size_t i = 0; i < count; i++)
+        ptq_element_set_real(call->out->data, call->out->type, at + i,
+                             (float)ptq_tensor_real(x, at + i) * p.scales[i * p.step]);
+}
+
 static ptq_status conversion_accepts(const ptq_node *node, ptq_error *err)
 {
     enum { ONNX_FLOAT = 1 };
@@ -273,17 +297,22 @@ static ptq_status quantize_infer(ptq_call *call, ptq_error *err)
 
     if (call->in[0]->type != PTQ_I32)
         PTQ_TRY(ptq_expect_type(call, 0, PTQ_F32, err));
-    return infer_conversion(call, quantize_span, storage, storage, err);
+    return infer_conversion(
+        call, ptq_dtype_is_minifloat(storage) ? quantize_to_minifloats : quantize_span, storage,
+        storage, err);
 }
 
 static ptq_status dequantize_infer(ptq_call *call, ptq_error *err)
 {
     const ptq_dtype result = ptq_attr_type(call->node, "output_dtype", call->in[1]->type);
+    const ptq_dtype storage = call->in[0]->type;
 
-    if (!ptq_dtypes[result].is_float)
+    if (!ptq_dtypes[result].is_float || ptq_dtype_is_minifloat(result))
         return ptq_fail(err, PTQ_ERR_MODEL, "a result of type %s is not supported",
                         ptq_dtypes[result].name);
-    return infer_conversion(call, dequantize_span, result, call->in[0]->type, err);
+    return infer_conversion(
+        call, ptq_dtype_is_minifloat(storage) ? dequantize_minifloats : dequantize_span, result,
+        storage, err);
 }
 
 static ptq_status dynamic_infer(ptq_call *call, ptq_error *err)
