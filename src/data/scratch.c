@@ -1,40 +1,9 @@
 #include "data/scratch.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-const char *ptq_scratch_folder(void)
-{
-    const char *chosen = getenv("TMPDIR");
-
-    return chosen && *chosen ? chosen : "/tmp";
-}
-
-static ptq_status cannot_write(ptq_error *err)
-{
-    return ptq_fail(err, PTQ_ERR_IO,
-                    "cannot write a temporary file in %s: %s; set TMPDIR to a folder with room",
-                    ptq_scratch_folder(), strerror(errno));
-}
-
-static ptq_status create(ptq_scratch *scratch, ptq_error *err)
-{
-    char path[PATH_MAX];
-
-    snprintf(path, sizeof path, "%s/ptq-XXXXXX", ptq_scratch_folder());
-    scratch->descriptor = mkostemp(path, O_CLOEXEC);
-    if (scratch->descriptor < 0)
-        return cannot_write(err);
-    unlink(path);
-    scratch->is_open = true;
-    return PTQ_OK;
-}
 
 ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err)
 {
@@ -50,14 +19,9 @@ ptq_status ptq_scratch_append(ptq_scratch *scratch, const void *data, size_t siz
 {
     PTQ_TRY(ptq_pool_poll(scratch->pool, err));
     if (!scratch->is_open)
-        PTQ_TRY(create(scratch, err));
-    for (size_t done = 0; done < size;) {
-        const ssize_t written = write(scratch->descriptor, (const char *)data + done, size - done);
-
-        if (written < 0)
-            return cannot_write(err);
-        done += (size_t)written;
-    }
+        PTQ_TRY(ptq_temporary_open(&scratch->descriptor, err));
+    scratch->is_open = true;
+    PTQ_TRY(ptq_temporary_append(scratch->descriptor, data, size, err));
     scratch->size += size;
     return PTQ_OK;
 }

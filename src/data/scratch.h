@@ -1,8 +1,9 @@
-/* A nameless file in $TMPDIR, which goes away with the process however that ends. */
+/* Samples and activations in a temporary file. */
 #ifndef PTQ_DATA_SCRATCH_H
 #define PTQ_DATA_SCRATCH_H
 
 #include "base/buffer.h"
+#include "base/files/temporary.h"
 #include "base/limits.h"
 #include "base/pool.h"
 #include "tensor/tensor.h"
@@ -14,8 +15,6 @@ typedef struct ptq_scratch {
     uint64_t size;
     ptq_pool *pool; /* only to learn of a cancellation; may be NULL */
 } ptq_scratch;
-
-const char *ptq_scratch_folder(void);
 
 /* Fails unless `size` more bytes would stay within the limit. */
 ptq_status ptq_scratch_admit(const ptq_scratch *scratch, uint64_t size, ptq_error *err);

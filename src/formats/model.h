@@ -20,12 +20,13 @@ typedef struct ptq_model {
     ptq_arena arena;
     const char *path;
     ptq_format format;
-    const char *description;   /* such as "ONNX, opset 11, from pytorch 1.7" */
-    size_t signatures;         /* its entry points, where the format names them */
-    PTQ_LIST(ptq_bytes) files; /* mapped: the model, then its external data */
-    ptq_paths data_paths;      /* of the external data */
-    ptq_graph *graph;          /* linked and in execution order; the caller may edit it */
-    const void *source;        /* the format's own record */
+    const char *description;     /* such as "ONNX, opset 11, from pytorch 1.7" */
+    size_t signatures;           /* its entry points, where the format names them */
+    PTQ_LIST(ptq_bytes) files;   /* mapped: the model, then its external data */
+    PTQ_LIST(ptq_bytes) derived; /* mapped too: see formats/decoder/derived.h */
+    ptq_paths data_paths;        /* of the external data */
+    ptq_graph *graph;            /* linked and in execution order; the caller may edit it */
+    const void *source;          /* the format's own record */
 } ptq_model;
 
 /* Whether its graph is known to be a language model's, from ptq_decoder_build. */

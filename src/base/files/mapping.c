@@ -32,8 +32,8 @@ static const void *map_with_margins(int descriptor, size_t size)
     return NULL;
 }
 
-static ptq_status map_descriptor(int descriptor, const char *path, ptq_status blame,
-                                 ptq_bytes *file, ptq_error *err)
+ptq_status ptq_file_map_open(int descriptor, const char *path, ptq_status blame, ptq_bytes *file,
+                             ptq_error *err)
 {
     static const uint8_t nothing[1];
     struct stat status;
@@ -61,7 +61,7 @@ ptq_status ptq_file_map(const char *path, ptq_status blame, ptq_bytes *file, ptq
     if (descriptor < 0)
         return ptq_fail(err, blame, "%s: cannot open it: %s; check the path", path,
                         strerror(errno));
-    const ptq_status status = map_descriptor(descriptor, path, blame, file, err);
+    const ptq_status status = ptq_file_map_open(descriptor, path, blame, file, err);
     close(descriptor);
     return status;
 }

@@ -7,6 +7,9 @@
 
 /* `blame` is the status for a file that is missing, unreadable or a folder. */
 ptq_status ptq_file_map(const char *path, ptq_status blame, ptq_bytes *file, ptq_error *err);
+/* The same for one that is open. `path` is for messages. */
+ptq_status ptq_file_map_open(int descriptor, const char *path, ptq_status blame, ptq_bytes *file,
+                             ptq_error *err);
 void ptq_file_unmap(ptq_bytes *file);
 
 /* Lets the pages of a part of a mapped file leave memory. They stay readable. */

@@ -1,0 +1,84 @@
+#include "formats/decoder/derived.h"
+
+#include "base/files/mapping.h"
+#include "base/files/temporary.h"
+#include "storage/qmatrix.h"
+#include "tensor/strided.h"
+
+#include <unistd.h>
+
+enum { BAND_BYTES = 1 << 18 };
+
+static ptq_status write_bands(int descriptor, ptq_row_source source, const ptq_tensor *matrix,
+                              ptq_arena *scratch, ptq_error *err)
+{
+    const size_t rows = (size_t)matrix->shape.dims[0], row_bytes = ptq_tensor_bytes(matrix) / rows;
+    const size_t most = ptq_divide_up(BAND_BYTES, row_bytes);
+    uint8_t *band;
+
+    PTQ_NEW(band, scratch, most * row_bytes, err);
+    for (size_t first = 0; first < rows; first += most) {
+        const size_t count = PTQ_MIN(most, rows - first);
+
+        source.fill(source.context, first, count, band);
+        PTQ_TRY(ptq_temporary_append(descriptor, band, count * row_bytes, err));
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_model_derive(ptq_model *model, ptq_row_source source, ptq_tensor *matrix,
+                            ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    int descriptor;
+
+    matrix->mapped = ptq_tensor_bytes(matrix) > BAND_BYTES;
+    if (!matrix->mapped) {
+        PTQ_TRY(ptq_tensor_alloc(matrix, &model->arena, err));
+        source.fill(source.context, 0, (size_t)matrix->shape.dims[0], matrix->data);
+        return PTQ_OK;
+    }
+    PTQ_PUSH(model->derived, &model->arena, err, (ptq_bytes){0});
+    PTQ_TRY(ptq_temporary_open(&descriptor, err));
+
+    ptq_bytes *file = &model->derived.items[model->derived.count - 1];
+    ptq_status status = write_bands(descriptor, source, matrix, &scratch, err);
+    if (status == PTQ_OK)
+        status = ptq_file_map_open(descriptor, ptq_scratch_folder(), PTQ_ERR_IO, file, err);
+    matrix->data = (void *)file->data;
+    close(descriptor);
+    ptq_arena_free(&scratch);
+    return status;
+}
+
+static void fill_transposed(const void *context, size_t first, size_t count, void *rows)
+{
+    const ptq_tensor *stored = context;
+    const int64_t inputs = stored->shape.dims[stored->shape.rank - 2];
+    const int64_t outputs = stored->shape.dims[stored->shape.rank - 1];
+    const size_t size = ptq_dtype_size(stored->type), row_bytes = (size_t)inputs * size;
+
+    for (size_t row = first, taken; row < first + count; row += taken) {
+        const size_t within = row % (size_t)outputs;
+        ptq_tensor one = *stored;
+
+        one.shape = (ptq_shape){2, {inputs, outputs}};
+        one.data = (char *)stored->data + (row - within) * row_bytes;
+        taken = PTQ_MIN(first + count - row, (size_t)outputs - within);
+        ptq_copy_strided((char *)rows + (row - first) * row_bytes, &(ptq_strides){{inputs, 1}},
+                         (char *)one.data + within * size, &(ptq_strides){{1, outputs}},
+                         &(ptq_shape){2, {(int64_t)taken, inputs}}, size);
+        if (within + taken == (size_t)outputs)
+            ptq_tensor_release(&one);
+    }
+}
+
+ptq_status ptq_model_transpose(ptq_model *model, const ptq_tensor *stored, ptq_tensor *matrix,
+                               ptq_error *err)
+{
+    const ptq_tensor source = *stored;
+    const size_t inputs = (size_t)source.shape.dims[source.shape.rank - 2];
+
+    *matrix = ptq_matrix_tensor(source.type, ptq_tensor_count(&source) / inputs, inputs);
+    return ptq_model_derive(model, (ptq_row_source){fill_transposed, &source}, matrix, err);
+}
