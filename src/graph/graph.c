@@ -73,6 +73,7 @@ static ptq_status copy_node(const ptq_node *node, ptq_graph *graph, ptq_error *e
     copy->source = node->source;
     copy->channels_last = node->channels_last;
     copy->fusion = node->fusion;
+    copy->advice = node->advice;
     PTQ_TRY(copy_values(&node->inputs, graph, &copy->inputs, err));
     PTQ_TRY(copy_values(&node->outputs, graph, &copy->outputs, err));
     for (size_t i = 0; i < node->attributes.count; i++) {

@@ -92,6 +92,7 @@ struct ptq_node {
     /* Input 0 and output 0 have their channels on the last axis, as in TFLite, not on axis 1. */
     bool channels_last;
     ptq_fusion fusion;
+    const char *advice; /* from the reader, on an operator that we lack; or NULL */
 };
 
 /* A subgraph's nodes point straight at the outer values that they use. */

@@ -133,16 +133,39 @@ ptq_status ptq_source_suits(const ptq_job *job, const ptq_source *source, bool *
     return status;
 }
 
+/* Whether the first operator that we lack comes without advice of its own. */
+static bool lacks_advice(const ptq_graph *graph)
+{
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (!ptq_op_find(node->op))
+            return !node->advice;
+    return false;
+}
+
+static ptq_status advise_weights_alone(ptq_error *err)
+{
+    const ptq_error cause = *err;
+
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "%s; export the model without it, or set effort: fast and activations.type: "
+                    "float to round the weights alone, unchecked",
+                    cause.message);
+}
+
 /* Weights alone can be rounded past an operator that we cannot run. */
 static ptq_status pack(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
     const ptq_status status = ptq_loaded_pack(&source->loaded, job->engine, err);
 
-    if (status != PTQ_ERR_MODEL || options->effort != PTQ_EFFORT_FAST ||
+    if (status != PTQ_ERR_MODEL)
+        return status;
+    if (options->effort != PTQ_EFFORT_FAST ||
         options->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT || data->shard.count ||
         needs_calibration(&source->outline) || ptq_requires_samples(options))
-        return status;
+        return lacks_advice(source->graph) && !source->loaded.target->integer_only
+                   ? advise_weights_alone(err)
+                   : status;
     ptq_samples_close(data->calibration);
     data->calibration = NULL;
     data->trial = (ptq_trial){0};

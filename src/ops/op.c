@@ -105,7 +105,8 @@ ptq_status ptq_op_for(const ptq_node *node, const ptq_op **op, ptq_error *err)
     const ptq_op *found = ptq_op_find(node->op);
 
     if (!found)
-        return ptq_fail(err, PTQ_ERR_MODEL, "the operator is not supported");
+        return ptq_fail(err, PTQ_ERR_MODEL, "the operator is not supported%s%s",
+                        node->advice ? "; " : "", node->advice ? node->advice : "");
     PTQ_TRY(check_counts(found, node, err));
     if (found->accepts)
         PTQ_TRY(found->accepts(node, err));

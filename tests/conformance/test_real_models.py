@@ -5,12 +5,14 @@ With -s, each prints its figures.
 
 import json
 import os
+import shutil
 from functools import partial
 
 import numpy as np
 import pytest
 
 import real_samples as make
+from networks import session
 from stock_runtimes import stock_sqnr
 
 CHECKED_EVERY = 4
@@ -91,17 +93,22 @@ def test_every_model_is_listed(shared):
     assert {str(path.relative_to(data)) for path in found} == {*SMALL, *LARGE, *REFUSED}
 
 
-def run_job(quantize, shared, tmp_path, name, *flags, weights="int8"):
+def run_job(quantize, shared, tmp_path, name, *flags, weights="int8", optimized=False):
     """Gives the report, and the stock runtime's SQNR of each output."""
     model = shared / "data" / name
-    output = tmp_path / model.name
+    output = tmp_path / f"quantized{model.suffix}"
+    source = tmp_path / "optimized.onnx" if optimized else model
+    if optimized:
+        session(model, source)
+        for weights_file in model.parent.glob(f"{model.name}.data"):
+            shutil.copy(weights_file, tmp_path)
     samples = (SMALL | LARGE)[name](shared / "data", model, 16 if name in LARGE else 44)
     checked = {key: rows[::CHECKED_EVERY] for key, rows in samples.items()}
     rest = {key: np.delete(rows, np.s_[::CHECKED_EVERY], 0) for key, rows in samples.items()}
     np.savez(tmp_path / "check.npz", **checked)
     np.savez(tmp_path / "rest.npz", **rest)
     flags += f"--type={weights}", "--set=check.data=check.npz", "--set=report.json=report.json"
-    quantize("run", model, "--data=rest.npz", f"--output={output}", *flags, cwd=tmp_path)
+    quantize("run", source, "--data=rest.npz", f"--output={output}", *flags, cwd=tmp_path)
 
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["size"]["quantized_bytes"] == output.stat().st_size
@@ -125,6 +132,22 @@ def test_a_float_model_shrinks_and_scores_as_reported(quantize, shared, tmp_path
     assert ("may be unusable" in " ".join(report["warnings"])) == (telling < 15)
     if name not in POOR:
         assert min(db for output, db in measured.items() if output != UNSTEADY.get(name)) > 15
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL | LARGE if name.endswith(".onnx")])
+def test_a_model_quantizes_as_well_after_the_runtimes_optimizer(quantize, shared, tmp_path, name):
+    counts, worst = [], []
+    for optimized in False, True:
+        arguments = quantize, shared, tmp_path, name, "--set=effort=fast"
+        report, measured = run_job(*arguments, optimized=optimized)
+        layers = [
+            each for each in report["layers"] if each["weights"] and "int8" in each["weights"]
+        ]
+        counts.append(len(layers))
+        worst.append(min(db for output, db in measured.items() if output != UNSTEADY.get(name)))
+    print(f"\n{name}: {counts[0]} and {counts[1]} layers; {worst[0]:.1f} and {worst[1]:.1f} dB")
+    assert counts[1] == counts[0] > 0
+    assert worst[1] > worst[0] - 3
 
 
 @pytest.mark.parametrize("name", [*POOR, *UNSTEADY])

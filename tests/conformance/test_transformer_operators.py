@@ -176,7 +176,7 @@ def add_gelu(layers):
     add(layers, MS + "Gelu", [x])
     add(layers, MS + "BiasGelu", [x, bias])
     add(layers, MS + "FastGelu", [x, layers.pick(bias, "")])
-    add(layers, MS + "QuickGelu", [x], **some_of(layers, alpha=0.6))
+    add(layers, MS + "QuickGelu", [x], **some_of(layers, alpha=layers.pick(0.6, 1.0)))
 
 
 def add_fused_product(layers):
@@ -185,6 +185,18 @@ def add_fused_product(layers):
     a = floats(layers, 2, *((k, m) if "transA" in attributes else (m, k)))
     shape = [*layers.pick([], [2]), *((n, k) if "transB" in attributes else (k, n))]
     add(layers, MS + "FusedMatMul", [a, layers.pick(floats, weights)(layers, *shape)], **attributes)
+
+
+def add_interleaved_product(layers):
+    m, k, n = layers.integers(1, 30, 3)
+    attributes = some_of(layers, transA=1, transB=1, transBatchA=1, transBatchB=1)
+    operands = []
+    for side, (first, last) in {"A": (m, k), "B": (k, n)}.items():
+        if f"trans{side}" in attributes:
+            first, last = last, first
+        shape = (first, 2, 3, last) if f"transBatch{side}" in attributes else (2, 3, first, last)
+        operands.append(floats(layers, *shape))
+    add(layers, MS + "FusedMatMul", operands, **attributes)
 
 
 def add_einsum(layers):
@@ -212,6 +224,7 @@ def add_einsum(layers):
         add_embedding,
         add_gelu,
         add_fused_product,
+        add_interleaved_product,
         add_einsum,
     ],
 )
@@ -234,7 +247,6 @@ def test_random_layers_match(quantize, tmp_path, add_layer):
         ("Attention", [(1, 2, 3, 4)] * 3 + [(3, 4)], {}, "a mask of float32 [3, 4] does not fit"),
         ("RotaryEmbedding", [(1, 1, 3, 4), (1, 2, 2), (1, 2, 2)], {}, "position 2 is outside"),
         (MS + "Attention", [(1, 2, 4), (4, 12)], {"do_rotary": 1}, "do_rotary = 1 is not"),
-        (MS + "FusedMatMul", [(2, 2, 2)] * 2, {"transBatchA": 1}, "transBatchA = 1 is not"),
         (MS + "BiasGelu", [(2, 4), (3,)], {}, "has shape [3], but needs 4 elements"),
     ],
 )

@@ -10,8 +10,8 @@ static const struct {
     const char *op;
     int since;
 } latecomers[] = {
-    {"HardSwish", 14},          {"Trilu", 14}, {"CastLike", 15},
-    {"LayerNormalization", 17}, {"Mish", 18},  {"Gelu", 20},
+    {"HardSwish", 14}, {"Trilu", 14}, {"CastLike", 15},           {"LayerNormalization", 17},
+    {"Mish", 18},      {"Gelu", 20},  {"GroupNormalization", 21},
 };
 
 /* ReduceSum's axes have been an input since 13. */

@@ -8,8 +8,8 @@
  * operators have whatever the opset. Leaves the links stale. */
 ptq_status ptq_onnx_upgrade(ptq_graph *graph, int opset, ptq_arena *scratch, ptq_error *err);
 
-/* Before that: spells out ONNX Runtime's QLinearAdd and its like in ONNX's operators, and links. */
-ptq_status ptq_onnx_expand_contrib_codes(ptq_graph *graph, int opset, ptq_error *err);
+/* Sets the `advice` of the nodes that there is some for. */
+void ptq_onnx_advise(ptq_graph *graph);
 
 /* Inserts `op` before `node`, with a result named after that node's. Drops trailing NULLs. */
 ptq_status ptq_onnx_prepend(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,

@@ -14,6 +14,7 @@ typedef struct operand {
     ptq_shape stack;
     size_t rows, columns;
     bool transposed;
+    bool interleaved; /* the axis that would be last but one comes before the stack's */
 } operand;
 
 typedef struct product_weights {
@@ -42,8 +43,12 @@ static operand operand_of(const ptq_call *call, size_t slot)
     operand side = {.stack = *shape, .rows = left ? 1 : last, .columns = left ? last : 1};
 
     side.stack.rank = PTQ_MAX(shape->rank - 2, 0);
+    side.interleaved =
+        shape->rank > 2 && ptq_attr_int(call->node, left ? "transBatchA" : "transBatchB", 0);
+    for (int axis = 0; side.interleaved && axis < side.stack.rank; axis++)
+        side.stack.dims[axis] = shape->dims[axis + 1];
     if (shape->rank > 1) {
-        const size_t before_last = (size_t)shape->dims[shape->rank - 2];
+        const size_t before_last = (size_t)shape->dims[side.interleaved ? 0 : shape->rank - 2];
 
         side.transposed = ptq_attr_int(call->node, left ? "transA" : "transB", 0);
         side.rows = side.transposed ? last : before_last;
@@ -90,7 +95,7 @@ static bool can_pack(const ptq_call *call)
     if (bias && (!same_for_each_row(&bias->shape) ||
                  (ptq_tensor_count(bias) != 1 && ptq_tensor_count(bias) != b.columns)))
         return false;
-    return ptq_shape_count(&b.stack) == 1 &&
+    return ptq_shape_count(&b.stack) == 1 && !ptq_attr_int(call->node, "transBatchA", 0) &&
            (call->node->fusion.inputs || ptq_attr_float(call->node, "alpha", 1) == 1);
 }
 
@@ -174,6 +179,22 @@ static ptq_status plan_pair(ptq_call *call, product_plan *plan, ptq_error *err)
     return ptq_finish_create(call, 1, 1, call->arena, &plan->finish, err);
 }
 
+/* From one stored row to the next, in elements. */
+static size_t row_stride(const operand *side)
+{
+    const size_t length = side->transposed ? side->rows : side->columns;
+
+    return PTQ_MAX(side->interleaved ? length * ptq_shape_count(&side->stack) : length, 1);
+}
+
+/* From one matrix to the next. */
+static size_t matrix_stride(const operand *side)
+{
+    if (side->interleaved)
+        return side->transposed ? side->rows : side->columns;
+    return side->rows * side->columns;
+}
+
 static ptq_status product_infer(ptq_call *call, ptq_error *err)
 {
     product_plan *plan;
@@ -197,7 +218,8 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     plan->strides[1] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->b.stack}, &plan->stack);
     if (call->node->fusion.inputs && !is_wide_pair(call))
         return plan_rows(call, plan, err);
-    if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX)
+    if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX ||
+        PTQ_MAX(row_stride(&plan->a), row_stride(&plan->b)) > INT_MAX)
         return ptq_fail(err, PTQ_ERR_MODEL, "its matrices are too large");
     return is_wide_pair(call) ? plan_pair(call, plan, err) : PTQ_OK;
 }
@@ -274,11 +296,10 @@ static void multiply_floats(const ptq_call *call)
         cblas_sgemm(CblasRowMajor, plan->a.transposed ? CblasTrans : CblasNoTrans,
                     plan->b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k,
                     ptq_attr_float(call->node, "alpha", 1),
-                    a + matrix_of(plan, PTQ_LAYER_INPUT, i) * m * k,
-                    (int)(plan->a.transposed ? m : PTQ_MAX(k, 1)),
-                    b + matrix_of(plan, PTQ_LAYER_WEIGHTS, i) * k * n,
-                    (int)(plan->b.transposed ? PTQ_MAX(k, 1) : n),
-                    bias ? ptq_attr_float(call->node, "beta", 1) : 0,
+                    a + matrix_of(plan, PTQ_LAYER_INPUT, i) * matrix_stride(&plan->a),
+                    (int)row_stride(&plan->a),
+                    b + matrix_of(plan, PTQ_LAYER_WEIGHTS, i) * matrix_stride(&plan->b),
+                    (int)row_stride(&plan->b), bias ? ptq_attr_float(call->node, "beta", 1) : 0,
                     (float *)out->data + i * m * n, (int)n);
     ptq_clamp_output(call);
 }
@@ -349,18 +370,14 @@ static ptq_status product_accepts_codes(const ptq_node *node, ptq_error *err)
     const ptq_tensor *bias = ptq_node_constant(node, PTQ_LAYER_BIAS);
     const int last_axis = weights ? PTQ_MAX(weights->shape.rank - 1, 1) : 1;
 
+    PTQ_TRY(ptq_refuse_attribute(node, "transBatchA", 0, err));
+    PTQ_TRY(ptq_refuse_attribute(node, "transBatchB", 0, err));
     if (ptq_node_input(node, PTQ_LAYER_BIAS) &&
         !(bias && same_for_each_row(&bias->shape) && ptq_attr_float(node, "alpha", 1) == 1 &&
           ptq_attr_float(node, "beta", 1) == 1))
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "its bias needs to be one constant row, with alpha and beta at 1");
     return ptq_product_accepts_codes(node, last_axis - (ptq_attr_int(node, "transB", 0) != 0), err);
-}
-
-static ptq_status product_accepts(const ptq_node *node, ptq_error *err)
-{
-    PTQ_TRY(ptq_refuse_attribute(node, "transBatchA", 0, err));
-    return ptq_refuse_attribute(node, "transBatchB", 0, err);
 }
 
 static const ptq_op pair_product = {
@@ -375,10 +392,10 @@ static const ptq_op integer_product = {
     .wide_pair = &pair_product,
 };
 
-#define PRODUCT(most_inputs)                                                                      \
-    .min_inputs = 2, .max_inputs = (most_inputs), .data_inputs = PTQ_INPUT(0) | PTQ_INPUT(1),     \
-    .widens_halves = true, .fuses_clamp = true, .accepts = product_accepts, .pack = product_pack, \
-    .infer = product_infer, .run = product_run, .integer = &integer_product
+#define PRODUCT(most_inputs)                                                                  \
+    .min_inputs = 2, .max_inputs = (most_inputs), .data_inputs = PTQ_INPUT(0) | PTQ_INPUT(1), \
+    .widens_halves = true, .fuses_clamp = true, .pack = product_pack, .infer = product_infer, \
+    .run = product_run, .integer = &integer_product
 
 const ptq_op ptq_product_ops[] = {
     {"Gemm",

@@ -236,6 +236,13 @@ static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
                                 .infer = codes_infer,
                                 .run = codes_run};
 
+/* Fused attention takes a mask as the number of tokens that it keeps. */
+static double count_kept(double flag, double axes)
+{
+    (void)axes;
+    return flag;
+}
+
 #define REDUCES(...)                                                        \
     .min_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT, .widens_halves = true, \
     .variant = &(const reduction){.fold = __VA_ARGS__}, .infer = infer, .run = run
@@ -243,7 +250,8 @@ static const ptq_op on_codes = {.layout = PTQ_TAKES_ANY_LAYOUT,
 #define OVER_SPACE(...) .max_inputs = 1, REDUCES(__VA_ARGS__, .is_spatial = true)
 
 const ptq_op ptq_reduce_ops[] = {
-    {"ReduceSum", .traits.is_homogeneous = true, OVER_AXES(SUM), .integer = &on_codes},
+    {"ReduceSum", .traits = {.is_homogeneous = true, .on_mask = count_kept}, OVER_AXES(SUM),
+     .integer = &on_codes},
     {"ReduceMean", .traits.flags = PTQ_OP_AVERAGES, OVER_AXES(SUM, .averages = true),
      .integer = &on_codes},
     {"ReduceLogSum", OVER_AXES(SUM, .finish = log)},

@@ -1,4 +1,5 @@
 #include "base/files/mapping.h"
+#include "formats/onnx/contrib/contrib.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/read/reader.h"
 #include "formats/onnx/upgrade.h"
@@ -103,9 +104,12 @@ static ptq_status read_model(ptq_onnx_reader *reader, ptq_error *err)
     PTQ_TRY(ptq_onnx_read_graph(&scope, graph.bytes, err));
     PTQ_TRY(ptq_graph_link(model->graph, err));
     PTQ_TRY(ptq_onnx_sort(model->graph, &reader->scratch, err));
-    PTQ_TRY(ptq_onnx_expand_contrib_codes(model->graph, source->opset, err));
+    PTQ_TRY(ptq_onnx_expand_layers(model->graph, err));
+    PTQ_TRY(ptq_onnx_expand_codes(model->graph, source->opset, err));
     PTQ_TRY(ptq_onnx_upgrade(model->graph, source->opset, &reader->scratch, err));
-    return ptq_graph_link(model->graph, err);
+    PTQ_TRY(ptq_graph_link(model->graph, err));
+    ptq_onnx_advise(model->graph);
+    return ptq_onnx_expand_blocks(model->graph, err);
 }
 
 ptq_status ptq_onnx_read(ptq_model *model, const char *signature, ptq_error *err)

@@ -1,12 +1,11 @@
 /* ONNX Runtime's own operators on codes, as ONNX's between conversions. Fusing merges these again,
  * into the same arithmetic. A node that lacks what this needs stays, and is refused by name. */
+#include "formats/onnx/contrib/contrib.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/upgrade.h"
 #include "graph/qdq.h"
 
 #include <string.h>
-
-#define CONTRIB "com.microsoft."
 
 /* The slots of a tensor's codes, scale and zero point. */
 typedef struct coded {
@@ -65,15 +64,15 @@ static const struct linear_form {
     size_t plain;
     bool result_first;
 } linear_forms[] = {
-    {CONTRIB "QLinearAdd", .op = "Add"},
-    {CONTRIB "QLinearAveragePool", .op = "AveragePool"},
-    {CONTRIB "QLinearConcat", .op = "Concat", .result_first = true},
-    {CONTRIB "QLinearGlobalAveragePool", .op = "GlobalAveragePool"},
-    {CONTRIB "QLinearLeakyRelu", .op = "LeakyRelu"},
-    {CONTRIB "QLinearMul", .op = "Mul"},
-    {CONTRIB "QLinearSigmoid", .op = "Sigmoid"},
-    {CONTRIB "QLinearSoftmax", .op = "Softmax"},
-    {CONTRIB "QLinearWhere", .op = "Where", .plain = 1},
+    {PTQ_CONTRIB "QLinearAdd", .op = "Add"},
+    {PTQ_CONTRIB "QLinearAveragePool", .op = "AveragePool"},
+    {PTQ_CONTRIB "QLinearConcat", .op = "Concat", .result_first = true},
+    {PTQ_CONTRIB "QLinearGlobalAveragePool", .op = "GlobalAveragePool"},
+    {PTQ_CONTRIB "QLinearLeakyRelu", .op = "LeakyRelu"},
+    {PTQ_CONTRIB "QLinearMul", .op = "Mul"},
+    {PTQ_CONTRIB "QLinearSigmoid", .op = "Sigmoid"},
+    {PTQ_CONTRIB "QLinearSoftmax", .op = "Softmax"},
+    {PTQ_CONTRIB "QLinearWhere", .op = "Where", .plain = 1},
 };
 
 static ptq_status expand_linear(ptq_node *node, const struct linear_form *form, ptq_error *err)
@@ -178,7 +177,7 @@ static ptq_status expand_attention(ptq_node *node, ptq_error *err)
         return PTQ_OK;
     PTQ_TRY(dequantize(node, input, 0, &operands[0], err));
     PTQ_TRY(dequantize(node, weights, 1, &operands[1], err));
-    return become(node, CONTRIB "Attention", operands, PTQ_COUNT(operands), err);
+    return become(node, PTQ_CONTRIB "Attention", operands, PTQ_COUNT(operands), err);
 }
 
 /* It says which opset's Softmax it stands for, and upgrading goes by the model's. */
@@ -190,7 +189,7 @@ static bool means_the_models_softmax(const ptq_node *node, int opset)
 
 static ptq_status expand_node(ptq_node *node, int opset, ptq_error *err)
 {
-    if (ptq_node_is(node, CONTRIB "QLinearSoftmax")) {
+    if (ptq_node_is(node, PTQ_CONTRIB "QLinearSoftmax")) {
         if (!means_the_models_softmax(node, opset))
             return PTQ_OK;
         PTQ_TRY(ptq_attr_set_int(node, "axis", ptq_attr_int(node, "axis", -1), err));
@@ -198,21 +197,22 @@ static ptq_status expand_node(ptq_node *node, int opset, ptq_error *err)
     for (size_t i = 0; i < PTQ_COUNT(linear_forms); i++)
         if (ptq_node_is(node, linear_forms[i].name))
             return expand_linear(node, &linear_forms[i], err);
-    if (ptq_node_is(node, CONTRIB PTQ_QUANTIZE) || ptq_node_is(node, CONTRIB PTQ_DEQUANTIZE))
-        node->op += strlen(CONTRIB);
-    if (ptq_node_is(node, CONTRIB "QGemm"))
+    if (ptq_node_is(node, PTQ_CONTRIB PTQ_QUANTIZE) ||
+        ptq_node_is(node, PTQ_CONTRIB PTQ_DEQUANTIZE))
+        node->op += strlen(PTQ_CONTRIB);
+    if (ptq_node_is(node, PTQ_CONTRIB "QGemm"))
         return expand_gemm(node, err);
-    if (ptq_node_is(node, CONTRIB "MatMulIntegerToFloat"))
+    if (ptq_node_is(node, PTQ_CONTRIB "MatMulIntegerToFloat"))
         return expand_product(node, err);
-    if (ptq_node_is(node, CONTRIB "DynamicQuantizeMatMul"))
+    if (ptq_node_is(node, PTQ_CONTRIB "DynamicQuantizeMatMul"))
         return expand_dynamic_product(node, err);
-    return ptq_node_is(node, CONTRIB "QAttention") ? expand_attention(node, err) : PTQ_OK;
+    return ptq_node_is(node, PTQ_CONTRIB "QAttention") ? expand_attention(node, err) : PTQ_OK;
 }
 
-ptq_status ptq_onnx_expand_contrib_codes(ptq_graph *graph, int opset, ptq_error *err)
+ptq_status ptq_onnx_expand_codes(ptq_graph *graph, int opset, ptq_error *err)
 {
     PTQ_EACH_NODE_DEEP (node, graph)
-        if (ptq_node_output(node, 0) && strncmp(node->op, CONTRIB, strlen(CONTRIB)) == 0)
+        if (ptq_node_output(node, 0) && strncmp(node->op, PTQ_CONTRIB, strlen(PTQ_CONTRIB)) == 0)
             PTQ_TRY(expand_node(node, opset, err));
     return ptq_graph_link(graph, err);
 }
