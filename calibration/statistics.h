@@ -44,11 +44,18 @@ typedef struct ptq_tensor_stats {
     ptq_row_sample *logits; /* where it only feeds a Softmax */
 } ptq_tensor_stats;
 
+/* An importance matrix's entry: the mean square of each of a layer's inputs. */
+typedef struct ptq_importance {
+    size_t groups; /* equal runs of rows with inputs of their own, such as experts */
+    float *values; /* for each group and column; NULL for none */
+} ptq_importance;
+
 typedef struct ptq_statistics {
     ptq_arena arena;
     size_t samples;
     size_t value_count;
-    ptq_tensor_stats **of; /* by value id */
+    ptq_tensor_stats **of;      /* by value id */
+    ptq_importance *importance; /* in place of those, by the id of a layer's output; or NULL */
 } ptq_statistics;
 
 /* Makes empty statistics for the values marked in `wanted` (by id), or for all with NULL. */

@@ -1,4 +1,5 @@
 #include "api/handles.h"
+#include "formats/gguf/vocabulary.h"
 
 #include "data/text/windows.h"
 
@@ -23,7 +24,7 @@ ptq_status ptq_tokenizer_open(ptq_context *context, const char *path, ptq_tokeni
 {
     PTQ_NEED(context, path && tokenizer);
     *tokenizer = NULL;
-    return ptq_api_end(context, ptq_tokenizer_read(path, tokenizer, &context->err));
+    return ptq_api_end(context, ptq_tokenizer_read_any(path, tokenizer, &context->err));
 }
 
 static ptq_status encode(const ptq_tokenizer *tokenizer, ptq_bytes text, bool special_tokens,

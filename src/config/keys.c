@@ -94,7 +94,8 @@ const ptq_key ptq_keys[] = {
      .help = "The entry point of a TFLite model that has several; the first if not given."},
     {"calibration.statistics", PTQ_KEY_PATH, OPTION(calibration.statistics),
      .example = "merged.stats",
-     .help = "What calibrate or merge wrote. At effort fast it takes the place of the data."},
+     .help = "What calibrate or merge wrote, which at effort fast takes the place of the data; or "
+             "llama.cpp's importance matrix, which does at any effort."},
     {"calibration.state", PTQ_KEY_PAIRS, OPTION(calibration.state), .example = "{h_in: h_out}",
      .help = "For a streaming model: each of these inputs takes that output of the previous "
              "sample, and zeros at first."},

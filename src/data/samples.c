@@ -3,6 +3,7 @@
 #include "data/images/files.h"
 #include "data/sample_files.h"
 #include "data/text/files.h"
+#include "formats/gguf/vocabulary.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -17,15 +18,17 @@ static size_t shard_start(size_t count, size_t shard, size_t shards)
 ptq_samples_spec ptq_samples_spec_for(const ptq_options *options, const char *path,
                                       const ptq_graph *graph)
 {
-    return (ptq_samples_spec){
-        .path = path,
-        .graph = graph,
-        .images = &options->images,
-        .audio = &options->audio,
-        .text = &options->text,
-        .checkpoint = options->model && ptq_is_folder(options->model) ? options->model : NULL,
-        .constants = &options->calibration.constants,
-        .stream_per_file = options->calibration.stream_per_file};
+    return (ptq_samples_spec){.path = path,
+                              .graph = graph,
+                              .images = &options->images,
+                              .audio = &options->audio,
+                              .text = &options->text,
+                              .checkpoint = options->model && (ptq_is_folder(options->model) ||
+                                                               ptq_is_gguf_file(options->model))
+                                                ? options->model
+                                                : NULL,
+                              .constants = &options->calibration.constants,
+                              .stream_per_file = options->calibration.stream_per_file};
 }
 
 /* Arrays come before images, unless the settings speak of images. */

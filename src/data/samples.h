@@ -18,7 +18,7 @@ typedef struct ptq_samples_spec {
     const ptq_image_options *images;  /* NULL for the defaults */
     const ptq_audio_options *audio;   /* likewise */
     const ptq_text_options *text;     /* likewise */
-    const char *checkpoint;           /* the model's folder, if it is one */
+    const char *checkpoint;           /* the model, if it brings its tokenizer */
     ptq_values masks, inverted_masks; /* inputs whose 0, or whose 1, hides a token from attention */
     const ptq_constant_inputs *constants; /* inputs that the data does not feed; may be NULL */
     bool is_stream;                       /* the model takes a state from each sample to the next */

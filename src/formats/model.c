@@ -19,7 +19,7 @@ const ptq_format_facts ptq_formats[] = {
     [PTQ_FORMAT_ONNX] = {"ONNX", "onnx", .skips_half_steps = true},
     [PTQ_FORMAT_TFLITE] = {"TFLite", .extension = "tflite"},
     [PTQ_FORMAT_CHECKPOINT] = {"safetensors", .is_decoder = true},
-    [PTQ_FORMAT_GGUF] = {"GGUF", "gguf", .is_decoder = true, .is_final = true},
+    [PTQ_FORMAT_GGUF] = {"GGUF", "gguf", .is_decoder = true},
 };
 
 typedef struct format_entry {

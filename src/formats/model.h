@@ -10,7 +10,6 @@ typedef struct ptq_format_facts {
     const char *name;
     const char *extension; /* NULL for a folder */
     bool is_decoder;       /* it holds named weights and no graph; `source` is a ptq_decoder */
-    bool is_final;         /* no job starts from it */
     bool skips_half_steps; /* its runtimes do not round to float16 between operators */
 } ptq_format_facts;
 
@@ -27,6 +26,8 @@ typedef struct ptq_model {
     ptq_paths data_paths;        /* of the external data */
     ptq_graph *graph;            /* linked and in execution order; the caller may edit it */
     const void *source;          /* the format's own record */
+    const struct ptq_gguf *gguf; /* the keys and tensors of a GGUF file; otherwise NULL */
+    const char *cannot_run; /* why its graph has only the layers and not what joins them, or NULL */
 } ptq_model;
 
 /* Whether its graph is known to be a language model's, from ptq_decoder_build. */

@@ -3,6 +3,7 @@
 #include "generate/markers.h"
 
 #include "base/files/mapping.h"
+#include "formats/gguf/vocabulary.h"
 #include "formats/safetensors/chat_template.h"
 
 #include <string.h>
@@ -37,7 +38,7 @@ static const chat_format formats[] = {
 };
 
 typedef struct reader {
-    const char *folder;
+    const char *path;
     size_t vocabulary;
     ptq_arena *arena;
     ptq_markers *markers;
@@ -91,7 +92,7 @@ static ptq_status take_format(const reader *r, const chat_format *format, ptq_er
 /* config.json gives one id, or a list. */
 static ptq_status read_stops(reader *r, ptq_error *err)
 {
-    PTQ_TRY(ptq_json_load(r->folder, "config.json", false, &r->config, err));
+    PTQ_TRY(ptq_json_load(r->path, "config.json", false, &r->config, err));
 
     const json_t *given = ptq_json_get(r->config, "eos_token_id");
     for (size_t i = 0; i < PTQ_MAX(json_array_size(given), 1); i++) {
@@ -103,19 +104,39 @@ static ptq_status read_stops(reader *r, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status read_markers(reader *r, ptq_error *err)
+static ptq_status read_folder(reader *r, ptq_bytes *template, ptq_error *err)
 {
-    ptq_bytes file, template;
+    ptq_bytes file;
 
     PTQ_TRY(read_stops(r, err));
-    PTQ_TRY(ptq_folder_map(r->folder, "tokenizer.json", false, &file, err));
+    PTQ_TRY(ptq_folder_map(r->path, "tokenizer.json", false, &file, err));
     if (!file.data)
         return PTQ_OK;
     ptq_file_unmap(&file);
-    PTQ_TRY(ptq_tokenizer_read(r->folder, &r->tokenizer, err));
-    PTQ_TRY(append(r, &ptq_tokenizer_facts_of(r->tokenizer)->opening, &r->markers->opening, err));
-    PTQ_TRY(ptq_json_load(r->folder, "tokenizer_config.json", false, &r->settings, err));
-    PTQ_TRY(ptq_chat_template_read(r->folder, r->settings, r->arena, &template, err));
+    PTQ_TRY(ptq_tokenizer_read(r->path, &r->tokenizer, err));
+    PTQ_TRY(ptq_json_load(r->path, "tokenizer_config.json", false, &r->settings, err));
+    return ptq_chat_template_read(r->path, r->settings, r->arena, template, err);
+}
+
+static ptq_status read_gguf(reader *r, ptq_bytes *template, ptq_error *err)
+{
+    ptq_gguf_vocabulary found = {0};
+    const ptq_status status = ptq_gguf_vocabulary_read(r->path, r->arena, &found, err);
+
+    r->tokenizer = found.tokenizer;
+    *template = found.chat_template;
+    PTQ_TRY(append(r, &found.stops, &r->markers->stops, err));
+    return status;
+}
+
+static ptq_status read_markers(reader *r, ptq_error *err)
+{
+    ptq_bytes template = {0};
+
+    PTQ_TRY((ptq_is_gguf_file(r->path) ? read_gguf : read_folder)(r, &template, err));
+    if (r->tokenizer)
+        PTQ_TRY(
+            append(r, &ptq_tokenizer_facts_of(r->tokenizer)->opening, &r->markers->opening, err));
     if (!template.size)
         return PTQ_OK;
     for (const chat_format *format = formats; format < formats + PTQ_COUNT(formats); format++)
@@ -124,10 +145,10 @@ static ptq_status read_markers(reader *r, ptq_error *err)
     return ptq_fail(err, PTQ_ERR_MODEL, "its chat template is of no known kind");
 }
 
-ptq_status ptq_markers_read(const char *folder, size_t vocabulary, ptq_arena *arena,
+ptq_status ptq_markers_read(const char *path, size_t vocabulary, ptq_arena *arena,
                             ptq_markers *markers, ptq_error *err)
 {
-    reader r = {folder, vocabulary, arena, .markers = markers};
+    reader r = {path, vocabulary, arena, .markers = markers};
 
     *markers = (ptq_markers){0};
 

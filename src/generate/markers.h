@@ -17,8 +17,9 @@ typedef struct ptq_markers {
     const char *note;        /* why there is no chat despite a template, or NULL */
 } ptq_markers;
 
-/* From the files in the folder, none of which has to be there. Every id is below `vocabulary`. */
-ptq_status ptq_markers_read(const char *folder, size_t vocabulary, ptq_arena *arena,
+/* From a GGUF file, or the files in a folder, none of which has to be there. Every id is below
+ * `vocabulary`. */
+ptq_status ptq_markers_read(const char *path, size_t vocabulary, ptq_arena *arena,
                             ptq_markers *markers, ptq_error *err);
 
 #endif

@@ -86,6 +86,7 @@ struct ptq_node {
     ptq_node *previous, *next;
     const char *op;             /* "Conv"; outside ONNX's own domain, "com.microsoft.MatMulNBits" */
     const char *name;           /* may be empty: see ptq_node_label */
+    const char *other_name;     /* the file's, where that differs; rules match it too */
     const void *source;         /* the format's record of it; NULL if we made it */
     ptq_values inputs, outputs; /* NULL marks an optional one left out */
     PTQ_LIST(ptq_attribute) attributes;

@@ -4,7 +4,7 @@
 #include "check/probes.h"
 #include "config/fingerprint.h"
 #include "job/cache_hooks.h"
-#include "job/stages.h"
+#include "job/importance/importance.h"
 #include "plan/branches.h"
 
 ptq_digest ptq_running_digest(const ptq_options *options, const ptq_source *source)
@@ -198,6 +198,8 @@ ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, pt
                          "checkpoint is fitted to the samples alone"));
     if (data->fits_once || (!file && !data->calibration))
         return PTQ_OK;
+    if (data->has_importance)
+        return ptq_importance_load(job, source, calibrated, err);
     PTQ_TRY(create_statistics(job, source->loaded.target, calibrated, &wanted, err));
     if (!file && !data->reused)
         PTQ_TRY(start_output_cache(data, source->graph, wanted, err));

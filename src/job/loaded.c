@@ -28,6 +28,8 @@ ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_err
 {
     ptq_model *model = loaded->model;
 
+    if (model->cannot_run)
+        return ptq_fail(err, PTQ_ERR_MODEL, "%s: %s", model->path, model->cannot_run);
     PTQ_TRY_AT(ptq_make_runnable(model->graph, loaded->target, engine, &model->arena,
                                  &loaded->fused, &loaded->program, err),
                err, "%s", model->path);

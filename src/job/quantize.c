@@ -50,8 +50,9 @@ ptq_status ptq_pipeline_restart(ptq_pipeline *p, const ptq_options *options, ptq
     *report = p->data.reused ? p->prepared
                              : (ptq_report){.arena = report->arena, .dry_run = report->dry_run};
     if (p->data.reused)
-        return p->source.loaded.program ? PTQ_OK
-                                        : ptq_loaded_pack(&p->source.loaded, p->job.engine, err);
+        return p->source.loaded.program || p->source.loaded.model->cannot_run
+                   ? PTQ_OK
+                   : ptq_loaded_pack(&p->source.loaded, p->job.engine, err);
     ptq_data_free(&p->data);
     ptq_source_free(&p->source);
     p->data.float_metric = known;

@@ -1,7 +1,7 @@
 /* The jobs behind `quantize calibrate` and `merge`. */
 #include "calibration/merge.h"
+#include "job/importance/importance.h"
 #include "job/job.h"
-#include "job/stages.h"
 #include "job/stream.h"
 
 static ptq_status digest_first_sample(ptq_data *data, const ptq_samples *samples,
@@ -59,6 +59,8 @@ static ptq_status calibrate(const ptq_job *job, ptq_source *source, ptq_data *da
     PTQ_TRY(ptq_prepare(job, source, data, err));
     if (job->report->dry_run)
         return PTQ_OK;
+    if (ptq_path_has_extension(options->output, ".gguf"))
+        return ptq_importance_save(job, source, data, err);
     named->provenance = (ptq_provenance){ptq_model_digest(source->loaded.model),
                                          ptq_running_digest(options, source), .shard = data->shard};
     PTQ_TRY_AT(ptq_observe_all(job, source, data, err), err, "calibrating on %s",
@@ -103,6 +105,11 @@ ptq_status ptq_job_merge(const char *const *paths, size_t count, const char *out
     const ptq_options none = ptq_options_default();
     ptq_named_statistics named = {0};
 
+    if (ptq_path_has_extension(output, ".gguf"))
+        return ptq_fail(err, PTQ_ERR_USAGE,
+                        "%s: merge writes no importance matrix; calibrate each shard to a .gguf "
+                        "file, and join those with llama-imatrix --in-file",
+                        output);
     PTQ_TRY(ptq_guard_command(&(ptq_command){&none, paths, count, output, dry_run}, err));
     ptq_status status = ptq_named_statistics_merge_files(&named, paths, count, err);
     if (status == PTQ_OK && !dry_run)

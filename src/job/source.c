@@ -3,6 +3,7 @@
 #include "config/tuning.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
+#include "job/importance/importance.h"
 #include "ops/recurrent/recurrent.h"
 #include "plan/layer_problem.h"
 #include "rewrite/float32.h"
@@ -186,14 +187,35 @@ static ptq_status find_sizes(const ptq_source *source, ptq_data *data, ptq_error
     return status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA ? PTQ_OK : status;
 }
 
+static ptq_status open_no_samples(const ptq_job *job, const ptq_loaded *loaded, ptq_data *data,
+                                  ptq_error *err)
+{
+    const char *reason = loaded->model->cannot_run;
+    ptq_options without = *job->options;
+
+    if (ptq_requires_samples(&without) || data->shard.count)
+        return ptq_fail(
+            err, PTQ_ERR_MODEL, "%s: ptq cannot run it, since %s; %s", without.model, reason,
+            data->shard.count ? "make its importance matrix with llama-imatrix"
+                              : "require only its size, and judge it with llama-perplexity");
+    PTQ_TRY(ptq_warn(
+        job->report, true, err, "ptq cannot run this model, so %sthe output is unchecked: %s",
+        without.calibration.data || without.check.data ? "the samples were not used and " : "",
+        reason));
+    without.calibration.data = without.check.data = NULL;
+    return ptq_data_open(&(ptq_job){job->engine, &without, job->report}, loaded, data, err);
+}
+
 ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
-    const bool has_statistics = options->calibration.data || options->calibration.statistics;
     const ptq_loaded *loaded = &source->loaded;
 
-    if (options->calibration.statistics && !options->calibration.data &&
-        options->effort != PTQ_EFFORT_FAST)
+    PTQ_TRY(ptq_importance_is_given(options, &data->has_importance, err));
+
+    const bool has_file = options->calibration.statistics && !data->has_importance;
+    const bool has_statistics = options->calibration.data || has_file;
+    if (has_file && !options->calibration.data && options->effort != PTQ_EFFORT_FAST)
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "%s: the higher efforts need the samples, and not only their statistics; "
                         "set effort: fast, or calibration.data too",
@@ -204,11 +226,12 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
                         "%s: it is quantized already (weights '%s' are integers); start from the "
                         "float model, or judge this one with `quantize check`",
                         options->model, loaded->totals.first_stored_as_codes);
-    PTQ_TRY(ptq_data_open(job, loaded, data, err));
+    PTQ_TRY((loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err));
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));
     PTQ_TRY(outline_in_float32(job, source, err));
-    PTQ_TRY(ptq_data_generate(job, source, data, err));
+    if (!loaded->model->cannot_run && !data->has_importance)
+        PTQ_TRY(ptq_data_generate(job, source, data, err));
 
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);

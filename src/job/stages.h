@@ -61,8 +61,9 @@ typedef struct ptq_data {
     /* A decoder is too slow to score candidates on. Above effort fast it has one, which is fitted
      * to the samples without statistics. */
     bool fits_once;
-    bool *skipped;  /* for each calibration sample: whether the statistics leave it out */
-    ptq_trial held; /* on the split's held samples, which score the candidates */
+    bool has_importance; /* calibration.statistics is an importance matrix */
+    bool *skipped;       /* for each calibration sample: whether the statistics leave it out */
+    ptq_trial held;      /* on the split's held samples, which score the candidates */
     /* With `auto` or a budget, the job chooses its precision on these calibration samples. The
      * first few are held back, where any are. */
     bool chooses; /* by the floor */

@@ -1,6 +1,7 @@
 #include "plan/layer_problem.h"
 
 #include <math.h>
+#include <string.h>
 
 /* The weights' axis with one entry for each row, or -1: a grouped ConvTranspose has none. */
 static int row_axis(const ptq_layer *layer)
@@ -102,6 +103,14 @@ static ptq_status make_room_for_bias(const ptq_plan *plan, const ptq_layer *laye
     return PTQ_OK;
 }
 
+static void take_importance(const ptq_importance *given, ptq_problem *problem)
+{
+    problem->importance = given->values;
+    problem->grid.searches_finely = given->values;
+    if (given->values)
+        problem->group_rows = problem->rows / given->groups;
+}
+
 ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layers, size_t count,
                              ptq_arena *arena, ptq_problem *problem, ptq_error *err)
 {
@@ -128,6 +137,25 @@ ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layers, size
         .importance = importance,
         .least_scales = least_scales,
     };
+    if (plan->statistics && plan->statistics->importance)
+        take_importance(&plan->statistics->importance[layers->node->outputs.items[0]->id], problem);
+    return PTQ_OK;
+}
+
+/* A band need not start where a group does, so each of its rows becomes a group. */
+static ptq_status regroup_band(ptq_band band, ptq_arena *arena, ptq_problem *problem,
+                               ptq_error *err)
+{
+    const size_t columns = problem->columns;
+    float *importance;
+
+    PTQ_NEW(importance, arena, band.rows * columns, err);
+    for (size_t row = 0; row < band.rows; row++)
+        memcpy(importance + row * columns,
+               problem->importance + (band.first + row) / problem->group_rows * columns,
+               columns * sizeof *importance);
+    problem->importance = importance;
+    problem->group_rows = 1;
     return PTQ_OK;
 }
 
@@ -139,7 +167,11 @@ ptq_status ptq_layer_read_band(const ptq_layer *layer, ptq_band band, ptq_arena 
     ptq_layer part = *layer;
 
     if (band.rows < layer->rows) {
-        problem->rows = problem->group_rows = part.rows = part.group_outputs = band.rows;
+        if (problem->importance && problem->group_rows < layer->rows)
+            PTQ_TRY(regroup_band(band, arena, problem, err));
+        else
+            problem->group_rows = band.rows;
+        problem->rows = part.rows = part.group_outputs = band.rows;
         problem->least_scales += band.first;
         stored.data = (char *)stored.data +
                       band.first * (size_t)layer->strides.of[1] * ptq_dtype_size(stored.type);

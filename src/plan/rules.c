@@ -15,7 +15,8 @@ static bool name_matches(const char *pattern, const char *name)
 
 bool ptq_rule_matches(const ptq_rule *rule, const ptq_node *node)
 {
-    return (!rule->name || name_matches(rule->name, ptq_node_label(node))) &&
+    return (!rule->name || name_matches(rule->name, ptq_node_label(node)) ||
+            (node->other_name && name_matches(rule->name, node->other_name))) &&
            (!rule->op || strcasecmp(rule->op, node->op) == 0);
 }
 

@@ -208,24 +208,58 @@ static ptq_grid_step regress(const ptq_grid *grid, ptq_grid_step step, const sho
 }
 
 /* The steps to try, around the one that clips nothing. Gives their number. */
-enum { MOST_TRIES = 9 };
+enum { MOST_TRIES = 36 };
 static size_t list_tries(const ptq_grid *grid, extremes e, ptq_grid_step *tries)
 {
     const float per_code = PTQ_MIN(1 / (float)(grid->max - grid->min + 1), 0.13F);
     const bool few = grid->vectors || grid->power_scales; /* a try is slow, or few scales exist */
-    const int count = grid->asymmetric ? MOST_TRIES : (few ? 3 : 7), middle = count / 2;
-    const float stride = grid->power_scales ? 0.3F : per_code * (few ? 1.8F : 0.6F);
+    const int finer =
+        grid->searches_finely && !grid->power_scales ? (few || grid->levels ? 2 : 5) : 1;
     /* With offsets, each end of the range moves inwards by one of these, in codes. */
-    static const float trims[] = {0.5F, 0.1F, -0.3F};
+    static const float trims[] = {0.5F, 0.1F, -0.3F, 0.9F, 0.3F, -0.1F};
+    const int ends = finer > 1 ? 6 : 3;
+    const int count = grid->asymmetric ? ends * ends : (few ? 2 : 6) * finer + 1,
+              middle = count / 2;
+    const float stride =
+        grid->power_scales ? 0.3F : per_code * (few ? 1.8F : 0.6F) / sqrtf((float)finer);
     const float code = per_code * (e.max - e.min);
 
     for (int i = 0; i < count; i++) {
-        const extremes trimmed = {e.min + trims[i % 3] * code, e.max - trims[i / 3] * code, 0};
+        const extremes trimmed = {e.min + trims[i % ends] * code, e.max - trims[i / ends] * code,
+                                  0};
 
         tries[i] = grid->asymmetric ? step_for(grid, trimmed, 1)
                                     : step_for(grid, e, 1 + stride * (float)(i - middle));
     }
-    return (size_t)count;
+    if (finer == 1 || !grid->levels || !grid->signed_scales || grid->vectors)
+        return (size_t)count;
+    /* The levels differ on the two sides of 0, so the other sign may fit better. */
+    for (int i = 0; i < count; i++) {
+        const float ratio = ptq_grid_level(grid, grid->min) / ptq_grid_level(grid, grid->max);
+
+        tries[count + i] = (ptq_grid_step){ptq_grid_storable(grid, tries[i].scale * ratio, 0), 0};
+    }
+    return 2 * (size_t)count;
+}
+
+static short_block load_block(const float *weights, const float *importance, size_t count)
+{
+    short_block b = {.count = count};
+
+    for (size_t i = 0; i < count; i++) {
+        b.weights[i] = weights[i];
+        b.importance[i] = importance ? importance[i] : 1;
+    }
+    return b;
+}
+
+static float error_at_levels(const short_block *b, ptq_grid_step step, const float *levels)
+{
+    float misses[SHORT_BLOCK];
+
+    for (size_t i = 0; i < SHORT_BLOCK; i++)
+        misses[i] = b->weights[i] - (levels[i] - step.zero) * step.scale;
+    return weighted_dot(b, misses, misses);
 }
 
 /* Each try is fitted to the levels that it gives, before they are compared. */
@@ -234,28 +268,91 @@ static ptq_grid_step fit_short_block(const ptq_grid *grid, const float *weights,
 {
     ptq_grid_step tries[MOST_TRIES];
     const size_t try_count = list_tries(grid, find_extremes(weights, count), tries);
-    short_block b = {.count = count};
+    const short_block b = load_block(weights, importance, count);
     ptq_grid_step best = tries[try_count / 2];
-    float least = INFINITY, levels[SHORT_BLOCK], misses[SHORT_BLOCK];
+    float least = INFINITY, levels[SHORT_BLOCK];
 
-    for (size_t i = 0; i < count; i++) {
-        b.weights[i] = weights[i];
-        b.importance[i] = importance ? importance[i] : 1;
-    }
     for (size_t i = 0; i < try_count; i++) {
         find_levels(grid, tries[i], &b, levels);
 
         const ptq_grid_step step = regress(grid, tries[i], &b, levels);
-        for (size_t j = 0; j < SHORT_BLOCK; j++)
-            misses[j] = b.weights[j] - (levels[j] - step.zero) * step.scale;
-
-        const float error = weighted_dot(&b, misses, misses);
+        const float error = error_at_levels(&b, step, levels);
         if (error < least) {
             least = error;
             best = step;
         }
     }
     return best;
+}
+
+/* Shifts each scale, or each offset, by a share of the largest. That one stays, since the others
+ * are stored as multiples of a part of it, and so does any that would pass it. */
+static void shift_steps(const ptq_grid_step *steps, size_t count, float share, bool of_offsets,
+                        ptq_grid_step *shifted)
+{
+    float largest = 0;
+
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(steps[i].scale * (of_offsets ? steps[i].zero : 1)));
+    for (size_t i = 0; i < count; i++) {
+        const float size = fabsf(steps[i].scale * (of_offsets ? steps[i].zero : 1));
+        const float moved = size + share * largest;
+
+        shifted[i] = steps[i];
+        if (size < largest && moved < largest && moved > 0)
+            *(of_offsets ? &shifted[i].zero : &shifted[i].scale) =
+                of_offsets ? moved / steps[i].scale : copysignf(moved, steps[i].scale);
+    }
+}
+
+/* Multiplies all the steps by the factor that fits their levels best, which keeps their ratios. */
+static void rescale_steps(const ptq_grid *grid, const short_block *blocks, size_t count,
+                          ptq_grid_step *steps)
+{
+    float values[SHORT_BLOCK], products = 0, squares = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        find_levels(grid, steps[i], &blocks[i], values);
+        for (size_t j = 0; j < SHORT_BLOCK; j++)
+            values[j] = (values[j] - steps[i].zero) * steps[i].scale;
+        products += weighted_dot(&blocks[i], values, blocks[i].weights);
+        squares += weighted_dot(&blocks[i], values, values);
+    }
+    for (size_t i = 0; i < count && products > 0.75F * squares && products < 1.33F * squares; i++)
+        steps[i].scale *= products / squares;
+}
+
+void ptq_grid_refine_joint(const ptq_grid *grid, const float *weights, const float *importance,
+                           ptq_grid_step *steps)
+{
+    static const float shares[] = {0,      0.008F,  -0.008F, 0.016F, -0.016F,
+                                   0.032F, -0.032F, 0.065F,  -0.065F};
+    const size_t count = grid->joint->length / grid->block;
+    ptq_grid_step tries[PTQ_MOST_BLOCK_STEPS];
+    short_block blocks[PTQ_MOST_BLOCK_STEPS];
+    float least[PTQ_MOST_BLOCK_STEPS], levels[SHORT_BLOCK];
+
+    for (size_t i = 0; i < count; i++) {
+        blocks[i] =
+            load_block(weights + i * grid->block, importance + i * grid->block, grid->block);
+        least[i] = INFINITY;
+    }
+    for (size_t turn = 0; turn < PTQ_COUNT(shares) * (1 + grid->asymmetric); turn++) {
+        shift_steps(steps, count, shares[turn % PTQ_COUNT(shares)], turn >= PTQ_COUNT(shares),
+                    tries);
+        ptq_grid_join(grid, tries, count);
+        for (size_t i = 0; i < count; i++) {
+            if (turn && tries[i].scale == steps[i].scale && tries[i].zero == steps[i].zero)
+                continue;
+            find_levels(grid, tries[i], &blocks[i], levels);
+
+            const float error = error_at_levels(&blocks[i], tries[i], levels);
+            steps[i] = error < least[i] ? tries[i] : steps[i];
+            least[i] = fminf(least[i], error);
+        }
+    }
+    rescale_steps(grid, blocks, count, steps);
+    ptq_grid_join(grid, steps, count);
 }
 
 static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float *w,
@@ -285,7 +382,8 @@ static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count)
 {
-    if (grid->levels || grid->joint)
+    if (grid->levels || grid->joint ||
+        (grid->searches_finely && !grid->asymmetric && count <= SHORT_BLOCK))
         return fit_short_block(grid, weights, importance, count);
 
     const extremes e = find_extremes(weights, count);

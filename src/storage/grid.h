@@ -18,6 +18,7 @@ typedef struct ptq_grid {
     bool pair_limit;      /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
     bool signed_scales;   /* so the one code more that lies below 0 can serve either side */
     bool power_scales;    /* of two */
+    bool searches_finely; /* for its steps; only for weights that have an importance */
     ptq_dtype scale_type; /* float16 or bfloat16, where scales must be exact in it */
     /* Where set, this block quantizes the steps themselves, and zero points need not be whole. The
      * steps of ptq_fit_steps are then final. */
@@ -48,6 +49,10 @@ float ptq_grid_storable(const ptq_grid *grid, float scale, float least);
 
 /* Moves the steps of a row to the nearest that a joint grid can store. */
 void ptq_grid_join(const ptq_grid *grid, ptq_grid_step *steps, size_t count);
+
+/* Tries the storable steps around those of one joint block, for the least weighted error. */
+void ptq_grid_refine_joint(const ptq_grid *grid, const float *weights, const float *importance,
+                           ptq_grid_step *steps);
 
 /* Rounds to nearest even where the magnitude is under 2^22, in a form that vectorizes. */
 static inline float ptq_round_small(float x)

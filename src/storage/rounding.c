@@ -1,5 +1,7 @@
 #include "storage/rounding.h"
 
+#include "storage/storage.h"
+
 #include <math.h>
 
 static void share_one_step(const ptq_problem *problem, const ptq_rounded *rounded)
@@ -34,6 +36,17 @@ static const float *importance_of(const ptq_problem *problem, size_t row)
                                : NULL;
 }
 
+static void refine_joint_steps(const ptq_problem *problem, const ptq_rounded *rounded)
+{
+    const ptq_grid *grid = &problem->grid;
+
+    for (size_t row = 0; row < problem->rows; row++)
+        for (size_t first = 0; first < problem->columns; first += grid->joint->length)
+            ptq_grid_refine_joint(grid, problem->weights + row * problem->columns + first,
+                                  importance_of(problem, row) + first,
+                                  rounded->steps + row * rounded->blocks + first / grid->block);
+}
+
 ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_rounded *rounded,
                          ptq_error *err)
 {
@@ -57,6 +70,8 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
         }
     }
     ptq_grid_join(grid, rounded->steps, problem->rows * rounded->blocks);
+    if (grid->searches_finely && grid->joint && grid->joint->length > grid->block)
+        refine_joint_steps(problem, rounded);
     if (problem->one_scale)
         share_one_step(problem, rounded);
     return PTQ_OK;

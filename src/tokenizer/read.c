@@ -176,14 +176,29 @@ static ptq_status read_parts(ptq_tokenizer *tokenizer, const json_t *root, ptq_e
     return read_padding(ptq_json_get(root, "padding"), &tokenizer->facts, err);
 }
 
-static ptq_status read_file(ptq_tokenizer *tokenizer, const char *path, ptq_error *err)
+ptq_status ptq_tokenizer_from_json(const json_t *root, ptq_tokenizer **tokenizer, ptq_error *err)
+{
+    ptq_tokenizer *read = calloc(1, sizeof *read);
+
+    PTQ_TRY_MEMORY(read, err);
+
+    const ptq_status status = read_parts(read, root, err);
+    if (status == PTQ_OK)
+        *tokenizer = read;
+    else
+        ptq_tokenizer_free(read);
+    return status;
+}
+
+static ptq_status read_file(const char *path, ptq_arena *scratch, ptq_tokenizer **tokenizer,
+                            ptq_error *err)
 {
     struct stat about;
     json_t *root = NULL;
     ptq_bytes file;
 
     if (stat(path, &about) == 0 && S_ISDIR(about.st_mode))
-        PTQ_TRY_MEMORY(path = ptq_arena_printf(&tokenizer->arena, "%s/tokenizer.json", path), err);
+        PTQ_TRY_MEMORY(path = ptq_arena_printf(scratch, "%s/tokenizer.json", path), err);
     PTQ_TRY(ptq_file_map(path, PTQ_ERR_MODEL, &file, err));
 
     ptq_status status =
@@ -193,7 +208,7 @@ static ptq_status read_file(ptq_tokenizer *tokenizer, const char *path, ptq_erro
             : ptq_json_parse_model_file(ptq_after_byte_order_mark(file), &root, err);
     ptq_file_unmap(&file);
     if (status == PTQ_OK)
-        status = read_parts(tokenizer, root, err);
+        status = ptq_tokenizer_from_json(root, tokenizer, err);
     json_decref(root);
     PTQ_TRY_AT(status, err, "%s", path);
     return PTQ_OK;
@@ -201,15 +216,10 @@ static ptq_status read_file(ptq_tokenizer *tokenizer, const char *path, ptq_erro
 
 ptq_status ptq_tokenizer_read(const char *path, ptq_tokenizer **tokenizer, ptq_error *err)
 {
-    ptq_tokenizer *read = calloc(1, sizeof *read);
+    ptq_arena scratch = {0};
+    const ptq_status status = read_file(path, &scratch, tokenizer, err);
 
-    PTQ_TRY_MEMORY(read, err);
-
-    const ptq_status status = read_file(read, path, err);
-    if (status == PTQ_OK)
-        *tokenizer = read;
-    else
-        ptq_tokenizer_free(read);
+    ptq_arena_free(&scratch);
     return status;
 }
 

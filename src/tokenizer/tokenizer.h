@@ -8,6 +8,7 @@
 #include "base/digest.h"
 #include "base/pool.h"
 
+struct json_t;
 typedef struct ptq_tokenizer ptq_tokenizer;
 
 typedef struct ptq_token {
@@ -27,6 +28,8 @@ typedef struct ptq_tokenizer_facts {
 
 /* `path` is a tokenizer.json, or a folder with one. A part that we cannot follow is refused. */
 ptq_status ptq_tokenizer_read(const char *path, ptq_tokenizer **tokenizer, ptq_error *err);
+ptq_status ptq_tokenizer_from_json(const struct json_t *root, ptq_tokenizer **tokenizer,
+                                   ptq_error *err);
 void ptq_tokenizer_free(ptq_tokenizer *tokenizer);
 
 const ptq_tokenizer_facts *ptq_tokenizer_facts_of(const ptq_tokenizer *tokenizer);

@@ -227,11 +227,6 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
     const bool has_images =
         model->graph->inputs.count == 1 && ptq_image_port_find(&model->graph->inputs, &image);
 
-    if (ptq_formats[model->format].is_final)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "%s: %s is only checked and run, so no job starts from it; give the "
-                        "checkpoint's folder",
-                        model->path, ptq_formats[model->format].name);
     PTQ_TRY_MEMORY(starter.output, err);
     PTQ_TRY(ptq_input_roles_guess(model->graph, &model->arena, &roles, err));
     ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");

@@ -1,6 +1,7 @@
 #include "tools/tools.h"
 
 #include "formats/decoder/decoder.h"
+#include "formats/gguf/container.h"
 #include "graph/qdq.h"
 #include "graph/qmatrix_node.h"
 #include "job/loaded.h"
@@ -98,11 +99,25 @@ static ptq_status add_weights(const char *stem, const char *suffix, const char *
     return PTQ_OK;
 }
 
+static ptq_status list_tensors(const ptq_tensor_set *set, ptq_inventory *inventory, ptq_error *err)
+{
+    for (size_t i = 0; i < set->all.count; i++) {
+        const ptq_named_tensor *named = set->all.items[i];
+        const char *type =
+            named->storage ? named->storage->name : ptq_dtypes[named->tensor.type].name;
+
+        PTQ_TRY(add_weights(named->name, "", type, ptq_gguf_shape_of(named), inventory, err));
+    }
+    return PTQ_OK;
+}
+
 /* A tied head has no tensor of its own. */
 static ptq_status list_weights(const ptq_model *model, ptq_inventory *inventory, ptq_error *err)
 {
     const ptq_decoder *decoder = model->source;
 
+    if (model->cannot_run)
+        return list_tensors(&model->gguf->tensors, inventory, err);
     for (size_t i = 0; i < decoder->modules.count - decoder->tied; i++) {
         const ptq_module *module = &decoder->modules.items[i];
         const char *name = ptq_model_module_name(model, i);

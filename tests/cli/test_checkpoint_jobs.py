@@ -245,9 +245,12 @@ def test_the_starter_config_runs_on_text(quantize, folder):
     assert (folder / "out/float-int8/model.safetensors").is_file()
 
 
-def test_no_starter_config_is_made_for_a_gguf_file(quantize, folder):
-    quantize("run", tiny.save_job(folder, "out.gguf"))
-    assert "checkpoint's folder" in quantize("init", folder / "out.gguf", expect=2).stderr
+def test_the_starter_config_of_a_gguf_file_runs(quantize, folder):
+    quantize("run", tiny.save_job(folder, "float.gguf", weights={"type": "F16"}))
+    (folder / "notes.txt").write_text(tiny.TEXT)
+    (folder / "starter.yaml").write_text(quantize("init", folder / "float.gguf").stdout)
+    quantize("run", folder / "starter.yaml")
+    assert "Q8_0" in quantize("inspect", folder / "out/float-int8.gguf").stdout
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,20 @@ def test_each_of_a_checkpoints_job_may_fail(tmp_path, output, weights):
     assert min(writes, cancellations) > 3
 
 
+@pytest.mark.parametrize("architecture", [b"llama", b"other"])
+def test_each_step_from_a_gguf_file_and_its_matrix_may_fail(quantize, tmp_path, architecture):
+    tiny.save(tmp_path / "float", num_hidden_layers=1, splitting="pieces")
+    (tmp_path / "a.txt").write_text("Sailors count waves.")
+    job, source = tiny.save_job(tmp_path, "f.gguf", weights={"type": "F16"}), tmp_path / "f.gguf"
+    quantize("run", job)
+    quantize("calibrate", job, "--data", tmp_path / "a.txt", "--output", tmp_path / "matrix.gguf")
+    source.write_bytes(source.read_bytes().replace(b"llama", architecture))
+    keys = {"calibration": {"statistics": "matrix.gguf"}, "check": {"data": "a.txt"}, "report": {}}
+    job = tiny.save_job(tmp_path, "out/q.gguf", model=source.name, **keys)
+    allocations, *_ = fail_each([job, tmp_path / "out/q.gguf"])
+    assert allocations > 50
+
+
 def test_each_step_of_a_model_s_own_text_may_fail(tmp_path):
     tiny.save(tmp_path / "float", num_hidden_layers=1)
     (tmp_path / "float/chat_template.jinja").write_text("<|user|>")

@@ -141,6 +141,22 @@ def gguf_models(run):
         for path in tiny_outputs(run, "out.gguf", schemes, family=family):
             if path.is_file():
                 yield path.read_bytes()
+    *_, path = tiny_outputs(run, "out.gguf", [{}], splitting="pieces")
+    yield path.read_bytes()
+    yield path.read_bytes().replace(b"llama", b"other")
+
+
+def importance_matrices(run):
+    import tiny_checkpoints
+
+    (model,) = tiny_outputs(run, "", [])
+    text, matrix = model.with_name("text.txt"), model.with_name("imatrix.gguf")
+    text.write_text(tiny_checkpoints.TEXT)
+    command = [run.quantize, "calibrate", tiny_checkpoints.save_job(model.parent, "out.gguf")]
+    subprocess.run([*command, "--data", text, "--output", matrix], check=True, capture_output=True)
+    yield matrix.read_bytes()
+    entry = np.int32(8).tobytes() + b"a.weight" + np.int32([3, 4]).tobytes()
+    yield np.int32(2).tobytes() + (entry + np.float32([1, 2, 0, 4]).tobytes()) * 2 + bytes(8)
 
 
 def arrays(_):
@@ -265,6 +281,7 @@ MAKERS = {
     "encoder": texts_to_encode,
     "gguf": gguf_models,
     "image": images,
+    "imatrix": importance_matrices,
     "job": models,
     "labels": labels,
     "onnx": onnx_models,

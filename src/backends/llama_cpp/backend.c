@@ -24,7 +24,8 @@ static void follow_mix(const ptq_plan *plan, const ptq_node *node, ptq_weight_ty
 {
     const ptq_options *options = plan->options;
     const ptq_gguf_mix *mix = ptq_gguf_mix_named(ptq_weight_type_name(named));
-    const bool calibrated = options->calibration.data || options->calibration.statistics;
+    const bool runs = !((const ptq_decoder *)plan->graph->source)->cannot_run;
+    const bool calibrated = (options->calibration.data && runs) || options->calibration.statistics;
     const ptq_module *module = node->source;
 
     if (mix && module && module->columns)

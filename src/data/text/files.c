@@ -8,6 +8,7 @@
 #include "data/text/documents.h"
 #include "data/text/inputs.h"
 #include "data/text/windows.h"
+#include "formats/gguf/vocabulary.h"
 
 #include <stdio.h>
 
@@ -185,7 +186,7 @@ static ptq_status open_text(ptq_samples *samples, const ptq_samples_spec *spec, 
         return ptq_fail(err, PTQ_ERR_CONFIG,
                         "text.length is %zu, but the model takes %zu tokens; leave it out",
                         text->length, text->inputs.length);
-    PTQ_TRY(ptq_tokenizer_read(tokenizer, &text->tokenizer, err));
+    PTQ_TRY(ptq_tokenizer_read_any(tokenizer, &text->tokenizer, err));
     PTQ_TRY(find_files(samples, err));
 
     const bool in_windows =

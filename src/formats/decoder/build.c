@@ -68,20 +68,20 @@ static ptq_status multiply(const builder *b, double multiplier, ptq_value **x, p
     return add(b, "Mul", INPUTS(*x, constant), (*x)->name, ".scaled", x, err);
 }
 
-static ptq_status new_matrix(const builder *b, const ptq_module *module, ptq_value **value,
-                             ptq_error *err)
+ptq_status ptq_decoder_matrix(ptq_graph *graph, const ptq_module *module, ptq_value **value,
+                              ptq_error *err)
 {
     ptq_tensor matrix = module->weights;
 
-    PTQ_TRY(ptq_value_derive(b->graph, module->name, ".weight", value, err));
+    PTQ_TRY(ptq_value_derive(graph, module->name, ".weight", value, err));
     if (!matrix.type)
         return PTQ_OK;
     if (ptq_tensor_bytes(&matrix) < PTQ_SMALLEST_MAPPED) {
-        matrix.data = ptq_arena_copy(b->graph->arena, matrix.data, ptq_tensor_bytes(&matrix));
+        matrix.data = ptq_arena_copy(graph->arena, matrix.data, ptq_tensor_bytes(&matrix));
         matrix.mapped = false;
         PTQ_TRY_MEMORY(matrix.data, err);
     }
-    return ptq_value_set_constant(b->graph, *value, &matrix, err);
+    return ptq_value_set_constant(graph, *value, &matrix, err);
 }
 
 /* Makes the last node the module's. */
@@ -118,7 +118,7 @@ static ptq_status add_linear(builder *b, ptq_value *x, ptq_value **y, ptq_error 
     ptq_value *inputs[3] = {x, b->embedding};
 
     if (!is_head || !b->decoder->tied)
-        PTQ_TRY(new_matrix(b, module, &inputs[1], err));
+        PTQ_TRY(ptq_decoder_matrix(b->graph, module, &inputs[1], err));
     if (module->bias.type)
         PTQ_TRY(new_vector(b, module->name, ".bias", &module->bias, &inputs[2], err));
     PTQ_TRY(add(b, "Gemm", inputs, inputs[2] ? 3 : 2, is_head ? "logits" : module->name,
@@ -240,7 +240,7 @@ static ptq_status add_embedding(builder *b, ptq_value *tokens, ptq_value **x, pt
     const ptq_module *module = b->next++;
     ptq_value *rows;
 
-    PTQ_TRY(new_matrix(b, module, &b->embedding, err));
+    PTQ_TRY(ptq_decoder_matrix(b->graph, module, &b->embedding, err));
     PTQ_TRY(add(b, "Gather", INPUTS(b->embedding, tokens), module->name, ".output", &rows, err));
     PTQ_TRY(adopt(b, module, err));
     PTQ_TRY(ptq_value_derive(b->graph, rows->name, ".float", x, err));

@@ -75,12 +75,15 @@ typedef struct ptq_decoder {
     const ptq_decoder_family *family;
     size_t blocks, width, mlp_width, heads, key_heads, head_size, vocabulary, context;
     size_t window; /* how many tokens each one sees; 0 for all before it */
+    size_t experts;
+    size_t value_count; /* of matrices, where that is not one for each block; otherwise 0 */
     double epsilon, rope_base;
     double rope_stretch;        /* divides every position */
     const float *rope_divisors; /* of each pair's frequency; may be NULL */
     ptq_multipliers multipliers;
     bool interleaved; /* the query and key weights are in the family's GGUF order */
     bool tied;        /* the head has the embedding's weights */
+    bool cannot_run;  /* it has only matrices, and the sizes that a mix goes by */
     PTQ_LIST(ptq_module) modules;
 } ptq_decoder;
 
@@ -94,6 +97,10 @@ ptq_shape ptq_module_shape(const ptq_module *module);
 
 /* Which of a query or key matrix's rows stands at `place` once it is interleaved. */
 size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place);
+
+/* The value of a module's matrix: a constant, unless it is quantized. */
+ptq_status ptq_decoder_matrix(ptq_graph *graph, const ptq_module *module, ptq_value **value,
+                              ptq_error *err);
 
 /* Gives the model its graph, from input_ids to logits. The decoder is the source of both. */
 ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_error *err);

@@ -2,6 +2,7 @@
 
 #include "tensor/convert.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -12,13 +13,17 @@ static const ptq_dtype scalar_types[] = {
     PTQ_U8,  PTQ_I8,   PTQ_U16,        PTQ_I16, PTQ_U32, PTQ_I32,
     PTQ_F32, PTQ_BOOL, [10] = PTQ_U64, PTQ_I64, PTQ_F64};
 
-/* The tensors' float types, likewise. */
-static const ptq_dtype float_types[] = {PTQ_F32, PTQ_F16, [30] = PTQ_BF16};
+/* The tensors' types that have no blocks, likewise. */
+static const ptq_dtype plain_types[] = {PTQ_F32, PTQ_F16, [24] = PTQ_I8, PTQ_I16,
+                                        PTQ_I32, PTQ_I64, PTQ_F64,       [30] = PTQ_BF16};
 
-typedef struct key_value {
+typedef struct ptq_gguf_key {
+    const char *name;
+    ptq_bytes record; /* as the file has it */
     double number;
     const char *text;
-} key_value;
+    ptq_gguf_list list;
+} ptq_gguf_key;
 
 /* After the first read past the end, every read gives nothing. */
 typedef struct cursor {
@@ -52,36 +57,46 @@ static ptq_status take_text(cursor *c, ptq_arena *arena, const char **text, ptq_
     return *text ? PTQ_OK : ptq_no_memory(err);
 }
 
-static ptq_status read_key(cursor *c, ptq_gguf *gguf, ptq_arena *arena, ptq_error *err)
+static ptq_status read_value(cursor *c, ptq_gguf_key *key, ptq_arena *arena, ptq_error *err)
 {
-    const char *name;
-    key_value *value;
-
-    PTQ_NEW(value, arena, 1, err);
-    *value = (key_value){NAN, ""};
-    PTQ_TRY(take_text(c, arena, &name, err));
-    PTQ_TRY(ptq_names_set(&gguf->keys, arena, name, value, err));
-
     const uint64_t outer = take_number(c, sizeof(uint32_t));
     const bool is_list = outer == PTQ_GGUF_LIST;
     const uint64_t type = is_list ? take_number(c, sizeof(uint32_t)) : outer;
     const uint64_t count = is_list ? take_number(c, sizeof(uint64_t)) : 1;
+    const ptq_bytes start = c->rest;
+
     if (outer == PTQ_GGUF_TEXT)
-        return take_text(c, arena, &value->text, err);
+        return take_text(c, arena, &key->text, err);
     if (type == PTQ_GGUF_TEXT) {
         for (uint64_t i = 0; i < count && !c->overran; i++)
             take(c, take_number(c, sizeof(uint64_t)));
-        return PTQ_OK;
-    }
-    if (type >= PTQ_COUNT(scalar_types) || !scalar_types[type])
-        return ptq_fail(err, PTQ_ERR_MODEL, "key '%s' has an unknown type; download the file again",
-                        name);
-
-    const ptq_bytes bytes =
+    } else if (type < PTQ_COUNT(scalar_types) && scalar_types[type]) {
         take(c, PTQ_MIN(count, c->rest.size + 1) * ptq_dtype_size(scalar_types[type]));
-    if (!is_list && bytes.size)
-        value->number = ptq_element_real(bytes.data, scalar_types[type], 0);
+    } else {
+        return ptq_fail(err, PTQ_ERR_MODEL, "key '%s' has an unknown type; download the file again",
+                        key->name);
+    }
+
+    const ptq_gguf_list all = {
+        type, c->overran ? 0 : count, {start.data, start.size - c->rest.size}};
+    if (is_list)
+        key->list = all;
+    else
+        key->number = ptq_gguf_list_number(&all, 0, NAN);
     return PTQ_OK;
+}
+
+static ptq_status read_key(cursor *c, ptq_gguf *gguf, ptq_arena *arena, ptq_error *err)
+{
+    ptq_gguf_key *key;
+
+    PTQ_NEW(key, arena, 1, err);
+    *key = (ptq_gguf_key){.record = c->rest, .number = NAN, .text = ""};
+    PTQ_TRY(take_text(c, arena, &key->name, err));
+    PTQ_TRY(read_value(c, key, arena, err));
+    key->record.size -= c->rest.size;
+    PTQ_PUSH(gguf->key_order, arena, err, key);
+    return ptq_names_set(&gguf->keys, arena, key->name, key, err);
 }
 
 static ptq_status refuse_type(uint64_t id, ptq_error *err)
@@ -101,8 +116,8 @@ static ptq_status set_type(ptq_named_tensor *named, uint64_t id, ptq_error *err)
 {
     ptq_shape *shape = &named->tensor.shape;
 
-    if (id < PTQ_COUNT(float_types) && float_types[id]) {
-        named->tensor.type = float_types[id];
+    if (id < PTQ_COUNT(plain_types) && plain_types[id]) {
+        named->tensor.type = plain_types[id];
         return PTQ_OK;
     }
     named->storage = ptq_storage_of_ggml(id);
@@ -110,12 +125,27 @@ static ptq_status set_type(ptq_named_tensor *named, uint64_t id, ptq_error *err)
         return refuse_type(id, err);
 
     const ptq_gguf_block *block = &named->storage->gguf;
-    if (shape->rank != 2 || (size_t)shape->dims[1] % block->length)
+    if (shape->rank < 2 || (size_t)shape->dims[shape->rank - 1] % block->length)
         return ptq_fail(err, PTQ_ERR_MODEL, "its shape %s does not fill blocks of %s",
                         ptq_shape_print(shape).text, named->storage->name);
+
+    int64_t *width = &shape->dims[shape->rank - 1];
+    *width = *width / (int64_t)block->length * (int64_t)block->bytes;
     named->tensor.type = PTQ_U8;
-    shape->dims[1] = shape->dims[1] / (int64_t)block->length * (int64_t)block->bytes;
     return PTQ_OK;
+}
+
+ptq_shape ptq_gguf_shape_of(const ptq_named_tensor *named)
+{
+    ptq_shape shape = named->tensor.shape;
+
+    if (named->storage) {
+        const ptq_gguf_block *block = &named->storage->gguf;
+        int64_t *width = &shape.dims[shape.rank - 1];
+
+        *width = *width / (int64_t)block->bytes * (int64_t)block->length;
+    }
+    return shape;
 }
 
 typedef struct record {
@@ -197,9 +227,9 @@ ptq_status ptq_gguf_parse(ptq_bytes file, ptq_gguf *gguf, ptq_arena *arena, ptq_
                      : bind_tensors(gguf, records.items, records.count, c.rest, arena, err);
 }
 
-static const key_value *find_key(const ptq_gguf *gguf, const char *prefix, const char *name)
+static const ptq_gguf_key *find_key(const ptq_gguf *gguf, const char *prefix, const char *name)
 {
-    char key[128]; /* both parts are our own */
+    char key[256]; /* a name that is cut short is no key that we ask for */
 
     snprintf(key, sizeof key, "%s.%s", prefix, name);
     return ptq_names_get(&gguf->keys, key);
@@ -207,7 +237,7 @@ static const key_value *find_key(const ptq_gguf *gguf, const char *prefix, const
 
 double ptq_gguf_number(const ptq_gguf *gguf, const char *prefix, const char *name, double fallback)
 {
-    const key_value *value = find_key(gguf, prefix, name);
+    const ptq_gguf_key *value = find_key(gguf, prefix, name);
 
     return value ? value->number : fallback;
 }
@@ -215,9 +245,35 @@ double ptq_gguf_number(const ptq_gguf *gguf, const char *prefix, const char *nam
 const char *ptq_gguf_text(const ptq_gguf *gguf, const char *prefix, const char *name,
                           const char *fallback)
 {
-    const key_value *value = find_key(gguf, prefix, name);
+    const ptq_gguf_key *value = find_key(gguf, prefix, name);
 
     return value ? value->text : fallback;
+}
+
+ptq_gguf_list ptq_gguf_list_of(const ptq_gguf *gguf, const char *prefix, const char *name)
+{
+    const ptq_gguf_key *value = find_key(gguf, prefix, name);
+
+    return value ? value->list : (ptq_gguf_list){0};
+}
+
+double ptq_gguf_list_number(const ptq_gguf_list *list, size_t index, double fallback)
+{
+    return index < list->count && list->type != PTQ_GGUF_TEXT
+               ? ptq_element_real(list->items.data, scalar_types[list->type], index)
+               : fallback;
+}
+
+ptq_bytes ptq_gguf_list_take_text(ptq_gguf_list *list)
+{
+    cursor c = {.rest = list->items};
+
+    if (!list->count || list->type != PTQ_GGUF_TEXT)
+        return (ptq_bytes){(const uint8_t *)"", 0};
+
+    const ptq_bytes text = take(&c, take_number(&c, sizeof(uint64_t)));
+    *list = (ptq_gguf_list){list->type, list->count - 1, c.rest};
+    return text;
 }
 
 static void append_u32(ptq_buffer *bytes, uint32_t value)
@@ -279,6 +335,29 @@ void ptq_gguf_put_text(ptq_gguf_keys *keys, const char *name, const char *text, 
     ptq_gguf_append_text(&keys->bytes, text, length);
 }
 
+static bool tells_of_storage(const char *name)
+{
+    static const char *const patterns[] = {"general.file_type", "general.quantization_version",
+                                           "general.alignment", "split.*"};
+
+    for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+void ptq_gguf_put_keys_of(ptq_gguf_keys *keys, const ptq_gguf *source)
+{
+    for (size_t i = 0; i < source->key_order.count; i++) {
+        const ptq_gguf_key *key = source->key_order.items[i];
+
+        if (tells_of_storage(key->name))
+            continue;
+        ptq_buffer_append(&keys->bytes, key->record.data, key->record.size);
+        keys->count++;
+    }
+}
+
 void ptq_gguf_put_list(ptq_gguf_keys *keys, const char *name, ptq_gguf_type type, uint64_t count)
 {
     start_key(keys, name, PTQ_GGUF_LIST);
@@ -289,17 +368,34 @@ void ptq_gguf_put_list(ptq_gguf_keys *keys, const char *name, ptq_gguf_type type
 void ptq_gguf_append_record(ptq_buffer *bytes, const ptq_named_tensor *named, uint64_t offset)
 {
     const ptq_gguf_block *blocks = named->storage ? &named->storage->gguf : NULL;
-    ptq_shape shape = named->tensor.shape;
+    const ptq_shape shape = ptq_gguf_shape_of(named);
     uint32_t id = blocks ? blocks->ggml_type : 0;
 
-    while (!blocks && float_types[id] != named->tensor.type)
+    while (!blocks && plain_types[id] != named->tensor.type)
         id++;
-    if (blocks)
-        shape.dims[1] = shape.dims[1] / (int64_t)blocks->bytes * (int64_t)blocks->length;
     ptq_gguf_append_text(bytes, named->name, strlen(named->name));
     append_u32(bytes, (uint32_t)shape.rank);
     for (int axis = shape.rank; axis-- > 0;)
         append_u64(bytes, (uint64_t)shape.dims[axis]);
     append_u32(bytes, id);
     append_u64(bytes, offset);
+}
+
+void ptq_gguf_pad(ptq_sink *sink)
+{
+    static const char zeros[PTQ_GGUF_ALIGNMENT];
+
+    ptq_sink_write(sink, zeros, ptq_round_up(sink->size, PTQ_GGUF_ALIGNMENT) - sink->size);
+}
+
+void ptq_gguf_write_header(ptq_sink *sink, const ptq_gguf_keys *keys, size_t tensors)
+{
+    const uint32_t version = PTQ_GGUF_VERSION;
+    const uint64_t counts[] = {tensors, keys->count};
+
+    ptq_sink_write(sink, "GGUF", strlen("GGUF"));
+    ptq_sink_write(sink, &version, sizeof version);
+    ptq_sink_write(sink, counts, sizeof counts);
+    ptq_sink_write(sink, keys->bytes.data, keys->bytes.size);
+    ptq_gguf_pad(sink);
 }

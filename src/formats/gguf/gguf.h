@@ -7,8 +7,8 @@
 bool ptq_gguf_recognizes(ptq_bytes file);
 ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err);
 
-/* For a model that was read from a checkpoint folder. A path that names the first of several parts
- * gets the others beside it. */
+/* For a checkpoint or a float GGUF file. A path that names the first of several parts gets the
+ * others beside it. */
 ptq_status ptq_gguf_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
                           const char *path, ptq_error *err);
 

@@ -107,19 +107,21 @@ uint32_t ptq_gguf_mix_file_type(const ptq_gguf_mix *mix)
     return mix->file_type;
 }
 
-static bool applies(placement where, const ptq_decoder *d, size_t block, bool calibrated)
+static bool applies(placement where, const ptq_decoder *d, ptq_module_role role, size_t block,
+                    bool calibrated)
 {
-    const size_t eighth = d->blocks / 8;
+    const size_t blocks = role == PTQ_VALUE && d->value_count ? d->value_count : d->blocks;
+    const size_t eighth = blocks / 8;
     const bool holds[] = {
         [EVERYWHERE] = true,
         [FIRST_TWO] = block < 2,
         [FIRST_FOUR] = block < 4,
-        [FIRST_SIXTEENTH] = block < d->blocks / 16,
+        [FIRST_SIXTEENTH] = block < blocks / 16,
         [FIRST_EIGHTH] = block < eighth,
         [FIRST_EIGHTH_CALIBRATED] = block < eighth && calibrated,
         [FIRST_EIGHTH_UNCALIBRATED] = block < eighth && !calibrated,
         [ENDS_AND_EVERY_THIRD] =
-            block < eighth || block >= 7 * d->blocks / 8 || (block - eighth) % 3 == 2,
+            block < eighth || block >= 7 * blocks / 8 || (block - eighth) % 3 == 2,
         [WITH_FEW_KEY_HEADS] = d->heads >= 4 * d->key_heads,
     };
 
@@ -131,7 +133,7 @@ static const char *listed_type(const ptq_gguf_mix *mix, const ptq_decoder *d, pt
 {
     for (const exception *e = mix->exceptions; e < mix->exceptions + PTQ_COUNT(mix->exceptions);
          e++)
-        if (e->role == role && applies(e->where, d, block, calibrated))
+        if (e->role == role && applies(e->where, d, role, block, calibrated))
             return e->type;
     return role == PTQ_HEAD ? "Q6_K" : mix->type;
 }
@@ -145,6 +147,30 @@ static bool is_70b(const ptq_decoder *d)
                                (same(architecture, "llama") && d->heads > d->key_heads));
 }
 
+/* Where a model with experts has another type; otherwise NULL. */
+static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder *d,
+                                     const ptq_module *module)
+{
+    const ptq_storage *own = ptq_storage_named(mix->type);
+    const ptq_module_role role = module->role;
+
+    if (d->experts > 1 && same(mix->name, "MXFP4"))
+        return strstr(module->gguf_name, "exps") ? "MXFP4" : "Q8_0";
+    if (d->experts != 8 || !own)
+        return NULL;
+    if (role == PTQ_KEY || role == PTQ_VALUE)
+        return "Q8_0";
+    if (role == PTQ_ATTENTION_OUT)
+        return own->bits < 5 && (own->gguf.length > 32 || own->grid.levels) &&
+                       !same(mix->name, "Q3_K_L")
+                   ? "Q5_K"
+                   : mix->type;
+    return role == PTQ_DOWN && same(mix->name, "IQ3_M") &&
+                   applies(ENDS_AND_EVERY_THIRD, d, role, module->block, false)
+               ? "Q4_K"
+               : NULL;
+}
+
 const char *ptq_gguf_mix_type(const ptq_gguf_mix *mix, const ptq_decoder *decoder,
                               const ptq_module *module, bool calibrated)
 {
@@ -153,6 +179,8 @@ const char *ptq_gguf_mix_type(const ptq_gguf_mix *mix, const ptq_decoder *decode
     const char *type = listed_type(mix, decoder, role, module->block, calibrated);
     const ptq_storage *storage = ptq_storage_named(type);
 
+    if (type_with_experts(mix, decoder, module))
+        return type_with_experts(mix, decoder, module);
     if (role == PTQ_HEAD && storage && module->columns % storage->gguf.length)
         return "Q8_0";
     if (role == PTQ_VALUE && is_70b(decoder) && (same(type, "Q3_K") || same(type, "Q4_K")))

@@ -1,6 +1,6 @@
 #include "base/files/mapping.h"
 #include "formats/decoder/decoder.h"
-#include "formats/gguf/container.h"
+#include "formats/gguf/by_name.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/parts.h"
 
@@ -153,37 +153,51 @@ static ptq_status read_multipliers(const ptq_gguf *gguf, ptq_decoder *d, ptq_err
     return PTQ_OK;
 }
 
-ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err)
+static ptq_status read_decoder(ptq_model *model, const ptq_gguf *gguf, ptq_error *err)
 {
-    ptq_gguf gguf = {0};
     ptq_decoder *d;
 
-    (void)signature;
     PTQ_NEW(d, &model->arena, 1, err);
-    PTQ_TRY(ptq_gguf_parse(model->files.items[0], &gguf, &model->arena, err));
-    PTQ_TRY(read_other_parts(model, &gguf, err));
-    PTQ_TRY(find_family(&gguf, d, err));
-    PTQ_TRY(read_sizes(&gguf, d, err));
-    PTQ_TRY(read_rope(&gguf, d, &model->arena, err));
+    PTQ_TRY(find_family(gguf, d, err));
+    PTQ_TRY(read_sizes(gguf, d, err));
+    PTQ_TRY(read_rope(gguf, d, &model->arena, err));
     if (d->family->has_multipliers)
-        PTQ_TRY(read_multipliers(&gguf, d, err));
+        PTQ_TRY(read_multipliers(gguf, d, err));
     d->epsilon =
-        ptq_gguf_number(&gguf, d->family->architecture, "attention.layer_norm_rms_epsilon", NAN);
+        ptq_gguf_number(gguf, d->family->architecture, "attention.layer_norm_rms_epsilon", NAN);
     d->interleaved = d->family->interleaves;
-    d->tied = !ptq_tensor_set_take(&gguf.tensors, "output", ".weight");
-    PTQ_TRY(ptq_decoder_list_modules(d, gguf.tensors.all.count, &model->arena, err));
+    d->tied = !ptq_tensor_set_take(&gguf->tensors, "output", ".weight");
+    PTQ_TRY(ptq_decoder_list_modules(d, gguf->tensors.all.count, &model->arena, err));
     for (size_t i = 0; i < d->modules.count; i++) {
         ptq_module *module = &d->modules.items[i];
         const ptq_module *owner = module->role == PTQ_HEAD && d->tied ? d->modules.items : module;
 
-        PTQ_TRY(read_module(&gguf.tensors, owner->gguf_name, module, err));
+        PTQ_TRY(read_module(&gguf->tensors, owner->gguf_name, module, err));
     }
-    PTQ_TRY(ptq_tensor_set_refuse_rest(&gguf.tensors, err));
+    PTQ_TRY(ptq_tensor_set_refuse_rest(&gguf->tensors, err));
 
     model->description = ptq_arena_printf(&model->arena, "GGUF, %s with %zu blocks",
                                           d->family->architecture, d->blocks);
     PTQ_TRY_MEMORY(model->description, err);
     PTQ_TRY(ptq_decoder_build(d, model, err));
+    PTQ_EACH_NODE (node, model->graph)
+        if (node->source)
+            node->other_name = ((const ptq_module *)node->source)->gguf_name;
+    return PTQ_OK;
+}
+
+ptq_status ptq_gguf_read(ptq_model *model, const char *signature, ptq_error *err)
+{
+    ptq_gguf *gguf;
+
+    (void)signature;
+    PTQ_NEW(gguf, &model->arena, 1, err);
+    model->gguf = gguf;
+    PTQ_TRY(ptq_gguf_parse(model->files.items[0], gguf, &model->arena, err));
+    PTQ_TRY(read_other_parts(model, gguf, err));
+
+    const ptq_status status = read_decoder(model, gguf, err);
+    PTQ_TRY(status == PTQ_ERR_MODEL ? ptq_gguf_read_by_name(model, err) : status);
     for (size_t i = 0; i < model->files.count; i++)
         ptq_file_release(model->files.items[i]);
     return PTQ_OK;

@@ -22,6 +22,14 @@ static const struct {
      false},
 };
 
+const char *ptq_splitting_pattern(const char *name)
+{
+    for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
+        if (strcmp(patterns[i].name, name) == 0)
+            return patterns[i].pattern;
+    return NULL;
+}
+
 /* A stage of the tokenizer is one step, or a Sequence with a list of them. */
 typedef struct stage {
     const json_t *whole, *list;

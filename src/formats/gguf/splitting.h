@@ -13,4 +13,7 @@ typedef struct ptq_splitting {
 ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitting,
                                   ptq_error *err);
 
+/* The expression of a way that splits by one, or NULL. */
+const char *ptq_splitting_pattern(const char *name);
+
 #endif

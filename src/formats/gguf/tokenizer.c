@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
-
 typedef struct token {
     const char *text;
     int32_t type;
@@ -57,20 +55,23 @@ static ptq_status list_tokens(converter *c, const json_t *model, ptq_error *err)
     size_t index;
 
     PTQ_NEW(c->tokens, &c->arena, c->count, err);
-    json_object_foreach(json_object_get(model, "vocab"), text, item)
-        PTQ_TRY(set_token(c, item, text, pieces && names_a_byte(text) ? BYTE : NORMAL, err));
-    json_array_foreach(json_object_get(c->tokenizer, "added_tokens"), index, item) PTQ_TRY(
-        set_token(c, json_object_get(item, "id"), ptq_json_get_text(item, "content", NULL),
-                  json_is_true(json_object_get(item, "special")) ? CONTROL : USER_DEFINED, err));
+    json_object_foreach(json_object_get(model, "vocab"), text, item) PTQ_TRY(set_token(
+        c, item, text, pieces && names_a_byte(text) ? PTQ_TOKEN_BYTE : PTQ_TOKEN_NORMAL, err));
+    json_array_foreach(json_object_get(c->tokenizer, "added_tokens"), index, item)
+        PTQ_TRY(set_token(c, json_object_get(item, "id"), ptq_json_get_text(item, "content", NULL),
+                          json_is_true(json_object_get(item, "special")) ? PTQ_TOKEN_CONTROL
+                                                                         : PTQ_TOKEN_USER_DEFINED,
+                          err));
     for (size_t id = 0; id < c->count; id++) {
         if (!c->tokens[id].text)
-            c->tokens[id] = (token){ptq_arena_printf(&c->arena, "[PAD%zu]", id), UNUSED, 0};
+            c->tokens[id] =
+                (token){ptq_arena_printf(&c->arena, "[PAD%zu]", id), PTQ_TOKEN_UNUSED, 0};
         PTQ_TRY_MEMORY(c->tokens[id].text, err);
     }
 
     token *unknown = ptq_names_get(&c->by_text, ptq_json_get_text(model, "unk_token", ""));
     if (unknown && pieces)
-        unknown->type = UNKNOWN;
+        unknown->type = PTQ_TOKEN_UNKNOWN;
     return PTQ_OK;
 }
 

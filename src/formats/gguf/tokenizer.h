@@ -4,6 +4,16 @@
 
 #include "formats/gguf/container.h"
 
+/* The items of tokenizer.ggml.token_type. */
+enum {
+    PTQ_TOKEN_NORMAL = 1,
+    PTQ_TOKEN_UNKNOWN,
+    PTQ_TOKEN_CONTROL,
+    PTQ_TOKEN_USER_DEFINED,
+    PTQ_TOKEN_UNUSED,
+    PTQ_TOKEN_BYTE
+};
+
 /* From tokenizer.json and the files beside it. The embedding has `vocabulary` rows. */
 ptq_status ptq_gguf_put_tokenizer(ptq_gguf_keys *keys, const char *folder, size_t vocabulary,
                                   ptq_error *err);

@@ -39,12 +39,9 @@ ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error 
 {
     const ptq_gguf_part part = ptq_gguf_part_of(path);
     const ptq_decoder *d = model->source;
-    const char *option = unsupported_option(d);
+    const char *option = model->gguf ? NULL : unsupported_option(d);
     ptq_gguf_keys keys = {0};
 
-    if (model->format != PTQ_FORMAT_CHECKPOINT)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "GGUF is only checked and run; quantize the checkpoint's folder");
     if (option)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "llama.cpp does not run %s with %s; use the target compressed-tensors",
@@ -55,6 +52,8 @@ ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error 
                         "%s cannot be the first of its parts; end the output in "
                         "-00001-of-NNNNN.gguf, for 1 to %zu parts",
                         ptq_path_name(path), most_parts);
+    if (model->gguf)
+        return PTQ_OK;
 
     const ptq_status status = ptq_gguf_put_tokenizer(&keys, model->path, d->vocabulary, err);
     ptq_buffer_free(&keys.bytes);
@@ -91,9 +90,6 @@ static void put_settings(writer *w)
 
     keys->prefix = "general";
     ptq_gguf_put_text(keys, "architecture", architecture, strlen(architecture));
-    ptq_gguf_put_count(keys, "file_type",
-                       w->mix ? ptq_gguf_mix_file_type(w->mix) : commonest_file_type(d));
-    ptq_gguf_put_count(keys, "quantization_version", 2);
 
     keys->prefix = architecture;
     /* llama.cpp knows no window here, and within the window's length none is needed. */
@@ -142,7 +138,8 @@ static ptq_status list_entries(writer *w, ptq_error *err)
         PTQ_TRY(add(w, "rope_freqs", ".weight", (entry){.named.tensor = divisors}, err));
     for (size_t i = 0; i < d->modules.count - d->tied; i++) {
         const ptq_module *m = &d->modules.items[i];
-        const bool mixed = d->family->interleaves && (m->role == PTQ_QUERY || m->role == PTQ_KEY);
+        const bool mixed = d->family->interleaves && !d->interleaved &&
+                           (m->role == PTQ_QUERY || m->role == PTQ_KEY);
         const ptq_named_tensor weights = {.tensor =
                                               m->quantized.rows ? m->quantized.codes : m->weights,
                                           .storage = m->quantized.storage};
@@ -156,19 +153,42 @@ static ptq_status list_entries(writer *w, ptq_error *err)
     return PTQ_OK;
 }
 
+/* The source's own tensors, each as the module that is made of it now has it. */
+static ptq_status list_entries_by_name(writer *w, const ptq_gguf *source, ptq_error *err)
+{
+    ptq_names modules = {0};
+
+    for (size_t i = 0; i < w->decoder.modules.count; i++) {
+        ptq_module *m = &w->decoder.modules.items[i];
+        const char *name = ptq_arena_printf(w->arena, "%s.weight", m->gguf_name);
+
+        PTQ_TRY_MEMORY(name, err);
+        PTQ_TRY(ptq_names_set(&modules, w->arena, name, m, err));
+    }
+    for (size_t i = 0; i < source->tensors.all.count; i++) {
+        entry e = {.named = *source->tensors.all.items[i]};
+        const ptq_module *m = ptq_names_get(&modules, e.named.name);
+
+        if (m && m->quantized.rows) {
+            ptq_shape shape = e.named.tensor.shape;
+
+            shape.dims[shape.rank - 1] = m->quantized.codes.shape.dims[1];
+            e.named.tensor = m->quantized.codes;
+            e.named.tensor.shape = shape;
+            e.named.storage = m->quantized.storage;
+        }
+        e.type = m && !m->quantized.rows ? m->written_type : e.named.tensor.type;
+        PTQ_PUSH(w->entries, w->arena, err, e);
+    }
+    return PTQ_OK;
+}
+
 static ptq_named_tensor as_written(const entry *e)
 {
     ptq_named_tensor named = e->named;
 
     named.tensor.type = e->type;
     return named;
-}
-
-static void pad(ptq_sink *sink)
-{
-    static const char zeros[PTQ_GGUF_ALIGNMENT];
-
-    ptq_sink_write(sink, zeros, ptq_round_up(sink->size, PTQ_GGUF_ALIGNMENT) - sink->size);
 }
 
 static void write_as(ptq_dtype type, const ptq_tensor *tensor, size_t first, size_t count,
@@ -197,8 +217,9 @@ static void write_tensor(const writer *w, const entry *e, ptq_sink *sink)
     const size_t count = ptq_tensor_count(tensor) / parts;
 
     for (size_t place = 0; place < parts; place++)
-        write_as(e->type, tensor, ptq_interleaved_row(&w->decoder, place) * count, count, sink);
-    pad(sink);
+        write_as(e->type, tensor, place ? ptq_interleaved_row(&w->decoder, place) * count : 0,
+                 count, sink);
+    ptq_gguf_pad(sink);
     ptq_tensor_release(tensor);
 }
 
@@ -212,8 +233,6 @@ static size_t written_bytes(const entry *e)
 /* One file, with the writer's keys and the entries from `first` to just before `end`. */
 static ptq_status write_part(writer *w, size_t first, size_t end, const char *path, ptq_error *err)
 {
-    const uint32_t version = PTQ_GGUF_VERSION;
-    const uint64_t counts[] = {end - first, w->keys.count};
     uint64_t offset = 0;
     ptq_sink sink;
 
@@ -225,11 +244,7 @@ static ptq_status write_part(writer *w, size_t first, size_t end, const char *pa
     }
     PTQ_TRY(ptq_buffer_check(&w->keys.bytes, err));
     PTQ_TRY(ptq_sink_open(&sink, path, err));
-    ptq_sink_write(&sink, "GGUF", strlen("GGUF"));
-    ptq_sink_write(&sink, &version, sizeof version);
-    ptq_sink_write(&sink, counts, sizeof counts);
-    ptq_sink_write(&sink, w->keys.bytes.data, w->keys.bytes.size);
-    pad(&sink);
+    ptq_gguf_write_header(&sink, &w->keys, end - first);
     for (size_t i = first; i < end; i++)
         write_tensor(w, &w->entries.items[i], &sink);
     return ptq_sink_close(&sink, err);
@@ -249,14 +264,29 @@ static size_t end_of_part(const writer *w, size_t first, size_t parts)
     return end;
 }
 
+/* A GGUF source's keys are carried over whole. */
+static ptq_status put_keys(writer *w, const ptq_model *model, ptq_error *err)
+{
+    if (model->gguf) {
+        ptq_gguf_put_keys_of(&w->keys, model->gguf);
+    } else {
+        put_settings(w);
+        PTQ_TRY(ptq_gguf_put_origin(&w->keys, model->path, err));
+        PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
+    }
+    w->keys.prefix = "general";
+    ptq_gguf_put_count(&w->keys, "file_type",
+                       w->mix ? ptq_gguf_mix_file_type(w->mix) : commonest_file_type(&w->decoder));
+    ptq_gguf_put_count(&w->keys, "quantization_version", 2);
+    return PTQ_OK;
+}
+
 static ptq_status write_parts(writer *w, const ptq_model *model, const char *path, ptq_error *err)
 {
     const size_t parts = ptq_gguf_part_of(path).count;
 
-    put_settings(w);
-    PTQ_TRY(ptq_gguf_put_origin(&w->keys, model->path, err));
-    PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
-    PTQ_TRY(list_entries(w, err));
+    PTQ_TRY(put_keys(w, model, err));
+    PTQ_TRY(model->cannot_run ? list_entries_by_name(w, model->gguf, err) : list_entries(w, err));
     if (parts == 1)
         return write_part(w, 0, w->entries.count, path, err);
     for (size_t index = 0, first = 0, end; index < parts; index++, first = end) {

@@ -38,6 +38,11 @@ const char *ptq_next_step(const ptq_job *job, const ptq_data *data, bool made_th
 
     if (!report->passed)
         return after_a_miss(job, data, made_the_file);
+    if (data->model->model->cannot_run)
+        return job->options->calibration.statistics
+                   ? "measure what was lost with llama-perplexity --kl-divergence"
+                   : "set calibration.statistics to an importance matrix from llama-imatrix, which "
+                     "lowers the error";
     if (!report->check_samples)
         return "set check.data to some real samples, to measure what was lost";
     if (ptq_report_is_doubtful(report))

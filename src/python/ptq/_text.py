@@ -52,7 +52,7 @@ def _take_ids(pointer: c_void_p) -> npt.NDArray[np.int64]:
 
 
 class Tokenizer(Handle):
-    """The tokenizer that jobs use. `model` is a tokenizer.json, its folder, or a hub name."""
+    """The tokenizer that jobs use. `model`: a tokenizer.json, its folder, a GGUF or a hub name."""
 
     def __init__(self, model: StrPath) -> None:
         super().__init__(create(_open, encode(local_model(model, weights=False))), _close)
@@ -92,6 +92,8 @@ def _rendered(items: list[Any], model: StrPath | None) -> list[Any]:
         raise ImportError("chats need transformers: pip install 'ptq[text]'") from error
 
     path = Path(local_model(model, weights=False))
+    if path.suffix.lower() == ".gguf":
+        raise UsageError(f"{path}: chats need the checkpoint's folder; give plain text")
     folder = path.parent if path.is_file() else path
     with Tokenizer(folder) as ours:
         opening = ours.encode("")[:1].tolist()
