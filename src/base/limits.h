@@ -22,6 +22,7 @@ enum {
     /* How much inlining may add to a file: a few functions that each call the next twice would
      * otherwise fill any memory. */
     PTQ_MOST_INLINED_BYTES = 64 << 20,
+    PTQ_MOST_SEQUENCE_ITEMS = 1 << 14, /* each insertion copies them all */
 };
 
 enum {

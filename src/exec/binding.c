@@ -102,11 +102,16 @@ static ptq_status move_channel_axis(ptq_binder *binder, ptq_moves *moves, ptq_ce
     return move_to(binder, moves, cell, &wanted, true, err);
 }
 
-/* Other operators take any float type to fill whole bytes. */
-static bool takes_float4(const ptq_step *step)
+/* Most operators count on a float to fill whole bytes, and any could damage a sequence. */
+static bool takes_type(const ptq_step *step, ptq_dtype type)
 {
-    return step->delivers || step->flow ||
-           step->op->traits.flags & (PTQ_OP_CASTS | PTQ_OP_QUANTIZES | PTQ_OP_DEQUANTIZES);
+    const uint32_t flags = step->op->traits.flags;
+
+    if (step->delivers || step->flow)
+        return true;
+    if (type == PTQ_SEQUENCE)
+        return step->op->takes_sequences || flags & PTQ_OP_COPIES;
+    return type != PTQ_F4E2M1 || flags & (PTQ_OP_CASTS | PTQ_OP_QUANTIZES | PTQ_OP_DEQUANTIZES);
 }
 
 static ptq_status bind_input(ptq_binder *binder, ptq_binding *binding, size_t slot, ptq_cell **cell,
@@ -123,8 +128,9 @@ static ptq_status bind_input(ptq_binder *binder, ptq_binding *binding, size_t sl
     }
     if (step->op->reads_shapes_only || step->absorbed & PTQ_INPUT(slot))
         return PTQ_OK;
-    if ((*cell)->tensor.type == PTQ_F4E2M1 && !takes_float4(step))
-        return ptq_fail(err, PTQ_ERR_MODEL, "it cannot take %s", ptq_dtypes[PTQ_F4E2M1].name);
+    if (!takes_type(step, (*cell)->tensor.type))
+        return ptq_fail(err, PTQ_ERR_MODEL, "it cannot take %s",
+                        ptq_dtypes[(*cell)->tensor.type].name);
     if ((*cell)->lifetime && !binder->at_once)
         (*cell)->lifetime->last =
             PTQ_MAX((*cell)->lifetime->last, step->delivers ? SIZE_MAX : binder->step_index);

@@ -103,7 +103,8 @@ static ptq_status stack_pile(const looping *l, size_t index, ptq_tensor *whole, 
     const bool backwards = setting(l, "scan_output_directions", index);
     int axis;
 
-    if (piece.shape.rank == PTQ_MAX_RANK || !ptq_dtype_size(piece.type))
+    if (piece.shape.rank == PTQ_MAX_RANK || !ptq_dtype_size(piece.type) ||
+        piece.type == PTQ_SEQUENCE)
         return ptq_fail(err, PTQ_ERR_MODEL, "it cannot stack %s %s", ptq_dtypes[piece.type].name,
                         ptq_shape_print(&piece.shape).text);
     *whole = (ptq_tensor){.type = piece.type, .shape = {.rank = piece.shape.rank + 1}};
@@ -164,7 +165,7 @@ static ptq_status scan_axis(const looping *l, size_t slot, int *axis, ptq_error 
 {
     const ptq_tensor *whole = l->call->in[slot];
 
-    if (!ptq_dtype_size(whole->type))
+    if (!ptq_dtype_size(whole->type) || whole->type == PTQ_SEQUENCE)
         return ptq_fail(err, PTQ_ERR_MODEL, "it cannot scan %s", ptq_dtypes[whole->type].name);
     return ptq_resolve_axis(setting(l, "scan_input_axes", slot - l->carried), whole->shape.rank,
                             axis, err);

@@ -49,6 +49,21 @@ static ptq_status infer_same(ptq_call *call, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status refuse_sequence(const char *port, ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "'%s' is a sequence; export the model with a tensor for each of its items",
+                    port);
+}
+
+/* A file need not declare an output's type. */
+static ptq_status infer_result(ptq_call *call, ptq_error *err)
+{
+    return call->in[0]->type == PTQ_SEQUENCE ? refuse_sequence(call->node->name, err)
+                                             : infer_same(call, err);
+}
+
+static const ptq_op result_delivery = {.name = "output", .max_inputs = 1, .infer = infer_result};
 static const ptq_op plain_delivery = {.name = "output", .max_inputs = 1, .infer = infer_same};
 static const ptq_op any_delivery = {
     .name = "output", .max_inputs = 1, .layout = PTQ_TAKES_ANY_LAYOUT, .infer = infer_same};
@@ -100,6 +115,11 @@ static ptq_status mark_needed(const ptq_node *node, value_facts *facts, ptq_aren
     return PTQ_OK;
 }
 
+static bool is_whole_model(const ptq_graph *graph, const ptq_range *range)
+{
+    return !graph->owner && range->outputs == graph->outputs.items && !range->keeps_layouts;
+}
+
 static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
                                value_facts *facts, ptq_error *err)
 {
@@ -123,8 +143,19 @@ static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, con
         PTQ_PUSH(program->steps, &program->arena, err, step);
     }
     for (size_t i = 0; i < range->output_count; i++)
-        PTQ_TRY(add_delivery(program, range->keeps_layouts ? &any_delivery : &plain_delivery,
+        PTQ_TRY(add_delivery(program,
+                             is_whole_model(graph, range) ? &result_delivery
+                             : range->keeps_layouts       ? &any_delivery
+                                                          : &plain_delivery,
                              range->outputs[i], err));
+    return PTQ_OK;
+}
+
+static ptq_status expect_tensors(const ptq_values *ports, ptq_error *err)
+{
+    for (size_t i = 0; i < ports->count; i++)
+        if (ports->items[i]->type == PTQ_SEQUENCE)
+            return refuse_sequence(ports->items[i]->name, err);
     return PTQ_OK;
 }
 
@@ -237,6 +268,10 @@ static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_
     program->value_count = graph->root->values.count;
     PTQ_NEW(facts, &program->arena, program->value_count + range->output_count, err);
     PTQ_TRY(choose_steps(program, graph, range, facts, err));
+    if (is_whole_model(graph, range)) {
+        PTQ_TRY(expect_tensors(&graph->inputs, err));
+        PTQ_TRY(expect_tensors(&graph->outputs, err));
+    }
     if (graph->root->streams_weights)
         stream_weights(program, range->outputs == graph->outputs.items);
     for (size_t i = 0; i < program->steps.count; i++) {

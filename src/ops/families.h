@@ -26,7 +26,7 @@ extern const ptq_op ptq_recurrent_ops[];
 /* signal/ */
 extern const ptq_op ptq_fourier_ops[], ptq_taper_ops[];
 /* control/ */
-extern const ptq_op ptq_flow_ops[], ptq_random_ops[];
+extern const ptq_op ptq_flow_ops[], ptq_random_ops[], ptq_sequence_ops[];
 
 /* Integer forms that are defined apart from their tables. */
 extern const ptq_op ptq_integer_global_average_pool, ptq_integer_requantize;

@@ -51,6 +51,7 @@ static const ptq_op *const families[] = {
     ptq_taper_ops,
     ptq_flow_ops,
     ptq_random_ops,
+    ptq_sequence_ops,
 };
 
 /* The operator called `name`, or without a name the one at `index`. */

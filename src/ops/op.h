@@ -94,6 +94,7 @@ struct ptq_op {
     bool widens_halves;
     /* Its float `run` honours the clamp in `node->fusion`. An integer one always does. */
     bool fuses_clamp;
+    bool takes_sequences; /* as well as tensors */
     /* Free for a family whose members share their functions. */
     const void *variant;
 

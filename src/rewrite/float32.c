@@ -61,7 +61,9 @@ ptq_status ptq_rewrite_as_float32(ptq_graph *graph, ptq_dtype type, bool keep_po
     for (size_t id = 0; id < graph->values.count; id++) {
         ptq_value *value = graph->values.items[id];
 
-        if (value->type == type)
+        if (value->type == PTQ_SEQUENCE && !is_port(graph, value))
+            value->type = PTQ_NO_TYPE; /* what the file says of its items may no longer hold */
+        else if (value->type == type)
             PTQ_TRY(keep_ports && is_port(graph, value) ? cast_port(graph, value, err)
                                                         : retype_value(graph, value, err));
     }

@@ -43,7 +43,8 @@ static ptq_status replace_by_results(ptq_node *node, const ptq_tensor *results,
     enum { MOST_GROWTH = 1024 };
 
     for (size_t slot = 0; slot < node->outputs.count; slot++)
-        if (ptq_tensor_count(&results[slot]) > input_elements + MOST_GROWTH)
+        if (ptq_tensor_count(&results[slot]) > input_elements + MOST_GROWTH ||
+            results[slot].type == PTQ_SEQUENCE)
             return PTQ_OK;
     for (size_t slot = 0; slot < node->outputs.count; slot++) {
         ptq_tensor constant = {.type = results[slot].type, .shape = results[slot].shape};

@@ -30,6 +30,7 @@ const ptq_dtype_traits ptq_dtypes[PTQ_DTYPE_COUNT] = {
     [PTQ_F8E5M2FNUZ] = {"float8_e5m2fnuz", 8, true, true, 0, 0},
     [PTQ_F8E8M0] = {"float8_e8m0fnu", 8, true, false, 0, 0},
     [PTQ_F4E2M1] = {"float4_e2m1fn", 4, true, true, 0, 0},
+    [PTQ_SEQUENCE] = {"a sequence", 8, false, false, 0, UINT8_MAX},
 };
 
 bool ptq_shape_valid(const ptq_shape *shape)

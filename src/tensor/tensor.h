@@ -26,7 +26,8 @@ typedef enum ptq_dtype {
     PTQ_F8E5M2,
     PTQ_F8E5M2FNUZ,
     PTQ_F8E8M0,
-    PTQ_F4E2M1, /* packed as PTQ_I4 is */
+    PTQ_F4E2M1,   /* packed as PTQ_I4 is */
+    PTQ_SEQUENCE, /* of tensors, as bytes: see ops/control/sequence.c */
     PTQ_DTYPE_COUNT
 } ptq_dtype;
 

@@ -15,8 +15,10 @@ PAGE = Path(__file__).resolve().parents[2] / "docs/operators.md"
 TABLE = PAGE.read_text().split("## All operators")[1]
 ROWS = [line.split("|") for line in TABLE.splitlines() if line.startswith("|")]
 LISTED = [name for row in ROWS for name in re.findall(r"`(\w+)`", row[1])]
-# Random values cannot be compared, and have tests of their own.
-SUPPORTED = sorted(name for name in LISTED if onnx.defs.has(name) and "Random" not in name)
+# Random values cannot be compared, and no data file holds a sequence. Both have tests of their own.
+SUPPORTED = sorted(
+    n for n in LISTED if onnx.defs.has(n) and not re.search("Random|^Sequence|(To|From)Sequence", n)
+)
 
 OLDEST_OPSET = 7
 

@@ -112,7 +112,7 @@ def test_onnx_runtime_keeps_an_operator_in_float_between_integer_layers(job, op)
         (rule({"weights": {"symmetric": False}}, op="Conv"), "only packed weights"),
         (rule({"activations": {"type": "int16"}}, op="Add"), "from the layers around it"),
         (rule({"activations": {"type": "int16"}}, op="Relu"), "from the layers around it"),
-        (rule({"activations": {"type": "dynamic"}}, op="Conv"), "dynamic convolution"),
+        (rule({"activations": {"type": "dynamic"}}, name="depthwise"), "dynamic convolution"),
         (rule({"activations": {"rounding": "none"}}, name="fc"), "activations.rounding"),
     ],
 )

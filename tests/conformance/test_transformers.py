@@ -239,14 +239,14 @@ def test_a_convolution_without_a_kernel_is_reported(job, dtype, activations, rea
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph = helper.make_graph(
         [
-            helper.make_node("Conv", ["x", "w"], ["c"], "conv"),
+            helper.make_node("Conv", ["x", "w"], ["c"], "conv", group=2),
             helper.make_node("Relu", ["c"], ["r"]),
             helper.make_node("Neg", ["r"], ["y"]),
         ],
         "conv",
         [helper.make_tensor_value_info("x", kind, [1, 4, 9])],
         [helper.make_tensor_value_info("y", kind, [1, 8, 7])],
-        [numpy_helper.from_array(random.normal(size=(8, 4, 3)).astype(dtype), "w")],
+        [numpy_helper.from_array(random.normal(size=(8, 2, 3)).astype(dtype), "w")],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     samples = {"x": random.normal(size=(8, 4, 9)).astype(dtype)}

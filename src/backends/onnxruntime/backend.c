@@ -45,17 +45,22 @@ static const ptq_integer_rule rules[] = {
 
 static const char *refusal(const ptq_kernel_query *query)
 {
-    if (query->activations == PTQ_ACTIVATIONS_DYNAMIC &&
-        (ptq_node_is(query->node, "Conv") || ptq_node_is(query->node, "ConvTranspose")))
-        return "the runtime's dynamic convolution is slower than its float one";
+    const bool dynamic = query->activations == PTQ_ACTIVATIONS_DYNAMIC;
+
+    if (dynamic && ptq_node_is(query->node, "ConvTranspose"))
+        return "the runtime has no dynamic convolution that is transposed";
+    if (dynamic && ptq_node_is(query->node, "Conv") && ptq_attr_int(query->node, "group", 1) > 1)
+        return "the runtime's dynamic convolution in groups is far slower than its float one";
     return ptq_ort_average_problem(query);
 }
 
 static void choose_storage(const ptq_plan *plan, const ptq_layer *layer, ptq_qmatrix *matrix)
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
-    const bool integer_kernel = (chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC) &&
-                                chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
+    /* A dynamic convolution has unsigned weights, which do not saturate. */
+    const bool integer_kernel =
+        (chosen->mode == PTQ_STATIC || (chosen->mode == PTQ_DYNAMIC && !layer->convolves)) &&
+        chosen->scheme.activations.type != PTQ_ACTIVATIONS_INT16;
 
     matrix->grid.pair_limit = integer_kernel && matrix->storage->bits == 8 &&
                               !ptq_layer_is_depthwise(layer) &&

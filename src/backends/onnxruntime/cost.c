@@ -78,6 +78,9 @@ static ptq_kernel_form weights_form(const ptq_node_plan *chosen, const ptq_node 
 {
     const bool int4 = work->form == PTQ_FORM_WEIGHTS_4;
 
+    /* ConvInteger has no rates of its own, and takes about as long as a float convolution. */
+    if (chosen->mode == PTQ_DYNAMIC && ptq_layer_use(node) == PTQ_AS_FILTER)
+        return PTQ_FORM_FLOAT;
     if (work->form == PTQ_FORM_INT8_4 || work->form == PTQ_FORM_DYNAMIC_4) /* widened at load */
         return work->form == PTQ_FORM_INT8_4 ? PTQ_FORM_INT8 : PTQ_FORM_DYNAMIC;
     if ((work->form != PTQ_FORM_WEIGHTS && !int4) || work->kind == PTQ_LOOKUP)

@@ -68,7 +68,7 @@ static need need_of_node(const ptq_node *node)
                          : (need){20, "GatherBlockQuantized"};
     if (ptq_node_is(node, PTQ_DEQUANTIZE) && bits == 4)
         return (need){19, "int4 weights"};
-    if (ptq_node_is(node, "MatMulInteger"))
+    if (ptq_node_is(node, "MatMulInteger") || ptq_node_is(node, "ConvInteger"))
         return (need){8, "dynamic activations"};
     return (need){0};
 }

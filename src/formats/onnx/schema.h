@@ -106,7 +106,7 @@ enum { ONNX_ENTRY_KEY = 1, ONNX_ENTRY_VALUE = 2 };
 
 /* A ValueInfoProto, from the outside in. */
 enum { ONNX_INFO_NAME = 1, ONNX_INFO_TYPE = 2 };
-enum { ONNX_TYPE_TENSOR = 1 };
+enum { ONNX_TYPE_TENSOR = 1, ONNX_TYPE_SEQUENCE = 4 };
 enum { ONNX_TENSOR_TYPE_ELEMENT = 1, ONNX_TENSOR_TYPE_SHAPE = 2 };
 enum { ONNX_SHAPE_DIM = 1 };
 enum { ONNX_DIM_VALUE = 1, ONNX_DIM_NAME = 2 };

@@ -139,13 +139,17 @@ static void write_type(ptq_emitter *out, const ptq_value *value, ptq_bytes info)
 
 static void write_info(ptq_emitter *out, uint32_t number, const ptq_value *value, ptq_bytes info)
 {
-    const bool typed = value->type && (!info.size || ptq_onnx_tensor_type(info).size);
+    const ptq_onnx_value *source = value->source;
+    const bool stale = source && source->type == PTQ_SEQUENCE && !value->type;
+    const bool typed = value->type && value->type != PTQ_SEQUENCE &&
+                       (!info.size || ptq_onnx_tensor_type(info).size);
     const size_t opened = ptq_emit_open(out, number);
 
     ptq_emit_text(out, ONNX_INFO_NAME, value->name);
     if (typed)
         write_type(out, value, info);
-    ptq_emit_others(out, info, PTQ_FIELD(ONNX_INFO_NAME) | (typed ? PTQ_FIELD(ONNX_INFO_TYPE) : 0));
+    ptq_emit_others(out, info,
+                    PTQ_FIELD(ONNX_INFO_NAME) | (typed || stale ? PTQ_FIELD(ONNX_INFO_TYPE) : 0));
     ptq_emit_close(out, opened);
 }
 

@@ -16,6 +16,7 @@ typedef enum ptq_constants_kind {
     PTQ_AS_ROUNDED,
     PTQ_AS_FACTORS,
     PTQ_AS_COLUMNS,
+    PTQ_AS_UNSIGNED,
     PTQ_AS_BLOCKS,
     PTQ_AS_TABLE,
     PTQ_AS_TIED,

@@ -88,6 +88,8 @@ static ptq_status declare(ptq_arena *arena, ptq_value *value, ptq_bytes info, pt
     const ptq_field shape = ptq_wire_get(type, ONNX_TENSOR_TYPE_SHAPE);
 
     value->type = ptq_onnx_dtype(ptq_wire_get(type, ONNX_TENSOR_TYPE_ELEMENT).bits);
+    if (ptq_wire_get(ptq_wire_get(info, ONNX_INFO_TYPE).bytes, ONNX_TYPE_SEQUENCE).number)
+        value->type = PTQ_SEQUENCE;
     if (shape.number)
         PTQ_TRY_AT(read_shape(arena, shape.bytes, value, err), err, "tensor '%s'", value->name);
     return remember(arena, value, info, err);
