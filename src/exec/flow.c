@@ -10,8 +10,7 @@ static ptq_status enter_with(ptq_call *call, size_t index, const ptq_tensor *own
 {
     ptq_flow_run *run = call->state;
     const ptq_body *body = &run->flow->bodies[index];
-    const size_t own_count = own ? body->entry.outputs.count : 0,
-                 count = body->program->inputs.count;
+    const size_t own_count = body->entry.outputs.count, count = body->program->inputs.count;
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, scratch, count, err);
@@ -43,10 +42,14 @@ static ptq_status take_branch(ptq_call *call, ptq_error *err)
 {
     const ptq_flow_run *run = call->state;
     const ptq_tensor *outputs;
+    ptq_tensor *arguments;
 
+    PTQ_NEW(arguments, call->arena, run->flow->own_inputs, err);
+    for (size_t slot = 1; slot < run->flow->own_inputs; slot++)
+        arguments[slot - 1] = *call->in[slot];
     PTQ_TRY(ptq_expect_type(call, 0, PTQ_BOOL, err));
     PTQ_TRY(ptq_expect_count(call, 0, 1, err));
-    PTQ_TRY(ptq_flow_enter(call, !ptq_tensor_int(call->in[0], 0), NULL, &outputs, err));
+    PTQ_TRY(ptq_flow_enter(call, !ptq_tensor_int(call->in[0], 0), arguments, &outputs, err));
     memcpy(run->results, outputs, call->out_count * sizeof *outputs);
     return PTQ_OK;
 }
@@ -58,6 +61,8 @@ static const struct kind {
     {"If", {"then_branch", "else_branch"}, take_branch},
     {"Loop", {"body"}, ptq_flow_loop},
     {"Scan", {"body"}, ptq_flow_scan},
+    {"tflite.IF", {"then_branch", "else_branch"}, take_branch},
+    {"tflite.WHILE", {"body", "condition"}, ptq_flow_while},
 };
 
 static const struct kind *kind_of(const ptq_node *node)

@@ -45,5 +45,6 @@ ptq_status ptq_flow_enter(ptq_call *call, size_t body, const ptq_tensor *own,
 /* loops.c: each fills in the state's `results`. */
 ptq_status ptq_flow_loop(ptq_call *call, ptq_error *err);
 ptq_status ptq_flow_scan(ptq_call *call, ptq_error *err);
+ptq_status ptq_flow_while(ptq_call *call, ptq_error *err);
 
 #endif

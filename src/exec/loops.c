@@ -1,4 +1,5 @@
-/* Loop and Scan: some of the body's outputs go into its next trip, and the rest are stacked. */
+/* Loop, Scan and WHILE: some of the body's outputs go into its next trip, and the rest are stacked.
+ */
 #include "exec/flow.h"
 #include "ops/arguments.h"
 
@@ -132,6 +133,15 @@ static ptq_status finish(const looping *l, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status read_condition(const ptq_tensor *condition, bool *holds, ptq_error *err)
+{
+    if (ptq_tensor_count(condition) != 1)
+        return ptq_fail(err, PTQ_ERR_MODEL, "its condition has the shape %s, not one value",
+                        ptq_shape_print(&condition->shape).text);
+    *holds = ptq_tensor_int(condition, 0);
+    return PTQ_OK;
+}
+
 static ptq_status loop_trips(looping *l, ptq_error *err)
 {
     enum { COUNT, CONDITION };
@@ -151,14 +161,29 @@ static ptq_status loop_trips(looping *l, ptq_error *err)
 
     /* As in ONNX Runtime, the body's condition counts even where the node is given none. */
     for (; !counted || *trip < ptq_tensor_int(call->in[COUNT], 0); ++*trip) {
-        if (ptq_tensor_count(condition) != 1)
-            return ptq_fail(err, PTQ_ERR_MODEL, "its condition has the shape %s, not one value",
-                            ptq_shape_print(&condition->shape).text);
-        if (!ptq_tensor_int(condition, 0))
+        bool holds;
+
+        PTQ_TRY(read_condition(condition, &holds, err));
+        if (!holds)
             break;
         PTQ_TRY(take_trip(l, err));
     }
     return PTQ_OK;
+}
+
+/* A second subgraph computes the condition. */
+static ptq_status while_trips(looping *l, ptq_error *err)
+{
+    for (;;) {
+        const ptq_tensor *condition;
+        bool holds;
+
+        PTQ_TRY(ptq_flow_enter(l->call, 1, l->inputs, &condition, err));
+        PTQ_TRY(read_condition(condition, &holds, err));
+        if (!holds)
+            return PTQ_OK;
+        PTQ_TRY(take_trip(l, err));
+    }
 }
 
 static ptq_status scan_axis(const looping *l, size_t slot, int *axis, ptq_error *err)
@@ -240,4 +265,11 @@ ptq_status ptq_flow_scan(ptq_call *call, ptq_error *err)
 
     l.carried = l.run->flow->own_inputs - (size_t)ptq_attr_int(call->node, "num_scan_inputs", 0);
     return go_round(&l, scan_trips, err);
+}
+
+ptq_status ptq_flow_while(ptq_call *call, ptq_error *err)
+{
+    looping l = {.call = call, .run = call->state, .carried = call->out_count};
+
+    return go_round(&l, while_trips, err);
 }

@@ -1,6 +1,7 @@
 /* Reading the float model, and making it ready to quantize. */
 #include "base/files/memory_file.h"
 #include "config/tuning.h"
+#include "graph/subgraphs.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
 #include "job/importance/importance.h"
@@ -206,6 +207,20 @@ static ptq_status open_no_samples(const ptq_job *job, const ptq_loaded *loaded, 
     return ptq_data_open(&(ptq_job){job->engine, &without, job->report}, loaded, data, err);
 }
 
+/* What goes into a subgraph and comes out of it is float. */
+static ptq_status refuse_subgraphs(const ptq_loaded *loaded, ptq_error *err)
+{
+    PTQ_EACH_NODE (node, loaded->model->graph)
+        if (loaded->target->integer_only && ptq_node_has_subgraphs(node))
+            return ptq_fail(err, PTQ_ERR_MODEL,
+                            "%s: %s node '%s' would carry floats, and %s takes integers only; "
+                            "convert the model with its loops unrolled and without branches, or "
+                            "use the target litert",
+                            loaded->model->path, node->op, ptq_node_label(node),
+                            loaded->target->name);
+    return PTQ_OK;
+}
+
 ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -226,6 +241,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
                         "%s: it is quantized already (weights '%s' are integers); start from the "
                         "float model, or judge this one with `quantize check`",
                         options->model, loaded->totals.first_stored_as_codes);
+    PTQ_TRY(refuse_subgraphs(loaded, err));
     PTQ_TRY((loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err));
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));

@@ -11,10 +11,10 @@ extern const ptq_op ptq_arithmetic_ops[], ptq_bitwise_ops[], ptq_cast_ops[], ptq
     ptq_logic_ops[], ptq_normalization_ops[], ptq_pool_ops[], ptq_quantize_ops[], ptq_reduce_ops[],
     ptq_scan_ops[], ptq_softmax_ops[], ptq_unary_ops[];
 /* shape/ */
-extern const ptq_op ptq_best_ops[], ptq_concat_ops[], ptq_depth_ops[], ptq_gather_ops[],
-    ptq_generate_ops[], ptq_grid_sample_ops[], ptq_image_grid_ops[], ptq_pad_ops[],
-    ptq_position_ops[], ptq_resize_ops[], ptq_roi_align_ops[], ptq_scatter_ops[], ptq_strided_ops[],
-    ptq_view_ops[];
+extern const ptq_op ptq_argmax_pool_ops[], ptq_best_ops[], ptq_concat_ops[], ptq_depth_ops[],
+    ptq_gather_ops[], ptq_generate_ops[], ptq_grid_sample_ops[], ptq_image_grid_ops[],
+    ptq_pad_ops[], ptq_position_ops[], ptq_resize_ops[], ptq_roi_align_ops[], ptq_scatter_ops[],
+    ptq_strided_ops[], ptq_view_ops[];
 /* quantized/ */
 extern const ptq_op ptq_block_gather_ops[], ptq_block_product_ops[], ptq_integer_conv_ops[],
     ptq_integer_product_ops[];

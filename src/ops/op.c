@@ -52,6 +52,7 @@ static const ptq_op *const families[] = {
     ptq_flow_ops,
     ptq_random_ops,
     ptq_sequence_ops,
+    ptq_argmax_pool_ops,
 };
 
 /* The operator called `name`, or without a name the one at `index`. */

@@ -2,6 +2,7 @@
  *
  * Every conversion adds noise, so by default only layers do, and the nodes that lie between two
  * tensors that are quantized anyway. A target may prefer integers wherever it has a kernel. */
+#include "config/keys.h"
 #include "ops/recurrent/recurrent.h"
 #include "ops/table.h"
 #include "plan/layer_form.h"
@@ -265,7 +266,7 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
         chosen->reason = problem; /* others of this operator do run on integers */
     if (!problem && ptq_op_for(node, &op, &refusal) != PTQ_OK)
         problem = "we cannot run it";
-    if (!problem && ptq_node_multiplies(node))
+    if (!problem && ptq_node_multiplies(node) && !ptq_plan_multiplies_activations(plan, node))
         problem = "its second input is not a constant matrix or filter";
     if (!problem) {
         problem = obstacle_problem(plan, node);
@@ -369,6 +370,37 @@ static void note_unlike_outputs(const ptq_plan *plan)
     }
 }
 
+/* Whether a scale for each row, and the operators that apply it, add little to the file. They take
+ * 4 bytes for each row and about 500 in all, while int16 codes would double the table. */
+static bool row_scales_are_cheap(const ptq_layer *table, ptq_activation_type activations)
+{
+    enum { LEAST_WIDTH = 32, LEAST_VALUES = 4096 };
+
+    return activations == PTQ_ACTIVATIONS_INT16 ||
+           (table->columns >= LEAST_WIDTH && table->rows * table->columns >= LEAST_VALUES);
+}
+
+/* A table with a scale for each row gives floats. A runtime that stays on integers may instead
+ * gather codes of one scale, as from any constant. */
+static bool gathers_activation_codes(const ptq_plan *plan, const ptq_layer *table)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(plan, table->node);
+    const ptq_rule *rule = chosen->user_rule;
+
+    if (!plan->target->prefers_integers ||
+        chosen->scheme.activations.type > PTQ_ACTIVATIONS_INT16 ||
+        (rule && chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT))
+        return false;
+    if (plan->target->integer_only || table->weights->learned ||
+        table->node->outputs.items[0]->learned)
+        return true;
+    if (rule && rule->given & ptq_key_bit(ptq_key_find("weights.granularity", true)))
+        return chosen->scheme.weights.granularity == PTQ_BY_TENSOR;
+    return must_have_integer_outputs(plan) ||
+           plan->options->scheme.weights.granularity == PTQ_BY_TENSOR ||
+           !row_scales_are_cheap(table, chosen->scheme.activations.type);
+}
+
 static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
@@ -382,12 +414,7 @@ static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err
         return PTQ_OK;
     }
 
-    /* A runtime that stays on integers gathers codes of one scale, as from any constant. */
-    const bool stays_on_integers =
-        plan->target->prefers_integers &&
-        chosen->scheme.activations.type <= PTQ_ACTIVATIONS_INT16 &&
-        !(chosen->user_rule && chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT);
-    if (!stays_on_integers && ptq_table_find(node, &layer))
+    if (ptq_table_find(node, &layer) && !gathers_activation_codes(plan, &layer))
         return choose_for_table(plan, &layer, err);
     if (!ptq_layer_find(node, &layer))
         return chosen->mode == PTQ_ABSORBED || ptq_is_learned_copy(node)

@@ -58,6 +58,12 @@ ptq_value *ptq_plan_result(const ptq_plan *plan, const ptq_node *node, size_t sl
     return next && ptq_plan_of(plan, next)->mode == PTQ_ABSORBED ? next->outputs.items[0] : output;
 }
 
+bool ptq_plan_multiplies_activations(const ptq_plan *plan, const ptq_node *node)
+{
+    return plan->target->prefers_integers && ptq_layer_use(node) == PTQ_AS_MATRIX &&
+           !ptq_layer_find_any(node, &(ptq_layer){0});
+}
+
 bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t slot)
 {
     const ptq_integer_rule *rule = ptq_plan_of(plan, node)->rule;
@@ -65,7 +71,9 @@ bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t s
 
     if (!ptq_node_input(node, slot) || !rule || !op)
         return false;
-    return rule->role == PTQ_WEIGHTED ? slot == 0 : ptq_op_is_data_input(op, slot);
+    return rule->role == PTQ_WEIGHTED && !ptq_plan_multiplies_activations(plan, node)
+               ? slot == 0
+               : ptq_op_is_data_input(op, slot);
 }
 
 /* The parts of an integer output are compared, whatever computes them. */

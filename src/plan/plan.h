@@ -95,6 +95,10 @@ bool ptq_plan_forbids_integers(const ptq_plan *plan, const ptq_node *node);
 /* Output `slot` of a node, or of the clamp that it absorbed. */
 ptq_value *ptq_plan_result(const ptq_plan *plan, const ptq_node *node, size_t slot);
 
+/* Whether it is a MatMul without weights that the target runs on integers, with both its inputs
+ * quantized as activations. */
+bool ptq_plan_multiplies_activations(const ptq_plan *plan, const ptq_node *node);
+
 /* Whether that input of a node that has a target rule is an activation. */
 bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t slot);
 

@@ -64,6 +64,9 @@ LARGE = {
     "tflite/mobilenet_v1_025_224.tflite": make.images(
         make.photographs, "input", (224, 224), 127.5, 127.5
     ),
+    "tflite/selfie_segmentation_fp16.tflite": make.images(
+        make.portraits, "input_1", (256, 256), 0, 255
+    ),
     "tflite/slimnet_portrait.tflite": make.images(make.portraits, "ip", (512, 512), 0, 255),
 }
 # Some 260 operators in a row, many with 4 to 16 channels: it needs int16 activations.
@@ -76,7 +79,6 @@ UNSTEADY = {
 }
 REFUSED = {
     "onnx/logreg_iris_skl2onnx.onnx": ("LinearClassifier", (4,)),
-    "tflite/selfie_segmentation_fp16.tflite": ("Convolution2DTransposeBias", (256, 256, 3)),
     "tflite/ad_autoencoder_int8.tflite": ("quantized already", (640,)),
     "tflite/ic_resnet8_int8.tflite": ("quantized already", (32, 32, 3)),
     "tflite/ic_resnet_large_int8.tflite": ("quantized already", (32, 32, 3)),

@@ -23,7 +23,7 @@ from tflite_models import (
 
 REAL_MODELS = """ad_autoencoder_float blazeface_short_fp16 dtln_stage1 ic_resnet8_float
 kws_dscnn_float lyra_rvq mnist_lstm mobilenet_v1_025_224 movie_review slimnet_portrait sww_float
-vww_mobilenet_float"""
+selfie_segmentation_fp16 vww_mobilenet_float"""
 
 
 def assert_close(ours, theirs, tolerance=1e-4):

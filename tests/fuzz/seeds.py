@@ -78,13 +78,30 @@ def onnx_models(run):
         <domain: "local", opset_import: ["": 11]>
         twice (value) => (sum) { sum = Add(value, value) }
     """).SerializeToString()
+    yield onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        fused (float[1, 2, 2] x) => (float[1, 2, 2] y)
+        <float[2, 2, 1] filter = {1, 2, 3, 4}, float[2, 3] all = {1, 2, 3, 4, 5, 6},
+         int64 at = {0}> {
+            a = com.microsoft.FusedConv<activation = "Clip",
+                                        activation_params = [0.0, 6.0]>(x, filter)
+            b, cache = com.microsoft.Attention<num_heads = 1>(a, all)
+            c = com.microsoft.FusedMatMul<transB = 1, alpha = 0.5>(cache, all)
+            rows = SplitToSequence<axis = 1>(b)
+            row = SequenceAt(rows, at)
+            more = SequenceInsert(rows, row, at)
+            y = ConcatFromSequence<axis = 1>(more)
+        }
+    """).SerializeToString()
     if run.thorough:
         yield from node_cases()
 
 
 def tflite_models(run):
+    import tflite_flow
     import tflite_integers
     import tflite_layers
+    import tflite_mediapipe
 
     path = run.scratch / "model.tflite"
     for name in tflite_layers.CASES:
@@ -93,6 +110,8 @@ def tflite_models(run):
     for name in tflite_integers.CASES:
         tflite_integers.build(name, path, copies=1)
         yield path.read_bytes()
+    for make in tflite_flow.branches, tflite_flow.recurrence, *tflite_mediapipe.CASES.values():
+        yield make().finish(path).read_bytes()
 
 
 def models(run):

@@ -150,7 +150,7 @@ def load(path):
 
 
 def operator_names(file, subgraph=0):
-    codes = (file.operatorCodes[op.opcodeIndex] for op in file.subgraphs[subgraph].operators)
+    codes = (file.operatorCodes[op.opcodeIndex] for op in file.subgraphs[subgraph].operators or [])
     return [OPERATOR_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)] for code in codes]
 
 

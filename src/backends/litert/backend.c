@@ -76,12 +76,14 @@ static bool is_bilinear(const ptq_node *resize)
     return strcmp(ptq_attr_text(resize, "mode", "nearest"), "linear") == 0;
 }
 
+/* A plan has no conversions yet, and gives the activations' type to all but a constant matrix. */
 static bool has_int16_operand(const ptq_node *product)
 {
     const ptq_node *dequantize = ptq_producer_with(ptq_node_input(product, 1), PTQ_OP_DEQUANTIZES);
     const ptq_tensor *zeros = dequantize ? ptq_node_constant(dequantize, 2) : NULL;
 
-    return zeros && zeros->type == PTQ_I16;
+    return dequantize ? zeros && zeros->type == PTQ_I16
+                      : !ptq_layer_find_any(product, &(ptq_layer){0});
 }
 
 #define MOVES_INT8_ONLY .role = PTQ_SAME_SCALE, .lacks_int16 = true

@@ -110,23 +110,29 @@ static need need_of(use u)
     return (need){0};
 }
 
-ptq_runtime_needs ptq_litert_needs(const ptq_model *model)
+static void add_needs(const ptq_tflite_subgraph *subgraph, need *most, ptq_runtime_needs *needs)
 {
-    const ptq_tflite_source *source = model->source;
-    const ptq_tflite_subgraph *subgraph = &source->file.subgraphs.items[source->subgraph];
-    need most = {TFLITE_2_10, "its quantized operators"};
-    ptq_runtime_needs needs = {0};
-
     for (size_t i = 0; i < subgraph->operators.count; i++) {
         const use u = use_of(subgraph, &subgraph->operators.items[i]);
         const need own = need_of(u);
 
-        most = own.release > most.release ? own : most;
-        needs.needs_xnnpack |= u.weights->quantization.block_size != 0;
+        *most = own.release > most->release ? own : *most;
+        needs->needs_xnnpack |= u.weights->quantization.block_size != 0;
         if (u.op->code == TFL_SUM && ptq_tflite_is_quantized(u.input))
-            needs.caveat = "LiteRT's reference kernels give wrong results for its integer SUM; "
-                           "for those, use the target litert-reference";
+            needs->caveat = "LiteRT's reference kernels give wrong results for its integer SUM; "
+                            "for those, use the target litert-reference";
     }
+}
+
+ptq_runtime_needs ptq_litert_needs(const ptq_model *model)
+{
+    const ptq_tflite_source *source = model->source;
+    need most = {TFLITE_2_10, "its quantized operators"};
+    ptq_runtime_needs needs = {0};
+
+    for (size_t i = 0; i < source->file.subgraphs.count; i++)
+        if (source->value_ids[i])
+            add_needs(&source->file.subgraphs.items[i], &most, &needs);
     if (needs.needs_xnnpack)
         needs.caveat = "the file needs XNNPACK, which LiteRT uses by default; other kernels may "
                        "give wrong results for blocks of weights, without an error";

@@ -92,6 +92,14 @@ ptq_status ptq_tflite_serialize(const ptq_tflite_file *file, ptq_arena *arena, c
 ptq_status ptq_tflite_move_archive(ptq_bytes file, size_t position, ptq_arena *arena,
                                    ptq_bytes *archive, ptq_error *err);
 
+/* calls.c: whether it is an IF or a WHILE whose options name subgraphs of the file. */
+bool ptq_tflite_calls(const ptq_tflite_file *file, const ptq_tflite_operator *op);
+
+/* Afterwards each subgraph that `root` leads to has one caller, and holds the constants that it got
+ * from that. The file means the same. */
+ptq_status ptq_tflite_separate_calls(ptq_tflite_file *file, size_t root, ptq_arena *arena,
+                                     ptq_error *err);
+
 /* An absent option reads as 0, unless a fallback is given. */
 uint8_t ptq_tflite_byte(const ptq_tflite_operator *op, size_t field);
 int32_t ptq_tflite_int(const ptq_tflite_operator *op, size_t field, int32_t fallback);

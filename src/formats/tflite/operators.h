@@ -17,6 +17,7 @@ typedef struct ptq_tflite_builtin {
     uint8_t int8_version, int16_version; /* the first with such activations  */
     bool fuses;                          /* an activation, which is option `fused_field` */
     uint8_t fused_field;
+    bool any_results; /* and not just one */
 } ptq_tflite_builtin;
 
 /* An unknown code gives a row without a name. */

@@ -45,7 +45,7 @@ static ptq_status declare(ptq_importing *im, const ptq_tflite_subgraph *subgraph
         return PTQ_OK;
     if (!name[0] || strnlen(name, LONGEST_NAME) == LONGEST_NAME)
         name = ptq_arena_printf(im->graph->arena, "tensor_%zu", index);
-    else if (ptq_names_get(&im->graph->taken_names, name))
+    else if (ptq_names_get(&im->graph->root->taken_names, name))
         name = ptq_arena_printf(im->graph->arena, "%s_%zu", name, index);
     PTQ_TRY_MEMORY(name, err);
     PTQ_TRY(ptq_value_derive(im->graph, name, "", &value, err));
@@ -87,10 +87,9 @@ static bool is_ordinary(const ptq_importing *im, const ptq_imported_tensor *tens
 static bool is_importable(const ptq_importing *im)
 {
     const ptq_tflite_builtin *builtin = im->builtin;
-    const bool splits = builtin->op && strcmp(builtin->op, "Split") == 0;
     bool ordinary =
         builtin->import && !im->op->is_exotic &&
-        (splits ? im->op->outputs.count > 0 : im->op->outputs.count == 1) &&
+        (builtin->any_results ? im->op->outputs.count > 0 : im->op->outputs.count == 1) &&
         (!builtin->fuses || ptq_tflite_byte(im->op, builtin->fused_field) < TFL_FUSED_TANH);
 
     for (size_t slot = 0; slot < im->op->inputs.count; slot++)
@@ -152,8 +151,8 @@ static ptq_status import_operator(ptq_importing *im, const ptq_tflite_operator *
     return im->status;
 }
 
-static ptq_status import_subgraph(ptq_importing *im, const ptq_tflite_subgraph *subgraph,
-                                  ptq_error *err)
+static ptq_status import_body(ptq_importing *im, const ptq_tflite_subgraph *subgraph,
+                              ptq_error *err)
 {
     PTQ_TRY(declare_tensors(im, subgraph, err));
     for (size_t i = 0; i < subgraph->operators.count; i++)
@@ -168,6 +167,51 @@ static ptq_status import_subgraph(ptq_importing *im, const ptq_tflite_subgraph *
         PTQ_PUSH(im->graph->outputs, im->graph->arena, err, output);
     }
     return PTQ_OK;
+}
+
+/* Into `im->graph`. */
+static ptq_status import_subgraph(ptq_importing *im, size_t place, ptq_error *err)
+{
+    ptq_tflite_subgraph *subgraph = &im->source->file.subgraphs.items[place];
+    ptq_arena *arena = im->graph->arena;
+    size_t *ids;
+
+    PTQ_TRY(ptq_import_prefer_builtins(subgraph, arena, err));
+    PTQ_NEW(im->tensors, arena, subgraph->tensors.count, err);
+    PTQ_NEW(ids, arena, subgraph->tensors.count, err);
+    PTQ_TRY(import_body(im, subgraph, err));
+    for (size_t index = 0; index < subgraph->tensors.count; index++) {
+        const ptq_imported_tensor *tensor = &im->tensors[index];
+        const ptq_value *real = tensor->real[PTQ_TFLITE_AS_STORED];
+
+        ids[index] = (tensor->expands && real ? real : tensor->value)->id;
+    }
+    im->source->value_ids[place] = ids;
+    im->graph->source = subgraph;
+    return PTQ_OK;
+}
+
+static ptq_status import_callee(const ptq_importing *im, const char *name, size_t place,
+                                ptq_error *err)
+{
+    ptq_importing inner = {im->source, .err = err};
+
+    PTQ_TRY(ptq_subgraph_create(im->node, &inner.graph, err));
+    PTQ_TRY(
+        ptq_attr_set(im->node, (ptq_attribute){name, PTQ_ATTR_GRAPH, .graph = inner.graph}, err));
+    PTQ_TRY_AT(import_subgraph(&inner, place, err), err, "subgraph %zu", place);
+    return PTQ_OK;
+}
+
+void ptq_import_call(ptq_importing *im)
+{
+    static const char *const names[][TFL_CALLEES] = {{"then_branch", "else_branch"},
+                                                     {"condition", "body"}};
+
+    ptq_import_opaque(im);
+    for (size_t i = 0; ptq_tflite_calls(&im->source->file, im->op) && i < TFL_CALLEES; i++)
+        PTQ_IMPORT_TRY(im, import_callee(im, names[im->op->code == TFL_WHILE][i],
+                                         (size_t)ptq_tflite_int(im->op, i, 0), im->err));
 }
 
 static void set_aliases(const ptq_importing *im, const ptq_tflite_bindings *bindings)
@@ -196,22 +240,15 @@ ptq_status ptq_tflite_read(ptq_model *model, const char *signature_key, ptq_erro
     PTQ_TRY(ptq_tflite_parse(model->files.items[0], arena, &source->file, err));
     PTQ_TRY(find_signature(&source->file, signature_key, &signature, err));
     source->subgraph = signature ? signature->subgraph : 0;
+    PTQ_TRY(ptq_tflite_separate_calls(&source->file, source->subgraph, arena, err));
 
-    const ptq_tflite_subgraph *subgraph = &source->file.subgraphs.items[source->subgraph];
+    im.source = source;
     PTQ_TRY(ptq_graph_create(arena, &im.graph, err));
-    PTQ_NEW(im.tensors, arena, subgraph->tensors.count, err);
-    PTQ_NEW(source->value_ids, arena, subgraph->tensors.count, err);
-    PTQ_TRY(import_subgraph(&im, subgraph, err));
-    for (size_t index = 0; index < subgraph->tensors.count; index++) {
-        const ptq_imported_tensor *tensor = &im.tensors[index];
-        const ptq_value *real = tensor->real[PTQ_TFLITE_AS_STORED];
-
-        source->value_ids[index] = (tensor->expands && real ? real : tensor->value)->id;
-    }
+    PTQ_NEW(source->value_ids, arena, source->file.subgraphs.count, err);
+    PTQ_TRY(import_subgraph(&im, source->subgraph, err));
     if (signature)
         set_aliases(&im, &signature->inputs);
 
-    im.graph->source = subgraph;
     model->graph = im.graph;
     model->source = source;
     model->signatures = source->file.signatures.count;

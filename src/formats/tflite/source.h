@@ -1,6 +1,7 @@
 /* What the reader leaves for the writer.
  *
- * A value's `source` is a ptq_tflite_tensor, and a node's is a ptq_tflite_origin. */
+ * A graph's `source` is a ptq_tflite_subgraph, a value's is a ptq_tflite_tensor, and a node's is a
+ * ptq_tflite_origin. */
 #ifndef PTQ_FORMATS_TFLITE_SOURCE_H
 #define PTQ_FORMATS_TFLITE_SOURCE_H
 
@@ -15,7 +16,7 @@ typedef enum ptq_tflite_role {
     PTQ_TFLITE_ADAPTER,
     /* It is an operator in its own right, like a node that a rewrite has added. */
     PTQ_TFLITE_STANDALONE,
-    PTQ_TFLITE_OPAQUE, /* an operator without an importer, with its operands as they are stored */
+    PTQ_TFLITE_OPAQUE, /* it is written back as it is, with its operands as they are stored */
     PTQ_TFLITE_ROLE_COUNT
 } ptq_tflite_role;
 
@@ -28,7 +29,7 @@ typedef struct ptq_tflite_origin {
 typedef struct ptq_tflite_source {
     ptq_tflite_file file;
     uint32_t subgraph;
-    size_t *value_ids; /* by tensor index */
+    size_t **value_ids; /* by subgraph and tensor; NULL for a subgraph that is not in the graph */
 } ptq_tflite_source;
 
 #endif

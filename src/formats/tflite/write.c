@@ -110,8 +110,7 @@ static size_t count_effects(const ptq_tflite_subgraph *subgraph)
 
 static ptq_status export_subgraph(ptq_exporting *e, ptq_error *err)
 {
-    PTQ_TRY(empty_table(e->arena, e->graph->values.count, &e->tensor_of, err));
-    PTQ_TRY(empty_table(e->arena, e->graph->values.count, &e->codes_of, err));
+    e->original = e->graph->source;
     PTQ_TRY(empty_table(e->arena, e->original->tensors.count, &e->copy_of, err));
     PTQ_TRY(export_inputs(e, err));
     PTQ_EACH_NODE (node, e->graph)
@@ -126,7 +125,22 @@ static ptq_status export_subgraph(ptq_exporting *e, ptq_error *err)
         e->made.operators.items[i].version =
             ptq_tflite_version(e->target, &e->made, &e->made.operators.items[i]);
     e->made.name = e->original->name;
-    return name_tensors(e, err);
+    PTQ_TRY(name_tensors(e, err));
+    e->file->subgraphs.items[ptq_export_place(e)] = e->made;
+    return PTQ_OK;
+}
+
+/* Those of IF and WHILE, at any depth. Each keeps its place in the file. */
+static ptq_status export_callees(const ptq_exporting *root, ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, root->graph)
+        for (ptq_graph *graph = NULL; (graph = ptq_next_subgraph(node, graph));) {
+            ptq_exporting callee = *root;
+
+            callee.graph = graph;
+            PTQ_TRY_AT(export_subgraph(&callee, err), err, "in '%s'", ptq_node_label(node));
+        }
+    return PTQ_OK;
 }
 
 static ptq_status rebind(ptq_exporting *e, ptq_flat_vector made, ptq_flat_vector original,
@@ -152,15 +166,12 @@ static ptq_status rebind(ptq_exporting *e, ptq_flat_vector made, ptq_flat_vector
     return PTQ_OK;
 }
 
-/* The source's file, with the new subgraph in place of the old. */
-static ptq_status assemble(ptq_exporting *e, ptq_tflite_file *file, ptq_error *err)
+/* The rest of the source's file. */
+static ptq_status assemble(ptq_exporting *e, ptq_error *err)
 {
     const ptq_tflite_file *old = &e->source->file;
+    ptq_tflite_file *file = e->file;
 
-    *file = (ptq_tflite_file){.bytes = old->bytes, .description = old->description};
-    for (size_t i = 0; i < old->subgraphs.count; i++)
-        PTQ_PUSH(file->subgraphs, e->arena, err,
-                 i == e->source->subgraph ? e->made : old->subgraphs.items[i]);
     for (size_t i = 0; i < old->signatures.count; i++) {
         ptq_tflite_signature signature = old->signatures.items[i];
 
@@ -180,12 +191,20 @@ static ptq_status assemble(ptq_exporting *e, ptq_tflite_file *file, ptq_error *e
 
 static ptq_status write_file(ptq_exporting *e, const char *path, ptq_error *err)
 {
-    ptq_tflite_file file;
+    const ptq_tflite_file *old = &e->source->file;
 
+    e->file->subgraphs = old->subgraphs;
+    PTQ_TRY_MEMORY(e->file->subgraphs.items =
+                       ptq_arena_copy(e->arena, old->subgraphs.items,
+                                      old->subgraphs.count * sizeof *old->subgraphs.items),
+                   err);
+    PTQ_TRY(empty_table(e->arena, e->graph->values.count, &e->tensor_of, err));
+    PTQ_TRY(empty_table(e->arena, e->graph->values.count, &e->codes_of, err));
+    PTQ_TRY(export_callees(e, err));
     PTQ_TRY(export_subgraph(e, err));
-    PTQ_TRY(assemble(e, &file, err));
-    PTQ_TRY(ptq_export_share_weights(e, &file, err));
-    return ptq_tflite_serialize(&file, e->arena, path, err);
+    PTQ_TRY(assemble(e, err));
+    PTQ_TRY(ptq_export_share_weights(e, err));
+    return ptq_tflite_serialize(e->file, e->arena, path, err);
 }
 
 ptq_status ptq_tflite_write(const ptq_model *model, ptq_graph *graph, const ptq_target *target,
@@ -193,12 +212,13 @@ ptq_status ptq_tflite_write(const ptq_model *model, ptq_graph *graph, const ptq_
 {
     const ptq_tflite_source *source = model->source;
     ptq_arena arena = {0};
+    ptq_tflite_file file = {source->file.bytes, .description = source->file.description};
     ptq_exporting exporting = {
         .graph = graph,
         .target = target,
         .arena = &arena,
         .source = source,
-        .original = &source->file.subgraphs.items[source->subgraph],
+        .file = &file,
     };
     const ptq_status status = write_file(&exporting, path, err);
 

@@ -1,4 +1,4 @@
-/* What If, Loop and Scan demand of their subgraphs. The executor runs them: see exec/flow.h. */
+/* What If, Loop, Scan and their like demand of their subgraphs. exec/flow.h runs them. */
 #include "graph/subgraphs.h"
 #include "ops/families.h"
 
@@ -54,6 +54,24 @@ static ptq_status scan_accepts(const ptq_node *node, ptq_error *err)
     return expect_subgraph(node, "body", node->inputs.count, node->outputs.count, err);
 }
 
+/* TFLite's subgraphs see no outer values, and get all that they need as inputs. */
+static ptq_status tflite_if_accepts(const ptq_node *node, ptq_error *err)
+{
+    PTQ_TRY(expect_subgraph(node, "then_branch", node->inputs.count - 1, node->outputs.count, err));
+    return expect_subgraph(node, "else_branch", node->inputs.count - 1, node->outputs.count, err);
+}
+
+static ptq_status while_accepts(const ptq_node *node, ptq_error *err)
+{
+    const size_t carried = node->inputs.count;
+
+    if (node->outputs.count != carried)
+        return ptq_fail(err, PTQ_ERR_MODEL, "it has %zu inputs, but %zu outputs", carried,
+                        node->outputs.count);
+    PTQ_TRY(expect_subgraph(node, "condition", carried, 1, err));
+    return expect_subgraph(node, "body", carried, carried, err);
+}
+
 const ptq_op ptq_flow_ops[] = {
     {"If", .min_inputs = 1, .max_inputs = 1, .max_outputs = PTQ_ANY_COUNT, .accepts = if_accepts},
     /* Not PTQ_ANY_COUNT, which would forbid leaving out the first two. */
@@ -61,5 +79,9 @@ const ptq_op ptq_flow_ops[] = {
      .accepts = loop_accepts},
     {"Scan", .min_inputs = 1, .max_inputs = PTQ_ANY_COUNT, .max_outputs = PTQ_ANY_COUNT,
      .accepts = scan_accepts},
+    {"tflite.IF", .min_inputs = 1, .max_inputs = PTQ_ANY_COUNT, .max_outputs = PTQ_ANY_COUNT,
+     .accepts = tflite_if_accepts},
+    {"tflite.WHILE", .min_inputs = 1, .max_inputs = PTQ_ANY_COUNT, .max_outputs = PTQ_ANY_COUNT,
+     .accepts = while_accepts},
     {0},
 };

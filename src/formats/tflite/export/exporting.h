@@ -13,10 +13,10 @@
 enum { PTQ_NO_TENSOR = -1 };
 enum { PTQ_NO_SLOT = -1, PTQ_WEIGHTS_SLOT = 1, PTQ_BIAS_SLOT = 2 };
 
-/* A float constant of the original, and the tensor of `made` that holds its codes. */
+/* A float constant of the original, and a tensor that holds its codes. */
 typedef struct ptq_exported_codes {
-    const ptq_tflite_tensor *original;
-    int32_t codes;
+    const ptq_tflite_tensor *original; /* NULL for a table, which only its values identify */
+    ptq_tflite_tensor codes;
 } ptq_exported_codes;
 
 typedef struct ptq_exporting {
@@ -24,10 +24,11 @@ typedef struct ptq_exporting {
     const ptq_target *target;
     ptq_arena *arena;
     const ptq_tflite_source *source;
+    ptq_tflite_file *file; /* in which `made` takes the place of `original` */
     const ptq_tflite_subgraph *original;
     ptq_tflite_subgraph made;
 
-    /* Indices in `made`. */
+    /* Indices in `made`. Subgraphs have no value in common, so they share the first two lists. */
     int32_t *tensor_of; /* by value */
     int32_t *codes_of;  /* by dequantized value: its constant codes */
     int32_t *copy_of;   /* by tensor of the original */
@@ -61,6 +62,11 @@ typedef struct ptq_constant_need {
     bool wants_channel_scales; /* even where its type has a single scale */
     int channel_axis;          /* in the file */
 } ptq_constant_need;
+
+static inline size_t ptq_export_place(const ptq_exporting *e)
+{
+    return (size_t)(e->original - e->source->file.subgraphs.items);
+}
 
 /* tensors.c */
 
@@ -112,7 +118,7 @@ ptq_status ptq_export_node(ptq_exporting *e, const ptq_node *node, ptq_error *er
 
 /* sharing.c: has the file's other subgraphs read the codes of weights that they share. */
 
-ptq_status ptq_export_share_weights(ptq_exporting *e, ptq_tflite_file *file, ptq_error *err);
+ptq_status ptq_export_share_weights(ptq_exporting *e, ptq_error *err);
 
 /* versions.c: the least version of an operator that covers its tensors and options. */
 

@@ -34,7 +34,8 @@ static ptq_status export_parameter(ptq_exporting *e, const ptq_tflite_layer *l, 
     if (!record)
         return PTQ_OK;
     const int32_t original = ptq_tflite_input(l->original, operand);
-    const ptq_value *value = e->graph->values.items[e->source->value_ids[original]];
+    const ptq_value *value =
+        e->graph->root->values.items[e->source->value_ids[ptq_export_place(e)][original]];
     const bool is_computed = value->is_input || value->producer; /* a copy would be cut off */
     if (!is_computed && ptq_tflite_is_stored(record))
         return ptq_export_copy(e, original, index, err);

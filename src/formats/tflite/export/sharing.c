@@ -40,10 +40,10 @@ static const ptq_tflite_tensor *codes_for(const ptq_exporting *e, const ptq_tfli
 
     for (size_t i = 0; i < e->replacements.count; i++) {
         const ptq_exported_codes *known = &e->replacements.items[i];
-        const ptq_tflite_tensor *codes = &e->made.tensors.items[known->codes];
+        const ptq_tflite_tensor *codes = &known->codes;
         const ptq_shape own = ptq_tflite_shape(codes);
 
-        if (known->original->data.data == tensor->data.data &&
+        if ((!known->original || known->original->data.data == tensor->data.data) &&
             count_of(tensor) == count_of(codes) &&
             (codes->quantization.scales.count == 1 || ptq_shape_equal(&shape, &own)) &&
             !tensor->is_variable && still_stand_for(codes, tensor))
@@ -93,11 +93,47 @@ static ptq_status share_with(ptq_exporting *e, ptq_tflite_subgraph *other, ptq_e
     return PTQ_OK;
 }
 
-ptq_status ptq_export_share_weights(ptq_exporting *e, ptq_tflite_file *file, ptq_error *err)
+/* The scales of a table that is looked up as Mul(Cast(Gather(codes)), Gather(scales)), or NULL. */
+static const ptq_tensor *row_scales(const ptq_node *gather)
 {
+    const ptq_tensor *codes = ptq_node_constant(gather, 0);
+    const ptq_node *cast = ptq_sole_consumer(ptq_node_output(gather, 0));
+
+    if (gather->source || !ptq_node_is(gather, "Gather") || !codes || codes->type != PTQ_I8 ||
+        !ptq_node_is(cast, "Cast"))
+        return NULL;
+    const ptq_node *product = ptq_sole_consumer(cast->outputs.items[0]);
+    const ptq_tensor *scales = ptq_node_constant(product->inputs.items[1]->producer, 0);
+    return scales->type == PTQ_F32 ? scales : NULL;
+}
+
+/* In `made`, a table's codes and its scales are two plain tensors. */
+static ptq_status list_tables(ptq_exporting *e, ptq_error *err)
+{
+    PTQ_EACH_NODE (node, e->graph) {
+        const ptq_tensor *scales = row_scales(node);
+        int64_t *zeros;
+
+        if (!scales)
+            continue;
+        const size_t rows = ptq_tensor_count(scales);
+        ptq_tflite_tensor codes = e->made.tensors.items[e->tensor_of[node->inputs.items[0]->id]];
+        PTQ_NEW(zeros, e->arena, rows, err);
+        codes.quantization =
+            (ptq_tflite_quantization){.scales = {scales->data, rows}, .zeros = {zeros, rows}};
+        PTQ_PUSH(e->replacements, e->arena, err, (ptq_exported_codes){NULL, codes});
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_export_share_weights(ptq_exporting *e, ptq_error *err)
+{
+    const ptq_tflite_file *file = e->file;
+
+    PTQ_TRY(list_tables(e, err));
     /* Micro would need memory for all the dequantized weights. */
     for (size_t i = 0; !e->target->integer_only && i < file->subgraphs.count; i++)
-        if (i != e->source->subgraph)
+        if (!e->source->value_ids[i])
             PTQ_TRY(share_with(e, &file->subgraphs.items[i], err));
     return PTQ_OK;
 }

@@ -150,8 +150,7 @@ ptq_status ptq_export_constant(ptq_exporting *e, ptq_tensor constant, const ptq_
     if (type)
         PTQ_TRY(describe_type(e, type, &constant.shape, need, &record, err));
     if (type && need->original && need->original->data.size)
-        PTQ_PUSH(e->replacements, e->arena, err,
-                 (ptq_exported_codes){need->original, (int32_t)e->made.tensors.count});
+        PTQ_PUSH(e->replacements, e->arena, err, (ptq_exported_codes){need->original, record});
     return ptq_export_tensor(e, record, index, err);
 }
 

@@ -20,6 +20,7 @@ typedef struct ptq_imported_tensor {
 } ptq_imported_tensor;
 
 struct ptq_importing {
+    ptq_tflite_source *source;
     ptq_graph *graph;
     ptq_imported_tensor *tensors;
     const ptq_tflite_operator *op;
@@ -84,7 +85,8 @@ ptq_value *ptq_import_more_output(ptq_importing *im, ptq_node *node);
 /* Zeroed memory that lasts as long as the graph. */
 void *ptq_import_alloc(ptq_importing *im, size_t count, size_t size);
 
-/* The operator as a node that nothing runs. For a variant that its importer does not cover. */
+/* The operator as a node that is named after it. Unless the engine has an operator of that name,
+ * nothing runs it, as suits a variant that its importer does not cover. */
 void ptq_import_opaque(ptq_importing *im);
 
 void ptq_import_set_int(ptq_importing *im, const char *name, int64_t value);
@@ -106,6 +108,14 @@ ptq_value *ptq_import_activated(ptq_importing *im, ptq_value *value);
 /* The importers that operators.c lists. */
 typedef void ptq_importer(ptq_importing *im);
 
+/* read.c */
+ptq_importer ptq_import_call;
+
+/* mediapipe.c. The second comes first, and rewrites the operators that have a builtin equal. */
+ptq_importer ptq_import_custom;
+ptq_status ptq_import_prefer_builtins(ptq_tflite_subgraph *subgraph, ptq_arena *arena,
+                                      ptq_error *err);
+
 /* nodes.c */
 ptq_importer ptq_import_clamp;
 
@@ -116,9 +126,9 @@ ptq_importer ptq_import_batch_matmul, ptq_import_block_move, ptq_import_conv,
 
 /* math_operators.c */
 ptq_importer ptq_import_arg_extreme, ptq_import_cast, ptq_import_concatenation,
-    ptq_import_dequantize, ptq_import_fake_quant, ptq_import_gather, ptq_import_gelu,
-    ptq_import_inverted, ptq_import_leaky_relu, ptq_import_one_hot, ptq_import_plain,
-    ptq_import_quantize, ptq_import_reduce, ptq_import_select, ptq_import_softmax,
+    ptq_import_dequantize, ptq_import_fake_quant, ptq_import_floor_div, ptq_import_gather,
+    ptq_import_gelu, ptq_import_inverted, ptq_import_leaky_relu, ptq_import_one_hot,
+    ptq_import_plain, ptq_import_quantize, ptq_import_reduce, ptq_import_select, ptq_import_softmax,
     ptq_import_square;
 
 /* shapes.c */
@@ -127,6 +137,6 @@ ptq_importer ptq_import_fill, ptq_import_pack, ptq_import_pad, ptq_import_reshap
     ptq_import_unpack, ptq_import_with_parameter;
 
 /* slices.c */
-ptq_importer ptq_import_slice, ptq_import_strided_slice;
+ptq_importer ptq_import_reverse, ptq_import_slice, ptq_import_strided_slice;
 
 #endif

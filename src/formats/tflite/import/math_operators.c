@@ -45,6 +45,20 @@ void ptq_import_inverted(ptq_importing *im)
     ptq_import_result(im, 0, ptq_import_adapter(im, inverse, &value, 1));
 }
 
+/* Without its remainder, the dividend divides evenly. An Add would be quantized, and a Sum is not.
+ */
+void ptq_import_floor_div(ptq_importing *im)
+{
+    ptq_value *value = ptq_import_listed(im);
+
+    value = ptq_import_adapter(im, "Neg", &value, 1);
+    value = ptq_import_adapter(im, "Sum", PTQ_VALUES(value, ptq_import_operand(im, 0)));
+    value = ptq_import_adapter(im, "Div", PTQ_VALUES(value, ptq_import_operand(im, 1)));
+    if (ptq_dtypes[ptq_import_result_tensor(im, 0)->value->type].is_float)
+        value = ptq_import_adapter(im, "Round", &value, 1);
+    ptq_import_result(im, 0, value);
+}
+
 void ptq_import_select(ptq_importing *im)
 {
     /* A vector of conditions picks whole rows, which is not how Where broadcasts. */

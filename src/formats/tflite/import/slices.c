@@ -1,4 +1,4 @@
-/* SLICE and STRIDED_SLICE. Their bounds are worked out by nodes where they are not constants. */
+/* SLICE, STRIDED_SLICE and REVERSE_V2. Nodes work out the bounds that are not constants. */
 #include "formats/tflite/import/importing.h"
 
 typedef struct list {
@@ -49,6 +49,25 @@ void ptq_import_slice(ptq_importing *im)
     ptq_value *input = ptq_import_operand(im, 0), *starts = ptq_import_operand(im, 1);
 
     ptq_import_result(im, 0, ptq_import_principal(im, PTQ_VALUES(input, starts, slice_ends(im))));
+}
+
+void ptq_import_reverse(ptq_importing *im)
+{
+    list axes = {0}, back = {0}, ends = {0};
+
+    if (!read_list(im, 1, &axes)) {
+        ptq_import_opaque(im);
+        return;
+    }
+    for (size_t i = 0; i < axes.count; i++) {
+        append(&back, -1);
+        append(&ends, INT32_MIN);
+    }
+    ptq_value *inputs[5] = {ptq_import_operand(im, 0)};
+    inputs[1] = inputs[4] = constant(im, &back); /* from the last, in steps of -1 */
+    inputs[2] = constant(im, &ends);
+    inputs[3] = constant(im, &axes);
+    ptq_import_result(im, 0, ptq_import_principal(im, inputs, PTQ_COUNT(inputs)));
 }
 
 /* The entries of a strided slice that cut an axis, and the axes that it removes and adds. */
