@@ -1,7 +1,9 @@
 #include "backends/decoder.h"
 
+#include "formats/decoder/decoder.h"
 #include "graph/qmatrix_node.h"
 #include "ops/table.h"
+#include "ops/transformer/experts.h"
 
 ptq_status ptq_decoder_check_scheme(const ptq_plan *plan, const ptq_node_plan *chosen,
                                     ptq_error *err)
@@ -23,11 +25,57 @@ ptq_node *ptq_decoder_tied_embedding(const ptq_layer *matrix)
     return first != matrix->node ? first : NULL;
 }
 
+bool ptq_decoder_is_head(const ptq_node *node)
+{
+    return node->source && ((const ptq_module *)node->source)->role == PTQ_HEAD;
+}
+
+ptq_node *ptq_decoder_first_expert(const ptq_node *node, bool for_all)
+{
+    const ptq_module *module = node->source;
+    const ptq_node *dispatch = module ? ptq_dispatch_before(node) : NULL;
+
+    if (!dispatch)
+        return NULL;
+
+    ptq_node *first = for_all ? node->graph->first : dispatch->inputs.items[1]->producer;
+    while (!first->source ||
+           ((const ptq_module *)first->source)->role != (for_all ? PTQ_GATE : module->role))
+        first = first->next;
+    return first;
+}
+
+static void copy_scheme(ptq_node_plan *to, const ptq_node_plan *from)
+{
+    to->scheme = from->scheme;
+    to->user_rule = from->user_rule;
+}
+
+/* The last rule for any of the experts that are stored together holds for them all. */
+static void spread_rules_over_experts(const ptq_plan *plan)
+{
+    for (int spreads = 0; spreads < 2; spreads++)
+        PTQ_EACH_NODE (node, plan->graph) {
+            if (!ptq_decoder_first_expert(node, true))
+                continue;
+            ptq_node_plan *own = ptq_plan_of(plan, node);
+            ptq_node_plan *first = ptq_plan_of(plan, plan->target->fused_layers(node).nodes[0]);
+
+            if (spreads)
+                copy_scheme(own, first);
+            else if (own->user_rule && (!first->user_rule || own->user_rule > first->user_rule))
+                copy_scheme(first, own);
+        }
+}
+
 ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
 {
+    const ptq_decoder *decoder = plan->graph->source;
+
     if (plan->options->interface == PTQ_INTERFACE_INTEGER)
         return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
                                "has no integer interface; leave out that key");
+    spread_rules_over_experts(plan);
     PTQ_EACH_NODE (node, plan->graph) {
         ptq_node_plan *chosen = ptq_plan_of(plan, node);
         ptq_layer matrix;
@@ -35,16 +83,18 @@ ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
 
         if (!is_table && !ptq_layer_find(node, &matrix))
             continue;
-        const ptq_node *embedding = ptq_decoder_tied_embedding(&matrix);
-        if (embedding && !chosen->user_rule) {
-            chosen->scheme = ptq_plan_of(plan, embedding)->scheme;
-            chosen->user_rule = ptq_plan_of(plan, embedding)->user_rule;
+        if (ptq_role_stays_float(((const ptq_module *)node->source)->role)) {
+            chosen->reason = "routers and tables of positions stay float";
+            continue;
         }
+        const ptq_node *embedding = ptq_decoder_tied_embedding(&matrix);
+        if (embedding && (!chosen->user_rule || decoder->family->gguf.always_ties))
+            copy_scheme(chosen, ptq_plan_of(plan, embedding));
         if (chosen->scheme.weights.type == PTQ_WEIGHTS_FLOAT) {
             PTQ_TRY(ptq_plan_cite_rule(plan, chosen, err));
             continue;
         }
-        chosen->mode = is_table || node->outputs.items[0]->is_output ? PTQ_TABLE : PTQ_WEIGHT_ONLY;
+        chosen->mode = is_table || ptq_decoder_is_head(node) ? PTQ_TABLE : PTQ_WEIGHT_ONLY;
         PTQ_TRY(plan->target->fit_layer(plan, &matrix, err));
         if (chosen->mode == PTQ_LEFT_FLOAT && !chosen->reason)
             PTQ_TRY(ptq_plan_cite_rule(plan, chosen, err));

@@ -9,6 +9,13 @@
  * counts as a table, since it is as large and may have the same weights. */
 ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err);
 
+bool ptq_decoder_is_head(const ptq_node *node);
+
+/* A runtime stores experts together, so they have one scheme: for each of the three matrices of a
+ * block's, or for all in the model. The first layer of those, where `node` is one; otherwise NULL.
+ */
+ptq_node *ptq_decoder_first_expert(const ptq_node *node, bool for_all);
+
 /* For the head, the embedding that has the same weights. Otherwise NULL. */
 ptq_node *ptq_decoder_tied_embedding(const ptq_layer *matrix);
 

@@ -51,6 +51,9 @@ enum {
     PTQ_MOST_TEXT_GROWTH = 256,           /* over all steps, of which each could double it */
 };
 
+/* In all the blocks of a model. One tensor can hold any number, and each has nodes of its own. */
+enum { PTQ_MOST_EXPERTS = 1 << 15 };
+
 /* Of a licence or a base model in a model's card, which aliases could repeat without end. What
  * goes beyond is left out. */
 enum { PTQ_MOST_CARD_TEXT = 2048, PTQ_MOST_CARD_ITEMS = 64 };

@@ -49,6 +49,12 @@ static const float ptq_tied_damping = 2;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 
+/* Experts. The tokens that an expert narrowly missed count as so many given ones for each of its
+ * inputs. Without a fit, its inputs count alike as if by so many more tokens. */
+static const double ptq_expert_prior_share = 0.25, ptq_expert_prior_tokens = 8;
+/* At effort standard. The time of the passes through all the experts goes with this. */
+enum { PTQ_MOST_TOKENS_FOR_EXPERTS = 16384 };
+
 /* Candidates. How many standard errors a step's gain must lie above zero. A few samples measure it
  * only roughly, so a step that usually helps has the benefit of the doubt, and a variant has not.
  */

@@ -2,13 +2,15 @@
 
 #include "exec/chain.h"
 #include "exec/flow.h"
+#include "exec/late_memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 struct ptq_runner {
     const ptq_program *program;
-    ptq_arena plan_arena, run_arena;
+    ptq_arena plan_arena;
+    ptq_late_memory late;
     bool planned, chains;
     bool narrowed; /* taps need only the values in `tapped` */
     const bool *tapped;
@@ -38,8 +40,8 @@ void ptq_runner_free(ptq_runner *runner)
         return;
     for (size_t i = 0; i < runner->flow_count; i++)
         ptq_flow_run_free(&runner->flows[i]);
+    ptq_late_memory_clear(&runner->late);
     ptq_arena_free(&runner->plan_arena);
-    ptq_arena_free(&runner->run_arena);
     free(runner);
 }
 
@@ -85,7 +87,9 @@ static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *
     ptq_arena *arena = &runner->plan_arena;
 
     runner->planned = false;
+    runner->late = (ptq_late_memory){0};
     ptq_arena_free(arena);
+    PTQ_TRY(ptq_late_memory_plan(&runner->late, program, arena, err));
     PTQ_NEW(runner->inputs, arena, program->inputs.count, err);
     PTQ_NEW(runner->cells, arena, program->value_count, err);
     PTQ_NEW(runner->bindings, arena, program->steps.count, err);
@@ -163,7 +167,7 @@ static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding
     if (step->timing == PTQ_AS_REACHED) {
         ptq_binder binder = {.program = runner->program,
                              .cells = runner->cells,
-                             .arena = &runner->run_arena,
+                             .arena = ptq_late_memory_of(&runner->late, runner->step),
                              .at_once = true,
                              .state = runner->flow};
 
@@ -199,6 +203,7 @@ static ptq_status run_steps(ptq_runner *runner, size_t first, size_t end, const 
         PTQ_TRY(ptq_step_locate(step, run_step(runner, step, &runner->bindings[i], tap, err), err));
         if (tap && !step->delivers)
             PTQ_TRY(show(&runner->bindings[i], tap, err));
+        ptq_late_memory_after(&runner->late, i);
     }
     return PTQ_OK;
 }
@@ -210,7 +215,7 @@ static ptq_status start(ptq_runner *runner, const ptq_tensor *inputs, const ptq_
 
     runner->planned &= runner->chains == chains;
     runner->chains = chains;
-    ptq_arena_free(&runner->run_arena);
+    ptq_late_memory_clear(&runner->late);
     if (!fits_plan(runner, inputs))
         PTQ_TRY(plan(runner, inputs, err));
     for (size_t i = 0; i < runner->program->inputs.count; i++)

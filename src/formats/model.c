@@ -173,13 +173,6 @@ bool ptq_writes_folder(const ptq_target *target)
     return !ptq_formats[target->format].extension;
 }
 
-const char *ptq_model_module_name(const ptq_model *model, size_t index)
-{
-    const ptq_module *module = &((const ptq_decoder *)model->source)->modules.items[index];
-
-    return model->format == PTQ_FORMAT_GGUF ? module->gguf_name : module->name;
-}
-
 uint64_t ptq_model_bytes(const ptq_model *model)
 {
     uint64_t bytes = 0;
@@ -203,12 +196,8 @@ ptq_status ptq_model_may_write(const ptq_model *model, const ptq_target *target,
 {
     if (ptq_formats[target->format].is_decoder && ptq_path_in_memory(path))
         return ptq_fail(err, PTQ_ERR_USAGE, "a checkpoint is only written to disk; set output");
-    if (target->format == PTQ_FORMAT_CHECKPOINT &&
-        ((const ptq_decoder *)model->source)->family->is_hybrid)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "%s: its fused shared_mlp is not written as compressed-tensors; give an "
-                        "output that ends in .gguf",
-                        model->path);
+    if (target->format == PTQ_FORMAT_CHECKPOINT)
+        PTQ_TRY_AT(ptq_checkpoint_accepts(model, err), err, "%s", model->path);
     if (target->format == PTQ_FORMAT_CHECKPOINT)
         return ptq_checkpoint_may_replace(path, err);
     if (target->format == PTQ_FORMAT_GGUF)

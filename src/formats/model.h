@@ -47,9 +47,6 @@ void ptq_model_free(ptq_model *model);
 ptq_status ptq_model_list_files(const char *path, ptq_arena *arena, ptq_paths *files,
                                 ptq_error *err);
 
-/* The name that the file has for a module of its decoder. */
-const char *ptq_model_module_name(const ptq_model *model, size_t index);
-
 /* With its external data. */
 uint64_t ptq_model_bytes(const ptq_model *model);
 

@@ -1,10 +1,12 @@
 /* The graph's own operators run every node but three kinds. The Range of positions is the present
  * one alone, attention reads a cache, and products go across threads by bands of rows, since a
- * step's time is mostly that of reading the weights once. */
+ * step's time is mostly that of reading the weights once. An expert has room for all the
+ * sequences, and its products take only the rows that it was given. */
 #include "generate/decoding.h"
 
 #include "ops/dense/product.h"
 #include "ops/transformer/attend.h"
+#include "ops/transformer/experts.h"
 #include "tensor/convert.h"
 
 #include <cblas.h>
@@ -19,6 +21,7 @@ typedef struct step {
     const ptq_op *op; /* for a node that its operator runs */
     ptq_task task;    /* or else */
     size_t tasks;
+    bool is_routed;          /* it is within an expert */
     float *cache[PTQ_ROLES]; /* keys and values: [sequence, head, position, element] */
 } step;
 
@@ -27,6 +30,11 @@ struct ptq_decoding {
     ptq_tensor *values; /* by id */
     PTQ_LIST(step) steps;
     int64_t position;
+    size_t rows; /* of the products that run next */
+    /* The results within one mixture of experts, which every block's use in turn. */
+    PTQ_LIST(void *) routed;
+    size_t next_routed;
+    bool plans_experts;
     float *scratch; /* `scratch_floats` for each worker */
     size_t scratch_floats;
 };
@@ -41,7 +49,7 @@ static ptq_status multiply_band(void *context, size_t band, size_t worker, ptq_e
     const step *s = context;
     const ptq_decoding *d = s->decoding;
     const ptq_tensor *weights = s->call.in[PTQ_LAYER_WEIGHTS], *bias = s->call.in[PTQ_LAYER_BIAS];
-    const size_t columns = width_of(weights), all = width_of(s->call.out), batch = d->spec.batch;
+    const size_t columns = width_of(weights), all = width_of(s->call.out), batch = d->rows;
     const size_t first = band * BAND_ROWS, rows = PTQ_MIN(all - first, (size_t)BAND_ROWS);
     float *floats = d->scratch + worker * d->scratch_floats;
     float *out = (float *)s->call.out->data + first;
@@ -70,6 +78,9 @@ static ptq_status attend(void *context, size_t head, size_t worker, ptq_error *e
     const size_t seen = 1 + (size_t)(before < 0 ? d->position : PTQ_MIN(before, d->position));
     const size_t end = (head * d->spec.length + (size_t)d->position + 1) * size;
     const float scale = ptq_attr_float(call->node, "scale", 1 / sqrtf((float)size));
+    const float cap = ptq_attr_float(call->node, "softcap", 0);
+    const float *sinks = call->in[PTQ_ROLES] ? call->in[PTQ_ROLES]->data : NULL;
+    const size_t first_head = head % (s->tasks / d->spec.batch) * group;
     float *scores = d->scratch + worker * d->scratch_floats;
 
     (void)err;
@@ -79,8 +90,11 @@ static ptq_status attend(void *context, size_t head, size_t worker, ptq_error *e
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)group, (int)seen, (int)size, scale,
                 (const float *)call->in[PTQ_QUERIES]->data + head * group * size, (int)size,
                 s->cache[PTQ_KEYS] + end - seen * size, (int)size, 0, scores, (int)seen);
-    for (float *row = scores; row < scores + group * seen; row += seen)
-        call->kernels->vector.softmax(row, row, seen, -INFINITY);
+    for (size_t i = 0; cap != 0 && i < group * seen; i++)
+        scores[i] = cap * tanhf(scores[i] / cap);
+    for (size_t i = 0; i < group; i++)
+        call->kernels->vector.softmax(scores + i * seen, scores + i * seen, seen,
+                                      sinks ? sinks[first_head + i] : -INFINITY);
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)group, (int)size, (int)seen, 1,
                 scores, (int)seen, s->cache[PTQ_VALUES] + end - seen * size, (int)size, 0,
                 (float *)call->out->data + head * group * size, (int)size);
@@ -127,6 +141,20 @@ static ptq_status plan_operator(step *s, const ptq_op *op, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status give_memory(ptq_decoding *d, step *s, ptq_error *err)
+{
+    ptq_arena *arena = s->call.arena;
+
+    if (!s->is_routed)
+        return ptq_tensor_alloc(s->call.out, arena, err);
+    if (d->next_routed == d->routed.count) {
+        PTQ_TRY(ptq_tensor_alloc(s->call.out, arena, err));
+        PTQ_PUSH(d->routed, arena, err, s->call.out->data);
+    }
+    s->call.out->data = d->routed.items[d->next_routed++];
+    return PTQ_OK;
+}
+
 static ptq_status plan_node(ptq_decoding *d, const ptq_node *node, ptq_arena *arena, ptq_error *err)
 {
     ptq_tensor *result = &d->values[node->outputs.items[0]->id];
@@ -140,7 +168,7 @@ static ptq_status plan_node(ptq_decoding *d, const ptq_node *node, ptq_arena *ar
         return PTQ_OK;
     }
     PTQ_TRY(ptq_op_for(node, &op, err));
-    PTQ_NEW(in, arena, op->max_inputs, err);
+    PTQ_NEW(in, arena, PTQ_MAX(op->max_inputs, node->inputs.count), err);
     PTQ_NEW(s.call.out, arena, PTQ_MAX(op->max_outputs, 1), err);
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const ptq_value *input = node->inputs.items[slot];
@@ -150,15 +178,23 @@ static ptq_status plan_node(ptq_decoding *d, const ptq_node *node, ptq_arena *ar
     s.call.in = in;
     if (ptq_node_is(node, "Gemm"))
         PTQ_TRY(plan_product(d, &s, err));
-    else if (ptq_node_is(node, "Attention"))
+    else if (ptq_node_is(node, "Attention") || ptq_node_is(node, PTQ_SINK_ATTENTION))
         PTQ_TRY(plan_attention(d, &s, err));
     else
         PTQ_TRY(plan_operator(&s, op, err));
 
+    if (op == &ptq_op_dispatch) {
+        s.call.out->shape.dims[0] = (int64_t)d->spec.batch;
+        d->plans_experts = true;
+    } else if (op == &ptq_op_combine) {
+        d->plans_experts = false;
+        d->next_routed = 0;
+    }
+    s.is_routed = d->plans_experts;
     if (s.op && !op->run) {
         s.call.out->data = in[0]->data;
     } else {
-        PTQ_TRY(ptq_tensor_alloc(s.call.out, arena, err));
+        PTQ_TRY(give_memory(d, &s, err));
         PTQ_PUSH(d->steps, arena, err, s);
     }
     *result = *s.call.out;
@@ -197,8 +233,14 @@ ptq_status ptq_decoding_step(ptq_decoding *decoding, const int64_t *tokens, size
     for (size_t i = 0; i < decoding->steps.count; i++) {
         step *s = &decoding->steps.items[i];
 
-        PTQ_TRY(s->op ? s->op->run(&s->call, err)
-                      : ptq_pool_run(spec->engine->pool, s->tasks, s->task, s, err));
+        if (s->op == &ptq_op_dispatch)
+            decoding->rows =
+                ptq_expert_load(s->call.in[1], (size_t)ptq_attr_int(s->call.node, "expert", 0));
+        else if (!s->is_routed)
+            decoding->rows = spec->batch;
+        if (decoding->rows)
+            PTQ_TRY(s->op ? s->op->run(&s->call, err)
+                          : ptq_pool_run(spec->engine->pool, s->tasks, s->task, s, err));
         if (s->task == multiply_band && (spec->releases_weights || position + 1 == spec->length))
             ptq_tensor_release(s->call.in[PTQ_LAYER_WEIGHTS]);
     }

@@ -5,6 +5,7 @@
 #include "base/files/mapping.h"
 #include "formats/gguf/vocabulary.h"
 #include "formats/safetensors/chat_template.h"
+#include "formats/safetensors/config.h"
 
 #include <string.h>
 
@@ -33,8 +34,17 @@ static const chat_format formats[] = {
      {"<|end_of_text|>", "<|end_of_text|>"},
      "\n",
      {"<|start_of_role|>user<|end_of_role|>", "<|start_of_role|>assistant<|end_of_role|>"}},
-    {"[INST]", {"[/INST]", "</s>"}, "", {"[INST]", ""}},                     /* Mistral */
-    {"<|user|>", {"</s>", "</s>"}, "\n", {"<|user|>\n", "<|assistant|>\n"}}, /* Zephyr */
+    {"<start_of_turn>", /* Gemma */
+     {"<end_of_turn>", "<end_of_turn>"},
+     "\n",
+     {"<start_of_turn>user\n", "<start_of_turn>model\n"}},
+    {"<|channel|>", /* gpt-oss */
+     {"<|end|>", "<|return|>"},
+     "",
+     {"<|start|>user<|message|>", "<|start|>assistant<|channel|>final<|message|>"}},
+    {"<|end|>", {"<|end|>", "<|end|>"}, "\n", {"<|user|>\n", "<|assistant|>\n"}}, /* Phi-3 */
+    {"[INST]", {"[/INST]", "</s>"}, "", {"[INST]", ""}},                          /* Mistral */
+    {"<|user|>", {"</s>", "</s>"}, "\n", {"<|user|>\n", "<|assistant|>\n"}},      /* Zephyr */
 };
 
 typedef struct reader {
@@ -94,7 +104,7 @@ static ptq_status read_stops(reader *r, ptq_error *err)
 {
     PTQ_TRY(ptq_json_load(r->path, "config.json", false, &r->config, err));
 
-    const json_t *given = ptq_json_get(r->config, "eos_token_id");
+    const json_t *given = ptq_config_token(r->config, "eos_token_id");
     for (size_t i = 0; i < PTQ_MAX(json_array_size(given), 1); i++) {
         const size_t id = ptq_json_count(json_is_array(given) ? json_array_get(given, i) : given);
 

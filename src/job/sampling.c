@@ -2,7 +2,8 @@
 #include "data/pushed.h"
 #include "job/check/check.h"
 #include "job/stream.h"
-#include "methods/sequential/sequential.h"
+#include "methods/experts/experts.h"
+#include "ops/transformer/experts.h"
 
 ptq_samples_spec ptq_data_spec(const ptq_job *job, const ptq_loaded *model, const char *path)
 {
@@ -205,6 +206,8 @@ size_t ptq_rows_to_fit(ptq_plan *plan)
     PTQ_EACH_NODE (node, plan->graph)
         if (ptq_plan_find_matrix(plan, node, &matrix))
             rows = PTQ_MAX(rows, PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * matrix.columns);
+        else if (ptq_node_is_router(node))
+            rows = PTQ_MAX(rows, ptq_rows_to_fit_experts(node));
     return rows;
 }
 

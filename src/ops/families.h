@@ -28,6 +28,8 @@ extern const ptq_op ptq_fourier_ops[], ptq_taper_ops[];
 /* control/ */
 extern const ptq_op ptq_flow_ops[], ptq_random_ops[], ptq_sequence_ops[];
 
+extern const ptq_op ptq_op_sink_attention; /* our own, and in no table */
+
 /* Integer forms that are defined apart from their tables. */
 extern const ptq_op ptq_integer_global_average_pool, ptq_integer_requantize;
 extern const ptq_op ptq_wide_convolution, ptq_wide_product; /* on int16 activations */

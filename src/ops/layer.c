@@ -68,6 +68,14 @@ bool ptq_node_multiplies(const ptq_node *node)
     return ptq_node_has(node, PTQ_OP_IS_LAYER);
 }
 
+ptq_node *ptq_last_layer(const ptq_graph *graph)
+{
+    for (ptq_node *node = graph->last; node; node = node->previous)
+        if (ptq_node_multiplies(node))
+            return node;
+    return graph->last;
+}
+
 bool ptq_layer_is_depthwise(const ptq_layer *layer)
 {
     return layer->groups > 1 && layer->group_inputs == 1 && layer->group_outputs == 1;

@@ -33,6 +33,9 @@ bool ptq_layer_find_any(const ptq_node *node, ptq_layer *layer);
 /* Whether it is one of those four operators, whatever its inputs. */
 bool ptq_node_multiplies(const ptq_node *node);
 
+/* The last such node, such as a language model's head, or else the last node of any kind. */
+ptq_node *ptq_last_layer(const ptq_graph *graph);
+
 bool ptq_layer_is_depthwise(const ptq_layer *layer);
 bool ptq_layer_takes_bias(const ptq_layer *layer);
 

@@ -2,6 +2,7 @@
 #include "ops/flip_sign.h"
 #include "ops/round_to_range.h"
 #include "ops/streamed.h"
+#include "ops/transformer/experts.h"
 
 #include <string.h>
 
@@ -67,8 +68,10 @@ static const ptq_op *search(const char *name, size_t index)
 
 const ptq_op *ptq_op_find(const char *name)
 {
-    static const ptq_op *const our_own[] = {&ptq_op_flip_sign, &ptq_op_round_to_range,
-                                            &ptq_op_qmatrix_gemm, &ptq_op_qmatrix_gather};
+    static const ptq_op *const our_own[] = {&ptq_op_flip_sign,      &ptq_op_round_to_range,
+                                            &ptq_op_qmatrix_gemm,   &ptq_op_qmatrix_gather,
+                                            &ptq_op_sink_attention, &ptq_op_route,
+                                            &ptq_op_dispatch,       &ptq_op_combine};
     const ptq_op *found = search(name, 0);
 
     for (size_t i = 0; !found && i < PTQ_COUNT(our_own); i++)

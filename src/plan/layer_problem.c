@@ -1,5 +1,8 @@
 #include "plan/layer_problem.h"
 
+#include "config/tuning.h"
+#include "ops/transformer/experts.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -77,6 +80,17 @@ static double importance_of(const ptq_tensor_stats *stats, size_t channel)
     return ptq_channel_variance(stats, channel) + 0.01 * mean * mean + 1e-20;
 }
 
+/* An expert may have seen only a few tokens, which say little of the inputs that matter. */
+static void temper_importance(float *importance, size_t count, double tokens)
+{
+    double mean = 0;
+
+    for (size_t i = 0; i < count; i++)
+        mean += importance[i] / (double)count;
+    for (size_t i = 0; i < count; i++)
+        importance[i] += (float)(mean * ptq_expert_prior_tokens / tokens);
+}
+
 static bool all_finite(const float *values, size_t count)
 {
     int finite = 1;
@@ -123,6 +137,8 @@ ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layers, size
 
     if (stats)
         PTQ_TRY(ptq_layer_by_column(layers, stats, importance_of, arena, &importance, err));
+    if (stats && ptq_dispatch_before(layers->node))
+        temper_importance(importance, layers->columns, (double)stats->positions);
     PTQ_NEW(least_scales, arena, layers->rows, err);
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(make_room_for_bias(plan, &layers[i], arena, least_scales, err));

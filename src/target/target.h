@@ -97,7 +97,8 @@ typedef struct ptq_target {
     ptq_status (*choose_modes)(struct ptq_plan *plan, ptq_error *err);
     /* Changes the scheme that a node has before any rule. */
     void (*start_scheme)(const struct ptq_plan *plan, const ptq_node *node, ptq_scheme *scheme);
-    /* The layers that the runtime fuses with this one, itself included. */
+    /* The layers that the runtime fuses with this one, itself included. Where a rule for one
+     * holds for all, the first of them alone. */
     ptq_layer_group (*fused_layers)(ptq_node *node);
     /* Chooses the mode of an LSTM, GRU or RNN whose scheme asks for codes, and lowers it later. */
     void (*choose_recurrent)(const struct ptq_plan *plan, const ptq_node *node);

@@ -116,16 +116,17 @@ static ptq_status list_weights(const ptq_model *model, ptq_inventory *inventory,
 {
     const ptq_decoder *decoder = model->source;
 
-    if (model->cannot_run)
+    if (model->gguf)
         return list_tensors(&model->gguf->tensors, inventory, err);
     for (size_t i = 0; i < decoder->modules.count - decoder->tied; i++) {
         const ptq_module *module = &decoder->modules.items[i];
-        const char *name = ptq_model_module_name(model, i);
+        const char *name = module->name;
         const char *type = module->quantized.rows
                                ? ptq_qmatrix_summary(&module->quantized, model->graph->arena)
                                : ptq_dtypes[module->weights.type].name;
 
-        PTQ_TRY(add_weights(name, ".weight", type, ptq_module_shape(module), inventory, err));
+        PTQ_TRY(add_weights(name, ptq_module_suffix(module), type, ptq_module_shape(module),
+                            inventory, err));
         if (module->bias.type)
             PTQ_TRY(add_weights(name, ".bias", ptq_dtypes[module->bias.type].name,
                                 module->bias.shape, inventory, err));

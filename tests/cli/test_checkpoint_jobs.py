@@ -325,10 +325,11 @@ def edit_json(path, changes):
 @pytest.mark.parametrize(
     ("file", "changes", "words"),
     [
-        ("config", {"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "Gemma2For"),
+        ("config", {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "MambaFor"),
+        ("config", {"model_type": "mamba"}, "for GGUF, convert it with llama.cpp's"),
         ("config", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ("config", {"hidden_act": "gelu"}, "hidden_act gelu"),
-        ("config", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type yarn"),
+        ("config", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "rope_type dynamic"),
         ("config", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("config", {"use_sliding_window": True}, "use_sliding_window"),
         ("config", {"is_causal": None}, "is_causal"),

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 import tiny_checkpoints as tiny
 from checkpoint_families import MODELS, log_softmax, our_logits, sqnr_db
-from stock_llama_cpp import decoded_by_gguf, llama_cpp
+from stock_llama_cpp import decoded_by_gguf, llama_cpp, llama_cpp_predictions
 from stock_transformers import transformers_logits
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
@@ -196,16 +196,6 @@ def test_a_gguf_file_holds_the_model_and_its_chat_template(quantize, tmp_path, m
     assert {text: tokens.index(text) for text in vocabulary} == vocabulary
     assert fields["tokenizer.chat_template"].contents() == tiny.TEMPLATE
     assert fields["tokenizer.ggml.eos_token_id"].contents() == vocabulary["</s>"]
-
-
-def llama_cpp_predictions(model, text, length):
-    """Log-probabilities over the second half of the text's first window."""
-    saved = text.with_suffix(".kld")
-    window = "-f", text, "-c", length, "--chunks", 1, "--no-escape"
-    llama_cpp("perplexity", "-m", model, *window, "-t", 1, "--kl-divergence-base", saved)
-    row = np.dtype([("scale", "f4"), ("least", "f4"), ("codes", "u2", 352)])
-    rows = np.fromfile(saved, row, offset=20 + 4 * length)
-    return rows["codes"] * rows["scale"][:, None] + rows["least"][:, None]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tiny_checkpoints as tiny
-from stock_llama_cpp import decoded_by_gguf, llama_cpp
+from stock_llama_cpp import decoded_by_gguf, llama_cpp, types_of
 
 MIXES = ["Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S"]
 MIXES += ["Q5_K_M", "Q6_K", "IQ3_S", "IQ3_M", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
@@ -40,14 +40,6 @@ def make_theirs(quantize, folder, mix, *options):
         make(quantize, folder, "float.gguf", "float")
     llama_cpp("quantize", *options, folder / "float.gguf", folder / "theirs.gguf", mix, 1)
     return folder / "theirs.gguf"
-
-
-def types_of(path):
-    import gguf
-
-    reader = gguf.GGUFReader(path)
-    types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
-    return types | {"file": reader.fields["general.file_type"].contents()}
 
 
 @pytest.mark.parametrize(

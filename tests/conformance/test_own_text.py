@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders
 
+import stock_checkpoints as stock
 import tiny_checkpoints as tiny
 from checkpoint_families import MODELS, log_softmax, our_logits, sqnr_db
 from processes import BINARY
@@ -34,6 +35,13 @@ def test_cached_decoding_is_the_whole_forward_pass(quantize, tmp_path, settings)
     assert sqnr_db(transformers_logits(tmp_path / "float", tokens), cached) > 90
 
 
+@pytest.mark.parametrize("name", stock.ARCHITECTURES)
+def test_each_architecture_decodes_as_transformers_does(tmp_path, name):
+    model = stock.save(tmp_path / "float", name)
+    tokens, cached = written_by(tmp_path / "float", 3, 40, threads=2)
+    assert sqnr_db(stock.logits_of(model, tokens), cached) > 80
+
+
 def test_tokens_follow_the_model_s_distribution_whatever_the_threads(tmp_path):
     tiny.save(tmp_path / "float", eos_token_id=None, splitting=None)
     tokens, logits = written_by(tmp_path / "float", 40, 100)  # two batches and a half
@@ -57,10 +65,14 @@ CHATS = {
     "Llama 3": "<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n{{ m.content }}<|eot_id|>",
     "Granite": "<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>\n",
     "Mistral": "{{ '[INST]' + m.content + '[/INST]' if m.role == 'user' else m.content + '</s>' }}",
+    "Gemma": "<start_of_turn>{{ 'user' if m.role == 'user' else 'model' }}\n{{ m.content }}"
+    "<end_of_turn>{{ '\n' }}",
+    "Phi-3": "<|{{ m.role }}|>\n{{ m.content }}<|end|>{{ '\n' }}",
     "Zephyr": "{{ '<|user|>' if m.role == 'user' else '<|assistant|>' }}\n{{ m.content }}</s>\n",
 }
 MARKERS = "im_start im_end im_sep start_header_id end_header_id eot_id start_of_role end_of_role"
 MARKERS = [f"<|{name}|>" for name in [*MARKERS.split(), "end_of_text"]] + ["[INST]", "[/INST]"]
+MARKERS += ["<start_of_turn>", "<end_of_turn>", "<|end|>"]
 
 
 def save_chatty(folder, template, markers=MARKERS):

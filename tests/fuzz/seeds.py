@@ -4,6 +4,7 @@ import argparse
 import functools
 import io
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -133,6 +134,22 @@ def tiny_outputs(run, name, schemes, **settings):
         yield folder / name
 
 
+def stock_folders(run):
+    """The architectures that differ most from Llama, each with one narrow block."""
+    import stock_checkpoints
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "vocab_size": 8, "intermediate_size": 4}
+    sizes |= {"max_position_embeddings": 16, "head_dim": 8}
+    tokenizer = {"model": {"vocab": {"a": 0, "b": 1}, "merges": []}}
+    tokenizer["pre_tokenizer"] = {"type": "ByteLevel"}
+    changes = {"gpt2": {"n_inner": 4}, "gemma 2": {"query_pre_attn_scalar": 8}}
+    for name in "gpt2", "pythia", "gemma 2", "gpt-oss", "mixtral":
+        folder = Path(tempfile.mkdtemp(dir=run.scratch)) / "float"
+        stock_checkpoints.save(folder, name, "bfloat16", **sizes | changes.get(name, {}))
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+        yield folder
+
+
 def checkpoints(run):
     """The files of each, in the order that fuzz_checkpoint.c has."""
     import tiny_checkpoints
@@ -145,6 +162,7 @@ def checkpoints(run):
         tiny_outputs(run, "out", [], family="qwen3", hidden_size=4, splitting="pieces"),
         tiny_outputs(run, "out", [], hidden_size=4, **tiny_checkpoints.GRANITE_4),
         tiny_outputs(run, "out", [], hidden_size=4, splitting="llama-bpe"),
+        stock_folders(run),
     )
     for folder in folders:
         files = [(folder / name).read_bytes() for name in names if (folder / name).exists()]
@@ -163,6 +181,19 @@ def gguf_models(run):
     *_, path = tiny_outputs(run, "out.gguf", [{}], splitting="pieces")
     yield path.read_bytes()
     yield path.read_bytes().replace(b"llama", b"other")
+    for folder in stock_folders(run):
+        path = folder.with_name("out.gguf")
+        command = [
+            run.quantize,
+            "run",
+            folder,
+            "--type=Q8_0",
+            "--set=effort=fast",
+            "--output",
+            path,
+        ]
+        subprocess.run(command, check=True, capture_output=True)
+        yield path.read_bytes()
 
 
 def importance_matrices(run):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 CONDA_PROGRAMS = Path(__file__).parents[2] / ".venv/conda/bin"
@@ -26,3 +27,21 @@ def decoded_by_gguf(path):
 
     tensors = gguf.GGUFReader(path).tensors
     return {t.name: (t.tensor_type.name, gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
+
+
+def llama_cpp_predictions(model, text, length):
+    """Log-probabilities over the second half of the text's first window."""
+    saved = text.with_suffix(".kld")
+    window = "-f", text, "-c", length, "--chunks", 1, "--no-escape"
+    llama_cpp("perplexity", "-m", model, *window, "-t", 1, "--kl-divergence-base", saved)
+    row = np.dtype([("scale", "f4"), ("least", "f4"), ("codes", "u2", 352)])
+    rows = np.fromfile(saved, row, offset=20 + 4 * length)
+    return rows["codes"] * rows["scale"][:, None] + rows["least"][:, None]
+
+
+def types_of(path):
+    import gguf
+
+    reader = gguf.GGUFReader(path)
+    types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
+    return types | {"file": reader.fields["general.file_type"].contents()}

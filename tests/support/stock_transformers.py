@@ -7,7 +7,7 @@ def transformers_logits(folder, tokens):
 
     torch.set_num_threads(1)
     model, faults = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, attn_implementation="eager"
     )
     assert not any(faults.values()), faults
     with torch.no_grad():

@@ -12,7 +12,8 @@ TEXT = """It's 1234 miles to the Lighthouse, and THEY'RE sailing there in 2 boat
 """
 TEMPLATE = "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %}"
 
-WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+WORDS = ENDINGS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 TEKKEN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
@@ -24,6 +25,9 @@ PATTERNS = {
     "dbrx": WORDS + r"\p{N}{1,3}" + REST,
     "qwen2": WORDS + r"\p{N}" + REST,
     "tekken": TEKKEN,
+    "gpt-4o": TEKKEN.replace(r"{M}]+|", r"{M}]+" + ENDINGS + "?|")
+    .replace(r"{M}]*|", r"{M}]*" + ENDINGS + "?|")
+    .replace(r"|\p{N}|", r"|\p{N}{1,3}|"),
 }
 MULTIPLIERS = {
     "embedding_multiplier": 12,

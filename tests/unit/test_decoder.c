@@ -5,11 +5,10 @@
 
 static void a_family_can_name_its_modules(void **state)
 {
-    const ptq_decoder_family family = {
-        .names = {[PTQ_EMBEDDING] = "model.words", [PTQ_DOWN] = "mlp.w2"}};
-    ptq_decoder decoder = {&family,          .blocks = 2,      .width = 8,     .mlp_width = 16,
-                           .heads = 2,       .key_heads = 1,   .head_size = 4, .vocabulary = 10,
-                           .rope_base = 100, .rope_stretch = 1};
+    const ptq_decoder_family family = {.roles = ptq_decoder_families->roles,
+                                       .names = {[PTQ_EMBEDDING] = "words", [PTQ_DOWN] = "mlp.w2"}};
+    ptq_decoder decoder = {&family,    .blocks = 2,    .width = 8,     .mlp_width = 16,
+                           .heads = 2, .key_heads = 1, .head_size = 4, .vocabulary = 10};
     ptq_arena arena = {0};
 
     (void)state;

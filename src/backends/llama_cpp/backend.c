@@ -66,7 +66,7 @@ static void fit_plain_width(const ptq_layer *matrix, ptq_node_plan *chosen)
     ptq_scheme *scheme = &chosen->scheme;
 
     /* A head with weights of its own gets at least six bits, as in llama.cpp's own files. */
-    if (matrix->node->outputs.items[0]->is_output && !ptq_decoder_tied_embedding(matrix) &&
+    if (ptq_decoder_is_head(matrix->node) && !ptq_decoder_tied_embedding(matrix) &&
         !chosen->user_rule) {
         if (scheme->weights.type != PTQ_WEIGHTS_INT8)
             scheme->weights.type =
@@ -113,6 +113,13 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
     return PTQ_OK;
 }
 
+static ptq_layer_group fused_layers(ptq_node *node)
+{
+    ptq_node *first = ptq_decoder_first_expert(node, false);
+
+    return (ptq_layer_group){{first ? first : node}, 1};
+}
+
 /* Tells the writer what the codes do not show. */
 static ptq_status lower_node(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
 {
@@ -132,6 +139,7 @@ const ptq_target ptq_target_gguf = {
     .choose_modes = ptq_decoder_choose_modes,
     .start_scheme = start_scheme,
     .fit_layer = fit_scheme,
+    .fused_layers = fused_layers,
     .choose_storage = choose_storage,
     .lower_node = lower_node,
     PTQ_DECODER_RUNTIME,

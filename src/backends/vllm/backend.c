@@ -81,16 +81,18 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
 /* In a decoder, the layers that share an input are q, k and v, or gate and up. */
 static ptq_layer_group fused_layers(ptq_node *node)
 {
-    ptq_layer_group group = {{node}, 1};
+    ptq_node *first_expert = ptq_decoder_first_expert(node, true);
+    ptq_layer_group group = {{first_expert ? first_expert : node}, 1};
     ptq_layer layer;
 
-    if (!ptq_layer_find(node, &layer))
+    if (first_expert || !ptq_layer_find(node, &layer))
         return group;
 
     const ptq_value *input = node->inputs.items[0];
     group.count = 0;
     for (size_t i = 0; i < input->uses.count && group.count < PTQ_COUNT(group.nodes); i++)
-        group.nodes[group.count++] = input->uses.items[i].node;
+        if (ptq_node_is(input->uses.items[i].node, node->op))
+            group.nodes[group.count++] = input->uses.items[i].node;
     return group;
 }
 
@@ -111,7 +113,7 @@ static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_e
     const ptq_layer_group group = fused_layers(node);
     ptq_node *first = group.nodes[0];
 
-    if (have_one_scheme(plan, first, node))
+    if (ptq_decoder_first_expert(node, true) || have_one_scheme(plan, first, node))
         return PTQ_OK;
 
     /* Only rules tell such layers apart, and the later rule wins. */

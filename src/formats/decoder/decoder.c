@@ -1,73 +1,77 @@
 #include "formats/decoder/decoder.h"
 
+#include "base/limits.h"
 #include "graph/qmatrix_node.h"
 
-#include <math.h>
-#include <stdio.h>
 #include <string.h>
 
-enum {
-    QKV = 1 << PTQ_QUERY | 1 << PTQ_KEY | 1 << PTQ_VALUE,
-    ATTENTION = QKV | 1 << PTQ_ATTENTION_OUT,
-    FEED_FORWARD = 1 << PTQ_GATE | 1 << PTQ_UP | 1 << PTQ_DOWN,
-};
-
-/* A GGUF file is read as the first family with its architecture. */
-const ptq_decoder_family ptq_decoder_families[] = {
-    {"llama", "LlamaForCausalLM", "llama", .context = 2048,
-     .optional_biases = ATTENTION | FEED_FORWARD, .interleaves = true},
-    {"mistral", "MistralForCausalLM", "llama", .key_heads = 8, .context = 131072, .window = 4096,
-     .always_slides = true, .interleaves = true},
-    {"qwen2", "Qwen2ForCausalLM", "qwen2", .key_heads = 32, .context = 32768, .window = 4096,
-     .biases = QKV, .lacks_head_size = true},
-    {"qwen3", "Qwen3ForCausalLM", "qwen3", .key_heads = 32, .head_size = 128, .context = 32768,
-     .window = 4096, .optional_biases = ATTENTION, .normalizes_heads = true, .lacks_biases = true},
-    {"granite", "GraniteForCausalLM", "granite", .context = 2048,
-     .optional_biases = ATTENTION | FEED_FORWARD, .has_multipliers = true, .interleaves = true},
-    {"granitemoehybrid", "GraniteMoeHybridForCausalLM", "granite", .context = 2048,
-     .optional_biases = ATTENTION, .has_multipliers = true, .is_hybrid = true, .interleaves = true},
-    {0},
-};
-
-const char *ptq_decoder_family_names(bool in_gguf, char (*text)[256])
-{
-    int length = 0;
-
-    for (const ptq_decoder_family *f = ptq_decoder_families; f->model_type && length < 200; f++)
-        if (!in_gguf || strcmp(f->architecture, f->model_type) == 0)
-            length +=
-                snprintf(*text + length, sizeof *text - (size_t)length, ", %s", f->model_type);
-    return *text + strlen(", ");
-}
-
-typedef enum extent { NONE, WIDTH, MLP, QUERIES, KEYS, HEAD, WORDS } extent;
+typedef enum extent {
+    NONE,
+    WIDTH,
+    MLP,
+    TWO_MLPS,
+    QUERIES,
+    KEYS,
+    FUSED,
+    HEAD,
+    HEADS,
+    EXPERTS,
+    WORDS,
+    CONTEXT
+} extent;
 
 static const struct {
     const char *name, *gguf_name;
     extent rows, columns;
 } roles[] = {
-    [PTQ_EMBEDDING] = {"model.embed_tokens", "token_embd", WORDS, WIDTH},
+    [PTQ_EMBEDDING] = {"embed_tokens", "token_embd", WORDS, WIDTH},
+    [PTQ_POSITIONS] = {"embed_positions", "position_embd", CONTEXT, WIDTH},
     [PTQ_ATTENTION_NORM] = {"input_layernorm", "attn_norm", WIDTH, NONE},
+    [PTQ_QKV] = {"self_attn.qkv_proj", "attn_qkv", FUSED, WIDTH},
     [PTQ_QUERY] = {"self_attn.q_proj", "attn_q", QUERIES, WIDTH},
     [PTQ_KEY] = {"self_attn.k_proj", "attn_k", KEYS, WIDTH},
     [PTQ_VALUE] = {"self_attn.v_proj", "attn_v", KEYS, WIDTH},
     [PTQ_QUERY_NORM] = {"self_attn.q_norm", "attn_q_norm", HEAD, NONE},
     [PTQ_KEY_NORM] = {"self_attn.k_norm", "attn_k_norm", HEAD, NONE},
+    [PTQ_SINKS] = {"self_attn.sinks", "attn_sinks", HEADS, NONE},
     [PTQ_ATTENTION_OUT] = {"self_attn.o_proj", "attn_output", WIDTH, QUERIES},
+    [PTQ_ATTENTION_POST_NORM] = {"post_attention_layernorm", "post_attention_norm", WIDTH, NONE},
     [PTQ_MLP_NORM] = {"post_attention_layernorm", "ffn_norm", WIDTH, NONE},
+    [PTQ_ROUTER] = {"mlp.gate", "ffn_gate_inp", EXPERTS, WIDTH},
+    [PTQ_GATE_UP] = {"mlp.gate_up_proj", "ffn_up", TWO_MLPS, WIDTH},
     [PTQ_GATE] = {"mlp.gate_proj", "ffn_gate", MLP, WIDTH},
     [PTQ_UP] = {"mlp.up_proj", "ffn_up", MLP, WIDTH},
     [PTQ_DOWN] = {"mlp.down_proj", "ffn_down", WIDTH, MLP},
-    [PTQ_FINAL_NORM] = {"model.norm", "output_norm", WIDTH, NONE},
+    [PTQ_MLP_POST_NORM] = {"post_feedforward_layernorm", "post_ffw_norm", WIDTH, NONE},
+    [PTQ_FINAL_NORM] = {"norm", "output_norm", WIDTH, NONE},
     [PTQ_HEAD] = {"lm_head", "output", WORDS, WIDTH},
 };
+
+static ptq_status check_experts(const ptq_decoder *d, ptq_error *err)
+{
+    const ptq_experts *experts = &d->experts;
+
+    if (experts->count > PTQ_MOST_EXPERTS / d->blocks)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it claims %zu experts in each of %zu blocks, and the limit is %d in all",
+                        experts->count, d->blocks, PTQ_MOST_EXPERTS);
+    if (experts->used > experts->count)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "each token cannot go to %zu of %zu experts; download it again",
+                        experts->used, experts->count);
+    return PTQ_OK;
+}
 
 static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_error *err)
 {
     enum { LARGEST = 1 << 20 }; /* so that no product of sizes overflows */
     const size_t sizes[] = {d->width, d->mlp_width, d->heads, d->key_heads, d->head_size};
-    const double multipliers[] = {d->multipliers.embedding, d->multipliers.residual,
-                                  d->multipliers.attention, d->multipliers.logits};
+    const double multipliers[] = {d->multipliers.embedding,
+                                  d->multipliers.residual,
+                                  d->multipliers.attention,
+                                  d->multipliers.logits,
+                                  d->score_cap,
+                                  d->logit_cap};
 
     for (size_t i = 0; i < PTQ_COUNT(sizes); i++)
         if (!sizes[i] || sizes[i] > LARGEST || !d->vocabulary || d->vocabulary > INT32_MAX)
@@ -77,60 +81,115 @@ static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_err
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "it claims %zu blocks, and has %zu tensors; download it again", d->blocks,
                         tensor_count);
-    if (d->heads % d->key_heads || d->head_size % 2)
+    if (d->heads % d->key_heads || d->rotated % 2 || d->rotated > d->head_size)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "%zu heads of size %zu cannot be rotated in pairs and share %zu key heads",
                         d->heads, d->head_size, d->key_heads);
-    if (!(d->epsilon >= 0 && d->epsilon <= 1 && d->rope_base >= 1 && d->rope_base < 1e30 &&
-          d->rope_stretch >= 1e-6 && d->rope_stretch < 1e30))
+    if (!(d->epsilon >= 0 && d->epsilon <= 1) || (d->rotated && !ptq_rope_is_possible(&d->rope)) ||
+        (d->window.length && d->family->has_local_rope && !ptq_rope_is_possible(&d->local_rope)))
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "its norms' epsilon or its rotary base or factor is impossible");
     for (size_t i = 0; i < PTQ_COUNT(multipliers); i++)
         if (multipliers[i] != 0 && !(multipliers[i] > 1e-12 && multipliers[i] < 1e12))
             return ptq_fail(err, PTQ_ERR_MODEL,
-                            "one of its four multipliers is impossible; download it again");
+                            "one of its multipliers or caps is impossible; download it again");
+    return check_experts(d, err);
+}
+
+static size_t size_of(const ptq_decoder *d, extent kind)
+{
+    const size_t sizes[] = {[WIDTH] = d->width,
+                            [MLP] = d->mlp_width,
+                            [TWO_MLPS] = 2 * d->mlp_width,
+                            [QUERIES] = d->heads * d->head_size,
+                            [KEYS] = d->key_heads * d->head_size,
+                            [FUSED] = (d->heads + 2 * d->key_heads) * d->head_size,
+                            [HEAD] = d->head_size,
+                            [HEADS] = d->heads,
+                            [EXPERTS] = d->experts.count,
+                            [WORDS] = d->vocabulary,
+                            [CONTEXT] = d->context};
+
+    return sizes[kind];
+}
+
+static const char *either(const char *first, const char *second)
+{
+    return first ? first : second;
+}
+
+const char *ptq_family_prefix(const ptq_decoder_family *family)
+{
+    return either(family->prefix, "model");
+}
+
+const char *ptq_family_name(const ptq_decoder_family *family, ptq_module_role role)
+{
+    return either(family->names[role], roles[role].name);
+}
+
+static ptq_status name_module(const ptq_decoder *d, ptq_module *m, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_decoder_family *family = d->family;
+    const bool is_expert = ptq_module_is_expert(d, m);
+    const char *prefix = ptq_family_prefix(family), *blocks = either(family->blocks, "layers");
+    const char *name = ptq_family_name(family, m->role);
+    const char *star = strchr(name, '*');
+
+    m->gguf_name = either(family->gguf.names[m->role], roles[m->role].gguf_name);
+    if (m->role == PTQ_HEAD)
+        m->name = name;
+    else if (!ptq_role_is_in_block(m->role))
+        m->name = ptq_arena_printf(arena, "%s.%s", prefix, name);
+    else if (star)
+        m->name = ptq_arena_printf(arena, "%s.%s.%zu.%.*s%zu%s", prefix, blocks, m->block,
+                                   (int)(star - name), name, m->expert, star + 1);
+    else
+        m->name = ptq_arena_printf(arena, "%s.%s.%zu.%s", prefix, blocks, m->block, name);
+    if (ptq_role_is_in_block(m->role))
+        m->gguf_name = ptq_arena_printf(arena, "blk.%zu.%s%s", m->block, m->gguf_name,
+                                        is_expert ? "_exps" : "");
+    return m->name && m->gguf_name ? PTQ_OK : ptq_no_memory(err);
+}
+
+/* Those that the family has, from the role of `m` to `last`. */
+static ptq_status add_modules(ptq_decoder *d, ptq_module m, ptq_module_role last, ptq_arena *arena,
+                              ptq_error *err)
+{
+    for (; m.role <= last; m.role++) {
+        extent rows = roles[m.role].rows;
+
+        if (!ptq_family_has(d->family, m.role))
+            continue;
+        if (rows == HEAD && d->family->normalizes_across_heads)
+            rows = m.role == PTQ_QUERY_NORM ? QUERIES : KEYS;
+        m.rows = size_of(d, rows);
+        m.columns = size_of(d, roles[m.role].columns);
+        PTQ_TRY(name_module(d, &m, arena, err));
+        PTQ_PUSH(d->modules, arena, err, m);
+    }
     return PTQ_OK;
 }
 
-static ptq_status add_module(ptq_decoder *d, ptq_module_role role, size_t block, ptq_arena *arena,
-                             ptq_error *err)
+static ptq_status add_block(ptq_decoder *d, size_t block, ptq_arena *arena, ptq_error *err)
 {
-    const size_t extents[] = {[WIDTH] = d->width,
-                              [MLP] = d->mlp_width,
-                              [QUERIES] = d->heads * d->head_size,
-                              [KEYS] = d->key_heads * d->head_size,
-                              [HEAD] = d->head_size,
-                              [WORDS] = d->vocabulary};
-    ptq_module module = {role,
-                         roles[role].name,
-                         roles[role].gguf_name,
-                         .rows = extents[roles[role].rows],
-                         .columns = extents[roles[role].columns],
-                         .block = block};
-
-    if (roles[role].rows == HEAD && !d->family->normalizes_heads)
-        return PTQ_OK;
-    if (role < PTQ_HEAD && d->family->names[role])
-        module.name = d->family->names[role];
-    if (role > PTQ_EMBEDDING && role < PTQ_FINAL_NORM) {
-        module.name = ptq_arena_printf(arena, "model.layers.%zu.%s", block, module.name);
-        module.gguf_name = ptq_arena_printf(arena, "blk.%zu.%s", block, module.gguf_name);
-        PTQ_TRY_MEMORY(module.name && module.gguf_name, err);
-    }
-    PTQ_PUSH(d->modules, arena, err, module);
-    return PTQ_OK;
+    PTQ_TRY(
+        add_modules(d, (ptq_module){PTQ_ATTENTION_NORM, .block = block}, PTQ_GATE_UP, arena, err));
+    for (size_t expert = 0; expert < PTQ_MAX(d->experts.count, 1); expert++)
+        PTQ_TRY(add_modules(d, (ptq_module){PTQ_GATE, .block = block, .expert = expert}, PTQ_DOWN,
+                            arena, err));
+    return add_modules(d, (ptq_module){PTQ_MLP_POST_NORM, .block = block}, PTQ_MLP_POST_NORM, arena,
+                       err);
 }
 
 ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, ptq_arena *arena,
                                     ptq_error *err)
 {
     PTQ_TRY(check_sizes(decoder, tensor_count, err));
-    PTQ_TRY(add_module(decoder, PTQ_EMBEDDING, 0, arena, err));
+    PTQ_TRY(add_modules(decoder, (ptq_module){.role = PTQ_EMBEDDING}, PTQ_POSITIONS, arena, err));
     for (size_t block = 0; block < decoder->blocks; block++)
-        for (ptq_module_role role = PTQ_ATTENTION_NORM; role < PTQ_FINAL_NORM; role++)
-            PTQ_TRY(add_module(decoder, role, block, arena, err));
-    PTQ_TRY(add_module(decoder, PTQ_FINAL_NORM, 0, arena, err));
-    return add_module(decoder, PTQ_HEAD, 0, arena, err);
+        PTQ_TRY(add_block(decoder, block, arena, err));
+    return add_modules(decoder, (ptq_module){.role = PTQ_FINAL_NORM}, PTQ_HEAD, arena, err);
 }
 
 ptq_shape ptq_module_shape(const ptq_module *module)
@@ -138,11 +197,53 @@ ptq_shape ptq_module_shape(const ptq_module *module)
     return (ptq_shape){module->columns ? 2 : 1, {(int64_t)module->rows, (int64_t)module->columns}};
 }
 
-size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place)
+size_t ptq_block_window(const ptq_decoder *decoder, size_t block)
 {
-    const size_t within = place % decoder->head_size;
+    const ptq_window_blocks *w = &decoder->window;
+    const bool slides =
+        w->listed ? w->listed[block] : block >= w->first && (!w->period || (block + 1) % w->period);
 
-    return place - within + within % 2 * decoder->head_size / 2 + within / 2;
+    return slides ? w->length : 0;
+}
+
+bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module)
+{
+    return ptq_family_has(decoder->family, PTQ_ROUTER) && module->role >= PTQ_GATE &&
+           module->role <= PTQ_DOWN;
+}
+
+ptq_shape ptq_module_gguf_shape(const ptq_decoder *decoder, const ptq_module *module, ptq_shape own)
+{
+    if (!ptq_module_is_expert(decoder, module))
+        return own;
+    return (ptq_shape){own.rank + 1, {(int64_t)decoder->experts.count, own.dims[0], own.dims[1]}};
+}
+
+bool ptq_module_is_permuted(const ptq_decoder *decoder, const ptq_module *module)
+{
+    if (module->role == PTQ_QKV)
+        return decoder->family->qkv_by_head;
+    return decoder->family->gguf.interleaves &&
+           (module->role == PTQ_QUERY || module->role == PTQ_KEY);
+}
+
+size_t ptq_row_at_gguf_place(const ptq_decoder *decoder, const ptq_module *module, size_t place)
+{
+    const size_t size = decoder->head_size, head = place / size, within = place % size;
+
+    if (module->role == PTQ_QKV)
+        return (head % decoder->heads * 3 + head / decoder->heads) * size + within;
+    return head * size + within % 2 * size / 2 + within / 2;
+}
+
+bool ptq_module_lacks_one(const ptq_decoder *decoder, const ptq_module *module)
+{
+    return decoder->family->norms_add_one && !decoder->as_in_gguf && !module->columns;
+}
+
+const char *ptq_module_suffix(const ptq_module *module)
+{
+    return module->role == PTQ_SINKS ? "" : ".weight";
 }
 
 ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph,

@@ -1,59 +1,19 @@
-/* A language model of the Llama kind, as hyperparameters and named weights.
+/* A language model, as hyperparameters and named weights.
  *
  * Checkpoints have no graph. Their readers fill in this record, and one builder makes the graph. */
 #ifndef PTQ_FORMATS_DECODER_DECODER_H
 #define PTQ_FORMATS_DECODER_DECODER_H
 
+#include "formats/decoder/family.h"
+#include "formats/decoder/rope.h"
 #include "formats/model.h"
 #include "storage/qmatrix.h"
 
-typedef enum ptq_module_role {
-    PTQ_EMBEDDING,
-    PTQ_ATTENTION_NORM, /* from here, one for each block */
-    PTQ_QUERY,
-    PTQ_KEY,
-    PTQ_VALUE,
-    PTQ_QUERY_NORM,
-    PTQ_KEY_NORM,
-    PTQ_ATTENTION_OUT,
-    PTQ_MLP_NORM,
-    PTQ_GATE,
-    PTQ_UP,
-    PTQ_DOWN,
-    PTQ_FINAL_NORM,
-    PTQ_HEAD,
-} ptq_module_role;
-
-/* An architecture. Sets of modules have a bit for each role. */
-typedef struct ptq_decoder_family {
-    const char *model_type, *class_name; /* in config.json */
-    const char *architecture;            /* in GGUF */
-    /* What transformers assumes where config.json is silent. 0 follows from the other sizes. */
-    size_t key_heads, head_size, context, window;
-    const char *names[PTQ_HEAD]; /* of the modules that are not named as Llama's are */
-    unsigned biases;             /* that it always has */
-    unsigned optional_biases;    /* that attention_bias and mlp_bias turn on */
-    bool always_slides;          /* its window needs no use_sliding_window */
-    bool normalizes_heads;
-    bool has_multipliers;
-    /* Its models may have experts and recurrent layers, and only one with neither is read. That has
-     * gate and up in one tensor, shared_mlp.input_linear. */
-    bool is_hybrid;
-    /* In llama.cpp */
-    bool interleaves; /* the two halves of each query and key head alternate */
-    bool lacks_biases, lacks_head_size;
-} ptq_decoder_family;
-
-extern const ptq_decoder_family ptq_decoder_families[]; /* ends with a zeroed one */
-
-/* Their model types or their architectures, as "llama, qwen2", for messages. */
-const char *ptq_decoder_family_names(bool in_gguf, char (*text)[256]);
-
 typedef struct ptq_module {
     ptq_module_role role;
-    const char *name, *gguf_name; /* without ".weight" */
+    const char *name, *gguf_name; /* without ".weight"; GGUF has one tensor for a block's experts */
     size_t rows, columns;         /* a norm has no columns */
-    size_t block;
+    size_t block, expert;
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
     ptq_tensor weights, bias;
     ptq_qmatrix quantized;
@@ -63,7 +23,7 @@ typedef struct ptq_module {
 /* The attribute of a module's node that sets its `written_type`. */
 #define PTQ_WRITTEN_TYPE "written_type"
 
-/* Granite's. Each is 0 where there is none. */
+/* Each is 0 where there is none. */
 typedef struct ptq_multipliers {
     double embedding;
     double residual;  /* of each branch */
@@ -71,19 +31,36 @@ typedef struct ptq_multipliers {
     double logits;    /* divides them */
 } ptq_multipliers;
 
+/* The blocks in which a token sees only the last few. */
+typedef struct ptq_window_blocks {
+    size_t length;        /* of the window; 0 for none */
+    const bool *listed;   /* for each block; or else */
+    size_t first, period; /* all from `first` on, but for the last of each period */
+} ptq_window_blocks;
+
+enum { PTQ_MATRICES_OF_EXPERT = 3 }; /* its gate, up and down are neighbours in the list */
+
+typedef struct ptq_experts {
+    size_t count, used; /* in a block, and by each token; 0 for none */
+    bool normalized;    /* the shares of those that are used add up to 1 */
+} ptq_experts;
+
 typedef struct ptq_decoder {
     const ptq_decoder_family *family;
     size_t blocks, width, mlp_width, heads, key_heads, head_size, vocabulary, context;
-    size_t window; /* how many tokens each one sees; 0 for all before it */
-    size_t experts;
     size_t value_count; /* of matrices, where that is not one for each block; otherwise 0 */
-    double epsilon, rope_base;
-    double rope_stretch;        /* divides every position */
-    const float *rope_divisors; /* of each pair's frequency; may be NULL */
+    size_t rotated;     /* of each head's elements */
+    ptq_rope rope, local_rope;
+    ptq_window_blocks window;
+    ptq_experts experts;
+    ptq_activation activation;
+    double epsilon;
     ptq_multipliers multipliers;
-    bool interleaved; /* the query and key weights are in the family's GGUF order */
-    bool tied;        /* the head has the embedding's weights */
-    bool cannot_run;  /* it has only matrices, and the sizes that a mix goes by */
+    double score_cap, logit_cap; /* the bounds that a tanh keeps them within, or 0 */
+    bool parallel;               /* both branches of a block read its input */
+    bool as_in_gguf;             /* its rows are in GGUF's order, and its norms need no added one */
+    bool tied;                   /* the head has the embedding's weights */
+    bool cannot_run;             /* it has only matrices, and the sizes that a mix goes by */
     PTQ_LIST(ptq_module) modules;
 } ptq_decoder;
 
@@ -95,8 +72,25 @@ ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, p
 /* Of its float weights. */
 ptq_shape ptq_module_shape(const ptq_module *module);
 
-/* Which of a query or key matrix's rows stands at `place` once it is interleaved. */
-size_t ptq_interleaved_row(const ptq_decoder *decoder, size_t place);
+/* 0 where it sees all the tokens before. */
+size_t ptq_block_window(const ptq_decoder *decoder, size_t block);
+
+bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module);
+
+/* Of GGUF's tensor for a part of the module with that shape: one more axis for experts. */
+ptq_shape ptq_module_gguf_shape(const ptq_decoder *decoder, const ptq_module *module,
+                                ptq_shape own);
+
+/* Whether GGUF has its rows in another order than transformers, and then which of transformers'
+ * rows stands at `place` there. */
+bool ptq_module_is_permuted(const ptq_decoder *decoder, const ptq_module *module);
+size_t ptq_row_at_gguf_place(const ptq_decoder *decoder, const ptq_module *module, size_t place);
+
+/* Whether it is a norm that multiplies by one more than the weights that it holds. */
+bool ptq_module_lacks_one(const ptq_decoder *decoder, const ptq_module *module);
+
+/* Of the tensor that a checkpoint's folder has for its float weights. */
+const char *ptq_module_suffix(const ptq_module *module);
 
 /* The value of a module's matrix: a constant, unless it is quantized. */
 ptq_status ptq_decoder_matrix(ptq_graph *graph, const ptq_module *module, ptq_value **value,

@@ -2,6 +2,7 @@
 
 #include "base/files/mapping.h"
 #include "base/files/temporary.h"
+#include "formats/decoder/tensors.h"
 #include "storage/qmatrix.h"
 #include "tensor/strided.h"
 
@@ -51,34 +52,39 @@ ptq_status ptq_model_derive(ptq_model *model, ptq_row_source source, ptq_tensor 
     return status;
 }
 
+typedef struct transposing {
+    ptq_tensor stored;
+    ptq_every columns;
+} transposing;
+
 static void fill_transposed(const void *context, size_t first, size_t count, void *rows)
 {
-    const ptq_tensor *stored = context;
-    const int64_t inputs = stored->shape.dims[stored->shape.rank - 2];
-    const int64_t outputs = stored->shape.dims[stored->shape.rank - 1];
-    const size_t size = ptq_dtype_size(stored->type), row_bytes = (size_t)inputs * size;
+    const transposing *t = context;
+    const int64_t *dims = t->stored.shape.dims + t->stored.shape.rank - 2;
+    const size_t size = ptq_dtype_size(t->stored.type), each = (size_t)(dims[1] / t->columns.step);
 
     for (size_t row = first, taken; row < first + count; row += taken) {
-        const size_t within = row % (size_t)outputs;
-        ptq_tensor one = *stored;
+        const ptq_tensor one =
+            ptq_tensor_part(&t->stored, (ptq_shape){2, {dims[0], dims[1]}}, row / each);
+        const size_t column = (size_t)t->columns.first + row % each * (size_t)t->columns.step;
 
-        one.shape = (ptq_shape){2, {inputs, outputs}};
-        one.data = (char *)stored->data + (row - within) * row_bytes;
-        taken = PTQ_MIN(first + count - row, (size_t)outputs - within);
-        ptq_copy_strided((char *)rows + (row - first) * row_bytes, &(ptq_strides){{inputs, 1}},
-                         (char *)one.data + within * size, &(ptq_strides){{1, outputs}},
-                         &(ptq_shape){2, {(int64_t)taken, inputs}}, size);
-        if (within + taken == (size_t)outputs)
+        taken = PTQ_MIN(first + count - row, each - row % each);
+        ptq_copy_strided((char *)rows + (row - first) * (size_t)dims[0] * size,
+                         &(ptq_strides){{dims[0], 1}}, (char *)one.data + column * size,
+                         &(ptq_strides){{t->columns.step, dims[1]}},
+                         &(ptq_shape){2, {(int64_t)taken, dims[0]}}, size);
+        if ((row + taken) % each == 0)
             ptq_tensor_release(&one);
     }
 }
 
-ptq_status ptq_model_transpose(ptq_model *model, const ptq_tensor *stored, ptq_tensor *matrix,
-                               ptq_error *err)
+ptq_status ptq_model_transpose(ptq_model *model, const ptq_tensor *stored, ptq_every columns,
+                               ptq_tensor *matrix, ptq_error *err)
 {
-    const ptq_tensor source = *stored;
-    const size_t inputs = (size_t)source.shape.dims[source.shape.rank - 2];
+    const transposing t = {*stored, columns};
+    const size_t inputs = (size_t)stored->shape.dims[stored->shape.rank - 2];
 
-    *matrix = ptq_matrix_tensor(source.type, ptq_tensor_count(&source) / inputs, inputs);
-    return ptq_model_derive(model, (ptq_row_source){fill_transposed, &source}, matrix, err);
+    *matrix = ptq_matrix_tensor(stored->type,
+                                ptq_tensor_count(stored) / inputs / (size_t)columns.step, inputs);
+    return ptq_model_derive(model, (ptq_row_source){fill_transposed, &t}, matrix, err);
 }

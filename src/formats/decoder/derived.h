@@ -15,8 +15,13 @@ typedef struct ptq_row_source {
 ptq_status ptq_model_derive(ptq_model *model, ptq_row_source source, ptq_tensor *matrix,
                             ptq_error *err);
 
-/* The same for the transpose of each matrix in `stored`, one below the other. */
-ptq_status ptq_model_transpose(ptq_model *model, const ptq_tensor *stored, ptq_tensor *matrix,
-                               ptq_error *err);
+/* Number `first` and each `step`th after it. */
+typedef struct ptq_every {
+    int64_t first, step;
+} ptq_every;
+
+/* The same for those columns of each matrix in `stored`, as rows one below the other. */
+ptq_status ptq_model_transpose(ptq_model *model, const ptq_tensor *stored, ptq_every columns,
+                               ptq_tensor *matrix, ptq_error *err);
 
 #endif

@@ -52,6 +52,15 @@ ptq_status ptq_tensor_set_take_floats(const ptq_tensor_set *set, const char *ste
     return PTQ_OK;
 }
 
+ptq_tensor ptq_tensor_part(const ptq_tensor *stack, ptq_shape shape, size_t index)
+{
+    ptq_tensor part = *stack;
+
+    part.shape = shape;
+    part.data = (char *)part.data + index * ptq_tensor_bytes(&part);
+    return part;
+}
+
 ptq_status ptq_tensor_set_refuse_rest(const ptq_tensor_set *set, ptq_error *err)
 {
     for (size_t i = 0; i < set->all.count; i++)

@@ -32,6 +32,9 @@ ptq_status ptq_tensor_set_take_floats(const ptq_tensor_set *set, const char *ste
                                       const char *suffix, ptq_shape shape, ptq_tensor *tensor,
                                       ptq_error *err);
 
+/* Number `index` of the tensors of that shape that lie one after the other in `stack`. */
+ptq_tensor ptq_tensor_part(const ptq_tensor *stack, ptq_shape shape, size_t index);
+
 /* A tensor that nothing took stands for arithmetic that we would leave out. */
 ptq_status ptq_tensor_set_refuse_rest(const ptq_tensor_set *set, ptq_error *err);
 

@@ -105,7 +105,7 @@ static void number_modules(ptq_decoder *d)
     for (ptq_module *m = d->modules.items; m < d->modules.items + d->modules.count; m++)
         if (m->role == PTQ_VALUE)
             m->block = d->value_count++;
-        else if (m->role == PTQ_DOWN && d->experts < 2)
+        else if (m->role == PTQ_DOWN && d->experts.count < 2)
             m->block = downs++;
 }
 
@@ -113,7 +113,7 @@ static void number_modules(ptq_decoder *d)
 static size_t read_size(const ptq_gguf *gguf, const ptq_decoder *d, const char *name,
                         size_t fallback)
 {
-    const char *prefix = d->family->architecture;
+    const char *prefix = d->family->gguf.architecture;
     const ptq_gguf_list list = ptq_gguf_list_of(gguf, prefix, name);
     const double value =
         ptq_gguf_list_number(&list, 0, ptq_gguf_number(gguf, prefix, name, (double)fallback));
@@ -126,11 +126,11 @@ static ptq_status describe(const ptq_gguf *gguf, ptq_decoder *d, ptq_arena *aren
     ptq_decoder_family *family;
 
     PTQ_NEW(family, arena, 1, err);
-    family->architecture = ptq_gguf_text(gguf, "general", "architecture", "");
+    family->gguf.architecture = ptq_gguf_text(gguf, "general", "architecture", "");
     d->family = family;
     d->cannot_run = true;
     d->blocks = read_size(gguf, d, "block_count", 0);
-    d->experts = read_size(gguf, d, "expert_count", 0);
+    d->experts.count = read_size(gguf, d, "expert_count", 0);
     d->heads = read_size(gguf, d, "attention.head_count", 0);
     d->key_heads = read_size(gguf, d, "attention.head_count_kv", d->heads);
     if (!d->key_heads)
@@ -176,7 +176,7 @@ static ptq_status build(const ptq_decoder *d, ptq_graph *graph, ptq_error *err)
     PTQ_TRY(ptq_value_derive(graph, "hidden", "", &output, err));
     PTQ_TRY(
         ptq_node_insert_call(graph, NULL, "gguf.Architecture", results, inner, output, NULL, err));
-    graph->last->name = d->family->architecture;
+    graph->last->name = d->family->gguf.architecture;
     if (last->role == PTQ_HEAD)
         PTQ_TRY(add_layer(graph, last, output, &output, err));
     input->type = PTQ_I64;
@@ -199,14 +199,14 @@ ptq_status ptq_gguf_read_by_name(ptq_model *model, ptq_error *err)
     PTQ_TRY_MEMORY(model->cannot_run = ptq_arena_printf(arena, "%s", err->message), err);
     PTQ_NEW(d, arena, 1, err);
     PTQ_TRY(describe(model->gguf, d, arena, err));
-    if (!d->modules.count || !*d->family->architecture)
+    if (!d->modules.count || !*d->family->gguf.architecture)
         return ptq_fail(err, PTQ_ERR_MODEL, "%s", model->cannot_run);
     number_modules(d);
     d->tied = d->modules.items[0].role == PTQ_EMBEDDING &&
               d->modules.items[d->modules.count - 1].role != PTQ_HEAD;
     model->source = d;
     model->description = ptq_arena_printf(arena, "GGUF, %s, which is only rounded, since %s",
-                                          d->family->architecture, model->cannot_run);
+                                          d->family->gguf.architecture, model->cannot_run);
     PTQ_TRY_MEMORY(model->description, err);
     PTQ_TRY(ptq_graph_create(arena, &model->graph, err));
     return build(d, model->graph, err);

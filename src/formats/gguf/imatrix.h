@@ -11,7 +11,7 @@ typedef struct ptq_imatrix_entry {
     float *means;     /* 1 for an expert that no token reached */
     /* For writing */
     size_t experts;
-    const float *tokens; /* that reached each */
+    float *tokens; /* that reached each */
 } ptq_imatrix_entry;
 
 /* A zeroed one is empty. */

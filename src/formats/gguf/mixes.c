@@ -141,7 +141,7 @@ static const char *listed_type(const ptq_gguf_mix *mix, const ptq_decoder *d, pt
 /* llama.cpp tells the models of about 70 billion weights by this. */
 static bool is_70b(const ptq_decoder *d)
 {
-    const char *architecture = d->family->architecture;
+    const char *architecture = d->family->gguf.architecture;
 
     return d->blocks == 80 && (same(architecture, "qwen2") ||
                                (same(architecture, "llama") && d->heads > d->key_heads));
@@ -152,11 +152,11 @@ static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder 
                                      const ptq_module *module)
 {
     const ptq_storage *own = ptq_storage_named(mix->type);
-    const ptq_module_role role = module->role;
+    const ptq_module_role role = module->role == PTQ_QKV ? PTQ_VALUE : module->role;
 
-    if (d->experts > 1 && same(mix->name, "MXFP4"))
+    if (d->experts.count > 1 && same(mix->name, "MXFP4"))
         return strstr(module->gguf_name, "exps") ? "MXFP4" : "Q8_0";
-    if (d->experts != 8 || !own)
+    if (d->experts.count != 8 || !own)
         return NULL;
     if (role == PTQ_KEY || role == PTQ_VALUE)
         return "Q8_0";
@@ -174,8 +174,9 @@ static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder 
 const char *ptq_gguf_mix_type(const ptq_gguf_mix *mix, const ptq_decoder *decoder,
                               const ptq_module *module, bool calibrated)
 {
-    const ptq_module_role role =
-        module->role == PTQ_EMBEDDING && decoder->tied ? PTQ_HEAD : module->role;
+    const ptq_module_role role = module->role == PTQ_EMBEDDING && decoder->tied ? PTQ_HEAD
+                                 : module->role == PTQ_QKV                      ? PTQ_VALUE
+                                                                                : module->role;
     const char *type = listed_type(mix, decoder, role, module->block, calibrated);
     const ptq_storage *storage = ptq_storage_named(type);
 

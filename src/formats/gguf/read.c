@@ -2,6 +2,7 @@
 #include "formats/decoder/decoder.h"
 #include "formats/gguf/by_name.h"
 #include "formats/gguf/gguf.h"
+#include "formats/gguf/hyperparameters.h"
 #include "formats/gguf/parts.h"
 
 #include <math.h>
@@ -56,100 +57,44 @@ static ptq_status read_other_parts(ptq_model *model, ptq_gguf *gguf, ptq_error *
     return PTQ_OK;
 }
 
-static ptq_status find_family(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+static ptq_status read_floats(const ptq_tensor_set *set, const ptq_decoder *d,
+                              const ptq_module *module, const char *stem, const char *suffix,
+                              ptq_shape shape, ptq_tensor *tensor, ptq_error *err)
 {
-    const char *architecture = ptq_gguf_text(gguf, "general", "architecture", "");
-
-    for (d->family = ptq_decoder_families; d->family->architecture; d->family++)
-        if (strcmp(architecture, d->family->architecture) == 0)
-            return PTQ_OK;
-    return ptq_fail(err, PTQ_ERR_MODEL, "the architecture '%s' is not supported; %s are",
-                    architecture, ptq_decoder_family_names(true, &(char[256]){0}));
-}
-
-/* A `fallback` of 0 makes the key a must. */
-static ptq_status read_size(const ptq_gguf *gguf, const ptq_decoder *d, const char *name,
-                            size_t fallback, size_t *size, ptq_error *err)
-{
-    const double value = ptq_gguf_number(gguf, d->family->architecture, name, (double)fallback);
-
-    if (!(value >= 1 && value <= INT32_MAX))
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "%s.%s is missing or impossible; convert the model anew",
-                        d->family->architecture, name);
-    *size = (size_t)value;
+    PTQ_TRY(ptq_tensor_set_take_floats(set, stem, suffix, ptq_module_gguf_shape(d, module, shape),
+                                       tensor, err));
+    *tensor = ptq_tensor_part(tensor, shape, module->expert);
     return PTQ_OK;
 }
 
-static ptq_status read_sizes(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
-{
-    const ptq_named_tensor *table = ptq_tensor_set_take(&gguf->tensors, "token_embd", ".weight");
-
-    d->vocabulary = table ? (size_t)table->tensor.shape.dims[0] : 1;
-    PTQ_TRY(read_size(gguf, d, "block_count", 0, &d->blocks, err));
-    PTQ_TRY(read_size(gguf, d, "context_length", 0, &d->context, err));
-    PTQ_TRY(read_size(gguf, d, "embedding_length", 0, &d->width, err));
-    PTQ_TRY(read_size(gguf, d, "feed_forward_length", 0, &d->mlp_width, err));
-    PTQ_TRY(read_size(gguf, d, "attention.head_count", 0, &d->heads, err));
-    PTQ_TRY(read_size(gguf, d, "attention.head_count_kv", d->heads, &d->key_heads, err));
-    return read_size(gguf, d, "attention.key_length", d->width / d->heads, &d->head_size, err);
-}
-
-static ptq_status read_rope(const ptq_gguf *gguf, ptq_decoder *d, ptq_arena *arena, ptq_error *err)
-{
-    const char *prefix = d->family->architecture;
-    const char *scaling = ptq_gguf_text(gguf, prefix, "rope.scaling.type", "linear");
-    const double head_size = (double)d->head_size;
-    ptq_tensor divisors;
-
-    d->rope_base = ptq_gguf_number(gguf, prefix, "rope.freq_base", 10000);
-    d->rope_stretch = 1;
-    if (strcmp(scaling, "linear") == 0)
-        d->rope_stretch = ptq_gguf_number(gguf, prefix, "rope.scaling.factor", 1);
-    else if (strcmp(scaling, "none") != 0)
-        return ptq_fail(err, PTQ_ERR_MODEL, "rope.scaling.type %s is not supported", scaling);
-    if (ptq_gguf_number(gguf, prefix, "rope.dimension_count", head_size) != head_size)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "a rope.dimension_count other than the heads' size is not supported");
-    if (!ptq_tensor_set_take(&gguf->tensors, "rope_freqs", ".weight"))
-        return PTQ_OK;
-    PTQ_TRY(ptq_tensor_set_take_floats(&gguf->tensors, "rope_freqs", ".weight",
-                                       (ptq_shape){1, {(int64_t)d->head_size / 2}}, &divisors,
-                                       err));
-    PTQ_TRY(ptq_tensor_load(&divisors, PTQ_F32, arena, &divisors, err));
-    d->rope_divisors = divisors.data;
-    return PTQ_OK;
-}
-
-static ptq_status read_module(const ptq_tensor_set *set, const char *name, ptq_module *module,
+static ptq_status read_module(const ptq_tensor_set *set, const ptq_decoder *d, ptq_module *module,
                               ptq_error *err)
 {
+    const char *name =
+        module->role == PTQ_HEAD && d->tied ? d->modules.items->gguf_name : module->gguf_name;
     const ptq_named_tensor *weights = ptq_tensor_set_take(set, name, ".weight");
-    const bool multiplies = module->columns && module->role != PTQ_EMBEDDING;
+    const bool takes_bias =
+        module->columns ? module->role > PTQ_POSITIONS : d->family->has_layer_norms;
 
-    if (multiplies && ptq_tensor_set_take(set, module->gguf_name, ".bias"))
-        PTQ_TRY(ptq_tensor_set_take_floats(set, module->gguf_name, ".bias",
-                                           (ptq_shape){1, {(int64_t)module->rows}}, &module->bias,
-                                           err));
+    if (takes_bias && ptq_tensor_set_take(set, module->gguf_name, ".bias"))
+        PTQ_TRY(read_floats(set, d, module, module->gguf_name, ".bias",
+                            (ptq_shape){1, {(int64_t)module->rows}}, &module->bias, err));
     if (!weights || !weights->storage || !module->columns)
-        return ptq_tensor_set_take_floats(set, name, ".weight", ptq_module_shape(module),
-                                          &module->weights, err);
+        return read_floats(set, d, module, name, ".weight", ptq_module_shape(module),
+                           &module->weights, err);
+
+    const ptq_shape *found = &weights->tensor.shape;
+    const ptq_shape own = {2, {(int64_t)module->rows, found->dims[found->rank - 1]}};
+    const ptq_shape wanted = ptq_module_gguf_shape(d, module, own);
+    if (!ptq_shape_equal(found, &wanted))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "tensor '%s' has a shape that does not fit the model's settings; convert "
+                        "the model anew",
+                        weights->name);
     module->quantized =
-        (ptq_qmatrix){weights->storage, module->rows, module->columns, .codes = weights->tensor};
+        (ptq_qmatrix){weights->storage, module->rows, module->columns,
+                      .codes = ptq_tensor_part(&weights->tensor, own, module->expert)};
     PTQ_TRY_AT(ptq_qmatrix_verify(&module->quantized, err), err, "tensor '%s'", weights->name);
-    return PTQ_OK;
-}
-
-static ptq_status read_multipliers(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
-{
-    const char *prefix = d->family->architecture;
-
-    d->multipliers = (ptq_multipliers){ptq_gguf_number(gguf, prefix, "embedding_scale", 0),
-                                       ptq_gguf_number(gguf, prefix, "residual_scale", 0),
-                                       ptq_gguf_number(gguf, prefix, "attention.scale", 0),
-                                       ptq_gguf_number(gguf, prefix, "logit_scale", 0)};
-    if (ptq_gguf_number(gguf, prefix, "rope.scaling.finetuned", 1) == 0)
-        return ptq_fail(err, PTQ_ERR_MODEL, "a Granite without rotary positions is not supported");
     return PTQ_OK;
 }
 
@@ -158,26 +103,14 @@ static ptq_status read_decoder(ptq_model *model, const ptq_gguf *gguf, ptq_error
     ptq_decoder *d;
 
     PTQ_NEW(d, &model->arena, 1, err);
-    PTQ_TRY(find_family(gguf, d, err));
-    PTQ_TRY(read_sizes(gguf, d, err));
-    PTQ_TRY(read_rope(gguf, d, &model->arena, err));
-    if (d->family->has_multipliers)
-        PTQ_TRY(read_multipliers(gguf, d, err));
-    d->epsilon =
-        ptq_gguf_number(gguf, d->family->architecture, "attention.layer_norm_rms_epsilon", NAN);
-    d->interleaved = d->family->interleaves;
-    d->tied = !ptq_tensor_set_take(&gguf->tensors, "output", ".weight");
+    PTQ_TRY(ptq_gguf_read_hyperparameters(gguf, d, &model->arena, err));
     PTQ_TRY(ptq_decoder_list_modules(d, gguf->tensors.all.count, &model->arena, err));
-    for (size_t i = 0; i < d->modules.count; i++) {
-        ptq_module *module = &d->modules.items[i];
-        const ptq_module *owner = module->role == PTQ_HEAD && d->tied ? d->modules.items : module;
-
-        PTQ_TRY(read_module(&gguf->tensors, owner->gguf_name, module, err));
-    }
+    for (size_t i = 0; i < d->modules.count; i++)
+        PTQ_TRY(read_module(&gguf->tensors, d, &d->modules.items[i], err));
     PTQ_TRY(ptq_tensor_set_refuse_rest(&gguf->tensors, err));
 
     model->description = ptq_arena_printf(&model->arena, "GGUF, %s with %zu blocks",
-                                          d->family->architecture, d->blocks);
+                                          d->family->gguf.architecture, d->blocks);
     PTQ_TRY_MEMORY(model->description, err);
     PTQ_TRY(ptq_decoder_build(d, model, err));
     PTQ_EACH_NODE (node, model->graph)

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
+#define ENDINGS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORDS ENDINGS "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
 #define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define SIGNS "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
@@ -19,6 +20,10 @@ static const struct {
     {"tekken",
      LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
                 "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES,
+     false},
+    {"gpt-4o",
+     LEAD UPPER "*" LOWER "+" ENDINGS "?|" LEAD UPPER "+" LOWER "*" ENDINGS
+                "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES,
      false},
 };
 
@@ -100,10 +105,16 @@ ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitt
     const json_t *marker = find_step(splitter, "Metaspace");
     const json_t *template =
         find_step(stage_of(tokenizer, "post_processor", "processors"), "TemplateProcessing");
-    const bool pieces =
-        json_is_true(json_object_get(model, "byte_fallback")) && !step_at(splitter, marker ? 1 : 0);
+    /* Gemma splits at spaces, of which its normalizer has left none. */
+    const bool splits_nothing =
+        find_step(normalizer, "Replace") &&
+        ptq_json_says(json_object_get(step_at(splitter, 0), "pattern"), "String", " ");
+    const bool pieces = json_is_true(json_object_get(model, "byte_fallback")) &&
+                        !step_at(splitter, marker || splits_nothing ? 1 : 0);
 
-    if (!ptq_json_says(model, "type", "BPE"))
+    /* The oldest files, such as GPT-2's, do not name their type. */
+    if (strcmp(ptq_json_get_text(model, "type", ptq_json_get(model, "merges") ? "BPE" : ""),
+               "BPE") != 0)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "the tokenizer is '%s', and only BPE is supported; use the target "
                         "compressed-tensors",
@@ -119,8 +130,9 @@ ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitt
     if (!splitting->name && !pieces)
         return ptq_fail(
             err, PTQ_ERR_MODEL,
-            "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's, Granite's or "
-            "Qwen's, so llama.cpp would split text differently; use the target "
+            "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's, Granite's, "
+            "Qwen's, Gemma's or GPT-4o's, so llama.cpp would split text differently; use the "
+            "target "
             "compressed-tensors");
     return refuse_normalizers(normalizer, pieces, err);
 }

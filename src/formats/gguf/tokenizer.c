@@ -2,6 +2,7 @@
 
 #include "formats/gguf/splitting.h"
 #include "formats/safetensors/chat_template.h"
+#include "formats/safetensors/config.h"
 
 #include <string.h>
 
@@ -47,6 +48,15 @@ static bool names_a_byte(const char *text)
            strcmp(text + 5, ">") == 0;
 }
 
+/* llama.cpp would print the marks in Gemma's runs of spaces, unless those are ordinary pieces. */
+static int32_t type_of_added(const json_t *added, bool pieces)
+{
+    if (json_is_true(json_object_get(added, "special")))
+        return PTQ_TOKEN_CONTROL;
+    return pieces && strstr(ptq_json_get_text(added, "content", ""), "▁") ? PTQ_TOKEN_NORMAL
+                                                                          : PTQ_TOKEN_USER_DEFINED;
+}
+
 static ptq_status list_tokens(converter *c, const json_t *model, ptq_error *err)
 {
     const bool pieces = !c->splitting.name;
@@ -59,9 +69,7 @@ static ptq_status list_tokens(converter *c, const json_t *model, ptq_error *err)
         c, item, text, pieces && names_a_byte(text) ? PTQ_TOKEN_BYTE : PTQ_TOKEN_NORMAL, err));
     json_array_foreach(json_object_get(c->tokenizer, "added_tokens"), index, item)
         PTQ_TRY(set_token(c, json_object_get(item, "id"), ptq_json_get_text(item, "content", NULL),
-                          json_is_true(json_object_get(item, "special")) ? PTQ_TOKEN_CONTROL
-                                                                         : PTQ_TOKEN_USER_DEFINED,
-                          err));
+                          type_of_added(item, pieces), err));
     for (size_t id = 0; id < c->count; id++) {
         if (!c->tokens[id].text)
             c->tokens[id] =
@@ -157,7 +165,7 @@ static ptq_status put_scores(converter *c, const json_t *merges, ptq_error *err)
 static void put_special(const converter *c, const char *name, const char *config_key,
                         const char *key)
 {
-    const json_t *listed = json_object_get(c->config, config_key);
+    const json_t *listed = ptq_config_token(c->config, config_key);
     const char *text = ptq_json_get_text(
         c->settings, name, ptq_json_get_text(json_object_get(c->settings, name), "content", NULL));
     const token *named = text ? ptq_names_get(&c->by_text, text) : NULL;

@@ -1,6 +1,7 @@
 #include "base/files/output.h"
 #include "formats/decoder/decoder.h"
 #include "formats/gguf/gguf.h"
+#include "formats/gguf/hyperparameters.h"
 #include "formats/gguf/mixes.h"
 #include "formats/gguf/origin.h"
 #include "formats/gguf/parts.h"
@@ -11,8 +12,9 @@
 
 typedef struct entry {
     ptq_named_tensor named;
-    bool interleaves; /* its rows go in that order */
-    ptq_dtype type;   /* in the file */
+    ptq_dtype type;           /* in the file */
+    const ptq_module *module; /* or the first of the experts in it; NULL for a tensor to copy */
+    bool is_bias;
 } entry;
 
 typedef struct writer {
@@ -23,30 +25,27 @@ typedef struct writer {
     PTQ_LIST(entry) entries;
 } writer;
 
-static const char *unsupported_option(const ptq_decoder *d)
+static size_t count_stacks(const ptq_decoder *d)
 {
-    if (d->rope_divisors && !d->family->interleaves)
-        return "rope_type llama3";
-    if (d->family->lacks_head_size && d->heads * d->head_size != d->width)
-        return "a head_dim of its own";
-    for (size_t i = 0; d->family->lacks_biases && i < d->modules.count; i++)
-        if (d->modules.items[i].bias.type)
-            return "attention_bias";
-    return NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < d->modules.count; i++)
+        count += !d->modules.items[i].expert;
+    return count;
 }
 
 ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error *err)
 {
     const ptq_gguf_part part = ptq_gguf_part_of(path);
     const ptq_decoder *d = model->source;
-    const char *option = model->gguf ? NULL : unsupported_option(d);
+    const char *option = model->gguf ? NULL : ptq_gguf_unsupported_option(d);
     ptq_gguf_keys keys = {0};
 
     if (option)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "llama.cpp does not run %s with %s; use the target compressed-tensors",
-                        d->family->architecture, option);
-    const size_t most_parts = PTQ_MIN(d->modules.count - d->tied, (size_t)UINT16_MAX);
+                        d->family->gguf.architecture, option);
+    const size_t most_parts = PTQ_MIN(count_stacks(d) - d->tied, (size_t)UINT16_MAX);
     if (part.number != 1 || !part.count || part.count > most_parts)
         return ptq_fail(err, PTQ_ERR_USAGE,
                         "%s cannot be the first of its parts; end the output in "
@@ -82,48 +81,34 @@ static size_t commonest_file_type(const ptq_decoder *d)
     return commonest;
 }
 
-static void put_settings(writer *w)
+static ptq_status add_divisors(writer *w, const char *name, const float *divisors, ptq_error *err)
 {
-    ptq_gguf_keys *keys = &w->keys;
-    const ptq_decoder *d = &w->decoder;
-    const char *architecture = d->family->architecture;
+    const ptq_tensor tensor = {
+        PTQ_F32, {1, {(int64_t)w->decoder.rotated / 2}}, .data = (void *)divisors};
 
-    keys->prefix = "general";
-    ptq_gguf_put_text(keys, "architecture", architecture, strlen(architecture));
-
-    keys->prefix = architecture;
-    /* llama.cpp knows no window here, and within the window's length none is needed. */
-    ptq_gguf_put_count(keys, "context_length",
-                       d->window ? PTQ_MIN(d->window, d->context) : d->context);
-    ptq_gguf_put_count(keys, "vocab_size", d->vocabulary);
-    ptq_gguf_put_count(keys, "block_count", d->blocks);
-    ptq_gguf_put_count(keys, "embedding_length", d->width);
-    ptq_gguf_put_count(keys, "feed_forward_length", d->mlp_width);
-    ptq_gguf_put_count(keys, "attention.head_count", d->heads);
-    ptq_gguf_put_count(keys, "attention.head_count_kv", d->key_heads);
-    ptq_gguf_put_count(keys, "attention.key_length", d->head_size);
-    ptq_gguf_put_count(keys, "attention.value_length", d->head_size);
-    ptq_gguf_put_real(keys, "attention.layer_norm_rms_epsilon", d->epsilon);
-    ptq_gguf_put_count(keys, "rope.dimension_count", d->head_size);
-    ptq_gguf_put_real(keys, "rope.freq_base", d->rope_base);
-    if (d->rope_stretch != 1) {
-        ptq_gguf_put_text(keys, "rope.scaling.type", "linear", strlen("linear"));
-        ptq_gguf_put_real(keys, "rope.scaling.factor", d->rope_stretch);
-    }
-    if (d->family->has_multipliers) {
-        ptq_gguf_put_real(keys, "embedding_scale", d->multipliers.embedding);
-        ptq_gguf_put_real(keys, "residual_scale", d->multipliers.residual);
-        ptq_gguf_put_real(keys, "attention.scale", d->multipliers.attention);
-        ptq_gguf_put_real(keys, "logit_scale", d->multipliers.logits);
-    }
+    if (divisors)
+        PTQ_PUSH(w->entries, w->arena, err, (entry){{name, .tensor = tensor}, .type = PTQ_F32});
+    return PTQ_OK;
 }
 
-/* llama.cpp takes vectors only as float32. */
-static ptq_status add(writer *w, const char *stem, const char *suffix, entry e, ptq_error *err)
+static const ptq_tensor *tensor_of(const ptq_module *m, bool is_bias)
 {
-    PTQ_TRY_MEMORY(e.named.name = ptq_arena_printf(w->arena, "%s%s", stem, suffix), err);
-    if (e.named.tensor.shape.rank == 1)
-        e.type = PTQ_F32;
+    return is_bias ? &m->bias : m->quantized.rows ? &m->quantized.codes : &m->weights;
+}
+
+/* llama.cpp takes vectors and positions only as float32, and its converter has routers so too. */
+static ptq_status add_module(writer *w, const ptq_module *m, bool is_bias, ptq_error *err)
+{
+    const bool stays_exact = is_bias || !m->columns || ptq_role_stays_float(m->role);
+    entry e = {{ptq_arena_printf(w->arena, "%s.%s", m->gguf_name, is_bias ? "bias" : "weight"),
+                *tensor_of(m, is_bias), .storage = is_bias ? NULL : m->quantized.storage},
+               stays_exact ? PTQ_F32 : m->written_type,
+               m,
+               is_bias};
+
+    PTQ_TRY_MEMORY(e.named.name, err);
+    e.type = e.named.storage ? PTQ_U8 : e.type;
+    e.named.tensor.shape = ptq_module_gguf_shape(&w->decoder, m, e.named.tensor.shape);
     PTQ_PUSH(w->entries, w->arena, err, e);
     return PTQ_OK;
 }
@@ -131,24 +116,20 @@ static ptq_status add(writer *w, const char *stem, const char *suffix, entry e, 
 static ptq_status list_entries(writer *w, ptq_error *err)
 {
     const ptq_decoder *d = &w->decoder;
-    const ptq_tensor divisors = {
-        PTQ_F32, {1, {(int64_t)d->head_size / 2}}, .data = (void *)d->rope_divisors};
+    const bool shares_head = d->tied && !d->family->gguf.never_ties;
 
-    if (d->rope_divisors)
-        PTQ_TRY(add(w, "rope_freqs", ".weight", (entry){.named.tensor = divisors}, err));
-    for (size_t i = 0; i < d->modules.count - d->tied; i++) {
+    PTQ_TRY(add_divisors(w,
+                         d->family->gguf.has_long_rope ? PTQ_GGUF_SHORT_DIVISORS ".weight"
+                                                       : PTQ_GGUF_DIVISORS ".weight",
+                         d->rope.divisors, err));
+    PTQ_TRY(add_divisors(w, PTQ_GGUF_LONG_DIVISORS ".weight", d->rope.long_divisors, err));
+    for (size_t i = 0; i < d->modules.count - shares_head; i++) {
         const ptq_module *m = &d->modules.items[i];
-        const bool mixed = d->family->interleaves && !d->interleaved &&
-                           (m->role == PTQ_QUERY || m->role == PTQ_KEY);
-        const ptq_named_tensor weights = {.tensor =
-                                              m->quantized.rows ? m->quantized.codes : m->weights,
-                                          .storage = m->quantized.storage};
 
-        PTQ_TRY(add(w, m->gguf_name, ".weight",
-                    (entry){weights, mixed, m->quantized.rows ? PTQ_U8 : m->written_type}, err));
-        if (m->bias.type)
-            PTQ_TRY(add(w, m->gguf_name, ".bias",
-                        (entry){{.tensor = m->bias}, .interleaves = mixed}, err));
+        if (!m->expert)
+            PTQ_TRY(add_module(w, m, false, err));
+        if (!m->expert && m->bias.type)
+            PTQ_TRY(add_module(w, m, true, err));
     }
     return PTQ_OK;
 }
@@ -210,17 +191,39 @@ static void write_as(ptq_dtype type, const ptq_tensor *tensor, size_t first, siz
     }
 }
 
+static void write_module(const writer *w, const entry *e, const ptq_module *m, ptq_sink *sink)
+{
+    const ptq_decoder *d = &w->decoder;
+    const ptq_tensor *tensor = tensor_of(m, e->is_bias);
+    const size_t count = ptq_tensor_count(tensor), each = count / m->rows;
+
+    if (ptq_module_lacks_one(d, m)) {
+        for (size_t i = 0; i < count; i++)
+            ptq_sink_write(sink, &(float){(float)ptq_tensor_real(tensor, i) + 1}, sizeof(float));
+    } else if (ptq_module_is_permuted(d, m) && !d->as_in_gguf) {
+        for (size_t place = 0; place < m->rows; place++)
+            write_as(e->type, tensor, ptq_row_at_gguf_place(d, m, place) * each, each, sink);
+    } else {
+        write_as(e->type, tensor, 0, count, sink);
+    }
+    ptq_tensor_release(tensor);
+}
+
 static void write_tensor(const writer *w, const entry *e, ptq_sink *sink)
 {
     const ptq_tensor *tensor = &e->named.tensor;
-    const size_t parts = e->interleaves ? (size_t)tensor->shape.dims[0] : 1;
-    const size_t count = ptq_tensor_count(tensor) / parts;
 
-    for (size_t place = 0; place < parts; place++)
-        write_as(e->type, tensor, place ? ptq_interleaved_row(&w->decoder, place) * count : 0,
-                 count, sink);
+    if (e->module) {
+        const size_t count =
+            ptq_module_is_expert(&w->decoder, e->module) ? w->decoder.experts.count : 1;
+
+        for (size_t i = 0; i < count; i++)
+            write_module(w, e, e->module + i * PTQ_MATRICES_OF_EXPERT, sink);
+    } else {
+        write_as(e->type, tensor, 0, ptq_tensor_count(tensor), sink);
+        ptq_tensor_release(tensor);
+    }
     ptq_gguf_pad(sink);
-    ptq_tensor_release(tensor);
 }
 
 static size_t written_bytes(const entry *e)
@@ -270,7 +273,7 @@ static ptq_status put_keys(writer *w, const ptq_model *model, ptq_error *err)
     if (model->gguf) {
         ptq_gguf_put_keys_of(&w->keys, model->gguf);
     } else {
-        put_settings(w);
+        ptq_gguf_put_hyperparameters(&w->keys, &w->decoder);
         PTQ_TRY(ptq_gguf_put_origin(&w->keys, model->path, err));
         PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
     }

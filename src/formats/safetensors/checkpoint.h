@@ -14,4 +14,7 @@ ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const 
 /* Refuses a destination that holds anything but the files of such an output. */
 ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err);
 
+/* Refuses, before any work is spent, a decoder whose layers transformers could not load so. */
+ptq_status ptq_checkpoint_accepts(const ptq_model *model, ptq_error *err);
+
 #endif

@@ -204,8 +204,11 @@ static json_t *describe_scheme(const ptq_qmatrix *matrix)
                      false, "input_activations", inputs);
 }
 
+/* All have one scheme, which transformers finds only by such a pattern. */
+#define EXPERTS "re:.*experts.*"
+
 /* `members` has a list of names for each of `schemes`. Nonzero when memory groups out. */
-static int enrol(const ptq_module *module, json_t *schemes, json_t *members)
+static int enrol(const ptq_module *module, const char *target, json_t *schemes, json_t *members)
 {
     json_t *scheme = describe_scheme(&module->quantized);
     size_t at = 0;
@@ -216,7 +219,7 @@ static int enrol(const ptq_module *module, json_t *schemes, json_t *members)
     if (at == json_array_size(schemes))
         failed = json_array_append(schemes, scheme) || json_array_append_new(members, json_array());
     json_decref(scheme);
-    return failed || json_array_append_new(json_array_get(members, at), json_string(module->name));
+    return failed || json_array_append_new(json_array_get(members, at), json_string(target));
 }
 
 /* One scheme for all goes by the class, as other tools write it. */
@@ -252,12 +255,18 @@ ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings
     for (size_t i = 0; i < decoder->modules.count; i++) {
         const ptq_module *module = &decoder->modules.items[i];
 
-        if (module->quantized.rows)
-            failed |= enrol(module, schemes, members);
-        else if (module->columns && module->role != PTQ_EMBEDDING)
+        if (module->quantized.rows && !ptq_module_is_expert(decoder, module))
+            failed |= enrol(module, module->name, schemes, members);
+        else if (module->quantized.rows && module->role == PTQ_GATE && !module->block &&
+                 !module->expert)
+            failed |= enrol(module, EXPERTS, schemes, members);
+        else if (!module->quantized.rows && module->columns && module->role != PTQ_EMBEDDING)
             failed |= json_array_append_new(json_object_get(*settings, "ignore"),
                                             json_string(module->name));
     }
+    if (decoder->family->names[PTQ_HEAD]) /* transformers renames it as it loads */
+        failed |=
+            json_array_append_new(json_object_get(*settings, "ignore"), json_string("lm_head"));
     failed |= add_groups(*settings, schemes, members);
     if (failed || !json_array_size(schemes)) {
         json_decref(*settings);

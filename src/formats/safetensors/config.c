@@ -1,56 +1,86 @@
 #include "formats/safetensors/config.h"
 
+#include "formats/safetensors/settings.h"
+
 #include <math.h>
 #include <string.h>
 #include <strings.h>
 
+/* Multimodal models that hold a text model unchanged, and its type where they do not say. */
+static const struct {
+    const char *model_type, *text_type;
+} wrappers[] = {{"gemma3", "gemma3_text"}, {"llava", "llama"}, {"mistral3", "mistral"}};
+
+static const char *wrapped_type(const json_t *config)
+{
+    for (size_t i = 0; i < PTQ_COUNT(wrappers); i++)
+        if (ptq_json_says(config, "model_type", wrappers[i].model_type))
+            return wrappers[i].text_type;
+    return NULL;
+}
+
+json_t *ptq_config_text_model(const json_t *config)
+{
+    json_t *text = json_object_get(config, "text_config");
+
+    return wrapped_type(config) && json_is_object(text) ? text : NULL;
+}
+
+json_t *ptq_config_token(const json_t *config, const char *key)
+{
+    json_t *given = ptq_json_get(config, key);
+
+    return given ? given : ptq_json_get(ptq_config_text_model(config), key);
+}
+
 /* The first Llama checkpoints spell their class LLaMAForCausalLM. */
 static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *err)
 {
+    const json_t *text = ptq_config_text_model(config);
     const char *class_name =
         json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+    const char *type = text ? ptq_json_get_text(text, "model_type", wrapped_type(config))
+                            : ptq_json_get_text(config, "model_type", "");
 
     for (d->family = ptq_decoder_families; d->family->model_type; d->family++)
-        if (ptq_json_says(config, "model_type", d->family->model_type) &&
-            (!class_name || strcasecmp(class_name, d->family->class_name) == 0))
+        if (strcmp(type, d->family->model_type) == 0 &&
+            (text || !class_name || strcasecmp(class_name, d->family->class_name) == 0))
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL,
                     "the architecture %s (model_type '%s') is not supported, only the causal "
-                    "language models of the types %s; export it to ONNX",
-                    class_name ? class_name : "here", ptq_json_get_text(config, "model_type", ""),
+                    "language models of the types %s; " PTQ_OTHER_ROUTES
+                    "; for ONNX Runtime, export it to ONNX",
+                    class_name ? class_name : "here", type,
                     ptq_decoder_family_names(false, &(char[256]){0}));
 }
 
-static ptq_status refuse_option(const char *key, const char *value, ptq_error *err)
+static ptq_status refuse_other_values(ptq_settings s, ptq_error *err)
 {
-    return ptq_fail(err, PTQ_ERR_MODEL, "%s %s is not supported; export the model to ONNX", key,
-                    value);
-}
+    for (const ptq_setting *setting = s.family->settings; setting->key; setting++) {
+        const json_t *given = ptq_settings_given(s, setting->key);
+        const double value =
+            json_is_number(given) ? json_number_value(given) : ptq_json_is_truthy(given);
 
-/* As Python tests a value. */
-static bool is_truthy(const json_t *value)
-{
-    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
-           json_array_size(value) || json_object_size(value);
+        if (setting->is_fixed && given && value != setting->fallback)
+            return ptq_settings_refuse(setting->key, "other than its default", err);
+    }
+    return PTQ_OK;
 }
 
 static ptq_status refuse_options(const json_t *config, ptq_error *err)
 {
     /* With these, transformers takes its settings or its weights from elsewhere. */
     static const char *const redirections[] = {"configuration_files", "transformers_weights"};
-    const char *activation = ptq_json_get_text(config, "hidden_act", "silu");
     const json_t *causal = json_object_get(config, "is_causal");
 
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return refuse_option("hidden_act", activation, err);
-    if (causal && !is_truthy(causal))
-        return refuse_option("is_causal", "other than true", err);
+    if (causal && !ptq_json_is_truthy(causal))
+        return ptq_settings_refuse("is_causal", "other than true", err);
     if (json_is_true(json_object_get(config, "rope_interleaved")))
-        return refuse_option("rope_interleaved", "true", err);
-    if (is_truthy(json_object_get(config, "per_layer_config")))
-        return refuse_option("per_layer_config", "with any setting", err);
+        return ptq_settings_refuse("rope_interleaved", "true", err);
+    if (ptq_json_is_truthy(json_object_get(config, "per_layer_config")))
+        return ptq_settings_refuse("per_layer_config", "with any setting", err);
     for (size_t i = 0; i < PTQ_COUNT(redirections); i++)
-        if (is_truthy(json_object_get(config, redirections[i])))
+        if (ptq_json_is_truthy(json_object_get(config, redirections[i])))
             return ptq_fail(err, PTQ_ERR_MODEL,
                             "%s is not supported; load the model in transformers, and save it anew "
                             "without that key",
@@ -58,189 +88,193 @@ static ptq_status refuse_options(const json_t *config, ptq_error *err)
     return PTQ_OK;
 }
 
-/* A `fallback` of 0 makes the key a must. */
-static ptq_status read_size(const json_t *config, const char *key, size_t fallback, size_t *size,
-                            ptq_error *err)
+/* A family takes either kind of GELU, or else SiLU alone. */
+static ptq_status read_activation(ptq_settings s, ptq_decoder *d, ptq_error *err)
 {
-    const json_t *value = ptq_json_get(config, key);
+    static const struct {
+        const char *name;
+        ptq_activation activation;
+    } known[] = {{"silu", PTQ_SILU},           {"swish", PTQ_SILU},
+                 {"gelu", PTQ_GELU},           {"gelu_new", PTQ_GELU_TANH},
+                 {"gelu_fast", PTQ_GELU_TANH}, {"gelu_pytorch_tanh", PTQ_GELU_TANH}};
+    const char *key = s.family->activation_key ? s.family->activation_key : "hidden_act";
+    const char *name = ptq_json_get_text(s.config, key, NULL);
 
-    *size = value ? ptq_json_count(value) : fallback;
-    if (*size && *size <= INT32_MAX)
-        return PTQ_OK;
-    return ptq_fail(err, PTQ_ERR_MODEL, "%s is %s; download the file again", key,
-                    value ? "no possible size" : "missing");
+    d->activation = s.family->activation;
+    for (size_t i = 0; name && i < PTQ_COUNT(known); i++)
+        if (strcmp(name, known[i].name) == 0 &&
+            (known[i].activation == PTQ_SILU) == (d->activation == PTQ_SILU)) {
+            d->activation = known[i].activation;
+            return PTQ_OK;
+        }
+    return name ? ptq_settings_refuse(key, name, err) : PTQ_OK;
 }
 
-static ptq_status read_sizes(const json_t *config, ptq_decoder *d, ptq_error *err)
+static ptq_status read_sizes(ptq_settings s, ptq_decoder *d, ptq_error *err)
 {
-    const bool own_key_heads =
-        d->family->key_heads && !json_object_get(config, "num_key_value_heads");
+    const bool has_gate =
+        ptq_family_has(s.family, PTQ_GATE) || ptq_family_has(s.family, PTQ_GATE_UP);
 
-    PTQ_TRY(read_size(config, "num_hidden_layers", 0, &d->blocks, err));
-    PTQ_TRY(read_size(config, "hidden_size", 0, &d->width, err));
-    PTQ_TRY(d->family->is_hybrid
-                ? read_size(config, "shared_intermediate_size", 1024, &d->mlp_width, err)
-                : read_size(config, "intermediate_size", 0, &d->mlp_width, err));
-    PTQ_TRY(read_size(config, "num_attention_heads", 0, &d->heads, err));
-    PTQ_TRY(read_size(config, "num_key_value_heads",
-                      own_key_heads ? d->family->key_heads : d->heads, &d->key_heads, err));
-    PTQ_TRY(read_size(config, "head_dim",
-                      d->family->head_size ? d->family->head_size : d->width / d->heads,
-                      &d->head_size, err));
-    PTQ_TRY(read_size(config, "vocab_size", 0, &d->vocabulary, err));
-    return read_size(config, "max_position_embeddings", d->family->context, &d->context, err);
+    PTQ_TRY(ptq_settings_size(s, "num_hidden_layers", 0, &d->blocks, err));
+    PTQ_TRY(ptq_settings_size(s, "hidden_size", 0, &d->width, err));
+    PTQ_TRY(
+        ptq_settings_size(s, "intermediate_size", has_gate ? 0 : 4 * d->width, &d->mlp_width, err));
+    PTQ_TRY(ptq_settings_size(s, "num_attention_heads", 0, &d->heads, err));
+    PTQ_TRY(ptq_settings_size(s, "num_key_value_heads", d->heads, &d->key_heads, err));
+    PTQ_TRY(ptq_settings_size(s, "head_dim", d->width / d->heads, &d->head_size, err));
+    PTQ_TRY(ptq_settings_size(s, "vocab_size", 0, &d->vocabulary, err));
+    return ptq_settings_size(
+        s, "max_position_embeddings",
+        (size_t)ptq_family_setting(s.family, "max_position_embeddings")->fallback, &d->context,
+        err);
 }
 
-/* Whether the layers have a window. They must all be alike. */
-static ptq_status read_layer_types(const json_t *types, bool *windowed, ptq_error *err)
+static ptq_status read_experts(ptq_settings s, ptq_experts *experts, ptq_error *err)
 {
-    for (size_t i = 0; i < json_array_size(types); i++) {
+    experts->normalized =
+        !ptq_family_setting(s.family, "norm_topk_prob") || ptq_settings_flag(s, "norm_topk_prob");
+    PTQ_TRY(ptq_settings_size(s, "num_local_experts", 0, &experts->count, err));
+    return ptq_settings_size(s, "num_experts_per_tok", 0, &experts->used, err);
+}
+
+static ptq_status read_layer_types(const json_t *types, ptq_decoder *d, ptq_arena *arena,
+                                   ptq_error *err)
+{
+    bool *listed;
+
+    if (json_array_size(types) != d->blocks)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "layer_types has %zu entries, for %zu layers; download the file again",
+                        json_array_size(types), d->blocks);
+    PTQ_NEW(listed, arena, d->blocks, err);
+    d->window.listed = listed;
+    for (size_t i = 0; i < d->blocks; i++) {
         const char *type = json_string_value(json_array_get(types, i));
-        const bool slides = type && strcmp(type, "sliding_attention") == 0;
 
+        listed[i] = type && strcmp(type, "sliding_attention") == 0;
         if (!type ||
-            (!slides && strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0))
-            return refuse_option("layer_types", type ? type : "other than names", err);
-        if (i && slides != *windowed)
-            return refuse_option("layer_types", "with a window in only some layers", err);
-        *windowed = slides;
+            (!listed[i] && strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0))
+            return ptq_settings_refuse("layer_types", type ? type : "other than names", err);
+        if (listed[i] && !d->window.length)
+            return ptq_settings_refuse("layer_types",
+                                       "sliding_attention in a model without a window", err);
     }
     return PTQ_OK;
 }
 
-/* The same for Qwen, whose layers have the window from number `max_window_layers` on. */
-static ptq_status read_window_layers(const json_t *config, size_t blocks, bool *windowed,
-                                     ptq_error *err)
+static ptq_status read_window(ptq_settings s, ptq_decoder *d, ptq_arena *arena, ptq_error *err)
 {
-    const double first = ptq_json_get_real(config, "max_window_layers", 28);
+    const json_t *types = ptq_json_get(s.config, "layer_types");
+    const bool asked = ptq_settings_flag(s, "use_sliding_window");
+    const double first = ptq_settings_option(s, "max_window_layers");
 
-    *windowed = first <= 0;
-    if (*windowed || first >= (double)blocks)
-        return PTQ_OK;
-    return refuse_option("use_sliding_window", "in only the layers from max_window_layers on", err);
-}
-
-static ptq_status read_window(const json_t *config, ptq_decoder *d, ptq_error *err)
-{
-    const json_t *types = ptq_json_get(config, "layer_types");
-    const bool asked = json_is_true(json_object_get(config, "use_sliding_window"));
-    const bool has_window = (d->family->always_slides || asked) &&
-                            !json_is_null(json_object_get(config, "sliding_window"));
-    bool windowed = has_window;
-
-    if (asked && !d->family->window)
-        return refuse_option("use_sliding_window", "in this architecture", err);
-    if (types)
-        PTQ_TRY(read_layer_types(types, &windowed, err));
-    else if (has_window && !d->family->always_slides)
-        PTQ_TRY(read_window_layers(config, d->blocks, &windowed, err));
-    if (windowed && !has_window)
-        return refuse_option("layer_types", "sliding_attention in a model without a window", err);
-    return windowed ? read_size(config, "sliding_window", d->family->window, &d->window, err)
-                    : PTQ_OK;
-}
-
-/* Llama 3 slows the long waves by `factor`, leaves the short ones, and blends those between. */
-static ptq_status read_llama3_rope(const json_t *config, const json_t *rope, ptq_decoder *d,
-                                   ptq_arena *arena, ptq_error *err)
-{
-    enum { MOST_PAIRS = 1 << 19 };
-    const double factor = ptq_json_get_real(rope, "factor", NAN);
-    const double low = ptq_json_get_real(rope, "low_freq_factor", NAN);
-    const double high = ptq_json_get_real(rope, "high_freq_factor", NAN);
-    const char *const key = "original_max_position_embeddings"; /* the top level's comes first */
-    const double context =
-        ptq_json_get_real(config, key, ptq_json_get_real(rope, key, (double)d->context));
-    const size_t pairs = d->head_size / 2;
-    float *divisors;
-
-    if (!(factor >= 1 && factor < 1e30 && low > 0 && high >= low && context > 0) ||
-        pairs > MOST_PAIRS)
-        return ptq_fail(
-            err, PTQ_ERR_MODEL,
-            "the factors of rope_type llama3 are missing or impossible; download the file again");
-    PTQ_NEW(divisors, arena, pairs, err);
-    for (size_t i = 0; i < pairs; i++) {
-        const double turns = context / (2 * M_PI * pow(d->rope_base, (double)i / (double)pairs));
-        const double kept = fmin(fmax((turns - low) / (high - low), 0), 1);
-
-        divisors[i] = (float)(1 / ((1 - kept) / factor + kept));
-    }
-    d->rope_divisors = divisors;
-    return PTQ_OK;
-}
-
-static ptq_status read_rope(const json_t *config, ptq_decoder *d, ptq_arena *arena, ptq_error *err)
-{
-    const json_t *older = json_object_get(config, "rope_scaling");
-    const json_t *rope = is_truthy(older) ? older : ptq_json_get(config, "rope_parameters");
-    const char *type =
-        ptq_json_get_text(rope, "rope_type", ptq_json_get_text(rope, "type", "default"));
-
-    d->rope_base =
-        ptq_json_get_real(rope, "rope_theta", ptq_json_get_real(config, "rope_theta", 10000));
-    d->rope_stretch = 1;
-    if (ptq_json_get(rope, "full_attention") || ptq_json_get(rope, "sliding_attention"))
-        return refuse_option("rope_parameters", "for each type of layer", err);
-    if (ptq_json_get_real(rope, "partial_rotary_factor", 1) != 1 ||
-        ptq_json_get_real(config, "partial_rotary_factor", 1) != 1)
-        return refuse_option("partial_rotary_factor", "other than 1", err);
-    if (strcmp(type, "llama3") == 0)
-        return read_llama3_rope(config, rope, d, arena, err);
-    if (strcmp(type, "linear") == 0)
-        d->rope_stretch = ptq_json_get_real(rope, "factor", NAN);
-    else if (strcmp(type, "default") != 0)
-        return refuse_option("rope_type", type, err);
-    return PTQ_OK;
+    if (asked && !ptq_family_setting(s.family, "sliding_window"))
+        return ptq_settings_refuse("use_sliding_window", "in this architecture", err);
+    if (ptq_settings_option(s, "sliding_window") != 0 &&
+        (asked || !ptq_family_setting(s.family, "use_sliding_window")))
+        PTQ_TRY(ptq_settings_size(s, "sliding_window", 0, &d->window.length, err));
+    d->window.first = (size_t)fmin(fmax(first, 0), (double)d->blocks);
+    d->window.period = s.family->window_period;
+    if (ptq_family_setting(s.family, "sliding_window_pattern"))
+        PTQ_TRY(ptq_settings_size(s, "sliding_window_pattern", d->window.period, &d->window.period,
+                                  err));
+    return types ? read_layer_types(types, d, arena, err) : PTQ_OK;
 }
 
 /* Where these keys are missing, the model has recurrent layers, experts and no positions. */
 static ptq_status refuse_hybrid(const json_t *config, ptq_error *err)
 {
     if (!json_array_size(json_object_get(config, "layer_types")))
-        return refuse_option("layer_types", "other than attention", err);
+        return ptq_settings_refuse("layer_types", "other than attention", err);
     if (ptq_json_get_real(config, "num_local_experts", 8) != 0)
-        return refuse_option("num_local_experts", "other than 0", err);
+        return ptq_settings_refuse("num_local_experts", "other than 0", err);
     if (!ptq_json_says(config, "position_embedding_type", "rope"))
-        return refuse_option("position_embedding_type", "other than rope", err);
+        return ptq_settings_refuse("position_embedding_type", "other than rope", err);
     return PTQ_OK;
 }
 
-static ptq_status read_multiplier(const json_t *config, const char *key, double *multiplier,
+static ptq_status read_multiplier(ptq_settings s, const char *key, double *multiplier,
                                   ptq_error *err)
 {
-    *multiplier = ptq_json_get_real(config, key, 1);
-    return *multiplier == 0 ? refuse_option(key, "0", err) : PTQ_OK;
+    if (!ptq_family_setting(s.family, key))
+        return PTQ_OK;
+    *multiplier = ptq_settings_real(s, key, 1);
+    return *multiplier == 0 ? ptq_settings_refuse(key, "0", err) : PTQ_OK;
 }
 
-static ptq_status read_multipliers(const json_t *config, ptq_multipliers *m, ptq_error *err)
+static ptq_status read_multipliers(ptq_settings s, ptq_decoder *d, ptq_error *err)
 {
-    PTQ_TRY(read_multiplier(config, "embedding_multiplier", &m->embedding, err));
-    PTQ_TRY(read_multiplier(config, "residual_multiplier", &m->residual, err));
-    PTQ_TRY(read_multiplier(config, "attention_multiplier", &m->attention, err));
-    return read_multiplier(config, "logits_scaling", &m->logits, err);
+    ptq_multipliers *m = &d->multipliers;
+    double query_scalar = 0;
+
+    PTQ_TRY(read_multiplier(s, "query_pre_attn_scalar", &query_scalar, err));
+    m->attention = query_scalar != 0 ? 1 / sqrt(query_scalar) : 0;
+    m->embedding = s.family->scales_embedding ? sqrt((double)d->width) : 0;
+    d->score_cap = ptq_settings_option(s, "attn_logit_softcapping");
+    d->logit_cap = ptq_settings_option(s, "final_logit_softcapping");
+    PTQ_TRY(read_multiplier(s, "embedding_multiplier", &m->embedding, err));
+    PTQ_TRY(read_multiplier(s, "residual_multiplier", &m->residual, err));
+    PTQ_TRY(read_multiplier(s, "attention_multiplier", &m->attention, err));
+    return read_multiplier(s, "logits_scaling", &m->logits, err);
 }
 
 ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, ptq_arena *arena,
                                    ptq_error *err)
 {
     PTQ_TRY(find_family(config, decoder, err));
+
+    const json_t *text = ptq_config_text_model(config);
+    const ptq_settings s = {text ? text : config, decoder->family};
     PTQ_TRY(refuse_options(config, err));
-    PTQ_TRY(read_sizes(config, decoder, err));
-    PTQ_TRY(read_window(config, decoder, err));
-    if (decoder->family->is_hybrid)
-        PTQ_TRY(refuse_hybrid(config, err));
-    if (decoder->family->has_multipliers)
-        PTQ_TRY(read_multipliers(config, &decoder->multipliers, err));
-    decoder->epsilon = ptq_json_get_real(config, "rms_norm_eps", 1e-6);
-    decoder->tied = json_is_true(json_object_get(config, "tie_word_embeddings"));
-    return read_rope(config, decoder, arena, err);
+    PTQ_TRY(refuse_options(s.config, err));
+    PTQ_TRY(refuse_other_values(s, err));
+    PTQ_TRY(read_activation(s, decoder, err));
+    PTQ_TRY(read_sizes(s, decoder, err));
+    PTQ_TRY(read_window(s, decoder, arena, err));
+    if (s.family->is_hybrid)
+        PTQ_TRY(refuse_hybrid(s.config, err));
+    if (ptq_family_has(s.family, PTQ_ROUTER))
+        PTQ_TRY(read_experts(s, &decoder->experts, err));
+    PTQ_TRY(read_multipliers(s, decoder, err));
+    decoder->epsilon = ptq_settings_real(s, "rms_norm_eps", 1e-6);
+    decoder->parallel = ptq_family_setting(s.family, "use_parallel_residual") &&
+                        ptq_settings_flag(s, "use_parallel_residual");
+    /* A multimodal model says so in either place or in none, and its tensors settle it. */
+    decoder->tied = text || ptq_settings_flag(s, "tie_word_embeddings");
+    return ptq_family_has(s.family, PTQ_POSITIONS) ? PTQ_OK
+                                                   : ptq_settings_read_rope(s, decoder, arena, err);
 }
 
-bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder, ptq_module_role role)
+bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder, const ptq_module *module)
 {
-    const char *key = role < PTQ_GATE ? "attention_bias" : "mlp_bias";
+    const ptq_decoder_family *family = decoder->family;
+    const json_t *text = ptq_config_text_model(config);
+    const char *key = module->role < PTQ_MLP_NORM ? "attention_bias" : "mlp_bias";
 
-    return decoder->family->biases >> role & 1 || (decoder->family->optional_biases >> role & 1 &&
-                                                   json_is_true(json_object_get(config, key)));
+    if (!module->columns)
+        return family->has_layer_norms;
+    return family->biases >> module->role & 1 ||
+           (family->optional_biases >> module->role & 1 &&
+            json_is_true(json_object_get(text ? text : config, key)));
+}
+
+ptq_status ptq_config_unwrap(json_t **config, const ptq_decoder *decoder, ptq_error *err)
+{
+    json_t *whole = *config, *text = ptq_config_text_model(whole);
+    static const char *const inherited[] = {"bos_token_id", "eos_token_id", "pad_token_id", "dtype",
+                                            "torch_dtype"};
+    int failed = 0;
+
+    if (!text)
+        return PTQ_OK;
+    for (size_t i = 0; i < PTQ_COUNT(inherited); i++)
+        if (ptq_json_get(whole, inherited[i]))
+            failed |= json_object_set(text, inherited[i], ptq_json_get(whole, inherited[i]));
+    failed |= json_object_set_new(text, "model_type", json_string(decoder->family->model_type));
+    failed |=
+        json_object_set_new(text, "architectures", json_pack("[s]", decoder->family->class_name));
+    failed |= json_object_set_new(text, "tie_word_embeddings", json_boolean(decoder->tied));
+    *config = json_incref(text);
+    json_decref(whole);
+    return failed ? ptq_no_memory(err) : PTQ_OK;
 }

@@ -10,7 +10,17 @@
 ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, ptq_arena *arena,
                                    ptq_error *err);
 
-bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder, ptq_module_role role);
+bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder,
+                         const ptq_module *module);
+
+/* The part of a multimodal model's config that is its text model's. NULL for any other model. */
+json_t *ptq_config_text_model(const json_t *config);
+
+/* Such as eos_token_id, from the top level or else from that part. */
+json_t *ptq_config_token(const json_t *config, const char *key);
+
+/* Replaces such a config by one for the text model alone. */
+ptq_status ptq_config_unwrap(json_t **config, const ptq_decoder *decoder, ptq_error *err);
 
 /* `settings` is the quantization_config. Refuses all but integer compressed-tensors. */
 ptq_status ptq_compressed_accept(const json_t *settings, ptq_error *err);

@@ -1,9 +1,11 @@
 #include "base/files/mapping.h"
+#include "formats/decoder/derived.h"
 #include "formats/safetensors/checkpoint.h"
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
+#include "formats/safetensors/joined.h"
 
-#include <stdio.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #define SINGLE_FILE "model.safetensors"
@@ -32,15 +34,38 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* transformers adds or drops one "model." where that gives a name of the model's. */
-static const char *usual_name(const char *name, ptq_arena *arena)
+static const char *after(const char *text, const char *start)
 {
-    if (starts_with(name, "model.model.") || starts_with(name, "model.lm_head."))
-        return name + strlen("model.");
-    if (starts_with(name, "embed_tokens.") || starts_with(name, "layers.") ||
-        starts_with(name, "norm."))
-        return ptq_arena_printf(arena, "model.%s", name);
-    return name;
+    return starts_with(text, start) ? text + strlen(start) : text;
+}
+
+/* transformers adds or drops the model's prefix where that gives a name of the model's. */
+static const char *usual_name(const reader *r, const char *name, ptq_arena *arena)
+{
+    const ptq_decoder_family *family = r->decoder->family;
+    const char *prefix = ptq_family_prefix(family), *head = ptq_family_name(family, PTQ_HEAD);
+
+    if (ptq_config_text_model(r->config))
+        name = after(after(name, "model."), "language_model.");
+    for (int repeat = 0; repeat < 2 && starts_with(name, prefix) && name[strlen(prefix)] == '.';
+         repeat++)
+        name += strlen(prefix) + 1;
+    if (starts_with(name, "lm_head."))
+        return ptq_arena_printf(arena, "%s%s", head, after(name, "lm_head"));
+    return starts_with(name, head) ? name : ptq_arena_printf(arena, "%s.%s", prefix, name);
+}
+
+/* Older checkpoints hold tables that follow from the config. */
+static bool is_passed_over(const reader *r, const char *name)
+{
+    static const char *const tables[] = {"*rotary_emb.inv_freq", "*.masked_bias",
+                                         "*.attention.bias", "*[0-9].attn.bias"};
+
+    for (size_t i = 0; i < PTQ_COUNT(tables); i++)
+        if (fnmatch(tables[i], name, 0) == 0)
+            return true;
+    return ptq_config_text_model(r->config) && !strstr(name, "language_model.") &&
+           !strstr(name, "lm_head.");
 }
 
 static ptq_status add_tensors(reader *r, ptq_bytes file, ptq_error *err)
@@ -52,7 +77,9 @@ static ptq_status add_tensors(reader *r, ptq_bytes file, ptq_error *err)
     for (size_t i = 0; i < stored.all.count; i++) {
         ptq_named_tensor entry = *stored.all.items[i];
 
-        PTQ_TRY_MEMORY(entry.name = usual_name(entry.name, arena), err);
+        if (is_passed_over(r, entry.name))
+            continue;
+        PTQ_TRY_MEMORY(entry.name = usual_name(r, entry.name, arena), err);
         PTQ_TRY(ptq_tensor_set_add(&r->tensors, entry, arena, err));
     }
     return PTQ_OK;
@@ -98,12 +125,12 @@ static ptq_status read_shards(reader *r, ptq_error *err)
 }
 
 /* Some tied checkpoints hold the head all the same. One that differs is the head's own. */
-static void settle_tie(const reader *r)
+static void settle_tie(const reader *r, const char *name)
 {
-    const ptq_named_tensor *head = ptq_tensor_set_take(&r->tensors, "lm_head", ".weight");
+    const ptq_named_tensor *head = ptq_tensor_set_take(&r->tensors, name, ".weight");
     const ptq_tensor *table = &r->decoder->modules.items[0].weights;
 
-    if (ptq_tensor_set_take(&r->tensors, "lm_head", ".weight_scale"))
+    if (ptq_tensor_set_take(&r->tensors, name, ".weight_scale"))
         r->decoder->tied = false;
     if (!head || !r->decoder->tied || head->tensor.data == table->data)
         return;
@@ -114,37 +141,36 @@ static void settle_tie(const reader *r)
     ptq_tensor_release(table);
 }
 
+static ptq_status read_transposed(const reader *r, ptq_module *module, ptq_error *err)
+{
+    const ptq_shape shape = {2, {(int64_t)module->columns, (int64_t)module->rows}};
+
+    PTQ_TRY(ptq_tensor_set_take_floats(&r->tensors, module->name, ".weight", shape,
+                                       &module->weights, err));
+    return ptq_model_transpose(r->model, &module->weights, (ptq_every){0, 1}, &module->weights,
+                               err);
+}
+
 /* A tied checkpoint may keep its one matrix under the head's name. */
 static ptq_status read_floats(const reader *r, ptq_module *module, ptq_error *err)
 {
     const ptq_tensor_set *set = &r->tensors;
+    const ptq_decoder_family *family = r->decoder->family;
+    const char *head = ptq_family_name(family, PTQ_HEAD);
     const bool absent = !ptq_tensor_set_take(set, module->name, ".weight");
     const bool under_head = absent && module->role == PTQ_EMBEDDING && r->decoder->tied &&
-                            ptq_tensor_set_take(set, "lm_head", ".weight");
+                            ptq_tensor_set_take(set, head, ".weight");
 
     if (absent && module->role == PTQ_HEAD)
         return ptq_fail(err, PTQ_ERR_MODEL,
-                        "tensor 'lm_head.weight' is missing; if the head has the embedding's "
-                        "weights, set tie_word_embeddings to true in config.json");
-    return ptq_tensor_set_take_floats(set, under_head ? "lm_head" : module->name, ".weight",
-                                      ptq_module_shape(module), &module->weights, err);
-}
-
-/* A hybrid's gate and up are the halves of one tensor. */
-static ptq_status read_shared_mlp(const reader *r, ptq_module *module, ptq_error *err)
-{
-    const bool is_half = module->role != PTQ_DOWN;
-    ptq_shape shape = ptq_module_shape(module);
-    char name[96];
-
-    snprintf(name, sizeof name, "model.layers.%zu.shared_mlp.%s_linear", module->block,
-             is_half ? "input" : "output");
-    shape.dims[0] *= is_half ? 2 : 1;
-    PTQ_TRY(ptq_tensor_set_take_floats(&r->tensors, name, ".weight", shape, &module->weights, err));
-    module->weights.shape = ptq_module_shape(module);
-    if (module->role == PTQ_UP)
-        module->weights.data = (char *)module->weights.data + ptq_tensor_bytes(&module->weights);
-    return PTQ_OK;
+                        "tensor '%s.weight' is missing; if the head has the embedding's "
+                        "weights, set tie_word_embeddings to true in config.json",
+                        head);
+    if (family->stores_transposes && module->columns && ptq_role_is_in_block(module->role))
+        return read_transposed(r, module, err);
+    return ptq_tensor_set_take_floats(set, under_head ? head : module->name,
+                                      ptq_module_suffix(module), ptq_module_shape(module),
+                                      &module->weights, err);
 }
 
 static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *err)
@@ -152,10 +178,12 @@ static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *er
     const json_t *settings = ptq_json_get(r->config, "quantization_config");
     const ptq_module *embedding = &r->decoder->modules.items[0];
 
-    if (r->decoder->family->is_hybrid && module->role >= PTQ_GATE && module->role <= PTQ_DOWN)
-        return read_shared_mlp(r, module, err);
+    if (ptq_module_is_joined(r->decoder, module))
+        return module->weights.type
+                   ? PTQ_OK
+                   : ptq_joined_read(r->model, r->decoder, &r->tensors, module, err);
     if (module->role == PTQ_HEAD)
-        settle_tie(r);
+        settle_tie(r, module->name);
     if (module->role == PTQ_HEAD && r->decoder->tied) {
         module->weights = embedding->weights;
         module->quantized = embedding->quantized;
@@ -166,17 +194,10 @@ static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *er
                    module->name);
     if (!module->quantized.rows)
         PTQ_TRY(read_floats(r, module, err));
-    if (!ptq_config_has_bias(r->config, r->decoder, module->role))
+    if (!ptq_config_has_bias(r->config, r->decoder, module))
         return PTQ_OK;
     return ptq_tensor_set_take_floats(&r->tensors, module->name, ".bias",
                                       (ptq_shape){1, {(int64_t)module->rows}}, &module->bias, err);
-}
-
-/* Older checkpoints hold these tables, which follow from the config. */
-static void pass_over_frequencies(const ptq_tensor_set *set)
-{
-    for (size_t i = 0; i < set->all.count; i++)
-        set->all.items[i]->taken |= strstr(set->all.items[i]->name, "rotary_emb.inv_freq") != NULL;
 }
 
 static ptq_status read_folder(reader *r, ptq_error *err)
@@ -196,12 +217,12 @@ static ptq_status read_folder(reader *r, ptq_error *err)
     PTQ_TRY(ptq_decoder_list_modules(r->decoder, r->tensors.all.count, &model->arena, err));
     for (size_t i = 0; i < r->decoder->modules.count; i++)
         PTQ_TRY(read_module(r, &r->decoder->modules.items[i], err));
-    pass_over_frequencies(&r->tensors);
     PTQ_TRY(ptq_tensor_set_refuse_rest(&r->tensors, err));
 
-    model->description = ptq_arena_printf(&model->arena, "%s, %s with %zu blocks",
-                                          settings ? "compressed-tensors" : "safetensors",
-                                          r->decoder->family->model_type, r->decoder->blocks);
+    model->description = ptq_arena_printf(
+        &model->arena, "%s, %s with %zu blocks%s", settings ? "compressed-tensors" : "safetensors",
+        r->decoder->family->model_type, r->decoder->blocks,
+        ptq_config_text_model(r->config) ? ", the text model of a multimodal one" : "");
     PTQ_TRY_MEMORY(model->description, err);
     return ptq_decoder_build(r->decoder, model, err);
 }

@@ -4,6 +4,7 @@
 #include "formats/safetensors/checkpoint.h"
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
+#include "formats/safetensors/settings.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -30,6 +31,18 @@ static bool is_ours(const char *name)
             (i < PTQ_COUNT(others) && strcmp(name, others[i]) == 0))
             return true;
     return false;
+}
+
+ptq_status ptq_checkpoint_accepts(const ptq_model *model, ptq_error *err)
+{
+    const ptq_decoder_family *family = ((const ptq_decoder *)model->source)->family;
+
+    if (!family->joined.down && !family->stores_transposes)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "compressed-tensors holds only Linear modules, and %s's %s is none; give an "
+                    "output that ends in .gguf",
+                    family->model_type, family->joined.down ? family->joined.gate_up : "Conv1D");
 }
 
 ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err)
@@ -93,7 +106,8 @@ static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *
     if (settings && json_object_set_new(config, "quantization_config", settings) != 0)
         return ptq_no_memory(err);
     /* A runtime that goes by this key alone would pass over a head with weights of its own. */
-    if (!w->decoder.tied && json_is_true(json_object_get(config, "tie_word_embeddings")) &&
+    if (!w->decoder.tied &&
+        ptq_settings_flag((ptq_settings){config, w->decoder.family}, "tie_word_embeddings") &&
         json_object_set_new(config, "tie_word_embeddings", json_false()) != 0)
         return ptq_no_memory(err);
 
@@ -117,7 +131,9 @@ static ptq_status write_config(const writer *w, ptq_error *err)
     ptq_status status = ptq_json_parse(file, 0, &config, err);
     ptq_file_unmap(&file);
     PTQ_TRY_AT(status, err, "%s/" CONFIG_FILE, w->source);
-    status = write_config_from(w, config, err);
+    status = ptq_config_unwrap(&config, &w->decoder, err);
+    if (status == PTQ_OK)
+        status = write_config_from(w, config, err);
     json_decref(config);
     return status;
 }
@@ -140,7 +156,7 @@ static ptq_status add_module(writer *w, const ptq_module *module, ptq_error *err
     const ptq_shape shape = ptq_module_shape(module);
     ptq_tensor dims = {.type = PTQ_I64, .shape = {1, {2}}};
 
-    PTQ_TRY(add(w, module, ".weight", &module->weights, err));
+    PTQ_TRY(add(w, module, ptq_module_suffix(module), &module->weights, err));
     PTQ_TRY(add(w, module, ".bias", &module->bias, err));
     PTQ_TRY(add(w, module, ".weight_scale", &matrix->scales, err));
     PTQ_TRY(add(w, module, ".weight_zero_point", &matrix->zeros, err));

@@ -27,9 +27,23 @@ static const char *name_of(const ptq_node *node, ptq_arena *arena)
     return ptq_arena_printf(arena, "%s.weight", ((const ptq_module *)node->source)->gguf_name);
 }
 
+static const ptq_module *module_of(const ptq_node *node)
+{
+    return node->source;
+}
+
 static bool find_layer(ptq_node *node, ptq_layer *layer)
 {
-    return node->source && ptq_layer_find(node, layer);
+    return node->source && !ptq_role_stays_float(module_of(node)->role) &&
+           ptq_layer_find(node, layer);
+}
+
+/* How many layers share this one's entry, as a block's experts do. */
+static size_t layers_in_entry(const ptq_node *node)
+{
+    const ptq_decoder *decoder = node->graph->source;
+
+    return ptq_module_is_expert(decoder, module_of(node)) ? decoder->experts.count : 1;
 }
 
 /* Each group's largest becomes 1, and none stays 0, so that no sum overflows or vanishes. */
@@ -48,8 +62,11 @@ static void normalize(const ptq_importance *importance, size_t columns)
 static ptq_status take_entry(const ptq_imatrix_entry *entry, const ptq_layer *layer,
                              ptq_importance *importance, ptq_error *err)
 {
-    *importance = (ptq_importance){entry->count / layer->columns, entry->means};
-    if (entry->count % layer->columns || layer->rows % importance->groups)
+    const size_t layers = layers_in_entry(layer->node), own = entry->count / layers;
+
+    *importance =
+        (ptq_importance){own / layer->columns, entry->means + module_of(layer->node)->expert * own};
+    if (entry->count % (layers * layer->columns) || layer->rows % importance->groups)
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it has %zu values for '%s', which has %zu inputs; give this model's "
                         "importance matrix",
@@ -84,7 +101,7 @@ static ptq_status assign(const ptq_job *job, const ptq_imatrix *matrix, ptq_cali
         const ptq_imatrix_entry *entry = ptq_names_get(&entries, name);
         if (entry)
             PTQ_TRY(take_entry(entry, &layer, &statistics->importance[output->id], err));
-        else if (!output->is_output && !missing++)
+        else if (module_of(node)->role != PTQ_HEAD && !missing++)
             first_missing = name;
         found += entry != NULL;
     }
@@ -122,18 +139,38 @@ ptq_status ptq_importance_load(const ptq_job *job, const ptq_source *source,
     return PTQ_OK;
 }
 
-static ptq_status add_entry(const ptq_layer *layer, const ptq_tensor_stats *stats,
+static ptq_status start_entry(const ptq_layer *layer, ptq_imatrix *matrix, ptq_arena *arena,
+                              ptq_error *err)
+{
+    const size_t experts = layers_in_entry(layer->node);
+    ptq_imatrix_entry entry = {name_of(layer->node, arena), experts * layer->columns,
+                               .experts = experts};
+
+    PTQ_TRY_MEMORY(entry.name, err);
+    PTQ_NEW(entry.means, arena, entry.count, err);
+    PTQ_NEW(entry.tokens, arena, experts, err);
+    PTQ_PUSH(matrix->entries, arena, err, entry);
+    return PTQ_OK;
+}
+
+/* An expert that no token reached has no statistics. */
+static ptq_status add_layer(const ptq_layer *layer, const ptq_tensor_stats *stats,
                             ptq_imatrix *matrix, ptq_arena *arena, ptq_error *err)
 {
-    const float tokens = (float)stats->positions;
-    ptq_imatrix_entry entry = {name_of(layer->node, arena), layer->columns, .experts = 1,
-                               .tokens = ptq_arena_copy(arena, &tokens, sizeof tokens)};
+    const ptq_module *module = module_of(layer->node);
 
-    PTQ_TRY_MEMORY(entry.name && entry.tokens, err);
-    PTQ_NEW(entry.means, arena, entry.count, err);
-    for (size_t i = 0; i < entry.count; i++)
-        entry.means[i] = (float)(ptq_exact_sum_value(&stats->channels[i].squares) / tokens);
-    PTQ_PUSH(matrix->entries, arena, err, entry);
+    if (!module->expert)
+        PTQ_TRY(start_entry(layer, matrix, arena, err));
+    if (!stats || !matrix->entries.items)
+        return PTQ_OK;
+
+    ptq_imatrix_entry *entry =
+        &matrix->entries
+             .items[matrix->entries.count - 1 - (module->expert ? PTQ_DOWN - module->role : 0)];
+    const float tokens = entry->tokens[module->expert] = (float)stats->positions;
+    for (size_t i = 0; i < layer->columns; i++)
+        entry->means[module->expert * layer->columns + i] =
+            (float)(ptq_exact_sum_value(&stats->channels[i].squares) / tokens);
     return PTQ_OK;
 }
 
@@ -152,14 +189,11 @@ static ptq_status collect(const ptq_job *job, const ptq_source *source, const pt
             wanted[node->inputs.items[0]->id] = true;
     PTQ_TRY(ptq_statistics_create(statistics, graph, wanted, err));
     PTQ_TRY(ptq_collect(statistics, &collection, job->engine, err));
-    PTQ_EACH_NODE (node, graph) {
-        const ptq_tensor_stats *stats =
-            find_layer(node, &layer) ? ptq_statistics_of(statistics, node->inputs.items[0]) : NULL;
-
-        if (stats && stats->channel_count == layer.columns)
-            PTQ_TRY(add_entry(&layer, stats, &matrix, arena, err));
-    }
-    if (!matrix.entries.count)
+    PTQ_EACH_NODE (node, graph)
+        if (find_layer(node, &layer))
+            PTQ_TRY(add_layer(&layer, ptq_statistics_of(statistics, node->inputs.items[0]), &matrix,
+                              arena, err));
+    if (!statistics->samples)
         return ptq_fail(err, PTQ_ERR_DATA, "this shard has no samples; use fewer shards");
     matrix.chunks = statistics->samples;
     return ptq_imatrix_save(&matrix, ptq_path_name(data->calibration_path), job->options->output,

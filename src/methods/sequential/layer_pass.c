@@ -5,6 +5,7 @@
 #include "exec/tasks.h"
 #include "graph/edit.h"
 #include "graph/subgraphs.h"
+#include "ops/transformer/experts.h"
 #include "storage/codes.h"
 
 static void round_to_own_range(float *to, const float *from, size_t count)
@@ -236,7 +237,8 @@ static ptq_status find_layers(ptq_layer_pass *pass, ptq_error *err)
         const bool is_wanted = chosen->mode == PTQ_TABLE
                                    ? pass->takes_head
                                    : chosen->weights || chosen->mode == PTQ_WEIGHT_ONLY;
-        if (is_wanted && ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
+        if ((ptq_node_is_router(node) || (is_wanted && !ptq_dispatch_before(node))) &&
+            ptq_layer_find(node, &layer) && !ptq_node_constant(node, 0))
             PTQ_PUSH(pass->layers, &pass->arena, err,
                      (ptq_pass_layer){node, .nodes = {exact, fake_quant}});
         /* A node that only moves values may share its input's memory, and changes nothing. */

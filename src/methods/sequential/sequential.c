@@ -1,8 +1,10 @@
 #include "methods/sequential/sequential.h"
 
+#include "methods/experts/experts.h"
 #include "methods/layer_rounding.h"
 #include "ops/qmatrix_gemm.h"
 #include "ops/table.h"
+#include "ops/transformer/experts.h"
 #include "plan/layer_problem.h"
 #include "rewrite/layer_edit.h"
 #include "storage/codes.h"
@@ -181,6 +183,8 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
         PTQ_TRY(ptq_layer_pass_to(&s->pass, index, err));
         ptq_arena_free(&s->fake_quant_weights);
     }
+    if (ptq_node_is_router(layer.node))
+        return ptq_fit_experts(&s->pass, index, s->fitting, s->rounder, err);
 
     const ptq_status status =
         !s->pass.layers.items[index].finished && can_be_fitted(s->plan, &layer)
@@ -203,7 +207,7 @@ static bool is_table(const ptq_plan *plan, const ptq_node *node)
  * One that is tied to the head waits for the head's codes. */
 static ptq_status round_embedding(sequence *s, ptq_error *err)
 {
-    const ptq_node *tied = ptq_plan_of(s->plan, s->plan->graph->last)->tied;
+    const ptq_node *tied = ptq_plan_of(s->plan, ptq_last_layer(s->plan->graph))->tied;
     ptq_node *copy = s->pass.graphs[PTQ_FAKE_QUANT_COPY]->first;
     ptq_layer table;
 
@@ -221,7 +225,7 @@ static ptq_status round_embedding(sequence *s, ptq_error *err)
 static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine *engine,
                           ptq_error *err)
 {
-    const ptq_node *last = s->plan->graph->last; /* of a decoder, the head */
+    const ptq_node *last = ptq_last_layer(s->plan->graph); /* of a decoder, the head */
 
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
     PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));

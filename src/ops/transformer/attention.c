@@ -1,4 +1,5 @@
-/* ONNX's Attention. */
+/* ONNX's Attention, and our own with sinks. */
+#include "graph/decoder_nodes.h"
 #include "ops/dense/product.h"
 #include "ops/families.h"
 #include "ops/transformer/attend.h"
@@ -6,7 +7,7 @@
 #include <inttypes.h>
 
 enum { MASK = PTQ_ROLES, PAST_KEYS, PAST_VALUES, KEY_COUNTS, INPUT_COUNT };
-enum { SCORES = 3 };
+enum { SCORES = 3, SINKS = MASK };
 
 /* The keys are a cache of fixed size, filled as far as the queries. */
 static ptq_status find_filled(const ptq_call *call, size_t batch, ptq_key_span *span,
@@ -49,7 +50,13 @@ static ptq_status attention_infer(ptq_call *call, ptq_error *err)
     PTQ_TRY(ptq_attention_read_past(call, PAST_KEYS, err));
     PTQ_TRY(ptq_expect_count(call, KEY_COUNTS, a->given[PTQ_QUERIES].batch, err));
     a->find_span = call->in[KEY_COUNTS] ? find_filled : NULL;
-    a->mask = call->in[MASK];
+    if (ptq_node_is(node, PTQ_SINK_ATTENTION)) {
+        PTQ_TRY(ptq_expect_type(call, SINKS, PTQ_F32, err));
+        PTQ_TRY(ptq_expect_count(call, SINKS, a->given[PTQ_QUERIES].count, err));
+        a->sinks = call->in[SINKS];
+    } else {
+        a->mask = call->in[MASK];
+    }
     a->before = ptq_attr_int(node, "left_window_size", -1);
     a->after = ptq_attr_int(node, "is_causal", 0) ? 0 : ptq_attr_int(node, "right_window_size", -1);
     a->joins_heads = call->in[PTQ_QUERIES]->shape.rank == 3;
@@ -65,3 +72,8 @@ const ptq_op ptq_attention_ops[] = {
      .run = ptq_attention_run},
     {0},
 };
+
+const ptq_op ptq_op_sink_attention = {PTQ_SINK_ATTENTION,           .min_inputs = SINKS + 1,
+                                      .max_inputs = INPUT_COUNT,    .max_outputs = SCORES + 1,
+                                      .accepts = attention_accepts, .pack = ptq_prepare_blas,
+                                      .infer = attention_infer,     .run = ptq_attention_run};

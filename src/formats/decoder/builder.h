@@ -1,0 +1,62 @@
+/* What the parts of the builder of a decoder's graph share. Each function appends nodes. */
+#ifndef PTQ_FORMATS_DECODER_BUILDER_H
+#define PTQ_FORMATS_DECODER_BUILDER_H
+
+#include "formats/decoder/decoder.h"
+#include "graph/edit.h"
+
+typedef struct ptq_angles {
+    ptq_value *cosines, *sines;
+} ptq_angles;
+
+typedef struct ptq_builder {
+    const ptq_decoder *decoder;
+    ptq_graph *graph;
+    const ptq_module *next; /* modules are used in the order of their list */
+    ptq_value *embedding, *start, *positions;
+    ptq_angles angles, local_angles;
+} ptq_builder;
+
+#define PTQ_VALUES_OF(...) \
+    (ptq_value *[]){__VA_ARGS__}, sizeof((ptq_value *[]){__VA_ARGS__}) / sizeof(ptq_value *)
+
+/* A node whose result is named `stem` + `suffix`. */
+ptq_status ptq_build_node(const ptq_builder *b, const char *op, ptq_value *const *inputs,
+                          size_t count, const char *stem, const char *suffix, ptq_value **result,
+                          ptq_error *err);
+
+/* A constant of zeros, to be filled in. */
+ptq_status ptq_build_constant(const ptq_builder *b, const char *name, ptq_dtype type,
+                              ptq_shape shape, ptq_value **value, ptq_error *err);
+
+/* A list, or with a count of 0 a scalar. */
+ptq_status ptq_build_ints(const ptq_builder *b, const int64_t *items, size_t count,
+                          ptq_value **value, ptq_error *err);
+ptq_status ptq_build_real(const ptq_builder *b, const char *stem, const char *suffix, double number,
+                          ptq_value **value, ptq_error *err);
+
+/* These replace `x`. A multiplier of 0 stands for none. */
+ptq_status ptq_build_multiply(const ptq_builder *b, double multiplier, ptq_value **x,
+                              ptq_error *err);
+ptq_status ptq_build_reshape(const ptq_builder *b, ptq_ints dims, const char *suffix, ptq_value **x,
+                             ptq_error *err);
+
+/* So many elements of the last axis. */
+ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, size_t count,
+                           const char *suffix, ptq_value **part, ptq_error *err);
+
+/* Each of these takes the next module, which has a node of its own name that points at it as its
+ * source. The norm replaces `x`, and does nothing where the next module has another role. */
+ptq_status ptq_build_lookup(ptq_builder *b, ptq_value *indices, ptq_value **rows, ptq_error *err);
+ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_error *err);
+ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_sinks(ptq_builder *b, ptq_value **sinks, ptq_error *err);
+
+/* Sets the builder's positions and angles. */
+ptq_status ptq_build_positions(ptq_builder *b, ptq_value *tokens, ptq_error *err);
+
+/* A branch of a block, between its norms. Each replaces `x`. */
+ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err);
+
+#endif

@@ -1,0 +1,220 @@
+#include "formats/decoder/family.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define HAS(role) (1U << PTQ_##role)
+#define SETTINGS(...)                 \
+    .settings = (const ptq_setting[]) \
+    {                                 \
+        __VA_ARGS__,                  \
+        {                             \
+            0                         \
+        }                             \
+    }
+
+enum {
+    QKV = HAS(QUERY) | HAS(KEY) | HAS(VALUE),
+    ATTENTION = QKV | HAS(ATTENTION_OUT),
+    MLP = HAS(GATE) | HAS(UP) | HAS(DOWN),
+    ENDS = HAS(EMBEDDING) | HAS(FINAL_NORM) | HAS(HEAD),
+    NORMS = HAS(ATTENTION_NORM) | HAS(MLP_NORM),
+    HEAD_NORMS = HAS(QUERY_NORM) | HAS(KEY_NORM),
+    POST_NORMS = HAS(ATTENTION_POST_NORM) | HAS(MLP_POST_NORM),
+    LLAMA = ENDS | NORMS | ATTENTION | MLP,
+    GPT_LAYERS = HAS(QKV) | HAS(ATTENTION_OUT) | HAS(UP) | HAS(DOWN),
+};
+
+/* clang-format off */
+#define KEY(key, value) {key, .fallback = (value)}
+#define RENAMED(key, own, value) {key, value, .own_key = (own)}
+#define FIXED(key, value) {key, value, .is_fixed = true}
+#define CONTEXT(tokens) KEY("max_position_embeddings", tokens)
+#define QWEN_WINDOW KEY("use_sliding_window", 0), KEY("sliding_window", 4096)
+#define GRANITE_MULTIPLIERS KEY("embedding_multiplier", 1), KEY("residual_multiplier", 1), \
+    KEY("attention_multiplier", 1), KEY("logits_scaling", 1)
+#define GEMMA_SETTINGS KEY("num_hidden_layers", 26), KEY("hidden_size", 2304), \
+    KEY("intermediate_size", 9216), KEY("num_attention_heads", 8), KEY("num_key_value_heads", 4), \
+    KEY("head_dim", 256), KEY("query_pre_attn_scalar", 256), KEY("sliding_window", 4096), \
+    KEY("tie_word_embeddings", 1), FIXED("use_bidirectional_attention", 0)
+#define GEMMA .activation_key = "hidden_activation", .activation = PTQ_GELU_TANH, \
+    .optional_biases = ATTENTION, .norms_add_one = true, .scales_embedding = true, \
+    .names[PTQ_MLP_NORM] = "pre_feedforward_layernorm"
+#define OLMO .roles = ENDS | ATTENTION | HEAD_NORMS | POST_NORMS | MLP, \
+    .optional_biases = ATTENTION, .normalizes_across_heads = true, .window_period = 4, \
+    .has_local_rope = true, \
+    .gguf = {"olmo2", .has_windows = true, .lacks_biases = true, .lacks_head_size = true, \
+             .never_ties = true}
+#define EXPERTS .names[PTQ_GATE] = "mlp.experts.*.gate_proj", \
+    .names[PTQ_UP] = "mlp.experts.*.up_proj", .names[PTQ_DOWN] = "mlp.experts.*.down_proj"
+#define AS_LLAMA(name) .gguf = {name, .interleaves = true, .has_rope_divisors = true}
+
+/* A GGUF file is read as the first family with its architecture, and with experts if it has any. */
+const ptq_decoder_family ptq_decoder_families[] = {
+    {"llama", "LlamaForCausalLM",
+     SETTINGS(CONTEXT(2048), KEY("num_hidden_layers", 32), KEY("hidden_size", 4096),
+              KEY("intermediate_size", 11008), KEY("num_attention_heads", 32),
+              KEY("vocab_size", 32000)),
+     .roles = LLAMA, .optional_biases = ATTENTION | MLP, AS_LLAMA("llama")},
+
+    {"mistral", "MistralForCausalLM",
+     SETTINGS(CONTEXT(131072), KEY("num_hidden_layers", 32), KEY("hidden_size", 4096),
+              KEY("intermediate_size", 14336), KEY("num_attention_heads", 32),
+              KEY("num_key_value_heads", 8), KEY("sliding_window", 4096)),
+     .roles = LLAMA, AS_LLAMA("llama")},
+
+    {"mixtral", "MixtralForCausalLM",
+     SETTINGS(CONTEXT(131072), KEY("num_key_value_heads", 8), KEY("sliding_window", NAN),
+              KEY("rms_norm_eps", 1e-5), KEY("rope_theta", 1e6), KEY("num_local_experts", 8),
+              KEY("num_experts_per_tok", 2)),
+     .roles = LLAMA | HAS(ROUTER),
+     .names = {[PTQ_ROUTER] = "block_sparse_moe.gate", [PTQ_GATE] = "block_sparse_moe.experts.*.w1",
+               [PTQ_UP] = "block_sparse_moe.experts.*.w3",
+               [PTQ_DOWN] = "block_sparse_moe.experts.*.w2"},
+     AS_LLAMA("llama")},
+
+    {"qwen2", "Qwen2ForCausalLM",
+     SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 32), QWEN_WINDOW,
+              KEY("max_window_layers", 28)),
+     .roles = LLAMA, .biases = QKV, .gguf = {"qwen2", .lacks_head_size = true}},
+
+    {"qwen3", "Qwen3ForCausalLM",
+     SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 32), KEY("head_dim", 128), QWEN_WINDOW,
+              KEY("max_window_layers", 28)),
+     .roles = LLAMA | HEAD_NORMS, .optional_biases = ATTENTION,
+     .gguf = {"qwen3", .lacks_biases = true}},
+
+    {"qwen3_moe", "Qwen3MoeForCausalLM",
+     SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 4), QWEN_WINDOW,
+              RENAMED("intermediate_size", "moe_intermediate_size", 768),
+              RENAMED("num_local_experts", "num_experts", 128), KEY("num_experts_per_tok", 8),
+              KEY("norm_topk_prob", 0), FIXED("decoder_sparse_step", 1),
+              FIXED("mlp_only_layers", 0)),
+     .roles = LLAMA | HEAD_NORMS | HAS(ROUTER), .optional_biases = ATTENTION,
+     EXPERTS, .gguf = {"qwen3moe", .lacks_biases = true}},
+
+    {"granite", "GraniteForCausalLM", SETTINGS(CONTEXT(2048), GRANITE_MULTIPLIERS),
+     .roles = LLAMA, .optional_biases = ATTENTION | MLP, AS_LLAMA("granite")},
+
+    {"granitemoe", "GraniteMoeForCausalLM",
+     SETTINGS(CONTEXT(2048), GRANITE_MULTIPLIERS, KEY("num_local_experts", 8),
+              KEY("num_experts_per_tok", 2)),
+     .roles = LLAMA | HAS(ROUTER), .optional_biases = ATTENTION,
+     .names[PTQ_ROUTER] = "block_sparse_moe.router.layer", EXPERTS,
+     .joined = {.gate_up = "block_sparse_moe.input_linear.weight",
+                "block_sparse_moe.output_linear.weight"},
+     AS_LLAMA("granitemoe")},
+
+    {"granitemoehybrid", "GraniteMoeHybridForCausalLM",
+     SETTINGS(CONTEXT(2048), GRANITE_MULTIPLIERS,
+              RENAMED("intermediate_size", "shared_intermediate_size", 1024)),
+     .roles = LLAMA, .optional_biases = ATTENTION, .is_hybrid = true,
+     .joined = {.gate_up = "shared_mlp.input_linear.weight", "shared_mlp.output_linear.weight"},
+     AS_LLAMA("granite")},
+
+    {"gemma2", "Gemma2ForCausalLM",
+     SETTINGS(CONTEXT(8192), GEMMA_SETTINGS, KEY("vocab_size", 256000),
+              KEY("attn_logit_softcapping", 50), KEY("final_logit_softcapping", 30)),
+     GEMMA, .roles = LLAMA | POST_NORMS, .window_period = 2,
+     .gguf = {"gemma2", .has_windows = true, .lacks_biases = true, .always_ties = true,
+              .blocks_that_scale_by_width = 46}},
+
+    {"gemma3_text", "Gemma3ForCausalLM",
+     SETTINGS(CONTEXT(131072), GEMMA_SETTINGS, KEY("vocab_size", 262208),
+              KEY("final_logit_softcapping", NAN), KEY("sliding_window_pattern", 6),
+              KEY("rope_theta", 1e6),
+              KEY("rope_local_base_freq", 1e4)),
+     GEMMA, .roles = LLAMA | POST_NORMS | HEAD_NORMS, .window_period = 6, .has_local_rope = true,
+     .gguf = {"gemma3", .has_windows = true, .has_local_base = true, .lacks_biases = true,
+              .blocks_that_scale_by_width = 62}},
+
+    {"phi3", "Phi3ForCausalLM",
+     SETTINGS(CONTEXT(4096), KEY("original_max_position_embeddings", 4096),
+              KEY("sliding_window", NAN),
+              KEY("rms_norm_eps", 1e-5), KEY("partial_rotary_factor", 1)),
+     .roles = ENDS | NORMS | HAS(QKV) | HAS(ATTENTION_OUT) | HAS(GATE_UP) | HAS(DOWN),
+     .gguf = {"phi3", .has_long_rope = true, .lacks_head_size = true}},
+
+    {"olmo2", "Olmo2ForCausalLM", SETTINGS(CONTEXT(2048), KEY("rms_norm_eps", 1e-5)), OLMO},
+
+    {"olmo3", "Olmo3ForCausalLM",
+     SETTINGS(CONTEXT(2048), KEY("rms_norm_eps", 1e-5), KEY("sliding_window", 4096),
+              KEY("rope_theta", 5e5),
+              KEY("rope_local_base_freq", 5e5)),
+     OLMO},
+
+    {"gpt_oss", "GptOssForCausalLM",
+     SETTINGS(CONTEXT(131072), KEY("num_key_value_heads", 8), KEY("head_dim", 64),
+              KEY("sliding_window", 128), KEY("rms_norm_eps", 1e-5), KEY("rope_theta", 150000),
+              FIXED("attention_bias", 1), KEY("num_local_experts", 128),
+              KEY("num_experts_per_tok", 4), FIXED("swiglu_alpha", 1.702),
+              FIXED("swiglu_limit", 7), KEY("rope_parameters", NAN)),
+     .roles = LLAMA | HAS(SINKS) | HAS(ROUTER), .biases = ATTENTION | HAS(ROUTER) | MLP,
+     .names[PTQ_ROUTER] = "mlp.router", EXPERTS,
+     .joined = {"mlp.experts.gate_up_proj", "mlp.experts.down_proj", .alternates = true},
+     .window_period = 2,
+     .gguf = {"gpt-oss", .has_windows = true, .never_ties = true,
+              .names[PTQ_MLP_NORM] = "post_attention_norm"}},
+
+    {"gpt2", "GPT2LMHeadModel",
+     SETTINGS(RENAMED("max_position_embeddings", "n_positions", 1024),
+              RENAMED("num_hidden_layers", "n_layer", 12),
+              RENAMED("hidden_size", "n_embd", 768), RENAMED("intermediate_size", "n_inner", NAN),
+              RENAMED("num_attention_heads", "n_head", 12),
+              RENAMED("rms_norm_eps", "layer_norm_epsilon", 1e-5),
+              KEY("tie_word_embeddings", 1), FIXED("scale_attn_weights", 1),
+              FIXED("scale_attn_by_inverse_layer_idx", 0)),
+     .activation_key = "activation_function", .activation = PTQ_GELU_TANH,
+     .roles = ENDS | NORMS | GPT_LAYERS | HAS(POSITIONS), .biases = GPT_LAYERS,
+     .prefix = "transformer", .blocks = "h",
+     .names = {[PTQ_EMBEDDING] = "wte", [PTQ_POSITIONS] = "wpe", [PTQ_ATTENTION_NORM] = "ln_1",
+               [PTQ_QKV] = "attn.c_attn", [PTQ_ATTENTION_OUT] = "attn.c_proj",
+               [PTQ_MLP_NORM] = "ln_2", [PTQ_UP] = "mlp.c_fc", [PTQ_DOWN] = "mlp.c_proj",
+               [PTQ_FINAL_NORM] = "ln_f"},
+     .stores_transposes = true, .has_layer_norms = true, .gguf.architecture = "gpt2"},
+
+    {"gpt_neox", "GPTNeoXForCausalLM",
+     SETTINGS(CONTEXT(2048), RENAMED("rms_norm_eps", "layer_norm_eps", 1e-5),
+              RENAMED("rope_theta", "rotary_emb_base", 1e4),
+              RENAMED("partial_rotary_factor", "rotary_pct", 0.25),
+              KEY("use_parallel_residual", 1), FIXED("attention_bias", 1)),
+     .activation = PTQ_GELU, .roles = ENDS | NORMS | GPT_LAYERS, .biases = GPT_LAYERS,
+     .prefix = "gpt_neox",
+     .names = {[PTQ_EMBEDDING] = "embed_in", [PTQ_QKV] = "attention.query_key_value",
+               [PTQ_ATTENTION_OUT] = "attention.dense", [PTQ_UP] = "mlp.dense_h_to_4h",
+               [PTQ_DOWN] = "mlp.dense_4h_to_h", [PTQ_FINAL_NORM] = "final_layer_norm",
+               [PTQ_HEAD] = "embed_out"},
+     .qkv_by_head = true, .has_layer_norms = true, .gguf = {"gptneox", .never_ties = true}},
+    {0},
+};
+/* clang-format on */
+
+const ptq_setting *ptq_family_setting(const ptq_decoder_family *family, const char *key)
+{
+    for (const ptq_setting *setting = family->settings; setting && setting->key; setting++)
+        if (strcmp(setting->key, key) == 0)
+            return setting;
+    return NULL;
+}
+
+static const char *name_of(const ptq_decoder_family *family, bool in_gguf)
+{
+    return in_gguf ? family->gguf.architecture : family->model_type;
+}
+
+const char *ptq_decoder_family_names(bool in_gguf, char (*text)[256])
+{
+    int length = 0;
+
+    for (const ptq_decoder_family *f = ptq_decoder_families; f->model_type && length < 230; f++) {
+        const ptq_decoder_family *first = ptq_decoder_families;
+
+        while (strcmp(name_of(first, in_gguf), name_of(f, in_gguf)) != 0)
+            first++;
+        if (first == f)
+            length += snprintf(*text + length, sizeof *text - (size_t)length, ", %s",
+                               name_of(f, in_gguf));
+    }
+    return *text + strlen(", ");
+}

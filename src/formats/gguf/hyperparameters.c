@@ -1,0 +1,322 @@
+#include "formats/gguf/hyperparameters.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool has_multipliers(const ptq_decoder *d)
+{
+    return ptq_family_setting(d->family, "embedding_multiplier");
+}
+
+static const char *epsilon_key(const ptq_decoder *d)
+{
+    return d->family->has_layer_norms ? "attention.layer_norm_epsilon"
+                                      : "attention.layer_norm_rms_epsilon";
+}
+
+/* Where no key gives it. */
+static double built_in_score_scale(const ptq_decoder *d)
+{
+    const size_t size = d->blocks == d->family->gguf.blocks_that_scale_by_width
+                            ? d->width / d->heads
+                            : d->head_size;
+
+    return 1 / sqrt((double)size);
+}
+
+/* llama.cpp multiplies this in by itself. */
+static double built_in_magnitude(const ptq_rope *rope)
+{
+    return rope->yarn.fast != 0 ? ptq_yarn_magnitude(rope->stretch, 1) : 1;
+}
+
+static bool has_window_keys(const ptq_decoder *d)
+{
+    return d->window.length && d->family->gguf.has_windows;
+}
+
+static ptq_status find_family(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    const char *architecture = ptq_gguf_text(gguf, "general", "architecture", "");
+    const bool has_experts = ptq_gguf_number(gguf, architecture, "expert_count", 0) != 0;
+
+    for (d->family = ptq_decoder_families; d->family->model_type; d->family++)
+        if (strcmp(architecture, d->family->gguf.architecture) == 0 &&
+            ptq_family_has(d->family, PTQ_ROUTER) == has_experts)
+            return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_MODEL, "the architecture '%s' is not supported%s; %s are",
+                    architecture, has_experts ? " with experts" : "",
+                    ptq_decoder_family_names(true, &(char[256]){0}));
+}
+
+static double number(const ptq_gguf *gguf, const ptq_decoder *d, const char *name, double fallback)
+{
+    return ptq_gguf_number(gguf, d->family->gguf.architecture, name, fallback);
+}
+
+/* A `fallback` of 0 makes the key a must. */
+static ptq_status read_size(const ptq_gguf *gguf, const ptq_decoder *d, const char *name,
+                            size_t fallback, size_t *size, ptq_error *err)
+{
+    const double value = number(gguf, d, name, (double)fallback);
+
+    if (!(value >= 1 && value <= INT32_MAX))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "%s.%s is missing or impossible; convert the model anew",
+                        d->family->gguf.architecture, name);
+    *size = (size_t)value;
+    return PTQ_OK;
+}
+
+static ptq_status read_sizes(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    const ptq_named_tensor *table = ptq_tensor_set_take(&gguf->tensors, "token_embd", ".weight");
+
+    d->vocabulary = table ? (size_t)table->tensor.shape.dims[0] : 1;
+    PTQ_TRY(read_size(gguf, d, "block_count", 0, &d->blocks, err));
+    PTQ_TRY(read_size(gguf, d, "context_length", 0, &d->context, err));
+    PTQ_TRY(read_size(gguf, d, "embedding_length", 0, &d->width, err));
+    PTQ_TRY(read_size(gguf, d, "feed_forward_length", 0, &d->mlp_width, err));
+    PTQ_TRY(read_size(gguf, d, "attention.head_count", 0, &d->heads, err));
+    PTQ_TRY(read_size(gguf, d, "attention.head_count_kv", d->heads, &d->key_heads, err));
+    PTQ_TRY(read_size(gguf, d, "attention.key_length", d->width / d->heads, &d->head_size, err));
+    if (!ptq_family_has(d->family, PTQ_ROUTER))
+        return PTQ_OK;
+    d->experts.normalized = true;
+    PTQ_TRY(read_size(gguf, d, "expert_count", 0, &d->experts.count, err));
+    PTQ_TRY(read_size(gguf, d, "expert_used_count", 0, &d->experts.used, err));
+    return read_size(gguf, d, "expert_feed_forward_length", d->mlp_width, &d->mlp_width, err);
+}
+
+static ptq_status read_window(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    if (!d->family->gguf.has_windows || number(gguf, d, "attention.sliding_window", 0) == 0)
+        return PTQ_OK;
+    PTQ_TRY(read_size(gguf, d, "attention.sliding_window", 0, &d->window.length, err));
+    return read_size(gguf, d, "attention.sliding_window_pattern", d->family->window_period,
+                     &d->window.period, err);
+}
+
+static ptq_status read_divisors(const ptq_gguf *gguf, const ptq_decoder *d, const char *name,
+                                ptq_arena *arena, const float **divisors, ptq_error *err)
+{
+    ptq_tensor tensor;
+
+    if (!ptq_tensor_set_take(&gguf->tensors, name, ".weight"))
+        return PTQ_OK;
+    PTQ_TRY(ptq_tensor_set_take_floats(&gguf->tensors, name, ".weight",
+                                       (ptq_shape){1, {(int64_t)d->rotated / 2}}, &tensor, err));
+    PTQ_TRY(ptq_tensor_load(&tensor, PTQ_F32, arena, &tensor, err));
+    *divisors = tensor.data;
+    return PTQ_OK;
+}
+
+static ptq_status read_rope(const ptq_gguf *gguf, ptq_decoder *d, ptq_arena *arena, ptq_error *err)
+{
+    const char *scaling =
+        ptq_gguf_text(gguf, d->family->gguf.architecture, "rope.scaling.type", "linear");
+    ptq_rope *rope = &d->rope;
+
+    PTQ_TRY(read_size(gguf, d, "rope.dimension_count", d->head_size, &d->rotated, err));
+    if (d->rotated != d->head_size && d->family->gguf.interleaves)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "a rope.dimension_count other than the heads' size is not supported");
+    *rope = (ptq_rope){number(gguf, d, "rope.freq_base", 10000), .stretch = 1};
+    PTQ_TRY(read_size(gguf, d, "rope.scaling.original_context_length", d->context,
+                      &rope->original_context, err));
+    if (strcmp(scaling, "yarn") == 0)
+        rope->yarn = ptq_usual_yarn;
+    if (strcmp(scaling, "linear") == 0 || rope->yarn.fast != 0)
+        rope->stretch = number(gguf, d, "rope.scaling.factor", 1);
+    else if (strcmp(scaling, "none") != 0 && strcmp(scaling, "longrope") != 0)
+        return ptq_fail(err, PTQ_ERR_MODEL, "rope.scaling.type %s is not supported", scaling);
+    rope->magnitude = built_in_magnitude(rope) * number(gguf, d, "rope.scaling.attn_factor", 1);
+    d->local_rope = (ptq_rope){
+        d->family->gguf.has_local_base ? number(gguf, d, "rope.freq_base_swa", 10000) : rope->base,
+        .stretch = 1, .magnitude = 1};
+    if (!d->family->gguf.has_long_rope)
+        return read_divisors(gguf, d, PTQ_GGUF_DIVISORS, arena, &rope->divisors, err);
+    PTQ_TRY(read_divisors(gguf, d, PTQ_GGUF_SHORT_DIVISORS, arena, &rope->divisors, err));
+    return read_divisors(gguf, d, PTQ_GGUF_LONG_DIVISORS, arena, &rope->long_divisors, err);
+}
+
+static double read_cap(const ptq_gguf *gguf, const ptq_decoder *d, const char *key)
+{
+    const ptq_setting *setting = ptq_family_setting(d->family, key);
+
+    return setting ? number(gguf, d, key, isnan(setting->fallback) ? 0 : setting->fallback) : 0;
+}
+
+static ptq_status read_multipliers(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    d->score_cap = read_cap(gguf, d, "attn_logit_softcapping");
+    d->logit_cap = read_cap(gguf, d, "final_logit_softcapping");
+    if (d->family->scales_embedding)
+        d->multipliers =
+            (ptq_multipliers){sqrt((double)d->width), .attention = built_in_score_scale(d)};
+    if (!has_multipliers(d))
+        return PTQ_OK;
+    d->multipliers = (ptq_multipliers){
+        number(gguf, d, "embedding_scale", 0), number(gguf, d, "residual_scale", 0),
+        number(gguf, d, "attention.scale", 0), number(gguf, d, "logit_scale", 0)};
+    if (number(gguf, d, "rope.scaling.finetuned", 1) == 0)
+        return ptq_fail(err, PTQ_ERR_MODEL, "a Granite without rotary positions is not supported");
+    return PTQ_OK;
+}
+
+ptq_status ptq_gguf_read_hyperparameters(const ptq_gguf *gguf, ptq_decoder *d, ptq_arena *arena,
+                                         ptq_error *err)
+{
+    PTQ_TRY(find_family(gguf, d, err));
+    PTQ_TRY(read_sizes(gguf, d, err));
+    PTQ_TRY(read_window(gguf, d, err));
+    if (!ptq_family_has(d->family, PTQ_POSITIONS))
+        PTQ_TRY(read_rope(gguf, d, arena, err));
+    d->epsilon = number(gguf, d, epsilon_key(d), NAN);
+    d->activation = d->family->activation == PTQ_SILU ? PTQ_SILU : PTQ_GELU_TANH;
+    d->parallel = ptq_family_setting(d->family, "use_parallel_residual") &&
+                  number(gguf, d, "use_parallel_residual", 1) != 0;
+    d->as_in_gguf = true;
+    d->tied = !ptq_tensor_set_take(&gguf->tensors, "output", ".weight");
+    return read_multipliers(gguf, d, err);
+}
+
+static bool slides_anywhere(const ptq_decoder *d)
+{
+    for (size_t block = 0; block < d->blocks; block++)
+        if (ptq_block_window(d, block))
+            return true;
+    return false;
+}
+
+static void put_sizes(ptq_gguf_keys *keys, const ptq_decoder *d)
+{
+    /* Within a window's length, llama.cpp need not know of it. */
+    const bool is_cut = !d->family->gguf.has_windows && slides_anywhere(d);
+
+    ptq_gguf_put_count(keys, "context_length",
+                       is_cut ? PTQ_MIN(d->window.length, d->context) : d->context);
+    ptq_gguf_put_count(keys, "vocab_size", d->vocabulary);
+    ptq_gguf_put_count(keys, "block_count", d->blocks);
+    ptq_gguf_put_count(keys, "embedding_length", d->width);
+    ptq_gguf_put_count(keys, "feed_forward_length", d->mlp_width);
+    ptq_gguf_put_count(keys, "attention.head_count", d->heads);
+    ptq_gguf_put_count(keys, "attention.head_count_kv", d->key_heads);
+    ptq_gguf_put_count(keys, "attention.key_length", d->head_size);
+    ptq_gguf_put_count(keys, "attention.value_length", d->head_size);
+    if (has_window_keys(d))
+        ptq_gguf_put_count(keys, "attention.sliding_window", d->window.length);
+    if (!d->experts.count)
+        return;
+    ptq_gguf_put_count(keys, "expert_count", d->experts.count);
+    ptq_gguf_put_count(keys, "expert_used_count", d->experts.used);
+    ptq_gguf_put_count(keys, "expert_feed_forward_length", d->mlp_width);
+}
+
+static void put_rope(ptq_gguf_keys *keys, const ptq_decoder *d)
+{
+    const ptq_rope *rope = &d->rope;
+    const char *type = rope->yarn.fast != 0 ? "yarn" : "linear";
+
+    ptq_gguf_put_count(keys, "rope.dimension_count", d->rotated);
+    ptq_gguf_put_real(keys, "rope.freq_base", rope->base);
+    if (rope->stretch != 1) {
+        ptq_gguf_put_text(keys, "rope.scaling.type", type, strlen(type));
+        ptq_gguf_put_real(keys, "rope.scaling.factor", rope->stretch);
+    }
+    if (rope->yarn.fast != 0 || rope->long_divisors)
+        ptq_gguf_put_count(keys, "rope.scaling.original_context_length", rope->original_context);
+    if (rope->magnitude != built_in_magnitude(rope))
+        ptq_gguf_put_real(keys, "rope.scaling.attn_factor",
+                          rope->magnitude / built_in_magnitude(rope));
+    if (has_window_keys(d) && d->family->gguf.has_local_base)
+        ptq_gguf_put_real(keys, "rope.freq_base_swa", d->local_rope.base);
+}
+
+void ptq_gguf_put_hyperparameters(ptq_gguf_keys *keys, const ptq_decoder *d)
+{
+    const char *architecture = d->family->gguf.architecture;
+
+    keys->prefix = "general";
+    ptq_gguf_put_text(keys, "architecture", architecture, strlen(architecture));
+    keys->prefix = architecture;
+    put_sizes(keys, d);
+    ptq_gguf_put_real(keys, epsilon_key(d), d->epsilon);
+    if (d->rotated)
+        put_rope(keys, d);
+    if (ptq_family_setting(d->family, "use_parallel_residual"))
+        ptq_gguf_put_flag(keys, "use_parallel_residual", d->parallel);
+    if (d->score_cap != 0)
+        ptq_gguf_put_real(keys, "attn_logit_softcapping", d->score_cap);
+    if (d->logit_cap != 0)
+        ptq_gguf_put_real(keys, "final_logit_softcapping", d->logit_cap);
+    if (!has_multipliers(d))
+        return;
+    ptq_gguf_put_real(keys, "embedding_scale", d->multipliers.embedding);
+    ptq_gguf_put_real(keys, "residual_scale", d->multipliers.residual);
+    ptq_gguf_put_real(keys, "attention.scale", d->multipliers.attention);
+    ptq_gguf_put_real(keys, "logit_scale", d->multipliers.logits);
+}
+
+static const char *unsupported_rope(const ptq_decoder *d)
+{
+    const ptq_rope *rope = &d->rope, *local = &d->local_rope;
+
+    if (rope->long_divisors && !d->family->gguf.has_long_rope)
+        return "rope_type longrope";
+    if (rope->divisors && !rope->long_divisors && !d->family->gguf.has_rope_divisors)
+        return "rope_type llama3";
+    if (rope->yarn.fast != 0 &&
+        (rope->yarn.fast != ptq_usual_yarn.fast || rope->yarn.slow != ptq_usual_yarn.slow))
+        return "a beta_fast or beta_slow of its own";
+    if (rope->yarn.fast != 0 && rope->stretch < 1)
+        return "a YaRN factor under 1";
+    if (!has_window_keys(d) || !d->family->has_local_rope)
+        return NULL;
+    if (local->stretch != 1 || local->magnitude != 1 || local->divisors)
+        return "rope scaling in the layers with a window";
+    if (!d->family->gguf.has_local_base)
+        return local->base != rope->base ? "another rope_theta in the layers with a window" : NULL;
+    return rope->magnitude != 1 ? "rope_type yarn" : NULL;
+}
+
+static bool has_usual_windows(const ptq_decoder *d)
+{
+    /* With a cap on its scores, llama.cpp assumes a window even where the file has none. */
+    if (!d->window.length)
+        return d->score_cap == 0;
+    for (size_t block = 0; block < d->blocks; block++)
+        if (!ptq_block_window(d, block) != ((block + 1) % d->family->window_period == 0))
+            return false;
+    return true;
+}
+
+static bool lacks_cap(const ptq_decoder *d, const char *key, double cap)
+{
+    const ptq_setting *setting = ptq_family_setting(d->family, key);
+
+    return setting && !isnan(setting->fallback) && cap == 0;
+}
+
+const char *ptq_gguf_unsupported_option(const ptq_decoder *d)
+{
+    const ptq_gguf_architecture *gguf = &d->family->gguf;
+
+    if (gguf->lacks_head_size && d->heads * d->head_size != d->width)
+        return "a head_dim of its own";
+    for (size_t i = 0; gguf->lacks_biases && i < d->modules.count; i++)
+        if (d->modules.items[i].bias.type)
+            return "attention_bias";
+    if (gguf->has_windows && !has_usual_windows(d))
+        return "a sliding_window in other layers than its usual ones";
+    if (gguf->always_ties && !d->tied)
+        return "a head that is not tied";
+    if (d->family->scales_embedding && d->multipliers.attention != built_in_score_scale(d))
+        return "that query_pre_attn_scalar";
+    if (lacks_cap(d, "attn_logit_softcapping", d->score_cap) ||
+        lacks_cap(d, "final_logit_softcapping", d->logit_cap))
+        return "no attn_logit_softcapping or final_logit_softcapping";
+    if (d->experts.count && !d->experts.normalized)
+        return "norm_topk_prob false";
+    return unsupported_rope(d);
+}
