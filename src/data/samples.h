@@ -22,6 +22,7 @@ typedef struct ptq_samples_spec {
     ptq_values masks, inverted_masks; /* inputs whose 0, or whose 1, hides a token from attention */
     const ptq_constant_inputs *constants; /* inputs that the data does not feed; may be NULL */
     bool is_stream;                       /* the model takes a state from each sample to the next */
+    bool carries_cache; /* that state is a KV cache, so each window of text is a stream of steps */
     bool stream_per_file; /* each file of arrays starts a stream, as one of sound always does */
     size_t limit;         /* the most samples to use; 0 for all */
     bool whole_if_fits;   /* arrays that fit the inputs as they are make one sample */

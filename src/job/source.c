@@ -13,6 +13,7 @@
 #include "search/parts.h"
 
 #include <math.h>
+#include <string.h>
 
 ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *err)
 {
@@ -135,19 +136,13 @@ ptq_status ptq_source_suits(const ptq_job *job, const ptq_source *source, bool *
     return status;
 }
 
-/* Whether the first operator that we lack comes without advice of its own. */
-static bool lacks_advice(const ptq_graph *graph)
-{
-    PTQ_EACH_NODE_DEEP (node, graph)
-        if (!ptq_op_find(node->op))
-            return !node->advice;
-    return false;
-}
-
+/* For a refusal that names no remedy of its own, after a semicolon. */
 static ptq_status advise_weights_alone(ptq_error *err)
 {
     const ptq_error cause = *err;
 
+    if (strchr(cause.message, ';'))
+        return PTQ_ERR_MODEL;
     return ptq_fail(err, PTQ_ERR_MODEL,
                     "%s; export the model without it, or set effort: fast and activations.type: "
                     "float to round the weights alone, unchecked",
@@ -165,9 +160,7 @@ static ptq_status pack(const ptq_job *job, ptq_source *source, ptq_data *data, p
     if (options->effort != PTQ_EFFORT_FAST ||
         options->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT || data->shard.count ||
         needs_calibration(&source->outline) || ptq_requires_samples(options))
-        return lacks_advice(source->graph) && !source->loaded.target->integer_only
-                   ? advise_weights_alone(err)
-                   : status;
+        return source->loaded.target->integer_only ? status : advise_weights_alone(err);
     ptq_samples_close(data->calibration);
     data->calibration = NULL;
     data->trial = (ptq_trial){0};

@@ -6,7 +6,9 @@
 #include "data/constants.h"
 #include "data/sample_source.h"
 #include "data/scratch.h"
+#include "data/text/kv_cache.h"
 #include "exec/runner.h"
+#include "tensor/convert.h"
 
 #include <string.h>
 
@@ -30,6 +32,9 @@ typedef struct stream {
     /* Each state is a ptq_tensor and then its data. The first sample of a stream has none. */
     ptq_scratch states;
     uint64_t *offsets; /* by sample */
+    /* A KV cache only grows, so just the last of each stream is kept. This then has each sample's
+     * number of tokens in it. NULL for other states. */
+    int64_t *cached;
 } stream;
 
 static ptq_status find_port(const ptq_values *ports, const char *kind, const char *name,
@@ -130,48 +135,65 @@ static ptq_status open_stream(ptq_samples *samples, const ptq_samples_spec *spec
     samples->cut = ptq_samples_cut_of(s->data);
     samples->note = s->data->note;
     PTQ_NEW(s->offsets, &samples->arena, samples->count, err);
+    if (spec->carries_cache)
+        PTQ_NEW(s->cached, &samples->arena, samples->count, err);
     return PTQ_OK;
 }
 
 static ptq_status make_zeros(const stream *s, const ptq_value *input, const ptq_tensor *fed,
                              ptq_arena *arena, ptq_tensor *zeros, ptq_error *err)
 {
+    for (size_t i = 0; s->cached && i < s->fed.inputs.count; i++)
+        if (fed[i].shape.rank == 2)
+            return ptq_kv_cache_empty(input, (size_t)fed[i].shape.dims[0], arena, zeros, err);
+    if (s->cached)
+        return ptq_kv_cache_empty(input, 1, arena, zeros, err);
     *zeros = (ptq_tensor){.type = input->type, .shape = input->shape};
     PTQ_TRY(ptq_shape_beside(input, (ptq_fed){&s->fed.inputs, fed}, &zeros->shape, err));
     return ptq_tensor_alloc(zeros, arena, err);
 }
 
-static ptq_status load_state(const stream *s, uint64_t *offset, ptq_dtype type, ptq_arena *arena,
-                             ptq_tensor *state, ptq_error *err)
+static ptq_status load_state(const stream *s, uint64_t *offset, ptq_arena *arena, ptq_tensor *state,
+                             ptq_error *err)
 {
-    ptq_tensor kept;
+    PTQ_TRY(ptq_scratch_read(&s->states, *offset, state, sizeof *state, err));
+    PTQ_TRY(ptq_tensor_alloc(state, arena, err));
+    PTQ_TRY(ptq_scratch_read(&s->states, *offset + sizeof *state, state->data,
+                             ptq_tensor_bytes(state), err));
+    *offset += sizeof *state + ptq_tensor_bytes(state);
+    return PTQ_OK;
+}
 
-    PTQ_TRY(ptq_scratch_read(&s->states, *offset, &kept, sizeof kept, err));
-    PTQ_TRY(ptq_tensor_alloc(&kept, arena, err));
-    PTQ_TRY(ptq_scratch_read(&s->states, *offset + sizeof kept, kept.data, ptq_tensor_bytes(&kept),
-                             err));
-    *offset += sizeof kept + ptq_tensor_bytes(&kept);
-    return ptq_tensor_load(&kept, type, arena, state, err);
+/* Fills in the inputs that the data feeds, and for the first sample of a stream the states too. */
+static ptq_status read_fed(const stream *s, size_t index, ptq_arena *arena, ptq_tensor *inputs,
+                           ptq_error *err)
+{
+    ptq_tensor *fed;
+
+    PTQ_NEW(fed, arena, s->fed.inputs.count, err);
+    PTQ_TRY(ptq_samples_read(s->data, index, arena, fed, err));
+    for (size_t i = 0, taken = 0; i < s->graph->inputs.count; i++)
+        if (s->sources[i] == PTQ_NOT_CARRIED)
+            inputs[i] = fed[taken++];
+        else if (ptq_samples_starts_stream(s->data, index))
+            PTQ_TRY(make_zeros(s, s->graph->inputs.items[i], fed, arena, &inputs[i], err));
+    return PTQ_OK;
 }
 
 static ptq_status read_stream(const ptq_samples *samples, size_t index, ptq_arena *arena,
                               ptq_tensor *inputs, ptq_error *err)
 {
     const stream *s = samples->state;
+    const bool starts = ptq_samples_starts_stream(s->data, index);
     uint64_t offset = s->offsets[index];
-    ptq_tensor *fed;
 
-    PTQ_NEW(fed, arena, s->fed.inputs.count, err);
-    PTQ_TRY(ptq_samples_read(s->data, index, arena, fed, err));
-    for (size_t i = 0, taken = 0; i < s->graph->inputs.count; i++) {
-        const ptq_value *input = s->graph->inputs.items[i];
-
+    PTQ_TRY(read_fed(s, index, arena, inputs, err));
+    for (size_t i = 0; !starts && i < s->graph->inputs.count; i++) {
         if (s->sources[i] == PTQ_NOT_CARRIED)
-            inputs[i] = fed[taken++];
-        else if (!ptq_samples_starts_stream(s->data, index))
-            PTQ_TRY(load_state(s, &offset, input->type, arena, &inputs[i], err));
-        else
-            PTQ_TRY(make_zeros(s, input, fed, arena, &inputs[i], err));
+            continue;
+        PTQ_TRY(load_state(s, &offset, arena, &inputs[i], err));
+        if (s->cached)
+            ptq_kv_cache_shorten(s->graph->inputs.items[i], s->cached[index], &inputs[i]);
     }
     return PTQ_OK;
 }
@@ -181,7 +203,8 @@ typedef struct recording {
     ptq_program *program; /* where the model has none yet */
     ptq_runner *runner;
     ptq_port *inputs, *outputs;
-    ptq_arena arena, sample_arena;
+    ptq_tensor *next;          /* the next sample's inputs, of which the states are known */
+    ptq_arena arena, turns[2]; /* for each sample's inputs, by turns */
 } recording;
 
 static bool fits_input(const ptq_shape *shape, const ptq_value *input)
@@ -192,12 +215,13 @@ static bool fits_input(const ptq_shape *shape, const ptq_value *input)
     return shape->rank == input->shape.rank;
 }
 
-static ptq_status keep_state(recording *r, size_t input, ptq_error *err)
+static ptq_status take_state(const recording *r, size_t input, ptq_arena *arena, ptq_error *err)
 {
-    stream *s = r->samples->state;
+    const stream *s = r->samples->state;
     const ptq_value *taker = s->graph->inputs.items[input];
     const ptq_port *port = &r->outputs[s->sources[input]];
-    ptq_tensor state = ptq_runner_outputs(r->runner)[port->index];
+    const ptq_tensor *output = &ptq_runner_outputs(r->runner)[port->index];
+    ptq_tensor state = *output, *kept = &r->next[input];
 
     if (!fits_input(&state.shape, taker))
         return ptq_fail(err, PTQ_ERR_CONFIG,
@@ -206,11 +230,34 @@ static ptq_status keep_state(recording *r, size_t input, ptq_error *err)
                         port->value->name, ptq_shape_print(&state.shape).text, taker->name,
                         ptq_shape_print(&taker->shape).text);
     if (port->type)
-        PTQ_TRY(ptq_port_decode(port, &ptq_runner_outputs(r->runner)[port->index], &r->sample_arena,
-                                &state, err));
-    PTQ_TRY(ptq_scratch_admit(&s->states, ptq_tensor_bytes(&state), err));
-    PTQ_TRY(ptq_scratch_append(&s->states, &state, sizeof state, err));
-    return ptq_scratch_append(&s->states, state.data, ptq_tensor_bytes(&state), err);
+        PTQ_TRY(ptq_port_decode(port, output, arena, &state, err));
+    *kept = (ptq_tensor){.type = taker->type, .shape = state.shape};
+    PTQ_TRY(ptq_tensor_alloc(kept, arena, err));
+    ptq_convert(kept->data, kept->type, state.data, state.type, ptq_tensor_count(kept));
+    return PTQ_OK;
+}
+
+/* Notes the length of the cache that sample `index` gives the next. */
+static ptq_status measure_cache(const recording *r, size_t index, size_t input, ptq_error *err)
+{
+    const stream *s = r->samples->state;
+    const ptq_value *taker = s->graph->inputs.items[input];
+    const int64_t length = r->next[input].shape.dims[ptq_kv_cache_axis(taker)];
+
+    if (length <= s->cached[index] || (s->cached[index + 1] && length != s->cached[index + 1]))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "its cache '%s' does not keep every token; lower text.length, or give "
+                        "arrays and calibration.state",
+                        taker->name);
+    s->cached[index + 1] = length;
+    return PTQ_OK;
+}
+
+static ptq_status keep_state(stream *s, const ptq_tensor *state, ptq_error *err)
+{
+    PTQ_TRY(ptq_scratch_admit(&s->states, ptq_tensor_bytes(state), err));
+    PTQ_TRY(ptq_scratch_append(&s->states, state, sizeof *state, err));
+    return ptq_scratch_append(&s->states, state->data, ptq_tensor_bytes(state), err);
 }
 
 /* Runs one sample, and keeps what the next one takes from it. */
@@ -219,24 +266,33 @@ static ptq_status record_sample(void *context, size_t index, size_t worker, ptq_
     recording *r = context;
     stream *s = r->samples->state;
     const size_t count = s->graph->inputs.count;
-    ptq_tensor *inputs, *encoded;
+    ptq_arena *own = &r->turns[index % 2], *following = &r->turns[(index + 1) % 2];
+    ptq_tensor *encoded;
 
     (void)worker;
+    ptq_arena_free(following);
     if (ptq_samples_starts_stream(s->data, index + 1))
         return PTQ_OK;
-    ptq_arena_free(&r->sample_arena);
-    PTQ_NEW(inputs, &r->sample_arena, count, err);
-    PTQ_NEW(encoded, &r->sample_arena, count, err);
-    PTQ_TRY(read_stream(r->samples, index, &r->sample_arena, inputs, err));
+    PTQ_NEW(encoded, own, count, err);
+    PTQ_TRY(read_fed(s, index, own, r->next, err));
     for (size_t i = 0; i < count; i++)
-        PTQ_TRY(ptq_port_encode(&r->inputs[i], &inputs[i], &r->sample_arena,
-                                &encoded[r->inputs[i].index], err));
+        PTQ_TRY(
+            ptq_port_encode(&r->inputs[i], &r->next[i], own, &encoded[r->inputs[i].index], err));
     PTQ_TRY_AT(ptq_runner_run(r->runner, encoded, NULL, err), err, "on sample %zu (%s)", index,
                ptq_samples_place(r->samples, index).text);
+
+    const bool is_last =
+        index + 2 == r->samples->share.end || ptq_samples_starts_stream(s->data, index + 2);
     s->offsets[index + 1] = s->states.size;
-    for (size_t i = 0; i < count; i++)
-        if (s->sources[i] != PTQ_NOT_CARRIED)
-            PTQ_TRY(keep_state(r, i, err));
+    for (size_t i = 0; i < count; i++) {
+        if (s->sources[i] == PTQ_NOT_CARRIED)
+            continue;
+        PTQ_TRY(take_state(r, i, following, err));
+        if (s->cached)
+            PTQ_TRY(measure_cache(r, index, i, err));
+        if (!s->cached || is_last)
+            PTQ_TRY(keep_state(s, &r->next[i], err));
+    }
     return PTQ_OK;
 }
 
@@ -253,6 +309,7 @@ static ptq_status record(recording *r, ptq_error *err)
         ptq_ports_pair(&s->graph->inputs, &graph->inputs, "inputs", &r->arena, &r->inputs, err));
     PTQ_TRY(ptq_ports_pair(&s->graph->outputs, &graph->outputs, "outputs", &r->arena, &r->outputs,
                            err));
+    PTQ_NEW(r->next, &r->arena, s->graph->inputs.count, err);
     if (!model.program)
         PTQ_TRY(ptq_make_runnable(graph, s->from->model->target, engine, &r->arena, &fused,
                                   &r->program, err));
@@ -269,7 +326,8 @@ static ptq_status record_states(ptq_samples *samples, ptq_error *err)
 
     ptq_runner_free(r.runner);
     ptq_program_free(r.program);
-    ptq_arena_free(&r.sample_arena);
+    ptq_arena_free(&r.turns[0]);
+    ptq_arena_free(&r.turns[1]);
     ptq_arena_free(&r.arena);
     if (status != PTQ_OK && s->from->model)
         ptq_error_locate(err, "%s", s->from->model->model->path);
@@ -342,23 +400,36 @@ static ptq_status find_masks(ptq_samples_spec *spec, ptq_arena *arena, ptq_error
     return PTQ_OK;
 }
 
+static ptq_status open_with(ptq_samples_spec spec, ptq_options options, origin from,
+                            ptq_arena *work, ptq_samples **samples, ptq_error *err)
+{
+    ptq_name_pairs caches;
+
+    PTQ_TRY(find_masks(&spec, work, err));
+    PTQ_TRY(ptq_kv_cache_pairs(&spec, &options.calibration.state, work, &caches, err));
+    spec.carries_cache = caches.count;
+    if (caches.count)
+        options.calibration.state = caches;
+    if (!options.calibration.state.count)
+        return ptq_samples_open(&spec, samples, err);
+
+    ptq_samples_spec streamed = spec;
+    from.spec = &spec;
+    from.options = &options;
+    streamed.source = &stream_source;
+    streamed.content = &from;
+    streamed.constants = NULL; /* the samples inside fill them */
+    return ptq_samples_open(&streamed, samples, err);
+}
+
 ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *options,
                            const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
                            ptq_error *err)
 {
-    ptq_samples_spec masked = *spec;
-    const origin from = {.spec = &masked, .options = options, .model = model, .engine = engine};
     ptq_arena work = {0};
-    ptq_status status = find_masks(&masked, &work, err);
-    ptq_samples_spec streamed = masked;
+    const ptq_status status =
+        open_with(*spec, *options, (origin){.model = model, .engine = engine}, &work, samples, err);
 
-    if (options->calibration.state.count) {
-        streamed.source = &stream_source;
-        streamed.content = &from;
-        streamed.constants = NULL; /* the samples inside fill them */
-    }
-    if (status == PTQ_OK)
-        status = ptq_samples_open(&streamed, samples, err);
     ptq_arena_free(&work);
     return status;
 }
@@ -375,6 +446,7 @@ ptq_status ptq_stream_replay(const ptq_samples *samples, const ptq_runnable *qua
     const stream *original = samples->state;
     const ptq_samples_spec spec = {.path = samples->name,
                                    .graph = original->graph,
+                                   .carries_cache = original->cached,
                                    .source = &stream_source,
                                    .content = &from};
     return ptq_samples_open(&spec, replayed, err);

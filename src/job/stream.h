@@ -8,7 +8,7 @@
 #include "job/loaded.h"
 
 /* As ptq_samples_open, for a spec whose graph is that of `model`. It follows `calibration.state`,
- * where that is set. */
+ * where that is set, and carries the KV cache of a decoder that takes text in steps. */
 ptq_status ptq_stream_open(const ptq_samples_spec *spec, const ptq_options *options,
                            const ptq_loaded *model, const ptq_engine *engine, ptq_samples **samples,
                            ptq_error *err);

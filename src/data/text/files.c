@@ -14,12 +14,22 @@
 
 enum { DOCUMENT_LENGTH = 128 };
 
+/* For a model whose cache is carried. One that takes a prompt gets a few single tokens after it.
+ * One that takes only single tokens gets short windows, since each token is a run. */
+enum {
+    STEPS_FROM_A_PROMPT = 8,
+    WINDOWS_WITH_A_PROMPT = 32,
+    STEPPED_LENGTH = 64,
+    STEPPED_WINDOWS = 8
+};
+
 typedef struct text_files {
     ptq_paths paths;
     ptq_selection selection;
     ptq_tokenizer *tokenizer;
     ptq_token_inputs inputs;
     size_t length;
+    size_t steps; /* the samples that a window makes: one token each, but the first has the rest */
     size_t batches; /* that all the documents fill */
     /* One of these two is empty. */
     ptq_documents documents;
@@ -112,12 +122,21 @@ static void find_window_lines(text_files *text, const ptq_documents *documents,
     }
 }
 
+static size_t count_windows(const text_files *text, const ptq_samples_spec *spec)
+{
+    if (spec->limit)
+        return ptq_divide_up(spec->limit, text->steps);
+    if (!spec->carries_cache)
+        return PTQ_WINDOW_COUNT;
+    return text->inputs.length ? STEPPED_WINDOWS : WINDOWS_WITH_A_PROMPT;
+}
+
 static ptq_status cut_windows(ptq_samples *samples, const ptq_samples_spec *spec, ptq_arena *work,
                               ptq_buffer *joined, ptq_error *err)
 {
     text_files *text = samples->state;
-    const ptq_windowing wanted = {text->length, spec->limit ? spec->limit : PTQ_WINDOW_COUNT,
-                                  text->inputs.batch, spec->pool};
+    const ptq_windowing wanted = {text->length, count_windows(text, spec), text->inputs.batch,
+                                  spec->pool};
     ptq_documents documents;
     size_t *starts;
 
@@ -130,7 +149,9 @@ static ptq_status cut_windows(ptq_samples *samples, const ptq_samples_spec *spec
                err, "%s", samples->name);
     PTQ_NEW(text->window_lines, &samples->arena, text->windows.rows, err);
     find_window_lines(text, &documents, starts);
-    samples->count = text->windows.rows / text->inputs.batch;
+    text->steps = PTQ_MIN(text->steps, text->windows.length);
+    samples->count = PTQ_MIN(text->windows.rows / text->inputs.batch * text->steps,
+                             spec->limit ? spec->limit : SIZE_MAX);
     return PTQ_OK;
 }
 
@@ -166,6 +187,22 @@ static ptq_status open_documents(ptq_samples *samples, size_t limit, ptq_error *
     return PTQ_OK;
 }
 
+static ptq_status choose_length(text_files *text, const ptq_samples_spec *spec, size_t asked,
+                                ptq_error *err)
+{
+    const size_t fixed = text->inputs.length;
+
+    text->length = asked ? asked : fixed;
+    text->steps = spec->carries_cache ? STEPS_FROM_A_PROMPT : 1;
+    if (spec->carries_cache && fixed == 1)
+        text->length = text->steps = asked ? asked : STEPPED_LENGTH;
+    else if (fixed && text->length != fixed)
+        return ptq_fail(err, PTQ_ERR_CONFIG,
+                        "text.length is %zu, but the model takes %zu tokens; leave it out",
+                        text->length, fixed);
+    return PTQ_OK;
+}
+
 static ptq_status open_text(ptq_samples *samples, const ptq_samples_spec *spec, ptq_error *err)
 {
     const ptq_text_options options = spec->text ? *spec->text : (ptq_text_options){0};
@@ -181,16 +218,12 @@ static ptq_status open_text(ptq_samples *samples, const ptq_samples_spec *spec, 
     samples->state = text;
     PTQ_TRY_AT(ptq_token_inputs_plan(spec, &samples->arena, &text->inputs, err), err, "%s",
                samples->name);
-    text->length = options.length ? (size_t)options.length : text->inputs.length;
-    if (text->inputs.length && text->length != text->inputs.length)
-        return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "text.length is %zu, but the model takes %zu tokens; leave it out",
-                        text->length, text->inputs.length);
+    PTQ_TRY(choose_length(text, spec, (size_t)options.length, err));
     PTQ_TRY(ptq_tokenizer_read_any(tokenizer, &text->tokenizer, err));
     PTQ_TRY(find_files(samples, err));
 
-    const bool in_windows =
-        spec->checkpoint || predicts_tokens(spec->graph, ptq_tokenizer_facts_of(text->tokenizer));
+    const bool in_windows = spec->checkpoint || spec->carries_cache ||
+                            predicts_tokens(spec->graph, ptq_tokenizer_facts_of(text->tokenizer));
     text->selection = (ptq_selection){.whole_files = in_windows, .field = options.field};
     if (!text->length)
         text->length = in_windows ? PTQ_WINDOW_LENGTH : DOCUMENT_LENGTH;
@@ -211,7 +244,7 @@ static ptq_line line_of(const ptq_samples *samples, size_t index, size_t slot)
 {
     const text_files *text = samples->state;
 
-    return text->windows.rows ? text->window_lines[index * text->inputs.batch + slot]
+    return text->windows.rows ? text->window_lines[index / text->steps * text->inputs.batch + slot]
                               : text->documents.items[document_of(samples, index, slot)].line;
 }
 
@@ -249,8 +282,10 @@ static ptq_status read_row(const ptq_samples *samples, size_t index, size_t slot
     const ptq_windows *windows = &text->windows;
 
     if (windows->rows) {
-        *row = (ptq_tokens){windows->tokens + (index * text->inputs.batch + slot) * windows->length,
-                            .count = windows->length};
+        const size_t window = index / text->steps * text->inputs.batch + slot;
+
+        *row = (ptq_tokens){windows->tokens + window * windows->length,
+                            .count = windows->length - (text->steps - 1 - index % text->steps)};
         return PTQ_OK;
     }
 
@@ -265,7 +300,8 @@ static ptq_status read_text(const ptq_samples *samples, size_t index, ptq_arena 
 {
     const text_files *text = samples->state;
     /* A model without a mask might read the padding, so it gets no more than it must. */
-    const bool pads = text->inputs.length || (text->inputs.has_mask && !text->windows.rows);
+    const bool pads =
+        text->steps == 1 && (text->inputs.length || (text->inputs.has_mask && !text->windows.rows));
     size_t length = pads ? text->length : 0;
     ptq_tokens *rows;
 
@@ -275,7 +311,8 @@ static ptq_status read_text(const ptq_samples *samples, size_t index, ptq_arena 
         length = PTQ_MAX(length, rows[slot].count);
     }
     PTQ_TRY_AT(ptq_token_inputs_fill(&text->inputs, ptq_tokenizer_facts_of(text->tokenizer), rows,
-                                     length, arena, inputs, err),
+                                     length, index % text->steps ? length - 1 : 0, arena, inputs,
+                                     err),
                err, "%s", place_of_text(samples, index).text);
     return PTQ_OK;
 }
@@ -335,6 +372,14 @@ static ptq_status read_labels(const ptq_samples *samples, const char *name, cons
     return status;
 }
 
+/* Without a cache to carry, all the samples are one stream. */
+static bool starts_stream(const ptq_samples *samples, size_t index)
+{
+    const text_files *text = samples->state;
+
+    return text->steps > 1 && index % text->steps == 0;
+}
+
 static void close_text(ptq_samples *samples)
 {
     text_files *text = samples->state;
@@ -348,6 +393,7 @@ const ptq_sample_source ptq_text_source = {
     .open = open_text,
     .read = read_text,
     .place = place_of_text,
+    .starts_stream = starts_stream,
     .labels = read_labels,
     .close = close_text,
 };
