@@ -42,14 +42,15 @@ const ptq_key ptq_keys[] = {
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
 
     {"weights.type", PTQ_KEY_CHOICE, SCHEME(weights.type),
-     .choices = WORDS("int8", "int4", "float", "int6", "int5", "F16", "BF16", "Q2_K", "Q3_K",
-                      "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K", "Q4_K_S", "Q4_K_M", "Q5_K", "Q5_K_S",
-                      "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ3_XXS", "IQ3_S",
-                      "IQ3_M", "IQ4_XS", "IQ4_NL", "MXFP4"),
+     .choices = WORDS("int8", "int4", "float", "int6", "int5", "fp8", "nvfp4", "F16", "BF16",
+                      "Q2_K", "Q3_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K", "Q4_K_S", "Q4_K_M",
+                      "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0",
+                      "IQ3_XXS", "IQ3_S", "IQ3_M", "IQ4_XS", "IQ4_NL", "MXFP4"),
      .zero_word = "auto",
-     .help =
-         "How weights are stored; all but int8, int4 and float are for GGUF alone. With both types "
-         "auto, each layer gets what it needs. With one named, the other is int8."},
+     .help = "How weights are stored. fp8 and nvfp4 are for compressed-tensors, MXFP4 for that and "
+             "GGUF, and "
+             "the rest after float for GGUF. With both types "
+             "auto, each layer gets what it needs. With one named, the other is int8."},
     {"weights.granularity", PTQ_KEY_CHOICE, SCHEME(weights.granularity),
      .choices = WORDS("channel", "tensor", "block"), .help = "Which weights share a scale."},
     {"weights.block_size", PTQ_KEY_COUNT, SCHEME(weights.block_size), .min = 1, .max = INT32_MAX,
@@ -58,14 +59,18 @@ const ptq_key ptq_keys[] = {
      .choices = WORDS("auto", "true", "false"),
      .help = "False adds zero points to packed weights; auto does so for int4 in ONNX."},
     {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
-     .choices = WORDS("int8", "int16", "dynamic", "float"), .zero_word = "auto",
-     .help = "How activations are stored; float quantizes the weights alone."},
+     .choices = WORDS("int8", "int16", "dynamic", "float", "fp8"), .zero_word = "auto",
+     .help = "How activations are stored; float quantizes the weights alone, and fp8 is for "
+             "compressed-tensors."},
     {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
      .help = "Centres each activation's range on zero."},
     {"activations.rounding", PTQ_KEY_CHOICE, SCHEME(activations.rounding),
      .choices = WORDS("auto", "int8", "none"),
      .help = "What ONNX Runtime rounds the input of packed weights to; auto is int8 for int8 "
              "weights and none for int4."},
+
+    {"kv_cache", PTQ_KEY_CHOICE, OPTION(kv_cache), .choices = WORDS("float", "fp8"),
+     .help = "How vLLM stores a language model's keys and values."},
 
     {"budget.size", PTQ_KEY_BYTES, OPTION(budget.size), .min = 1, .max = 1e15, .example = "4.5 MB",
      .help = "Gives the most accurate mix of types, down to int4, whose files take no more."},

@@ -34,6 +34,8 @@ typedef enum ptq_weight_type {
     PTQ_WEIGHTS_FLOAT,
     PTQ_WEIGHTS_INT6,
     PTQ_WEIGHTS_INT5,
+    PTQ_WEIGHTS_FP8,
+    PTQ_WEIGHTS_NVFP4,
     PTQ_WEIGHTS_OF_GGUF, /* from here on, llama.cpp's names for types and for mixes of them */
     PTQ_WEIGHTS_F16 = PTQ_WEIGHTS_OF_GGUF,
     PTQ_WEIGHTS_BF16,
@@ -56,7 +58,10 @@ typedef enum ptq_activation_type {
     PTQ_ACTIVATIONS_INT16,
     PTQ_ACTIVATIONS_DYNAMIC,
     PTQ_ACTIVATIONS_FLOAT,
+    PTQ_ACTIVATIONS_FP8,
 } ptq_activation_type;
+
+typedef enum ptq_cache_type { PTQ_CACHE_FLOAT, PTQ_CACHE_FP8 } ptq_cache_type;
 
 typedef enum ptq_interface { PTQ_INTERFACE_FLOAT, PTQ_INTERFACE_INTEGER } ptq_interface;
 typedef enum ptq_saturation { PTQ_SATURATION_AVOID, PTQ_SATURATION_ALLOW } ptq_saturation;
@@ -182,6 +187,7 @@ typedef struct ptq_options {
     ptq_effort effort;
     ptq_scheme scheme;
     uint64_t named; /* which of its keys are not left to `auto`, as in a rule's `given` */
+    ptq_cache_type kv_cache;
     ptq_interface interface;
     ptq_saturation saturation;
     int64_t memory_mib;

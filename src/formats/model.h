@@ -28,6 +28,7 @@ typedef struct ptq_model {
     const void *source;          /* the format's own record */
     const struct ptq_gguf *gguf; /* the keys and tensors of a GGUF file; otherwise NULL */
     const char *cannot_run; /* why its graph has only the layers and not what joins them, or NULL */
+    bool rounds_cache;      /* as its file has it, a language model rounds its keys and values */
 } ptq_model;
 
 /* Whether its graph is known to be a language model's, from ptq_decoder_build. */

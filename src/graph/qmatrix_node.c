@@ -31,7 +31,12 @@ ptq_status ptq_qmatrix_apply(ptq_node *node, const ptq_qmatrix *matrix, ptq_erro
     PTQ_TRY(ptq_attr_set_int(node, "columns", (int64_t)matrix->columns, err));
     PTQ_TRY(ptq_attr_set_text(node, "storage", matrix->storage->name, err));
     PTQ_TRY(ptq_attr_set_int(node, "block_size", (int64_t)matrix->grid.block, err));
-    PTQ_TRY(ptq_attr_set_int(node, "input_by_token", matrix->input.by_token, err));
+    PTQ_TRY(ptq_attr_set_int(node, "tile_rows", (int64_t)matrix->tile_rows, err));
+    PTQ_TRY(ptq_attr_set_float(node, "matrix_scale", matrix->grid.matrix_scale, err));
+    PTQ_TRY(ptq_attr_set_int(node, "input_type", matrix->input.type, err));
+    PTQ_TRY(ptq_attr_set_int(node, "input_dynamic", matrix->input.dynamic, err));
+    PTQ_TRY(ptq_attr_set_int(node, "input_block", (int64_t)matrix->input.block, err));
+    PTQ_TRY(ptq_attr_set_int(node, "input_asymmetric", matrix->input.asymmetric, err));
     PTQ_TRY(ptq_attr_set_int(node, "input_zero", matrix->input.zero, err));
     return ptq_attr_set_float(node, "input_scale", matrix->input.scale, err);
 }
@@ -41,6 +46,19 @@ static ptq_tensor part_of(const ptq_node *node, size_t slot)
     const ptq_tensor *constant = ptq_node_constant(node, slot);
 
     return constant ? *constant : (ptq_tensor){0};
+}
+
+static ptq_input_rounding input_of(const ptq_node *node)
+{
+    const int64_t type = ptq_attr_int(node, "input_type", PTQ_NO_TYPE);
+
+    return (ptq_input_rounding){
+        type == PTQ_I8 || type == PTQ_F8E4M3 || type == PTQ_F4E2M1 ? (ptq_dtype)type : PTQ_NO_TYPE,
+        ptq_attr_int(node, "input_dynamic", 0),
+        (uint32_t)ptq_attr_int(node, "input_block", 0),
+        ptq_attr_float(node, "input_scale", 0),
+        ptq_attr_int(node, "input_asymmetric", 0),
+        (int8_t)ptq_attr_int(node, "input_zero", 0)};
 }
 
 ptq_status ptq_qmatrix_of(const ptq_node *node, ptq_qmatrix *matrix, ptq_error *err)
@@ -53,8 +71,9 @@ ptq_status ptq_qmatrix_of(const ptq_node *node, ptq_qmatrix *matrix, ptq_error *
         .codes = part_of(node, PTQ_QMATRIX_CODES),
         .scales = part_of(node, PTQ_QMATRIX_SCALES),
         .zeros = part_of(node, PTQ_QMATRIX_ZEROS),
-        .input = {ptq_attr_int(node, "input_by_token", 0), ptq_attr_float(node, "input_scale", 0),
-                  (int8_t)ptq_attr_int(node, "input_zero", 0)},
+        .grid.matrix_scale = ptq_attr_float(node, "matrix_scale", 0),
+        .tile_rows = (uint32_t)ptq_attr_int(node, "tile_rows", 0),
+        .input = input_of(node),
     };
     return ptq_qmatrix_verify(matrix, err);
 }

@@ -87,6 +87,8 @@ ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const pt
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));
     PTQ_TRY(ptq_plan_activations(plan, job->engine, err));
+    if (plan->target->choose_scales)
+        PTQ_TRY(plan->target->choose_scales(plan, err));
     PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     if (data->fits_once)
         PTQ_TRY_AT(fit_decoder(job, data, plan, cache, err), err, "fitting %s to %s",

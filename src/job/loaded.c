@@ -1,21 +1,54 @@
 #include "job/loaded.h"
 
 #include "exec/fuse.h"
+#include "formats/safetensors/decoded.h"
 #include "rewrite/fold.h"
 
-ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
-                           const char *signature, ptq_target_name target, ptq_error *err)
+static ptq_status decode(ptq_loaded *loaded, ptq_error *err)
+{
+    const ptq_graph *coded = loaded->model->graph;
+    const uint64_t before = loaded->totals.bytes;
+
+    PTQ_TRY_AT(ptq_checkpoint_decode(loaded->model, err), err, "%s", loaded->model->path);
+    if (loaded->model->graph == coded)
+        return PTQ_OK;
+    PTQ_TRY(ptq_weight_totals_count(loaded->model->graph, &loaded->totals, err));
+    loaded->decoded_growth = loaded->totals.bytes - PTQ_MIN(before, loaded->totals.bytes);
+    return PTQ_OK;
+}
+
+static ptq_status read_unfolded(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                                const char *signature, ptq_target_name target, ptq_error *err)
 {
     *loaded = (ptq_loaded){0};
     PTQ_TRY(ptq_pool_poll(engine->pool, err));
     PTQ_TRY(ptq_model_read(path, signature, &loaded->model, err));
     PTQ_TRY_AT(ptq_target_choose(target, loaded->model->format, &loaded->target, err), err, "%s",
                path);
-    PTQ_TRY(ptq_weight_totals_count(loaded->model->graph, &loaded->totals, err));
+    return ptq_weight_totals_count(loaded->model->graph, &loaded->totals, err);
+}
+
+static ptq_status fold(const ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err)
+{
     PTQ_TRY(ptq_pool_poll(engine->pool, err));
     if (ptq_model_is_decoder(loaded->model)) /* its multipliers stay apart from the weights */
         return ptq_fold_constants(loaded->model->graph, false, loaded->target, engine, err);
     return ptq_fold(loaded->model->graph, loaded->target, engine, err);
+}
+
+ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                           const char *signature, ptq_target_name target, ptq_error *err)
+{
+    PTQ_TRY(read_unfolded(loaded, engine, path, signature, target, err));
+    return fold(loaded, engine, err);
+}
+
+ptq_status ptq_loaded_read_floats(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                                  const char *signature, ptq_target_name target, ptq_error *err)
+{
+    PTQ_TRY(read_unfolded(loaded, engine, path, signature, target, err));
+    PTQ_TRY(decode(loaded, err));
+    return fold(loaded, engine, err);
 }
 
 ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err)

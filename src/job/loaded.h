@@ -10,6 +10,7 @@
 typedef struct ptq_loaded {
     ptq_model *model; /* its graph is folded */
     ptq_weight_totals totals;
+    uint64_t decoded_growth; /* the bytes that decoding added to its weights */
     const ptq_target *target;
     ptq_graph *fused;
     ptq_program *program;
@@ -24,6 +25,10 @@ void ptq_loaded_close(ptq_loaded *loaded);
 ptq_status ptq_loaded_read(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
                            const char *signature, ptq_target_name target, ptq_error *err);
 ptq_status ptq_loaded_pack(ptq_loaded *loaded, const ptq_engine *engine, ptq_error *err);
+
+/* Reads a job's source, and decodes any weights that it has in floats of 8 or 4 bits. */
+ptq_status ptq_loaded_read_floats(ptq_loaded *loaded, const ptq_engine *engine, const char *path,
+                                  const char *signature, ptq_target_name target, ptq_error *err);
 
 /* In place of packing, for a model that will not run. */
 ptq_status ptq_loaded_fuse(ptq_loaded *loaded, ptq_error *err);

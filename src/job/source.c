@@ -22,8 +22,8 @@ ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *er
     ptq_report *report = job->report;
 
     PTQ_TRY(ptq_options_require_paths(options, err));
-    PTQ_TRY(ptq_loaded_read(loaded, job->engine, options->model, options->calibration.signature,
-                            ptq_target_asked(options), err));
+    PTQ_TRY(ptq_loaded_read_floats(loaded, job->engine, options->model,
+                                   options->calibration.signature, ptq_target_asked(options), err));
     loaded->model->graph->streams_weights |=
         ptq_exceeds_memory(job, loaded->model, PTQ_STREAMING_FACTOR);
     report->model = ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model));
@@ -31,7 +31,7 @@ ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *er
     PTQ_TRY_MEMORY(report->model && report->output, err);
     report->target = loaded->target->name;
     report->passed = true;
-    report->size.float_bytes = ptq_model_bytes(loaded->model);
+    report->size.float_bytes = ptq_model_bytes(loaded->model) + loaded->decoded_growth;
     report->size.bits_per_weight = report->accuracy.of_float = report->accuracy.of_quantized = NAN;
     report->top5_accuracy = report->accuracy;
     return PTQ_OK;
@@ -47,7 +47,7 @@ void ptq_source_free(ptq_source *source)
 
 static bool needs_calibration(const ptq_plan *plan)
 {
-    return ptq_plan_has_static_node(plan) || plan->options->interface == PTQ_INTERFACE_INTEGER;
+    return ptq_plan_needs_ranges(plan) || plan->options->interface == PTQ_INTERFACE_INTEGER;
 }
 
 /* The float type of a layer that cannot be quantized in it, or PTQ_NO_TYPE. Integer kernels take
@@ -244,15 +244,21 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
 
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);
-    source->lacks_samples = !has_statistics && !source->qat && needs_calibration(&source->outline);
-    if (source->lacks_samples && !options->named && !source->qat &&
-        options->scheme.activations.type == PTQ_ACTIVATIONS_INT8 &&
+    const bool writes_text = ptq_model_is_decoder(loaded->model) && !data->has_importance &&
+                             options->effort != PTQ_EFFORT_FAST &&
+                             ptq_rows_to_fit(&source->outline);
+    source->lacks_samples =
+        !has_statistics && !writes_text && !source->qat && needs_calibration(&source->outline);
+    if (source->lacks_samples && !options->named && !ptq_model_is_decoder(loaded->model) &&
+        !source->qat && options->scheme.activations.type == PTQ_ACTIVATIONS_INT8 &&
         options->interface == PTQ_INTERFACE_FLOAT && !loaded->target->integer_only)
         return PTQ_OK;
     if (source->lacks_samples)
         return ptq_fail(err, PTQ_ERR_CONFIG,
-                        "%s: integer activations need samples; set calibration.data or pass --data",
-                        options->source ? options->source : options->model);
+                        "%s: %s need samples; set calibration.data or pass --data",
+                        options->source ? options->source : options->model,
+                        ptq_model_is_decoder(loaded->model) ? "fixed scales for activations"
+                                                            : "integer activations");
     if (data->trial.samples)
         PTQ_TRY(pack(job, source, data, err));
     data->chooses = is_auto && data->trial.samples && !data->shard.count;

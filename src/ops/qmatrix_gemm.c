@@ -86,12 +86,26 @@ static ptq_status set_operand(ptq_node *node, size_t slot, const ptq_tensor *ten
     return ptq_node_set_input(node, slot, value, err);
 }
 
+/* E4M3 has more values than whole codes of 8 bits can stand for. */
+static ptq_status take_decoded(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
+                               ptq_arena *arena, ptq_error *err)
+{
+    ptq_tensor weights = ptq_matrix_tensor(PTQ_F32, band.rows, matrix->columns);
+
+    PTQ_TRY(ptq_tensor_alloc(&weights, arena, err));
+    PTQ_TRY(ptq_qmatrix_decode(matrix, band, arena, weights.data, err));
+    PTQ_TRY(set_operand(node, CODES, &weights, err));
+    return ptq_attr_set_int(node, "transB", 1, err);
+}
+
 ptq_status ptq_gemm_take_band(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
                               bool rounds_input, ptq_arena *arena, ptq_error *err)
 {
     block_operands o = operands_for(matrix, band.rows);
     ptq_value *bias = ptq_node_input(node, GEMM_BIAS);
 
+    if (matrix->grid.is_e4m3)
+        return take_decoded(node, matrix, band, arena, err);
     PTQ_TRY(fill_operands(&o, matrix, band, arena, err));
     node->op = "com.microsoft.MatMulNBits";
     node->attributes.count = 0;

@@ -7,8 +7,6 @@
 #include "ops/shape/moving.h"
 #include "tensor/convert.h"
 
-#include <math.h>
-
 /* A band's weights fit the outer caches, and have enough rows to pay for reading the input. */
 enum { BAND_WEIGHTS = 1 << 19, BAND_UNIT = 192 };
 
@@ -133,41 +131,25 @@ static ptq_status multiply_band(const ptq_call *call, band *b, const ptq_tensor 
     return PTQ_OK;
 }
 
-/* How many neighbours in the input share a scale where we round it ourselves; otherwise 0. */
-static size_t rounded_span(const ptq_qmatrix *matrix)
+/* What is left to round of the input, before the kernel does its part. */
+static ptq_input_rounding rounding_of(const ptq_qmatrix *matrix)
 {
-    if (matrix->rows && matrix->storage->gguf.length)
-        return kernel_rounds_input(matrix) ? 0 : matrix->storage->gguf.length;
-    return matrix->input.by_token || matrix->input.scale != 0 ? matrix->columns : 0;
-}
-
-static void round_span(const ptq_qmatrix *matrix, const float *from, size_t count, float *to)
-{
-    const float least = (float)(INT8_MIN - matrix->input.zero), most = least + UINT8_MAX;
-    float scale = matrix->input.scale, largest = 0;
-
-    for (size_t i = 0; i < count; i++)
-        largest = PTQ_MAX(largest, fabsf(from[i]));
-    if (scale == 0)
-        scale = fmaxf(largest / (matrix->input.by_token ? 127.5F : 127), 1e-30F);
-    for (size_t i = 0; i < count; i++) {
-        const float steps = from[i] / scale, above = steps < least ? least : steps;
-
-        to[i] = rintf(above > most ? most : above) * scale;
-    }
+    if (matrix->rows && matrix->storage->gguf.length && !kernel_rounds_input(matrix))
+        return (ptq_input_rounding){PTQ_I8, true, .block = matrix->storage->gguf.length};
+    return matrix->input;
 }
 
 static ptq_status product_run(ptq_call *call, ptq_error *err)
 {
     const product *p = call->state;
     const size_t most = ptq_round_up(BAND_WEIGHTS / p->columns + 1, BAND_UNIT);
-    const size_t span = rounded_span(&p->matrix);
+    const ptq_input_rounding rounding = rounding_of(&p->matrix);
     ptq_tensor input = *call->in[PTQ_QMATRIX_INPUT];
 
-    for (size_t first = 0; span && first < ptq_tensor_count(&input); first += span)
-        round_span(&p->matrix, (const float *)input.data + first, span,
-                   (float *)call->scratch + first);
-    input.data = span ? call->scratch : input.data;
+    if (rounding.type) {
+        ptq_round_input(&rounding, input.data, ptq_tensor_count(&input), p->columns, call->scratch);
+        input.data = call->scratch;
+    }
     for (size_t first = 0; first < p->rows; first += most) {
         band b = {.first = first, .rows = PTQ_MIN(most, p->rows - first)};
         const ptq_status status = multiply_band(call, &b, &input, err);
@@ -205,7 +187,7 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
                         ptq_shape_print(shape).text, p->columns);
     *call->out = (ptq_tensor){.type = type, .shape = *shape};
     call->out->shape.dims[shape->rank - 1] = (int64_t)p->rows;
-    call->scratch_bytes = rounded_span(&p->matrix) ? ptq_tensor_bytes(call->in[0]) : 0;
+    call->scratch_bytes = rounding_of(&p->matrix).type ? ptq_tensor_bytes(call->in[0]) : 0;
     call->state = p;
     return PTQ_OK;
 }

@@ -92,6 +92,9 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
 
         if (plan->options->interface == PTQ_INTERFACE_INTEGER && ptq_node_has(node, PTQ_OP_JOINS))
             mark_parts(node, touched);
+        for (size_t slot = 0; chosen->needs_ranges && slot < node->inputs.count; slot++)
+            if (node->inputs.items[slot] && !node->inputs.items[slot]->constant)
+                touched[node->inputs.items[slot]->id] = true;
         if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
             chosen->mode == PTQ_TABLE || chosen->tied)
             continue;
@@ -132,4 +135,12 @@ bool ptq_plan_has_static_node(const ptq_plan *plan)
         if (ptq_plan_of(plan, node)->mode == PTQ_STATIC)
             return true;
     return false;
+}
+
+bool ptq_plan_needs_ranges(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph)
+        if (ptq_plan_of(plan, node)->needs_ranges)
+            return true;
+    return ptq_plan_has_static_node(plan);
 }

@@ -30,6 +30,12 @@ typedef struct ptq_node_plan {
     bool packed;        /* its codes are in blocks that the runtime's own operator reads */
     ptq_node *tied;     /* for a layer the table that holds its weights, and the other way round */
 
+    /* Where the runtime rounds a weight-only layer's input, or an attention's keys and values. */
+    ptq_input_rounding input;
+    float cache_scales[2];
+    bool needs_ranges;  /* of those, from the statistics */
+    float matrix_scale; /* for the grid */
+
     const ptq_qtype **inputs;   /* of a static node: the type in which it takes each activation */
     const ptq_qmatrix *weights; /* layers that share their weights share this too */
     bool underdetermined;       /* it was fitted to fewer rows than it has inputs */
@@ -69,6 +75,7 @@ bool ptq_plan_find_matrix(const ptq_plan *plan, ptq_node *node, ptq_layer *matri
 bool ptq_plan_avoids_obstacles(const ptq_plan *plan);
 
 bool ptq_plan_has_static_node(const ptq_plan *plan);
+bool ptq_plan_needs_ranges(const ptq_plan *plan);
 
 /* Marks, by id, the values that a quantized node reads or writes. */
 void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched);

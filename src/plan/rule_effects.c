@@ -77,6 +77,8 @@ static bool has_activation_type(outcome o)
 
     if (type == PTQ_ACTIVATIONS_FLOAT || owner->mode == PTQ_DYNAMIC)
         return true;
+    if (owner->input.type)
+        return owner->scheme.activations.type == type;
     if (type == PTQ_ACTIVATIONS_DYNAMIC)
         return owner->mode == PTQ_WEIGHT_ONLY && owner->packed && !owner->reason;
     return owner->mode == PTQ_STATIC && owner->scheme.activations.type == type;
@@ -87,6 +89,8 @@ static bool has_activation_symmetry(outcome o)
     const ptq_node_plan *owner = owner_of(o);
     ptq_layer layer;
 
+    if (owner->input.type)
+        return o.asked->activations.symmetric != owner->input.asymmetric;
     /* A dynamic convolution has no option for it. */
     if (owner->mode == PTQ_DYNAMIC && ptq_layer_find(o.node, &layer) && layer.convolves)
         return !o.asked->activations.symmetric;

@@ -9,7 +9,7 @@
 static bool promote_scheme(const ptq_node_plan *chosen, bool integer_only, ptq_scheme *scheme)
 {
     const ptq_activation_type wider = integer_only ? PTQ_ACTIVATIONS_INT16 : PTQ_ACTIVATIONS_FLOAT;
-    const bool by_token = chosen->weights && chosen->weights->input.by_token;
+    const bool by_token = chosen->weights && chosen->weights->input.type;
 
     *scheme = chosen->scheme;
     if (chosen->weights && ptq_weight_bits(scheme->weights.type) < 8) {

@@ -2,6 +2,7 @@
 
 #include "storage/storage.h"
 #include "tensor/convert.h"
+#include "tensor/minifloat.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,6 +15,9 @@ float ptq_grid_storable(const ptq_grid *grid, float scale, float least)
     float size = fmaxf(grid->signed_scales ? fabsf(scale) : scale, fmaxf(least, 1e-12F));
     uint16_t stored;
 
+    if (grid->matrix_scale != 0)
+        return grid->matrix_scale *
+               (grid->is_e4m3 ? 1 : ptq_round_to_e4m3(fmaxf(size / grid->matrix_scale, 0x1p-9F)));
     if (grid->power_scales)
         return ldexpf(1, ilogbf(fminf(size, 0x1p120F) * (float)M_SQRT2));
     if (grid->scale_type == PTQ_F16 && !grid->joint)
@@ -59,7 +63,9 @@ void ptq_grid_nearest_levels(const ptq_grid *grid, const float *steps, size_t co
         PART = 32
     }; /* Comparing so many with every boundary vectorizes, and a search does not. */
 
-    for (size_t first = 0; first < count; first += PART) {
+    for (size_t i = 0; grid->is_e4m3 && i < count; i++)
+        levels[i] = ptq_round_to_e4m3(steps[i]);
+    for (size_t first = 0; !grid->is_e4m3 && first < count; first += PART) {
         const size_t bytes = PTQ_MIN((size_t)PART, count - first) * sizeof(float);
         float given[PART] = {0}, found[PART];
 
@@ -382,6 +388,8 @@ static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count)
 {
+    if (grid->is_e4m3)
+        return step_for(grid, find_extremes(weights, count), 1);
     if (grid->levels || grid->joint ||
         (grid->searches_finely && !grid->asymmetric && count <= SHORT_BLOCK))
         return fit_short_block(grid, weights, importance, count);

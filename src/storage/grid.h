@@ -8,16 +8,19 @@
 
 typedef struct ptq_grid {
     int min, max; /* the codes */
-    /* A codebook: the level of each code from `min` on, rising, whole and within int8. Such a grid
-     * is symmetric and has no pair limit or long blocks. NULL for a uniform grid, whose codes are
-     * their own levels. */
+    /* A codebook: the level of each code from `min` on, rising, and but for E4M3 whole and within
+     * int8. Such a grid is symmetric and has no pair limit or long blocks. NULL for a uniform grid,
+     * whose codes are their own levels. */
     const float *levels;
     const ptq_vector_codebook *vectors; /* where neighbouring codes are not free of each other */
-    size_t block;         /* the columns that share a scale; a row's last block may be short */
-    bool asymmetric;      /* each block has a zero point too */
-    bool pair_limit;      /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
-    bool signed_scales;   /* so the one code more that lies below 0 can serve either side */
-    bool power_scales;    /* of two */
+    size_t block;       /* the columns that share a scale; a row's last block may be short */
+    bool asymmetric;    /* each block has a zero point too */
+    bool pair_limit;    /* the codes of columns 2k and 2k + 1 add up to at most PTQ_PAIR_LIMIT */
+    bool signed_scales; /* so the one code more that lies below 0 can serve either side */
+    bool power_scales;  /* of two */
+    bool is_e4m3;       /* its levels are that float's values */
+    /* Where it is not 0: the one scale of E4M3 codes, or what each E4M3 scale multiplies. */
+    float matrix_scale;
     bool searches_finely; /* for its steps; only for weights that have an importance */
     ptq_dtype scale_type; /* float16 or bfloat16, where scales must be exact in it */
     /* Where set, this block quantizes the steps themselves, and zero points need not be whole. The

@@ -6,9 +6,13 @@ static void complete_grid(ptq_qmatrix *matrix)
 {
     const ptq_grid *own = &matrix->storage->grid;
     ptq_grid *grid = &matrix->grid;
+    const float matrix_scale = grid->matrix_scale;
 
     if (own->block)
         *grid = *own;
+    grid->matrix_scale = matrix_scale;
+    grid->levels = own->levels;
+    grid->is_e4m3 = own->is_e4m3;
     grid->min = grid->min ? grid->min : own->min;
     grid->max = own->max;
     grid->signed_scales = own->signed_scales && !grid->asymmetric;
@@ -60,7 +64,8 @@ ptq_status ptq_qmatrix_verify(ptq_qmatrix *matrix, ptq_error *err)
     matrix->grid.asymmetric = matrix->zeros.type;
     matrix->grid.scale_type = matrix->scales.type;
     complete_grid(matrix);
-    matrix->one_scale = matrix->scales.type && ptq_tensor_count(&matrix->scales) == 1 &&
+    matrix->one_scale = !matrix->tile_rows && matrix->scales.type &&
+                        ptq_tensor_count(&matrix->scales) == 1 &&
                         matrix->grid.block == matrix->columns;
     PTQ_TRY(matrix->storage->family->accepts(matrix, err));
 
@@ -115,7 +120,7 @@ ptq_status ptq_qmatrix_decode(const ptq_qmatrix *matrix, ptq_band band, ptq_aren
         for (size_t first = 0; first < matrix->columns; first += grid.block) {
             const ptq_affine step = steps[first / grid.block];
 
-            for (size_t i = first; i < first + grid.block; i++)
+            for (size_t i = first; i < PTQ_MIN(first + grid.block, matrix->columns); i++)
                 *reals++ = ptq_grid_level(&grid, codes[i]) * step.scale + step.offset;
         }
     }
@@ -137,8 +142,14 @@ const char *ptq_qmatrix_summary(const ptq_qmatrix *matrix, ptq_arena *arena)
         return ptq_qtype_summary(&matrix->type, arena);
     if (storage->grid.block)
         return storage->name;
+
+    const char *kind = matrix->grid.is_e4m3 ? "fp" : "int";
+    if (matrix->tile_rows)
+        return ptq_arena_printf(arena, "%s%u in blocks of %zu by %zu", kind, storage->bits,
+                                matrix->tile_rows, matrix->grid.block);
     if (matrix->grid.block < matrix->columns)
-        return ptq_arena_printf(arena, "int%u in blocks of %zu", storage->bits, matrix->grid.block);
-    return ptq_arena_printf(arena, "int%u%s", storage->bits,
+        return ptq_arena_printf(arena, "%s%u in blocks of %zu", kind, storage->bits,
+                                matrix->grid.block);
+    return ptq_arena_printf(arena, "%s%u%s", kind, storage->bits,
                             matrix->one_scale ? "" : " per channel");
 }

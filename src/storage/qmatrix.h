@@ -3,16 +3,10 @@
 #define PTQ_STORAGE_QMATRIX_H
 
 #include "base/energy.h"
+#include "storage/input_rounding.h"
 #include "storage/qtype.h"
 #include "storage/storage.h"
 #include "tensor/strided.h"
-
-/* How the runtime rounds the layer's input to 8 bits. GGUF's types imply their own way. */
-typedef struct ptq_input_rounding {
-    bool by_token;
-    float scale; /* where it is fixed; otherwise 0 */
-    int zero;
-} ptq_input_rounding;
 
 /* Where a matrix's weights lie in the float tensor that they come from. */
 typedef struct ptq_weight_order {
@@ -30,7 +24,8 @@ struct ptq_qmatrix {
     ptq_tensor codes, scales, zeros; /* one that the storage type lacks has PTQ_NO_TYPE */
     double sqnr_db;                  /* against the float weights, where we rounded them */
     ptq_input_rounding input;
-    bool one_scale; /* for the whole matrix */
+    bool one_scale;   /* for the whole matrix */
+    size_t tile_rows; /* where neighbouring rows share their blocks' scales; otherwise 0 */
 
     /* The uniform family keeps the float tensor's order, and gives `codes` a quantized type. */
     ptq_weight_order order;

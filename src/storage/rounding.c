@@ -21,6 +21,20 @@ static void share_one_step(const ptq_problem *problem, const ptq_rounded *rounde
         rounded->steps[row] = step;
 }
 
+static void share_steps_in_tiles(const ptq_problem *problem, const ptq_rounded *rounded)
+{
+    for (size_t first = 0; first < problem->rows; first += problem->tile_rows)
+        for (size_t block = 0; block < rounded->blocks; block++) {
+            const size_t rows = PTQ_MIN(problem->tile_rows, problem->rows - first);
+            ptq_grid_step *steps = rounded->steps + first * rounded->blocks + block;
+
+            for (size_t row = 1; row < rows; row++)
+                steps->scale = fmaxf(steps->scale, steps[row * rounded->blocks].scale);
+            for (size_t row = 1; row < rows; row++)
+                steps[row * rounded->blocks] = *steps;
+        }
+}
+
 ptq_status ptq_rounded_alloc(const ptq_problem *problem, ptq_arena *arena, ptq_rounded *rounded,
                              ptq_error *err)
 {
@@ -73,7 +87,7 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
     if (grid->searches_finely && grid->joint && grid->joint->length > grid->block)
         refine_joint_steps(problem, rounded);
     if (problem->one_scale)
-        share_one_step(problem, rounded);
+        (problem->tile_rows ? share_steps_in_tiles : share_one_step)(problem, rounded);
     return PTQ_OK;
 }
 

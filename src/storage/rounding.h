@@ -11,7 +11,8 @@ typedef struct ptq_problem {
     const float *weights;
     size_t rows, columns;
     size_t group_rows; /* consecutive rows that see the same inputs */
-    bool one_scale;    /* for the whole matrix */
+    bool one_scale;    /* for the whole matrix, or for each block of each tile */
+    size_t tile_rows;  /* 0 where there are no tiles */
     /* A row is `taps` runs of channels, for a kernel that is `kernel_width` wide. */
     size_t taps, kernel_width;
     const float *importance;   /* for each group and column; may be NULL */

@@ -3,14 +3,15 @@
 #include <string.h>
 
 /* Each file in types/ has one list, which ends with a zeroed entry. */
-extern const ptq_storage ptq_uniform_types[], ptq_compressed_types[], ptq_gguf_legacy_types[],
-    ptq_gguf_k_types[], ptq_gguf_iq4_types[], ptq_gguf_iq3_types[], ptq_gguf_mxfp4_types[];
+extern const ptq_storage ptq_uniform_types[], ptq_compressed_types[], ptq_float_types[],
+    ptq_gguf_legacy_types[], ptq_gguf_k_types[], ptq_gguf_iq4_types[], ptq_gguf_iq3_types[],
+    ptq_gguf_mxfp4_types[];
 
 const ptq_storage *ptq_storage_at(size_t index)
 {
     static const ptq_storage *const tables[] = {
         ptq_uniform_types,  ptq_compressed_types, ptq_gguf_legacy_types, ptq_gguf_k_types,
-        ptq_gguf_iq4_types, ptq_gguf_iq3_types,   ptq_gguf_mxfp4_types,
+        ptq_gguf_iq4_types, ptq_gguf_iq3_types,   ptq_gguf_mxfp4_types,  ptq_float_types,
     };
 
     for (size_t i = 0; i < PTQ_COUNT(tables); i++)

@@ -25,7 +25,8 @@ typedef struct ptq_storage_family {
     void (*unpack_row)(const ptq_qmatrix *matrix, size_t row, int8_t *codes, ptq_affine *steps);
 } ptq_storage_family;
 
-extern const ptq_storage_family ptq_uniform_family, ptq_compressed_family, ptq_gguf_family;
+extern const ptq_storage_family ptq_uniform_family, ptq_compressed_family, ptq_float_family,
+    ptq_gguf_family;
 
 enum { PTQ_MOST_BLOCK_CODES = 256, PTQ_MOST_BLOCK_STEPS = 16, PTQ_MOST_BLOCK_BYTES = 210 };
 

@@ -83,6 +83,7 @@ typedef struct ptq_target {
     bool fixed_biases;              /* its files have no place for a corrected bias */
     bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
     bool dynamic_scale_spans_batch; /* dynamic range finds one for a whole tensor */
+    bool has_fp8;                   /* for weights, activations and a KV cache; and NVFP4 */
     bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
 
     /* Kernels. Its own rules come before those that it shares with related runtimes. */
@@ -105,6 +106,9 @@ typedef struct ptq_target {
     /* Changes the storage type or the grid of a matrix, which starts as uniform int4 or int8. */
     void (*choose_storage)(const struct ptq_plan *plan, const struct ptq_layer *layer,
                            struct ptq_qmatrix *matrix);
+    /* Once the graph is final, and before rounding: the scales that ptq_node_plan has places for.
+     */
+    ptq_status (*choose_scales)(struct ptq_plan *plan, ptq_error *err);
     /* Sees the plan last, with its rounded weights. */
     void (*finish_plan)(const struct ptq_plan *plan);
     /* Whether it has planned the layer to share an embedding table's codes. */

@@ -1,10 +1,14 @@
 """compressed-tensors folders against vLLM's own functions that match schemes to layers."""
 
+import __future__
+
 import ast
+import builtins
 import json
 import re
 import runpy
 import sys
+import typing
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -12,6 +16,7 @@ from unittest import mock
 import pytest
 import yaml
 
+import float_schemes
 import tiny_checkpoints as tiny
 
 SOURCES = Path(__file__).parents[2] / ".venv/vllm"
@@ -134,3 +139,54 @@ def test_groups_fall_back_to_a_size_that_marlin_has(quantize, vllm, tmp_path, wi
     assert sizes["model.layers.0.mlp.down_proj"] == used
     offered = constant(f"{QUANTIZATION}.utils.marlin_utils", "MARLIN_SUPPORTED_GROUP_SIZES")
     assert set(sizes.values()) <= set(offered)
+
+
+def scheme_chooser(vllm):
+    """vLLM's class that gives each layer its kernels. Those are stand-ins that have only a name."""
+    from compressed_tensors import config, quantization
+
+    tree = ast.parse(file_of(f"{QUANTIZATION}.compressed_tensors.compressed_tensors").read_text())
+    tree.body = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - set(dir(builtins))
+    scope = {name: mock.Mock(**{"return_value.kind": name}) for name in names}
+    scope |= vars(quantization) | vars(vllm) | {"CompressionFormat": config.CompressionFormat}
+    scope |= {ast.unparse(base): object for node in tree.body for base in node.bases}
+    scope |= {"cast": typing.cast, "SPARSITY_CONFIG_NAME": "sparsity_config"}
+    platform = {"get_device_capability.return_value": None, "is_xpu.return_value": False}
+    scope["current_platform"] = mock.Mock(**platform)
+    exec(compile(tree, "vllm", "exec", __future__.annotations.compiler_flag), scope)
+    return scope["CompressedTensorsConfig"], scope["CompressedTensorsKVCacheMethod"]
+
+
+def kernels_for(vllm, settings, *names):
+    chooser, cache = scheme_chooser(vllm)
+    loaded = chooser.from_config(settings)
+    loaded.packed_modules_mapping = constant(
+        "vllm.model_executor.models.llama", "packed_modules_mapping"
+    )
+    cache.validate_kv_cache_scheme(loaded.kv_cache_scheme)
+    linear = type("ColumnParallelLinear", (), {})()
+    kinds = (loaded.get_scheme(linear, f"model.layers.0.{name}").kind for name in names)
+    return [kind.removeprefix("CompressedTensors") for kind in kinds]
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wide")
+    tiny.save(folder / "float", num_hidden_layers=1, **float_schemes.SIZES)
+    tiny.save_tokens(folder / "tokens.npz", 2, 16)
+    return folder
+
+
+@pytest.mark.parametrize("name", float_schemes.SCHEMES)
+def test_each_scheme_gets_its_own_kernels(quantize, vllm, wide, name):
+    settings = float_schemes.make(quantize, wide, name)
+    assert set(kernels_for(vllm, settings, *PROJECTIONS)) == {float_schemes.SCHEMES[name].in_vllm}
+    assert ("kv_cache_scheme" in settings) == ("cache" in name)
+
+
+def test_floats_and_integers_mix(quantize, vllm, wide):
+    rules = [rule("*.o_proj", type="int4"), rule("*.mlp.[gu]*_proj", type="nvfp4")]
+    rules += [rule("*.down_proj", type="mxfp4")]
+    settings = float_schemes.make(quantize, wide, "fp8", rules=rules)
+    assert kernels_for(vllm, settings, *PROJECTIONS) == ["W8A8Fp8", "WNA16", "W4A4Fp4", "W4A4Mxfp4"]

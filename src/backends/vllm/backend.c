@@ -1,17 +1,49 @@
 /* vLLM and transformers, which load compressed-tensors. */
 #include "backends/decoder.h"
+#include "backends/vllm/scales.h"
+#include "config/keys.h"
+#include "formats/safetensors/kv_cache.h"
 #include "plan/layer_form.h"
 #include "plan/layer_problem.h"
+#include "plan/rules.h"
+
+enum { FP8_TILE = 128 }; /* rows and columns */
+
+/* NULL for any other type. */
+static const ptq_storage *float_storage(ptq_weight_type type)
+{
+    if (type == ptq_weight_type_named("MXFP4"))
+        return ptq_storage_named("mxfp4");
+    return type == PTQ_WEIGHTS_FP8 || type == PTQ_WEIGHTS_NVFP4
+               ? ptq_storage_named(ptq_weight_type_name(type))
+               : NULL;
+}
 
 static void choose_storage(const ptq_plan *plan, const ptq_layer *layer, ptq_qmatrix *matrix)
 {
-    const bool dynamic =
-        ptq_plan_of(plan, layer->node)->scheme.activations.type == PTQ_ACTIVATIONS_DYNAMIC;
+    const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
+    const ptq_storage *floats = float_storage(chosen->scheme.weights.type);
 
-    matrix->storage =
-        ptq_storage_find(&ptq_compressed_family, matrix->storage->bits, dynamic ? PTQ_I8 : PTQ_I32);
+    matrix->storage = floats ? floats
+                             : ptq_storage_find(&ptq_compressed_family, matrix->storage->bits,
+                                                chosen->input.type ? PTQ_I8 : PTQ_I32);
     matrix->grid.scale_type = layer->weights->constant->type;
-    matrix->input.by_token = dynamic;
+    matrix->grid.matrix_scale = chosen->matrix_scale;
+    matrix->input = chosen->input;
+    if (matrix->storage->grid.is_e4m3 && chosen->scheme.weights.granularity == PTQ_BY_BLOCK)
+        matrix->tile_rows = FP8_TILE;
+}
+
+/* Whether the job or one of the node's rules sets the key. */
+static bool is_named(const ptq_plan *plan, const ptq_node *node, const char *name)
+{
+    const uint64_t bit = ptq_key_bit(ptq_key_find(name, true));
+    bool named = plan->options->named & bit;
+
+    for (size_t i = 0; i < plan->options->rules.count && !named; i++)
+        named = plan->options->rules.items[i].given & bit &&
+                ptq_rule_matches(&plan->options->rules.items[i], node);
+    return named;
 }
 
 /* vLLM's usual kernels, Marlin's, take the powers of two between these, or whole rows. */
@@ -51,31 +83,95 @@ static ptq_status fit_groups(const ptq_plan *plan, const ptq_layer *matrix, ptq_
     return PTQ_OK;
 }
 
-static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_error *err)
+static bool fills_tiles(const ptq_plan *plan, ptq_node *node)
+{
+    const ptq_layer_group group = plan->target->fused_layers(node);
+    bool fills = true;
+    ptq_layer layer;
+
+    for (size_t i = 0; i < group.count && ptq_layer_find(group.nodes[i], &layer); i++)
+        fills &= layer.rows % FP8_TILE == 0 && layer.columns % FP8_TILE == 0;
+    return fills;
+}
+
+static void fit_floats(const ptq_plan *plan, const ptq_layer *matrix, size_t own_block)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, matrix->node);
     ptq_scheme *scheme = &chosen->scheme;
-    const bool int8_rows = scheme->weights.type == PTQ_WEIGHTS_INT8 &&
-                           scheme->weights.granularity == PTQ_BY_CHANNEL &&
-                           scheme->weights.symmetric != PTQ_ASYMMETRIC;
+
+    if (scheme->weights.symmetric == PTQ_ASYMMETRIC)
+        chosen->note = "floats take no zero points, so these weights are symmetric";
+    scheme->weights.symmetric = PTQ_SYMMETRIC;
+    scheme->weights.block_size = own_block ? (int64_t)own_block : FP8_TILE;
+    if (own_block)
+        scheme->weights.granularity = PTQ_BY_BLOCK;
+    if (own_block && matrix->columns % own_block) {
+        chosen->mode = PTQ_LEFT_FLOAT;
+        chosen->reason = "its width is no multiple of the type's blocks";
+    } else if (!own_block && scheme->weights.granularity == PTQ_BY_BLOCK &&
+               !fills_tiles(plan, matrix->node)) {
+        chosen->note = "fp8 blocks are 128 by 128, which the matrix or one that is fused with it "
+                       "does not fill, so the weights have a scale for each channel";
+        scheme->weights.granularity = PTQ_BY_CHANNEL;
+    }
+}
+
+/* Inputs are rounded to the weights' own type, or not at all. Where the job leaves the choice, that
+ * is done at 8 bits, with scales that follow each token. */
+static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_storage *floats)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    const ptq_scheme *scheme = &chosen->scheme;
+    ptq_activation_type *type = &chosen->scheme.activations.type;
+    const bool in_blocks = scheme->weights.granularity == PTQ_BY_BLOCK;
+    const ptq_dtype own = floats ? (floats->bits == 8 ? PTQ_F8E4M3 : PTQ_F4E2M1) : PTQ_I8;
+    const bool can_round = floats || (scheme->weights.type == PTQ_WEIGHTS_INT8 && !in_blocks &&
+                                      scheme->weights.symmetric != PTQ_ASYMMETRIC);
+    const ptq_activation_type usual =
+        can_round && own != PTQ_F4E2M1 ? PTQ_ACTIVATIONS_DYNAMIC : PTQ_ACTIVATIONS_FLOAT;
+    const bool is_static =
+        !in_blocks && *type == (floats ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_INT8);
+
+    if (!is_named(plan, node, "activations.type")) {
+        *type = usual;
+    } else if (*type != PTQ_ACTIVATIONS_FLOAT &&
+               !(can_round && (is_static || *type == PTQ_ACTIVATIONS_DYNAMIC))) {
+        *type = usual;
+        chosen->note = usual == PTQ_ACTIVATIONS_FLOAT
+                           ? "vLLM has no such activations for these weights, so they stay float; "
+                             "set activations.type: float to say so"
+                           : "vLLM has no such activations for these weights, so they are dynamic; "
+                             "set activations.type: dynamic to say so";
+    }
+    if (*type == PTQ_ACTIVATIONS_FLOAT)
+        return;
+    chosen->input = (ptq_input_rounding){
+        own, *type == PTQ_ACTIVATIONS_DYNAMIC, in_blocks ? (size_t)scheme->weights.block_size : 0,
+        .asymmetric = *type == PTQ_ACTIVATIONS_INT8 && !scheme->activations.symmetric};
+    chosen->needs_ranges = !chosen->input.dynamic || scheme->weights.type == PTQ_WEIGHTS_NVFP4;
+}
+
+static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, matrix->node);
+    const ptq_storage *floats = float_storage(chosen->scheme.weights.type);
 
     if (chosen->mode == PTQ_TABLE) {
         chosen->mode = PTQ_LEFT_FLOAT;
         chosen->reason = "the embedding and the head keep their float type in compressed-tensors";
         return PTQ_OK;
     }
-    PTQ_TRY(ptq_decoder_check_scheme(plan, chosen, err));
-    PTQ_TRY(ptq_plan_expect_4_or_8_bits(plan, chosen, err));
-    if (scheme->activations.type != PTQ_ACTIVATIONS_FLOAT && !int8_rows)
-        chosen->note =
-            "only symmetric int8 weights for each channel go with rounded activations, so "
-            "these stay float; set activations.type: float to say so";
-    else if (scheme->activations.type == PTQ_ACTIVATIONS_INT8)
-        chosen->note = "activations are rounded for each token as the model runs; set "
-                       "activations.type: dynamic to say so";
-    if (scheme->activations.type != PTQ_ACTIVATIONS_FLOAT)
-        scheme->activations.type = int8_rows ? PTQ_ACTIVATIONS_DYNAMIC : PTQ_ACTIVATIONS_FLOAT;
-    return scheme->weights.granularity == PTQ_BY_BLOCK ? fit_groups(plan, matrix, err) : PTQ_OK;
+    if (floats) {
+        fit_floats(plan, matrix, floats->grid.block);
+    } else {
+        PTQ_TRY(ptq_decoder_check_scheme(plan, chosen, err));
+        PTQ_TRY(ptq_plan_expect_4_or_8_bits(plan, chosen, err));
+    }
+    if (chosen->mode != PTQ_LEFT_FLOAT)
+        fit_inputs(plan, matrix->node, floats);
+    return !floats && chosen->scheme.weights.granularity == PTQ_BY_BLOCK
+               ? fit_groups(plan, matrix, err)
+               : PTQ_OK;
 }
 
 /* In a decoder, the layers that share an input are q, k and v, or gate and up. */
@@ -105,7 +201,11 @@ static bool have_one_scheme(const ptq_plan *plan, ptq_node *first, ptq_node *sec
         if (ptq_plan_find_matrix(plan, i ? second : first, &matrix))
             forms[i] = ptq_layer_storage(plan, &matrix);
     return forms[0].storage == forms[1].storage && forms[0].grid.block == forms[1].grid.block &&
-           forms[0].grid.asymmetric == forms[1].grid.asymmetric;
+           forms[0].grid.asymmetric == forms[1].grid.asymmetric &&
+           forms[0].one_scale == forms[1].one_scale && forms[0].tile_rows == forms[1].tile_rows &&
+           forms[0].input.type == forms[1].input.type &&
+           forms[0].input.dynamic == forms[1].input.dynamic &&
+           forms[0].input.asymmetric == forms[1].input.asymmetric;
 }
 
 static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_error *err)
@@ -131,8 +231,21 @@ static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_e
 static ptq_status choose_modes(ptq_plan *plan, ptq_error *err)
 {
     PTQ_TRY(ptq_decoder_choose_modes(plan, err));
-    PTQ_EACH_NODE (node, plan->graph)
+    PTQ_EACH_NODE (node, plan->graph) {
         PTQ_TRY(refuse_split_group(plan, node, err));
+        if (plan->options->kv_cache == PTQ_CACHE_FP8 && ptq_attention_before(node))
+            ptq_plan_of(plan, ptq_attention_before(node))->needs_ranges = true;
+    }
+    return PTQ_OK;
+}
+
+/* Tells the writer of the cache's scales. */
+static ptq_status lower_node(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
+{
+    const float *scales = ptq_plan_of(a->plan, planned)->cache_scales;
+
+    for (size_t i = 0; i < PTQ_COUNT(ptq_cache_scale_names) && scales[i] != 0; i++)
+        PTQ_TRY(ptq_attr_set_float(node, ptq_cache_scale_names[i], scales[i], err));
     return PTQ_OK;
 }
 
@@ -143,5 +256,8 @@ const ptq_target ptq_target_compressed_tensors = {
     .fit_layer = fit_scheme,
     .fused_layers = fused_layers,
     .choose_storage = choose_storage,
+    .choose_scales = ptq_vllm_choose_scales,
+    .lower_node = lower_node,
+    .has_fp8 = true,
     PTQ_DECODER_RUNTIME,
 };

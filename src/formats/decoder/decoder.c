@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "graph/qmatrix_node.h"
+#include "tensor/convert.h"
 
 #include <string.h>
 
@@ -246,6 +247,28 @@ const char *ptq_module_suffix(const ptq_module *module)
     return module->role == PTQ_SINKS ? "" : ".weight";
 }
 
+/* Where a transform has changed the node's constant, it replaces the module's, in that one's type.
+ */
+static ptq_status take_changed(const ptq_model *model, const ptq_node *node, size_t slot,
+                               ptq_tensor *own, ptq_error *err)
+{
+    const ptq_value *value = ptq_node_input(node, slot);
+    const ptq_values *originals = &model->graph->values;
+
+    if (!own->type || !value || !value->constant ||
+        (value->id < originals->count && originals->items[value->id]->constant &&
+         originals->items[value->id]->constant->data == value->constant->data))
+        return PTQ_OK;
+
+    const bool lacks_one = ptq_module_lacks_one(model->source, node->source);
+    *own = (ptq_tensor){.type = own->type, .shape = own->shape};
+    PTQ_TRY(ptq_tensor_alloc(own, node->graph->arena, err));
+    for (size_t i = 0; i < ptq_tensor_count(own); i++)
+        ptq_element_set_real(own->data, own->type, i,
+                             ptq_tensor_real(value->constant, i) - lacks_one);
+    return PTQ_OK;
+}
+
 ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph,
                                   ptq_decoder *decoder, ptq_error *err)
 {
@@ -262,6 +285,9 @@ ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph
 
         module->written_type =
             (ptq_dtype)ptq_attr_int(node, PTQ_WRITTEN_TYPE, module->weights.type);
+        if (!module->columns)
+            PTQ_TRY(take_changed(model, node, 1, &module->weights, err));
+        PTQ_TRY(take_changed(model, node, 2, &module->bias, err));
         if (!ptq_node_is(node, PTQ_QMATRIX_GEMM) && !ptq_node_is(node, PTQ_QMATRIX_GATHER))
             continue;
         module->weights = (ptq_tensor){0};

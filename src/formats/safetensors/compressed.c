@@ -1,5 +1,7 @@
 /* The quantization_config of compressed-tensors, and the tensors that it stands for. */
 #include "formats/safetensors/config.h"
+#include "formats/safetensors/schemes.h"
+#include "tensor/minifloat.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,46 +16,63 @@ static bool is_filled(const json_t *object, const char *key)
 static ptq_status refuse(const char *what, ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_MODEL,
-                    "quantization_config: %s is not supported; only integer weights and "
-                    "activations in compressed-tensors are",
-                    what);
+                    "quantization_config: %s is not supported; start from the float model", what);
 }
 
-static bool rounds_by_token(const json_t *inputs)
+static bool has_float_weights(const json_t *group)
 {
-    return json_is_true(json_object_get(inputs, "dynamic")) &&
-           ptq_json_says(inputs, "strategy", "token") &&
-           !json_is_false(json_object_get(inputs, "symmetric"));
+    return strcmp(ptq_json_get_text(ptq_json_get(group, "weights"), "type", "int"), "int") != 0;
 }
 
 static ptq_status accept_group(const json_t *group, ptq_error *err)
 {
     const json_t *weights = ptq_json_get(group, "weights");
-    const json_t *inputs = ptq_json_get(group, "input_activations");
-    const bool fixed = !json_is_true(json_object_get(inputs, "dynamic")) &&
-                       ptq_json_says(inputs, "strategy", "tensor");
 
-    if (!weights || strcmp(ptq_json_get_text(weights, "type", "int"), "int") != 0 ||
-        ptq_json_says(weights, "strategy", "block"))
+    if (!weights || (has_float_weights(group) ? !ptq_float_storage_from_json(weights)
+                                              : ptq_json_says(weights, "strategy", "block")))
         return refuse("this type or strategy of weights", err);
-    if (inputs &&
-        (strcmp(ptq_json_get_text(inputs, "type", "int"), "int") != 0 ||
-         ptq_json_get_real(inputs, "num_bits", 8) != 8 || !(fixed || rounds_by_token(inputs))))
+    if (!ptq_inputs_from_json(ptq_json_get(group, "input_activations"), &(ptq_input_rounding){0}))
         return refuse("this kind of input_activations", err);
     return is_filled(group, "output_activations") ? refuse("output_activations", err) : PTQ_OK;
 }
 
-ptq_status ptq_compressed_accept(const json_t *settings, ptq_error *err)
+/* The method "fp8" has the same tensors as one group of compressed-tensors. */
+static ptq_status add_fp8_group(json_t *settings, ptq_error *err)
 {
-    static const char *const extras[] = {"kv_cache_scheme", "sparsity_config", "transform_config"};
+    json_t *tile = ptq_json_get(settings, "weight_block_size");
+    const bool dynamic = !ptq_json_says(settings, "activation_scheme", "static");
+    json_t *groups =
+        json_pack("{s{s[s]s{sssssO?}s{sssbsssO?}}}", "fp8", "targets", "Linear", "weights", "type",
+                  "float", "strategy", tile ? "block" : "tensor", "block_structure", tile,
+                  "input_activations", "type", "float", "dynamic", dynamic, "strategy",
+                  !dynamic ? "tensor"
+                  : tile   ? "group"
+                           : "token",
+                  "group_size", dynamic ? json_array_get(tile, 1) : NULL);
+
+    return json_object_set_new(settings, "config_groups", groups) == 0 ? PTQ_OK
+                                                                       : ptq_no_memory(err);
+}
+
+ptq_status ptq_compressed_accept(json_t *settings, ptq_error *err)
+{
+    static const char *const extras[] = {"sparsity_config", "transform_config"};
+    const char *method = ptq_json_get_text(settings, "quant_method", "a missing quant_method");
+    const json_t *cache = ptq_json_get(settings, "kv_cache_scheme");
     const char *name;
     json_t *group;
 
-    if (!ptq_json_says(settings, "quant_method", "compressed-tensors"))
-        return refuse(ptq_json_get_text(settings, "quant_method", "a missing quant_method"), err);
+    if (strcmp(method, "fp8") == 0)
+        PTQ_TRY(add_fp8_group(settings, err));
+    else if (strcmp(method, "compressed-tensors") != 0 && strcmp(method, "mxfp4") != 0)
+        return refuse(method, err);
     for (size_t i = 0; i < PTQ_COUNT(extras); i++)
         if (is_filled(settings, extras[i]))
             return refuse(extras[i], err);
+    if (is_filled(settings, "kv_cache_scheme") &&
+        (ptq_float_storage_from_json(cache) != ptq_storage_named("fp8") ||
+         json_is_true(json_object_get(cache, "dynamic"))))
+        return refuse("a kv_cache_scheme other than static FP8", err);
     json_object_foreach(json_object_get(settings, "config_groups"), name, group)
         PTQ_TRY(accept_group(group, err));
     return PTQ_OK;
@@ -89,16 +108,31 @@ static unsigned bits_of(const json_t *group)
 
 static bool fits_codes(const json_t *group, const ptq_qmatrix *matrix)
 {
-    return matrix->codes.type != PTQ_I32 || (size_t)matrix->codes.shape.dims[1] ==
-                                                ptq_divide_up(matrix->columns * bits_of(group), 32);
+    const ptq_storage *floats = ptq_float_storage_from_json(ptq_json_get(group, "weights"));
+
+    if (floats)
+        return floats->code_type == matrix->codes.type &&
+               (!floats->grid.block || floats->grid.scale_type == matrix->scales.type);
+    return matrix->codes.type == PTQ_I8 ||
+           (matrix->codes.type == PTQ_I32 &&
+            (size_t)matrix->codes.shape.dims[1] ==
+                ptq_divide_up(matrix->columns * bits_of(group), 32));
+}
+
+static ptq_input_rounding inputs_of(const json_t *group)
+{
+    ptq_input_rounding rounding;
+
+    ptq_inputs_from_json(ptq_json_get(group, "input_activations"), &rounding);
+    return rounding;
 }
 
 static bool takes_inputs_alike(const json_t *a, const json_t *b)
 {
-    const json_t *first = ptq_json_get(a, "input_activations");
-    const json_t *second = ptq_json_get(b, "input_activations");
+    const ptq_input_rounding first = inputs_of(a), second = inputs_of(b);
 
-    return !first == !second && rounds_by_token(first) == rounds_by_token(second);
+    return first.type == second.type && first.dynamic == second.dynamic &&
+           first.block == second.block;
 }
 
 static ptq_status find_group(const json_t *settings, const ptq_module *module, json_t **found,
@@ -133,29 +167,61 @@ static ptq_tensor take(const ptq_tensor_set *set, const ptq_module *module, cons
     return found ? found->tensor : (ptq_tensor){0};
 }
 
-static ptq_status read_input(const json_t *inputs, const ptq_tensor_set *set, ptq_module *module,
+/* 0 for all but one positive number. */
+static float take_scale(const ptq_tensor_set *set, const ptq_module *module, const char *suffix)
+{
+    const ptq_tensor scale = take(set, module, suffix);
+    const double value =
+        scale.type && ptq_tensor_count(&scale) == 1 ? ptq_tensor_real(&scale, 0) : 0;
+
+    return value > 1e-30 ? (float)fmin(value, 1e30) : 0;
+}
+
+static ptq_status read_input(const json_t *group, const ptq_tensor_set *set, ptq_module *module,
                              ptq_error *err)
 {
     ptq_input_rounding *input = &module->quantized.input;
+    const float global = take_scale(set, module, ".input_global_scale");
 
-    input->by_token = rounds_by_token(inputs);
-    if (!inputs || input->by_token)
+    *input = inputs_of(group);
+    if (input->type == PTQ_F4E2M1 && input->block == PTQ_NVFP4_BLOCK) {
+        input->scale = 1 / global;
+        return global > 0
+                   ? PTQ_OK
+                   : ptq_fail(err, PTQ_ERR_MODEL, "it needs one positive input_global_scale");
+    }
+    if (!input->type || input->dynamic)
         return PTQ_OK;
 
-    const ptq_tensor scale = take(set, module, ".input_scale");
     const ptq_tensor zero = take(set, module, ".input_zero_point");
-    if (scale.type && ptq_tensor_count(&scale) == 1)
-        input->scale = (float)fmin(ptq_tensor_real(&scale, 0), 1e30);
-    if (zero.type && ptq_tensor_count(&zero) == 1)
+    input->scale = take_scale(set, module, ".input_scale");
+    input->asymmetric = zero.type && ptq_tensor_count(&zero) == 1;
+    if (input->asymmetric)
         input->zero = (int)fmin(fmax(ptq_tensor_real(&zero, 0), INT8_MIN), INT8_MAX);
     return input->scale > 0 ? PTQ_OK
                             : ptq_fail(err, PTQ_ERR_MODEL, "it needs one positive input_scale");
 }
 
+static void read_float_grid(const json_t *weights, const ptq_tensor_set *set, ptq_module *module)
+{
+    const json_t *tile = ptq_json_get(weights, "block_structure");
+    const float global = take_scale(set, module, ".weight_global_scale");
+    ptq_qmatrix *matrix = &module->quantized;
+
+    matrix->storage = ptq_float_storage_from_json(weights);
+    if (global > 0 && matrix->storage->grid.block) /* the grid's levels are doubled */
+        matrix->grid.matrix_scale = 0.5F / global;
+    if (tile && !matrix->storage->grid.block) {
+        matrix->tile_rows = PTQ_MIN(ptq_json_count(json_array_get(tile, 0)), (size_t)INT32_MAX);
+        matrix->grid.block = PTQ_MIN(ptq_json_count(json_array_get(tile, 1)), (size_t)INT32_MAX);
+    }
+}
+
 ptq_status ptq_compressed_read(const json_t *settings, const ptq_tensor_set *set,
                                ptq_module *module, ptq_error *err)
 {
-    const ptq_tensor scales = take(set, module, ".weight_scale");
+    const ptq_tensor inverses = take(set, module, ".weight_scale_inv"); /* they multiply too */
+    const ptq_tensor scales = inverses.type ? inverses : take(set, module, ".weight_scale");
     ptq_qmatrix *matrix = &module->quantized;
     json_t *group;
 
@@ -178,39 +244,21 @@ ptq_status ptq_compressed_read(const json_t *settings, const ptq_tensor_set *set
     PTQ_TRY(find_group(settings, module, &group, err));
     matrix->storage = ptq_storage_find(&ptq_compressed_family, bits_of(group),
                                        matrix->codes.type == PTQ_I8 ? PTQ_I8 : PTQ_I32);
+    if (has_float_weights(group))
+        read_float_grid(ptq_json_get(group, "weights"), set, module);
     if (!matrix->storage)
         return ptq_fail(err, PTQ_ERR_MODEL, "codes of %u bits are not supported", bits_of(group));
-    PTQ_TRY(read_input(ptq_json_get(group, "input_activations"), set, module, err));
+    PTQ_TRY(read_input(group, set, module, err));
     return ptq_qmatrix_verify(matrix, err);
-}
-
-static const char *format_of(const ptq_qmatrix *matrix)
-{
-    return matrix->codes.type == PTQ_I32 ? "pack-quantized" : "int-quantized";
-}
-
-static json_t *describe_scheme(const ptq_qmatrix *matrix)
-{
-    const bool groups = matrix->grid.block < matrix->columns;
-    json_t *inputs = matrix->input.by_token
-                         ? json_pack("{sisssbsssb}", "num_bits", 8, "type", "int", "symmetric",
-                                     true, "strategy", "token", "dynamic", true)
-                         : json_null();
-
-    return json_pack("{sss{sisssbsssosb}so}", "format", format_of(matrix), "weights", "num_bits",
-                     (int)matrix->storage->bits, "type", "int", "symmetric", !matrix->zeros.type,
-                     "strategy", groups ? "group" : "channel", "group_size",
-                     groups ? json_integer((json_int_t)matrix->grid.block) : json_null(), "dynamic",
-                     false, "input_activations", inputs);
 }
 
 /* All have one scheme, which transformers finds only by such a pattern. */
 #define EXPERTS "re:.*experts.*"
 
-/* `members` has a list of names for each of `schemes`. Nonzero when memory groups out. */
+/* `members` has a list of names for each of `schemes`. Nonzero when memory runs out. */
 static int enrol(const ptq_module *module, const char *target, json_t *schemes, json_t *members)
 {
-    json_t *scheme = describe_scheme(&module->quantized);
+    json_t *scheme = ptq_group_to_json(&module->quantized);
     size_t at = 0;
     int failed = 0;
 
@@ -225,7 +273,7 @@ static int enrol(const ptq_module *module, const char *target, json_t *schemes, 
 /* One scheme for all goes by the class, as other tools write it. */
 static int add_groups(json_t *settings, json_t *schemes, json_t *members)
 {
-    const char *format = ptq_json_get_text(json_array_get(schemes, 0), "format", "");
+    const char *format = ptq_json_get_text(json_array_get(schemes, 0), "format", "dense");
     json_t *scheme;
     size_t index;
     int failed = 0;
@@ -245,7 +293,8 @@ static int add_groups(json_t *settings, json_t *schemes, json_t *members)
     return failed | json_object_set_new(settings, "format", json_string(format));
 }
 
-ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings, ptq_error *err)
+ptq_status ptq_compressed_describe(const ptq_decoder *decoder, bool rounds_cache, json_t **settings,
+                                   ptq_error *err)
 {
     json_t *schemes = json_array(), *members = json_array();
     int failed = 0;
@@ -268,7 +317,11 @@ ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings
         failed |=
             json_array_append_new(json_object_get(*settings, "ignore"), json_string("lm_head"));
     failed |= add_groups(*settings, schemes, members);
-    if (failed || !json_array_size(schemes)) {
+    if (rounds_cache)
+        failed |=
+            json_object_set_new(*settings, "kv_cache_scheme",
+                                ptq_inputs_to_json(&(ptq_input_rounding){.type = PTQ_F8E4M3}));
+    if (failed || !(json_array_size(schemes) || rounds_cache)) {
         json_decref(*settings);
         *settings = NULL;
     }

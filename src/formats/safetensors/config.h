@@ -22,14 +22,16 @@ json_t *ptq_config_token(const json_t *config, const char *key);
 /* Replaces such a config by one for the text model alone. */
 ptq_status ptq_config_unwrap(json_t **config, const ptq_decoder *decoder, ptq_error *err);
 
-/* `settings` is the quantization_config. Refuses all but integer compressed-tensors. */
-ptq_status ptq_compressed_accept(const json_t *settings, ptq_error *err);
+/* `settings` is the quantization_config. Refuses what the functions below cannot read, and restates
+ * the method "fp8" for them. */
+ptq_status ptq_compressed_accept(json_t *settings, ptq_error *err);
 
 /* Sets the module's quantized matrix, if the tensors hold one for it. */
 ptq_status ptq_compressed_read(const json_t *settings, const ptq_tensor_set *set,
                                ptq_module *module, ptq_error *err);
 
-/* The quantization_config for the decoder's modules. It is NULL where all of them are float. */
-ptq_status ptq_compressed_describe(const ptq_decoder *decoder, json_t **settings, ptq_error *err);
+/* The quantization_config for the decoder's modules. It is NULL where nothing is quantized. */
+ptq_status ptq_compressed_describe(const ptq_decoder *decoder, bool rounds_cache, json_t **settings,
+                                   ptq_error *err);
 
 #endif

@@ -10,9 +10,10 @@
 enum { LONGEST_HEADER = 100 * 1000 * 1000 }; /* the format's own limit */
 
 static const char *const type_names[PTQ_DTYPE_COUNT] = {
-    [PTQ_F32] = "F32", [PTQ_F16] = "F16", [PTQ_BF16] = "BF16", [PTQ_F64] = "F64", [PTQ_I8] = "I8",
-    [PTQ_U8] = "U8",   [PTQ_I16] = "I16", [PTQ_U16] = "U16",   [PTQ_I32] = "I32", [PTQ_U32] = "U32",
-    [PTQ_I64] = "I64", [PTQ_U64] = "U64", [PTQ_BOOL] = "BOOL",
+    [PTQ_F32] = "F32",   [PTQ_F16] = "F16",        [PTQ_BF16] = "BF16",      [PTQ_F64] = "F64",
+    [PTQ_I8] = "I8",     [PTQ_U8] = "U8",          [PTQ_I16] = "I16",        [PTQ_U16] = "U16",
+    [PTQ_I32] = "I32",   [PTQ_U32] = "U32",        [PTQ_I64] = "I64",        [PTQ_U64] = "U64",
+    [PTQ_BOOL] = "BOOL", [PTQ_F8E4M3] = "F8_E4M3", [PTQ_F8E8M0] = "F8_E8M0",
 };
 
 static ptq_status read_entry(const json_t *entry, ptq_bytes data, ptq_tensor *tensor,

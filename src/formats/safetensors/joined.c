@@ -1,6 +1,6 @@
 #include "formats/safetensors/joined.h"
 
-#include "formats/decoder/derived.h"
+#include "formats/safetensors/decoded.h"
 
 #include <stdio.h>
 
@@ -58,15 +58,20 @@ static ptq_status read_alternating_biases(const reader *r, ptq_error *err)
     return PTQ_OK;
 }
 
-/* As gpt-oss has them: with a column for each output. */
+/* As gpt-oss has them: with a column for each output, or in MXFP4 a row. */
 static ptq_status read_alternating(const reader *r, ptq_error *err)
 {
     const int64_t rows = r->parts * (int64_t)r->module->rows, columns = (int64_t)r->module->columns;
+    const ptq_every own = {r->part, r->parts};
     ptq_tensor stack;
 
-    PTQ_TRY(ptq_tensor_set_take_floats(r->set, r->name, "",
-                                       (ptq_shape){3, {r->experts, columns, rows}}, &stack, err));
-    PTQ_TRY(ptq_model_transpose(r->model, &stack, (ptq_every){r->part, r->parts}, &stack, err));
+    PTQ_TRY(ptq_mxfp4_stack_read(r->model, r->set, r->name,
+                                 (ptq_shape){3, {r->experts, rows, columns}}, own, &stack, err));
+    if (!stack.type) {
+        PTQ_TRY(ptq_tensor_set_take_floats(
+            r->set, r->name, "", (ptq_shape){3, {r->experts, columns, rows}}, &stack, err));
+        PTQ_TRY(ptq_model_transpose(r->model, &stack, own, &stack, err));
+    }
     hand_out(r, &stack, 0, 1);
     return read_alternating_biases(r, err);
 }

@@ -4,6 +4,7 @@
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
 #include "formats/safetensors/joined.h"
+#include "formats/safetensors/kv_cache.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -210,21 +211,24 @@ static ptq_status read_folder(reader *r, ptq_error *err)
     PTQ_TRY_AT(ptq_config_read_decoder(r->config, r->decoder, &model->arena, err), err,
                "config.json");
 
-    const json_t *settings = ptq_json_get(r->config, "quantization_config");
+    json_t *settings = ptq_json_get(r->config, "quantization_config");
     if (settings)
         PTQ_TRY_AT(ptq_compressed_accept(settings, err), err, "config.json");
     PTQ_TRY(read_shards(r, err));
     PTQ_TRY(ptq_decoder_list_modules(r->decoder, r->tensors.all.count, &model->arena, err));
     for (size_t i = 0; i < r->decoder->modules.count; i++)
         PTQ_TRY(read_module(r, &r->decoder->modules.items[i], err));
+    PTQ_TRY(ptq_decoder_build(r->decoder, model, err));
+    PTQ_TRY(ptq_kv_cache_read(model, &r->tensors, err));
     PTQ_TRY(ptq_tensor_set_refuse_rest(&r->tensors, err));
 
     model->description = ptq_arena_printf(
-        &model->arena, "%s, %s with %zu blocks%s", settings ? "compressed-tensors" : "safetensors",
-        r->decoder->family->model_type, r->decoder->blocks,
+        &model->arena, "%s, %s with %zu blocks%s",
+        ptq_json_get_text(settings, "quant_method", "safetensors"), r->decoder->family->model_type,
+        r->decoder->blocks,
         ptq_config_text_model(r->config) ? ", the text model of a multimodal one" : "");
     PTQ_TRY_MEMORY(model->description, err);
-    return ptq_decoder_build(r->decoder, model, err);
+    return PTQ_OK;
 }
 
 ptq_status ptq_checkpoint_read(ptq_model *model, ptq_error *err)

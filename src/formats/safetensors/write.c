@@ -4,7 +4,9 @@
 #include "formats/safetensors/checkpoint.h"
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
+#include "formats/safetensors/kv_cache.h"
 #include "formats/safetensors/settings.h"
+#include "tensor/convert.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -73,7 +75,8 @@ typedef struct writer {
     const char *source, *folder;
     ptq_arena *arena;
     ptq_decoder decoder;
-    PTQ_LIST(ptq_named_tensor) tensors;
+    ptq_tensor_list tensors;
+    bool rounds_cache;
 } writer;
 
 static ptq_status write_file(const writer *w, const char *name, ptq_bytes content, ptq_error *err)
@@ -102,7 +105,8 @@ static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *
 {
     json_t *settings;
 
-    PTQ_TRY(ptq_compressed_describe(&w->decoder, &settings, err));
+    PTQ_TRY(ptq_compressed_describe(&w->decoder, w->rounds_cache, &settings, err));
+    json_object_del(config, "quantization_config");
     if (settings && json_object_set_new(config, "quantization_config", settings) != 0)
         return ptq_no_memory(err);
     /* A runtime that goes by this key alone would pass over a head with weights of its own. */
@@ -150,6 +154,34 @@ static ptq_status add(writer *w, const ptq_module *module, const char *suffix,
     return PTQ_OK;
 }
 
+static ptq_status add_number(writer *w, const ptq_module *module, const char *suffix,
+                             ptq_dtype type, double number, ptq_error *err)
+{
+    ptq_tensor tensor = {.type = type, .shape = {1, {1}}};
+
+    PTQ_TRY(ptq_tensor_alloc(&tensor, w->arena, err));
+    ptq_element_set_real(tensor.data, type, 0, number);
+    return add(w, module, suffix, &tensor, err);
+}
+
+/* A global scale divides, and the grid's levels are doubled. */
+static ptq_status add_fixed_scales(writer *w, const ptq_module *module, ptq_error *err)
+{
+    const ptq_qmatrix *matrix = &module->quantized;
+    const ptq_input_rounding *input = &matrix->input;
+
+    if (matrix->scales.type == PTQ_F8E4M3)
+        PTQ_TRY(add_number(w, module, ".weight_global_scale", PTQ_F32,
+                           0.5 / matrix->grid.matrix_scale, err));
+    if (input->asymmetric)
+        PTQ_TRY(add_number(w, module, ".input_zero_point", PTQ_I8, input->zero, err));
+    if (input->scale == 0)
+        return PTQ_OK;
+    return input->dynamic
+               ? add_number(w, module, ".input_global_scale", PTQ_F32, 1 / input->scale, err)
+               : add_number(w, module, ".input_scale", PTQ_F32, input->scale, err);
+}
+
 static ptq_status add_module(writer *w, const ptq_module *module, ptq_error *err)
 {
     const ptq_qmatrix *matrix = &module->quantized;
@@ -160,8 +192,10 @@ static ptq_status add_module(writer *w, const ptq_module *module, ptq_error *err
     PTQ_TRY(add(w, module, ".bias", &module->bias, err));
     PTQ_TRY(add(w, module, ".weight_scale", &matrix->scales, err));
     PTQ_TRY(add(w, module, ".weight_zero_point", &matrix->zeros, err));
+    PTQ_TRY(add_fixed_scales(w, module, err));
     if (matrix->codes.type != PTQ_I32)
-        return add(w, module, ".weight", &matrix->codes, err);
+        return add(w, module, matrix->codes.type == PTQ_U8 ? ".weight_packed" : ".weight",
+                   &matrix->codes, err);
     PTQ_TRY_MEMORY(dims.data = ptq_arena_copy(w->arena, shape.dims, ptq_tensor_bytes(&dims)), err);
     PTQ_TRY(add(w, module, ".weight_shape", &dims, err));
     return add(w, module, ".weight_packed", &matrix->codes, err);
@@ -178,6 +212,8 @@ ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const 
     if (mkdir(path, 0777) != 0)
         return ptq_fail(err, PTQ_ERR_IO, "cannot make the folder: %s; check the space on the disk",
                         strerror(errno));
+    PTQ_TRY(ptq_kv_cache_list(graph, &w.tensors, err));
+    w.rounds_cache = w.tensors.count;
     PTQ_TRY(write_config(&w, err));
     for (size_t i = 0; i < PTQ_COUNT(companions); i++)
         PTQ_TRY(copy_companion(&w, companions[i], err));

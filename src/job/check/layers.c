@@ -45,9 +45,7 @@ static const char *matrix_input_type(const ptq_node *node, const ptq_qmatrix *ma
 {
     if (matrix->storage->gguf.length && ptq_traits_of(node)->weights.use != PTQ_AS_LOOKUP)
         return rounded_input;
-    if (matrix->input.by_token)
-        return "dynamic int8";
-    return matrix->input.scale != 0 ? "int8" : "float";
+    return ptq_input_rounding_name(&matrix->input);
 }
 
 static bool asks_for_rounding(const ptq_node *node)

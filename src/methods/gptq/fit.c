@@ -136,7 +136,8 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     problem.importance = importance;
     PTQ_TRY(ptq_fit_steps(&problem, scratch, &candidate, err));
     if (problem.one_scale) /* the other slices have it too */
-        memcpy(candidate.steps, s->best.steps, problem.rows * sizeof *candidate.steps);
+        memcpy(candidate.steps, s->best.steps,
+               problem.rows * candidate.blocks * sizeof *candidate.steps);
     PTQ_TRY(ptq_gptq_solve(&problem, &g->hessian, &search, scratch, &candidate, err));
     return offer(g, s, &candidate, scratch, err);
 }

@@ -25,7 +25,7 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
     const ptq_node *node = pass->layers.items[index].planned;
     const ptq_node_plan *chosen = ptq_plan_of(pass->plan, node);
     const size_t id = node->inputs.items[0]->id;
-    const bool rounds = chosen->mode == PTQ_DYNAMIC ||
+    const bool rounds = chosen->mode == PTQ_DYNAMIC || chosen->input.type ||
                         (chosen->mode == PTQ_STATIC && chosen->inputs[0] != pass->rounded_to[id]);
 
     PTQ_TRY(ptq_activations_get(pass->activations[copy][id], sample, arena, input, err));
@@ -36,6 +36,9 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
     PTQ_TRY(ptq_tensor_alloc(input, arena, err));
     if (chosen->mode == PTQ_STATIC)
         ptq_fake_quantize_values(input->data, exact, ptq_tensor_count(input), chosen->inputs[0]);
+    else if (chosen->input.type)
+        ptq_round_input(&chosen->input, exact, ptq_tensor_count(input),
+                        (size_t)input->shape.dims[input->shape.rank - 1], input->data);
     else
         round_to_own_range(input->data, exact, ptq_tensor_count(input));
     return PTQ_OK;

@@ -211,6 +211,8 @@ static ptq_status smooth_group(group *g, ptq_statistics *statistics, bool *chang
         problem.stats->channel_count != g->channels)
         return PTQ_OK;
     const bool folds = has_no_other_reader(g) && find_intake(g, g->input, &place);
+    if (!folds && g->settings->only_folds)
+        return PTQ_OK;
     problem.may_shift = !folds || place.offset >= 0;
     for (size_t i = 0; i < g->layers.count; i++)
         problem.may_shift &= g->layers.items[i].bias.node != NULL;

@@ -22,6 +22,7 @@ typedef struct ptq_smoothing {
     PTQ_LIST(ptq_smooth_layer) layers; /* in execution order */
     bool search;                       /* for each tensor's exponent and shift */
     bool keeps_results;                /* of layers, which are rounded and need their statistics */
+    bool only_folds;                   /* the file has no graph, so no node can be added */
     double weight_share;               /* of the weights' error that the solver will leave */
     ptq_pool *pool;                    /* only to learn of a cancellation; may be NULL */
     ptq_weight_cache *cache;           /* for the new weights; may be NULL */

@@ -10,7 +10,7 @@
 static bool rounds_input_to_8_bits(const ptq_node_plan *chosen)
 {
     return !chosen->packed && (chosen->mode == PTQ_DYNAMIC ||
-                               (chosen->mode == PTQ_STATIC &&
+                               ((chosen->mode == PTQ_STATIC || chosen->needs_ranges) &&
                                 chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT8));
 }
 
@@ -105,6 +105,7 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
     const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
     ptq_smoothing smoothing = {.search = !fast,
                                .keeps_results = plan->target->prefers_integers,
+                               .only_folds = plan->target->choose_modes,
                                .weight_share = fast ? 1 : 0.3,
                                .pool = call->engine->pool,
                                .cache = call->cache};

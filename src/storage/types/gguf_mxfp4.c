@@ -1,10 +1,10 @@
 /* MXFP4: blocks of 32 four-bit floats, after one byte with the exponent of their scale. */
+#include "storage/types/compressed_floats.h"
 #include "storage/types/gguf.h"
 
 enum { LENGTH = 32, SIGN = 8, LARGEST = 7 };
 
-/* Twice the values of E2M1, so that they are whole. The exponent's bias of 127 gains 1 for that. */
-static const float levels[] = {-12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12};
+/* The exponent's bias of 127 gains 1, because the levels are doubled. */
 enum { EXPONENT_BIAS = 128 };
 
 static void unpack_mxfp4(const uint8_t *block, int8_t *codes, ptq_affine *steps)
@@ -26,7 +26,7 @@ static void pack_mxfp4(uint8_t *block, const int8_t *codes, const ptq_affine *st
 }
 
 const ptq_storage ptq_gguf_mxfp4_types[] = {
-    {PTQ_GGUF_TYPE("MXFP4", 4, LENGTH, .min = -LARGEST, .max = LARGEST, .levels = levels,
+    {PTQ_GGUF_TYPE("MXFP4", 4, LENGTH, .min = -LARGEST, .max = LARGEST, .levels = ptq_e2m1_levels,
                    .power_scales = true),
      {LENGTH, 17, unpack_mxfp4, pack_mxfp4, .ggml_type = 39, .file_type = 38}},
     {0},
