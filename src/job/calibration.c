@@ -192,14 +192,16 @@ ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, pt
 
     *calibrated = (ptq_calibrated){.graph = source->graph, .qat = source->qat};
     calibrated->known = source->qat ? &calibrated->statistics : NULL;
-    const bool needs_none = data->fits_once && !ptq_plan_needs_ranges(&source->outline);
-    if (file && data->fits_once)
-        PTQ_TRY(ptq_warn(job->report, false, err,
-                         "calibration.statistics was not read, since above effort fast a "
-                         "checkpoint is fitted to the samples alone"));
-    if (data->fits_once)
+
+    const bool needs_ranges = ptq_plan_needs_ranges(&source->outline);
+    if (file && (data->fits_once || (data->has_importance && needs_ranges))) {
+        PTQ_TRY(ptq_warn(job->report, false, err, "calibration.statistics was not read, since %s",
+                         data->fits_once
+                             ? "above effort fast a checkpoint is fitted to the samples alone"
+                             : "an importance matrix has no ranges"));
         file = NULL;
-    if (needs_none || (!file && !data->calibration))
+    }
+    if ((data->fits_once && !needs_ranges) || (!file && !data->calibration))
         return PTQ_OK;
     if (file && data->has_importance)
         return ptq_importance_load(job, source, calibrated, err);

@@ -73,6 +73,22 @@ def test_each_of_a_checkpoints_job_may_fail(tmp_path, output, weights):
     assert min(writes, cancellations) > 3
 
 
+def test_each_step_from_fp8_to_fixed_scales_may_fail(quantize, tmp_path):
+    tiny.save(tmp_path / "float", num_hidden_layers=1, splitting=None)
+    tiny.save_tokens(tmp_path / "tokens.npz", 2, 8)
+    keys = {
+        "calibration": {"data": "tokens.npz"},
+        "report": {},
+        "effort": "fast",
+        "kv_cache": "fp8",
+    }
+    quantize("run", tiny.save_job(tmp_path, "fp8", weights={"type": "fp8"}, **keys))
+    keys |= {"model": "fp8", "weights": {"type": "nvfp4"}, "activations": {"type": "dynamic"}}
+    job = tiny.save_job(tmp_path, "out/q", **keys)
+    allocations, *_ = fail_each([job, tmp_path / "out/q/model.safetensors"])
+    assert allocations > 200
+
+
 @pytest.mark.parametrize("architecture", [b"llama", b"other"])
 def test_each_step_from_a_gguf_file_and_its_matrix_may_fail(quantize, tmp_path, architecture):
     tiny.save(tmp_path / "float", num_hidden_layers=1, splitting="pieces")

@@ -190,3 +190,16 @@ def test_floats_and_integers_mix(quantize, vllm, wide):
     rules += [rule("*.down_proj", type="mxfp4")]
     settings = float_schemes.make(quantize, wide, "fp8", rules=rules)
     assert kernels_for(vllm, settings, *PROJECTIONS) == ["W8A8Fp8", "WNA16", "W4A4Fp4", "W4A4Mxfp4"]
+
+
+@pytest.mark.parametrize(
+    ("weights", "least_db"), [("nvfp4", 14), ("mxfp4", 14), ("fp8", 24), ("int4", 14), ("int8", 34)]
+)
+def test_a_search_starts_from_any_type(quantize, vllm, wide, weights, least_db):
+    check = {"data": "tokens.npz", "require": {"sqnr_db": least_db}, "on_miss": "search"}
+    keys = float_schemes.keys(weights, effort="fast", check=check)
+    quantize("run", tiny.save_job(wide, "out", **keys))
+    report = tiny.report_in(wide)
+    assert report["rules"]
+    assert any(layer["weights"] != "float" for layer in report["layers"] if "proj" in layer["name"])
+    loaded_schemes(vllm, wide / "out")

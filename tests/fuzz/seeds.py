@@ -157,6 +157,9 @@ def checkpoints(run):
     names = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
     schemes = [{"weights": {"type": "int4", "symmetric": False}}]
     schemes += [{"weights": {"type": "int8"}, "activations": {"type": "dynamic"}}]
+    schemes += [{"weights": {"type": "nvfp4"}, "activations": {"type": "dynamic"}}]
+    schemes += [{"weights": {"type": "mxfp4"}, "kv_cache": "fp8"}]
+    schemes += [{"weights": {"type": "fp8"}, "activations": {"type": "fp8"}}]
     folders = itertools.chain(
         tiny_outputs(run, "out", schemes, family="qwen2", vocab_size=32, splitting=None),
         tiny_outputs(run, "out", [], family="qwen3", hidden_size=4, splitting="pieces"),

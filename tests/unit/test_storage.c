@@ -5,6 +5,7 @@
 #include "methods/rounding.h"
 #include "storage/codes.h"
 #include "storage/qmatrix.h"
+#include "tensor/minifloat.h"
 
 #include <math.h>
 #include <string.h>
@@ -106,6 +107,29 @@ static void separate_tensors_hold_what_the_solver_chose(void **state)
         laid_out("pack-quantized int8", (ptq_grid){.block = COLUMNS, .scale_type = PTQ_F16}));
     check_round_trip(
         laid_out("int-quantized int8", (ptq_grid){.block = COLUMNS, .scale_type = PTQ_BF16}));
+}
+
+/* The table of levels, the quick rounding and ONNX's casts must agree. */
+static void float_grids_have_the_values_of_their_types(void **state)
+{
+    const ptq_grid *fp8 = &ptq_storage_named("fp8")->grid;
+
+    (void)state;
+    for (int code = 0; code <= fp8->max; code++) {
+        assert_true(ptq_grid_level(fp8, code) == ptq_minifloat_value(PTQ_F8E4M3, (uint8_t)code));
+        assert_true(ptq_grid_level(fp8, -code) == -ptq_grid_level(fp8, code));
+    }
+    for (int exponent = -18; exponent < 6; exponent++)
+        for (int steps = -64; steps <= 64; steps++) {
+            const float value = ldexpf((float)steps, exponent);
+
+            assert_true(
+                ptq_round_to_e4m3(value) ==
+                ptq_minifloat_value(PTQ_F8E4M3, ptq_minifloat_code(PTQ_F8E4M3, value, true)));
+            assert_true(
+                ptq_round_to_e2m1(value) ==
+                ptq_minifloat_value(PTQ_F4E2M1, ptq_minifloat_code(PTQ_F4E2M1, value, true)));
+        }
 }
 
 static void tensors_of_another_size_are_refused(void **state)
@@ -295,6 +319,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_hold_what_the_solver_chose),
         cmocka_unit_test(separate_tensors_hold_what_the_solver_chose),
+        cmocka_unit_test(float_grids_have_the_values_of_their_types),
         cmocka_unit_test(tensors_of_another_size_are_refused),
         cmocka_unit_test(bands_fill_a_transposed_tensor),
         cmocka_unit_test(a_codebook_gives_the_nearest_level),

@@ -6,8 +6,8 @@
 #include "tensor/convert.h"
 #include "tensor/minifloat.h"
 
-/* A float loses nothing to unused range, so it leaves room for larger inputs than the samples had,
- * and for weights that the solver moves. */
+/* A float loses nothing to unused range. This leaves room for a cache's larger keys at later
+ * positions, and for weights that the solver moves. */
 static const float headroom = 2;
 
 /* Of layers that share their scales. */
@@ -37,8 +37,7 @@ static float largest_weight(const ptq_tensor *weights)
 static ptq_interval range_of(const ptq_plan *plan, ptq_value *value,
                              const ptq_input_rounding *input)
 {
-    const ptq_tensor_stats *stats =
-        plan->statistics ? ptq_statistics_of(plan->statistics, value) : NULL;
+    const ptq_tensor_stats *stats = ptq_statistics_of(plan->statistics, value);
 
     if (!stats)
         return (ptq_interval){0};
@@ -111,6 +110,9 @@ ptq_status ptq_vllm_choose_scales(ptq_plan *plan, ptq_error *err)
     extent *extents;
     ptq_layer layer;
 
+    if (ptq_plan_needs_ranges(plan) && (!plan->statistics || plan->statistics->importance))
+        return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
+                               "needs samples for fixed scales; set activations.type to dynamic");
     PTQ_NEW(extents, &plan->arena, 2 * plan->graph->values.count, err);
     PTQ_EACH_NODE (node, plan->graph) {
         if (ptq_attention_before(node))

@@ -28,7 +28,7 @@ static ptq_status decode(ptq_model *model, chosen_rows rows, ptq_tensor *floats,
 ptq_status ptq_checkpoint_decode(ptq_model *model, ptq_error *err)
 {
     ptq_decoder *decoder = (ptq_decoder *)model->source;
-    bool changed = false;
+    bool changed = model->rounds_cache;
 
     for (size_t i = 0; model->format == PTQ_FORMAT_CHECKPOINT && i < decoder->modules.count; i++) {
         ptq_module *module = &decoder->modules.items[i];
@@ -39,7 +39,8 @@ ptq_status ptq_checkpoint_decode(ptq_model *model, ptq_error *err)
         module->quantized = (ptq_qmatrix){0};
         changed = true;
     }
-    return changed || model->rounds_cache ? ptq_decoder_build(decoder, model, err) : PTQ_OK;
+    model->rounds_cache = false;
+    return changed ? ptq_decoder_build(decoder, model, err) : PTQ_OK;
 }
 
 ptq_status ptq_mxfp4_stack_read(ptq_model *model, const ptq_tensor_set *set, const char *stem,

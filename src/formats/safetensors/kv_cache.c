@@ -13,7 +13,11 @@ ptq_node *ptq_attention_before(const ptq_node *layer)
 {
     const ptq_module *module = layer->source;
 
-    return module && module->role == PTQ_ATTENTION_OUT ? layer->inputs.items[0]->producer : NULL;
+    if (!module || module->role != PTQ_ATTENTION_OUT)
+        return NULL;
+
+    ptq_node *node = layer->inputs.items[0]->producer;
+    return ptq_attr_int(node, "kv_num_heads", 0) ? node : NULL;
 }
 
 /* It stands beside the layer, in the same module. NULL when memory runs out. */

@@ -52,7 +52,7 @@ static ptq_status accepts(const ptq_qmatrix *matrix, ptq_error *err)
 {
     const size_t block = matrix->grid.block;
 
-    if (!block || (!matrix->tile_rows && matrix->columns % block))
+    if (!block || (matrix->columns % block && !(matrix->tile_rows && matrix->grid.is_e4m3)))
         return ptq_fail(err, PTQ_ERR_MODEL, "its %zu inputs do not fill blocks of %zu",
                         matrix->columns, block);
     if (matrix->grid.scale_type != PTQ_U8 && !ptq_dtypes[matrix->grid.scale_type].is_float)
