@@ -34,15 +34,19 @@ static void choose_storage(const ptq_plan *plan, const ptq_layer *layer, ptq_qma
         matrix->tile_rows = FP8_TILE;
 }
 
-/* Whether the job or one of the node's rules sets the key. */
-static bool is_named(const ptq_plan *plan, const ptq_node *node, const char *name)
+/* Whether the job or one of the node's rules has a type for activations. A search's rules repeat
+ * the job's int8 even where that was left out. */
+static bool names_activations(const ptq_plan *plan, const ptq_node *node)
 {
-    const uint64_t bit = ptq_key_bit(ptq_key_find(name, true));
+    const uint64_t bit = ptq_key_bit(ptq_key_find("activations.type", true));
     bool named = plan->options->named & bit;
 
-    for (size_t i = 0; i < plan->options->rules.count && !named; i++)
-        named = plan->options->rules.items[i].given & bit &&
-                ptq_rule_matches(&plan->options->rules.items[i], node);
+    for (size_t i = 0; i < plan->options->rules.count && !named; i++) {
+        const ptq_rule *rule = &plan->options->rules.items[i];
+
+        named = rule->given & bit && ptq_rule_matches(rule, node) &&
+                !(rule->is_chosen && rule->scheme.activations.type == PTQ_ACTIVATIONS_INT8);
+    }
     return named;
 }
 
@@ -132,7 +136,7 @@ static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_sto
     const bool is_static =
         !in_blocks && *type == (floats ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_INT8);
 
-    if (!is_named(plan, node, "activations.type")) {
+    if (!names_activations(plan, node)) {
         *type = usual;
     } else if (*type != PTQ_ACTIVATIONS_FLOAT &&
                !(can_round && (is_static || *type == PTQ_ACTIVATIONS_DYNAMIC))) {
