@@ -177,6 +177,20 @@ def test_layers_of_other_inputs_are_not_resumed(quantize, folder, change):
     assert "resumed" not in str(tiny.report_in(folder)["warnings"])
 
 
+def test_experts_are_the_same_after_a_stop(quantize, tmp_path):
+    tiny.save(tmp_path / "float", **tiny.MIXTRAL)
+    job = tiny.save_job(tmp_path, "out.gguf", text={"length": 24})
+    quantize("run", job, "--threads", 1)
+    whole = (tmp_path / "out.gguf").read_bytes()
+    stop_before_writing(quantize, job)
+    kept = sorted((tmp_path / "out.gguf.resume").iterdir(), key=lambda path: int(path.stem))
+    for path in kept[::2]:
+        path.unlink()
+    quantize("run", job, "--threads", 2)
+    assert "resumed with" in str(tiny.report_in(tmp_path)["warnings"])
+    assert (tmp_path / "out.gguf").read_bytes() == whole
+
+
 def test_memory_does_not_grow_with_the_blocks(unsanitized, tmp_path):
     peaks = []
     for blocks in 2, 26:  # 1.1 MiB each

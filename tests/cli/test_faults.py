@@ -89,6 +89,15 @@ def test_each_step_from_fp8_to_fixed_scales_may_fail(quantize, tmp_path):
     assert allocations > 200
 
 
+def test_each_of_a_job_with_experts_may_fail(tmp_path):
+    tiny.save(tmp_path / "float", num_hidden_layers=1, splitting=None, **tiny.MIXTRAL)
+    job = tiny.save_job(
+        tmp_path, "out/q", text={"length": 4}, calibration={"samples": 3}, report={}
+    )
+    allocations, *_ = fail_each([job, tmp_path / "out/q/model.safetensors"])
+    assert allocations > 200
+
+
 @pytest.mark.parametrize("architecture", [b"llama", b"other"])
 def test_each_step_from_a_gguf_file_and_its_matrix_may_fail(quantize, tmp_path, architecture):
     tiny.save(tmp_path / "float", num_hidden_layers=1, splitting="pieces")

@@ -43,6 +43,7 @@ GRANITE_4 = MULTIPLIERS | {
     "shared_intermediate_size": 128,
     "splitting": "dbrx",
 }
+MIXTRAL = {"family": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
 
 
 def byte_tokenizer(splitting):
@@ -114,6 +115,11 @@ def shapes_of(config):
         inner = config["shared_intermediate_size"]
         block |= {"shared_mlp.input_linear": (2 * inner, width)}
         block |= {"shared_mlp.output_linear": (width, inner)}
+    elif family == "mixtral":
+        block |= {"block_sparse_moe.gate": (config["num_local_experts"], width)}
+        for expert in range(config["num_local_experts"]):
+            block |= {f"block_sparse_moe.experts.{expert}.w{k}": (inner, width) for k in "13"}
+            block |= {f"block_sparse_moe.experts.{expert}.w2": (width, inner)}
     else:
         block |= {f"mlp.{k}_proj": (inner, width) for k in ("gate", "up")}
         block |= {"mlp.down_proj": (width, inner)}
@@ -136,7 +142,7 @@ def shapes_of(config):
 def save(folder, family="llama", dtype="BF16", shards=1, splitting="gpt-2", **settings):
     """Returns the weights. `settings` go into config.json; no `splitting`, no tokenizer."""
     config = {
-        "architectures": [CLASSES[family] + "ForCausalLM"],
+        "architectures": [CLASSES.get(family, family.title()) + "ForCausalLM"],
         "model_type": family,
         "hidden_size": 64,
         "intermediate_size": 96,
