@@ -14,4 +14,7 @@
 /* Of the shares and each expert's matrix of results: their weighted sum for each token. */
 #define PTQ_COMBINE "ptq.Combine"
 
+/* The attribute of a layer whose floats were decoded from the storage type that it names. */
+#define PTQ_DECODED_FROM "decoded_from"
+
 #endif

@@ -1,5 +1,6 @@
 /* Samples that can be read, but are probably not what the user meant. */
 #include "check/pixel_scale.h"
+#include "formats/decoder/decoder.h"
 #include "job/stages.h"
 
 static const char *remedy(ptq_pixel_scale scale, bool images)
@@ -32,6 +33,19 @@ static ptq_status review(const ptq_job *job, const ptq_loaded *model, const ptq_
                     remedy(scale, ptq_samples_are_images(samples)));
 }
 
+static ptq_status refuse_long_text(const ptq_options *options, const ptq_model *model,
+                                   ptq_error *err)
+{
+    const ptq_decoder *decoder = ptq_model_is_decoder(model) ? model->source : NULL;
+
+    if (!decoder || !ptq_family_has(decoder->family, PTQ_POSITIONS) ||
+        (size_t)options->text.length <= decoder->context)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_CONFIG,
+                    "%s has learned only %zu positions; set text.length to that or less",
+                    options->model, decoder->context);
+}
+
 ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -39,6 +53,7 @@ ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *
     const char *const paths[] = {options->calibration.data, options->check.data};
     bool has_images = false;
 
+    PTQ_TRY(refuse_long_text(options, data->model->model, err));
     for (size_t i = 0; i < PTQ_COUNT(sets); i++) {
         if (!sets[i] || (i && paths[0] && paths[1] && ptq_path_same(paths[0], paths[1])))
             continue;

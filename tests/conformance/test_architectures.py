@@ -128,3 +128,10 @@ def test_each_tensor_has_the_type_that_llama_quantize_gives(quantize, tmp_path, 
         assert types_of(make("ours.gguf", mix.removesuffix("_MOE"))) == types_of(
             tmp_path / "theirs.gguf"
         )
+
+
+def test_text_beyond_the_learned_positions_is_refused(quantize, tmp_path):
+    stock.save(tmp_path / "float", "gpt2", max_position_embeddings=20)
+    quantize("run", tiny.save_job(tmp_path, "out.gguf"))
+    job = tiny.save_job(tmp_path, "out.gguf", text={"length": 21})
+    assert "only 20 positions; set text.length" in quantize("run", job, expect=2).stderr

@@ -10,6 +10,7 @@ import stock_checkpoints
 import tiny_checkpoints as tiny
 from checkpoint_families import our_logits, sqnr_db
 from float_schemes import SCHEMES, SIZES, make
+from stock_llama_cpp import decoded_by_gguf
 from stock_transformers import transformers_logits, transformers_model
 
 
@@ -228,6 +229,13 @@ def test_gpt_oss_in_mxfp4_is_a_source(quantize, tmp_path):
         our_logits(quantize, tmp_path / n, tmp_path / "test.npz") for n in ("float", "coded")
     )
     assert np.array_equal(want, got)
+
+    for effort in "fast", "standard":  # GGUF's MXFP4 keeps those weights exactly
+        keys = {"model": "coded", "weights": {"type": "MXFP4"}, "text": {"length": 24}}
+        quantize("run", tiny.save_job(tmp_path, "out.gguf", effort=effort, **keys))
+        kind, stored = decoded_by_gguf(tmp_path / "out.gguf")["blk.1.ffn_up_exps.weight"]
+        exact = floats["model.layers.1.mlp.experts.gate_up_proj"][..., 1::2].mT
+        assert kind == "MXFP4" and np.array_equal(stored, exact)
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,7 @@ def stock_folders(run):
     tokenizer = {"model": {"vocab": {"a": 0, "b": 1}, "merges": []}}
     tokenizer["pre_tokenizer"] = {"type": "ByteLevel"}
     changes = {"gpt2": {"n_inner": 4}, "gemma 2": {"query_pre_attn_scalar": 8}}
+    changes["gpt-oss"] = {"max_position_embeddings": 256}
     for name in "gpt2", "pythia", "gemma 2", "gpt-oss", "mixtral":
         folder = Path(tempfile.mkdtemp(dir=run.scratch)) / "float"
         stock_checkpoints.save(folder, name, "bfloat16", **sizes | changes.get(name, {}))

@@ -97,8 +97,9 @@ def random_values(name, shape, rng, config):
 def save(folder, name, dtype="float32", **changes):
     """Returns transformers' model."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, logging
 
+    logging.disable_progress_bar()
     kind, settings, splitting = ARCHITECTURES[name]
     settings = json.loads(json.dumps(settings | changes))  # transformers edits what it is given
     loader = AutoModelForImageTextToText if "text_config" in settings else AutoModelForCausalLM

@@ -1,5 +1,6 @@
 #include "formats/decoder/builder.h"
 
+#include "graph/decoder_nodes.h"
 #include "graph/qdq.h"
 #include "graph/qmatrix_node.h"
 #include "tensor/convert.h"
@@ -105,6 +106,8 @@ static ptq_status adopt(const ptq_builder *b, const ptq_module *module, ptq_erro
 
     node->name = module->name;
     node->source = module;
+    if (module->decoded_from)
+        PTQ_TRY(ptq_attr_set_text(node, PTQ_DECODED_FROM, module->decoded_from, err));
     return module->quantized.rows ? ptq_qmatrix_apply(node, &module->quantized, err) : PTQ_OK;
 }
 

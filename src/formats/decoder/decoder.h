@@ -17,7 +17,8 @@ typedef struct ptq_module {
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
     ptq_tensor weights, bias;
     ptq_qmatrix quantized;
-    ptq_dtype written_type; /* for a writer: what to convert the float weights to */
+    const char *decoded_from; /* a storage type that holds the float weights exactly, or NULL */
+    ptq_dtype written_type;   /* for a writer: what to convert the float weights to */
 } ptq_module;
 
 /* The attribute of a module's node that sets its `written_type`. */

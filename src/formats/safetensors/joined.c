@@ -67,6 +67,8 @@ static ptq_status read_alternating(const reader *r, ptq_error *err)
 
     PTQ_TRY(ptq_mxfp4_stack_read(r->model, r->set, r->name,
                                  (ptq_shape){3, {r->experts, rows, columns}}, own, &stack, err));
+    for (int64_t expert = 0; stack.type && expert < r->experts; expert++)
+        r->module[expert * PTQ_MATRICES_OF_EXPERT].decoded_from = "MXFP4";
     if (!stack.type) {
         PTQ_TRY(ptq_tensor_set_take_floats(
             r->set, r->name, "", (ptq_shape){3, {r->experts, columns, rows}}, &stack, err));

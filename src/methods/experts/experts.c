@@ -144,6 +144,23 @@ static void weigh_rows(const ptq_expert_tokens *tokens, size_t width, float *see
     }
 }
 
+/* A fit could then only move its weights off their grid. */
+static bool is_stored_exactly(const ptq_plan *plan, const ptq_layer *layer)
+{
+    return strcmp(ptq_attr_text(layer->node, PTQ_DECODED_FROM, ""),
+                  ptq_layer_storage(plan, layer).storage->name) == 0;
+}
+
+static ptq_status round_to_nearest(ptq_rounder rounder, const ptq_readers *layers, size_t count,
+                                   ptq_error *err)
+{
+    rounder.method = ptq_round_nearest;
+    rounder.inputs = NULL;
+    for (size_t i = 0; i < count; i++)
+        PTQ_TRY(ptq_weights_round(&rounder, &layers[i], 1, err));
+    return PTQ_OK;
+}
+
 /* `count` of the expert's layers that have one input. */
 static ptq_status solve(mixture *m, expert *e, const ptq_readers *layers, size_t count,
                         ptq_arena *scratch, ptq_error *err)
@@ -152,15 +169,12 @@ static ptq_status solve(mixture *m, expert *e, const ptq_readers *layers, size_t
     ptq_rounder rounder = m->rounder;
     float *seen, *drift;
 
+    if (is_stored_exactly(rounder.plan, layers->items))
+        return round_to_nearest(rounder, layers, count, err);
     if (!m->inputs.inputs)
         PTQ_TRY(gather_tokens(m, err));
-    if (m->routing.fitted < 2 || !m->routing.held) {
-        rounder.method = ptq_round_nearest;
-        rounder.inputs = NULL;
-        for (size_t i = 0; i < count; i++)
-            PTQ_TRY(ptq_weights_round(&rounder, &layers[i], 1, err));
-        return PTQ_OK;
-    }
+    if (m->routing.fitted < 2 || !m->routing.held)
+        return round_to_nearest(rounder, layers, count, err);
     if (!e->tokens.indices)
         PTQ_TRY(ptq_expert_tokens_choose(&m->routing, e->number,
                                          PTQ_MAX(e->layers[GATE].columns, e->layers[DOWN].columns),
