@@ -20,6 +20,7 @@ typedef struct ptq_model {
     const char *path;
     ptq_format format;
     const char *description;     /* such as "ONNX, opset 11, from pytorch 1.7" */
+    const char *left_out;        /* what of its files was not read, for a warning; or NULL */
     size_t signatures;           /* its entry points, where the format names them */
     PTQ_LIST(ptq_bytes) files;   /* mapped: the model, then its external data */
     PTQ_LIST(ptq_bytes) derived; /* mapped too: see formats/decoder/derived.h */

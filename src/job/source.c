@@ -235,6 +235,8 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
                         "float model, or judge this one with `quantize check`",
                         options->model, loaded->totals.first_stored_as_codes);
     PTQ_TRY(refuse_subgraphs(loaded, err));
+    if (loaded->model->left_out)
+        PTQ_TRY(ptq_warn(job->report, false, err, "%s", loaded->model->left_out));
     PTQ_TRY((loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err));
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));

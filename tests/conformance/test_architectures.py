@@ -105,7 +105,7 @@ def test_transformers_runs_its_compressed_tensors_as_we_do(quantize, saved):
         message = quantize("run", job, expect=2).stderr
         assert ONLY_GGUF[name] in message and "ends in .gguf" in message
         return
-    quantize("run", job)
+    assert ("takes no images" in quantize("run", job).stdout) == ("eyes" in name)
     tokens = tiny.save_tokens(folder / "tokens.npz", 2, 24)
     ours = our_logits(quantize, folder / "out", folder / "tokens.npz")
     assert sqnr_db(transformers_logits(folder / "out", tokens), ours) > 80

@@ -228,6 +228,8 @@ static ptq_status read_folder(reader *r, ptq_error *err)
         r->decoder->blocks,
         ptq_config_text_model(r->config) ? ", the text model of a multimodal one" : "");
     PTQ_TRY_MEMORY(model->description, err);
+    if (ptq_config_text_model(r->config))
+        model->left_out = "only the text model is quantized, so the output takes no images";
     return PTQ_OK;
 }
 
