@@ -66,6 +66,8 @@ static need need_of_node(const ptq_node *node)
     if (ptq_node_is(node, "com.microsoft.GatherBlockQuantized"))
         return bits == 8 ? (need){23, "8-bit GatherBlockQuantized"}
                          : (need){20, "GatherBlockQuantized"};
+    if (ptq_node_is(node, "com.microsoft.MultiHeadAttention"))
+        return (need){17, "MultiHeadAttention"};
     if (ptq_node_is(node, PTQ_DEQUANTIZE) && bits == 4)
         return (need){19, "int4 weights"};
     if (ptq_node_is(node, "MatMulInteger") || ptq_node_is(node, "ConvInteger"))
