@@ -92,7 +92,8 @@ static ptq_runtime_needs tflite_needs(tflite_layer layer, const ptq_target *targ
          .quantization = {.scales = {scales, layer.scales}, .block_size = layer.block_size}}};
     ptq_tflite_operator op = {.code = layer.code, .inputs = {inputs, 2}, .outputs = {outputs, 1}};
     ptq_tflite_subgraph subgraph = {.tensors = {tensors, 2, 2}, .operators = {&op, 1, 1}};
-    const ptq_tflite_source source = {.file.subgraphs = {&subgraph, 1, 1}};
+    size_t ids[PTQ_COUNT(tensors)] = {0}, *value_ids = ids;
+    const ptq_tflite_source source = {.file.subgraphs = {&subgraph, 1, 1}, .value_ids = &value_ids};
 
     return ptq_model_needs(&(ptq_model){.format = PTQ_FORMAT_TFLITE, .source = &source}, target);
 }
