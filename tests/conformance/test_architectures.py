@@ -135,3 +135,54 @@ def test_text_beyond_the_learned_positions_is_refused(quantize, tmp_path):
     quantize("run", tiny.save_job(tmp_path, "out.gguf"))
     job = tiny.save_job(tmp_path, "out.gguf", text={"length": 21})
     assert "only 20 positions; set text.length" in quantize("run", job, expect=2).stderr
+
+
+def assert_read_alike_after(edit, quantize, folder, name):
+    stock.save(folder / "float", name)
+    path = folder / "float/config.json"
+    path.write_text(json.dumps(edit(json.loads(path.read_text()))))
+    tokens = tiny.save_tokens(folder / "tokens.npz", 1, 140)  # past gpt-oss's usual window
+    ours = our_logits(quantize, folder / "float", folder / "tokens.npz")
+    assert sqnr_db(transformers_logits(folder / "float", tokens), ours) > 80
+
+
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "eyes" not in name])
+def test_a_silent_config_has_the_defaults_of_transformers(quantize, tmp_path, name):
+    needed = [
+        "size",
+        "head",
+        "num_",
+        "model_type",
+        "n_embd",
+        "n_layer",
+        "n_positions",
+        "tie_",
+        "pad_",
+    ]
+    needed += ["rope_parameters"] * (name == "gpt-oss")
+
+    def silence(config):
+        return {key: value for key, value in config.items() if any(part in key for part in needed)}
+
+    assert_read_alike_after(silence, quantize, tmp_path, name)
+
+
+FACTORS = {key: stock.LONG_ROPE[key] for key in ("short_factor", "long_factor")}
+OLDER_KEYS = {
+    "gemma 3": {"rope_theta": 900, "rope_local_base_freq": 50, "sliding_window_pattern": 3}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "pythia": {"rotary_pct": 0.5, "rotary_emb_base": 70},
+    "phi 4 mini": {"partial_rotary_factor": 0.75, "rope_scaling": FACTORS | {"type": "longrope"}},
+    "gpt-oss": {"rope_scaling": stock.YARN | {"truncate": False}},
+    "mixtral": {"rope_theta": 300, "sliding_window": 7},
+    "qwen3 moe": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
+}
+
+
+@pytest.mark.parametrize("name", OLDER_KEYS)
+def test_the_older_keys_that_the_hub_has_are_read_alike(quantize, tmp_path, name):
+    def age(config):
+        newer = "rope_parameters", "layer_types"
+        return {key: value for key, value in config.items() if key not in newer} | OLDER_KEYS[name]
+
+    assert_read_alike_after(age, quantize, tmp_path, name)
