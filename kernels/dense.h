@@ -3,6 +3,7 @@
 #define PTQ_KERNELS_DENSE_H
 
 #include "kernels/isa.h"
+#include "kernels/step_trials.h"
 #include "kernels/winograd.h"
 
 #include <stdbool.h>
@@ -73,6 +74,7 @@ typedef struct ptq_dense_kernels {
     void (*depthwise_f32)(const ptq_depthwise_block *block);
     void (*depthwise_line)(const ptq_depthwise_line *line);
     const ptq_winograd_kernels *winograd; /* PTQ_WINOGRAD_FORMS of them */
+    void (*try_steps)(const ptq_step_trials *trials);
 } ptq_dense_kernels;
 
 extern const ptq_dense_kernels ptq_dense_scalar, ptq_dense_avx2, ptq_dense_avx512, ptq_dense_neon;

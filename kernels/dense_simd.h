@@ -30,6 +30,7 @@ INLINE floats splat_step(const uint8_t *from)
 }
 
 #include "kernels/depthwise_simd.h"
+#include "kernels/step_trials_simd.h"
 #include "kernels/winograd_simd.h"
 
 /* A tile's rows, as they advance through the weights. */

@@ -23,6 +23,7 @@ LAYERS = [  # from the bottom up
     "src/data",
     "src/generate",
     "calibration",
+    "src/gradient",
     "src/check",
     "src/rewrite",
     "src/plan",

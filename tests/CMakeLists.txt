@@ -17,8 +17,10 @@ endforeach()
 add_executable(count_work bench/count_work.c)
 target_link_libraries(count_work PRIVATE test_support)
 
-add_executable(write_text conformance/write_text.c)
-target_link_libraries(write_text PRIVATE test_support)
+foreach(name write_gradients write_text)
+  add_executable(${name} conformance/${name}.c)
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
 
 add_subdirectory(fuzz)
 add_subdirectory(faults)

@@ -71,4 +71,5 @@ const ptq_dense_kernels ptq_dense_avx2 = {
     .depthwise_f32 = depthwise_f32,
     .depthwise_line = depthwise_line,
     .winograd = winograd,
+    .try_steps = try_steps,
 };

@@ -88,4 +88,5 @@ const ptq_dense_kernels ptq_dense_avx512 = {
     .depthwise_f32 = depthwise_f32,
     .depthwise_line = depthwise_line,
     .winograd = winograd,
+    .try_steps = try_steps,
 };

@@ -48,4 +48,5 @@ const ptq_dense_kernels ptq_dense_neon = {
     .depthwise_f32 = depthwise_f32,
     .depthwise_line = depthwise_line,
     .winograd = winograd,
+    .try_steps = try_steps,
 };

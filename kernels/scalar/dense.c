@@ -72,4 +72,5 @@ const ptq_dense_kernels ptq_dense_scalar = {
     .depthwise_f32 = depthwise_f32,
     .depthwise_line = depthwise_line,
     .winograd = ptq_winograd_scalar,
+    .try_steps = ptq_try_steps_scalar,
 };

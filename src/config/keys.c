@@ -73,7 +73,7 @@ const ptq_key ptq_keys[] = {
      .help = "How vLLM stores a language model's keys and values."},
 
     {"budget.size", PTQ_KEY_BYTES, OPTION(budget.size), .min = 1, .max = 1e15, .example = "4.5 MB",
-     .help = "Gives the most accurate mix of types, down to int4, whose files take no more."},
+     .help = "Gives the most accurate mix of types whose files take no more."},
     {"budget.bits_per_weight", PTQ_KEY_REAL, OPTION(budget.bits_per_weight), .min = 1, .max = 64,
      .example = "4.5", .help = "The same for the weights alone, with their scales."},
 

@@ -30,6 +30,16 @@ static const double ptq_smoothing_error_share = 0.8;
 /* For weights alone, whose solver makes up for most of a milder imbalance. */
 static const double ptq_weight_smoothing_error_share = 0.1;
 
+/* AWQ. A later candidate has to leave at most this share of the noise, and an order or a rotation
+ * before GPTQ less, since a few rows measure that only roughly. */
+static const double ptq_basis_noise_share = 0.99, ptq_confirmed_noise_share = 0.95;
+/* llama.cpp rounds activations in a type's whole blocks on a CPU, in short ones on a GPU, and not
+ * at all with BLAS. So their noise in whole blocks counts this much. */
+static const double ptq_input_noise_share = 0.2;
+/* Columns of weights gain nothing from being made more even than by this power of their size. The
+ * limit on a scale keeps values within a float16 cache. */
+static const float ptq_most_weight_evening = 0.7F, ptq_largest_folded_scale = 32;
+
 /* Cross-layer equalization. A stronger exponent has to leave at most this share of the error. */
 static const double ptq_cle_error_share = 0.88;
 /* A node more has to save 2 dB, of a noise that is within 45 dB of the signal. */
@@ -39,6 +49,13 @@ static const double ptq_cle_least_noise = 3e-5;
 /* GPTQ. The damping grows with the inputs for each row, since few rows give unreliable
  * correlations. */
 static const float ptq_least_damping = 0.0003F, ptq_damping_per_input = 0.3F;
+/* In a language model a layer's inputs predict only a few hundredths of the drift, so its refit
+ * takes this many times the damping, or it would mostly fit noise. Where they predict more, the
+ * held rows may lengthen its step. */
+static const float ptq_refit_damping = 25, ptq_longest_damped_step = 3;
+/* Every token attends to the first, whose key and value therefore count this much beside those of
+ * all the others. */
+static const float ptq_sink_share = 1;
 /* In a residual branch, the response to the drift often cancels the drift on the shortcut. That is
  * worth more than a refit that removes less than this share of the error. */
 static const double ptq_least_refit_gain = 0.05;
@@ -84,6 +101,10 @@ static const double ptq_least_saving = 0.12;
 /* Sensitivity is measured on weights that are rounded to nearest, and fitting leaves about this
  * much. */
 static const double ptq_fitted_noise_share = 0.4;
+
+/* Without gradients, a language model's head and its embedding are taken to matter this much
+ * beside all its layers together. */
+static const double ptq_usual_head_share = 0.5, ptq_usual_embedding_share = 0.1;
 
 /* Sensitivity, by effort. For a page or a search, in multiplications, of which one core does about
  * 3e10 in a second; and for `auto`, in passes over the samples. */

@@ -1,6 +1,7 @@
 #include "exec/flow.h"
 #include "exec/tasks.h"
 #include "graph/subgraphs.h"
+#include "ops/basis_change.h"
 #include "ops/streamed.h"
 
 #include <stdlib.h>
@@ -201,8 +202,12 @@ static ptq_status pack_with(const ptq_program *program, ptq_step *step, ptq_aren
 
         if (!constant)
             continue;
-        PTQ_TRY(ptq_tensor_load(constant, ptq_step_input_type(step, constant->type), passing,
-                                &loaded[slot], err));
+        PTQ_TRY(step->node->basis && slot == ptq_traits_of(step->node)->weights.matrix
+                    ? ptq_read_changed_rows(step->node, constant,
+                                            (ptq_band){0, (size_t)constant->shape.dims[0]}, passing,
+                                            &loaded[slot], err)
+                    : ptq_tensor_load(constant, ptq_step_input_type(step, constant->type), passing,
+                                      &loaded[slot], err));
         in[slot] = &loaded[slot];
     }
     call.arena = &step->arena;

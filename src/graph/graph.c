@@ -73,6 +73,7 @@ static ptq_status copy_node(const ptq_node *node, ptq_graph *graph, ptq_error *e
     copy->source = node->source;
     copy->channels_last = node->channels_last;
     copy->fusion = node->fusion;
+    copy->basis = node->basis;
     copy->advice = node->advice;
     PTQ_TRY(copy_values(&node->inputs, graph, &copy->inputs, err));
     PTQ_TRY(copy_values(&node->outputs, graph, &copy->outputs, err));
@@ -111,6 +112,7 @@ ptq_status ptq_graph_copy(const ptq_graph *graph, ptq_arena *arena, ptq_graph **
         value->uses.capacity = 0;
     }
     (*copy)->streams_weights = graph->streams_weights;
+    (*copy)->has_folded_scales = graph->has_folded_scales;
     PTQ_TRY(copy_body(graph, *copy, err));
     return ptq_graph_link(*copy, err);
 }

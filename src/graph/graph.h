@@ -93,6 +93,7 @@ struct ptq_node {
     /* Input 0 and output 0 have their channels on the last axis, as in TFLite, not on axis 1. */
     bool channels_last;
     ptq_fusion fusion;
+    const struct ptq_basis_changes *basis; /* of its weights, or NULL: see ops/basis_change.h */
     const char *advice; /* from the reader, on an operator that we lack; or NULL */
 };
 
@@ -109,6 +110,7 @@ struct ptq_graph {
     ptq_values values;
     ptq_names taken_names;
     bool streams_weights; /* they stay in their files: see ops/streamed.h and plan/weight_cache.h */
+    bool has_folded_scales; /* see formats/decoder/folded.h */
     const char *mix; /* the name of the types that its weights have, for a format that records it */
 };
 

@@ -24,6 +24,7 @@ ptq_status ptq_qmatrix_apply(ptq_node *node, const ptq_qmatrix *matrix, ptq_erro
     node->op = gathers ? PTQ_QMATRIX_GATHER : PTQ_QMATRIX_GEMM;
     node->inputs.items[PTQ_QMATRIX_INPUT] = node->inputs.items[gathers];
     node->attributes.count = 0;
+    node->basis = NULL;
     PTQ_TRY(set_part(node, PTQ_QMATRIX_CODES, stem, "_codes", &matrix->codes, err));
     PTQ_TRY(set_part(node, PTQ_QMATRIX_SCALES, stem, "_scales", &matrix->scales, err));
     PTQ_TRY(set_part(node, PTQ_QMATRIX_ZEROS, stem, "_zeros", &matrix->zeros, err));

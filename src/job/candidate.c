@@ -41,6 +41,17 @@ static ptq_status transform(ptq_transform *method, ptq_transform_call call, ptq_
     return ptq_plan_modes(plan, call.graph, plan->options, plan->target, call.statistics, err);
 }
 
+/* A few samples show which channels are large. */
+static ptq_status fold_scales(const ptq_data *data, ptq_transform_call call, ptq_error *err)
+{
+    enum { SEEN = 3 };
+    ptq_split few;
+
+    PTQ_TRY(ptq_split_thin(&data->split, SEEN, 1, call.arena, &few, err));
+    call.few = data->fits_once ? &few : NULL;
+    return transform(ptq_awq, call, err);
+}
+
 static ptq_status fit_decoder(const ptq_job *job, const ptq_data *data, ptq_plan *plan,
                               ptq_weight_cache *cache, ptq_error *err)
 {
@@ -62,33 +73,43 @@ ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice)
     return choice->weight_cache.folder ? &choice->weight_cache : NULL;
 }
 
-ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
+ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
                               int smoothing, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err)
 {
     const ptq_options *options = job->options;
     ptq_transform_call call = ptq_transform_call_for(job, data);
-    ptq_weight_cache *cache = ptq_choice_next_pass(choice);
     ptq_plan *plan = call.plan = &candidate->plan;
 
     *candidate = (ptq_candidate){.start = start};
     PTQ_NEW(candidate->arena, &choice->arena, 1, err);
     call.arena = candidate->arena;
-    call.cache = cache;
+    call.cache = ptq_choice_next_pass(choice);
     PTQ_TRY(ptq_plan_modes(plan, start->graph, options, data->model->target, start->known, err));
     if (!start->qat) {
         PTQ_TRY(transform(ptq_scale_outputs, call, err));
         /* The samples may have shown that a node cannot take what its rule asks for. */
         if (!start->transformed)
             PTQ_TRY(ptq_plan_refuse_idle_rules(plan, err));
+        PTQ_TRY(fold_scales(data, call, err));
         call.variant = smoothing;
         PTQ_TRY(transform(ptq_smoothquant, call, err));
     }
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));
     PTQ_TRY(ptq_plan_activations(plan, job->engine, err));
-    if (plan->target->choose_scales)
-        PTQ_TRY(plan->target->choose_scales(plan, err));
+    return plan->target->choose_scales ? plan->target->choose_scales(plan, err) : PTQ_OK;
+}
+
+ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
+                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              ptq_error *err)
+{
+    const ptq_options *options = job->options;
+    ptq_weight_cache *cache = choice->weight_cache.folder ? &choice->weight_cache : NULL;
+    ptq_plan *plan = &candidate->plan;
+
+    PTQ_TRY(ptq_candidate_plan(job, data, start, smoothing, choice, candidate, err));
     PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     if (data->fits_once)
         PTQ_TRY_AT(fit_decoder(job, data, plan, cache, err), err, "fitting %s to %s",

@@ -124,7 +124,7 @@ ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_erro
     bool *taken;
 
     *evidence = (ptq_trial){.samples = data->calibration, .output_cache = &data->output_cache};
-    if (!data->calibration) {
+    if (!data->calibration || ptq_model_is_decoder(data->model->model)) {
         *evidence = data->trial;
         return PTQ_OK;
     }
@@ -211,14 +211,30 @@ size_t ptq_rows_to_fit(ptq_plan *plan)
     return rows;
 }
 
+ptq_status ptq_split_thin(const ptq_split *all, size_t fitted, size_t held, ptq_arena *arena,
+                          ptq_split *thin, ptq_error *err)
+{
+    size_t *indices;
+
+    fitted = PTQ_MIN(fitted, all->fitted);
+    held = PTQ_MIN(held, all->held);
+    PTQ_NEW(indices, arena, fitted + held, err);
+    for (size_t i = 0; i < fitted; i++)
+        indices[i] = all->indices[i * all->fitted / fitted];
+    for (size_t i = 0; i < held; i++)
+        indices[fitted + i] = all->indices[all->fitted + i * all->held / held];
+    *thin = (ptq_split){all->samples, indices, fitted, held};
+    return PTQ_OK;
+}
+
 /* The time goes with the tokens, while twice as many take only a tenth off the divergence. So this
  * is an even spread: enough rows for the widest layer, and from several texts however long. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err)
 {
-    enum { FEWEST_SAMPLES = 14 };
+    enum { FEWEST_SAMPLES = 22 };
     const ptq_split *all = &data->split;
     const size_t rows = ptq_rows_to_fit(plan);
-    size_t tokens = 0, *indices;
+    size_t tokens = 0;
 
     for (size_t i = 0; i < all->fitted + all->held; i++)
         PTQ_TRY(ptq_data_survey(data, all->indices[i], &(ptq_digest){0}, &tokens, err));
@@ -226,15 +242,8 @@ ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, 
     const size_t length = PTQ_MAX(tokens / PTQ_MAX(all->fitted + all->held, 1), 1);
     const size_t held = PTQ_MIN(ptq_divide_up(PTQ_BRIEF_HELD_ROWS, length), all->held);
     const size_t wanted = PTQ_MAX(ptq_divide_up(rows, length) + held, FEWEST_SAMPLES);
-    const size_t fitted = PTQ_MIN(PTQ_MAX(wanted, PTQ_HELD_EVERY * held) - held, all->fitted);
-
-    PTQ_NEW(indices, &plan->arena, fitted + held, err);
-    for (size_t i = 0; i < fitted; i++)
-        indices[i] = all->indices[i * all->fitted / fitted];
-    for (size_t i = 0; i < held; i++)
-        indices[fitted + i] = all->indices[all->fitted + i * all->held / held];
-    *thin = (ptq_split){all->samples, indices, fitted, held};
-    return PTQ_OK;
+    return ptq_split_thin(all, PTQ_MAX(wanted, PTQ_HELD_EVERY * held) - held, held, &plan->arena,
+                          thin, err);
 }
 
 void ptq_data_free(ptq_data *data)

@@ -177,6 +177,10 @@ ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_erro
 ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *digest, size_t *values,
                            ptq_error *err);
 
+/* An even spread of at most so many of each kind. */
+ptq_status ptq_split_thin(const ptq_split *all, size_t fitted, size_t held, ptq_arena *arena,
+                          ptq_split *thin, ptq_error *err);
+
 /* The few samples that a brief fit of the plan needs. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err);
 
@@ -209,7 +213,10 @@ ptq_digest ptq_running_digest(const ptq_options *options, const ptq_source *sour
 /* With all but the plan, the variant and the arena. */
 ptq_transform_call ptq_transform_call_for(const ptq_job *job, const ptq_data *data);
 
-/* Transforms, plans and rounds. `smoothing` is SmoothQuant's variant. */
+/* Transforms and plans, and the second rounds too. `smoothing` is SmoothQuant's variant. */
+ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
+                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              ptq_error *err);
 ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
                               int smoothing, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err);

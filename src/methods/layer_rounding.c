@@ -104,8 +104,8 @@ static ptq_status round_band(const void *context, size_t index, ptq_arena *scrat
     const ptq_rounder *r = w->rounder;
     ptq_fit fits[PTQ_MOST_ROUNDED_TOGETHER] = {0};
     const size_t first = index * w->band_rows;
-    const ptq_rounding_task task = {fits, w->count, r->inputs, r->breadth,
-                                    r->inputs ? r->pool : NULL};
+    const ptq_rounding_task task = {
+        fits, w->count, r->inputs, r->breadth, r->inputs ? r->pool : NULL, r->kernels};
 
     for (size_t i = 0; i < w->count; i++) {
         const matrix_work *m = &w->matrices[i];
@@ -171,4 +171,11 @@ ptq_status ptq_weights_round(const ptq_rounder *r, const ptq_readers *all, size_
 
     ptq_arena_free(&scratch);
     return status;
+}
+
+bool ptq_layers_can_share_hessian(const ptq_plan *plan, const ptq_layer *a, const ptq_layer *b)
+{
+    const ptq_qmatrix first = ptq_layer_storage(plan, a), second = ptq_layer_storage(plan, b);
+
+    return ptq_can_share_hessian(&first.grid, &second.grid, a->columns);
 }

@@ -20,6 +20,7 @@ typedef struct ptq_rounder {
     ptq_rounding_method *method;
     const ptq_layer_inputs *inputs;
     ptq_breadth breadth;
+    const ptq_kernels *kernels; /* with inputs */
 } ptq_rounder;
 
 /* Gives the readers their weights and biases, if an earlier run of the job left them in the cache.
@@ -32,9 +33,15 @@ ptq_status ptq_weights_resume(const ptq_rounder *r, const ptq_readers *readers, 
 ptq_status ptq_weights_round(const ptq_rounder *r, const ptq_readers *all, size_t count,
                              ptq_error *err);
 
+/* For two quantized layers that read the same inputs. */
+bool ptq_layers_can_share_hessian(const ptq_plan *plan, const ptq_layer *a, const ptq_layer *b);
+
 /* Rounds each layer and table that has no weights yet to nearest, from the statistics. */
 ptq_status ptq_plan_round_nearest(ptq_plan *plan, ptq_weight_cache *cache, const ptq_engine *engine,
                                   ptq_error *err);
+/* Gives them codes of 0 instead, for a file whose size alone matters. */
+ptq_status ptq_plan_blank_weights(ptq_plan *plan, ptq_error *err);
+
 ptq_status ptq_plan_round_recurrent(ptq_plan *plan, ptq_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 /* Round to nearest, and the pass that takes a whole plan through it. */
 #include "methods/layer_rounding.h"
+#include "plan/layer_problem.h"
 
 ptq_status ptq_round_nearest(const ptq_rounding_task *task, ptq_arena *arena, ptq_error *err)
 {
@@ -72,6 +73,31 @@ static bool takes_tied_weights(const ptq_plan *plan, const ptq_node *node)
     return ptq_plan_of(plan, node)->tied && ptq_node_multiplies(node);
 }
 
+static void share_tied_weights(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph)
+        if (takes_tied_weights(plan, node))
+            ptq_plan_of(plan, node)->weights =
+                ptq_plan_of(plan, ptq_plan_of(plan, node)->tied)->weights;
+}
+
+ptq_status ptq_plan_blank_weights(ptq_plan *plan, ptq_error *err)
+{
+    PTQ_EACH_NODE_DEEP (node, plan->graph) {
+        ptq_cached_matrix *entry;
+        ptq_layer layer;
+
+        if (takes_tied_weights(plan, node) || !ptq_plan_find_matrix(plan, node, &layer))
+            continue;
+        PTQ_NEW(entry, &plan->arena, 1, err);
+        entry->matrix = ptq_layer_storage(plan, &layer);
+        PTQ_TRY(ptq_cached_matrix_alloc(entry, &plan->arena, err));
+        ptq_plan_of(plan, node)->weights = &entry->matrix;
+    }
+    share_tied_weights(plan);
+    return PTQ_OK;
+}
+
 ptq_status ptq_plan_round_nearest(ptq_plan *plan, ptq_weight_cache *cache, const ptq_engine *engine,
                                   ptq_error *err)
 {
@@ -89,9 +115,6 @@ ptq_status ptq_plan_round_nearest(ptq_plan *plan, ptq_weight_cache *cache, const
     const ptq_status status = round_matrices(&p, engine, err);
     for (size_t i = 0; i < ptq_pool_size(engine->pool); i++)
         ptq_arena_adopt(&plan->arena, &p.results[i]);
-    PTQ_EACH_NODE_DEEP (node, plan->graph)
-        if (takes_tied_weights(plan, node))
-            ptq_plan_of(plan, node)->weights =
-                ptq_plan_of(plan, ptq_plan_of(plan, node)->tied)->weights;
+    share_tied_weights(plan);
     return status;
 }

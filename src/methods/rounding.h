@@ -3,6 +3,7 @@
 #define PTQ_METHODS_ROUNDING_H
 
 #include "base/pool.h"
+#include "kernels/kernels.h"
 #include "storage/rounding.h"
 
 /* For each group of the layer, a matrix with one row of inputs for each sampled position. */
@@ -39,7 +40,10 @@ typedef struct ptq_fit {
     float *shifts;
 } ptq_fit;
 
-/* Layers that read the same inputs in the same groups, and whose grids have the same run. */
+/* Whether GPTQ takes the columns of the two grids in one order. */
+bool ptq_can_share_hessian(const ptq_grid *a, const ptq_grid *b, size_t columns);
+
+/* Layers that read the same inputs in the same groups, and can share a Hessian. */
 typedef struct ptq_rounding_task {
     ptq_fit *fits;
     size_t count;
@@ -47,7 +51,8 @@ typedef struct ptq_rounding_task {
      * other for a head, may get a band of the rows. */
     const ptq_layer_inputs *inputs;
     ptq_breadth breadth;
-    ptq_pool *pool; /* may be NULL */
+    ptq_pool *pool;             /* may be NULL */
+    const ptq_kernels *kernels; /* with inputs */
 } ptq_rounding_task;
 
 /* Solves each fit's problem, with the results in `arena`. */

@@ -10,7 +10,8 @@ typedef struct ptq_transform_call {
     ptq_plan *plan;     /* has the graph, its statistics and each node's mode */
     ptq_runnable model; /* the float model before any transform */
     const ptq_samples *samples;
-    const bool *skipped; /* for each sample: whether statistics leave it out */
+    const bool *skipped;         /* for each sample: whether statistics leave it out */
+    const struct ptq_split *few; /* of those, for a method to run where there are no statistics */
     const ptq_engine *engine;
     int variant;      /* 0 for the method's usual form */
     ptq_arena *arena; /* for the results, which may point into the plan's graph and statistics */
@@ -25,7 +26,7 @@ typedef ptq_status ptq_transform(ptq_transform_call *call, ptq_error *err);
 enum { PTQ_CLE_MILD = 1, PTQ_CLE_STRONG };
 enum { PTQ_WITH_HEADROOM = 1 }; /* SmoothQuant leaves room for inputs unlike the samples */
 
-ptq_transform ptq_cle, ptq_smoothquant, ptq_scale_outputs;
+ptq_transform ptq_awq, ptq_cle, ptq_smoothquant, ptq_scale_outputs;
 
 /* A transform that the higher efforts keep only if the held-back samples score better with it. */
 typedef struct ptq_optional_transform {

@@ -99,11 +99,12 @@ static ptq_status take_decoded(ptq_node *node, const ptq_qmatrix *matrix, ptq_ba
 }
 
 ptq_status ptq_gemm_take_band(ptq_node *node, const ptq_qmatrix *matrix, ptq_band band,
-                              bool rounds_input, ptq_arena *arena, ptq_error *err)
+                              ptq_input_blocks blocks, ptq_arena *arena, ptq_error *err)
 {
     block_operands o = operands_for(matrix, band.rows);
     ptq_value *bias = ptq_node_input(node, GEMM_BIAS);
 
+    node->basis = NULL;
     if (matrix->grid.is_e4m3)
         return take_decoded(node, matrix, band, arena, err);
     PTQ_TRY(fill_operands(&o, matrix, band, arena, err));
@@ -113,8 +114,11 @@ ptq_status ptq_gemm_take_band(ptq_node *node, const ptq_qmatrix *matrix, ptq_ban
         PTQ_TRY(ptq_node_set_input(node, BIAS, bias, err));
     PTQ_TRY(set_operand(node, CODES, &o.codes, err));
     PTQ_TRY(set_operand(node, SCALES, &o.scales, err));
-    PTQ_TRY(rounds_input ? ptq_attr_set_int(node, "accuracy_level", PTQ_NBITS_AS_INT8, err)
-                         : set_operand(node, ZEROS, &o.zeros, err));
+    PTQ_TRY(set_operand(node, ZEROS, &o.zeros, err));
+    if (blocks)
+        PTQ_TRY(ptq_attr_set_int(
+            node, PTQ_NBITS_INPUT_BLOCK,
+            (int64_t)(blocks == PTQ_SHORT_BLOCKS ? o.block : matrix->storage->gguf.length), err));
     return ptq_nbits_set_sizes(node, band.rows, matrix->columns, o.bits, o.block, err);
 }
 

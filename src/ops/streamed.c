@@ -2,6 +2,7 @@
 
 #include "graph/qmatrix_node.h"
 #include "ops/arguments.h"
+#include "ops/basis_change.h"
 #include "ops/layer.h"
 #include "ops/qmatrix_gemm.h"
 #include "ops/shape/moving.h"
@@ -56,10 +57,16 @@ static ptq_status take_columns(const ptq_call *call, band *b, ptq_error *err)
     return take_floats(b, PTQ_QMATRIX_CODES, part, err);
 }
 
-/* MatMulNBits can round its input as llama.cpp does for these. */
-static bool kernel_rounds_input(const ptq_qmatrix *matrix)
+static ptq_status take_rows(const ptq_call *call, band *b, ptq_error *err)
 {
-    return matrix->storage->gguf.length == matrix->grid.block && !matrix->grid.asymmetric;
+    const ptq_tensor *whole = call->in[PTQ_QMATRIX_CODES];
+    ptq_tensor part = rows_of(whole, b);
+
+    if (call->node->basis)
+        PTQ_TRY(ptq_read_changed_rows(call->node, whole, (ptq_band){b->first, b->rows}, &b->arena,
+                                      &part, err));
+    PTQ_TRY(take_floats(b, PTQ_QMATRIX_CODES, part, err));
+    return ptq_attr_set_int(b->node, "transB", 1, err);
 }
 
 static ptq_status make_node(const ptq_call *call, band *b, ptq_error *err)
@@ -76,12 +83,11 @@ static ptq_status make_node(const ptq_call *call, band *b, ptq_error *err)
     if (call->in[PTQ_QMATRIX_BIAS])
         PTQ_TRY(take_floats(b, PTQ_QMATRIX_BIAS, rows_of(call->in[PTQ_QMATRIX_BIAS], b), err));
     if (matrix->rows)
-        return ptq_gemm_take_band(b->node, matrix, (ptq_band){b->first, b->rows},
-                                  kernel_rounds_input(matrix), &b->arena, err);
+        return ptq_gemm_take_band(b->node, matrix, (ptq_band){b->first, b->rows}, PTQ_GGUF_BLOCKS,
+                                  &b->arena, err);
     if (p->transposed)
         return take_columns(call, b, err);
-    PTQ_TRY(take_floats(b, PTQ_QMATRIX_CODES, rows_of(call->in[PTQ_QMATRIX_CODES], b), err));
-    return ptq_attr_set_int(b->node, "transB", 1, err);
+    return take_rows(call, b, err);
 }
 
 /* What the executor would do with the band's node. */
@@ -131,19 +137,11 @@ static ptq_status multiply_band(const ptq_call *call, band *b, const ptq_tensor 
     return PTQ_OK;
 }
 
-/* What is left to round of the input, before the kernel does its part. */
-static ptq_input_rounding rounding_of(const ptq_qmatrix *matrix)
-{
-    if (matrix->rows && matrix->storage->gguf.length && !kernel_rounds_input(matrix))
-        return (ptq_input_rounding){PTQ_I8, true, .block = matrix->storage->gguf.length};
-    return matrix->input;
-}
-
 static ptq_status product_run(ptq_call *call, ptq_error *err)
 {
     const product *p = call->state;
     const size_t most = ptq_round_up(BAND_WEIGHTS / p->columns + 1, BAND_UNIT);
-    const ptq_input_rounding rounding = rounding_of(&p->matrix);
+    const ptq_input_rounding rounding = p->matrix.input;
     ptq_tensor input = *call->in[PTQ_QMATRIX_INPUT];
 
     if (rounding.type) {
@@ -187,7 +185,7 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
                         ptq_shape_print(shape).text, p->columns);
     *call->out = (ptq_tensor){.type = type, .shape = *shape};
     call->out->shape.dims[shape->rank - 1] = (int64_t)p->rows;
-    call->scratch_bytes = rounding_of(&p->matrix).type ? ptq_tensor_bytes(call->in[0]) : 0;
+    call->scratch_bytes = p->matrix.input.type ? ptq_tensor_bytes(call->in[0]) : 0;
     call->state = p;
     return PTQ_OK;
 }

@@ -1,6 +1,7 @@
 #include "plan/layer_problem.h"
 
 #include "config/tuning.h"
+#include "ops/basis_change.h"
 #include "ops/transformer/experts.h"
 
 #include <math.h>
@@ -91,6 +92,29 @@ static void temper_importance(float *importance, size_t count, double tokens)
         importance[i] += (float)(mean * ptq_expert_prior_tokens / tokens);
 }
 
+ptq_status ptq_layer_importance(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                                ptq_importance *importance, ptq_error *err)
+{
+    const ptq_tensor_stats *stats = ptq_layer_input_stats(plan, layer);
+
+    *importance = (ptq_importance){.groups = layer->groups};
+    if (stats)
+        PTQ_TRY(ptq_layer_by_column(layer, stats, importance_of, arena, &importance->values, err));
+    if (stats && ptq_dispatch_before(layer->node))
+        temper_importance(importance->values, layer->columns, (double)stats->positions);
+    if (plan->statistics && plan->statistics->importance)
+        *importance = plan->statistics->importance[layer->node->outputs.items[0]->id];
+    if (!importance->values || !layer->node->basis)
+        return PTQ_OK;
+
+    const float *observed = importance->values; /* before the change */
+    importance->groups = 1;
+    PTQ_NEW(importance->values, arena, layer->columns, err);
+    ptq_change_input_energies(layer->node->basis->columns, layer->columns, observed,
+                              importance->values);
+    return PTQ_OK;
+}
+
 static bool all_finite(const float *values, size_t count)
 {
     int finite = 1;
@@ -117,28 +141,17 @@ static ptq_status make_room_for_bias(const ptq_plan *plan, const ptq_layer *laye
     return PTQ_OK;
 }
 
-static void take_importance(const ptq_importance *given, ptq_problem *problem)
-{
-    problem->importance = given->values;
-    problem->grid.searches_finely = given->values;
-    if (given->values)
-        problem->group_rows = problem->rows / given->groups;
-}
-
 ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layers, size_t count,
                              ptq_arena *arena, ptq_problem *problem, ptq_error *err)
 {
     const ptq_qmatrix matrix = ptq_layer_storage(plan, layers);
-    const ptq_tensor_stats *stats = ptq_layer_input_stats(plan, layers);
     const ptq_shape *shape = &layers->weights->constant->shape;
     /* Neighbouring taps of a ConvTranspose feed different outputs, so they cannot trade errors. */
     const bool slides = ptq_layer_use(layers->node) == PTQ_AS_FILTER;
-    float *importance = NULL, *least_scales;
+    ptq_importance importance;
+    float *least_scales;
 
-    if (stats)
-        PTQ_TRY(ptq_layer_by_column(layers, stats, importance_of, arena, &importance, err));
-    if (stats && ptq_dispatch_before(layers->node))
-        temper_importance(importance, layers->columns, (double)stats->positions);
+    PTQ_TRY(ptq_layer_importance(plan, layers, arena, &importance, err));
     PTQ_NEW(least_scales, arena, layers->rows, err);
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(make_room_for_bias(plan, &layers[i], arena, least_scales, err));
@@ -146,16 +159,15 @@ ptq_status ptq_layer_problem(const ptq_plan *plan, const ptq_layer *layers, size
         .grid = matrix.grid,
         .rows = layers->rows,
         .columns = layers->columns,
-        .group_rows = layers->group_outputs,
+        .group_rows = importance.values ? layers->rows / importance.groups : layers->group_outputs,
         .one_scale = matrix.one_scale || matrix.tile_rows,
         .tile_rows = matrix.tile_rows,
         .taps = slides ? layers->taps : 1,
         .kernel_width = slides ? (size_t)shape->dims[shape->rank - 1] : 1,
-        .importance = importance,
+        .importance = importance.values,
         .least_scales = least_scales,
     };
-    if (plan->statistics && plan->statistics->importance)
-        take_importance(&plan->statistics->importance[layers->node->outputs.items[0]->id], problem);
+    problem->grid.searches_finely = importance.values && plan->statistics->importance;
     return PTQ_OK;
 }
 
@@ -176,20 +188,15 @@ static ptq_status regroup_band(ptq_band band, ptq_arena *arena, ptq_problem *pro
     return PTQ_OK;
 }
 
-ptq_status ptq_layer_read_band(const ptq_layer *layer, ptq_band band, ptq_arena *arena,
-                               ptq_problem *problem, ptq_error *err)
+static ptq_status read_stored_rows(const ptq_layer *layer, ptq_band band, ptq_arena *arena,
+                                   ptq_tensor *weights, ptq_error *err)
 {
     ptq_tensor stored = *layer->weights->constant;
     ptq_tensor rows = ptq_matrix_tensor(stored.type, band.rows, layer->columns);
     ptq_layer part = *layer;
 
     if (band.rows < layer->rows) {
-        if (problem->importance && problem->group_rows < layer->rows)
-            PTQ_TRY(regroup_band(band, arena, problem, err));
-        else
-            problem->group_rows = band.rows;
-        problem->rows = part.rows = part.group_outputs = band.rows;
-        problem->least_scales += band.first;
+        part.rows = part.group_outputs = band.rows;
         stored.data = (char *)stored.data +
                       band.first * (size_t)layer->strides.of[1] * ptq_dtype_size(stored.type);
         stored.shape = rows.shape;
@@ -198,12 +205,30 @@ ptq_status ptq_layer_read_band(const ptq_layer *layer, ptq_band band, ptq_arena 
     }
     PTQ_TRY(ptq_tensor_alloc(&rows, arena, err));
     ptq_layer_copy_rows(&part, &stored, rows.data);
-    PTQ_TRY(ptq_tensor_load(&rows, PTQ_F32, arena, &rows, err));
-    if (!all_finite(rows.data, ptq_tensor_count(&rows)))
+    return ptq_tensor_load(&rows, PTQ_F32, arena, weights, err);
+}
+
+ptq_status ptq_layer_read_band(const ptq_layer *layer, ptq_band band, ptq_arena *arena,
+                               ptq_problem *problem, ptq_error *err)
+{
+    ptq_tensor weights;
+
+    if (band.rows < layer->rows) {
+        if (problem->importance && problem->group_rows < layer->rows)
+            PTQ_TRY(regroup_band(band, arena, problem, err));
+        else
+            problem->group_rows = band.rows;
+        problem->rows = band.rows;
+        problem->least_scales += band.first;
+    }
+    PTQ_TRY(layer->node->basis ? ptq_read_changed_rows(layer->node, layer->weights->constant, band,
+                                                       arena, &weights, err)
+                               : read_stored_rows(layer, band, arena, &weights, err));
+    if (!all_finite(weights.data, ptq_tensor_count(&weights)))
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "weights '%s' hold NaN or infinity; export the model anew",
                         layer->weights->name);
-    problem->weights = rows.data;
+    problem->weights = weights.data;
     return PTQ_OK;
 }
 

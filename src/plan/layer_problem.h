@@ -31,4 +31,8 @@ ptq_use ptq_layer_bias_place(const ptq_plan *plan, const ptq_layer *layer);
 ptq_status ptq_layer_planned_bias(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
                                   float **bias, ptq_error *err);
 
+/* What an error in each of its columns weighs, from the statistics, if there are any. */
+ptq_status ptq_layer_importance(const ptq_plan *plan, const ptq_layer *layer, ptq_arena *arena,
+                                ptq_importance *importance, ptq_error *err);
+
 #endif

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { GROUPS_SHOWN = 6, NAMES_SHOWN = 3 };
+enum { TYPES_SHOWN = 20, GROUPS_SHOWN = 6, NAMES_SHOWN = 3 };
 
 /* The layers that have one text in common. */
 typedef struct group {
@@ -16,13 +16,18 @@ typedef struct group {
 } group;
 
 typedef struct grouping {
-    group groups[GROUPS_SHOWN];
+    group groups[TYPES_SHOWN];
     size_t count;
     size_t layers, others; /* with any text, and with one for which there was no room */
 } grouping;
 
+static const char *weights_of(const ptq_layer_report *layer)
+{
+    return layer->weights;
+}
+
 /* `text_of` gives NULL for a layer to leave out. */
-static grouping group_layers(const ptq_report *report,
+static grouping group_layers(const ptq_report *report, size_t most,
                              const char *(*text_of)(const ptq_layer_report *))
 {
     grouping all = {0};
@@ -36,7 +41,7 @@ static grouping group_layers(const ptq_report *report,
         all.layers++;
         while (at < all.count && strcmp(all.groups[at].text, text) != 0)
             at++;
-        if (at == GROUPS_SHOWN) {
+        if (at == most) {
             all.others++;
             continue;
         }
@@ -48,11 +53,6 @@ static grouping group_layers(const ptq_report *report,
         own->count++;
     }
     return all;
-}
-
-static const char *weights_of(const ptq_layer_report *layer)
-{
-    return layer->weights;
 }
 
 static const char *input_of(const ptq_layer_report *layer)
@@ -87,12 +87,12 @@ static void print_types(const char *title, const grouping *types, ptq_buffer *ou
 
 void ptq_print_layer_types(const ptq_report *report, ptq_buffer *out)
 {
-    const grouping weights = group_layers(report, weights_of);
-    const grouping inputs = group_layers(report, input_of);
+    const grouping weights = group_layers(report, TYPES_SHOWN, weights_of);
+    const grouping inputs = group_layers(report, GROUPS_SHOWN, input_of);
 
     print_types("Weights", &weights, out);
     print_types("Activations", &inputs, out);
-    if (group_layers(report, optional_rounding_of).layers)
+    if (group_layers(report, GROUPS_SHOWN, optional_rounding_of).layers)
         ptq_text_line(out, "%13sthe runtime rounds them in blocks: see activations.rounding", "");
 }
 
@@ -114,7 +114,7 @@ void ptq_print_worst_layers(const ptq_report *report, ptq_buffer *out)
 
 void ptq_print_float_layers(const ptq_report *report, ptq_buffer *out)
 {
-    const grouping reasons = group_layers(report, reason_of);
+    const grouping reasons = group_layers(report, GROUPS_SHOWN, reason_of);
 
     if (!reasons.layers && !report->dry_run)
         return;

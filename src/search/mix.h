@@ -21,6 +21,8 @@ typedef struct ptq_mix_option {
     bool narrow;
     bool rounds_input; /* as it runs */
     double time, bytes;
+    const ptq_storage *storage; /* under a budget, with `grid`; NULL for float weights */
+    ptq_grid grid;
     double *noise; /* by each measure: of its weights, and of rounding its input as it runs */
 } ptq_mix_option;
 

@@ -5,6 +5,7 @@
 #include "config/keys.h"
 #include "config/tuning.h"
 #include "ops/table.h"
+#include "plan/layer_problem.h"
 #include "plan/rules.h"
 #include "search/mix_rules.h"
 #include "search/planned_size.h"
@@ -130,6 +131,7 @@ static ptq_mix_option option_in(const builder *b, const ptq_plan *plan, const pt
         {scheme->weights.type, scheme->activations.type, asked.rounding, asked.block},
         .narrow = chosen->mode == PTQ_STATIC && scheme->activations.type == PTQ_ACTIVATIONS_INT8,
         .rounds_input = rounds_input(chosen)};
+    ptq_layer matrix;
 
     for (size_t i = 0; i < unit->nodes.count; i++) {
         ptq_node *node = unit->nodes.items[i];
@@ -138,6 +140,12 @@ static ptq_mix_option option_in(const builder *b, const ptq_plan *plan, const pt
             option.bytes += ptq_planned_weight_bytes(plan, node);
         option.time += b->space->sizes ? ptq_node_time(plan, node, b->space->sizes) : 1;
     }
+    if (b->space->budgeted && ptq_plan_find_matrix(plan, main_node(unit), &matrix)) {
+        const ptq_qmatrix stored = ptq_layer_storage(plan, &matrix);
+
+        option.storage = stored.storage;
+        option.grid = stored.grid;
+    }
     if ((option.narrow || option.rounds_input) && !b->space->stays_close)
         option.time *= ptq_integer_time_margin;
     return option;
@@ -145,7 +153,8 @@ static ptq_mix_option option_in(const builder *b, const ptq_plan *plan, const pt
 
 static bool run_alike(const ptq_mix_option *a, const ptq_mix_option *b)
 {
-    return a->bytes == b->bytes && a->narrow == b->narrow && a->rounds_input == b->rounds_input &&
+    return a->bytes == b->bytes && a->storage == b->storage && a->narrow == b->narrow &&
+           a->rounds_input == b->rounds_input &&
            (!a->rounds_input || a->precision.activations == b->precision.activations);
 }
 

@@ -160,7 +160,8 @@ static ptq_status find_result(const cutter *c, ptq_node *node, ptq_part *part, n
 }
 
 /* Goes back from the pending nodes to the nearest counterparts. With another layer's weights on the
- * way the part would answer for both, and loses its result. */
+ * way the part would answer for both, and loses its result. But where folded scales leave the
+ * layers inside a branch without counterparts, its last one does answer for them. */
 static ptq_status find_sources(const cutter *c, const ptq_node *layer, ptq_part *part,
                                node_list *pending, ptq_error *err)
 {
@@ -168,7 +169,8 @@ static ptq_status find_sources(const cutter *c, const ptq_node *layer, ptq_part 
         ptq_node *node = pending->items[--pending->count];
         ptq_values reads;
 
-        if (!node || (node != layer && ptq_stored_find(node, &(ptq_stored){0}))) {
+        if (!node || (node != layer && !node->graph->has_folded_scales &&
+                      ptq_stored_find(node, &(ptq_stored){0}))) {
             part->result.original = NULL;
             break;
         }

@@ -23,9 +23,11 @@ typedef struct ptq_grid {
     float matrix_scale;
     bool searches_finely; /* for its steps; only for weights that have an importance */
     ptq_dtype scale_type; /* float16 or bfloat16, where scales must be exact in it */
-    /* Where set, this block quantizes the steps themselves, and zero points need not be whole. The
-     * steps of ptq_fit_steps are then final. */
+    /* Where set, this block quantizes the steps themselves, and zero points need not be whole. */
     const struct ptq_gguf_block *joint;
+    /* Where such a block has several scales, they are multiples of one factor, within these.
+     * Offsets are minus a multiple of another, from 0 to the most. */
+    int least_multiple, most_multiple;
 } ptq_grid;
 
 typedef struct ptq_grid_step {

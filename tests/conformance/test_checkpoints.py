@@ -108,10 +108,12 @@ def test_the_gguf_package_decodes_the_weights_that_the_solver_chose(quantize, tm
     assert decoded["token_embd.weight"][0] == "Q8_0"
     assert decoded["output.weight"][0] == ("Q8_0" if kind == "Q8_0" else "Q6_K")
     layers = {layer["name"]: layer for layer in tiny.report_in(tmp_path)["layers"]}
-    name = "model.layers.0.self_attn.v_proj"
-    stored, values = decoded["blk.0.attn_v.weight"]
+    name = "model.layers.0.self_attn.q_proj"
+    stored, values = decoded["blk.0.attn_q.weight"]
     assert stored == kind == layers[name]["weights"]
-    measured = sqnr_db(floats[name + ".weight"], values)
+    scales = floats["model.layers.0.input_layernorm.weight"] / decoded["blk.0.attn_norm.weight"][1]
+    halves_apart = values.reshape(4, -1, 2, len(scales)).swapaxes(1, 2).reshape(values.shape)
+    measured = sqnr_db(floats[name + ".weight"] * scales, halves_apart)
     assert measured == pytest.approx(layers[name]["weight_sqnr_db"], abs=0.002)
     assert measured > GGUF_TYPES[kind][1]
     label = gguf.GGUFReader(tmp_path / "out.gguf").fields["general.file_type"].contents()

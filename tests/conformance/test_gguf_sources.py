@@ -164,8 +164,12 @@ def test_their_matrix_rounds_at_least_as_well_as_for_them(quantize, model, matri
     ours = run(quantize, model, "ours.gguf", mix, calibration={"statistics": matrix.name})
     theirs = their_file(model, mix, "--imatrix", matrix)
     assert layout_of(ours) == layout_of(theirs)
-    errors = [weighted_errors(model, path, matrix) for path in (ours, theirs)]
-    assert np.mean([errors[0][name] / error for name, error in errors[1].items()]) <= 1
+    divergences = []
+    for path in ours, theirs:  # ours has folded scales, so its tensors cannot be compared
+        job = tiny.save_job(model.parent, path.name, model=model.name, check={"data": "text.txt"})
+        quantize("check", job)
+        divergences.append(tiny.report_in(model.parent)["tokens"]["kl_divergence"])
+    assert divergences[0] <= divergences[1]
 
 
 def test_the_older_form_gives_the_same(quantize, model, matrix):

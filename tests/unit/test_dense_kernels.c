@@ -206,13 +206,54 @@ static void winograd_matches_scalar(void **state)
             check_transforms(&b, form, channels);
 }
 
+/* Scales are powers of two and shares are halves, so every sum is exact. */
+static void check_trials(bench *b, size_t length, size_t width, const float *levels)
+{
+    enum { COUNT = 2 * PTQ_TRIALS_TOGETHER };
+    float *scales = whole_floats(b, COUNT * width, 1),
+          *shares = zeroed(b, length * length, sizeof *shares);
+    float *want = zeroed(b, COUNT * width, sizeof *want);
+    ptq_step_trials trials = {length,
+                              width,
+                              COUNT,
+                              shares,
+                              whole_floats(b, length, 3),
+                              whole_floats(b, length * width, 20),
+                              scales,
+                              whole_floats(b, COUNT * width, 2),
+                              -4,
+                              3,
+                              levels,
+                              want};
+
+    for (size_t i = 0; i < COUNT * width; i++)
+        scales[i] = scales[i] != 0 ? 4 * scales[i] : 2;
+    for (size_t place = 0; place + 1 < length; place++)
+        shares[place * length + length - 1 - (size_t)random_int(&b->seed, 0, place + 2 < length)] =
+            0.5F;
+    ptq_try_steps_scalar(&trials);
+    trials.losses = zeroed(b, COUNT * width, sizeof *want);
+    b->kernels.dense.try_steps(&trials);
+    assert_memory_equal(trials.losses, want, COUNT * width * sizeof *want);
+    ptq_arena_free(&b->arena);
+}
+
+static void step_trials_match_scalar(void **state)
+{
+    static const float levels[] = {-9, -5, -2, -1, 0, 1, 3, 7};
+    bench b = bench_for(state);
+
+    for (size_t width = 1; width <= 35; width++)
+        check_trials(&b, width % 3 ? 16 : PTQ_LONGEST_TRIED_BLOCK, width,
+                     width % 2 ? levels : NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(gemm_matches_scalar),
-        cmocka_unit_test(depthwise_matches_scalar),
-        cmocka_unit_test(depthwise_line_matches_scalar),
-        cmocka_unit_test(winograd_matches_scalar),
+        cmocka_unit_test(gemm_matches_scalar),           cmocka_unit_test(depthwise_matches_scalar),
+        cmocka_unit_test(depthwise_line_matches_scalar), cmocka_unit_test(winograd_matches_scalar),
+        cmocka_unit_test(step_trials_match_scalar),
     };
 
     return run_on_each_isa(tests, PTQ_COUNT(tests));

@@ -270,6 +270,7 @@ static void fill_inputs(float *inputs)
 static double output_error(const char *name, ptq_rounding_method *method)
 {
     static float weights[ROWS * COLUMNS], stored[ROWS * COLUMNS], inputs[POSITIONS * COLUMNS];
+    const ptq_kernels kernels = ptq_kernels_for(PTQ_ISA_COUNT);
     const ptq_layer_inputs samples = {POSITIONS - HELD, HELD, .inputs = inputs};
     ptq_qmatrix matrix = laid_out(name, (ptq_grid){0});
     ptq_fit fit = {.problem = problem_for(&matrix, weights)};
@@ -279,8 +280,9 @@ static double output_error(const char *name, ptq_rounding_method *method)
     for (size_t i = 0; i < PTQ_COUNT(weights); i++)
         weights[i] = bell(1, i);
     fill_inputs(inputs);
-    assert_ok(
-        method(&(ptq_rounding_task){&fit, 1, &samples, .breadth = PTQ_SEARCH_USUAL}, &arena, err));
+    assert_ok(method(
+        &(ptq_rounding_task){&fit, 1, &samples, .breadth = PTQ_SEARCH_USUAL, .kernels = &kernels},
+        &arena, err));
     encode(&matrix, &fit.problem, &fit.rounded, &arena);
     assert_ok(ptq_qmatrix_decode(&matrix, (ptq_band){0, ROWS}, &arena, stored, err));
     fill_inputs(inputs);

@@ -29,7 +29,8 @@ static void support_depends_on_the_runtime_and_the_scheme(void **state)
     } cases[] = {
         {&ptq_target_onnxruntime, "Conv", PTQ_ACTIVATIONS_INT8, PTQ_ON_INTEGERS},
         {&ptq_target_onnxruntime, "Conv", PTQ_ACTIVATIONS_INT16, PTQ_FAKE_QUANTIZED},
-        {&ptq_target_onnxruntime, "Conv", PTQ_ACTIVATIONS_DYNAMIC, PTQ_IN_FLOAT},
+        {&ptq_target_onnxruntime, "Conv", PTQ_ACTIVATIONS_DYNAMIC, PTQ_ON_INTEGERS},
+        {&ptq_target_onnxruntime, "ConvTranspose", PTQ_ACTIVATIONS_DYNAMIC, PTQ_IN_FLOAT},
         {&ptq_target_onnxruntime, "HardSwish", PTQ_ACTIVATIONS_INT8, PTQ_IN_FLOAT},
         {&ptq_target_litert, "Conv", PTQ_ACTIVATIONS_DYNAMIC, PTQ_ON_INTEGERS},
         {&ptq_target_litert, "HardSwish", PTQ_ACTIVATIONS_INT8, PTQ_ON_INTEGERS},

@@ -117,7 +117,7 @@ static ptq_status fit_to_inputs(ptq_context *context, ptq_fit *fit,
     PTQ_TRY(ptq_api_start_threads(context));
     return ptq_round_gptq(&(ptq_rounding_task){fit, 1, &evidence,
                                                options->flags & PTQ_QUANTIZE_THOROUGH,
-                                               context->engine.pool},
+                                               context->engine.pool, &context->engine.kernels},
                           arena, &context->err);
 }
 

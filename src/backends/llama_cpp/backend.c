@@ -133,10 +133,16 @@ static ptq_status lower_node(ptq_applying *a, ptq_node *planned, ptq_node *node,
                             err);
 }
 
+static const char *const budgeted_types[] = {"Q2_K",  "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS",
+                                             "MXFP4", "IQ4_NL",  "Q4_0",  "Q4_K", "Q4_1",
+                                             "Q5_0",  "Q5_K",    "Q5_1",  "Q6_K", NULL};
+
 const ptq_target ptq_target_gguf = {
     .name = "gguf",
     .format = PTQ_FORMAT_GGUF,
+    .takes_folded_scales = true,
     .choose_modes = ptq_decoder_choose_modes,
+    .budgeted_types = budgeted_types,
     .start_scheme = start_scheme,
     .fit_layer = fit_scheme,
     .fused_layers = fused_layers,

@@ -207,6 +207,12 @@ size_t ptq_block_window(const ptq_decoder *decoder, size_t block)
     return slides ? w->length : 0;
 }
 
+bool ptq_module_feeds_attention(const ptq_module *module)
+{
+    return module->role == PTQ_QUERY || module->role == PTQ_KEY || module->role == PTQ_VALUE ||
+           module->role == PTQ_QKV;
+}
+
 bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module)
 {
     return ptq_family_has(decoder->family, PTQ_ROUTER) && module->role >= PTQ_GATE &&
@@ -247,8 +253,8 @@ const char *ptq_module_suffix(const ptq_module *module)
     return module->role == PTQ_SINKS ? "" : ".weight";
 }
 
-/* Where a transform has changed the node's constant, it replaces the module's, in that one's type.
- */
+/* Where a transform has changed the node's constant, it replaces the module's: in that one's type,
+ * or with folded scales in float32. */
 static ptq_status take_changed(const ptq_model *model, const ptq_node *node, size_t slot,
                                ptq_tensor *own, ptq_error *err)
 {
@@ -261,7 +267,8 @@ static ptq_status take_changed(const ptq_model *model, const ptq_node *node, siz
         return PTQ_OK;
 
     const bool lacks_one = ptq_module_lacks_one(model->source, node->source);
-    *own = (ptq_tensor){.type = own->type, .shape = own->shape};
+    *own = (ptq_tensor){.type = node->graph->has_folded_scales ? PTQ_F32 : own->type,
+                        .shape = own->shape};
     PTQ_TRY(ptq_tensor_alloc(own, node->graph->arena, err));
     for (size_t i = 0; i < ptq_tensor_count(own); i++)
         ptq_element_set_real(own->data, own->type, i,

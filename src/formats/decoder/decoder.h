@@ -76,6 +76,9 @@ ptq_shape ptq_module_shape(const ptq_module *module);
 /* 0 where it sees all the tokens before. */
 size_t ptq_block_window(const ptq_decoder *decoder, size_t block);
 
+/* Whether it is a matrix that gives queries, keys or values. */
+bool ptq_module_feeds_attention(const ptq_module *module);
+
 bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module);
 
 /* Of GGUF's tensor for a part of the module with that shape: one more axis for experts. */

@@ -1,6 +1,7 @@
 /* The check of a written file, whoever made it, and the verdict on it. */
 #include "check/ports.h"
 #include "config/keys.h"
+#include "formats/decoder/folded.h"
 #include "formats/needs.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
@@ -244,6 +245,7 @@ ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidat
 
     PTQ_TRY(ptq_loaded_read(file, job->engine, path, options->calibration.signature,
                             options->target, err));
+    PTQ_TRY(ptq_decoder_detect_folded(file->model, data->model->model, err));
     report->size.quantized_bytes = ptq_model_bytes(file->model);
     if (file->totals.weights)
         report->size.bits_per_weight =

@@ -1,6 +1,7 @@
 /* The most accurate mix within a budget. The weights' bytes are known, and the rest of a file is
  * found by writing it. */
 #include "job/precision/precision.h"
+#include "methods/layer_rounding.h"
 #include "report/text.h"
 #include "search/knapsack.h"
 #include "search/mix_rules.h"
@@ -25,20 +26,25 @@ typedef struct sketch {
     ptq_loaded file;
 } sketch;
 
-/* Rounding to nearest gives a file of the size that fitting will. */
+/* Rounding to nearest gives a file of the size that fitting will, and for a checkpoint any codes
+ * do. */
 static ptq_status write_sketch(const ptq_budget *b, const ptq_mix *mix, sketch *s, ptq_error *err)
 {
     const ptq_options *given = b->job->options;
     ptq_job job = *b->job;
-    ptq_data unfitted = *b->data;
+    ptq_plan *plan = &s->choice.best.plan;
     ptq_options *options;
 
-    unfitted.fits_once = false;
     PTQ_TRY(ptq_options_for_mix(given, b->problem, mix, b->start->graph, b->data->model->target,
                                 &s->arena, &options, err));
     job.options = options;
-    PTQ_TRY(ptq_candidate_make(&job, &unfitted, b->start, 0, &s->choice, &s->choice.best, err));
-    PTQ_TRY(ptq_write(&job, b->data->model, &s->choice.best.plan, given->output, &s->staging, err));
+    if (ptq_model_is_decoder(b->data->model->model)) {
+        PTQ_TRY(ptq_plan_modes(plan, b->start->graph, options, b->data->model->target, NULL, err));
+        PTQ_TRY(ptq_plan_blank_weights(plan, err));
+    } else {
+        PTQ_TRY(ptq_candidate_make(&job, b->data, b->start, 0, &s->choice, &s->choice.best, err));
+    }
+    PTQ_TRY(ptq_write(&job, b->data->model, plan, given->output, &s->staging, err));
     return ptq_loaded_read(&s->file, job.engine, s->staging.path, given->calibration.signature,
                            given->target, err);
 }

@@ -270,9 +270,10 @@ ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const pt
         .rounding = options->scheme.activations.rounding ? PTQ_ROUNDING_AUTO : PTQ_ROUNDING_NONE};
 }
 
-enum { MOST_BUDGETED = 5 };
+enum { MOST_BUDGETED = 24 };
 
-/* The layers' own weights; and unless their type is named, int4 from the coarsest on, and float. */
+/* The layers' own weights; and unless their type is named, the target's types or int4 from the
+ * coarsest on, and float. */
 static size_t list_precisions(const ptq_options *options, const ptq_target *target,
                               ptq_node_precision *list)
 {
@@ -283,7 +284,9 @@ static size_t list_precisions(const ptq_options *options, const ptq_target *targ
         list[i] = ptq_budgeted_activations(options, target);
     if (options->named & ptq_key_bit(ptq_key_find("weights.type", true)))
         return count;
-    for (size_t i = 0; i < PTQ_COUNT(blocks); i++, count++) {
+    for (const char *const *type = target->budgeted_types; type && *type; type++)
+        list[count++].weights = ptq_weight_type_named(*type);
+    for (size_t i = 0; !target->budgeted_types && i < PTQ_COUNT(blocks); i++, count++) {
         list[count].weights = PTQ_WEIGHTS_INT4;
         list[count].block = blocks[i];
     }
@@ -330,7 +333,7 @@ static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, p
 ptq_status ptq_measure_budgeted(const ptq_job *job, ptq_data *data, const ptq_calibrated *start,
                                 ptq_mix_problem *problem, ptq_error *err)
 {
-    describing d = {job, data, problem, .fits = data->split.held && !data->fits_once};
+    describing d = {job, data, problem, .fits = data->split.held};
 
     if (data->trial.samples)
         PTQ_TRY(ptq_view_outputs(job, data, &data->evidence, err));

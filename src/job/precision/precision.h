@@ -65,6 +65,9 @@ typedef struct ptq_budget {
 ptq_status ptq_budget_start(ptq_budget *budget, ptq_error *err);
 ptq_status ptq_budget_fill(ptq_budget *budget, ptq_error *err);
 
+/* For a language model, between those two and in place of ptq_measure_budgeted. */
+ptq_status ptq_measure_checkpoint(const ptq_budget *budget, ptq_error *err);
+
 /* Negative for a file over the budget. */
 double ptq_bytes_to_spare(const ptq_options *options, const ptq_loaded *file);
 

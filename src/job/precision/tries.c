@@ -106,7 +106,9 @@ static ptq_status fill_budget(chooser *c, ptq_error *err)
     PTQ_TRY(calibrate_with(p, options, err));
     PTQ_TRY(ptq_list_budgeted(&c->given, &p->data, budget.start, &c->problem, err));
     PTQ_TRY(ptq_budget_start(&budget, err));
-    PTQ_TRY(ptq_measure_budgeted(&c->given, &p->data, budget.start, &c->problem, err));
+    PTQ_TRY(ptq_model_is_decoder(p->source.loaded.model)
+                ? ptq_measure_checkpoint(&budget, err)
+                : ptq_measure_budgeted(&c->given, &p->data, budget.start, &c->problem, err));
     PTQ_TRY(ptq_budget_fill(&budget, err));
     PTQ_TRY(make_mix(c, budget.mix, err));
     while (ptq_bytes_to_spare(given, &p->result.checked.loaded) < 0) {

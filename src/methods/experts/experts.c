@@ -230,19 +230,12 @@ static ptq_status fit_layers(mixture *m, expert *e, size_t first, size_t last, p
     return PTQ_OK;
 }
 
-static size_t run_of(const ptq_plan *plan, const ptq_layer *layer)
-{
-    if (!is_quantized(plan, layer))
-        return 0;
-
-    const ptq_qmatrix matrix = ptq_layer_storage(plan, layer);
-    return ptq_grid_run(&matrix.grid);
-}
-
 static ptq_status fit_expert(mixture *m, expert *e, ptq_error *err)
 {
     const ptq_plan *plan = m->pass->plan;
-    const bool share_hessian = run_of(plan, &e->layers[GATE]) == run_of(plan, &e->layers[UP]);
+    const bool share_hessian = is_quantized(plan, &e->layers[GATE]) &&
+                               is_quantized(plan, &e->layers[UP]) &&
+                               ptq_layers_can_share_hessian(plan, &e->layers[GATE], &e->layers[UP]);
 
     if (!share_hessian)
         PTQ_TRY(fit_layers(m, e, GATE, GATE, err));

@@ -1,6 +1,8 @@
 /* How far the rounded layers before have moved a layer's outputs, and weights that undo it. */
 #include "methods/gptq/fit.h"
 
+#include "config/tuning.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -29,11 +31,13 @@ static ptq_status correlate_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_ar
     float *drift;
 
     PTQ_NEW(drift, scratch, count * rows, err);
-    ptq_multiply_rows(drift, 0, g->drift, count, s->problem.weights, rows, columns);
+    PTQ_TRY(ptq_multiply_rows(g, g->drift, count, s->problem.weights, rows, drift, err));
     PTQ_TRY(ptq_centre_inputs(inputs, drift, rows, NULL, &s->arena, &s->mean_drift, err));
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)columns, (int)rows,
-                (int)inputs->fitted, 1, g->inputs, (int)columns, drift, (int)rows, 0, correlation,
-                (int)rows);
+    PTQ_TRY(ptq_multiply_strided(
+        g->task->kernels,
+        (ptq_strided_product){columns, rows, inputs->fitted, ptq_columns_at(g->inputs, columns),
+                              ptq_rows_at(drift, rows), .out = correlation},
+        err));
     memcpy(s->held_drift, drift + inputs->fitted * rows, inputs->held * rows * sizeof(float));
     if (inputs->has_bias)
         temper_means(inputs->fitted, drift, rows, s->mean_drift);
@@ -41,7 +45,7 @@ static ptq_status correlate_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_ar
 }
 
 /* The outputs' drift is the targets less inputs · weightsᵀ, which only the held rows need. */
-static void correlate_targets(const ptq_group_fit *g, ptq_slice *s)
+static ptq_status correlate_targets(const ptq_group_fit *g, ptq_slice *s, ptq_error *err)
 {
     const ptq_layer_inputs *inputs = g->task->inputs;
     const size_t rows = s->problem.rows, columns = s->problem.columns;
@@ -51,12 +55,13 @@ static void correlate_targets(const ptq_group_fit *g, ptq_slice *s)
     for (size_t column = 0; column < columns; column++)
         memcpy(s->correlation + g->hessian.place_of[column] * rows,
                g->cross + column * outputs + s->first_row, rows * sizeof(float));
-    ptq_multiply_rows(s->held_drift, 0, g->held_inputs, inputs->held, s->problem.weights, rows,
-                      columns);
+    PTQ_TRY(ptq_multiply_rows(g, g->held_inputs, inputs->held, s->problem.weights, rows,
+                              s->held_drift, err));
     for (size_t i = 0; i < inputs->held; i++)
         for (size_t row = 0; row < rows; row++)
             s->held_drift[i * rows + row] =
                 targets[i * outputs + row] - s->held_drift[i * rows + row];
+    return PTQ_OK;
 }
 
 /* inputsᵀ · right */
@@ -72,11 +77,13 @@ static ptq_status cross_tile(void *context, size_t index, size_t worker, ptq_err
     const ptq_group_fit *g = c->group;
     const size_t size = g->hessian.size, first = index * c->tile;
 
-    (void)worker, (void)err;
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)PTQ_MIN(c->tile, size - first),
-                (int)c->width, (int)g->task->inputs->fitted, 1, g->inputs + first, (int)size,
-                c->right, (int)c->width, 0, g->cross + first * c->width, (int)c->width);
-    return PTQ_OK;
+    (void)worker;
+    return ptq_multiply_strided(
+        g->task->kernels,
+        (ptq_strided_product){PTQ_MIN(c->tile, size - first), c->width, g->task->inputs->fitted,
+                              ptq_columns_at(g->inputs + first, size),
+                              ptq_rows_at(c->right, c->width), .out = g->cross + first * c->width},
+        err);
 }
 
 ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
@@ -91,7 +98,12 @@ ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *e
     else if (!g->drift || inputs->has_bias || !inputs->many_outputs)
         return PTQ_OK;
     PTQ_NEW(g->cross, arena, columns * c.width, err);
-    return ptq_pool_run(g->task->pool, ptq_divide_up(columns, c.tile), cross_tile, &c, err);
+    if (!g->hessian.rounded)
+        return ptq_pool_run(g->task->pool, ptq_divide_up(columns, c.tile), cross_tile, &c, err);
+
+    ptq_rounded_columns right = {g->rounded.kernels, .count = c.width};
+    PTQ_TRY(ptq_round_columns(&right, c.right, inputs->fitted, false, g->task->pool, arena, err));
+    return ptq_multiply_columns(&g->rounded, &right, g->cross, g->task->pool, err);
 }
 
 ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch,
@@ -106,15 +118,14 @@ ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *sc
     if (!g->drift && !inputs->targets)
         return PTQ_OK;
     PTQ_NEW(s->correlation, &s->arena, columns * rows, err);
-    if (inputs->targets) {
-        correlate_targets(g, s);
-        return PTQ_OK;
-    }
+    if (inputs->targets)
+        return correlate_targets(g, s, err);
     PTQ_NEW(correlation, scratch, columns * rows, err);
     if (g->cross) {
-        ptq_multiply_rows(correlation, 0, g->cross, columns, s->problem.weights, rows, columns);
-        ptq_multiply_rows(s->held_drift, 0, g->drift + inputs->fitted * columns, inputs->held,
-                          s->problem.weights, rows, columns);
+        PTQ_TRY(
+            ptq_multiply_rows(g, g->cross, columns, s->problem.weights, rows, correlation, err));
+        PTQ_TRY(ptq_multiply_rows(g, g->drift + inputs->fitted * columns, inputs->held,
+                                  s->problem.weights, rows, s->held_drift, err));
     } else {
         PTQ_TRY(correlate_outputs(g, s, scratch, correlation, err));
     }
@@ -140,7 +151,7 @@ static ptq_status find_step(const ptq_group_fit *g, const ptq_slice *s, ptq_aren
         for (size_t row = 0; row < rows; row++)
             solved[place_of[column] * rows + row] +=
                 g->hessian.damping * weights[row * columns + column];
-    ptq_hessian_solve(&g->hessian, solved, rows);
+    PTQ_TRY(ptq_hessian_solve(&g->hessian, solved, rows, err));
     for (size_t column = 0; column < columns; column++)
         for (size_t row = 0; row < rows; row++)
             step[row * columns + column] = solved[place_of[column] * rows + row];
@@ -158,11 +169,12 @@ ptq_status ptq_drift_refit(const ptq_group_fit *g, const ptq_slice *s, ptq_arena
     PTQ_NEW(step, scratch, rows * columns, err);
     PTQ_NEW(effect, scratch, held * rows, err);
     PTQ_TRY(find_step(g, s, scratch, step, err));
-    ptq_multiply_rows(effect, 0, g->held_inputs, held, step, rows, columns);
+    PTQ_TRY(ptq_multiply_rows(g, g->held_inputs, held, step, rows, effect, err));
 
     const double agreed =
         ptq_dot(effect, s->held_drift, held * rows) / ptq_dot(effect, effect, held * rows);
-    const float share = agreed > 0 ? (float)fmin(agreed, 1) : 0;
+    const double most = g->task->inputs->has_outliers ? ptq_longest_damped_step : 1;
+    const float share = agreed > 0 ? (float)fmin(agreed, most) : 0;
     for (size_t i = 0; i < rows * columns; i++)
         step[i] = s->problem.weights[i] + (share > 0 ? share * step[i] : 0);
     *weights = step;

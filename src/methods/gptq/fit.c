@@ -32,7 +32,7 @@ typedef struct dampings {
     float multiples[5];
 } dampings;
 static const dampings thorough_dampings = {5, {1, 8, 0.2F, 3, 40}}, narrow_dampings = {2, {1, 8}},
-                      usual_dampings = {1, {1}}, brief_dampings = {1, {3}};
+                      usual_dampings = {1, {1}}, brief_dampings = {1, {5}};
 
 static void adopt(ptq_slice *s, const ptq_rounded *solution)
 {
@@ -47,13 +47,14 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
                         ptq_arena *scratch, ptq_error *err)
 {
     const size_t rows = s->problem.rows, columns = s->problem.columns, held = g->task->inputs->held;
-    float *misses, *errors = ptq_arena_copy(scratch, s->held_drift, held * rows * sizeof(float));
+    float *misses, *errors;
 
-    PTQ_TRY_MEMORY(errors, err);
+    PTQ_NEW(errors, scratch, held * rows, err);
     PTQ_NEW(misses, scratch, rows * columns, err);
     for (size_t row = 0; row < rows; row++)
         ptq_rounding_errors(&s->problem, candidate, row, misses + row * columns);
-    ptq_multiply_rows(errors, 1, g->held_inputs, held, misses, rows, columns);
+    PTQ_TRY(ptq_multiply_rows(g, g->held_inputs, held, misses, rows, errors, err));
+    cblas_saxpy((int)(held * rows), 1, s->held_drift, 1, errors, 1);
 
     const double error = ptq_dot(errors, errors, held * rows);
     if (candidate != &s->best) {
@@ -73,20 +74,28 @@ static ptq_search search_for(const ptq_problem *problem, ptq_breadth breadth, fl
     const bool few_codes = problem->grid.max - problem->grid.min < 16;
     const bool in_blocks = problem->grid.block < problem->columns;
     const bool thorough = breadth == PTQ_SEARCH_THOROUGH;
-    /* Weights in blocks gained nothing from sweeps on SmolLM2. */
+    /* Weights in blocks gain only 0.1 dB from sweeps. */
     const bool sweeps = (few_codes || problem->columns <= NARROW_LAYER) &&
                         !(in_blocks && breadth == PTQ_SEARCH_BRIEF);
     const scale_span *s = in_blocks ? block_spans : (few_codes ? int4_spans : int8_spans);
 
     while (problem->columns > s->longest_row)
         s++;
-    const size_t count =
-        problem->one_scale || problem->grid.joint ? 1 : s->count * (thorough ? THOROUGH_FACTOR : 1);
+    const bool chooses = ptq_can_choose_steps(&problem->grid, problem->columns);
+    const size_t count = problem->one_scale || problem->grid.joint || chooses
+                             ? 1
+                             : s->count * (thorough ? THOROUGH_FACTOR : 1);
     for (size_t i = 0; i < count; i++)
         widenings[i] =
             count == 1 ? 1
                        : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
-    return (ptq_search){widenings, count, 2 * (sweeps + thorough)};
+    return (ptq_search){widenings, count, 2 * (sweeps + thorough), chooses, thorough};
+}
+
+static bool takes_first_try(const ptq_rounding_task *task)
+{
+    return task->breadth == PTQ_SEARCH_BRIEF &&
+           task->inputs->fitted >= PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * task->fits->problem.columns;
 }
 
 static float own_error_share(const ptq_layer_inputs *inputs)
@@ -117,7 +126,9 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     ptq_rounded candidate;
     double removed = 0;
 
-    if (s->correlation)
+    if (s->refitted)
+        problem.weights = s->refitted;
+    else if (s->correlation)
         PTQ_TRY(ptq_drift_refit(g, s, scratch, &problem.weights, &removed, err));
     if (!s->started) {
         if (g->task->inputs->has_shortcut && !(removed > ptq_least_refit_gain)) {
@@ -134,18 +145,40 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     for (size_t column = 0; column < problem.columns; column++)
         importance[column] = importance_of(g, column);
     problem.importance = importance;
-    PTQ_TRY(ptq_fit_steps(&problem, scratch, &candidate, err));
+    PTQ_TRY((search.chooses_steps ? ptq_rounded_alloc : ptq_fit_steps)(&problem, scratch,
+                                                                       &candidate, err));
     if (problem.one_scale) /* the other slices have it too */
         memcpy(candidate.steps, s->best.steps,
                problem.rows * candidate.blocks * sizeof *candidate.steps);
     PTQ_TRY(ptq_gptq_solve(&problem, &g->hessian, &search, scratch, &candidate, err));
-    return offer(g, s, &candidate, scratch, err);
+    if (s->has_best || !takes_first_try(g->task) || g->task->inputs->has_bias)
+        return offer(g, s, &candidate, scratch, err);
+    adopt(s, &candidate);
+    return PTQ_OK;
 }
 
-static bool takes_first_try(const ptq_rounding_task *task)
+static ptq_status refit_slice(const void *context, size_t index, ptq_arena *scratch, ptq_error *err)
 {
-    return task->breadth == PTQ_SEARCH_BRIEF &&
-           task->inputs->fitted >= PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * task->fits->problem.columns;
+    const ptq_group_fit *g = context;
+    ptq_slice *s = &g->slices.items[index];
+    const float *weights;
+
+    PTQ_TRY(ptq_drift_refit(g, s, scratch, &weights, &(double){0}, err));
+    s->refitted =
+        memcpy(s->correlation, weights, s->problem.rows * s->problem.columns * sizeof *weights);
+    return PTQ_OK;
+}
+
+/* Float errors can leave a singular matrix indefinite, which more damping mends. */
+static ptq_status factor_and_run(ptq_group_fit *g, float damping, ptq_tasks tasks, ptq_error *err)
+{
+    const float least = own_error_share(g->task->inputs);
+    bool definite = false;
+
+    for (int attempt = 0; !definite && attempt < 6; attempt++)
+        PTQ_TRY(ptq_hessian_factor(&g->hessian, least + damping * powf(10, (float)attempt),
+                                   g->task->pool, &definite, err));
+    return definite ? ptq_run_tasks(g->task->pool, g->slices.count, tasks, err) : PTQ_OK;
 }
 
 static ptq_status adopt_nearest(ptq_slice *s, ptq_arena *scratch, ptq_error *err)
@@ -219,26 +252,27 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     g->drift = inputs->drift ? inputs->drift + offset : NULL;
     PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, task->pool, arena,
                               &g->means, err));
-    PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, columns,
-                              ptq_grid_run(&task->fits->problem.grid), task->pool, arena, err));
+    g->hessian = (ptq_hessian){task->kernels, .size = columns};
+    if (inputs->has_outliers) { /* its damping is large beside the errors of 8 bits */
+        g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
+        PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
+                                  err));
+        g->hessian.rounded = &g->rounded;
+    }
+    PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted,
+                              ptq_gptq_runs(&task->fits->problem.grid, columns), task->pool, arena,
+                              err));
     if (inputs->has_outliers)
         damping *= g->hessian.typical_energy / g->hessian.mean_energy;
     for (size_t i = 0; i < task->count; i++)
         PTQ_TRY(cut_slices(g, &task->fits[i], group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){start_slice, g}, err));
-    for (size_t i = 0; i < tries.count; i++) {
-        bool definite = false;
-
-        /* Float errors can leave a singular matrix indefinite, which more damping mends. */
-        for (int attempt = 0; !definite && attempt < 6; attempt++)
-            PTQ_TRY(ptq_hessian_factor(&g->hessian,
-                                       own_error_share(inputs) +
-                                           damping * tries.multiples[i] * powf(10, (float)attempt),
-                                       task->pool, &definite, err));
-        if (definite)
-            PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){improve_slice, g}, err));
-    }
+    if (inputs->has_outliers && g->slices.items->correlation)
+        PTQ_TRY(factor_and_run(g, damping * ptq_refit_damping, (ptq_tasks){refit_slice, g}, err));
+    for (size_t i = 0; i < tries.count; i++)
+        PTQ_TRY(
+            factor_and_run(g, damping * tries.multiples[i], (ptq_tasks){improve_slice, g}, err));
     for (size_t i = 0; i < g->slices.count; i++)
         PTQ_TRY(adopt_nearest(&g->slices.items[i], arena, err));
     return PTQ_OK;

@@ -21,6 +21,7 @@ typedef struct ptq_slice {
     float *held_drift; /* of each output on each held row, less its mean */
     float
         *correlation; /* inputsᵀ · the targets or the outputs' drift, by place; NULL for no refit */
+    const float *refitted; /* the weights, where one refit serves all the tries */
     ptq_arena arena;
 } ptq_slice;
 
@@ -29,16 +30,22 @@ typedef struct ptq_group_fit {
     const float *inputs, *held_inputs, *drift;
     float *cross; /* inputsᵀ times the targets, or the drift where that is cheaper */
     float *means; /* that were taken from the inputs */
+    ptq_rounded_columns rounded; /* the fitted inputs, where the Hessian points at this */
     ptq_hessian hessian;
     PTQ_LIST(ptq_slice) slices;
 } ptq_group_fit;
 
-/* out = a · bᵀ + keep * out, for rows of `depth`. */
-static inline void ptq_multiply_rows(float *out, float keep, const float *a, size_t a_rows,
-                                     const float *b, size_t b_rows, size_t depth)
+/* out = a · bᵀ, for rows as long as the layer's. */
+static inline ptq_status ptq_multiply_rows(const ptq_group_fit *g, const float *a, size_t a_rows,
+                                           const float *b, size_t b_rows, float *out,
+                                           ptq_error *err)
 {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)a_rows, (int)b_rows, (int)depth, 1, a,
-                (int)depth, b, (int)depth, keep, out, (int)b_rows);
+    const size_t depth = g->hessian.size;
+
+    return ptq_multiply_strided(g->task->kernels,
+                                (ptq_strided_product){a_rows, b_rows, depth, ptq_rows_at(a, depth),
+                                                      ptq_columns_at(b, depth), .out = out},
+                                err);
 }
 
 static inline double ptq_dot(const float *a, const float *b, size_t count)
@@ -66,8 +73,13 @@ ptq_status ptq_drift_refit(const ptq_group_fit *g, const ptq_slice *s, ptq_arena
 typedef struct ptq_search {
     const float *widenings; /* each row tries its fitted scales times each of these */
     size_t widening_count;
-    int sweeps; /* of coordinate descent, afterwards */
+    int sweeps;         /* of coordinate descent, afterwards */
+    bool chooses_steps; /* for each block as its turn comes, whatever `rounded` holds */
+    bool thorough;
 } ptq_search;
+
+bool ptq_can_choose_steps(const ptq_grid *grid, size_t columns);
+ptq_runs ptq_gptq_runs(const ptq_grid *grid, size_t columns);
 
 /* Takes the steps in `rounded`, and leaves there the best steps and codes for each row, by the
  * squared error of its output. The Hessian is factored. Scratch memory goes to `arena`. */

@@ -1,4 +1,5 @@
 /* Rounding that makes up for each weight's error with the weights that are still free. */
+#include "methods/gptq/block_steps.h"
 #include "methods/gptq/fit.h"
 
 #include <math.h>
@@ -14,12 +15,14 @@ typedef struct panel {
     const ptq_problem *problem;
     const ptq_hessian *hessian;
     size_t width, blocks;
+    size_t batch;              /* of places: BLOCK, or one of the grid's blocks */
+    ptq_step_chooser *chooser; /* NULL where the steps are given */
     float *weights, *errors;
     float *codes; /* as their levels */
     float *scales, *zeros;
-    float *feedback; /* for one block of places */
-    float *losses;   /* one run */
-    float *none;     /* one run of zeros */
+    float *feedback, *targets; /* for one batch */
+    float *losses;             /* one run */
+    float *none;               /* one run of zeros */
 } panel;
 
 static ptq_status panel_create(panel *p, ptq_arena *arena, ptq_error *err)
@@ -31,7 +34,8 @@ static ptq_status panel_create(panel *p, ptq_arena *arena, ptq_error *err)
     PTQ_NEW(p->errors, arena, count, err);
     PTQ_NEW(p->scales, arena, p->blocks * p->width, err);
     PTQ_NEW(p->zeros, arena, p->blocks * p->width, err);
-    PTQ_NEW(p->feedback, arena, BLOCK * p->width, err);
+    PTQ_NEW(p->feedback, arena, p->batch * p->width, err);
+    PTQ_NEW(p->targets, arena, p->batch * p->width, err);
     PTQ_NEW(p->losses, arena, p->width, err);
     PTQ_NEW(p->none, arena, p->width, err);
     return PTQ_OK;
@@ -73,29 +77,51 @@ static void round_place(const panel *p, size_t place, const float *restrict feed
     }
 }
 
-/* Rounds the run of places from `first` on as vectors, towards the weights that would cancel their
- * `feedback`. */
+static void add_scaled(float *restrict to, const float *restrict from, float factor, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] += factor * from[i];
+}
+
+/* For `count` places from `first` on: the weights that would cancel their `feedback`. */
+static void find_targets(const panel *p, size_t first, size_t count, const float *feedback)
+{
+    const size_t size = p->hessian->size, width = p->width;
+    const float *lower = p->hessian->lower + first * size + first;
+
+    memcpy(p->targets, feedback, count * width * sizeof(float));
+    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, CblasTrans, CblasNonUnit, (int)count,
+                (int)width, 1, lower, (int)size, p->targets, (int)width);
+    add_scaled(p->targets, p->weights + first * width, 1, count * width);
+}
+
+static void choose_steps(const panel *p, size_t first, const float *feedback)
+{
+    const size_t length = p->problem->grid.block;
+    const size_t at = p->hessian->column_at[first] / length * p->width;
+
+    find_targets(p, first, length, feedback);
+    ptq_choose_steps(p->chooser, first, p->targets, p->scales + at, p->zeros + at);
+}
+
+/* Rounds the run of places from `first` on as vectors. */
 static void round_run(const panel *p, size_t first, const float *feedback)
 {
     const ptq_grid *grid = &p->problem->grid;
     const size_t size = p->hessian->size, width = p->width, run = grid->vectors->run;
     const float *lower = p->hessian->lower + first * size + first;
     const float *scales = p->scales + p->hessian->column_at[first] / grid->block * width;
-    float importance[PTQ_LONGEST_RUN], moves[PTQ_LONGEST_RUN], steps[PTQ_LONGEST_RUN];
+    float importance[PTQ_LONGEST_RUN], steps[PTQ_LONGEST_RUN];
     int8_t codes[PTQ_LONGEST_RUN];
 
+    find_targets(p, first, run, feedback);
     for (size_t j = 0; j < run; j++)
         importance[j] = ptq_row_dot(lower + j * size, lower + j * size, j + 1);
     for (size_t trial = 0; trial < width; trial++) {
         const size_t at = first * width + trial;
 
-        for (size_t j = run; j-- > 0;) {
-            moves[j] = feedback[j * width + trial];
-            for (size_t later = j + 1; later < run; later++)
-                moves[j] -= lower[later * size + j] * moves[later];
-            moves[j] /= lower[j * size + j];
-            steps[j] = (p->weights[at + j * width] + moves[j]) / scales[trial];
-        }
+        for (size_t j = 0; j < run; j++)
+            steps[j] = p->targets[j * width + trial] / scales[trial];
         ptq_grid_round_vectors(grid, steps, importance, run, codes);
         for (size_t j = 0; j < run; j++) {
             const size_t i = at + j * width;
@@ -106,31 +132,37 @@ static void round_run(const panel *p, size_t first, const float *feedback)
     }
 }
 
-static void add_scaled(float *restrict to, const float *restrict from, float factor, size_t count)
+/* out = left · runs, where `left` has that many rows, and a column for each run from `first` on. */
+static ptq_status multiply_runs(const panel *p, ptq_operand left, size_t rows, const float *runs,
+                                size_t first, float *out, ptq_error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        to[i] += factor * from[i];
+    return ptq_multiply_strided(
+        p->hessian->kernels,
+        (ptq_strided_product){rows, p->width, p->hessian->size - first, left,
+                              ptq_rows_at(runs + first * p->width, p->width), .out = out},
+        err);
 }
 
 /* The loss is |lowerᵀ · errors|². From the last place down, each code makes one term smallest. */
 static ptq_status round_panel(const panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
-    const size_t run = ptq_grid_run(&p->problem->grid);
+    const size_t run = ptq_grid_run(&p->problem->grid), length = p->problem->grid.block;
     const float *lower = p->hessian->lower;
 
     for (size_t end = size, first; end > 0; end = first) {
         PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
-        first = end - PTQ_MIN(end, (size_t)BLOCK);
-        memset(p->feedback, 0, BLOCK * width * sizeof(float));
+        first = end - PTQ_MIN(end, p->batch);
+        memset(p->feedback, 0, p->batch * width * sizeof(float));
         if (end < size)
-            cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)(end - first), (int)width,
-                        (int)(size - end), 1, lower + end * size + first, (int)size,
-                        p->errors + end * width, (int)width, 0, p->feedback, (int)width);
+            PTQ_TRY(multiply_runs(p, ptq_columns_at(lower + end * size + first, size), end - first,
+                                  p->errors, end, p->feedback, err));
         for (size_t place = end; place-- > first;) {
             const float *row = lower + place * size, *errors = p->errors + place * width;
             const float *feedback = p->feedback + (place - first) * width;
 
+            if (p->chooser && (place + 1) % length == 0)
+                choose_steps(p, place + 1 - length, feedback - (length - 1) * width);
             if (!p->problem->grid.vectors)
                 round_place(p, place, feedback, row[place], partner_of(p, place, place));
             else if ((place + 1) % run == 0)
@@ -151,10 +183,9 @@ static ptq_status sweep(const panel *p, ptq_error *err)
 
     for (size_t end = size, first; end > 0; end = first) {
         PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
-        first = end - PTQ_MIN(end, (size_t)BLOCK);
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)(end - first), (int)width,
-                    (int)size, 1, p->hessian->matrix + first * size, (int)size, p->errors,
-                    (int)width, 0, p->feedback, (int)width);
+        first = end - PTQ_MIN(end, p->batch);
+        PTQ_TRY(multiply_runs(p, ptq_rows_at(p->hessian->matrix + first * size, size), end - first,
+                              p->errors, 0, p->feedback, err));
         for (size_t place = end; place-- > first;) {
             const float *row = p->hessian->matrix + place * size,
                         *errors = p->errors + place * width;
@@ -185,8 +216,8 @@ static ptq_status refit_scales(const panel *p, ptq_arena *arena, ptq_error *err)
     float *weighted;
 
     PTQ_NEW(weighted, arena, size * width, err);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)size, (int)width, (int)size, 1,
-                p->hessian->matrix, (int)size, p->codes, (int)width, 0, weighted, (int)width);
+    PTQ_TRY(
+        multiply_runs(p, ptq_rows_at(p->hessian->matrix, size), size, p->codes, 0, weighted, err));
     for (size_t trial = 0; trial < width; trial++) {
         const float along =
             cblas_sdot((int)size, weighted + trial, (int)width, p->weights + trial, (int)width);
@@ -212,7 +243,7 @@ static void load(const panel *p, const ptq_search *search, const ptq_rounded *ro
             trials[trial] = trial < problem->rows ? column[trial * problem->columns]
                                                   : trials[trial - problem->rows];
     }
-    for (size_t trial = 0; trial < p->width; trial++)
+    for (size_t trial = 0; !p->chooser && trial < p->width; trial++)
         for (size_t block = 0, row = trial % problem->rows; block < p->blocks; block++) {
             const ptq_grid_step step = rounded->steps[row * p->blocks + block];
 
@@ -269,15 +300,23 @@ static void store(const panel *p, const ptq_rounded *rounded)
         }
     for (size_t row = 0; row < p->width; row++)
         for (size_t block = 0; block < p->blocks; block++)
-            rounded->steps[row * p->blocks + block].scale = p->scales[block * p->width + row];
+            rounded->steps[row * p->blocks + block] = (ptq_grid_step){
+                p->scales[block * p->width + row], p->zeros[block * p->width + row]};
 }
 
 ptq_status ptq_gptq_solve(const ptq_problem *problem, const ptq_hessian *hessian,
                           const ptq_search *search, ptq_arena *arena, const ptq_rounded *rounded,
                           ptq_error *err)
 {
-    panel p = {problem, hessian, problem->rows * search->widening_count, .blocks = rounded->blocks};
+    panel p = {problem, hessian, problem->rows * search->widening_count, .blocks = rounded->blocks,
+               .batch = BLOCK};
+    ptq_step_chooser chooser;
 
+    if (search->chooses_steps) {
+        PTQ_TRY(ptq_step_chooser_create(problem, hessian, search->thorough, arena, &chooser, err));
+        p.chooser = &chooser;
+        p.batch = PTQ_MAX(problem->grid.block, (size_t)BLOCK);
+    }
     PTQ_TRY(panel_create(&p, arena, err));
     load(&p, search, rounded);
     PTQ_TRY(round_panel(&p, err));

@@ -8,87 +8,120 @@
 /* LAPACK's own entry point, which OpenBLAS exports without a header. */
 void spotrf_(const char *triangle, const int *size, float *matrix, const int *stride, int *failed);
 
-enum { TILE = 512, BAND = 32 };
+/* BLAS does only the triangles of BLOCK on the diagonal. */
+enum { TILE = 384, BLOCK = 64, BAND = 32 };
 
-/* Adds `sign` times the products of `size` vectors of `depth` to a lower triangle. The vectors are
- * the columns of `vectors`, or its rows. */
-typedef struct products {
-    const float *vectors;
-    bool columns;
-    int size, depth, vector_stride;
-    float sign, *triangle;
-    int stride;
-} products;
+/* A product whose result is a lower triangle. */
+typedef struct triangle {
+    const ptq_kernels *kernels;
+    ptq_strided_product product;
+} triangle;
+
+static ptq_operand from_row(ptq_operand operand, size_t row)
+{
+    operand.data += row * (operand.transposed ? 1 : operand.stride);
+    return operand;
+}
 
 static ptq_status add_tile(void *context, size_t index, size_t worker, ptq_error *err)
 {
-    const products *p = context;
-    const size_t tiles = ptq_divide_up((size_t)p->size, TILE);
-    const int row = (int)(index / tiles) * TILE, column = (int)(index % tiles) * TILE;
-    const int rows = PTQ_MIN(TILE, p->size - row);
-    const size_t step = p->columns ? 1 : (size_t)p->vector_stride;
-    const enum CBLAS_TRANSPOSE left = p->columns ? CblasTrans : CblasNoTrans;
-    float *tile = p->triangle + (size_t)row * p->stride + column;
+    const triangle *t = context;
+    ptq_strided_product p = t->product;
+    const size_t tiles = ptq_divide_up(p.rows, TILE);
+    const size_t row = index / tiles * TILE, column = index % tiles * TILE;
 
     (void)worker;
-    (void)err;
-    if (row == column)
-        cblas_ssyrk(CblasRowMajor, CblasLower, left, rows, p->depth, p->sign,
-                    p->vectors + row * step, p->vector_stride, 1, tile, p->stride);
-    else if (row > column)
-        cblas_sgemm(CblasRowMajor, left, p->columns ? CblasNoTrans : CblasTrans, rows, TILE,
-                    p->depth, p->sign, p->vectors + row * step, p->vector_stride,
-                    p->vectors + column * step, p->vector_stride, 1, tile, p->stride);
-    return PTQ_OK;
+    p.rows = PTQ_MIN((size_t)TILE, p.rows - row);
+    p.columns = PTQ_MIN((size_t)TILE, p.columns - column);
+    p.left = from_row(p.left, row);
+    p.right.data += column * (p.right.transposed ? p.right.stride : 1);
+    p.out += row * p.out_stride + column;
+    p.lower_only = row == column;
+    return row < column ? PTQ_OK : ptq_multiply_strided(t->kernels, p, err);
 }
 
-static ptq_status add_products(products p, ptq_pool *pool, ptq_error *err)
+static ptq_status add_tiles(triangle t, ptq_pool *pool, ptq_error *err)
 {
-    const size_t tiles = ptq_divide_up((size_t)p.size, TILE);
+    const size_t tiles = ptq_divide_up(t.product.rows, TILE);
 
-    return ptq_pool_run(pool, tiles * tiles, add_tile, &p, err);
+    return ptq_pool_run(pool, tiles * tiles, add_tile, &t, err);
 }
 
-/* A matrix of few tiles would leave threads idle, so its rows are cut into parts instead. */
+/* A matrix of few tiles would leave threads idle, so its depth is cut into parts instead. */
 enum { PARTS = 4 };
 
 static ptq_status add_part(void *context, size_t part, size_t worker, ptq_error *err)
 {
-    const products *p = context;
-    const size_t first = part * (size_t)p->depth / PARTS,
-                 end = (part + 1) * (size_t)p->depth / PARTS;
+    const triangle *t = context;
+    ptq_strided_product p = t->product;
+    const size_t first = part * p.depth / PARTS;
 
-    (void)worker, (void)err;
-    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, p->size, (int)(end - first), 1,
-                p->vectors + first * (size_t)p->size, p->size, 1,
-                p->triangle + part * (size_t)p->size * (size_t)p->size, p->size);
-    return PTQ_OK;
+    (void)worker;
+    p.depth = (part + 1) * p.depth / PARTS - first;
+    p.left.data = p.right.data += first * p.rows;
+    p.out += part * p.rows * p.rows;
+    return ptq_multiply_strided(t->kernels, p, err);
 }
 
-/* Fills the lower triangle of `sum`, which is zeroed. */
-static ptq_status sum_rows(const float *x, size_t count, size_t size, float *sum, ptq_pool *pool,
+/* Fills the lower triangle of `lower`, which is zeroed. */
+static ptq_status sum_rows(const ptq_hessian *h, const float *x, size_t count, ptq_pool *pool,
                            ptq_arena *scratch, ptq_error *err)
 {
-    products p = {x, true, (int)size, (int)count, (int)size, 1, sum, (int)size};
+    const size_t size = h->size;
+    triangle t = {h->kernels,
+                  {size, size, count, ptq_columns_at(x, size), ptq_rows_at(x, size), h->lower, size,
+                   .lower_only = true}};
 
+    if (h->rounded)
+        return ptq_multiply_columns(h->rounded, h->rounded, h->lower, pool, err);
     if (size > 2 * TILE || size < 32)
-        return add_products(p, pool, err);
-    PTQ_NEW(p.triangle, scratch, PARTS * size * size, err);
-    PTQ_TRY(ptq_pool_run(pool, PARTS, add_part, &p, err));
+        return add_tiles(t, pool, err);
+    PTQ_NEW(t.product.out, scratch, PARTS * size * size, err);
+    PTQ_TRY(ptq_pool_run(pool, PARTS, add_part, &t, err));
     for (size_t part = 0; part < PARTS; part++)
         for (size_t i = 0; i < size * size; i++)
-            sum[i] += p.triangle[part * size * size + i];
+            h->lower[i] += t.product.out[part * size * size + i];
     return PTQ_OK;
 }
+
+typedef struct ordering {
+    ptq_runs runs;
+    const float *energies; /* for each kind of run, and each input */
+    size_t size;
+} ordering;
 
 static int by_energy(const void *a, const void *b, void *context)
 {
-    const float *energy = context;
+    const ordering *o = context;
     const size_t i = *(const size_t *)a, j = *(const size_t *)b;
 
-    if (energy[i] != energy[j])
-        return energy[i] < energy[j] ? -1 : 1;
+    for (size_t kind = 0; kind < PTQ_COUNT(o->runs.lengths); kind++) {
+        const float *energy = o->energies + kind * o->size;
+
+        if (i / o->runs.lengths[kind] == j / o->runs.lengths[kind])
+            continue;
+        if (energy[i] != energy[j])
+            return energy[i] < energy[j] ? -1 : 1;
+        break;
+    }
     return (i > j) - (i < j);
+}
+
+static ptq_status order_inputs(const ptq_hessian *h, ptq_runs runs, ptq_arena *arena,
+                               ptq_error *err)
+{
+    float *energies;
+
+    PTQ_NEW(energies, arena, PTQ_COUNT(runs.lengths) * h->size, err);
+    for (size_t kind = 0; kind < PTQ_COUNT(runs.lengths); kind++)
+        for (size_t i = 0, run = runs.lengths[kind]; i < h->size; i++)
+            for (size_t j = i - i % run; j < i - i % run + run; j++)
+                energies[kind * h->size + i] += h->energy[j];
+    qsort_r(h->column_at, h->size, sizeof *h->column_at, by_energy,
+            &(ordering){runs, energies, h->size});
+    for (size_t i = 0; i < h->size; i++)
+        h->place_of[h->column_at[i]] = i;
+    return PTQ_OK;
 }
 
 static float typical_energy(const ptq_hessian *h)
@@ -129,14 +162,13 @@ static ptq_status sort_band(void *context, size_t band, size_t worker, ptq_error
     return PTQ_OK;
 }
 
-ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
-                             size_t run, ptq_pool *pool, ptq_arena *arena, ptq_error *err)
+ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, ptq_runs runs,
+                             ptq_pool *pool, ptq_arena *arena, ptq_error *err)
 {
-    ptq_hessian h = {.size = size};
+    ptq_hessian h = *hessian;
+    const size_t size = h.size;
     double total = 0;
-    float *run_energy; /* for each input, that of its run */
 
-    PTQ_NEW(run_energy, arena, size, err);
     PTQ_NEW(h.column_at, arena, size, err);
     PTQ_NEW(h.place_of, arena, size, err);
     PTQ_NEW(h.energy, arena, size, err);
@@ -144,7 +176,7 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
     PTQ_NEW(h.lower, arena, size * size, err);
 
     float *unsorted = h.lower;
-    PTQ_TRY(sum_rows(x, count, size, unsorted, pool, arena, err));
+    PTQ_TRY(sum_rows(&h, x, count, pool, arena, err));
     PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(size, BAND), mirror_band, &h, err));
     for (size_t i = 0; i < size; i++) {
         h.column_at[i] = i;
@@ -153,32 +185,39 @@ ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count,
     }
     h.mean_energy = (float)(total / (double)size + 1e-20);
     h.typical_energy = typical_energy(&h);
-    for (size_t i = 0; i < size; i++)
-        for (size_t j = i - i % run; j < i - i % run + run; j++)
-            run_energy[i] += h.energy[j];
-    qsort_r(h.column_at, size, sizeof *h.column_at, by_energy, run_energy);
-    for (size_t i = 0; i < size; i++)
-        h.place_of[h.column_at[i]] = i;
+    PTQ_TRY(order_inputs(&h, runs, arena, err));
     *hessian = h;
     return ptq_pool_run(pool, ptq_divide_up(size, BAND), sort_band, hessian, err);
 }
 
-/* The rows under a factored diagonal block. */
+/* The rows under a factored diagonal tile. */
 typedef struct strip {
+    const ptq_hessian *hessian;
     const float *diagonal;
     float *rows;
-    int count, stride;
+    size_t count;
 } strip;
 
+/* Multiplies a tile of the rows by the inverse of the diagonal's transpose. */
 static ptq_status divide_tile(void *context, size_t index, size_t worker, ptq_error *err)
 {
     const strip *s = context;
+    const size_t stride = s->hessian->size, count = PTQ_MIN((size_t)TILE, s->count - index * TILE);
+    float *rows = s->rows + index * TILE * stride;
 
     (void)worker;
-    (void)err;
-    cblas_strsm(CblasRowMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit,
-                PTQ_MIN(TILE, s->count - (int)index * TILE), TILE, 1, s->diagonal, s->stride,
-                s->rows + index * TILE * (size_t)s->stride, s->stride);
+    for (size_t first = 0; first < TILE; first += BLOCK) {
+        const float *block = s->diagonal + first * stride;
+
+        PTQ_TRY(ptq_multiply_strided(
+            s->hessian->kernels,
+            (ptq_strided_product){count, BLOCK, first, ptq_rows_at(rows, stride),
+                                  ptq_columns_at(block, stride), rows + first, stride,
+                                  .accumulation = PTQ_SUBTRACT_FROM},
+            err));
+        cblas_strsm(CblasRowMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit, (int)count,
+                    BLOCK, 1, block + first, (int)stride, rows + first, (int)stride);
+    }
     return PTQ_OK;
 }
 
@@ -196,7 +235,7 @@ ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *poo
     for (size_t first = 0; first < size; first += TILE) {
         float *diagonal = hessian->lower + first * size + first;
         const int width = (int)PTQ_MIN((size_t)TILE, size - first);
-        const int rest = (int)(size - first) - width;
+        const size_t rest = size - first - (size_t)width;
         int failed;
 
         spotrf_("U", &width, diagonal, &stride, &failed); /* Fortran's upper is our lower */
@@ -204,21 +243,50 @@ ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *poo
         if (failed || !rest)
             break;
 
-        strip below = {diagonal, diagonal + TILE * size, rest, stride};
-        PTQ_TRY(ptq_pool_run(pool, ptq_divide_up((size_t)rest, TILE), divide_tile, &below, err));
-        PTQ_TRY(add_products(
-            (products){below.rows, false, rest, TILE, stride, -1, below.rows + TILE, stride}, pool,
-            err));
+        strip below = {hessian, diagonal, diagonal + TILE * size, rest};
+        PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(rest, TILE), divide_tile, &below, err));
+        PTQ_TRY(add_tiles((triangle){hessian->kernels,
+                                     {rest, rest, TILE, ptq_rows_at(below.rows, size),
+                                      ptq_columns_at(below.rows, size), below.rows + TILE, size,
+                                      .accumulation = PTQ_SUBTRACT_FROM}},
+                          pool, err));
     }
     return PTQ_OK;
 }
 
-void ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width)
+/* One block of `right`'s rows in a solution with `lower` or its transpose, given those before or
+ * after it. */
+static ptq_status solve_block(const ptq_hessian *h, size_t first, bool transposed, float *right,
+                              size_t width, ptq_error *err)
 {
-    const int size = (int)hessian->size;
+    const size_t size = h->size, end = PTQ_MIN(first + BLOCK, size);
+    ptq_strided_product known = {end - first,
+                                 width,
+                                 first,
+                                 ptq_rows_at(h->lower + first * size, size),
+                                 ptq_rows_at(right, width),
+                                 right + first * width,
+                                 .accumulation = PTQ_SUBTRACT_FROM};
 
-    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, CblasNoTrans, CblasNonUnit, size, (int)width,
-                1, hessian->lower, size, right, (int)width);
-    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, CblasTrans, CblasNonUnit, size, (int)width, 1,
-                hessian->lower, size, right, (int)width);
+    if (transposed) {
+        known.depth = size - end;
+        known.left = ptq_columns_at(h->lower + (known.depth ? end * size + first : 0), size);
+        known.right.data += end * width;
+    }
+    PTQ_TRY(ptq_multiply_strided(h->kernels, known, err));
+    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, transposed ? CblasTrans : CblasNoTrans,
+                CblasNonUnit, (int)known.rows, (int)width, 1, h->lower + first * size + first,
+                (int)size, known.out, (int)width);
+    return PTQ_OK;
+}
+
+ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width, ptq_error *err)
+{
+    const size_t blocks = ptq_divide_up(hessian->size, BLOCK);
+
+    for (size_t block = 0; block < blocks; block++)
+        PTQ_TRY(solve_block(hessian, block * BLOCK, false, right, width, err));
+    for (size_t block = blocks; block-- > 0;)
+        PTQ_TRY(solve_block(hessian, block * BLOCK, true, right, width, err));
+    return PTQ_OK;
 }

@@ -4,14 +4,18 @@
 
 #include "base/arena.h"
 #include "base/pool.h"
+#include "ops/dense/rounded_columns.h"
+#include "ops/dense/strided_product.h"
 
 /* Both matrices are row-major and in the order of a rising diagonal. Rounding starts from the last
  * place, so the inputs that matter most go first, while all the others can still make up for them.
  */
 typedef struct ptq_hessian {
+    const ptq_kernels *kernels;
     size_t size;
-    size_t *column_at, *place_of; /* between that order and the inputs' own */
-    float *energy;                /* the diagonal before damping, in the inputs' order */
+    const ptq_rounded_columns *rounded; /* the inputs, where 8 bits of them are enough */
+    size_t *column_at, *place_of;       /* between that order and the inputs' own */
+    float *energy;                      /* the diagonal before damping, in the inputs' order */
     float mean_energy;
     float typical_energy; /* the geometric mean, which a few huge inputs hardly move */
     float damping;        /* what was last added to the diagonal */
@@ -19,9 +23,15 @@ typedef struct ptq_hessian {
     float *lower;         /* lower · lowerᵀ = matrix */
 } ptq_hessian;
 
-/* `x` has `count` rows of `size`. Each `run` of neighbouring inputs stays together in the order. */
-ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, size_t size,
-                             size_t run, ptq_pool *pool, ptq_arena *arena, ptq_error *err);
+/* Lengths of neighbouring inputs that stay together in that order, each a multiple of the next. The
+ * last kind keeps its own order too. */
+typedef struct ptq_runs {
+    size_t lengths[3];
+} ptq_runs;
+
+/* For one that is zeroed but for its first three members. `x` has `count` rows. */
+ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, ptq_runs runs,
+                             ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
 /* Factors it with `damping` times its mean added to the diagonal. A share of each entry would
  * leave the weights of rare inputs free to fit their few rows. Clears `definite` where rounding
@@ -30,6 +40,7 @@ ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *poo
                               ptq_error *err);
 
 /* Replaces `right`, which has `size` rows of `width`, by matrix⁻¹ · right. */
-void ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width);
+ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width,
+                             ptq_error *err);
 
 #endif

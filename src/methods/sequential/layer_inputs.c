@@ -2,7 +2,9 @@
 #include "methods/sequential/sequential.h"
 
 #include "base/hash.h"
+#include "config/tuning.h"
 #include "exec/tasks.h"
+#include "formats/decoder/decoder.h"
 #include "methods/sequential/residual_target.h"
 #include "ops/window.h"
 
@@ -18,6 +20,7 @@ typedef struct gathering {
     const ptq_layer *layer;
     size_t index;
     bool transposed;
+    bool gives_keys;           /* and values, in a decoder */
     geometry *geometries;      /* for each sample */
     size_t *first_rows;        /* for each sample, and one more */
     ptq_model_copy first_copy; /* of those whose inputs are taken */
@@ -170,10 +173,13 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
     const ptq_layer *layer = g->layer;
     const size_t group_size = g->first_rows[g->pass->store.samples] * layer->columns;
     const size_t first = g->first_rows[sample], end = g->first_rows[sample + 1];
+    const bool weighs_sink = g->gives_keys && end > first && sample < g->pass->split->fitted;
     size_t *positions;
 
     PTQ_NEW(positions, scratch, end - first, err);
     pick_positions(&g->geometries[sample], sample, end - first, positions);
+    if (weighs_sink)
+        positions[0] = 0;
     for (ptq_model_copy copy = g->first_copy; copy < g->pass->copies; copy++) {
         ptq_tensor input, plain;
 
@@ -186,6 +192,9 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
             input = plain;
         }
         PTQ_TRY(copy_rows(g, sample, positions, &input, g->rows[copy], scratch, err));
+        for (size_t i = 0; weighs_sink && i < layer->columns; i++)
+            g->rows[copy][first * layer->columns + i] *=
+                sqrtf(ptq_sink_share * (float)(end - first));
     }
     for (size_t group = 0; takes_drift(g) && group < layer->groups; group++) {
         float *restrict drift = g->rows[PTQ_FLOAT_COPY] + group * group_size;
@@ -250,8 +259,9 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
                                    ptq_fitting fitting, ptq_arena *arena,
                                    ptq_layer_inputs *layer_inputs, ptq_error *err)
 {
-    gathering g = {pass, layer, index,
-                   .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER};
+    gathering g = {
+        pass, layer, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
+        .gives_keys = fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
 
     PTQ_TRY(share_out_rows(&g, fitting, arena, err));
 

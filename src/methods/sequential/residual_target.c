@@ -42,20 +42,54 @@ static float length_of(const float *values, size_t count)
     return fminf(sqrtf(cblas_sdot((int)count, values, 1, values, 1)), 1e15F) + 1e-15F;
 }
 
-/* Each row is divided by the length of its sum. A token such as the first may have inputs a
- * thousand times the usual, and is cut down so that the others count. */
-ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual_rows *rows,
+/* A token such as the first may have inputs a thousand times the usual. Its weight is cut down, so
+ * that the others count. */
+static ptq_status limit_weights(const float *rows, size_t count, size_t width, float *weights,
                                 ptq_arena *scratch, ptq_error *err)
 {
     const float most_times_usual = 4;
+    double log_usual = 0;
+    float *lengths;
+
+    PTQ_NEW(lengths, scratch, count, err);
+    for (size_t row = 0; row < count; row++) {
+        lengths[row] = length_of(rows + row * width, width);
+        log_usual += (logf(lengths[row]) + logf(weights[row])) / (double)count;
+    }
+    for (size_t row = 0; row < count; row++)
+        weights[row] = fminf(weights[row], most_times_usual * (float)exp(log_usual) / lengths[row]);
+    return PTQ_OK;
+}
+
+static void weigh_rows(float *rows, size_t count, size_t width, const float *weights)
+{
+    for (size_t row = 0; row < count; row++)
+        cblas_sscal((int)width, weights[row], rows + row * width, 1);
+}
+
+ptq_status ptq_limit_row_lengths(float *rows, size_t count, size_t width, ptq_arena *scratch,
+                                 ptq_error *err)
+{
+    float *weights;
+
+    PTQ_NEW(weights, scratch, count, err);
+    for (size_t row = 0; row < count; row++)
+        weights[row] = 1;
+    PTQ_TRY(limit_weights(rows, count, width, weights, scratch, err));
+    weigh_rows(rows, count, width, weights);
+    return PTQ_OK;
+}
+
+/* Each row is divided by the length of its sum. */
+ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual_rows *rows,
+                                ptq_arena *scratch, ptq_error *err)
+{
     const size_t count = rows->count, inputs = residual->layer->columns,
                  outputs = residual->layer->rows;
     ptq_tensor sums, shortcuts;
-    float *weights, *sizes;
-    double log_usual = 0;
+    float *weights;
 
     PTQ_NEW(weights, scratch, count, err);
-    PTQ_NEW(sizes, scratch, count, err);
     PTQ_TRY(ptq_activations_get(residual->sums, rows->sample, scratch, &sums, err));
     PTQ_TRY(ptq_activations_get(residual->shortcuts, rows->sample, scratch, &shortcuts, err));
     for (size_t row = 0; row < count; row++) {
@@ -67,15 +101,9 @@ ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual
             target[i] = ptq_finite_or_zero((sum[i] - shortcut[i]) / residual->multiplier -
                                            residual->bias[i]);
         weights[row] = 1 / length_of(sum, outputs);
-        sizes[row] = length_of(rows->inputs + row * inputs, inputs);
-        log_usual += (logf(sizes[row]) + logf(weights[row])) / (double)count;
     }
-    for (size_t row = 0; row < count; row++) {
-        const float weight =
-            fminf(weights[row], most_times_usual * (float)exp(log_usual) / sizes[row]);
-
-        cblas_sscal((int)inputs, weight, rows->inputs + row * inputs, 1);
-        cblas_sscal((int)outputs, weight, rows->targets + row * outputs, 1);
-    }
+    PTQ_TRY(limit_weights(rows->inputs, count, inputs, weights, scratch, err));
+    weigh_rows(rows->inputs, count, inputs, weights);
+    weigh_rows(rows->targets, count, outputs, weights);
     return PTQ_OK;
 }

@@ -37,4 +37,8 @@ typedef struct ptq_residual_rows {
 ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual_rows *rows,
                                 ptq_arena *scratch, ptq_error *err);
 
+/* Cuts down the few rows of inputs that are far longer than usual, as that does. */
+ptq_status ptq_limit_row_lengths(float *rows, size_t count, size_t width, ptq_arena *scratch,
+                                 ptq_error *err);
+
 #endif

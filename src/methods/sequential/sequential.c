@@ -45,13 +45,6 @@ static bool see_the_same_rows(const ptq_plan *plan, const ptq_layer *a, const pt
            has_bias(plan, a) == has_bias(plan, b);
 }
 
-static size_t run_of(const ptq_plan *plan, const ptq_layer *layer)
-{
-    const ptq_qmatrix matrix = ptq_layer_storage(plan, layer);
-
-    return ptq_grid_run(&matrix.grid);
-}
-
 /* Adds the later layers that see the same rows as the first, as attention's projections do. */
 static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
 {
@@ -64,7 +57,7 @@ static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
         if (s->pass.layers.items[later].finished ||
             !ptq_layer_find(s->pass.layers.items[later].planned, layer) ||
             !see_the_same_rows(s->plan, layers, layer) || !can_be_fitted(s->plan, layer) ||
-            run_of(s->plan, layer) != run_of(s->plan, layers))
+            !ptq_layers_can_share_hessian(s->plan, layers, layer))
             continue;
         s->pass.layers.items[later].finished = true;
         count++;
@@ -116,11 +109,12 @@ static ptq_status set_fake_quant_weights(ptq_node *node, const ptq_qmatrix *matr
     ptq_tensor reals = {.type = PTQ_F32, .shape = matrix->codes.shape};
 
     if (!ptq_qmatrix_is_uniform(matrix)) {
-        /* Rounding the input to 8 bits is faster, and its error is small beside that of int4. */
-        const bool rounds_input = matrix->storage->bits <= 4 && !matrix->grid.asymmetric;
+        /* Rounding the input to 8 bits is faster, and its error is small beside that of few codes.
+         */
+        const ptq_input_blocks blocks =
+            matrix->storage->bits <= 6 ? PTQ_SHORT_BLOCKS : PTQ_FLOAT_INPUT;
 
-        PTQ_TRY(ptq_gemm_take_band(node, matrix, (ptq_band){0, matrix->rows}, rounds_input, arena,
-                                   err));
+        PTQ_TRY(ptq_gemm_take_band(node, matrix, (ptq_band){0, matrix->rows}, blocks, arena, err));
         ptq_qmatrix_release(matrix);
         return PTQ_OK;
     }
@@ -246,8 +240,8 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
         .plan = plan, .fitting = fitting, .pass = {.copies = fitting.refits ? PTQ_COPIES : 1}};
 
     s.rounder = (ptq_rounder){
-        plan,      &plan->arena,   fitting.weight_cache, engine->pool, .method = fitting.method,
-        &s.inputs, fitting.breadth};
+        plan,      &plan->arena,    fitting.weight_cache, engine->pool, .method = fitting.method,
+        &s.inputs, fitting.breadth, &engine->kernels};
 
     const ptq_status status = fit_all(&s, split, engine, err);
     ptq_arena_free(&s.fake_quant_weights);

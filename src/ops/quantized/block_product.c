@@ -3,6 +3,7 @@
 #include "ops/dense/finish.h"
 #include "ops/dense/product.h"
 #include "ops/families.h"
+#include "ops/qmatrix_gemm.h"
 #include "tensor/convert.h"
 
 #include <inttypes.h>
@@ -14,7 +15,6 @@ enum { INPUT, CODES, SCALES, ZEROS, GROUPS, BIAS, INPUT_COUNT };
 #define WEIGHT_INPUTS (PTQ_INPUT(CODES) | PTQ_INPUT(SCALES) | PTQ_INPUT(ZEROS))
 
 enum {
-    INT8_ACCURACY = 4,
     /* A batch of rows meets every panel in turn, and should stay in the second-level cache. */
     BATCH_ROWS = 256,
     /* How much of a panel is expanded to floats at once: whole blocks, within the first level. */
@@ -24,7 +24,7 @@ enum {
 typedef struct block_weights {
     ptq_block_format format;
     size_t depth, columns, blocks;
-    bool rounds_input;
+    size_t input_block; /* the activations that share a scale; 0 where they are not rounded */
     size_t panel_words;
     uint32_t *panels;
 } block_weights;
@@ -39,6 +39,7 @@ static ptq_status block_product_accepts(const ptq_node *node, ptq_error *err)
 {
     const int64_t bits = ptq_attr_int(node, "bits", 4), block = ptq_attr_int(node, "block_size", 0);
     const ptq_shape shape = {2, {ptq_attr_int(node, "K", 0), ptq_attr_int(node, "N", 0)}};
+    const int64_t input_block = ptq_attr_int(node, PTQ_NBITS_INPUT_BLOCK, 0);
 
     if (bits != 4 && bits != 8)
         return ptq_fail(err, PTQ_ERR_MODEL, "weights of %" PRId64 " bits are not supported", bits);
@@ -49,6 +50,10 @@ static ptq_status block_product_accepts(const ptq_node *node, ptq_error *err)
     if (!ptq_shape_valid(&shape) || !ptq_shape_count(&shape))
         return ptq_fail(err, PTQ_ERR_MODEL, "K and N are %s, which is no possible size",
                         ptq_shape_print(&shape).text);
+    if (input_block &&
+        (input_block < block || input_block > PTQ_LONGEST_BLOCK || input_block % block ||
+         (input_block > block && shape.dims[0] % input_block)))
+        return ptq_refuse_attribute(node, PTQ_NBITS_INPUT_BLOCK, 0, err);
     if (ptq_node_input(node, GROUPS))
         return ptq_fail(err, PTQ_ERR_MODEL, "the input 'g_idx' is not supported");
     return ptq_refuse_attribute(node, "weight_prepacked", 0, err);
@@ -119,8 +124,10 @@ static ptq_status pack_weights(ptq_call *call, const block_weights **packed, ptq
     w->columns = (size_t)ptq_attr_int(node, "N", 0);
     w->blocks = ptq_divide_up(w->depth, w->format.length);
     /* With float zero points, ONNX Runtime computes in float at every level. */
-    w->rounds_input = ptq_attr_int(node, "accuracy_level", 0) == INT8_ACCURACY &&
-                      !(call->in[ZEROS] && call->in[ZEROS]->type == PTQ_F32);
+    if (ptq_attr_int(node, "accuracy_level", 0) == PTQ_NBITS_AS_INT8 &&
+        !(call->in[ZEROS] && call->in[ZEROS]->type == PTQ_F32))
+        w->input_block = w->format.length;
+    w->input_block = (size_t)ptq_attr_int(node, PTQ_NBITS_INPUT_BLOCK, (int64_t)w->input_block);
     w->panel_words = w->blocks * ptq_block_rows(w->format) * width;
     PTQ_TRY(check_weights(call, w, err));
     PTQ_NEW(w->panels, call->arena, ptq_divide_up(w->columns, width) * w->panel_words, err);
@@ -155,7 +162,7 @@ static ptq_status plan_scratch(ptq_call *call, block_plan *plan, ptq_error *err)
     const size_t rows = PTQ_MIN(ptq_tensor_count(call->in[INPUT]) / w->depth, BATCH_ROWS);
 
     PTQ_TRY(reserve(call, ptq_round_up(w->columns, width), sizeof(float), &plan->bias_at, err));
-    if (w->rounds_input) {
+    if (w->input_block) {
         PTQ_TRY(reserve(call, rows * padded, sizeof(int8_t), &plan->codes_at, err));
         return reserve(call, rows * w->blocks, sizeof(ptq_block_summary), &plan->summaries_at, err);
     }
@@ -189,6 +196,23 @@ static ptq_status block_product_infer(ptq_call *call, ptq_error *err)
 static void *scratch_at(const ptq_call *call, size_t offset)
 {
     return (char *)call->scratch + offset;
+}
+
+/* Several of the weights' blocks meet each of the input's, and each needs its own sum. */
+static void round_long_blocks(const ptq_call *call, const float *x, size_t rows, ptq_block_input to)
+{
+    const block_weights *w = ((const block_plan *)call->state)->weights;
+    const size_t length = w->format.length, parts = w->input_block / length;
+    const size_t count = rows * w->depth / w->input_block;
+
+    call->kernels->blocks.round(to, x, count, (ptq_block_format){w->format.bits, w->input_block});
+    for (size_t part = count * parts; part-- > 0;) {
+        int sum = 0;
+
+        for (size_t i = part * length; i < (part + 1) * length; i++)
+            sum += to.codes[i];
+        to.summaries[part] = (ptq_block_summary){to.summaries[part / parts].scale, (float)sum};
+    }
 }
 
 static void round_rows(const ptq_call *call, const float *x, size_t rows, ptq_block_input to)
@@ -261,14 +285,16 @@ static void multiply_batch(const ptq_call *call, size_t first, size_t rows)
         .out_stride = w->columns,
     };
 
-    if (w->rounds_input)
+    if (w->input_block > w->format.length)
+        round_long_blocks(call, x, rows, product.input);
+    else if (w->input_block)
         round_rows(call, x, rows, product.input);
     for (size_t column = 0; column < w->columns; column += width) {
         product.columns = PTQ_MIN(width, w->columns - column);
         product.panel = w->panels + column / width * w->panel_words;
         product.bias = (const float *)scratch_at(call, plan->bias_at) + column;
         product.out = (float *)call->out->data + first * w->columns + column;
-        if (w->rounds_input)
+        if (w->input_block)
             call->kernels->blocks.multiply(&product);
         else
             multiply_expanded(call, x, &product);

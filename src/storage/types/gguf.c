@@ -3,19 +3,36 @@
 
 #include "storage/qmatrix.h"
 
+/* Stores the factor that gives the largest value that multiple, and tells whether all the values
+ * are then multiples. */
+static bool take_factor(uint8_t *factor_at, const float *values, size_t count, size_t largest,
+                        int multiple)
+{
+    const float factor = ptq_store_scale(factor_at, values[largest] / (float)multiple);
+
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(values[i] / factor - ptq_round_small(values[i] / factor)) < 1e-4F))
+            return false;
+    return true;
+}
+
 static void factor_out(uint8_t *factor_at, const float *values, size_t count, int least, int most,
                        int8_t *multiples)
 {
-    const int extreme = -least > most ? least : most;
+    const int extreme = -least > most ? least : most, inwards = extreme < 0 ? 1 : -1;
     size_t largest = 0;
+    int multiple = extreme;
 
     for (size_t i = 1; i < count; i++)
         largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
+    while (multiple && !take_factor(factor_at, values, count, largest, multiple))
+        multiple += inwards;
+    if (!multiple)
+        take_factor(factor_at, values, count, largest, extreme);
 
-    const float factor = ptq_store_scale(factor_at, values[largest] / (float)extreme);
+    const float factor = ptq_load_half(factor_at);
     for (size_t i = 0; i < count; i++)
         multiples[i] = (int8_t)rintf(fminf(fmaxf(values[i] / factor, (float)least), (float)most));
-    multiples[largest] = (int8_t)(values[largest] != 0 ? extreme : 0);
 }
 
 void ptq_factor_scales(uint8_t *factor_at, const ptq_affine *steps, size_t count, int least,

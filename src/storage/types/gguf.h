@@ -92,8 +92,8 @@ static inline void ptq_store_bits(uint8_t *restrict bytes, const int8_t *restric
 }
 
 /* Expresses the steps' scales as multiples of one float16, which it stores. They lie from `least`
- * to `most`, and none is 0. The largest scale always takes the largest multiple, so the same factor
- * is found again from the results. */
+ * to `most`, and none is 0. Scales that are such multiples already stay as they are; otherwise the
+ * largest takes the largest multiple. */
 void ptq_factor_scales(uint8_t *factor_at, const ptq_affine *steps, size_t count, int least,
                        int most, int8_t *multiples);
 

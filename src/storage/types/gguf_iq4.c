@@ -47,7 +47,8 @@ static void pack_iq4_xs(uint8_t *block, const int8_t *codes, const ptq_affine *s
 const ptq_storage ptq_gguf_iq4_types[] = {
     {PTQ_GGUF_TYPE("IQ4_NL", 4, LENGTH, .max = 15, .levels = levels, .signed_scales = true),
      {LENGTH, 18, unpack_iq4_nl, pack_iq4_nl, .ggml_type = 20, .file_type = 25}},
-    {PTQ_GGUF_TYPE("IQ4_XS", 4, LENGTH, .max = 15, .levels = levels, .signed_scales = true),
+    {PTQ_GGUF_TYPE("IQ4_XS", 4, LENGTH, .max = 15, .levels = levels, .signed_scales = true,
+                   .least_multiple = -32, .most_multiple = 31),
      {XS_LENGTH, 136, unpack_iq4_xs, pack_iq4_xs, .ggml_type = 23, .file_type = 30}},
     {0},
 };

@@ -139,15 +139,17 @@ static void pack_q6_k(uint8_t *block, const int8_t *codes, const ptq_affine *ste
 }
 
 const ptq_storage ptq_gguf_k_types[] = {
-    {PTQ_GGUF_TYPE("Q2_K", 2, SHORT_SUB_BLOCK, .max = 3, .asymmetric = true),
+    {PTQ_GGUF_TYPE("Q2_K", 2, SHORT_SUB_BLOCK, .max = 3, .asymmetric = true, .most_multiple = 15),
      {LENGTH, 84, unpack_q2_k, pack_q2_k, .ggml_type = 10, .file_type = 10}},
-    {PTQ_GGUF_TYPE("Q3_K", 3, SHORT_SUB_BLOCK, .min = -4, .max = 3, .signed_scales = true),
+    {PTQ_GGUF_TYPE("Q3_K", 3, SHORT_SUB_BLOCK, .min = -4, .max = 3, .signed_scales = true,
+                   .least_multiple = -32, .most_multiple = 31),
      {LENGTH, 110, unpack_q3_k, pack_q3_k, .ggml_type = 11, .file_type = 11}},
-    {PTQ_GGUF_TYPE("Q4_K", 4, SUB_BLOCK, .max = 15, .asymmetric = true),
+    {PTQ_GGUF_TYPE("Q4_K", 4, SUB_BLOCK, .max = 15, .asymmetric = true, .most_multiple = 63),
      {LENGTH, 144, unpack_q4_k, pack_q4_k, .ggml_type = 12, .file_type = 14}},
-    {PTQ_GGUF_TYPE("Q5_K", 5, SUB_BLOCK, .max = 31, .asymmetric = true),
+    {PTQ_GGUF_TYPE("Q5_K", 5, SUB_BLOCK, .max = 31, .asymmetric = true, .most_multiple = 63),
      {LENGTH, 176, unpack_q5_k, pack_q5_k, .ggml_type = 13, .file_type = 16}},
-    {PTQ_GGUF_TYPE("Q6_K", 6, SHORT_SUB_BLOCK, .min = -32, .max = 31, .signed_scales = true),
+    {PTQ_GGUF_TYPE("Q6_K", 6, SHORT_SUB_BLOCK, .min = -32, .max = 31, .signed_scales = true,
+                   .least_multiple = -127, .most_multiple = 127),
      {LENGTH, 210, unpack_q6_k, pack_q6_k, .ggml_type = 14, .file_type = 18}},
     {0},
 };

@@ -1,0 +1,63 @@
+"""The backward pass against PyTorch's autograd."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import stock_checkpoints as stock
+from checkpoint_families import sqnr_db
+from processes import BINARY
+
+TOKENS = np.random.default_rng(0).integers(2, 330, 24)
+
+
+def our_gradients(folder):
+    command = [BINARY.parent / "tests/write_gradients", folder, *map(str, TOKENS)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {name: np.array(rest, float) for name, *rest in map(str.split, printed.splitlines())}
+
+
+def their_gradients(model):
+    import torch
+
+    found = {}
+    model.requires_grad_(True)
+
+    def watch(name):
+        def keep(module, inputs, output):
+            if torch.is_tensor(output) and output.requires_grad:
+                output.register_hook(lambda gradient: found.update({name: gradient.numpy()}))
+
+        return keep
+
+    for name, module in model.named_modules():
+        module.register_forward_hook(watch(name))
+    (model(torch.tensor(TOKENS)[None]).logits.square().sum() / 2).backward()
+    return found
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt2", "pythia", "gemma 2", "gemma 3", "phi 3", "olmo 2", "qwen with yarn"]
+)
+def test_each_layer_has_autograd_s_gradient(tmp_path, name):
+    want = their_gradients(stock.save(tmp_path / "float", name))
+    got = our_gradients(tmp_path / "float")
+    # The last layers of the branches come after every other kind of operator, and keep their order.
+    ends = [
+        each for each in got if each.endswith(("o_proj", "down_proj", "c_proj", "dense", "4h_to_h"))
+    ]
+    assert len(ends) >= 4
+    for each in ends:
+        assert sqnr_db(want[each].ravel(), got[each]) > 80, each
+
+
+@pytest.mark.parametrize("name", ["mixtral", "gpt-oss"])
+def test_it_passes_through_experts_whose_shares_are_held_constant(tmp_path, name):
+    model = stock.save(tmp_path / "float", name)
+    for path, module in model.named_modules():
+        if path.endswith(("mlp.gate", "mlp.router")):
+            module.register_forward_pre_hook(lambda module, inputs: (inputs[0].detach(),))
+    want, got = their_gradients(model), our_gradients(tmp_path / "float")
+    first = "model.layers.0.self_attn.o_proj"
+    assert sqnr_db(want[first].ravel(), got[first]) > 80
