@@ -35,6 +35,7 @@ typedef struct ptq_node_plan {
     float cache_scales[2];
     bool needs_ranges;  /* of those, from the statistics */
     float matrix_scale; /* for the grid */
+    bool keeps_basis;   /* no scales are to be folded into it */
 
     const ptq_qtype **inputs;   /* of a static node: the type in which it takes each activation */
     const ptq_qmatrix *weights; /* layers that share their weights share this too */

@@ -78,11 +78,11 @@ typedef struct ptq_target {
     /* Capabilities */
     ptq_dtype activation_storage; /* at 8 bits */
     enum { PTQ_INT16_FAKE_QUANTIZED, PTQ_INT16_SYMMETRIC } int16;
-    bool prefers_integers;    /* wherever it has a kernel, and not only between layers */
-    bool integer_only;        /* an operator left in float is an error */
-    bool fixed_biases;        /* its files have no place for a corrected bias */
-    bool takes_folded_scales; /* its files have float32 norms and biases, which can hold any */
-    bool saturates_pairs;     /* on some CPUs it adds neighbouring products in 16 bits */
+    bool prefers_integers;          /* wherever it has a kernel, and not only between layers */
+    bool integer_only;              /* an operator left in float is an error */
+    bool fixed_biases;              /* its files have no place for a corrected bias */
+    bool takes_folded_scales;       /* in its norms and biases */
+    bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
     bool dynamic_scale_spans_batch; /* dynamic range finds one for a whole tensor */
     bool has_fp8;                   /* for weights, activations and a KV cache; and NVFP4 */
     bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
@@ -98,7 +98,7 @@ typedef struct ptq_target {
     /* Planning. This one replaces plan/modes.c, and refuses rules that it cannot follow. */
     ptq_status (*choose_modes)(struct ptq_plan *plan, ptq_error *err);
     /* What a budget chooses among besides int8 and float, where that is not int4 in blocks: names
-     * of weights.type, up to NULL. */
+     * of weights.type, up to NULL. int4 stands for all those blocks. */
     const char *const *budgeted_types;
     /* Changes the scheme that a node has before any rule. */
     void (*start_scheme)(const struct ptq_plan *plan, const ptq_node *node, ptq_scheme *scheme);

@@ -90,7 +90,8 @@ def checked_db(quantize, folder, name, **keys):
 @pytest.mark.parametrize("name", ["fp8 blocks", "fp8 static", "nvfp4", "nvfp4 a4", "mxfp4"])
 def test_fitting_beats_rounding_to_nearest(quantize, folder, name):
     fitted = checked_db(quantize, folder, name, effort="standard")
-    assert fitted > checked_db(quantize, folder, name) + 0.5
+    of_weights = 0.5 if "a4" in name else 1  # the rest of the error is that of rounded inputs
+    assert fitted > checked_db(quantize, folder, name) + 0.5 * of_weights
 
 
 @pytest.mark.parametrize("name", ["fp8 static", "fp8 cache", "int8 static"])
@@ -126,20 +127,24 @@ def test_blocks_that_a_fused_matrix_does_not_fill_become_channels(quantize, tmp_
     assert "128 by 128" in str(tiny.report_in(tmp_path)["warnings"])
 
 
-def test_smoothing_carries_a_static_scale_past_loud_channels(quantize, tmp_path):
+@pytest.mark.parametrize("scheme", ["int8 static", "nvfp4 a4", "mxfp4"])
+def test_folded_scales_make_up_for_loud_channels(quantize, tmp_path, scheme):
     tensors = tiny.save(tmp_path / "float", mlp_bias=True)
     tiny.save_tokens(tmp_path / "tokens.npz", 16, 64)
     tiny.save_tokens(tmp_path / "test.npz", 2, 32, seed=1)
-    plain_db = checked_db(quantize, tmp_path, "int8 static")
+    plain_db = checked_db(quantize, tmp_path, scheme)
     for name, values in tensors.items():  # the same function, with loud channels between the layers
         if "layernorm" in name or "up_proj" in name:
             values[3] *= 64
         if name.endswith(tuple(f"{k}_proj.weight" for k in ("q", "k", "v", "gate", "up", "down"))):
             values[:, 3] /= 64
     tiny.save_safetensors(tmp_path / "float/model.safetensors", tensors, "BF16")
-    make(quantize, tmp_path, "int8 static", check={"data": "test.npz"})
+    make(quantize, tmp_path, scheme, check={"data": "test.npz"})
     assert sqnr_db(stock_logits(tmp_path, "float"), stock_logits(tmp_path, "out")) > plain_db - 2
     assert min(each["sqnr_db"] or 99 for each in tiny.report_in(tmp_path)["layers"]) > plain_db - 5
+    assert {str(t.dtype) for n, t in tensors_in(tmp_path / "out").items() if "norm" in n} == {
+        "torch.bfloat16"
+    }
 
 
 def test_without_data_fixed_scales_come_from_the_model_s_own_text(quantize, folder, exact):

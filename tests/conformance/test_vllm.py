@@ -203,3 +203,17 @@ def test_a_search_starts_from_any_type(quantize, vllm, wide, weights, least_db):
     assert report["rules"]
     assert any(layer["weights"] != "float" for layer in report["layers"] if "proj" in layer["name"])
     loaded_schemes(vllm, wide / "out")
+
+
+def test_a_budget_mixes_types_that_vllm_has_kernels_for(quantize, vllm, wide):
+    divergences = []
+    for size in 280_000, 310_000, 340_000:
+        keys = {"weights": {}, "activations": {}, "calibration": {"data": "tokens.npz"}}
+        quantize("run", tiny.save_job(wide, "out", budget={"size": size}, **keys))
+        report = tiny.report_in(wide)
+        assert 0.93 * size < report["size"]["quantized_bytes"] <= size
+        divergences.append(report["tokens"]["kl_divergence"])
+        settings = json.loads((wide / "out/config.json").read_text())["quantization_config"]
+        assert set(kernels_for(vllm, settings, *PROJECTIONS)) <= {"WNA16", "W4A4Fp4", "W4A4Mxfp4"}
+        loaded_schemes(vllm, wide / "out")
+    assert divergences == sorted(divergences, reverse=True)

@@ -171,6 +171,8 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
         PTQ_TRY(ptq_decoder_check_scheme(plan, chosen, err));
         PTQ_TRY(ptq_plan_expect_4_or_8_bits(plan, chosen, err));
     }
+    /* The norms round folded scales to 16 bits, and fixed scales of 8 bits would not fit them. */
+    chosen->keeps_basis = !floats || floats->bits == 8;
     if (chosen->mode != PTQ_LEFT_FLOAT)
         fit_inputs(plan, matrix->node, floats);
     return !floats && chosen->scheme.weights.granularity == PTQ_BY_BLOCK
@@ -263,5 +265,7 @@ const ptq_target ptq_target_compressed_tensors = {
     .choose_scales = ptq_vllm_choose_scales,
     .lower_node = lower_node,
     .has_fp8 = true,
+    .takes_folded_scales = true,
+    .budgeted_types = (const char *const[]){"int4", "MXFP4", "nvfp4", NULL},
     PTQ_DECODER_RUNTIME,
 };

@@ -3,7 +3,6 @@
 #include "formats/safetensors/kv_cache.h"
 #include "plan/layer_problem.h"
 #include "plan/ranges/ranges.h"
-#include "tensor/convert.h"
 #include "tensor/minifloat.h"
 
 /* A float loses nothing to unused range. This leaves room for a cache's larger keys at later
@@ -16,21 +15,33 @@ typedef struct extent {
     ptq_interval inputs;
 } extent;
 
-static float largest_weight(const ptq_tensor *weights)
+static ptq_status see_band(const ptq_plan *plan, const ptq_layer *layer, ptq_band band,
+                           ptq_arena *scratch, float *largest, ptq_error *err)
 {
-    const size_t count = ptq_tensor_count(weights), size = ptq_dtype_size(weights->type);
-    float part[1024], largest = 0;
+    ptq_problem problem;
 
-    for (size_t first = 0; first < count; first += PTQ_COUNT(part)) {
-        const size_t taken = PTQ_MIN(PTQ_COUNT(part), count - first);
+    PTQ_TRY(ptq_layer_problem(plan, layer, 1, scratch, &problem, err));
+    PTQ_TRY(ptq_layer_read_band(layer, band, scratch, &problem, err));
+    for (size_t i = 0; i < band.rows * layer->columns; i++)
+        *largest = PTQ_MAX(*largest, fabsf(problem.weights[i]));
+    return PTQ_OK;
+}
 
-        ptq_convert(part, PTQ_F32, (const char *)weights->data + first * size, weights->type,
-                    taken);
-        for (size_t i = 0; i < taken; i++)
-            largest = PTQ_MAX(largest, fabsf(part[i]));
+/* Raises `largest` to the largest weight, with any folded scales. */
+static ptq_status see_weights(const ptq_plan *plan, const ptq_layer *layer, float *largest,
+                              ptq_error *err)
+{
+    enum { BAND_ROWS = 256 };
+
+    for (size_t first = 0; first < layer->rows; first += BAND_ROWS) {
+        const ptq_band band = {first, PTQ_MIN((size_t)BAND_ROWS, layer->rows - first)};
+        ptq_arena scratch = {0};
+        const ptq_status status = see_band(plan, layer, band, &scratch, largest, err);
+
+        ptq_arena_free(&scratch);
+        PTQ_TRY(status);
     }
-    ptq_tensor_release(weights);
-    return fminf(largest, 1e30F);
+    return PTQ_OK;
 }
 
 /* An expert that no sample reached has none. */
@@ -123,7 +134,7 @@ ptq_status ptq_vllm_choose_scales(ptq_plan *plan, ptq_error *err)
         extent *e = &extents[place_of_extent(plan, node)];
 
         if (has_matrix_scale(&matrix))
-            e->largest_weight = fmaxf(e->largest_weight, largest_weight(layer.weights->constant));
+            PTQ_TRY(see_weights(plan, &layer, &e->largest_weight, err));
         if (ptq_plan_of(plan, node)->needs_ranges)
             e->inputs =
                 ptq_interval_hull(e->inputs, range_of(plan, node->inputs.items[0], &matrix.input));

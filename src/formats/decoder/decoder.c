@@ -253,8 +253,7 @@ const char *ptq_module_suffix(const ptq_module *module)
     return module->role == PTQ_SINKS ? "" : ".weight";
 }
 
-/* Where a transform has changed the node's constant, it replaces the module's: in that one's type,
- * or with folded scales in float32. */
+/* Where a transform has changed the node's constant, it replaces the module's, in float32. */
 static ptq_status take_changed(const ptq_model *model, const ptq_node *node, size_t slot,
                                ptq_tensor *own, ptq_error *err)
 {
@@ -267,8 +266,7 @@ static ptq_status take_changed(const ptq_model *model, const ptq_node *node, siz
         return PTQ_OK;
 
     const bool lacks_one = ptq_module_lacks_one(model->source, node->source);
-    *own = (ptq_tensor){.type = node->graph->has_folded_scales ? PTQ_F32 : own->type,
-                        .shape = own->shape};
+    *own = (ptq_tensor){.type = PTQ_F32, .shape = own->shape};
     PTQ_TRY(ptq_tensor_alloc(own, node->graph->arena, err));
     for (size_t i = 0; i < ptq_tensor_count(own); i++)
         ptq_element_set_real(own->data, own->type, i,

@@ -201,6 +201,15 @@ static ptq_status add_module(writer *w, const ptq_module *module, ptq_error *err
     return add(w, module, ".weight_packed", &matrix->codes, err);
 }
 
+/* A transform leaves float32, and runtimes would round that to the model's type. */
+static ptq_status restore_type(const writer *w, const ptq_tensor *source, ptq_tensor *tensor,
+                               ptq_error *err)
+{
+    if (!tensor->type || tensor->type == source->type)
+        return PTQ_OK;
+    return ptq_tensor_load(tensor, source->type, w->arena, tensor, err);
+}
+
 ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const char *path,
                                 ptq_error *err)
 {
@@ -217,7 +226,13 @@ ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const 
     PTQ_TRY(write_config(&w, err));
     for (size_t i = 0; i < PTQ_COUNT(companions); i++)
         PTQ_TRY(copy_companion(&w, companions[i], err));
-    for (size_t i = 0; i < w.decoder.modules.count - w.decoder.tied; i++)
-        PTQ_TRY(add_module(&w, &w.decoder.modules.items[i], err));
+    for (size_t i = 0; i < w.decoder.modules.count - w.decoder.tied; i++) {
+        const ptq_module *source = &((const ptq_decoder *)model->source)->modules.items[i];
+        ptq_module *module = &w.decoder.modules.items[i];
+
+        PTQ_TRY(restore_type(&w, &source->weights, &module->weights, err));
+        PTQ_TRY(restore_type(&w, &source->bias, &module->bias, err));
+        PTQ_TRY(add_module(&w, module, err));
+    }
     return ptq_safetensors_write(weights, w.tensors.items, w.tensors.count, err);
 }

@@ -218,24 +218,6 @@ static ptq_status compare_inside(const ptq_job *job, const ptq_data *data, const
     return status;
 }
 
-/* A decoder's file has no names of its own for smoothed tensors, which were thus compared with the
- * plain ones. */
-static ptq_status forget_smoothed(const ptq_graph *planned, ptq_checked *checked,
-                                  const ptq_measure **errors, ptq_error *err)
-{
-    const ptq_values *values = &checked->loaded.fused->values;
-    ptq_measure *kept = ptq_arena_copy(&checked->arena, *errors, values->count * sizeof *kept);
-
-    PTQ_TRY_MEMORY(*errors = kept, err);
-    for (size_t id = 0; id < values->count; id++) {
-        const ptq_value *own = ptq_names_get(&planned->taken_names, values->items[id]->name);
-
-        if (own && !own->producer)
-            kept[id] = (ptq_measure){0};
-    }
-    return PTQ_OK;
-}
-
 ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidate *made,
                           const char *path, ptq_checked *checked, ptq_error *err)
 {
@@ -265,8 +247,7 @@ ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidat
     const ptq_measure *errors = checked->comparison.values;
     if (errors && made && made->start->transformed)
         PTQ_TRY(compare_inside(job, data, made->start->graph, checked, &errors, err));
-    if (errors && made && ptq_model_is_decoder(file->model))
-        PTQ_TRY(forget_smoothed(made->plan.graph, checked, &errors, err));
+
     PTQ_TRY(ptq_list_layers(job, made ? &made->plan : NULL, errors, checked, err));
     PTQ_TRY(report_needs(job, file, err));
     if (made)

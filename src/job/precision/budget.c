@@ -39,7 +39,10 @@ static ptq_status write_sketch(const ptq_budget *b, const ptq_mix *mix, sketch *
                                 &s->arena, &options, err));
     job.options = options;
     if (ptq_model_is_decoder(b->data->model->model)) {
-        PTQ_TRY(ptq_plan_modes(plan, b->start->graph, options, b->data->model->target, NULL, err));
+        PTQ_TRY(ptq_plan_modes(plan, b->start->graph, options, b->data->model->target,
+                               b->start->known, err));
+        if (plan->target->choose_scales)
+            PTQ_TRY(plan->target->choose_scales(plan, err));
         PTQ_TRY(ptq_plan_blank_weights(plan, err));
     } else {
         PTQ_TRY(ptq_candidate_make(&job, b->data, b->start, 0, &s->choice, &s->choice.best, err));

@@ -277,6 +277,7 @@ enum { MOST_BUDGETED = 24 };
 static size_t list_precisions(const ptq_options *options, const ptq_target *target,
                               ptq_node_precision *list)
 {
+    static const char *const usual[] = {"int4", NULL};
     const int64_t blocks[] = {0, 128, 32};
     size_t count = 1;
 
@@ -284,11 +285,18 @@ static size_t list_precisions(const ptq_options *options, const ptq_target *targ
         list[i] = ptq_budgeted_activations(options, target);
     if (options->named & ptq_key_bit(ptq_key_find("weights.type", true)))
         return count;
-    for (const char *const *type = target->budgeted_types; type && *type; type++)
-        list[count++].weights = ptq_weight_type_named(*type);
-    for (size_t i = 0; !target->budgeted_types && i < PTQ_COUNT(blocks); i++, count++) {
-        list[count].weights = PTQ_WEIGHTS_INT4;
-        list[count].block = blocks[i];
+    for (const char *const *name = target->budgeted_types ? target->budgeted_types : usual; *name;
+         name++) {
+        const ptq_weight_type type = ptq_weight_type_named(*name);
+
+        for (size_t i = 0; type == PTQ_WEIGHTS_INT4 && i < PTQ_COUNT(blocks); i++) {
+            list[count].weights = type;
+            list[count++].block = blocks[i];
+        }
+        /* Floats of 4 bits would round the inputs to 4 bits too. */
+        if (type != PTQ_WEIGHTS_INT4 &&
+            (!target->has_fp8 || list->activations == PTQ_ACTIVATIONS_FLOAT))
+            list[count++].weights = type;
     }
     list[count] = (ptq_node_precision){PTQ_WEIGHTS_FLOAT, .activations = PTQ_ACTIVATIONS_FLOAT};
     return count + (list->activations == PTQ_ACTIVATIONS_FLOAT);

@@ -231,16 +231,16 @@ static ptq_status measure(const void *context, size_t index, ptq_arena *scratch,
         const rounded_rows inputs = {v->inputs.rows + v->inputs.seen * width,
                                      v->inputs.held,
                                      of_inputs,
-                                     m.storage->gguf.length,
-                                     2 * INT8_MAX,
+                                     m.input.block ? m.input.block : m.storage->gguf.length,
+                                     m.input.block ? weights.codes : 2 * INT8_MAX,
                                      false,
                                      column_energies};
 
         ptq_change_input_energies(of_inputs, width, v->column_energies[r], column_energies);
         c->noise += mean_noise(&weights, width, changed, sums) / s->signals[r];
         if (inputs.count && inputs.block)
-            c->noise +=
-                ptq_input_noise_share * mean_noise(&inputs, width, changed, sums) / s->signals[r];
+            c->noise += (m.input.block ? 1 : ptq_input_noise_share) *
+                        mean_noise(&inputs, width, changed, sums) / s->signals[r];
     }
     return PTQ_OK;
 }
@@ -283,7 +283,9 @@ static ptq_status find_scales(search *s, float strength, const float **found, pt
 static ptq_status try_scales(search *s, size_t rotation, ptq_error *err)
 {
     view *v = &s->view;
-    const size_t most = v->inputs.rows ? STRENGTHS_BEFORE_GPTQ : PTQ_COUNT(strengths);
+    const bool rounds_input = ptq_plan_of(v->plan, v->site->readers->node)->input.type;
+    const size_t most =
+        v->inputs.rows && !rounds_input ? STRENGTHS_BEFORE_GPTQ : PTQ_COUNT(strengths);
     const size_t count = v->site->norm || v->site->scaled.node ? most : 0;
 
     v->rotation = rotation;
@@ -422,8 +424,10 @@ static ptq_status search_site(search *s, ptq_error *err)
         PTQ_TRY(try_orders(s, err));
     if (!s->view.inputs.held || s->best.noise == scaled.noise)
         return PTQ_OK;
-    if (s->best.noise < ptq_confirmed_noise_share * scaled.noise)
-        return confirm(s, scaled, err);
+    if (s->best.noise <
+        ptq_confirmed_noise_share * scaled.noise) /* GPTQ cannot make up for rounded inputs */
+        return ptq_plan_of(s->view.plan, site->readers->node)->input.type ? PTQ_OK
+                                                                          : confirm(s, scaled, err);
     s->best = scaled;
     return PTQ_OK;
 }

@@ -6,8 +6,9 @@
 static bool find_changeable(const ptq_plan *plan, ptq_node *node, ptq_layer *layer)
 {
     return node && ptq_plan_of(plan, node)->mode == PTQ_WEIGHT_ONLY &&
-           ptq_layer_find(node, layer) && !layer->convolves && layer->axis == 0 &&
-           ptq_layer_is_plain(layer) && layer->weights->uses.count == 1;
+           !ptq_plan_of(plan, node)->keeps_basis && ptq_layer_find(node, layer) &&
+           !layer->convolves && layer->axis == 0 && ptq_layer_is_plain(layer) &&
+           layer->weights->uses.count == 1;
 }
 
 static ptq_node *sole_producer(const ptq_value *value)
