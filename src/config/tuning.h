@@ -53,6 +53,9 @@ static const float ptq_least_damping = 0.0003F, ptq_damping_per_input = 0.3F;
  * takes this many times the damping, or it would mostly fit noise. Where they predict more, the
  * held rows may lengthen its step. */
 static const float ptq_refit_damping = 25, ptq_longest_damped_step = 3;
+/* This share of general text among SmolLM2's samples of prose halves its divergence on code, and
+ * costs nothing measurable on prose. */
+static const double ptq_general_text_share = 0.22;
 /* Every token attends to the first, whose key and value therefore count this much beside those of
  * all the others. */
 static const float ptq_sink_share = 1;

@@ -6,6 +6,7 @@
 #include "formats/gguf/vocabulary.h"
 #include "formats/safetensors/chat_template.h"
 #include "formats/safetensors/config.h"
+#include "generate/general_text.h"
 
 #include <string.h>
 
@@ -147,6 +148,8 @@ static ptq_status read_markers(reader *r, ptq_error *err)
     if (r->tokenizer)
         PTQ_TRY(
             append(r, &ptq_tokenizer_facts_of(r->tokenizer)->opening, &r->markers->opening, err));
+    if (r->tokenizer)
+        PTQ_TRY(encode(r, ptq_general_text, &r->markers->general, err));
     if (!template.size)
         return PTQ_OK;
     for (const chat_format *format = formats; format < formats + PTQ_COUNT(formats); format++)

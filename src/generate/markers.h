@@ -10,6 +10,7 @@ typedef enum ptq_speaker { PTQ_USER, PTQ_ASSISTANT, PTQ_SPEAKERS } ptq_speaker;
 typedef struct ptq_markers {
     ptq_tokens opening; /* of every text */
     ptq_tokens stops;   /* each ends a text or a turn */
+    ptq_tokens general; /* of ptq_general_text */
     bool has_chat;
     ptq_tokens first_turn; /* starts the user's */
     ptq_tokens

@@ -47,7 +47,7 @@ static ptq_status fold_scales(const ptq_data *data, ptq_transform_call call, ptq
     enum { SEEN = 3 };
     ptq_split few;
 
-    PTQ_TRY(ptq_split_thin(&data->split, SEEN, 1, call.arena, &few, err));
+    PTQ_TRY(ptq_data_pick(data, SEEN, 1, call.arena, &few, err));
     call.few = data->fits_once ? &few : NULL;
     return transform(ptq_awq, call, err);
 }
@@ -59,11 +59,13 @@ static ptq_status fit_decoder(const ptq_job *job, const ptq_data *data, ptq_plan
     const ptq_fitting fitting = {ptq_round_gptq, .refits = true,
                                  .breadth = brief ? PTQ_SEARCH_BRIEF : PTQ_SEARCH_THOROUGH,
                                  .decoder = true, .weight_cache = cache};
-    ptq_split split = data->split;
+    ptq_split split;
 
-    if (brief)
-        PTQ_TRY(ptq_data_thin(data, plan, &split, err));
-    job->report->calibration_samples = split.fitted + split.held;
+    PTQ_TRY(brief ? ptq_data_thin(data, plan, &split, err)
+                  : ptq_data_pick(data, SIZE_MAX, data->split.held, &plan->arena, &split, err));
+    job->report->calibration_samples = 0;
+    for (size_t i = 0; i < split.fitted + split.held; i++)
+        job->report->calibration_samples += split.indices[i] < ptq_samples_count(data->calibration);
     return ptq_plan_sequentially(plan, &split, fitting, job->engine, err);
 }
 

@@ -31,7 +31,7 @@ ptq_status ptq_resume_open(const ptq_job *job, const ptq_data *data, ptq_weight_
     for (const ptq_key *key = ptq_keys; key->name; key++)
         if (shapes_weights(key))
             ptq_key_digest(key, options, &cache->key);
-    for (size_t i = 0; data->calibration && i < ptq_samples_count(data->calibration); i++)
+    for (size_t i = 0; data->calibration && i < ptq_samples_count(ptq_data_all(data)); i++)
         PTQ_TRY(ptq_data_survey(data, i, &cache->key, &(size_t){0}, err));
     if (options->calibration.statistics && !data->fits_once) {
         PTQ_TRY(ptq_file_map(options->calibration.statistics, PTQ_ERR_DATA, &statistics, err));

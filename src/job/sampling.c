@@ -186,7 +186,7 @@ ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *diges
     ptq_arena scratch = {0};
     ptq_tensor *inputs = ptq_arena_alloc(&scratch, count, sizeof *inputs);
     const ptq_status status =
-        inputs ? ptq_samples_read(data->calibration, index, &scratch, inputs, err)
+        inputs ? ptq_samples_read(ptq_data_all(data), index, &scratch, inputs, err)
                : ptq_no_memory(err);
 
     for (size_t i = 0; status == PTQ_OK && i < count; i++) {
@@ -211,43 +211,9 @@ size_t ptq_rows_to_fit(ptq_plan *plan)
     return rows;
 }
 
-ptq_status ptq_split_thin(const ptq_split *all, size_t fitted, size_t held, ptq_arena *arena,
-                          ptq_split *thin, ptq_error *err)
-{
-    size_t *indices;
-
-    fitted = PTQ_MIN(fitted, all->fitted);
-    held = PTQ_MIN(held, all->held);
-    PTQ_NEW(indices, arena, fitted + held, err);
-    for (size_t i = 0; i < fitted; i++)
-        indices[i] = all->indices[i * all->fitted / fitted];
-    for (size_t i = 0; i < held; i++)
-        indices[fitted + i] = all->indices[all->fitted + i * all->held / held];
-    *thin = (ptq_split){all->samples, indices, fitted, held};
-    return PTQ_OK;
-}
-
-/* The time goes with the tokens, while twice as many take only a tenth off the divergence. So this
- * is an even spread: enough rows for the widest layer, and from several texts however long. */
-ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err)
-{
-    enum { FEWEST_SAMPLES = 22 };
-    const ptq_split *all = &data->split;
-    const size_t rows = ptq_rows_to_fit(plan);
-    size_t tokens = 0;
-
-    for (size_t i = 0; i < all->fitted + all->held; i++)
-        PTQ_TRY(ptq_data_survey(data, all->indices[i], &(ptq_digest){0}, &tokens, err));
-
-    const size_t length = PTQ_MAX(tokens / PTQ_MAX(all->fitted + all->held, 1), 1);
-    const size_t held = PTQ_MIN(ptq_divide_up(PTQ_BRIEF_HELD_ROWS, length), all->held);
-    const size_t wanted = PTQ_MAX(ptq_divide_up(rows, length) + held, FEWEST_SAMPLES);
-    return ptq_split_thin(all, PTQ_MAX(wanted, PTQ_HELD_EVERY * held) - held, held, &plan->arena,
-                          thin, err);
-}
-
 void ptq_data_free(ptq_data *data)
 {
+    ptq_samples_close(data->extended);
     ptq_samples_close(data->calibration);
     ptq_samples_close(data->validation);
     ptq_output_cache_free(&data->output_cache);

@@ -243,6 +243,8 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     PTQ_TRY(outline_in_float32(job, source, err));
     if (!loaded->model->cannot_run && !data->has_importance)
         PTQ_TRY(ptq_data_generate(job, source, data, err));
+    if (data->fits_once)
+        PTQ_TRY(ptq_data_extend(job, data, err));
 
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);

@@ -61,6 +61,8 @@ typedef struct ptq_data {
     /* A decoder is too slow to score candidates on. Above effort fast it has one, which is fitted
      * to the samples without statistics. */
     bool fits_once;
+    ptq_samples
+        *extended;       /* for that: the calibration samples and some general text; may be NULL */
     bool has_importance; /* calibration.statistics is an importance matrix */
     bool *skipped;       /* for each calibration sample: whether the statistics leave it out */
     ptq_trial held;      /* on the split's held samples, which score the candidates */
@@ -81,6 +83,12 @@ typedef struct ptq_data {
     ptq_output_cache output_cache;
     ptq_named_statistics all_statistics;
 } ptq_data;
+
+/* The calibration samples, and after them any general text. */
+static inline const ptq_samples *ptq_data_all(const ptq_data *data)
+{
+    return data->extended ? data->extended : data->calibration;
+}
 
 /* A float graph with its statistics: the source's, or a transformed copy. */
 typedef struct ptq_calibrated {
@@ -173,13 +181,16 @@ size_t ptq_rows_to_fit(ptq_plan *plan);
 /* For a job that chooses its precision. */
 ptq_status ptq_data_choose_evidence(const ptq_job *job, ptq_data *data, ptq_error *err);
 
-/* Adds a calibration sample to the digest, and its number of values to `values`. */
+/* Adds one of ptq_data_all to the digest, and its number of values to `values`. */
 ptq_status ptq_data_survey(const ptq_data *data, size_t index, ptq_digest *digest, size_t *values,
                            ptq_error *err);
 
-/* An even spread of at most so many of each kind. */
-ptq_status ptq_split_thin(const ptq_split *all, size_t fitted, size_t held, ptq_arena *arena,
-                          ptq_split *thin, ptq_error *err);
+/* For a language model that is to be fitted: opens `extended`, where it has a tokenizer. */
+ptq_status ptq_data_extend(const ptq_job *job, ptq_data *data, ptq_error *err);
+
+/* An even spread of at most so many of the split's samples, with a share of general text. */
+ptq_status ptq_data_pick(const ptq_data *data, size_t fitted, size_t held, ptq_arena *arena,
+                         ptq_split *few, ptq_error *err);
 
 /* The few samples that a brief fit of the plan needs. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err);

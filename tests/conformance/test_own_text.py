@@ -175,3 +175,16 @@ def test_a_model_whose_logits_are_nan_is_refused(quantize, tmp_path):
     tensors["model.norm.weight"][3] = np.nan
     tiny.save_safetensors(tmp_path / "float/model.safetensors", tensors, "BF16")
     assert "logits are NaN" in quantize("run", tiny.save_job(tmp_path, "out"), expect=2).stderr
+
+
+def test_general_text_keeps_a_narrow_fit_useful_on_other_text(quantize, tmp_path):
+    """The samples have only a few kinds of token. Without a tokenizer there is no general text."""
+    divergence, other = {}, tiny.byte_tokenizer("gpt-2").encode(tiny.TEXT * 4).ids
+    for splitting in "gpt-2", None:
+        tiny.save((folder := tmp_path / str(splitting)) / "float", splitting=splitting)
+        np.savez(folder / "few.npz", input_ids=np.random.default_rng(0).integers(2, 40, (24, 64)))
+        np.savez(folder / "unseen.npz", input_ids=np.reshape(other[:256], (4, 64)))
+        keys = {"calibration": {"data": "few.npz"}, "check": {"data": "unseen.npz"}}
+        quantize("run", tiny.save_job(folder, "out", **keys))
+        divergence[splitting] = tiny.report_in(folder)["tokens"]["kl_divergence"]
+    assert divergence["gpt-2"] < 0.85 * divergence[None]

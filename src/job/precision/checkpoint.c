@@ -47,17 +47,16 @@ static ptq_status measure(measuring *m, ptq_error *err)
     const ptq_budget *b = m->budget;
     const ptq_data *data = b->data;
     const ptq_plan *plan = &m->choice.best.plan;
-    const ptq_split checked = {data->trial.samples, data->trial.chosen,
-                               .fitted = data->trial.chosen_count};
-    ptq_split few = {0};
+    const size_t count = with_gradients[b->job->options->effort];
+    ptq_split few = {data->trial.samples, data->trial.chosen,
+                     .fitted = PTQ_MIN(data->trial.chosen_count, count)};
     ptq_fisher fisher;
 
     PTQ_TRY(plan_even_mix(m, err));
-    PTQ_TRY(ptq_split_thin(data->fits_once ? &data->split : &checked,
-                           with_gradients[b->job->options->effort], 0, &m->arena, &few, err));
+    if (data->fits_once)
+        PTQ_TRY(ptq_data_pick(data, count, 0, &m->arena, &few, err));
     PTQ_TRY(ptq_fisher_measure(plan, &few, b->job->engine, &m->arena, &fisher, err));
-    PTQ_TRY(
-        ptq_split_thin(&data->split, data->fits_once ? FOR_HESSIANS : 0, 1, &m->arena, &few, err));
+    PTQ_TRY(ptq_data_pick(data, data->fits_once ? FOR_HESSIANS : 0, 1, &m->arena, &few, err));
     return ptq_measure_types(b->problem, plan, &few, fisher, b->job->engine, err);
 }
 
