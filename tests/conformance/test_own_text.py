@@ -179,7 +179,7 @@ def test_a_model_whose_logits_are_nan_is_refused(quantize, tmp_path):
 
 def test_general_text_keeps_a_narrow_fit_useful_on_other_text(quantize, tmp_path):
     """The samples have only a few kinds of token. Without a tokenizer there is no general text."""
-    divergence, other = {}, tiny.byte_tokenizer("gpt-2").encode(tiny.TEXT * 4).ids
+    divergence, other = {}, tiny.byte_tokenizer("gpt-2").encode(tiny.TEXT * 5).ids
     for splitting in "gpt-2", None:
         tiny.save((folder := tmp_path / str(splitting)) / "float", splitting=splitting)
         np.savez(folder / "few.npz", input_ids=np.random.default_rng(0).integers(2, 40, (24, 64)))

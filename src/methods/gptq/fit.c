@@ -34,6 +34,8 @@ typedef struct dampings {
 static const dampings thorough_dampings = {5, {1, 8, 0.2F, 3, 40}}, narrow_dampings = {2, {1, 8}},
                       usual_dampings = {1, {1}}, brief_dampings = {1, {5}};
 
+static const dampings thorough_refit_dampings = {3, {1, 0.2F, 0.04F}};
+
 static void adopt(ptq_slice *s, const ptq_rounded *solution)
 {
     s->has_best = true;
@@ -161,11 +163,19 @@ static ptq_status refit_slice(const void *context, size_t index, ptq_arena *scra
 {
     const ptq_group_fit *g = context;
     ptq_slice *s = &g->slices.items[index];
+    const size_t count = s->problem.rows * s->problem.columns;
     const float *weights;
+    double removed;
 
-    PTQ_TRY(ptq_drift_refit(g, s, scratch, &weights, &(double){0}, err));
-    s->refitted =
-        memcpy(s->correlation, weights, s->problem.rows * s->problem.columns * sizeof *weights);
+    PTQ_TRY(ptq_drift_refit(g, s, scratch, &weights, &removed, err));
+    if (s->refitted && !(removed > s->removed))
+        return PTQ_OK;
+    if (g->task->breadth != PTQ_SEARCH_THOROUGH) /* with one try, that is no longer needed */
+        s->refitted = s->correlation;
+    else if (!s->refitted)
+        PTQ_NEW(s->refitted, &s->arena, count, err);
+    memcpy(s->refitted, weights, count * sizeof *weights);
+    s->removed = removed;
     return PTQ_OK;
 }
 
@@ -244,6 +254,8 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     const size_t columns = task->fits->problem.columns;
     const size_t offset = group * (inputs->fitted + inputs->held) * columns;
     const dampings tries = dampings_for(task);
+    const dampings refits =
+        task->breadth == PTQ_SEARCH_THOROUGH ? thorough_refit_dampings : usual_dampings;
     float damping =
         ptq_least_damping + ptq_damping_per_input * (float)columns / (float)inputs->fitted;
 
@@ -268,8 +280,10 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
         PTQ_TRY(cut_slices(g, &task->fits[i], group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){start_slice, g}, err));
-    if (inputs->has_outliers && g->slices.items->correlation)
-        PTQ_TRY(factor_and_run(g, damping * ptq_refit_damping, (ptq_tasks){refit_slice, g}, err));
+    for (size_t i = 0; inputs->has_outliers && g->slices.items->correlation && i < refits.count;
+         i++)
+        PTQ_TRY(factor_and_run(g, damping * ptq_refit_damping * refits.multiples[i],
+                               (ptq_tasks){refit_slice, g}, err));
     for (size_t i = 0; i < tries.count; i++)
         PTQ_TRY(
             factor_and_run(g, damping * tries.multiples[i], (ptq_tasks){improve_slice, g}, err));

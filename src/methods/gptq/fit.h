@@ -21,7 +21,8 @@ typedef struct ptq_slice {
     float *held_drift; /* of each output on each held row, less its mean */
     float
         *correlation; /* inputsᵀ · the targets or the outputs' drift, by place; NULL for no refit */
-    const float *refitted; /* the weights, where one refit serves all the tries */
+    float *refitted; /* the weights, where one refit serves all the tries */
+    double removed;  /* by that, of the drift on the held rows */
     ptq_arena arena;
 } ptq_slice;
 

@@ -173,12 +173,11 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
     const ptq_layer *layer = g->layer;
     const size_t group_size = g->first_rows[g->pass->store.samples] * layer->columns;
     const size_t first = g->first_rows[sample], end = g->first_rows[sample + 1];
-    const bool weighs_sink = g->gives_keys && end > first && sample < g->pass->split->fitted;
     size_t *positions;
 
     PTQ_NEW(positions, scratch, end - first, err);
     pick_positions(&g->geometries[sample], sample, end - first, positions);
-    if (weighs_sink)
+    if (g->gives_keys && end > first)
         positions[0] = 0;
     for (ptq_model_copy copy = g->first_copy; copy < g->pass->copies; copy++) {
         ptq_tensor input, plain;
@@ -192,9 +191,6 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
             input = plain;
         }
         PTQ_TRY(copy_rows(g, sample, positions, &input, g->rows[copy], scratch, err));
-        for (size_t i = 0; weighs_sink && i < layer->columns; i++)
-            g->rows[copy][first * layer->columns + i] *=
-                sqrtf(ptq_sink_share * (float)(end - first));
     }
     for (size_t group = 0; takes_drift(g) && group < layer->groups; group++) {
         float *restrict drift = g->rows[PTQ_FLOAT_COPY] + group * group_size;
@@ -210,6 +206,27 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
                                     g->rows[PTQ_FAKE_QUANT_COPY] + first * layer->columns,
                                     g->targets + first * layer->rows};
     return ptq_residual_targets(&g->residual, &rows, scratch, err);
+}
+
+/* Every token attends to the first, an attention sink whose inputs are much the same in each
+ * sample. Only what they have in common gains weight, which costs the fit one direction. */
+static void weigh_sinks(const gathering *g, float *rows)
+{
+    const size_t width = g->layer->columns, samples = g->pass->split->fitted;
+    const size_t *first = g->first_rows;
+    const float gain = sqrtf(ptq_sink_share * (float)first[samples] / (float)samples);
+
+    for (size_t i = 0; i < width; i++) {
+        float mean = 0;
+
+        for (size_t sample = 0; sample < samples; sample++)
+            mean += first[sample + 1] > first[sample]
+                        ? rows[first[sample] * width + i] / (float)samples
+                        : 0;
+        for (size_t sample = 0; sample < samples; sample++)
+            if (first[sample + 1] > first[sample])
+                rows[first[sample] * width + i] += gain * mean;
+    }
 }
 
 /* Many rows for each input, within a fixed size or twice the weights: the result must not depend on
@@ -277,6 +294,8 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
         PTQ_NEW(g.rows[copy], arena, rows * layer->groups * layer->columns, err);
     PTQ_TRY(ptq_run_tasks(pass->engine->pool, pass->store.samples, (ptq_tasks){gather_sample, &g},
                           err));
+    for (ptq_model_copy copy = g.first_copy; g.gives_keys && copy < pass->copies; copy++)
+        weigh_sinks(&g, g.rows[copy]);
     *layer_inputs = (ptq_layer_inputs){
         .fitted = fitted,
         .held = rows - fitted,

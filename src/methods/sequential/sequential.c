@@ -20,6 +20,9 @@ typedef struct sequence {
     ptq_layer_inputs inputs; /* of the layers being fitted */
     ptq_rounder rounder;
     ptq_arena fake_quant_weights; /* of the layers that run next */
+    /* Some layer has 4 bits or fewer. Beside its errors those of 8-bit inputs are small, and the
+     * fake-quantized copy runs faster on such inputs. */
+    bool is_coarse;
 } sequence;
 
 static bool can_be_fitted(const ptq_plan *plan, const ptq_layer *layer)
@@ -103,16 +106,14 @@ static ptq_status set_fake_quant_constant(ptq_node *node, size_t slot, ptq_tenso
     return ptq_replace_constant(node, slot, &values, err);
 }
 
-static ptq_status set_fake_quant_weights(ptq_node *node, const ptq_qmatrix *matrix,
-                                         ptq_arena *arena, ptq_error *err)
+static ptq_status set_fake_quant_weights(sequence *s, ptq_node *node, const ptq_qmatrix *matrix,
+                                         ptq_error *err)
 {
+    ptq_arena *arena = &s->fake_quant_weights;
     ptq_tensor reals = {.type = PTQ_F32, .shape = matrix->codes.shape};
 
     if (!ptq_qmatrix_is_uniform(matrix)) {
-        /* Rounding the input to 8 bits is faster, and its error is small beside that of few codes.
-         */
-        const ptq_input_blocks blocks =
-            matrix->storage->bits <= 6 ? PTQ_SHORT_BLOCKS : PTQ_FLOAT_INPUT;
+        const ptq_input_blocks blocks = s->is_coarse ? PTQ_SHORT_BLOCKS : PTQ_FLOAT_INPUT;
 
         PTQ_TRY(ptq_gemm_take_band(node, matrix, (ptq_band){0, matrix->rows}, blocks, arena, err));
         ptq_qmatrix_release(matrix);
@@ -131,7 +132,7 @@ static ptq_status update_fake_quant(sequence *s, size_t index, const ptq_layer *
     const ptq_use place = ptq_layer_bias_place(s->plan, layer);
     ptq_node *node = s->pass.layers.items[index].nodes[PTQ_FAKE_QUANT_COPY];
 
-    PTQ_TRY(set_fake_quant_weights(node, chosen->weights, &s->fake_quant_weights, err));
+    PTQ_TRY(set_fake_quant_weights(s, node, chosen->weights, err));
     if (!chosen->bias)
         return PTQ_OK;
 
@@ -223,6 +224,12 @@ static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine 
 
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
     PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));
+    for (size_t i = 0; i < s->pass.layers.count; i++) {
+        ptq_layer layer;
+
+        s->is_coarse |= ptq_plan_find_matrix(s->plan, s->pass.layers.items[i].planned, &layer) &&
+                        ptq_layer_storage(s->plan, &layer).storage->bits <= 4;
+    }
     if (s->fitting.decoder)
         PTQ_TRY(round_embedding(s, err));
     PTQ_TRY(ptq_progress_run(&engine->progress, "fitting layers", NULL, s->pass.layers.count,
