@@ -56,6 +56,8 @@ static const float ptq_refit_damping = 25, ptq_longest_damped_step = 3;
 /* This share of general text among SmolLM2's samples of prose halves its divergence on code, and
  * costs nothing measurable on prose. */
 static const double ptq_general_text_share = 0.22;
+/* At 4 bits, this share of the weights has about a fifth of the error beside the rest at 5. */
+static const double ptq_least_coarse_share = 0.05;
 /* Every token attends to the first, whose key and value therefore count this much beside those of
  * all the others. */
 static const float ptq_sink_share = 1;

@@ -71,17 +71,17 @@ ptq_status ptq_data_pick(const ptq_data *data, size_t fitted, size_t held, ptq_a
 }
 
 /* The time goes with the tokens, while twice as many take only a tenth off the divergence. So this
- * is enough rows for the widest layer, and from several texts however long. */
+ * is enough rows for the widest layer, and from several texts however long. Finer
+ * types are chosen for their accuracy, and get more. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err)
 {
-    enum { FEWEST_SAMPLES = 22 };
+    const size_t fewest = ptq_plan_is_coarse(plan) ? 22 : 36;
     size_t length;
 
     PTQ_TRY(find_mean_length(data, &length, err));
 
     const size_t held = PTQ_MIN(ptq_divide_up(PTQ_BRIEF_HELD_ROWS, length), data->split.held);
-    const size_t wanted =
-        PTQ_MAX(ptq_divide_up(ptq_rows_to_fit(plan), length) + held, FEWEST_SAMPLES);
+    const size_t wanted = PTQ_MAX(ptq_divide_up(ptq_rows_to_fit(plan), length) + held, fewest);
     return ptq_data_pick(data, PTQ_MAX(wanted, PTQ_HELD_EVERY * held) - held, held, &plan->arena,
                          thin, err);
 }

@@ -1,5 +1,6 @@
 #include "methods/sequential/sequential.h"
 
+#include "config/tuning.h"
 #include "methods/experts/experts.h"
 #include "methods/layer_rounding.h"
 #include "ops/qmatrix_gemm.h"
@@ -20,8 +21,8 @@ typedef struct sequence {
     ptq_layer_inputs inputs; /* of the layers being fitted */
     ptq_rounder rounder;
     ptq_arena fake_quant_weights; /* of the layers that run next */
-    /* Some layer has 4 bits or fewer. Beside its errors those of 8-bit inputs are small, and the
-     * fake-quantized copy runs faster on such inputs. */
+    /* The errors of 8-bit inputs are then small, and the fake-quantized copy runs faster on such.
+     */
     bool is_coarse;
 } sequence;
 
@@ -193,6 +194,22 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
     return update_fake_quant(s, index, &layer, err);
 }
 
+bool ptq_plan_is_coarse(const ptq_plan *plan)
+{
+    double coarse = 0, all = 0;
+    ptq_layer layer;
+
+    PTQ_EACH_NODE (node, plan->graph)
+        if (ptq_plan_find_matrix(plan, node, &layer) &&
+            ptq_plan_of(plan, node)->mode != PTQ_TABLE) {
+            all += (double)(layer.rows * layer.columns);
+            coarse += ptq_layer_storage(plan, &layer).storage->bits <= 4
+                          ? (double)(layer.rows * layer.columns)
+                          : 0;
+        }
+    return coarse > ptq_least_coarse_share * all;
+}
+
 static bool is_table(const ptq_plan *plan, const ptq_node *node)
 {
     return ptq_plan_of(plan, node)->mode == PTQ_TABLE;
@@ -224,12 +241,7 @@ static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine 
 
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
     PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));
-    for (size_t i = 0; i < s->pass.layers.count; i++) {
-        ptq_layer layer;
-
-        s->is_coarse |= ptq_plan_find_matrix(s->plan, s->pass.layers.items[i].planned, &layer) &&
-                        ptq_layer_storage(s->plan, &layer).storage->bits <= 4;
-    }
+    s->is_coarse = ptq_plan_is_coarse(s->plan);
     if (s->fitting.decoder)
         PTQ_TRY(round_embedding(s, err));
     PTQ_TRY(ptq_progress_run(&engine->progress, "fitting layers", NULL, s->pass.layers.count,
