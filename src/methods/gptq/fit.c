@@ -71,8 +71,10 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
     return PTQ_OK;
 }
 
-static ptq_search search_for(const ptq_problem *problem, ptq_breadth breadth, float *widenings)
+static ptq_search search_for(const ptq_problem *problem, const ptq_rounding_task *task,
+                             float *widenings)
 {
+    const ptq_breadth breadth = task->breadth;
     const bool few_codes = problem->grid.max - problem->grid.min < 16;
     const bool in_blocks = problem->grid.block < problem->columns;
     const bool thorough = breadth == PTQ_SEARCH_THOROUGH;
@@ -91,7 +93,8 @@ static ptq_search search_for(const ptq_problem *problem, ptq_breadth breadth, fl
         widenings[i] =
             count == 1 ? 1
                        : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
-    return (ptq_search){widenings, count, 2 * (sweeps + thorough), chooses, thorough};
+    const bool polishes = thorough || (chooses && task->inputs->is_fine);
+    return (ptq_search){widenings, count, 2 * (sweeps + polishes), chooses, polishes};
 }
 
 static bool takes_first_try(const ptq_rounding_task *task)
@@ -124,7 +127,7 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     ptq_slice *s = &g->slices.items[index];
     ptq_problem problem = s->problem;
     float widenings[MOST_WIDENINGS], *importance;
-    const ptq_search search = search_for(&problem, g->task->breadth, widenings);
+    const ptq_search search = search_for(&problem, g->task, widenings);
     ptq_rounded candidate;
     double removed = 0;
 

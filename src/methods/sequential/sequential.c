@@ -91,6 +91,7 @@ static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_a
     s->inputs.is_looked_up = ptq_plan_of(s->plan, first->node)->tied;
     if (s->inputs.is_looked_up) /* a refit would change the embedding too */
         s->inputs.drift = NULL;
+    s->inputs.is_fine = s->fitting.decoder && !s->is_coarse;
     s->inputs.has_bias = has_bias(s->plan, first);
     s->inputs.many_outputs = s->fitting.decoder || outputs > first->columns;
     for (size_t i = 0; i < siblings; i++)
