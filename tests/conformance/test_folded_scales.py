@@ -77,7 +77,7 @@ def test_changed_tensors_are_not_compared_with_the_float_model_s(quantize, tmp_p
     job = tiny.save_job(tmp_path, "out.gguf", weights={"type": "Q8_0"}, **DATA)
     blames = []
     for command in "run", "check":
-        quantize(command, job, "--set", "report.html=page.html")
+        quantize(command, job, "--set", f"report.html={tmp_path}/page.html")
         report = tiny.report_in(tmp_path)
         layers = {each["name"].split(".", 3)[-1]: each for each in report["layers"]}
         assert layers["mlp.up_proj"]["sqnr_db"] is None
