@@ -1,6 +1,6 @@
 /* AWQ (Lin et al., 2023), with two more changes of basis that fold into the weights: the order of
  * channels, and a rotation of each head's values. sites.c finds where a change folds, choose.c
- * picks one, and awq.c applies it. */
+ * picks one by a survey, and awq.c applies it. */
 #ifndef PTQ_METHODS_AWQ_AWQ_H
 #define PTQ_METHODS_AWQ_AWQ_H
 
