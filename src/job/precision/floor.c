@@ -103,17 +103,15 @@ static double cautious_figure(const ptq_output_figures *figures, ptq_output_figu
     return 1 - lost * fmax(fmin(margin, ptq_most_margin_of_loss), ptq_least_margin_of_loss);
 }
 
-/* Raises each of `excess` to what the evidence shows, and gives the largest. It may be NULL. */
+/* Raises each of `excess` to what the evidence shows, and gives the largest. */
 static double weigh_evidence(const ptq_job *job, const ptq_data *data, const ptq_comparison *found,
-                             double *excess, double *fewest_decisions)
+                             double *excess)
 {
     double most = 0;
 
-    *fewest_decisions = INFINITY;
     for (size_t i = 0; i < data->model->model->graph->outputs.count; i++) {
         const ptq_output_figures figures = ptq_corrected_figures(data, &found->outputs[i]);
 
-        *fewest_decisions = fmin(*fewest_decisions, figures.of[PTQ_OF_CLEAR_DECISIONS].value);
         for (size_t figure = 0; figure < PTQ_REQUIRABLE_COUNT; figure++) {
             const size_t at = i * PTQ_MEASURES_FOR_AN_OUTPUT + measure_of(figure);
             const double least = floor_of(job, data, found->outputs[i].view, i, figure);
@@ -121,7 +119,7 @@ static double weigh_evidence(const ptq_job *job, const ptq_data *data, const ptq
                 excess_of(ptq_figure_names[figure].unit, cautious_figure(&figures, figure), least);
 
             most = fmax(most, isnan(least) ? 0 : own);
-            if (excess && !isnan(least))
+            if (!isnan(least))
                 excess[at] = fmax(excess[at], own);
         }
     }
@@ -169,14 +167,23 @@ static ptq_status judge_figure(const ptq_job *job, const ptq_data *data, ptq_out
     return PTQ_OK;
 }
 
+static double fewest_decisions(const ptq_data *data, const ptq_comparison *found)
+{
+    double fewest = INFINITY;
+
+    for (size_t i = 0; i < data->model->model->graph->outputs.count; i++)
+        fewest = fmin(fewest,
+                      ptq_output_figures_of(&found->outputs[i]).of[PTQ_OF_CLEAR_DECISIONS].value);
+    return fewest;
+}
+
 ptq_status ptq_judge_floor(const ptq_job *job, const ptq_data *data, const ptq_checked *checked,
                            ptq_error *err)
 {
     const double too_few = 1 / (1 - ptq_floor_share);
     ptq_report *report = job->report;
-    double decisions;
+    const double decisions = fewest_decisions(data, &checked->evidence);
 
-    weigh_evidence(job, data, &checked->evidence, NULL, &decisions);
     report->floor = (ptq_floor_report){checked->evidence_trial.chosen_count, .reached = true};
     for (size_t figure = 0; figure < PTQ_REQUIRABLE_COUNT; figure++)
         PTQ_TRY(judge_figure(job, data, figure, err));
@@ -240,15 +247,13 @@ ptq_mix_report ptq_judge_try(const ptq_job *job, const ptq_data *data, const ptq
                              ptq_try *result)
 {
     const ptq_report *report = job->report;
-    double decisions;
 
     result->meets = true;
     for (size_t i = 0; i < report->requirements.count; i++)
         add_requirement(job, data, &report->requirements.items[i], result);
     result->passes = result->meets;
     if (data->chooses)
-        result->passes &=
-            weigh_evidence(job, data, &checked->evidence, result->excess, &decisions) <= 1;
+        result->passes &= weigh_evidence(job, data, &checked->evidence, result->excess) <= 1;
 
     const ptq_output_report *deciding = ptq_report_lowest(report, PTQ_OF_DECISIONS_KEPT);
     double most = 0;
