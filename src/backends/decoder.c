@@ -75,6 +75,9 @@ ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
     if (plan->options->interface == PTQ_INTERFACE_INTEGER)
         return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
                                "has no integer interface; leave out that key");
+    if (decoder->family->is_encoder && plan->options->kv_cache)
+        return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
+                               "has no KV cache for an encoder; leave out kv_cache");
     spread_rules_over_experts(plan);
     PTQ_EACH_NODE (node, plan->graph) {
         ptq_node_plan *chosen = ptq_plan_of(plan, node);
@@ -84,7 +87,9 @@ ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
         if (!is_table && !ptq_layer_find(node, &matrix))
             continue;
         if (ptq_role_stays_float(((const ptq_module *)node->source)->role)) {
-            chosen->reason = "routers and tables of positions stay float";
+            chosen->reason = ((const ptq_module *)node->source)->role > PTQ_HEAD
+                                 ? "a classifier's layers stay float"
+                                 : "routers and tables of positions stay float";
             continue;
         }
         const ptq_node *embedding = ptq_decoder_tied_embedding(&matrix);

@@ -111,10 +111,20 @@ void ptq_model_free(ptq_model *model)
 static bool is_part_of_checkpoint(const char *name)
 {
     static const char *const patterns[] = {
-        "*.safetensors",   "*.index.json",      "config.json",
-        "*_config.json",   "tokenizer.*",       "vocab.*",
-        "merges.txt",      "added_tokens.json", "special_tokens_map.json",
-        "chat_template.*", "README.md",
+        "*.safetensors",
+        "*.index.json",
+        "config.json",
+        "*_config.json",
+        "tokenizer.*",
+        "vocab.*",
+        "merges.txt",
+        "added_tokens.json",
+        "special_tokens_map.json",
+        "chat_template.*",
+        "README.md",
+        "modules.json",
+        "config_sentence_transformers.json",
+        "sentencepiece.*",
     };
 
     for (size_t i = 0; i < PTQ_COUNT(patterns); i++)
@@ -161,6 +171,11 @@ ptq_status ptq_model_list_files(const char *path, ptq_arena *arena, ptq_paths *f
             add_path(ptq_arena_printf(arena, "%s", model->data_paths.items[i]), arena, files, err);
     ptq_model_free(model);
     return status ? status : read;
+}
+
+bool ptq_model_predicts_tokens(const ptq_model *model)
+{
+    return ptq_model_is_decoder(model) && !((const ptq_decoder *)model->source)->pooling.type;
 }
 
 bool ptq_model_is_decoder(const ptq_model *model)

@@ -35,6 +35,9 @@ typedef struct ptq_model {
 /* Whether its graph is known to be a language model's, from ptq_decoder_build. */
 bool ptq_model_is_decoder(const ptq_model *model);
 
+/* Whether it is such a model, and neither an embedder nor a reranker. */
+bool ptq_model_predicts_tokens(const ptq_model *model);
+
 /* Whether the target's output is a folder. */
 bool ptq_writes_folder(const ptq_target *target);
 

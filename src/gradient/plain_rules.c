@@ -171,11 +171,59 @@ static void scatter(const ptq_gradient_call *c, const ptq_tensor *places, size_t
     }
 }
 
+/* Each text's row of the result is the mean of so many of its tokens, from `first` on. */
+static void spread_over_tokens(const ptq_gradient_call *c, size_t first, size_t count)
+{
+    const size_t tokens = (size_t)c->in[0].shape.dims[1], width = ptq_last_size(c->result);
+
+    for (size_t i = 0; i < ptq_tensor_count(c->result); i++)
+        for (size_t token = first; token < first + count; token++)
+            c->to[0][(i / width * tokens + token) * width + i % width] +=
+                values_of(c->result)[i] / (float)count;
+}
+
+/* Whether it turns [batch, token, width] into [batch, width], by one constant number. */
+static bool pools(const ptq_gradient_call *c)
+{
+    return c->to[0] && c->in[0].shape.rank == 3 && c->result->shape.rank == 2 && c->in[1].data &&
+           ptq_tensor_count(&c->in[1]) == 1;
+}
+
+static ptq_status of_mean(const ptq_gradient_call *c, ptq_error *err)
+{
+    (void)err;
+    if (pools(c) && ptq_tensor_int(&c->in[1], 0) == 1)
+        spread_over_tokens(c, 0, (size_t)c->in[0].shape.dims[1]);
+    return PTQ_OK;
+}
+
+static ptq_status of_unit_length(const ptq_gradient_call *c, ptq_error *err)
+{
+    const size_t width = ptq_last_size(c->result), count = ptq_tensor_count(c->result);
+
+    (void)err;
+    if (!c->to[0] || ptq_attr_int(c->node, "axis", -1) != -1 || ptq_attr_int(c->node, "p", 2) != 2)
+        return PTQ_OK;
+    for (size_t first = 0; first < count; first += width) {
+        const float *x = values_of(&c->in[0]) + first, *gradient = values_of(c->result) + first;
+        const float energy = ptq_row_dot(x, x, width), along = ptq_row_dot(x, gradient, width);
+
+        for (size_t i = 0; energy > 0 && i < width; i++)
+            c->to[0][first + i] += (gradient[i] - x[i] * along / energy) / sqrtf(energy);
+    }
+    return PTQ_OK;
+}
+
 static ptq_status of_gather(const ptq_gradient_call *c, ptq_error *err)
 {
     (void)err;
     if (ptq_attr_int(c->node, "axis", 0) == -1 && c->in[1].shape.rank == 1 && c->in[1].data)
         scatter(c, &c->in[1], 0);
+    if (ptq_attr_int(c->node, "axis", 0) == 1 && pools(c)) {
+        const int64_t token = ptq_tensor_int(&c->in[1], 0);
+
+        spread_over_tokens(c, (size_t)(token < 0 ? token + c->in[0].shape.dims[1] : token), 1);
+    }
     return PTQ_OK;
 }
 
@@ -203,6 +251,8 @@ const ptq_gradient_rule ptq_plain_gradients[] = {
     {"Tanh", true, of_activation},
     {"LayerNormalization", true, of_norm},
     {"RMSNormalization", true, of_norm},
+    {"LpNormalization", true, of_unit_length},
+    {"ReduceMean", false, of_mean},
     {"Gather", false, of_gather},
     {"Slice", false, of_slice},
     {0},

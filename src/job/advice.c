@@ -46,6 +46,18 @@ static ptq_status refuse_long_text(const ptq_options *options, const ptq_model *
                     options->model, decoder->context);
 }
 
+static ptq_status warn_of_segments(const ptq_job *job, const ptq_loaded *loaded, ptq_error *err)
+{
+    const ptq_model *model = loaded->model;
+
+    if (model->format != PTQ_FORMAT_CHECKPOINT || loaded->target->format != PTQ_FORMAT_GGUF ||
+        !ptq_decoder_takes_segments(model->source))
+        return PTQ_OK;
+    return ptq_warn(job->report, false, err,
+                    "llama.cpp gives both texts of a pair the token type 0, which changes this "
+                    "model's scores at any precision; compressed-tensors keeps the types");
+}
+
 ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -54,6 +66,7 @@ ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *
     bool has_images = false;
 
     PTQ_TRY(refuse_long_text(options, data->model->model, err));
+    PTQ_TRY(warn_of_segments(job, data->model, err));
     for (size_t i = 0; i < PTQ_COUNT(sets); i++) {
         if (!sets[i] || (i && paths[0] && paths[1] && ptq_path_same(paths[0], paths[1])))
             continue;

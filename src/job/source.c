@@ -248,7 +248,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
 
     const bool is_auto =
         ptq_options_are_auto(options) && !source->qat && !ptq_model_is_decoder(loaded->model);
-    const bool writes_text = ptq_model_is_decoder(loaded->model) && !data->has_importance &&
+    const bool writes_text = ptq_model_predicts_tokens(loaded->model) && !data->has_importance &&
                              options->effort != PTQ_EFFORT_FAST &&
                              ptq_rows_to_fit(&source->outline);
     source->lacks_samples =

@@ -2,6 +2,8 @@
  * Darts-clone, that trie, and the terminated texts that its values point into. */
 #include "tokenizer/steps.h"
 
+#include "base/base64.h"
+
 typedef struct charsmap {
     ptq_bytes units, texts;
 } charsmap;
@@ -88,28 +90,6 @@ static ptq_status replace_graphemes(const ptq_step *step, ptq_encoder *encoder, 
     return ptq_pass_written(step, encoder);
 }
 
-/* Returns the size, or 0 for text that is not Base64. */
-static size_t decode_base64(const char *text, uint8_t *bytes)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    unsigned pending = 0, bits = 0;
-    size_t size = 0;
-
-    for (; *text && *text != '='; text++) {
-        const char *digit = strchr(digits, *text);
-
-        if (!digit)
-            return 0;
-        pending = (pending & 0xff) << 6 | (unsigned)(digit - digits);
-        bits += 6;
-        if (bits >= 8) {
-            bits -= 8;
-            bytes[size++] = (uint8_t)(pending >> bits);
-        }
-    }
-    return size;
-}
-
 ptq_status ptq_read_precompiled(ptq_tokenizer *tokenizer, const json_t *part, ptq_error *err)
 {
     const char *encoded = ptq_json_get_text(part, "precompiled_charsmap", "");
@@ -119,7 +99,7 @@ ptq_status ptq_read_precompiled(ptq_tokenizer *tokenizer, const json_t *part, pt
     PTQ_NEW(map, &tokenizer->arena, 1, err);
     PTQ_NEW(bytes, &tokenizer->arena, strlen(encoded) + 1, err); /* a zero ends the last text */
 
-    const size_t size = decode_base64(encoded, bytes);
+    const size_t size = ptq_base64_decode(encoded, bytes);
     if (size >= 4 && little_endian(bytes) <= size - 4) {
         map->units = (ptq_bytes){bytes + 4, little_endian(bytes)};
         map->texts = (ptq_bytes){bytes + 4 + map->units.size, size - 4 - map->units.size};

@@ -7,15 +7,19 @@
 #include "generate/markers.h"
 
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void save_files(ptq_bytes rest)
 {
     static const char mark[] = "<next file>";
-    static const char *const names[] = {"config.json",       "model.safetensors",
-                                        "tokenizer.json",    "tokenizer_config.json",
-                                        "shard.safetensors", "model.safetensors.index.json",
-                                        "README.md"};
+    static const char *const names[] = {"config.json",        "model.safetensors",
+                                        "tokenizer.json",     "tokenizer_config.json",
+                                        "shard.safetensors",  "model.safetensors.index.json",
+                                        "README.md",          "modules.json",
+                                        "pooling/config.json"};
+
+    mkdir(fuzz_path_of("pooling").text, 0777);
 
     for (size_t i = 0; i < PTQ_COUNT(names); i++) {
         const uint8_t *end = memmem(rest.data, rest.size, mark, strlen(mark));

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -151,6 +152,17 @@ def stock_folders(run):
         yield folder
 
 
+def embedder_folders(run):
+    import stock_embedders
+
+    sizes = {"hidden_size": 4, "num_hidden_layers": 1, "intermediate_size": 4}
+    sizes |= {"max_position_embeddings": 16, "head_dim": 2, "num_attention_heads": 2}
+    for name in "bert", "xlm-roberta reranker", "qwen3 reranker":
+        folder = Path(tempfile.mkdtemp(dir=run.scratch)) / "float"
+        stock_embedders.save(folder, name, **sizes)
+        yield folder
+
+
 def checkpoints(run):
     """The files of each, in the order that fuzz_checkpoint.c has."""
     import tiny_checkpoints
@@ -174,6 +186,11 @@ def checkpoints(run):
     index = b'{"weight_map": {"model.norm.weight": "shard.safetensors"}}'
     yield b"<next file>".join([files[0], b"", b"", b"", files[1], index])
     yield b"<next file>" * 6 + b"---\r\nlicense: mit\r\nbase_model: [a/b, c]\r\n---\r\n# Model"
+    for folder in embedder_folders(run):
+        files = [(folder / name).read_bytes() for name in names[:3]] + [b""] * 4
+        for path in *folder.glob("modules.json"), *folder.glob("1_*/config.json"):
+            files.append(re.sub(rb"1_\w+", b"pooling", path.read_bytes()))
+        yield b"<next file>".join(files)
 
 
 def gguf_models(run):
@@ -185,7 +202,7 @@ def gguf_models(run):
     *_, path = tiny_outputs(run, "out.gguf", [{}], splitting="pieces")
     yield path.read_bytes()
     yield path.read_bytes().replace(b"llama", b"other")
-    for folder in stock_folders(run):
+    for folder in itertools.chain(stock_folders(run), embedder_folders(run)):
         path = folder.with_name("out.gguf")
         command = [
             run.quantize,

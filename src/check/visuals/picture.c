@@ -1,5 +1,7 @@
 #include "check/visuals/picture.h"
 
+#include "base/base64.h"
+
 #include <math.h>
 
 /* These bound the page's size. */
@@ -45,23 +47,6 @@ static ptq_status restore_pixels(const ptq_picture_source *source, ptq_arena *ar
         }
     }
     return PTQ_OK;
-}
-
-static const char *in_base_64(ptq_bytes bytes, ptq_arena *arena)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    char *text = ptq_arena_alloc(arena, 4 * ptq_divide_up(bytes.size, 3) + 1, 1), *to = text;
-
-    for (size_t at = 0; text && at < bytes.size; at += 3) {
-        const size_t count = PTQ_MIN(bytes.size - at, 3);
-        uint32_t bits = 0;
-
-        for (size_t i = 0; i < count; i++)
-            bits |= (uint32_t)bytes.data[at + i] << (16 - 8 * i);
-        for (size_t i = 0; i < 4; i++)
-            *to++ = (char)(i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=');
-    }
-    return text;
 }
 
 static ptq_status add_boxes(const ptq_matching *matching, bool with_partners, ptq_arena *arena,
@@ -119,7 +104,7 @@ ptq_status ptq_picture_draw(const ptq_picture_source *source, const ptq_overlay 
     const ptq_image_size size = shrunk(image.size, LONGEST_SIDE);
     PTQ_TRY(ptq_image_resize(&image, size, size, PTQ_FILTER_BILINEAR, scratch, err));
     PTQ_TRY(ptq_jpeg_encode(&image, scratch, &jpeg, err));
-    PTQ_TRY_MEMORY(picture->jpeg = in_base_64(jpeg, arena), err);
+    PTQ_TRY_MEMORY(picture->jpeg = ptq_base64_encode(jpeg, arena), err);
     if (overlay->mask)
         return add_mask(overlay, arena, picture, err);
     /* Where there are too many, those that differ go first. */

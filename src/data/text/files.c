@@ -3,11 +3,13 @@
 #include "data/text/files.h"
 
 #include "base/buffer.h"
+#include "base/utf8.h"
 #include "data/folder.h"
 #include "data/label_csv.h"
 #include "data/text/documents.h"
 #include "data/text/inputs.h"
 #include "data/text/windows.h"
+#include "formats/decoder/decoder.h"
 #include "formats/gguf/vocabulary.h"
 
 #include <stdio.h>
@@ -28,6 +30,7 @@ typedef struct text_files {
     ptq_selection selection;
     ptq_tokenizer *tokenizer;
     ptq_token_inputs inputs;
+    const char *const *prompt; /* the three parts around a pair, or NULL */
     size_t length;
     size_t steps; /* the samples that a window makes: one token each, but the first has the rest */
     size_t batches; /* that all the documents fill */
@@ -222,9 +225,16 @@ static ptq_status open_text(ptq_samples *samples, const ptq_samples_spec *spec, 
     PTQ_TRY(ptq_tokenizer_read_any(tokenizer, &text->tokenizer, err));
     PTQ_TRY(find_files(samples, err));
 
-    const bool in_windows = spec->checkpoint || spec->carries_cache ||
+    const ptq_decoder *decoder =
+        spec->checkpoint && spec->graph->streams_weights ? spec->graph->source : NULL;
+    const bool pools = decoder && decoder->pooling.type;
+    const bool in_windows = (spec->checkpoint && !pools) || spec->carries_cache ||
                             predicts_tokens(spec->graph, ptq_tokenizer_facts_of(text->tokenizer));
     text->selection = (ptq_selection){.whole_files = in_windows, .field = options.field};
+    if (pools && decoder->pooling.labels && decoder->family->rerank_prompt[0])
+        text->prompt = decoder->family->rerank_prompt;
+    if (!text->length && pools)
+        text->length = PTQ_MIN(decoder->context, (size_t)PTQ_WINDOW_LENGTH);
     if (!text->length)
         text->length = in_windows ? PTQ_WINDOW_LENGTH : DOCUMENT_LENGTH;
     samples->cut = text->inputs.has_batch_axis ? PTQ_CUT_BATCHES : PTQ_CUT_ROWS;
@@ -263,12 +273,33 @@ static ptq_sample_place place_of_text(const ptq_samples *samples, size_t index)
     return place;
 }
 
+/* The score is read at the prompt's end, so that stays where the pair is too long. */
+static ptq_status encode_prompt(const text_files *text, const ptq_bytes *pair, ptq_arena *arena,
+                                ptq_tokens *row, ptq_error *err)
+{
+    const char *start = ptq_arena_printf(arena, "%s%.*s%s%.*s", text->prompt[0], (int)pair[0].size,
+                                         (const char *)pair[0].data, text->prompt[1],
+                                         (int)pair[1].size, (const char *)pair[1].data);
+    ptq_tokens end;
+
+    PTQ_TRY_MEMORY(start, err);
+    PTQ_TRY(ptq_tokenize(text->tokenizer, ptq_bytes_of_text(start), NULL, arena, row, err));
+    PTQ_TRY(
+        ptq_tokenize(text->tokenizer, ptq_bytes_of_text(text->prompt[2]), NULL, arena, &end, err));
+    row->count = PTQ_MIN(row->count, text->length - PTQ_MIN(end.count, text->length));
+    for (size_t i = 0; i < end.count; i++)
+        PTQ_PUSH(*row, arena, err, end.items[i]);
+    return PTQ_OK;
+}
+
 static ptq_status encode_document(const text_files *text, const ptq_document *document,
                                   ptq_arena *arena, ptq_tokens *row, ptq_error *err)
 {
     const size_t count = document->texts[1].data ? 2 : 1;
     ptq_tokens texts[2];
 
+    if (count == 2 && text->prompt)
+        return encode_prompt(text, document->texts, arena, row, err);
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(ptq_tokenize(text->tokenizer, document->texts[i], NULL, arena, &texts[i], err));
     PTQ_TRY(ptq_add_special_tokens(text->tokenizer, texts, count, text->length, arena, row, err));

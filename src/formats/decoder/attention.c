@@ -118,7 +118,7 @@ static ptq_status project(ptq_builder *b, ptq_value *x, ptq_value **parts, ptq_e
 static ptq_status describe_scores(const ptq_decoder *d, size_t window, ptq_node *node,
                                   ptq_error *err)
 {
-    PTQ_TRY(ptq_attr_set_int(node, "is_causal", 1, err));
+    PTQ_TRY(ptq_attr_set_int(node, "is_causal", !d->family->is_encoder, err));
     PTQ_TRY(ptq_attr_set_int(node, "q_num_heads", (int64_t)d->heads, err));
     PTQ_TRY(ptq_attr_set_int(node, "kv_num_heads", (int64_t)d->key_heads, err));
     PTQ_TRY(ptq_attr_set_int(node, "left_window_size", (int64_t)window - 1, err));

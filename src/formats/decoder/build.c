@@ -1,25 +1,64 @@
 /* The decoder's graph, from its list of modules. */
 #include "formats/decoder/builder.h"
 
+static void declare(ptq_value *value, ptq_dtype type, ptq_shape shape)
+{
+    value->type = type;
+    value->has_shape = true;
+    value->shape = shape;
+    value->dim_names[0] = "batch";
+    value->dim_names[1] = shape.dims[1] < 0 ? "tokens" : NULL;
+}
+
+static ptq_status add_input(const ptq_builder *b, const char *name, ptq_value **input,
+                            ptq_error *err)
+{
+    PTQ_TRY(ptq_value_add(b->graph, name, input, err));
+    declare(*input, PTQ_I64, (ptq_shape){2, {-1, -1}});
+    return ptq_values_add(&b->graph->inputs, b->graph->arena, *input, err);
+}
+
+static ptq_status add_rows(ptq_builder *b, ptq_value *indices, ptq_value **x, ptq_error *err)
+{
+    ptq_value *rows;
+
+    PTQ_TRY(ptq_build_lookup(b, indices, &rows, err));
+    return ptq_build_node(b, "Add", PTQ_VALUES_OF(*x, rows), rows->name, ".sum", x, err);
+}
+
+/* llama.cpp takes every token to be of the first text. */
+static ptq_status add_segments(ptq_builder *b, ptq_value **x, ptq_error *err)
+{
+    ptq_value *segments = NULL;
+
+    if (ptq_decoder_takes_segments(b->decoder))
+        PTQ_TRY(add_input(b, "token_type_ids", &segments, err));
+    if (!segments || b->decoder->as_in_gguf)
+        PTQ_TRY(ptq_build_node(b, "Sub", PTQ_VALUES_OF(b->positions, b->positions), "zeros", "",
+                               &segments, err));
+    return add_rows(b, segments, x, err);
+}
+
 static ptq_status add_embedding(ptq_builder *b, ptq_value *tokens, ptq_value **x, ptq_error *err)
 {
-    ptq_value *positions;
-
     PTQ_TRY(ptq_build_lookup(b, tokens, x, err));
     PTQ_TRY(ptq_build_multiply(b, b->decoder->multipliers.embedding, x, err));
-    if (b->next->role != PTQ_POSITIONS)
-        return PTQ_OK;
-    PTQ_TRY(ptq_build_lookup(b, b->positions, &positions, err));
-    return ptq_build_node(b, "Add", PTQ_VALUES_OF(*x, positions), positions->name, ".sum", x, err);
+    if (b->next->role == PTQ_POSITIONS)
+        PTQ_TRY(add_rows(b, b->positions, x, err));
+    if (b->next->role == PTQ_SEGMENTS)
+        PTQ_TRY(add_segments(b, x, err));
+    return ptq_build_norm(b, PTQ_EMBEDDING_NORM, x, err);
 }
 
 /* Adds the branch's result `y` to the shortcut `x`. */
 static ptq_status end_branch(ptq_builder *b, ptq_module_role norm, ptq_value *y, ptq_value **x,
                              ptq_error *err)
 {
-    PTQ_TRY(ptq_build_norm(b, norm, &y, err));
+    if (!b->decoder->family->is_encoder)
+        PTQ_TRY(ptq_build_norm(b, norm, &y, err));
     PTQ_TRY(ptq_build_multiply(b, b->decoder->multipliers.residual, &y, err));
-    return ptq_build_node(b, "Add", PTQ_VALUES_OF(*x, y), y->name, ".sum", x, err);
+    PTQ_TRY(ptq_build_node(b, "Add", PTQ_VALUES_OF(*x, y), y->name, ".sum", x, err));
+    return ptq_build_norm(b, norm, x, err);
 }
 
 static ptq_status add_block(ptq_builder *b, ptq_value **x, ptq_error *err)
@@ -53,31 +92,23 @@ static ptq_status add_head(ptq_builder *b, ptq_value **x, ptq_error *err)
     return ptq_build_node(b, "Mul", PTQ_VALUES_OF(*x, bound), "logits", "", x, err);
 }
 
-static void declare(ptq_value *value, ptq_dtype type, ptq_shape shape)
-{
-    value->type = type;
-    value->has_shape = true;
-    value->shape = shape;
-    value->dim_names[0] = "batch";
-    value->dim_names[1] = "tokens";
-}
-
 ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_error *err)
 {
     ptq_builder b = {.decoder = decoder, .next = decoder->modules.items};
     ptq_value *tokens, *x;
+    size_t width = 0;
 
     PTQ_TRY(ptq_graph_create(&model->arena, &b.graph, err));
-    PTQ_TRY(ptq_value_add(b.graph, "input_ids", &tokens, err));
+    PTQ_TRY(add_input(&b, "input_ids", &tokens, err));
     PTQ_TRY(ptq_build_positions(&b, tokens, err));
     PTQ_TRY(add_embedding(&b, tokens, &x, err));
     for (size_t block = 0; block < decoder->blocks; block++)
         PTQ_TRY(add_block(&b, &x, err));
-    PTQ_TRY(add_head(&b, &x, err));
+    PTQ_TRY(decoder->pooling.type ? ptq_build_pooling(&b, &x, &width, err) : add_head(&b, &x, err));
 
-    declare(tokens, PTQ_I64, (ptq_shape){2, {-1, -1}});
-    declare(x, PTQ_F32, (ptq_shape){3, {-1, -1, (int64_t)decoder->vocabulary}});
-    PTQ_TRY(ptq_values_add(&b.graph->inputs, &model->arena, tokens, err));
+    declare(x, PTQ_F32,
+            width ? (ptq_shape){2, {-1, (int64_t)width}}
+                  : (ptq_shape){3, {-1, -1, (int64_t)decoder->vocabulary}});
     PTQ_TRY(ptq_values_add(&b.graph->outputs, &model->arena, x, err));
     b.graph->streams_weights = true; /* packed as float32, they would be twice the file's size */
     model->graph = b.graph;

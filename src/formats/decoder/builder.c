@@ -152,7 +152,9 @@ ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_err
 {
     const ptq_decoder *d = b->decoder;
     const ptq_module *module = b->next++;
-    const bool is_head = module->role == PTQ_HEAD, is_last = is_head && d->logit_cap == 0;
+    const bool is_head = module->role == PTQ_HEAD;
+    const bool is_last =
+        is_head ? d->logit_cap == 0 : module->role == PTQ_CLASSIFIER && d->family->is_encoder;
     const bool interleaved =
         ptq_module_is_permuted(d, module) && d->as_in_gguf != (module->role == PTQ_QKV);
     const char *suffix = interleaved ? ".interleaved" : ".output";
@@ -175,7 +177,7 @@ ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, p
     const ptq_module *module = b->next;
     ptq_value *inputs[3] = {*x};
 
-    if (module->role != role)
+    if (module == d->modules.items + d->modules.count || module->role != role)
         return PTQ_OK;
     b->next++;
     PTQ_TRY(new_vector(b, module->name, ".weight", &module->weights, &inputs[1], err));

@@ -59,4 +59,7 @@ ptq_status ptq_build_positions(ptq_builder *b, ptq_value *tokens, ptq_error *err
 ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err);
 ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err);
 
+/* Replaces the tokens' states by each text's embedding or scores, of which there are `width`. */
+ptq_status ptq_build_pooling(ptq_builder *b, ptq_value **x, size_t *width, ptq_error *err);
+
 #endif

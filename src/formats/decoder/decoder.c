@@ -18,7 +18,9 @@ typedef enum extent {
     HEADS,
     EXPERTS,
     WORDS,
-    CONTEXT
+    CONTEXT,
+    SEGMENTS,
+    LABELS
 } extent;
 
 static const struct {
@@ -27,6 +29,8 @@ static const struct {
 } roles[] = {
     [PTQ_EMBEDDING] = {"embed_tokens", "token_embd", WORDS, WIDTH},
     [PTQ_POSITIONS] = {"embed_positions", "position_embd", CONTEXT, WIDTH},
+    [PTQ_SEGMENTS] = {"embeddings.token_type_embeddings", "token_types", SEGMENTS, WIDTH},
+    [PTQ_EMBEDDING_NORM] = {"embeddings.LayerNorm", "token_embd_norm", WIDTH, NONE},
     [PTQ_ATTENTION_NORM] = {"input_layernorm", "attn_norm", WIDTH, NONE},
     [PTQ_QKV] = {"self_attn.qkv_proj", "attn_qkv", FUSED, WIDTH},
     [PTQ_QUERY] = {"self_attn.q_proj", "attn_q", QUERIES, WIDTH},
@@ -46,6 +50,8 @@ static const struct {
     [PTQ_MLP_POST_NORM] = {"post_feedforward_layernorm", "post_ffw_norm", WIDTH, NONE},
     [PTQ_FINAL_NORM] = {"norm", "output_norm", WIDTH, NONE},
     [PTQ_HEAD] = {"lm_head", "output", WORDS, WIDTH},
+    [PTQ_POOLER] = {"pooler.dense", "cls", WIDTH, WIDTH},
+    [PTQ_CLASSIFIER] = {"score", "cls.output", LABELS, WIDTH},
 };
 
 static ptq_status check_experts(const ptq_decoder *d, ptq_error *err)
@@ -109,7 +115,9 @@ static size_t size_of(const ptq_decoder *d, extent kind)
                             [HEADS] = d->heads,
                             [EXPERTS] = d->experts.count,
                             [WORDS] = d->vocabulary,
-                            [CONTEXT] = d->context};
+                            [CONTEXT] = d->context,
+                            [SEGMENTS] = d->segments,
+                            [LABELS] = d->pooling.labels};
 
     return sizes[kind];
 }
@@ -129,38 +137,61 @@ const char *ptq_family_name(const ptq_decoder_family *family, ptq_module_role ro
     return either(family->names[role], roles[role].name);
 }
 
+bool ptq_name_is_of_a_head(const ptq_decoder_family *family, const char *name)
+{
+    const char *const heads[] = {ptq_family_name(family, PTQ_HEAD), "score", "classifier", "cls"};
+
+    for (size_t i = 0; i < PTQ_COUNT(heads); i++)
+        if (strncmp(name, heads[i], strlen(heads[i])) == 0)
+            return true;
+    return false;
+}
+
+const char *ptq_decoder_full_name(const ptq_decoder *decoder, const char *name, ptq_arena *arena)
+{
+    if (!name || ptq_decoder_embeds(decoder) || ptq_name_is_of_a_head(decoder->family, name))
+        return name;
+    return ptq_arena_printf(arena, "%s.%s", ptq_family_prefix(decoder->family), name);
+}
+
 static ptq_status name_module(const ptq_decoder *d, ptq_module *m, ptq_arena *arena, ptq_error *err)
 {
     const ptq_decoder_family *family = d->family;
     const bool is_expert = ptq_module_is_expert(d, m);
-    const char *prefix = ptq_family_prefix(family), *blocks = either(family->blocks, "layers");
+    const char *blocks = either(family->blocks, "layers");
     const char *name = ptq_family_name(family, m->role);
     const char *star = strchr(name, '*');
 
     m->gguf_name = either(family->gguf.names[m->role], roles[m->role].gguf_name);
-    if (m->role == PTQ_HEAD)
-        m->name = name;
-    else if (!ptq_role_is_in_block(m->role))
-        m->name = ptq_arena_printf(arena, "%s.%s", prefix, name);
-    else if (star)
-        m->name = ptq_arena_printf(arena, "%s.%s.%zu.%.*s%zu%s", prefix, blocks, m->block,
-                                   (int)(star - name), name, m->expert, star + 1);
-    else
-        m->name = ptq_arena_printf(arena, "%s.%s.%zu.%s", prefix, blocks, m->block, name);
+    if (star)
+        name = ptq_arena_printf(arena, "%s.%zu.%.*s%zu%s", blocks, m->block, (int)(star - name),
+                                name, m->expert, star + 1);
+    else if (ptq_role_is_in_block(m->role))
+        name = ptq_arena_printf(arena, "%s.%zu.%s", blocks, m->block, name);
+    m->name = ptq_decoder_full_name(d, name, arena);
     if (ptq_role_is_in_block(m->role))
         m->gguf_name = ptq_arena_printf(arena, "blk.%zu.%s%s", m->block, m->gguf_name,
                                         is_expert ? "_exps" : "");
     return m->name && m->gguf_name ? PTQ_OK : ptq_no_memory(err);
 }
 
-/* Those that the family has, from the role of `m` to `last`. */
+static bool has_module(const ptq_decoder *d, ptq_module_role role)
+{
+    const bool lacks[PTQ_ROLE_COUNT] = {[PTQ_HEAD] = d->pooling.type,
+                                        [PTQ_POOLER] = !d->pooling.has_pooler,
+                                        [PTQ_CLASSIFIER] = !d->pooling.labels};
+
+    return ptq_family_has(d->family, role) && !lacks[role];
+}
+
+/* Those that it has, from the role of `m` to `last`. */
 static ptq_status add_modules(ptq_decoder *d, ptq_module m, ptq_module_role last, ptq_arena *arena,
                               ptq_error *err)
 {
     for (; m.role <= last; m.role++) {
         extent rows = roles[m.role].rows;
 
-        if (!ptq_family_has(d->family, m.role))
+        if (!has_module(d, m.role))
             continue;
         if (rows == HEAD && d->family->normalizes_across_heads)
             rows = m.role == PTQ_QUERY_NORM ? QUERIES : KEYS;
@@ -187,10 +218,11 @@ ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, p
                                     ptq_error *err)
 {
     PTQ_TRY(check_sizes(decoder, tensor_count, err));
-    PTQ_TRY(add_modules(decoder, (ptq_module){.role = PTQ_EMBEDDING}, PTQ_POSITIONS, arena, err));
+    PTQ_TRY(
+        add_modules(decoder, (ptq_module){.role = PTQ_EMBEDDING}, PTQ_EMBEDDING_NORM, arena, err));
     for (size_t block = 0; block < decoder->blocks; block++)
         PTQ_TRY(add_block(decoder, block, arena, err));
-    return add_modules(decoder, (ptq_module){.role = PTQ_FINAL_NORM}, PTQ_HEAD, arena, err);
+    return add_modules(decoder, (ptq_module){.role = PTQ_FINAL_NORM}, PTQ_CLASSIFIER, arena, err);
 }
 
 ptq_shape ptq_module_shape(const ptq_module *module)

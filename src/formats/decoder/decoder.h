@@ -1,4 +1,4 @@
-/* A language model, as hyperparameters and named weights.
+/* A language model, an embedder or a reranker, as hyperparameters and named weights.
  *
  * Checkpoints have no graph. Their readers fill in this record, and one builder makes the graph. */
 #ifndef PTQ_FORMATS_DECODER_DECODER_H
@@ -19,6 +19,7 @@ typedef struct ptq_module {
     ptq_qmatrix quantized;
     const char *decoded_from; /* a storage type that holds the float weights exactly, or NULL */
     ptq_dtype written_type;   /* for a writer: what to convert the float weights to */
+    bool is_derived; /* from one of the decoder's `carried` tensors, or from the embedding */
 } ptq_module;
 
 /* The attribute of a module's node that sets its `written_type`. */
@@ -46,6 +47,24 @@ typedef struct ptq_experts {
     bool normalized;    /* the shares of those that are used add up to 1 */
 } ptq_experts;
 
+/* How a text's tokens become one result. The numbers are GGUF's. */
+typedef enum ptq_pooling_type {
+    PTQ_POOLS_NOTHING, /* a language model */
+    PTQ_POOLS_MEAN,
+    PTQ_POOLS_FIRST,
+    PTQ_POOLS_LAST,
+    PTQ_POOLS_TO_RANK, /* an encoder's first token or a decoder's last goes to the classifier */
+} ptq_pooling_type;
+
+typedef struct ptq_pooling {
+    ptq_pooling_type type;
+    bool normalizes; /* its embeddings, to length 1 */
+    bool has_pooler;
+    size_t labels; /* a decoder has two, and its score is the first's logit less the second's */
+    const char **label_names; /* from a folder */
+    const char *folder;       /* of the settings that sentence-transformers has for it, or NULL */
+} ptq_pooling;
+
 typedef struct ptq_decoder {
     const ptq_decoder_family *family;
     size_t blocks, width, mlp_width, heads, key_heads, head_size, vocabulary, context;
@@ -54,6 +73,9 @@ typedef struct ptq_decoder {
     ptq_rope rope, local_rope;
     ptq_window_blocks window;
     ptq_experts experts;
+    ptq_pooling pooling;
+    size_t segments;
+    size_t skipped_positions; /* at the start of the folder's table, before the context */
     ptq_activation activation;
     double epsilon;
     ptq_multipliers multipliers;
@@ -63,12 +85,29 @@ typedef struct ptq_decoder {
     bool tied;                   /* the head has the embedding's weights */
     bool cannot_run;             /* it has only matrices, and the sizes that a mix goes by */
     PTQ_LIST(ptq_module) modules;
+    /* A folder's tensors that are no module's, and are written back as they are. */
+    PTQ_LIST(const struct ptq_named_tensor *) carried;
 } ptq_decoder;
 
 /* Checks the hyperparameters, and lists the modules that they call for, in execution order. No
  * block can do without tensors, so `tensor_count` bounds the work. */
 ptq_status ptq_decoder_list_modules(ptq_decoder *decoder, size_t tensor_count, ptq_arena *arena,
                                     ptq_error *err);
+
+static inline bool ptq_decoder_embeds(const ptq_decoder *decoder)
+{
+    return decoder->pooling.type && decoder->pooling.type != PTQ_POOLS_TO_RANK;
+}
+
+/* Whether its graph has a second input, token_type_ids. */
+static inline bool ptq_decoder_takes_segments(const ptq_decoder *decoder)
+{
+    return decoder->pooling.type == PTQ_POOLS_TO_RANK && decoder->segments > 1;
+}
+
+/* The whole of a name within the model. transformers loads an embedder without the prefix. NULL
+ * when memory runs out. */
+const char *ptq_decoder_full_name(const ptq_decoder *decoder, const char *name, ptq_arena *arena);
 
 /* Of its float weights. */
 ptq_shape ptq_module_shape(const ptq_module *module);
@@ -100,7 +139,8 @@ const char *ptq_module_suffix(const ptq_module *module);
 ptq_status ptq_decoder_matrix(ptq_graph *graph, const ptq_module *module, ptq_value **value,
                               ptq_error *err);
 
-/* Gives the model its graph, from input_ids to logits. The decoder is the source of both. */
+/* Gives the model its graph, from input_ids to logits or embeddings. The decoder is the source of
+ * both. */
 ptq_status ptq_decoder_build(const ptq_decoder *decoder, ptq_model *model, ptq_error *err);
 
 /* For a writer: a copy of the model's decoder, with the codes that `graph` has given its modules.

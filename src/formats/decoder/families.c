@@ -24,6 +24,8 @@ enum {
     POST_NORMS = HAS(ATTENTION_POST_NORM) | HAS(MLP_POST_NORM),
     LLAMA = ENDS | NORMS | ATTENTION | MLP,
     GPT_LAYERS = HAS(QKV) | HAS(ATTENTION_OUT) | HAS(UP) | HAS(DOWN),
+    BERT_LAYERS = ATTENTION | HAS(UP) | HAS(DOWN) | HAS(POOLER) | HAS(CLASSIFIER),
+    BERT_TABLES = HAS(EMBEDDING) | HAS(POSITIONS) | HAS(SEGMENTS),
 };
 
 /* clang-format off */
@@ -48,6 +50,25 @@ enum {
              .never_ties = true}
 #define EXPERTS .names[PTQ_GATE] = "mlp.experts.*.gate_proj", \
     .names[PTQ_UP] = "mlp.experts.*.up_proj", .names[PTQ_DOWN] = "mlp.experts.*.down_proj"
+#define BERT(pooler, classifier) \
+    SETTINGS(CONTEXT(512), KEY("num_hidden_layers", 12), KEY("hidden_size", 768), \
+             KEY("intermediate_size", 3072), KEY("num_attention_heads", 12), \
+             KEY("vocab_size", 30522), RENAMED("rms_norm_eps", "layer_norm_eps", 1e-12), \
+             KEY("type_vocab_size", 2), FIXED("is_decoder", 0)), \
+    .activation = PTQ_GELU, .roles = BERT_TABLES | HAS(EMBEDDING_NORM) | BERT_LAYERS | POST_NORMS, \
+    .biases = BERT_LAYERS, .blocks = "encoder.layer", .has_layer_norms = true, .is_encoder = true, \
+    .names = {[PTQ_EMBEDDING] = "embeddings.word_embeddings", \
+              [PTQ_POSITIONS] = "embeddings.position_embeddings", \
+              [PTQ_QUERY] = "attention.self.query", [PTQ_KEY] = "attention.self.key", \
+              [PTQ_VALUE] = "attention.self.value", [PTQ_ATTENTION_OUT] = "attention.output.dense", \
+              [PTQ_ATTENTION_POST_NORM] = "attention.output.LayerNorm", \
+              [PTQ_UP] = "intermediate.dense", [PTQ_DOWN] = "output.dense", \
+              [PTQ_MLP_POST_NORM] = "output.LayerNorm", [PTQ_POOLER] = (pooler), \
+              [PTQ_CLASSIFIER] = (classifier)}, \
+    .gguf = {"bert", .names = {[PTQ_ATTENTION_POST_NORM] = "attn_output_norm", \
+                               [PTQ_MLP_POST_NORM] = "layer_output_norm"}}
+#define ROBERTA BERT("classifier.dense", "classifier.out_proj"), .prefix = "roberta", \
+    .skips_positions = true
 #define AS_LLAMA(name) .gguf = {name, .interleaves = true, .has_rope_divisors = true}
 
 /* A GGUF file is read as the first family with its architecture, and with experts if it has any. */
@@ -82,7 +103,13 @@ const ptq_decoder_family ptq_decoder_families[] = {
     {"qwen3", "Qwen3ForCausalLM",
      SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 32), KEY("head_dim", 128), QWEN_WINDOW,
               KEY("max_window_layers", 28)),
-     .roles = LLAMA | HEAD_NORMS, .optional_biases = ATTENTION,
+     .roles = LLAMA | HEAD_NORMS | HAS(CLASSIFIER), .optional_biases = ATTENTION,
+     .rerank_prompt = {
+         "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "
+         "and the Instruct provided. Note that the answer can only be \"yes\" or \"no\"."
+         "<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant "
+         "passages that answer the query\n<Query>: ", "\n<Document>: ",
+         "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"},
      .gguf = {"qwen3", .lacks_biases = true}},
 
     {"qwen3_moe", "Qwen3MoeForCausalLM",
@@ -186,6 +213,10 @@ const ptq_decoder_family ptq_decoder_families[] = {
                [PTQ_DOWN] = "mlp.dense_4h_to_h", [PTQ_FINAL_NORM] = "final_layer_norm",
                [PTQ_HEAD] = "embed_out"},
      .qkv_by_head = true, .has_layer_norms = true, .gguf = {"gptneox", .never_ties = true}},
+
+    {"bert", "BertModel", BERT("pooler.dense", "classifier"), .prefix = "bert"},
+    {"xlm-roberta", "XLMRobertaModel", ROBERTA},
+    {"roberta", "RobertaModel", ROBERTA},
     {0},
 };
 /* clang-format on */

@@ -8,7 +8,9 @@
 /* In execution order. A set of them has a bit for each. */
 typedef enum ptq_module_role {
     PTQ_EMBEDDING,
-    PTQ_POSITIONS,      /* learned, in place of rotary ones */
+    PTQ_POSITIONS, /* learned, in place of rotary ones */
+    PTQ_SEGMENTS,  /* a row for each text of a pair */
+    PTQ_EMBEDDING_NORM,
     PTQ_ATTENTION_NORM, /* from here, in each block */
     PTQ_QKV,            /* the next three in one matrix */
     PTQ_QUERY,
@@ -28,6 +30,8 @@ typedef enum ptq_module_role {
     PTQ_MLP_POST_NORM,
     PTQ_FINAL_NORM, /* from here, once again */
     PTQ_HEAD,
+    PTQ_POOLER, /* with a tanh after it */
+    PTQ_CLASSIFIER,
     PTQ_ROLE_COUNT,
 } ptq_module_role;
 
@@ -68,7 +72,7 @@ typedef struct ptq_decoder_family {
     const char *activation_key; /* other than hidden_act */
     ptq_activation activation;
 
-    unsigned roles;
+    unsigned roles;           /* with a classifier, it may be an embedder or a reranker */
     unsigned biases;          /* that it always has */
     unsigned optional_biases; /* that attention_bias and mlp_bias turn on */
     /* Where they are not Llama's: the model's prefix, what a block's number follows, and the names
@@ -84,7 +88,11 @@ typedef struct ptq_decoder_family {
     bool normalizes_across_heads; /* its queries and keys */
     bool scales_embedding;        /* by the root of the width */
     bool has_local_rope;          /* the blocks with a window have a base of their own, unscaled */
-    bool is_hybrid;       /* it may have recurrent layers, and only a model with none is read */
+    bool is_hybrid;  /* it may have recurrent layers, and only a model with none is read */
+    bool is_encoder; /* each token sees all, and the norms after the branches take their sums */
+    bool skips_positions; /* up to the number of the padding token */
+    /* What a causal reranker is asked: before the query, before the document, and after it. */
+    const char *rerank_prompt[3];
     size_t window_period; /* of so many blocks, the last sees all tokens */
 
     ptq_gguf_architecture gguf;
@@ -102,13 +110,16 @@ static inline bool ptq_role_is_in_block(ptq_module_role role)
     return role >= PTQ_ATTENTION_NORM && role < PTQ_FINAL_NORM;
 }
 
-/* Matrices that are small, and that the runtimes need as floats. */
+/* Small matrices that the runtimes need as floats, or that see too few rows to be fitted. */
 static inline bool ptq_role_stays_float(ptq_module_role role)
 {
-    return role == PTQ_POSITIONS || role == PTQ_ROUTER;
+    return role == PTQ_POSITIONS || role == PTQ_SEGMENTS || role == PTQ_ROUTER || role > PTQ_HEAD;
 }
 
 const char *ptq_family_prefix(const ptq_decoder_family *family);
+
+/* Whether transformers has such a name beside the model's prefix, and not under it. */
+bool ptq_name_is_of_a_head(const ptq_decoder_family *family, const char *name);
 
 /* Its name for that module, without the prefix and the block. */
 const char *ptq_family_name(const ptq_decoder_family *family, ptq_module_role role);

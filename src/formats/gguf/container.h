@@ -10,6 +10,7 @@ enum { PTQ_GGUF_VERSION = 3, PTQ_GGUF_ALIGNMENT = 32 };
 
 /* The types of keys that we write. */
 typedef enum ptq_gguf_type {
+    PTQ_GGUF_U8,
     PTQ_GGUF_U16 = 2,
     PTQ_GGUF_U32 = 4,
     PTQ_GGUF_I32,

@@ -3,6 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+/* A key of our own. llama.cpp leaves it to each call, and normalizes unless it is told not to. */
+#define NORMALIZES_KEY "pooling_normalizes"
+
 static bool has_multipliers(const ptq_decoder *d)
 {
     return ptq_family_setting(d->family, "embedding_multiplier");
@@ -35,14 +38,22 @@ static bool has_window_keys(const ptq_decoder *d)
     return d->window.length && d->family->gguf.has_windows;
 }
 
+static double count_segments(const ptq_gguf *gguf)
+{
+    return ptq_gguf_number(gguf, "tokenizer.ggml", "token_type_count", 0);
+}
+
 static ptq_status find_family(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
 {
     const char *architecture = ptq_gguf_text(gguf, "general", "architecture", "");
     const bool has_experts = ptq_gguf_number(gguf, architecture, "expert_count", 0) != 0;
+    /* Only by this does RoBERTa differ from BERT here, whose modules have other names. */
+    const bool is_roberta = strcmp(architecture, "bert") == 0 && count_segments(gguf) == 1;
 
     for (d->family = ptq_decoder_families; d->family->model_type; d->family++)
         if (strcmp(architecture, d->family->gguf.architecture) == 0 &&
-            ptq_family_has(d->family, PTQ_ROUTER) == has_experts)
+            ptq_family_has(d->family, PTQ_ROUTER) == has_experts &&
+            d->family->skips_positions == is_roberta)
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL, "the architecture '%s' is not supported%s; %s are",
                     architecture, has_experts ? " with experts" : "",
@@ -164,6 +175,39 @@ static ptq_status read_multipliers(const ptq_gguf *gguf, ptq_decoder *d, ptq_err
     return PTQ_OK;
 }
 
+static ptq_status read_pooling(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
+{
+    const ptq_named_tensor *classifier =
+        ptq_tensor_set_take(&gguf->tensors, "cls.output", ".weight");
+    const bool is_encoder = d->family->is_encoder;
+    const double type = number(gguf, d, "pooling_type", PTQ_POOLS_NOTHING);
+    const double segments = count_segments(gguf);
+
+    if ((number(gguf, d, "attention.causal", !is_encoder) != 0) == is_encoder)
+        return ptq_fail(err, PTQ_ERR_MODEL, "that attention.causal is not supported");
+    if (is_encoder && !(segments >= 1 && segments <= INT32_MAX))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "token_type_count is missing or impossible; convert the model anew");
+    d->segments = is_encoder ? (size_t)segments : 0;
+    if (classifier) {
+        const ptq_shape *shape = &classifier->tensor.shape;
+
+        d->pooling = (ptq_pooling){
+            PTQ_POOLS_TO_RANK,
+            .has_pooler = is_encoder && ptq_tensor_set_take(&gguf->tensors, "cls", ".weight"),
+            .labels = !is_encoder       ? 2
+                      : shape->rank > 1 ? (size_t)PTQ_MAX(shape->dims[0], 1)
+                                        : 1};
+    } else if (type >= PTQ_POOLS_MEAN && type <= PTQ_POOLS_LAST) {
+        d->pooling = (ptq_pooling){(ptq_pooling_type)type,
+                                   .normalizes = number(gguf, d, NORMALIZES_KEY, 1) != 0};
+    } else if (is_encoder || type != PTQ_POOLS_NOTHING) {
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "it has neither a pooling_type for embeddings nor a classifier");
+    }
+    return PTQ_OK;
+}
+
 ptq_status ptq_gguf_read_hyperparameters(const ptq_gguf *gguf, ptq_decoder *d, ptq_arena *arena,
                                          ptq_error *err)
 {
@@ -177,7 +221,9 @@ ptq_status ptq_gguf_read_hyperparameters(const ptq_gguf *gguf, ptq_decoder *d, p
     d->parallel = ptq_family_setting(d->family, "use_parallel_residual") &&
                   number(gguf, d, "use_parallel_residual", 1) != 0;
     d->as_in_gguf = true;
-    d->tied = !ptq_tensor_set_take(&gguf->tensors, "output", ".weight");
+    if (ptq_family_has(d->family, PTQ_CLASSIFIER))
+        PTQ_TRY(read_pooling(gguf, d, err));
+    d->tied = !ptq_tensor_set_take(&gguf->tensors, "output", ".weight") && !d->pooling.type;
     return read_multipliers(gguf, d, err);
 }
 
@@ -233,6 +279,23 @@ static void put_rope(ptq_gguf_keys *keys, const ptq_decoder *d)
         ptq_gguf_put_real(keys, "rope.freq_base_swa", d->local_rope.base);
 }
 
+static void put_pooling(ptq_gguf_keys *keys, const ptq_decoder *d)
+{
+    const ptq_pooling *pooling = &d->pooling;
+
+    ptq_gguf_put_count(keys, "pooling_type", pooling->type);
+    if (d->family->is_encoder)
+        ptq_gguf_put_flag(keys, "attention.causal", false);
+    if (ptq_decoder_embeds(d)) {
+        ptq_gguf_put_flag(keys, NORMALIZES_KEY, pooling->normalizes);
+        return;
+    }
+    ptq_gguf_put_list(keys, "classifier.output_labels", PTQ_GGUF_TEXT, pooling->labels);
+    for (size_t i = 0; i < pooling->labels; i++)
+        ptq_gguf_append_text(&keys->bytes, pooling->label_names[i],
+                             strlen(pooling->label_names[i]));
+}
+
 void ptq_gguf_put_hyperparameters(ptq_gguf_keys *keys, const ptq_decoder *d)
 {
     const char *architecture = d->family->gguf.architecture;
@@ -242,6 +305,8 @@ void ptq_gguf_put_hyperparameters(ptq_gguf_keys *keys, const ptq_decoder *d)
     keys->prefix = architecture;
     put_sizes(keys, d);
     ptq_gguf_put_real(keys, epsilon_key(d), d->epsilon);
+    if (d->pooling.type)
+        put_pooling(keys, d);
     if (d->rotated)
         put_rope(keys, d);
     if (ptq_family_setting(d->family, "use_parallel_residual"))

@@ -174,12 +174,15 @@ static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder 
 const char *ptq_gguf_mix_type(const ptq_gguf_mix *mix, const ptq_decoder *decoder,
                               const ptq_module *module, bool calibrated)
 {
-    const ptq_module_role role = module->role == PTQ_EMBEDDING && decoder->tied ? PTQ_HEAD
-                                 : module->role == PTQ_QKV                      ? PTQ_VALUE
-                                                                                : module->role;
+    const ptq_module_role role =
+        module->role == PTQ_EMBEDDING && (decoder->tied || decoder->pooling.type) ? PTQ_HEAD
+        : module->role == PTQ_QKV                                                 ? PTQ_VALUE
+                                                                                  : module->role;
     const char *type = listed_type(mix, decoder, role, module->block, calibrated);
     const ptq_storage *storage = ptq_storage_named(type);
 
+    if (role == PTQ_POOLER && storage)
+        return "F16";
     if (type_with_experts(mix, decoder, module))
         return type_with_experts(mix, decoder, module);
     if (role == PTQ_HEAD && storage && module->columns % storage->gguf.length)

@@ -74,11 +74,19 @@ static ptq_status read_module(const ptq_tensor_set *set, const ptq_decoder *d, p
         module->role == PTQ_HEAD && d->tied ? d->modules.items->gguf_name : module->gguf_name;
     const ptq_named_tensor *weights = ptq_tensor_set_take(set, name, ".weight");
     const bool takes_bias =
-        module->columns ? module->role > PTQ_POSITIONS : d->family->has_layer_norms;
+        module->columns ? module->role > PTQ_SEGMENTS : d->family->has_layer_norms;
 
     if (takes_bias && ptq_tensor_set_take(set, module->gguf_name, ".bias"))
         PTQ_TRY(read_floats(set, d, module, module->gguf_name, ".bias",
                             (ptq_shape){1, {(int64_t)module->rows}}, &module->bias, err));
+    /* llama.cpp's tools drop an axis of length 1. */
+    if (weights && module->rows == 1 && module->columns && weights->tensor.shape.rank == 1) {
+        PTQ_TRY(ptq_tensor_set_take_floats(set, name, ".weight",
+                                           (ptq_shape){1, {(int64_t)module->columns}},
+                                           &module->weights, err));
+        module->weights.shape = ptq_module_shape(module);
+        return PTQ_OK;
+    }
     if (!weights || !weights->storage || !module->columns)
         return read_floats(set, d, module, name, ".weight", ptq_module_shape(module),
                            &module->weights, err);

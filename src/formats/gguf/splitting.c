@@ -97,7 +97,64 @@ static ptq_status refuse_normalizers(stage s, bool pieces, ptq_error *err)
     return PTQ_OK;
 }
 
-ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitting, ptq_error *err)
+static ptq_status refuse_steps(const char *model, const char *only, ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "llama.cpp has %s only with %s, so it would split text differently; use the "
+                    "target compressed-tensors",
+                    model, only);
+}
+
+static ptq_status identify_word_piece(const json_t *tokenizer, ptq_splitting *splitting,
+                                      ptq_error *err)
+{
+    const json_t *normalizer = ptq_json_get(tokenizer, "normalizer");
+
+    *splitting = (ptq_splitting){.scheme = PTQ_BY_WORD_PIECE};
+    if (ptq_json_says(normalizer, "type", "BertNormalizer") &&
+        !json_is_false(json_object_get(normalizer, "lowercase")) &&
+        !json_is_false(json_object_get(normalizer, "strip_accents")) &&
+        !json_is_false(json_object_get(normalizer, "handle_chinese_chars")) &&
+        ptq_json_says(ptq_json_get(tokenizer, "pre_tokenizer"), "type", "BertPreTokenizer") &&
+        ptq_json_says(ptq_json_get(tokenizer, "model"), "continuing_subword_prefix", "##"))
+        return PTQ_OK;
+    return refuse_steps("WordPiece", "the steps of an uncased BERT", err);
+}
+
+/* Whether it only evens out the spaces. */
+static bool joins_spaces(const json_t *step)
+{
+    return ptq_json_says(step, "type", "WhitespaceSplit") || ptq_json_says(step, "type", "Strip") ||
+           (ptq_json_says(step, "type", "Replace") &&
+            ptq_json_says(json_object_get(step, "pattern"), "Regex", " {2,}"));
+}
+
+static ptq_status identify_unigram(const json_t *tokenizer, ptq_splitting *splitting,
+                                   ptq_error *err)
+{
+    const stage stages[] = {stage_of(tokenizer, "normalizer", "normalizers"),
+                            stage_of(tokenizer, "pre_tokenizer", "pretokenizers")};
+    const json_t *table = find_step(stages[0], "Precompiled"),
+                 *marker = find_step(stages[1], "Metaspace");
+    bool is_known =
+        marker && !json_is_true(json_object_get(ptq_json_get(tokenizer, "model"), "byte_fallback"));
+
+    *splitting = (ptq_splitting){
+        PTQ_BY_UNIGRAM, .charsmap = ptq_json_get_text(table, "precompiled_charsmap", NULL),
+        .adds_space = !ptq_json_says(marker, "prepend_scheme", "never") &&
+                      !json_is_false(json_object_get(marker, "add_prefix_space"))};
+    for (const stage *s = stages; s < stages + PTQ_COUNT(stages); s++)
+        for (size_t i = 0; step_at(*s, i); i++) {
+            const json_t *step = step_at(*s, i);
+
+            splitting->joins_spaces |= joins_spaces(step);
+            is_known &= step == table || step == marker || joins_spaces(step);
+        }
+    return is_known ? PTQ_OK
+                    : refuse_steps("Unigram", "SentencePiece's steps and no byte_fallback", err);
+}
+
+static ptq_status identify_merges(const json_t *tokenizer, ptq_splitting *splitting, ptq_error *err)
 {
     const json_t *model = json_object_get(tokenizer, "model");
     const stage normalizer = stage_of(tokenizer, "normalizer", "normalizers");
@@ -112,13 +169,6 @@ ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitt
     const bool pieces = json_is_true(json_object_get(model, "byte_fallback")) &&
                         !step_at(splitter, marker || splits_nothing ? 1 : 0);
 
-    /* The oldest files, such as GPT-2's, do not name their type. */
-    if (strcmp(ptq_json_get_text(model, "type", ptq_json_get(model, "merges") ? "BPE" : ""),
-               "BPE") != 0)
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "the tokenizer is '%s', and only BPE is supported; use the target "
-                        "compressed-tensors",
-                        ptq_json_get_text(model, "type", ""));
     *splitting = (ptq_splitting){
         .name =
             name_byte_splitting(splitter, json_is_true(json_object_get(model, "ignore_merges"))),
@@ -135,4 +185,26 @@ ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitt
             "target "
             "compressed-tensors");
     return refuse_normalizers(normalizer, pieces, err);
+}
+
+ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitting, ptq_error *err)
+{
+    const json_t *model = json_object_get(tokenizer, "model");
+    /* The oldest files, such as GPT-2's, do not name their type. */
+    const char *type =
+        ptq_json_get_text(model, "type",
+                          ptq_json_get(model, "merges")                 ? "BPE"
+                          : json_is_array(ptq_json_get(model, "vocab")) ? "Unigram"
+                                                                        : "WordPiece");
+
+    if (strcmp(type, "BPE") == 0)
+        return identify_merges(tokenizer, splitting, err);
+    if (strcmp(type, "WordPiece") == 0)
+        return identify_word_piece(tokenizer, splitting, err);
+    if (strcmp(type, "Unigram") == 0)
+        return identify_unigram(tokenizer, splitting, err);
+    return ptq_fail(err, PTQ_ERR_MODEL,
+                    "the tokenizer is '%s', and only BPE, WordPiece and Unigram are supported; use "
+                    "the target compressed-tensors",
+                    type);
 }

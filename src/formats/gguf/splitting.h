@@ -4,10 +4,15 @@
 
 #include "formats/safetensors/json.h"
 
+typedef enum ptq_token_scheme { PTQ_BY_MERGES, PTQ_BY_WORD_PIECE, PTQ_BY_UNIGRAM } ptq_token_scheme;
+
 typedef struct ptq_splitting {
-    const char *name; /* of a way to split bytes; NULL for SentencePiece, which splits nothing */
-    bool adds_space;  /* before the text */
-    bool adds_start;  /* a token before the text */
+    ptq_token_scheme scheme;
+    const char *name;     /* of a way to split bytes; NULL for the others */
+    const char *charsmap; /* Unigram's replacements in Base64, or NULL */
+    bool joins_spaces;    /* a run of them counts as one */
+    bool adds_space;      /* before the text */
+    bool adds_start;      /* a token before the text */
 } ptq_splitting;
 
 ptq_status ptq_splitting_identify(const json_t *tokenizer, ptq_splitting *splitting,

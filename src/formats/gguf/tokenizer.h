@@ -2,6 +2,7 @@
 #ifndef PTQ_FORMATS_GGUF_TOKENIZER_H
 #define PTQ_FORMATS_GGUF_TOKENIZER_H
 
+#include "formats/decoder/decoder.h"
 #include "formats/gguf/container.h"
 
 /* The items of tokenizer.ggml.token_type. */
@@ -14,8 +15,8 @@ enum {
     PTQ_TOKEN_BYTE
 };
 
-/* From tokenizer.json and the files beside it. The embedding has `vocabulary` rows. */
-ptq_status ptq_gguf_put_tokenizer(ptq_gguf_keys *keys, const char *folder, size_t vocabulary,
-                                  ptq_error *err);
+/* From tokenizer.json and the files beside it. */
+ptq_status ptq_gguf_put_tokenizer(ptq_gguf_keys *keys, const char *folder,
+                                  const ptq_decoder *decoder, ptq_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 /* The keys are rewritten as the tokenizer.json that gives llama.cpp's tokens. */
 #include "formats/gguf/vocabulary.h"
 
+#include "base/base64.h"
 #include "base/files/mapping.h"
 #include "base/limits.h"
 #include "base/utf8.h"
@@ -135,24 +136,37 @@ static void put_tokens(converter *c)
     }
 }
 
+/* Of so many texts, with a separator between them where the file asks for one. */
+static json_t *new_template(converter *c, const token *first, const token *last, size_t texts)
+{
+    const bool separates = last && flag(c, "add_sep_token", false);
+    json_t *parts = json_array();
+
+    for (size_t text = 0; text < texts; text++) {
+        const char *const names[] = {text ? (separates ? "last" : NULL) : (first ? "first" : NULL),
+                                     text ? "B" : "A", last ? "last" : NULL};
+
+        for (size_t i = 0; i < PTQ_COUNT(names); i++)
+            if (names[i])
+                append(c, parts,
+                       json_pack("{s{sssf}}", i == 1 ? "Sequence" : "SpecialToken", "id", names[i],
+                                 "type_id", 0.0));
+    }
+    return parts;
+}
+
 static void put_ends(converter *c, const token *first, const token *last)
 {
-    const token *ends[] = {first, NULL, last};
-    json_t *parts = json_array(), *ids = json_object();
+    json_t *ids = json_object();
 
-    for (size_t i = 0; i < PTQ_COUNT(ends); i++) {
-        const char *name = (const char *[]){"first", "A", "last"}[i];
-
-        if (ends[i])
-            set(c, ids, name, json_pack("{s[f]}", "ids", (double)ends[i]->id));
-        if (ends[i] || i == 1)
-            append(c, parts,
-                   json_pack("{s{sssf}}", ends[i] ? "SpecialToken" : "Sequence", "id", name,
-                             "type_id", 0.0));
-    }
+    if (first)
+        set(c, ids, "first", json_pack("{s[f]}", "ids", (double)first->id));
+    if (last)
+        set(c, ids, "last", json_pack("{s[f]}", "ids", (double)last->id));
     set(c, c->root, "post_processor",
-        json_pack("{sssoso}", "type", "TemplateProcessing", "single", parts, "special_tokens",
-                  ids));
+        json_pack("{sssososo}", "type", "TemplateProcessing", "single",
+                  new_template(c, first, last, 1), "pair", new_template(c, first, last, 2),
+                  "special_tokens", ids));
 }
 
 static void put_usual_ends(converter *c, bool opens, double first, double last)
@@ -251,19 +265,83 @@ static ptq_status convert_pieces(converter *c, ptq_error *err)
     return put_merges_by_score(c, err);
 }
 
+static ptq_status convert_merges(converter *c, bool on_bytes, ptq_error *err)
+{
+    set(c, c->model, "merges", json_array());
+    put_tokens(c);
+    return on_bytes ? convert_bytes(c, err) : convert_pieces(c, err);
+}
+
+static ptq_status convert_word_pieces(converter *c, ptq_error *err)
+{
+    const size_t mark = strlen(SPACE_MARK);
+    const token *unknown = special(c, "unknown_token_id", 100);
+
+    for (token *t = c->tokens; t < c->tokens + c->count; t++)
+        if (t->text && !is_added(t))
+            PTQ_TRY_MEMORY(t->text = strncmp(t->text, SPACE_MARK, mark) == 0
+                                         ? t->text + mark
+                                         : ptq_arena_printf(&c->arena, "##%s", t->text),
+                           err);
+    put_tokens(c);
+    set(c, c->model, "type", json_string("WordPiece"));
+    set(c, c->model, "continuing_subword_prefix", json_string("##"));
+    set(c, c->model, "unk_token", json_string(unknown && unknown->text ? unknown->text : "[UNK]"));
+    set(c, c->root, "normalizer",
+        json_pack("{sssbsbsb}", "type", "BertNormalizer", "clean_text", 1, "handle_chinese_chars",
+                  1, "lowercase", 1));
+    set(c, c->root, "pre_tokenizer", json_pack("{ss}", "type", "BertPreTokenizer"));
+    put_ends(c, special(c, "bos_token_id", 101), special(c, "seperator_token_id", 102));
+    return PTQ_OK;
+}
+
+static ptq_status convert_unigram(converter *c, ptq_error *err)
+{
+    const ptq_gguf_list table = ptq_gguf_list_of(&c->gguf, KEYS, "precompiled_charsmap");
+    const char *encoded = ptq_base64_encode(table.items, &c->arena);
+    const token *unknown = special(c, "unknown_token_id", 2);
+    const bool joins_spaces = flag(c, "remove_extra_whitespaces", false);
+
+    PTQ_TRY_MEMORY(encoded, err);
+    put_tokens(c);
+
+    json_t *pieces = json_array(), *steps = json_array();
+    for (const token *t = c->tokens; t < c->tokens + c->count; t++)
+        append(c, pieces,
+               json_pack("[sf]", t->text ? t->text : "", fmax(fmin(t->score, 1e30), -1e30)));
+    set(c, c->model, "vocab", pieces);
+    set(c, c->model, "type", json_string("Unigram"));
+    set(c, c->model, "unk_id", unknown ? json_real((double)unknown->id) : json_null());
+    if (table.count)
+        set(c, c->root, "normalizer",
+            json_pack("{ssss}", "type", "Precompiled", "precompiled_charsmap", encoded));
+    if (joins_spaces)
+        append(c, steps, json_pack("{ss}", "type", "WhitespaceSplit"));
+    append(c, steps,
+           json_pack("{ssssss}", "type", "Metaspace", "replacement", SPACE_MARK, "prepend_scheme",
+                     joins_spaces || flag(c, "add_space_prefix", false) ? "always" : "never"));
+    set(c, c->root, "pre_tokenizer", json_pack("{so}", "pretokenizers", steps));
+    put_ends(c, flag(c, "add_bos_token", false) ? special(c, "bos_token_id", -1) : NULL,
+             flag(c, "add_eos_token", true) ? special(c, "eos_token_id", 1) : NULL);
+    return PTQ_OK;
+}
+
 static ptq_status convert(converter *c, ptq_error *err)
 {
     const char *kind = ptq_gguf_text(&c->gguf, KEYS, "model", "");
     const bool on_bytes = strcmp(kind, "gpt2") == 0;
 
-    if (!on_bytes && strcmp(kind, "llama") != 0)
+    PTQ_TRY_MEMORY(c->root = json_pack("{s{s{}}s[]}", "model", "vocab", "added_tokens"), err);
+    c->model = json_object_get(c->root, "model");
+    if (on_bytes || strcmp(kind, "llama") == 0)
+        PTQ_TRY(convert_merges(c, on_bytes, err));
+    else if (strcmp(kind, "bert") == 0)
+        PTQ_TRY(convert_word_pieces(c, err));
+    else if (strcmp(kind, "t5") == 0)
+        PTQ_TRY(convert_unigram(c, err));
+    else
         return ptq_fail(err, PTQ_ERR_MODEL, "the tokenizer '%.40s' is not supported; " ADVICE,
                         kind);
-    PTQ_TRY_MEMORY(
-        c->root = json_pack("{s{s{}s[]}s[]}", "model", "vocab", "merges", "added_tokens"), err);
-    c->model = json_object_get(c->root, "model");
-    put_tokens(c);
-    PTQ_TRY(on_bytes ? convert_bytes(c, err) : convert_pieces(c, err));
     return c->failed ? ptq_no_memory(err) : PTQ_OK;
 }
 

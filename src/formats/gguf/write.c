@@ -54,7 +54,7 @@ ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error 
     if (model->gguf)
         return PTQ_OK;
 
-    const ptq_status status = ptq_gguf_put_tokenizer(&keys, model->path, d->vocabulary, err);
+    const ptq_status status = ptq_gguf_put_tokenizer(&keys, model->path, d, err);
     ptq_buffer_free(&keys.bytes);
     return status;
 }
@@ -99,7 +99,8 @@ static const ptq_tensor *tensor_of(const ptq_module *m, bool is_bias)
 /* llama.cpp takes vectors and positions only as float32, and its converter has routers so too. */
 static ptq_status add_module(writer *w, const ptq_module *m, bool is_bias, ptq_error *err)
 {
-    const bool stays_exact = is_bias || !m->columns || ptq_role_stays_float(m->role);
+    const bool stays_exact =
+        is_bias || !m->columns || (ptq_role_stays_float(m->role) && m->role != PTQ_POOLER);
     entry e = {{ptq_arena_printf(w->arena, "%s.%s", m->gguf_name, is_bias ? "bias" : "weight"),
                 *tensor_of(m, is_bias), .storage = is_bias ? NULL : m->quantized.storage},
                stays_exact ? PTQ_F32 : m->written_type,
@@ -275,7 +276,7 @@ static ptq_status put_keys(writer *w, const ptq_model *model, ptq_error *err)
     } else {
         ptq_gguf_put_hyperparameters(&w->keys, &w->decoder);
         PTQ_TRY(ptq_gguf_put_origin(&w->keys, model->path, err));
-        PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, w->decoder.vocabulary, err));
+        PTQ_TRY(ptq_gguf_put_tokenizer(&w->keys, model->path, &w->decoder, err));
     }
     w->keys.prefix = "general";
     ptq_gguf_put_count(&w->keys, "file_type",

@@ -313,9 +313,13 @@ ptq_status ptq_compressed_describe(const ptq_decoder *decoder, bool rounds_cache
             failed |= json_array_append_new(json_object_get(*settings, "ignore"),
                                             json_string(module->name));
     }
-    if (decoder->family->names[PTQ_HEAD]) /* transformers renames it as it loads */
+    /* transformers renames a head as it loads, and makes those that the model does not use. */
+    if (decoder->family->names[PTQ_HEAD] || (decoder->pooling.type && !decoder->family->is_encoder))
         failed |=
             json_array_append_new(json_object_get(*settings, "ignore"), json_string("lm_head"));
+    if (decoder->family->is_encoder && ptq_decoder_embeds(decoder))
+        failed |= json_array_append_new(json_object_get(*settings, "ignore"),
+                                        json_string("pooler.dense"));
     failed |= add_groups(*settings, schemes, members);
     if (rounds_cache)
         failed |=

@@ -33,7 +33,8 @@ json_t *ptq_config_token(const json_t *config, const char *key)
     return given ? given : ptq_json_get(ptq_config_text_model(config), key);
 }
 
-/* The first Llama checkpoints spell their class LLaMAForCausalLM. */
+/* The first Llama checkpoints spell their class LLaMAForCausalLM. With a classifier, a family has
+ * several classes, which pooling.c tells apart. */
 static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *err)
 {
     const json_t *text = ptq_config_text_model(config);
@@ -44,11 +45,12 @@ static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *e
 
     for (d->family = ptq_decoder_families; d->family->model_type; d->family++)
         if (strcmp(type, d->family->model_type) == 0 &&
-            (text || !class_name || strcasecmp(class_name, d->family->class_name) == 0))
+            (text || !class_name || ptq_family_has(d->family, PTQ_CLASSIFIER) ||
+             strcasecmp(class_name, d->family->class_name) == 0))
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL,
-                    "the architecture %s (model_type '%s') is not supported, only the causal "
-                    "language models of the types %s; " PTQ_OTHER_ROUTES
+                    "the architecture %s (model_type '%s') is not supported, only the language "
+                    "models, embedders and rerankers of the types %s; " PTQ_OTHER_ROUTES
                     "; for ONNX Runtime, export it to ONNX",
                     class_name ? class_name : "here", type,
                     ptq_decoder_family_names(false, &(char[256]){0}));
@@ -67,14 +69,16 @@ static ptq_status refuse_other_values(ptq_settings s, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status refuse_options(const json_t *config, ptq_error *err)
+static ptq_status refuse_options(const json_t *config, const ptq_decoder_family *family,
+                                 ptq_error *err)
 {
     /* With these, transformers takes its settings or its weights from elsewhere. */
     static const char *const redirections[] = {"configuration_files", "transformers_weights"};
     const json_t *causal = json_object_get(config, "is_causal");
 
-    if (causal && !ptq_json_is_truthy(causal))
-        return ptq_settings_refuse("is_causal", "other than true", err);
+    if (causal && ptq_json_is_truthy(causal) == family->is_encoder)
+        return ptq_settings_refuse("is_causal", family->is_encoder ? "true" : "other than true",
+                                   err);
     if (json_is_true(json_object_get(config, "rope_interleaved")))
         return ptq_settings_refuse("rope_interleaved", "true", err);
     if (ptq_json_is_truthy(json_object_get(config, "per_layer_config")))
@@ -193,6 +197,22 @@ static ptq_status refuse_hybrid(const json_t *config, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status read_encoder(ptq_settings s, ptq_decoder *d, ptq_error *err)
+{
+    const char *positions = ptq_json_get_text(s.config, "position_embedding_type", "absolute");
+    const json_t *padding = ptq_json_get(s.config, "pad_token_id");
+    const size_t last_skipped = padding ? ptq_json_count(padding) : 1;
+
+    if (strcmp(positions, "absolute") != 0)
+        return ptq_settings_refuse("position_embedding_type", positions, err);
+    if (s.family->skips_positions && last_skipped >= d->context - 1)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "pad_token_id leaves no positions; download the file again");
+    d->skipped_positions = s.family->skips_positions ? last_skipped + 1 : 0;
+    d->context -= d->skipped_positions;
+    return ptq_settings_size(s, "type_vocab_size", 0, &d->segments, err);
+}
+
 static ptq_status read_multiplier(ptq_settings s, const char *key, double *multiplier,
                                   ptq_error *err)
 {
@@ -225,12 +245,14 @@ ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, p
 
     const json_t *text = ptq_config_text_model(config);
     const ptq_settings s = {text ? text : config, decoder->family};
-    PTQ_TRY(refuse_options(config, err));
-    PTQ_TRY(refuse_options(s.config, err));
+    PTQ_TRY(refuse_options(config, s.family, err));
+    PTQ_TRY(refuse_options(s.config, s.family, err));
     PTQ_TRY(refuse_other_values(s, err));
     PTQ_TRY(read_activation(s, decoder, err));
     PTQ_TRY(read_sizes(s, decoder, err));
     PTQ_TRY(read_window(s, decoder, arena, err));
+    if (s.family->is_encoder)
+        PTQ_TRY(read_encoder(s, decoder, err));
     if (s.family->is_hybrid)
         PTQ_TRY(refuse_hybrid(s.config, err));
     if (ptq_family_has(s.family, PTQ_ROUTER))

@@ -37,3 +37,14 @@ ptq_status ptq_json_load(const char *folder, const char *name, bool required, js
     PTQ_TRY_AT(status, err, "%s", name);
     return PTQ_OK;
 }
+
+ptq_status ptq_folder_add_file(ptq_model *model, const char *name, ptq_error *err)
+{
+    const char *path = ptq_arena_printf(&model->arena, "%s/%s", model->path, name);
+
+    PTQ_TRY_MEMORY(path, err);
+    PTQ_PUSH(model->data_paths, &model->arena, err, path);
+    PTQ_PUSH(model->files, &model->arena, err, (ptq_bytes){0});
+    return ptq_folder_map(model->path, name, true, &model->files.items[model->files.count - 1],
+                          err);
+}

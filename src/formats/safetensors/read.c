@@ -5,6 +5,7 @@
 #include "formats/safetensors/container.h"
 #include "formats/safetensors/joined.h"
 #include "formats/safetensors/kv_cache.h"
+#include "formats/safetensors/pooling.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -16,19 +17,8 @@ typedef struct reader {
     json_t *config, *index;
     ptq_tensor_set tensors;
     ptq_decoder *decoder;
+    ptq_answers answers;
 } reader;
-
-/* Makes it one of the model's files, which no output may replace. */
-static ptq_status add_file(ptq_model *model, const char *name, ptq_error *err)
-{
-    const char *path = ptq_arena_printf(&model->arena, "%s/%s", model->path, name);
-
-    PTQ_TRY_MEMORY(path, err);
-    PTQ_PUSH(model->data_paths, &model->arena, err, path);
-    PTQ_PUSH(model->files, &model->arena, err, (ptq_bytes){0});
-    return ptq_folder_map(model->path, name, true, &model->files.items[model->files.count - 1],
-                          err);
-}
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -38,6 +28,17 @@ static bool starts_with(const char *text, const char *start)
 static const char *after(const char *text, const char *start)
 {
     return starts_with(text, start) ? text + strlen(start) : text;
+}
+
+/* The first BERT checkpoints have other names for a norm's weight and bias. */
+static const char *with_usual_ending(const char *name, ptq_arena *arena)
+{
+    const bool is_weight = fnmatch("*LayerNorm.gamma", name, 0) == 0;
+
+    if (!is_weight && fnmatch("*LayerNorm.beta", name, 0) != 0)
+        return name;
+    return ptq_arena_printf(arena, "%.*s.%s", (int)(strrchr(name, '.') - name), name,
+                            is_weight ? "weight" : "bias");
 }
 
 /* transformers adds or drops the model's prefix where that gives a name of the model's. */
@@ -53,14 +54,15 @@ static const char *usual_name(const reader *r, const char *name, ptq_arena *aren
         name += strlen(prefix) + 1;
     if (starts_with(name, "lm_head."))
         return ptq_arena_printf(arena, "%s%s", head, after(name, "lm_head"));
-    return starts_with(name, head) ? name : ptq_arena_printf(arena, "%s.%s", prefix, name);
+    return ptq_decoder_full_name(r->decoder, with_usual_ending(name, arena), arena);
 }
 
 /* Older checkpoints hold tables that follow from the config. */
 static bool is_passed_over(const reader *r, const char *name)
 {
-    static const char *const tables[] = {"*rotary_emb.inv_freq", "*.masked_bias",
-                                         "*.attention.bias", "*[0-9].attn.bias"};
+    static const char *const tables[] = {"*rotary_emb.inv_freq",     "*.masked_bias",
+                                         "*.attention.bias",         "*[0-9].attn.bias",
+                                         "*embeddings.position_ids", "*embeddings.token_type_ids"};
 
     for (size_t i = 0; i < PTQ_COUNT(tables); i++)
         if (fnmatch(tables[i], name, 0) == 0)
@@ -90,7 +92,7 @@ static ptq_status read_shard(reader *r, const char *name, ptq_error *err)
 {
     ptq_model *model = r->model;
 
-    PTQ_TRY(add_file(model, name, err));
+    PTQ_TRY(ptq_folder_add_file(model, name, err));
     PTQ_TRY_AT(add_tensors(r, model->files.items[model->files.count - 1], err), err, "%s", name);
     return PTQ_OK;
 }
@@ -152,6 +154,21 @@ static ptq_status read_transposed(const reader *r, ptq_module *module, ptq_error
                                err);
 }
 
+static ptq_status read_later_positions(const reader *r, ptq_module *module, ptq_error *err)
+{
+    const size_t skipped = r->decoder->skipped_positions;
+    const ptq_shape shape = {2, {(int64_t)(skipped + module->rows), (int64_t)module->columns}};
+    ptq_tensor *table = &module->weights;
+
+    PTQ_TRY(ptq_tensor_set_take_floats(&r->tensors, module->name, ".weight", shape, table, err));
+    PTQ_PUSH(r->decoder->carried, &r->model->arena, err,
+             ptq_tensor_set_take(&r->tensors, module->name, ".weight"));
+    table->shape = ptq_module_shape(module);
+    table->data = (char *)table->data + skipped * module->columns * ptq_dtype_size(table->type);
+    module->is_derived = true;
+    return PTQ_OK;
+}
+
 /* A tied checkpoint may keep its one matrix under the head's name. */
 static ptq_status read_floats(const reader *r, ptq_module *module, ptq_error *err)
 {
@@ -167,6 +184,8 @@ static ptq_status read_floats(const reader *r, ptq_module *module, ptq_error *er
                         "tensor '%s.weight' is missing; if the head has the embedding's "
                         "weights, set tie_word_embeddings to true in config.json",
                         head);
+    if (module->role == PTQ_POSITIONS && r->decoder->skipped_positions)
+        return read_later_positions(r, module, err);
     if (family->stores_transposes && module->columns && ptq_role_is_in_block(module->role))
         return read_transposed(r, module, err);
     return ptq_tensor_set_take_floats(set, under_head ? head : module->name,
@@ -183,6 +202,8 @@ static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *er
         return module->weights.type
                    ? PTQ_OK
                    : ptq_joined_read(r->model, r->decoder, &r->tensors, module, err);
+    if (module->role == PTQ_CLASSIFIER && !r->decoder->family->is_encoder)
+        return ptq_answers_read(r->model, &r->tensors, r->answers, r->decoder, module, err);
     if (module->role == PTQ_HEAD)
         settle_tie(r, module->name);
     if (module->role == PTQ_HEAD && r->decoder->tied) {
@@ -201,15 +222,31 @@ static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *er
                                       (ptq_shape){1, {(int64_t)module->rows}}, &module->bias, err);
 }
 
+/* An embedder or a reranker may still have the heads that it was first trained with. */
+static ptq_status carry_unused_heads(const reader *r, ptq_error *err)
+{
+    for (size_t i = 0; r->decoder->pooling.type && i < r->tensors.all.count; i++) {
+        ptq_named_tensor *named = r->tensors.all.items[i];
+
+        if (named->taken || !(ptq_name_is_of_a_head(r->decoder->family, named->name) ||
+                              strstr(named->name, "pooler.dense.")))
+            continue;
+        named->taken = true;
+        PTQ_PUSH(r->decoder->carried, &r->model->arena, err, named);
+    }
+    return PTQ_OK;
+}
+
 static ptq_status read_folder(reader *r, ptq_error *err)
 {
     ptq_model *model = r->model;
 
     PTQ_NEW(r->decoder, &model->arena, 1, err);
     PTQ_TRY(ptq_json_load(model->path, "config.json", true, &r->config, err));
-    PTQ_TRY(add_file(model, "config.json", err));
+    PTQ_TRY(ptq_folder_add_file(model, "config.json", err));
     PTQ_TRY_AT(ptq_config_read_decoder(r->config, r->decoder, &model->arena, err), err,
                "config.json");
+    PTQ_TRY(ptq_pooling_read(model, r->config, r->decoder, &r->answers, err));
 
     json_t *settings = ptq_json_get(r->config, "quantization_config");
     if (settings)
@@ -220,6 +257,7 @@ static ptq_status read_folder(reader *r, ptq_error *err)
         PTQ_TRY(read_module(r, &r->decoder->modules.items[i], err));
     PTQ_TRY(ptq_decoder_build(r->decoder, model, err));
     PTQ_TRY(ptq_kv_cache_read(model, &r->tensors, err));
+    PTQ_TRY(carry_unused_heads(r, err));
     PTQ_TRY(ptq_tensor_set_refuse_rest(&r->tensors, err));
 
     model->description = ptq_arena_printf(

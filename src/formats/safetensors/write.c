@@ -5,6 +5,7 @@
 #include "formats/safetensors/config.h"
 #include "formats/safetensors/container.h"
 #include "formats/safetensors/kv_cache.h"
+#include "formats/safetensors/pooling.h"
 #include "formats/safetensors/settings.h"
 #include "tensor/convert.h"
 
@@ -19,14 +20,27 @@
 
 /* What goes along unchanged, where the model has it. */
 static const char *const companions[] = {
-    "added_tokens.json", "chat_template.jinja",     "chat_template.json", "generation_config.json",
-    "merges.txt",        "special_tokens_map.json", "tokenizer.json",     "tokenizer.model",
-    "vocab.json",        "tokenizer_config.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+    "sentencepiece.bpe.model",
+    PTQ_MODULES_FILE,
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 };
 
 static bool is_ours(const char *name)
 {
-    static const char *const others[] = {".", "..", CONFIG_FILE, WEIGHTS_FILE};
+    static const char *const others[] = {".",          "..",        CONFIG_FILE,
+                                         WEIGHTS_FILE, "1_Pooling", "1_LogitScore"};
 
     for (size_t i = 0; i < PTQ_COUNT(companions); i++)
         if (strcmp(name, companions[i]) == 0 ||
@@ -101,6 +115,24 @@ static ptq_status copy_companion(const writer *w, const char *name, ptq_error *e
     return status;
 }
 
+static ptq_status make_folder(const char *path, ptq_error *err)
+{
+    if (mkdir(path, 0777) == 0)
+        return PTQ_OK;
+    return ptq_fail(err, PTQ_ERR_IO, "cannot make the folder: %s; check the space on the disk",
+                    strerror(errno));
+}
+
+static ptq_status copy_pooling(const writer *w, const char *folder, ptq_error *err)
+{
+    const char *path = ptq_arena_printf(w->arena, "%s/%s", w->folder, folder);
+    const char *name = ptq_arena_printf(w->arena, "%s/" CONFIG_FILE, folder);
+
+    PTQ_TRY_MEMORY(path && name, err);
+    PTQ_TRY(make_folder(path, err));
+    return copy_companion(w, name, err);
+}
+
 static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *err)
 {
     json_t *settings;
@@ -110,7 +142,7 @@ static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *
     if (settings && json_object_set_new(config, "quantization_config", settings) != 0)
         return ptq_no_memory(err);
     /* A runtime that goes by this key alone would pass over a head with weights of its own. */
-    if (!w->decoder.tied &&
+    if (!w->decoder.tied && !w->decoder.pooling.type &&
         ptq_settings_flag((ptq_settings){config, w->decoder.family}, "tie_word_embeddings") &&
         json_object_set_new(config, "tie_word_embeddings", json_false()) != 0)
         return ptq_no_memory(err);
@@ -218,21 +250,25 @@ ptq_status ptq_checkpoint_write(const ptq_model *model, ptq_graph *graph, const 
 
     PTQ_TRY_MEMORY(weights, err);
     PTQ_TRY(ptq_decoder_from_graph(model, graph, &w.decoder, err));
-    if (mkdir(path, 0777) != 0)
-        return ptq_fail(err, PTQ_ERR_IO, "cannot make the folder: %s; check the space on the disk",
-                        strerror(errno));
+    PTQ_TRY(make_folder(path, err));
     PTQ_TRY(ptq_kv_cache_list(graph, &w.tensors, err));
     w.rounds_cache = w.tensors.count;
     PTQ_TRY(write_config(&w, err));
     for (size_t i = 0; i < PTQ_COUNT(companions); i++)
         PTQ_TRY(copy_companion(&w, companions[i], err));
+    if (w.decoder.pooling.folder)
+        PTQ_TRY(copy_pooling(&w, w.decoder.pooling.folder, err));
     for (size_t i = 0; i < w.decoder.modules.count - w.decoder.tied; i++) {
         const ptq_module *source = &((const ptq_decoder *)model->source)->modules.items[i];
         ptq_module *module = &w.decoder.modules.items[i];
 
+        if (module->is_derived)
+            continue;
         PTQ_TRY(restore_type(&w, &source->weights, &module->weights, err));
         PTQ_TRY(restore_type(&w, &source->bias, &module->bias, err));
         PTQ_TRY(add_module(&w, module, err));
     }
+    for (size_t i = 0; i < w.decoder.carried.count; i++)
+        PTQ_PUSH(w.tensors, w.arena, err, *w.decoder.carried.items[i]);
     return ptq_safetensors_write(weights, w.tensors.items, w.tensors.count, err);
 }

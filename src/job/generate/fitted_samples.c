@@ -14,6 +14,7 @@ static ptq_status find_mean_length(const ptq_data *data, size_t *length, ptq_err
 
     for (size_t i = 0; i < count; i++)
         PTQ_TRY(ptq_data_survey(data, data->split.indices[i], &(ptq_digest){0}, &tokens, err));
+    tokens /= data->model->model->graph->inputs.count; /* a reranker may have their types too */
     *length = PTQ_MAX(tokens / PTQ_MAX(count, 1), 1);
     return PTQ_OK;
 }
@@ -25,6 +26,8 @@ ptq_status ptq_data_extend(const ptq_job *job, ptq_data *data, ptq_error *err)
     const ptq_decoder *decoder = model->source;
     ptq_extension *extension;
 
+    if (!ptq_model_predicts_tokens(model)) /* the general text is in windows, and has no pairs */
+        return PTQ_OK;
     PTQ_NEW(extension, &data->arena, 1, err);
     PTQ_TRY(ptq_markers_read(job->options->model, decoder->vocabulary, &data->arena,
                              &extension->markers, err));

@@ -31,6 +31,11 @@ ptq_status ptq_data_generate(const ptq_job *job, ptq_source *source, ptq_data *d
     const size_t rows = ptq_rows_to_fit(&source->outline);
     if (!rows)
         return PTQ_OK;
+    if (decoder->pooling.type)
+        return ptq_warn(job->report, false, err,
+                        "%s cannot write its own text, so it is rounded without samples, which "
+                        "loses more; set calibration.data or pass --data",
+                        ptq_decoder_embeds(decoder) ? "an embedder" : "a reranker");
     /* Writing takes long, so an output that would be refused is refused first. */
     PTQ_TRY(ptq_model_may_write(model, source->loaded.target, options->output, err));
     PTQ_TRY(ptq_markers_read(options->model, decoder->vocabulary, &data->arena, &markers, err));

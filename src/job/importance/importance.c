@@ -101,7 +101,7 @@ static ptq_status assign(const ptq_job *job, const ptq_imatrix *matrix, ptq_cali
         const ptq_imatrix_entry *entry = ptq_names_get(&entries, name);
         if (entry)
             PTQ_TRY(take_entry(entry, &layer, &statistics->importance[output->id], err));
-        else if (module_of(node)->role != PTQ_HEAD && !missing++)
+        else if (module_of(node)->role < PTQ_HEAD && !missing++)
             first_missing = name;
         found += entry != NULL;
     }

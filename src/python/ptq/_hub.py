@@ -8,6 +8,7 @@ from ._native import StrPath
 
 _NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 _FILES = ".onnx", ".tflite", ".gguf", ".json", ".safetensors"
+_SUBFOLDERS = "[!0-9]*/*"  # but for those of sentence-transformers, such as 1_Pooling
 
 
 def _is_hub_name(model: str) -> bool:
@@ -31,6 +32,6 @@ def local_model(model: StrPath, *, weights: bool = True) -> StrPath:
         ) from error
     wanted = ["*.json", "*.jinja", "README.md", *["model*.safetensors"] * weights]
     try:
-        return str(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
+        return str(snapshot_download(model, allow_patterns=wanted, ignore_patterns=_SUBFOLDERS))
     except (OSError, ValueError) as error:
         raise ModelError(f"{model}: it is no folder, nor can the hub give it: {error}") from error

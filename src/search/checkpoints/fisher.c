@@ -44,6 +44,16 @@ static void seed_token(const sample_sums *s, float *logits, size_t count, size_t
         logits[i] -= logits[i] * logits[i] * total;
 }
 
+/* An embedding or a score counts by its squared error, and random signs have that covariance. */
+static void seed_pooled(void *user, const ptq_tensor *output)
+{
+    sample_sums *s = user;
+
+    for (size_t i = 0; i < ptq_tensor_count(output); i++)
+        ((float *)output->data)[i] = ptq_hash_pair(s->index, i) & 1 ? 1 : -1;
+    s->tokens = 1;
+}
+
 /* Only the later half counts, since in use most tokens have many before them. */
 static void seed(void *user, const ptq_tensor *output)
 {
@@ -90,6 +100,7 @@ static ptq_status measure_sample(const void *context, size_t index, ptq_arena *s
     const measuring *m = context;
     const ptq_graph *graph = m->plan->graph;
     const size_t memory = (size_t)m->plan->options->memory_mib << 20;
+    const bool pools = graph->outputs.items[0]->shape.rank == 2;
     sample_sums *s = &m->samples[index];
     ptq_tensor *inputs;
 
@@ -100,8 +111,8 @@ static ptq_status measure_sample(const void *context, size_t index, ptq_arena *s
     for (size_t i = 0; i < graph->inputs.count; i++)
         inputs[i].shape = (ptq_shape){2, {1, PTQ_MIN(inputs[i].shape.dims[1], MOST_TOKENS)}};
     return ptq_backward_run(&(ptq_backward){graph, m->program, s->kernels,
-                                            memory / ptq_pool_size(m->engine->pool), seed,
-                                            add_squares, s},
+                                            memory / ptq_pool_size(m->engine->pool),
+                                            pools ? seed_pooled : seed, add_squares, s},
                             inputs, err);
 }
 

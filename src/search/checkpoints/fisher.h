@@ -1,6 +1,7 @@
 /* How much a language model's KL divergence grows with the errors in each row of its weights, for
  * all of them from one backward pass. It needs no labels: the gradient at the logits is noise with
- * the covariance of the model's own Fisher information. */
+ * the covariance of the model's own Fisher information. For an embedder or a reranker, half the
+ * squared error of a text's result stands for the divergence. */
 #ifndef PTQ_SEARCH_CHECKPOINTS_FISHER_H
 #define PTQ_SEARCH_CHECKPOINTS_FISHER_H
 
