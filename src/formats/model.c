@@ -101,8 +101,7 @@ void ptq_model_free(ptq_model *model)
         return;
     for (size_t i = 0; i < model->files.count; i++)
         ptq_file_unmap(&model->files.items[i]);
-    for (size_t i = 0; i < model->derived.count; i++)
-        ptq_file_unmap(&model->derived.items[i]);
+    ptq_growing_file_close(&model->derived);
     ptq_arena_free(&model->arena);
     free(model);
 }

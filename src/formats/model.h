@@ -3,6 +3,7 @@
 #define PTQ_FORMATS_MODEL_H
 
 #include "base/digest.h"
+#include "base/files/growing_file.h"
 #include "base/files/paths.h"
 #include "target/target.h"
 
@@ -23,7 +24,7 @@ typedef struct ptq_model {
     const char *left_out;        /* what of its files was not read, for a warning; or NULL */
     size_t signatures;           /* its entry points, where the format names them */
     PTQ_LIST(ptq_bytes) files;   /* mapped: the model, then its external data */
-    PTQ_LIST(ptq_bytes) derived; /* mapped too: see formats/decoder/derived.h */
+    ptq_growing_file derived;    /* see formats/decoder/derived.h */
     ptq_paths data_paths;        /* of the external data */
     ptq_graph *graph;            /* linked and in execution order; the caller may edit it */
     const void *source;          /* the format's own record */

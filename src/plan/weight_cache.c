@@ -4,18 +4,25 @@
 #include "base/files/output.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* A file starts with this, and the matrix's tensors and the biases follow. */
+#define FILE_NAME "weights"
+
+/* A matrix's part of the file starts with this, and its tensors and the biases follow. */
 typedef struct header {
     ptq_digest digest; /* of the key, the number and all that comes after this */
+    uint64_t size;     /* of the part */
     double sqnr_db;
     uint64_t underdetermined;
 } header;
 
-/* Gives the size of the file, and with its `content` points the entry into that. */
+/* Gives the size of the part, and with its `content` points the entry into that. */
 static size_t place(ptq_cached_matrix *entry, const uint8_t *content, bool mapped)
 {
     const size_t size =
@@ -26,53 +33,84 @@ static size_t place(ptq_cached_matrix *entry, const uint8_t *content, bool mappe
     return size + entry->bias_count * sizeof(float);
 }
 
-static ptq_digest digest_of(const ptq_weight_cache *cache, size_t number, ptq_bytes file,
+static ptq_digest digest_of(const ptq_weight_cache *cache, size_t number, ptq_bytes part,
                             bool mapped)
 {
     ptq_digest digest = cache->key;
 
     ptq_digest_add_number(&digest, cache->pass << 32 | number);
-    ptq_digest_add_file(&digest, (ptq_bytes){file.data + sizeof digest, file.size - sizeof digest},
+    ptq_digest_add_file(&digest, (ptq_bytes){part.data + sizeof digest, part.size - sizeof digest},
                         mapped);
     return digest;
 }
 
-static const char *path_of(ptq_weight_cache *cache, size_t number)
+static ptq_status cannot_write(const char *path, ptq_error *err)
 {
-    return ptq_arena_printf(&cache->arena, "%s/%zu.codes", cache->folder,
-                            cache->pass << 32 | number);
+    return ptq_fail(err, PTQ_ERR_IO, "%s: cannot write it: %s; check the space and the permissions",
+                    path, strerror(errno));
 }
 
-static ptq_status map(ptq_weight_cache *cache, const char *path, ptq_bytes *file, ptq_error *err)
+static ptq_status open_file(ptq_weight_cache *cache, ptq_error *err)
 {
-    PTQ_PUSH(cache->files, &cache->arena, err, (ptq_bytes){0});
-    PTQ_TRY(ptq_file_map(path, PTQ_ERR_IO, file, err));
-    cache->files.items[cache->files.count - 1] = *file;
-    return PTQ_OK;
-}
+    const char *path = ptq_arena_printf(&cache->arena, "%s/" FILE_NAME, cache->folder);
+    struct stat status;
 
-/* The first `telling` bytes tell this content from another job's. */
-static ptq_status write_and_map(ptq_weight_cache *cache, const char *path, ptq_bytes content,
-                                size_t telling, ptq_bytes *file, ptq_error *err)
-{
     PTQ_TRY_MEMORY(path, err);
-    PTQ_TRY(ptq_file_replace(path, content.data, content.size, err));
-    PTQ_TRY(map(cache, path, file, err));
-    if (file->size != content.size || memcmp(file->data, content.data, telling) != 0)
+    /* Writing in place must not reach another file through a link. */
+    if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1)
+        PTQ_TRY(ptq_file_replace(path, "", 0, err));
+    cache->file.descriptor = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (cache->file.descriptor < 0)
+        return cannot_write(path, err);
+    cache->file.path = path;
+    if (flock(cache->file.descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return ptq_fail(err, PTQ_ERR_IO,
                         "%s: another job writes here too; give each its own output", path);
-    ptq_file_release(*file);
+    if (fstat(cache->file.descriptor, &status) != 0)
+        return cannot_write(path, err);
+    cache->earlier_size = (uint64_t)status.st_size;
     return PTQ_OK;
+}
+
+static ptq_status add_part(ptq_weight_cache *cache, size_t size, ptq_file_part *part,
+                           ptq_error *err)
+{
+    if (!cache->file.path)
+        PTQ_TRY(open_file(cache, err));
+    return ptq_growing_file_add(&cache->file, size, &cache->arena, part, err);
+}
+
+static ptq_status find_part(ptq_weight_cache *cache, ptq_cached_matrix entry, ptq_file_part *part,
+                            ptq_error *err)
+{
+    const size_t size = place(&entry, NULL, false);
+
+    while (cache->slots.count <= entry.number)
+        PTQ_PUSH(cache->slots, &cache->arena, err, (ptq_cache_slot){0});
+
+    ptq_cache_slot *slot = &cache->slots.items[entry.number];
+    if (slot->pass != cache->pass || slot->part.bytes.size != size)
+        PTQ_TRY(add_part(cache, size, &slot->part, err));
+    slot->pass = cache->pass;
+    *part = slot->part;
+    return PTQ_OK;
+}
+
+static ptq_status fill(const ptq_weight_cache *cache, ptq_file_part part, const void *content,
+                       ptq_error *err)
+{
+    return ptq_growing_file_write(&cache->file, part.offset, (ptq_bytes){content, part.bytes.size})
+               ? PTQ_OK
+               : cannot_write(cache->file.path, err);
 }
 
 ptq_status ptq_weight_cache_spill(ptq_weight_cache *cache, ptq_tensor *weights, ptq_error *err)
 {
-    const char *path =
-        ptq_arena_printf(&cache->arena, "%s/%zu.floats", cache->folder, cache->spilled++);
-    ptq_bytes file = {weights->data, ptq_tensor_bytes(weights)};
+    ptq_file_part part;
 
-    PTQ_TRY(write_and_map(cache, path, file, file.size, &file, err));
-    weights->data = (void *)file.data;
+    PTQ_TRY(add_part(cache, ptq_tensor_bytes(weights), &part, err));
+    PTQ_TRY(fill(cache, part, weights->data, err));
+    weights->data = (void *)part.bytes.data;
     weights->mapped = true;
     return PTQ_OK;
 }
@@ -89,36 +127,35 @@ ptq_status ptq_cached_matrix_alloc(ptq_cached_matrix *entry, ptq_arena *arena, p
 ptq_status ptq_weight_cache_store(ptq_weight_cache *cache, ptq_cached_matrix *entry, ptq_error *err)
 {
     uint8_t *content = (uint8_t *)entry->matrix.codes.data - PTQ_ALIGNMENT;
-    const ptq_bytes whole = {content, place(entry, content, false)};
     header *head = (header *)content;
-    ptq_bytes file;
+    ptq_file_part part;
 
+    PTQ_TRY(find_part(cache, *entry, &part, err));
+    head->size = part.bytes.size;
     head->sqnr_db = entry->matrix.sqnr_db;
     head->underdetermined = entry->underdetermined;
-    head->digest = digest_of(cache, entry->number, whole, false);
-    PTQ_TRY(write_and_map(cache, path_of(cache, entry->number), whole, sizeof *head, &file, err));
-    place(entry, file.data, true);
+    head->digest = digest_of(cache, entry->number, (ptq_bytes){content, part.bytes.size}, false);
+    PTQ_TRY(fill(cache, part, content, err));
+    place(entry, part.bytes.data, true);
     return PTQ_OK;
 }
 
 ptq_status ptq_weight_cache_load(ptq_weight_cache *cache, ptq_cached_matrix *entry, bool *found,
                                  ptq_error *err)
 {
-    const char *path = path_of(cache, entry->number);
-    ptq_bytes file;
+    ptq_file_part part;
     header head;
 
     *found = false;
-    PTQ_TRY_MEMORY(path, err);
-    if (access(path, R_OK) != 0)
+    PTQ_TRY(find_part(cache, *entry, &part, err));
+    if (part.offset + part.bytes.size > cache->earlier_size)
         return PTQ_OK;
-    PTQ_TRY(map(cache, path, &file, err));
-    if (file.size != place(entry, NULL, false))
-        return PTQ_OK;
-    memcpy(&head, file.data, sizeof head);
-    *found = ptq_digest_equal(head.digest, digest_of(cache, entry->number, file, true));
+    memcpy(&head, part.bytes.data, sizeof head);
+    *found = head.size == part.bytes.size &&
+             ptq_digest_equal(head.digest, digest_of(cache, entry->number, part.bytes, true));
+    ptq_file_release(part.bytes);
     if (*found) {
-        place(entry, file.data, true);
+        place(entry, part.bytes.data, true);
         entry->matrix.sqnr_db = head.sqnr_db;
         entry->underdetermined = head.underdetermined;
         cache->resumed++;
@@ -126,7 +163,7 @@ ptq_status ptq_weight_cache_load(ptq_weight_cache *cache, ptq_cached_matrix *ent
     return PTQ_OK;
 }
 
-/* A killed run may have left a file half written, in its staging folder. */
+/* A killed run may have left the file in its staging folder. */
 static void remove_files(const char *path)
 {
     DIR *folder = opendir(path);
@@ -136,8 +173,7 @@ static void remove_files(const char *path)
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
         char inner[PATH_MAX];
 
-        if (fnmatch("[0-9]*.codes", entry->d_name, 0) == 0 ||
-            fnmatch("[0-9]*.floats", entry->d_name, 0) == 0)
+        if (strcmp(entry->d_name, FILE_NAME) == 0)
             unlinkat(dirfd(folder), entry->d_name, 0);
         else if (fnmatch(".ptq-*", entry->d_name, 0) == 0 && entry->d_type != DT_LNK &&
                  snprintf(inner, sizeof inner, "%s/%s", path, entry->d_name) < PATH_MAX)
@@ -149,8 +185,7 @@ static void remove_files(const char *path)
 
 void ptq_weight_cache_close(ptq_weight_cache *cache, bool spares)
 {
-    for (size_t i = 0; i < cache->files.count; i++)
-        ptq_file_unmap(&cache->files.items[i]);
+    ptq_growing_file_close(&cache->file);
     if (cache->folder && !spares)
         remove_files(cache->folder);
     ptq_arena_free(&cache->arena);

@@ -1,10 +1,17 @@
-/* Where finished matrices wait when they are too large to keep in memory: a folder with a mapped
- * file for each. A job that was stopped resumes from those files. */
+/* Where finished matrices wait when they are too large to keep in memory: a mapped file, from which
+ * a job that was stopped resumes. The file has no index. Each matrix gets the next place when it is
+ * first asked for, and the same job asks in the same order. */
 #ifndef PTQ_PLAN_WEIGHT_CACHE_H
 #define PTQ_PLAN_WEIGHT_CACHE_H
 
 #include "base/digest.h"
+#include "base/files/growing_file.h"
 #include "storage/qmatrix.h"
+
+typedef struct ptq_cache_slot {
+    size_t pass;
+    ptq_file_part part;
+} ptq_cache_slot;
 
 /* Set the folder and the key in a zeroed one. */
 typedef struct ptq_weight_cache {
@@ -13,9 +20,11 @@ typedef struct ptq_weight_cache {
     /* A job may round a layer several times. It counts those passes, which are alike in each run.
      */
     size_t pass;
-    size_t resumed, spilled;
+    size_t resumed;
     ptq_arena arena;
-    PTQ_LIST(ptq_bytes) files;
+    ptq_growing_file file;
+    uint64_t earlier_size;          /* as an earlier run left it */
+    PTQ_LIST(ptq_cache_slot) slots; /* by a matrix's number */
 } ptq_weight_cache;
 
 typedef struct ptq_cached_matrix {
@@ -29,18 +38,18 @@ typedef struct ptq_cached_matrix {
 /* Gives the matrix zeroed tensors and biases, to be filled in and then stored. */
 ptq_status ptq_cached_matrix_alloc(ptq_cached_matrix *entry, ptq_arena *arena, ptq_error *err);
 
-/* Writes them to a file, and points the entry at that. */
+/* Writes them to the file, and points the entry at that. */
 ptq_status ptq_weight_cache_store(ptq_weight_cache *cache, ptq_cached_matrix *entry,
                                   ptq_error *err);
 
-/* Takes them from the file of an earlier run, if there is one for this key and it is intact. */
+/* Takes them from the file, if an earlier run with this key left them there and they are intact. */
 ptq_status ptq_weight_cache_load(ptq_weight_cache *cache, ptq_cached_matrix *entry, bool *found,
                                  ptq_error *err);
 
-/* Moves float weights that a method has rewritten to a file, which no later run uses. */
+/* Moves float weights that a method has rewritten to the file. No later run uses those. */
 ptq_status ptq_weight_cache_spill(ptq_weight_cache *cache, ptq_tensor *weights, ptq_error *err);
 
-/* Unmaps the files. Unless it `spares` them, it removes them and their folder too. */
+/* Unmaps the file. Unless it `spares` that, it removes it and its folder too. */
 void ptq_weight_cache_close(ptq_weight_cache *cache, bool spares);
 
 #endif

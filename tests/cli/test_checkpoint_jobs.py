@@ -1,6 +1,7 @@
 """Jobs on checkpoints: their settings, refusals, memory and resuming."""
 
 import json
+import os
 import resource
 import shutil
 
@@ -9,6 +10,7 @@ import pytest
 
 import tiny_checkpoints as tiny
 from peak_memory import peak_mib
+from stopped_jobs import damage, finished_layers, stop_before_the_check
 from tiny_models import save_linear
 
 OUTPUTS = ["out.gguf", "out"]
@@ -138,12 +140,6 @@ def test_a_second_run_with_a_cache_is_right(quantize, folder, output):
     assert content_of(folder / output) != plain
 
 
-def stop_before_writing(quantize, job, size=30_000):
-    """Every layer fits under this limit on file sizes, and the output does not."""
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))  # noqa: E731
-    quantize("run", job, expect=3, preexec_fn=limit)
-
-
 @pytest.mark.parametrize("effort", ["standard", "best"])
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output, effort):
@@ -151,12 +147,12 @@ def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output, effor
     quantize("run", job)
     whole = content_of(folder / output)
 
-    stop_before_writing(quantize, job)
+    stop_before_the_check(output, job)
     assert content_of(folder / output) == whole
-    kept = sorted((folder / f"{output}.resume").iterdir(), key=lambda path: int(path.stem))[-14:]
-    for path in kept[8:]:  # the second block's queries stay, without their keys and values
-        path.unlink()
-    kept[3].write_bytes(kept[3].read_bytes()[:100] + b"damaged" + kept[3].read_bytes()[107:])
+    kept = [at for at, _ in finished_layers(folder / output)]
+    # The second block's queries stay, without their keys and values.
+    os.truncate(folder / f"{output}.resume/weights", kept[-6])
+    damage(folder / output, [kept[-11] + 100])
     quantize("run", job)
     assert f"resumed with {7 + output.endswith('.gguf')} layers" in str(tiny.report_in(folder))
     assert content_of(folder / output) == whole
@@ -166,7 +162,7 @@ def test_a_stopped_job_resumes_to_the_same_bytes(quantize, folder, output, effor
 @pytest.mark.parametrize("change", ["samples", "model", "scheme"])
 def test_layers_of_other_inputs_are_not_resumed(quantize, folder, change):
     job = tiny.save_job(folder, "out.gguf", **DATA)
-    stop_before_writing(quantize, job)
+    stop_before_the_check("out.gguf", job)
     if change == "samples":
         tiny.save_tokens(folder / "tokens.npz", 16, 48, seed=1)
     elif change == "model":
@@ -182,10 +178,8 @@ def test_experts_are_the_same_after_a_stop(quantize, tmp_path):
     job = tiny.save_job(tmp_path, "out.gguf", text={"length": 24})
     quantize("run", job, "--threads", 1)
     whole = (tmp_path / "out.gguf").read_bytes()
-    stop_before_writing(quantize, job)
-    kept = sorted((tmp_path / "out.gguf.resume").iterdir(), key=lambda path: int(path.stem))
-    for path in kept[::2]:
-        path.unlink()
+    stop_before_the_check("out.gguf", job)
+    damage(tmp_path / "out.gguf", [at for at, _ in finished_layers(tmp_path / "out.gguf")[::2]])
     quantize("run", job, "--threads", 2)
     assert "resumed with" in str(tiny.report_in(tmp_path)["warnings"])
     assert (tmp_path / "out.gguf").read_bytes() == whole
@@ -440,10 +434,8 @@ def test_a_fitted_head_and_vectors_are_the_same_after_a_stop(quantize, tmp_path,
     job = tiny.save_job(tmp_path, "out.gguf", weights={"type": "IQ3_M"}, **DATA)
     quantize("run", job, "--threads", 1)
     whole = (tmp_path / "out.gguf").read_bytes()
-    stop_before_writing(quantize, job, 250_000)
-    kept = sorted((tmp_path / "out.gguf.resume").iterdir(), key=lambda path: int(path.stem))
-    for path in kept[2::2]:
-        path.unlink()
+    stop_before_the_check("out.gguf", job)
+    damage(tmp_path / "out.gguf", [at for at, _ in finished_layers(tmp_path / "out.gguf")[2::2]])
     quantize("run", job, "--threads", 2)
     assert "resumed with" in str(tiny.report_in(tmp_path)["warnings"])
     assert (tmp_path / "out.gguf").read_bytes() == whole

@@ -11,6 +11,8 @@ import pytest
 from onnx import helper
 
 from peak_memory import peak_mib
+from processes import stopped_at
+from stopped_jobs import damage, finished_layers, stop_before_the_check
 from tiny_models import random_rows, save_graph, tensor
 
 SCHEMES = {
@@ -54,10 +56,8 @@ def warnings():
     return str(json.loads(Path("report.json").read_text())["warnings"])
 
 
-def stop_before_writing(quantize, *options):
-    """Every layer fits under this limit on file sizes, and the output does not."""
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (450_000, 450_000))  # noqa: E731
-    quantize("run", "job.yaml", *options, expect=3, preexec_fn=limit)
+def stop_when_rounded(*options):
+    stop_before_the_check("q.onnx", "job.yaml", *options)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -78,13 +78,12 @@ def test_a_stopped_job_resumes_to_the_bytes_of_one_in_memory(quantize, scheme, d
     save_job(320, 16 // np.dtype(dtype).itemsize, dtype, effort=effort, **SCHEMES[scheme])
     quantize("run", "job.yaml")
     whole = Path("q.onnx").read_bytes()
-    stop_before_writing(quantize)
+    stop_when_rounded()
     assert not Path("q.onnx.resume").exists()
 
-    stop_before_writing(quantize, *large)
-    kept = sorted(Path("q.onnx.resume").glob("*.codes"))
-    for path in kept[1::3]:  # one of each two layers that share their input
-        path.unlink()
+    stop_when_rounded(*large)
+    kept = finished_layers("q.onnx")
+    damage("q.onnx", [at + size - 1 for at, size in kept[1::3]])  # one of two that share an input
     quantize("run", "job.yaml", *large)
     assert f"resumed with {len(kept) * 2 // 3} layers" in warnings()
     assert Path("q.onnx").read_bytes() == whole
@@ -95,7 +94,8 @@ def test_a_killed_job_resumes(quantize):
     save_job(512, 4, rows=512, memory_mib=1, **SCHEMES["int4"])
     whole = quantize("run", "job.yaml", "--output", "whole.onnx")
     with subprocess.Popen([whole.args[0], "run", "job.yaml", "--quiet"]) as job:
-        while job.poll() is None and len(list(Path().glob("q.onnx.resume/*.codes"))) < 14:
+        kept = Path("q.onnx.resume/weights")
+        while job.poll() is None and not (kept.exists() and len(finished_layers("q.onnx")) >= 14):
             time.sleep(0.002)
         job.kill()
     quantize("run", "job.yaml")
@@ -103,11 +103,40 @@ def test_a_killed_job_resumes(quantize):
     assert Path("q.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 
 
+def test_a_job_resumes_after_the_disk_was_full(quantize):
+    save_job(320, 4, effort="fast", memory_mib=1, **SCHEMES["int4"])
+    quantize("run", "job.yaml", "--output", "whole.onnx")
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (450_000, 450_000))  # noqa: E731
+    assert "check the space" in quantize("run", "job.yaml", expect=3, preexec_fn=limit).stderr
+    kept = len(finished_layers("q.onnx"))
+    quantize("run", "job.yaml")
+    assert 1 < kept < 12
+    assert f"resumed with {kept} layers" in warnings()
+    assert Path("q.onnx").read_bytes() == Path("whole.onnx").read_bytes()
+
+
+def test_two_jobs_do_not_share_their_finished_layers(quantize):
+    save_job(320, 4, effort="fast", memory_mib=1, **SCHEMES["int4"])
+    with stopped_at("*.ptq-*/q.onnx", "run", "job.yaml") as first:
+        assert "another job writes here too" in quantize("run", "job.yaml", expect=3).stderr
+    assert first.returncode == 0, first.complaints
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_no_layer_is_written_through_a_link(quantize, link):
+    save_job(320, 1, effort="fast", memory_mib=1, **SCHEMES["int4"])
+    Path("mine").write_text("mine")
+    Path("q.onnx.resume").mkdir()
+    link(Path("q.onnx.resume/weights"), Path("mine").resolve())
+    quantize("run", "job.yaml")
+    assert Path("mine").read_bytes() == b"mine"
+
+
 @pytest.mark.parametrize("change", ["calibration.method=minmax", "calibration.data=other.npy"])
 def test_layers_of_other_settings_or_samples_are_not_resumed(quantize, change):
     save_job(320, 4, effort="fast", memory_mib=1)
     np.save("other.npy", np.load("d.npy") * 2)
-    stop_before_writing(quantize)
+    stop_when_rounded()
     quantize("run", "job.yaml", "--set", change)
     assert "resumed" not in warnings()
 
@@ -117,14 +146,14 @@ def test_the_resume_folder_holds_no_input_or_report(quantize):
     inside = quantize("run", "job.yaml", "--set", "report.json=q.onnx.resume/r.json", expect=2)
     assert "is inside q.onnx.resume" in inside.stderr
     Path("q.onnx.resume").mkdir()
-    Path("m.onnx").rename("q.onnx.resume/1.codes")
-    done = quantize("run", "job.yaml", "--set", "model=q.onnx.resume/1.codes", expect=2)
+    Path("m.onnx").rename("q.onnx.resume/weights")
+    done = quantize("run", "job.yaml", "--set", "model=q.onnx.resume/weights", expect=2)
     assert "the resume folder would overwrite the model" in done.stderr
 
 
 def test_a_rerun_in_memory_removes_what_a_stopped_job_left(quantize):
     save_job(320, 4, effort="fast")
-    stop_before_writing(quantize, *LARGE)
+    stop_when_rounded(*LARGE)
     quantize("run", "job.yaml", "--dry-run")
     assert Path("q.onnx.resume").exists()
     quantize("run", "job.yaml")
@@ -136,7 +165,7 @@ def test_a_resumed_job_has_the_notes_of_a_whole_one(quantize):
     quantize("run", "job.yaml")
     notes = json.loads(Path("report.json").read_text())["notes"]
     assert "fewer rows" in str(notes)
-    stop_before_writing(quantize)
+    stop_when_rounded()
     quantize("run", "job.yaml")
     assert json.loads(Path("report.json").read_text())["notes"] == notes
 

@@ -35,6 +35,11 @@ def test_it_computes_what_transformers_does(quantize, saved, length):
     assert_computes_alike(quantize, *saved[1:], length)
 
 
+def test_large_matrices_are_transposed_through_a_file(quantize, tmp_path):
+    model = stock.save(tmp_path / "float", "gpt2", hidden_size=320)
+    assert_computes_alike(quantize, tmp_path, model, 8)
+
+
 # What llama.cpp lacks, with the words that refuse GGUF.
 VARIANTS = {
     "a window in some of qwen's layers": (

@@ -18,22 +18,39 @@ static size_t rest_of_page(size_t size)
  * spans too, and a mapping has one to spare on either side, where that does no harm. */
 enum { SPAN = 2 << 20 };
 
-static const void *map_with_margins(int descriptor, size_t size)
+static const void *map_with_margins(int descriptor, uint64_t start, size_t size, int sharing)
 {
     char *room = mmap(NULL, size + 2 * SPAN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     /* NOLINTBEGIN(performance-no-int-to-ptr) */
     if (room == MAP_FAILED)
         return NULL;
-    if (mmap(room + SPAN, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED)
+    if (mmap(room + SPAN, size, PROT_READ, sharing | MAP_FIXED, descriptor, (off_t)start) !=
+        MAP_FAILED)
         return room + SPAN;
     /* NOLINTEND(performance-no-int-to-ptr) */
     munmap(room, size + 2 * SPAN);
     return NULL;
 }
 
-ptq_status ptq_file_map_open(int descriptor, const char *path, ptq_status blame, ptq_bytes *file,
-                             ptq_error *err)
+static ptq_status cannot_map(const char *path, ptq_error *err)
+{
+    return ptq_fail(err, PTQ_ERR_IO, "%s: cannot map it: %s", path, strerror(errno));
+}
+
+ptq_status ptq_file_map_range(int descriptor, const char *path, uint64_t start, size_t size,
+                              ptq_bytes *range, ptq_error *err)
+{
+    const void *data = map_with_margins(descriptor, start, size, MAP_SHARED);
+
+    if (!data)
+        return cannot_map(path, err);
+    *range = (ptq_bytes){data, size};
+    return PTQ_OK;
+}
+
+static ptq_status map_whole(int descriptor, const char *path, ptq_status blame, ptq_bytes *file,
+                            ptq_error *err)
 {
     static const uint8_t nothing[1];
     struct stat status;
@@ -45,9 +62,9 @@ ptq_status ptq_file_map_open(int descriptor, const char *path, ptq_status blame,
                         S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
 
     const size_t size = (size_t)status.st_size;
-    const void *data = size ? map_with_margins(descriptor, size) : nothing;
+    const void *data = size ? map_with_margins(descriptor, 0, size, MAP_PRIVATE) : nothing;
     if (!data)
-        return ptq_fail(err, PTQ_ERR_IO, "%s: cannot map it: %s", path, strerror(errno));
+        return cannot_map(path, err);
     *file = (ptq_bytes){data, size};
     PTQ_FORBID(file->data + size, rest_of_page(size));
     return PTQ_OK;
@@ -61,7 +78,7 @@ ptq_status ptq_file_map(const char *path, ptq_status blame, ptq_bytes *file, ptq
     if (descriptor < 0)
         return ptq_fail(err, blame, "%s: cannot open it: %s; check the path", path,
                         strerror(errno));
-    const ptq_status status = ptq_file_map_open(descriptor, path, blame, file, err);
+    const ptq_status status = map_whole(descriptor, path, blame, file, err);
     close(descriptor);
     return status;
 }

@@ -15,7 +15,7 @@ const char *ptq_scratch_folder(void)
     return chosen && *chosen ? chosen : "/tmp";
 }
 
-static ptq_status cannot_write(ptq_error *err)
+ptq_status ptq_temporary_failure(ptq_error *err)
 {
     return ptq_fail(err, PTQ_ERR_IO,
                     "cannot write a temporary file in %s: %s; set TMPDIR to a folder with room",
@@ -29,7 +29,7 @@ ptq_status ptq_temporary_open(int *descriptor, ptq_error *err)
     snprintf(path, sizeof path, "%s/ptq-XXXXXX", ptq_scratch_folder());
     *descriptor = mkostemp(path, O_CLOEXEC);
     if (*descriptor < 0)
-        return cannot_write(err);
+        return ptq_temporary_failure(err);
     unlink(path);
     return PTQ_OK;
 }
@@ -40,7 +40,7 @@ ptq_status ptq_temporary_append(int descriptor, const void *data, size_t size, p
         const ssize_t written = write(descriptor, (const char *)data + done, size - done);
 
         if (written < 0)
-            return cannot_write(err);
+            return ptq_temporary_failure(err);
         done += (size_t)written;
     }
     return PTQ_OK;

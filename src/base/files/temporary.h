@@ -11,4 +11,7 @@ const char *ptq_scratch_folder(void);
 ptq_status ptq_temporary_open(int *descriptor, ptq_error *err);
 ptq_status ptq_temporary_append(int descriptor, const void *data, size_t size, ptq_error *err);
 
+/* The error for a write that has just failed, from errno. */
+ptq_status ptq_temporary_failure(ptq_error *err);
+
 #endif

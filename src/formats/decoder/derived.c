@@ -1,17 +1,14 @@
 #include "formats/decoder/derived.h"
 
-#include "base/files/mapping.h"
 #include "base/files/temporary.h"
 #include "formats/decoder/tensors.h"
 #include "storage/qmatrix.h"
 #include "tensor/strided.h"
 
-#include <unistd.h>
-
 enum { BAND_BYTES = 1 << 18 };
 
-static ptq_status write_bands(int descriptor, ptq_row_source source, const ptq_tensor *matrix,
-                              ptq_arena *scratch, ptq_error *err)
+static ptq_status write_bands(const ptq_growing_file *file, uint64_t offset, ptq_row_source source,
+                              const ptq_tensor *matrix, ptq_arena *scratch, ptq_error *err)
 {
     const size_t rows = (size_t)matrix->shape.dims[0], row_bytes = ptq_tensor_bytes(matrix) / rows;
     const size_t most = ptq_divide_up(BAND_BYTES, row_bytes);
@@ -22,7 +19,9 @@ static ptq_status write_bands(int descriptor, ptq_row_source source, const ptq_t
         const size_t count = PTQ_MIN(most, rows - first);
 
         source.fill(source.context, first, count, band);
-        PTQ_TRY(ptq_temporary_append(descriptor, band, count * row_bytes, err));
+        if (!ptq_growing_file_write(file, offset + first * row_bytes,
+                                    (ptq_bytes){band, count * row_bytes}))
+            return ptq_temporary_failure(err);
     }
     return PTQ_OK;
 }
@@ -30,8 +29,9 @@ static ptq_status write_bands(int descriptor, ptq_row_source source, const ptq_t
 ptq_status ptq_model_derive(ptq_model *model, ptq_row_source source, ptq_tensor *matrix,
                             ptq_error *err)
 {
+    ptq_growing_file *file = &model->derived;
     ptq_arena scratch = {0};
-    int descriptor;
+    ptq_file_part part;
 
     matrix->mapped = ptq_tensor_bytes(matrix) > BAND_BYTES;
     if (!matrix->mapped) {
@@ -39,15 +39,13 @@ ptq_status ptq_model_derive(ptq_model *model, ptq_row_source source, ptq_tensor 
         source.fill(source.context, 0, (size_t)matrix->shape.dims[0], matrix->data);
         return PTQ_OK;
     }
-    PTQ_PUSH(model->derived, &model->arena, err, (ptq_bytes){0});
-    PTQ_TRY(ptq_temporary_open(&descriptor, err));
+    if (!file->path)
+        PTQ_TRY(ptq_temporary_open(&file->descriptor, err));
+    file->path = "a temporary file";
+    PTQ_TRY(ptq_growing_file_add(file, ptq_tensor_bytes(matrix), &model->arena, &part, err));
+    matrix->data = (void *)part.bytes.data;
 
-    ptq_bytes *file = &model->derived.items[model->derived.count - 1];
-    ptq_status status = write_bands(descriptor, source, matrix, &scratch, err);
-    if (status == PTQ_OK)
-        status = ptq_file_map_open(descriptor, ptq_scratch_folder(), PTQ_ERR_IO, file, err);
-    matrix->data = (void *)file->data;
-    close(descriptor);
+    const ptq_status status = write_bands(file, part.offset, source, matrix, &scratch, err);
     ptq_arena_free(&scratch);
     return status;
 }
