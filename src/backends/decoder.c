@@ -68,6 +68,14 @@ static void spread_rules_over_experts(const ptq_plan *plan)
         }
 }
 
+static const char *why_float(ptq_module_role role)
+{
+    if (role == PTQ_BLOCK_PROJECTION)
+        return "it feeds every block, and stays float as in llama.cpp's own files";
+    return role > PTQ_HEAD ? "a classifier's layers stay float"
+                           : "routers and tables of positions stay float";
+}
+
 ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
 {
     const ptq_decoder *decoder = plan->graph->source;
@@ -87,9 +95,7 @@ ptq_status ptq_decoder_choose_modes(ptq_plan *plan, ptq_error *err)
         if (!is_table && !ptq_layer_find(node, &matrix))
             continue;
         if (ptq_role_stays_float(((const ptq_module *)node->source)->role)) {
-            chosen->reason = ((const ptq_module *)node->source)->role > PTQ_HEAD
-                                 ? "a classifier's layers stay float"
-                                 : "routers and tables of positions stay float";
+            chosen->reason = why_float(((const ptq_module *)node->source)->role);
             continue;
         }
         const ptq_node *embedding = ptq_decoder_tied_embedding(&matrix);

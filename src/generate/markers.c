@@ -39,7 +39,8 @@ static const chat_format formats[] = {
      {"<end_of_turn>", "<end_of_turn>"},
      "\n",
      {"<start_of_turn>user\n", "<start_of_turn>model\n"}},
-    {"<|channel|>", /* gpt-oss */
+    {"<|turn>", {"<turn|>", "<turn|>"}, "\n", {"<|turn>user\n", "<|turn>model\n"}}, /* Gemma 4 */
+    {"<|channel|>",                                                                 /* gpt-oss */
      {"<|end|>", "<|return|>"},
      "",
      {"<|start|>user<|message|>", "<|start|>assistant<|channel|>final<|message|>"}},

@@ -67,20 +67,37 @@ static ptq_status of_sum(const ptq_gradient_call *c, ptq_error *err)
     return PTQ_OK;
 }
 
+/* How far an operand moves on for each row of the result, and for each element of a row. */
+typedef struct steps {
+    size_t row, element;
+} steps;
+
+/* False unless it has all the result's rows or one for all. */
+static bool find_steps(const ptq_gradient_call *c, size_t slot, steps *found)
+{
+    const size_t width = ptq_last_size(&c->in[slot]), rows = ptq_tensor_count(&c->in[slot]) / width;
+
+    *found = (steps){rows > 1 ? width : 0, width > 1};
+    return rows == 1 || rows == ptq_tensor_count(c->result) / ptq_last_size(c->result);
+}
+
 static ptq_status of_product(const ptq_gradient_call *c, ptq_error *err)
 {
-    const size_t count = ptq_tensor_count(c->result);
-    const float *gradient = c->result->data;
+    const size_t width = ptq_last_size(c->result), rows = ptq_tensor_count(c->result) / width;
+    steps by[2];
 
     (void)err;
-    for (size_t slot = 0; slot < 2; slot++) {
-        const float *other = c->in[!slot].data;
-        const size_t others = ptq_tensor_count(&c->in[!slot]), step = others > 1;
+    if (!find_steps(c, 0, &by[0]) || !find_steps(c, 1, &by[1]))
+        return PTQ_OK;
+    for (size_t slot = 0; slot < 2; slot++)
+        for (size_t row = 0; c->to[slot] && row < rows; row++) {
+            const float *gradient = values_of(c->result) + row * width;
+            const float *other = values_of(&c->in[!slot]) + row * by[!slot].row;
+            float *to = c->to[slot] + row * by[slot].row;
 
-        for (size_t i = 0, end = is_whole(c, slot) && (!step || others == count) ? count : 0;
-             i < end; i++)
-            c->to[slot][i] += gradient[i] * other[i * step];
-    }
+            for (size_t i = 0; i < width; i++)
+                to[i * by[slot].element] += gradient[i] * other[i * by[!slot].element];
+        }
     return PTQ_OK;
 }
 

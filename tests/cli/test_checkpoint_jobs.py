@@ -335,8 +335,8 @@ def edit_json(path, changes):
     [
         ("config", {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "MambaFor"),
         ("config", {"model_type": "mamba"}, "for GGUF, convert it with llama.cpp's"),
-        ("config", {"model_type": "qwen3_5", "text_config": {}}, "'qwen3_5') is not supported"),
-        ("config", {"model_type": "gemma4", "text_config": {}}, "export it to ONNX"),
+        ("config", {"model_type": "llama4", "text_config": {}}, "'llama4') is not supported"),
+        ("config", {"model_type": "gemma3n", "text_config": {}}, "export it to ONNX"),
         ("config", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ("config", {"hidden_act": "gelu"}, "hidden_act gelu"),
         ("config", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "rope_type dynamic"),

@@ -3,17 +3,18 @@
 import json
 
 import pytest
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import stock_checkpoints as stock
 import tiny_checkpoints as tiny
 from checkpoint_families import log_softmax, our_logits, sqnr_db
-from stock_checkpoints import ARCHITECTURES
+from stock_checkpoints import ARCHITECTURES, FULL, SLIDING
 from stock_llama_cpp import llama_cpp, llama_cpp_predictions, types_of
 from stock_transformers import transformers_logits
 
 ONLY_GGUF = {"gpt2": "Conv1D", "granite moe": "input_linear", "gpt-oss": "gate_up_proj"}
-FULL, SLIDING = "full_attention", "sliding_attention"
+ONLY_GGUF |= {"gemma 4 moe": "gate_up_proj"}
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -40,6 +41,7 @@ def test_large_matrices_are_transposed_through_a_file(quantize, tmp_path):
     assert_computes_alike(quantize, tmp_path, model, 8)
 
 
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 500.0}
 # What llama.cpp lacks, with the words that refuse GGUF.
 VARIANTS = {
     "a window in some of qwen's layers": (
@@ -61,6 +63,17 @@ VARIANTS = {
     "two bases": ("olmo 3", {"rope_scaling": stock.YARN}, "rope_theta"),
     "no cap": ("gemma 2", {"attn_logit_softcapping": None}, "attn_logit_softcapping"),
     "gemma's own head": ("gemma 2", {"tie_word_embeddings": False}, "not tied"),
+    "other lenders": (
+        "gemma 4",
+        {"layer_types": [FULL, SLIDING, SLIDING, FULL]},
+        "num_kv_shared_layers",
+    ),
+    "all pairs turn": (
+        "gemma 4",
+        {"rope_parameters": dict.fromkeys((FULL, SLIDING), PLAIN_ROPE)},
+        "proportional",
+    ),
+    "the unified gemma 4": ("gemma 4", {"kind": "gemma4_unified_text"}, None),
     "shares as they are": ("qwen3 moe", {"norm_topk_prob": False}, "norm_topk_prob"),
 }
 
@@ -117,22 +130,68 @@ def test_transformers_runs_its_compressed_tensors_as_we_do(quantize, saved):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt2", "pythia", "gemma 2", "phi 3", "olmo 2", "qwen3 moe", "mixtral", "gpt-oss"]
+    "name",
+    [
+        "gpt2",
+        "pythia",
+        "gemma 2",
+        "phi 3",
+        "olmo 2",
+        "qwen3 moe",
+        "mixtral",
+        "gpt-oss",
+        "gemma 4",
+        "gemma 4 moe",
+    ],
 )
 def test_each_tensor_has_the_type_that_llama_quantize_gives(quantize, tmp_path, name):
-    stock.save(tmp_path / "float", name, hidden_size=256, num_hidden_layers=3)
+    settings = ARCHITECTURES[name][1]
+    blocks = len(settings.get("layer_types", range(3)))
+    stock.save(tmp_path / "float", name, hidden_size=256, num_hidden_layers=blocks)
 
     def make(output, kind):
         quantize("run", tiny.save_job(tmp_path, output, weights={"type": kind}, effort="fast"))
         return tmp_path / output
 
     source = make("f16.gguf", "F16")
-    has_experts = "num_experts_per_tok" in ARCHITECTURES[name][1]
+    has_experts = any("experts" in key for key in settings)
     for mix in ["Q3_K_M", "Q4_K_M"] + ["MXFP4_MOE"] * has_experts:
         llama_cpp("quantize", source, tmp_path / "theirs.gguf", mix, 1)
         assert types_of(make("ours.gguf", mix.removesuffix("_MOE"))) == types_of(
             tmp_path / "theirs.gguf"
         )
+
+
+def test_keys_that_a_borrowing_block_still_has_are_left_out(quantize, tmp_path):
+    model = stock.save(tmp_path / "float", "gemma 4")
+    path = tmp_path / "float/model.safetensors"
+    tensors = load_file(path)
+    for part in "k_proj", "v_proj", "k_norm":
+        name = f"model.layers.{{}}.self_attn.{part}.weight"
+        tensors[name.format(2)] = tensors[name.format(0)] * 2
+    save_file(tensors, path)
+    assert_computes_alike(quantize, tmp_path, model, 40)
+
+
+REFUSED = {
+    "use_bidirectional_attention all": ("gemma 4", {"use_bidirectional_attention": "all"}),
+    "vocab_size_per_layer_input": ("gemma 4", {"vocab_size_per_layer_input": 100}),
+    "intermediate_size in per_layer_config": (
+        "gemma 4",
+        {"per_layer_config": {"1": {"intermediate_size": 8}}},
+    ),
+    "only some of the layers": ("gemma 4", {"per_layer_config": {"1": {"head_dim": 32}}}),
+    "block 1 takes the keys": ("gemma 4", {"num_kv_shared_layers": 3}),
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_what_would_need_other_arithmetic_is_refused_by_name(quantize, tmp_path, words):
+    name, changes = REFUSED[words]
+    stock.save(tmp_path / "float", name)
+    path = tmp_path / "float/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    assert words in quantize("run", tiny.save_job(tmp_path, "out.gguf"), expect=2).stderr
 
 
 def test_text_beyond_the_learned_positions_is_refused(quantize, tmp_path):
@@ -165,6 +224,7 @@ def test_a_silent_config_has_the_defaults_of_transformers(quantize, tmp_path, na
         "pad_",
     ]
     needed += ["rope_parameters"] * (name == "gpt-oss")
+    needed += ["layer", "wide", "k_eq_v", "moe", "experts"] * name.startswith("gemma 4")
 
     def silence(config):
         return {key: value for key, value in config.items() if any(part in key for part in needed)}
@@ -176,6 +236,7 @@ FACTORS = {key: stock.LONG_ROPE[key] for key in ("short_factor", "long_factor")}
 OLDER_KEYS = {
     "gemma 3": {"rope_theta": 900, "rope_local_base_freq": 50, "sliding_window_pattern": 3}
     | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "gemma 4 moe": {"global_head_dim": 32, "num_global_key_value_heads": 1},
     "pythia": {"rotary_pct": 0.5, "rotary_emb_base": 70},
     "phi 4 mini": {"partial_rotary_factor": 0.75, "rope_scaling": FACTORS | {"type": "longrope"}},
     "gpt-oss": {"rope_scaling": stock.YARN | {"truncate": False}},
@@ -187,7 +248,7 @@ OLDER_KEYS = {
 @pytest.mark.parametrize("name", OLDER_KEYS)
 def test_the_older_keys_that_the_hub_has_are_read_alike(quantize, tmp_path, name):
     def age(config):
-        newer = "rope_parameters", "layer_types"
+        newer = "rope_parameters", "layer_types", "per_layer_config"
         return {key: value for key, value in config.items() if key not in newer} | OLDER_KEYS[name]
 
     assert_read_alike_after(age, quantize, tmp_path, name)

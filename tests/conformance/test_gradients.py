@@ -38,7 +38,7 @@ def their_gradients(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt2", "pythia", "gemma 2", "gemma 3", "phi 3", "olmo 2", "qwen with yarn"]
+    "name", ["gpt2", "pythia", "gemma 2", "gemma 3", "gemma 4", "phi 3", "olmo 2", "qwen with yarn"]
 )
 def test_each_layer_has_autograd_s_gradient(tmp_path, name):
     want = their_gradients(stock.save(tmp_path / "float", name))
@@ -52,11 +52,11 @@ def test_each_layer_has_autograd_s_gradient(tmp_path, name):
         assert sqnr_db(want[each].ravel(), got[each]) > 80, each
 
 
-@pytest.mark.parametrize("name", ["mixtral", "gpt-oss"])
+@pytest.mark.parametrize("name", ["mixtral", "gpt-oss", "gemma 4 moe"])
 def test_it_passes_through_experts_whose_shares_are_held_constant(tmp_path, name):
     model = stock.save(tmp_path / "float", name)
     for path, module in model.named_modules():
-        if path.endswith(("mlp.gate", "mlp.router")):
+        if path.endswith(("mlp.gate", "mlp.router", ".router")):
             module.register_forward_pre_hook(lambda module, inputs: (inputs[0].detach(),))
     want, got = their_gradients(model), our_gradients(tmp_path / "float")
     first = "model.layers.0.self_attn.o_proj"

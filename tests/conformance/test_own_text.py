@@ -67,12 +67,14 @@ CHATS = {
     "Mistral": "{{ '[INST]' + m.content + '[/INST]' if m.role == 'user' else m.content + '</s>' }}",
     "Gemma": "<start_of_turn>{{ 'user' if m.role == 'user' else 'model' }}\n{{ m.content }}"
     "<end_of_turn>{{ '\n' }}",
+    "Gemma 4": "<|turn>{{ 'user' if m.role == 'user' else 'model' }}\n{{ m.content }}"
+    "<turn|>{{ '\n' }}",
     "Phi-3": "<|{{ m.role }}|>\n{{ m.content }}<|end|>{{ '\n' }}",
     "Zephyr": "{{ '<|user|>' if m.role == 'user' else '<|assistant|>' }}\n{{ m.content }}</s>\n",
 }
 MARKERS = "im_start im_end im_sep start_header_id end_header_id eot_id start_of_role end_of_role"
 MARKERS = [f"<|{name}|>" for name in [*MARKERS.split(), "end_of_text"]] + ["[INST]", "[/INST]"]
-MARKERS += ["<start_of_turn>", "<end_of_turn>", "<|end|>"]
+MARKERS += ["<start_of_turn>", "<end_of_turn>", "<|end|>", "<|turn>", "<turn|>"]
 
 
 def save_chatty(folder, template, markers=MARKERS):

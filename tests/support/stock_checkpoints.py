@@ -16,6 +16,15 @@ YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 64, "rope_theta": 500.0}
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 500.0, "partial_rotary_factor": 0.75}
 LONG_ROPE |= {"short_factor": [1, 1.1, 1.3, 1.5, 2, 2.5], "long_factor": [1, 2, 3, 5, 7, 9]}
 GEMMA_3 = GEMMA | {"num_hidden_layers": 6, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+FULL, SLIDING = "full_attention", "sliding_attention"
+GEMMA_4 = LLAMA | {"head_dim": 16, "global_head_dim": 32, "sliding_window": 9}
+GEMMA_4 |= {"layer_types": [SLIDING, FULL], "final_logit_softcapping": 4.0}
+GEMMA_4_SMALL = GEMMA_4 | {"num_hidden_layers": 4, "layer_types": [SLIDING, FULL] * 2}
+GEMMA_4_SMALL |= {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+GEMMA_4_SMALL |= {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 352}
+GEMMA_4_LARGE = GEMMA_4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA_4_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
+GEMMA_4_EXPERTS |= {"moe_intermediate_size": 32, "hidden_size_per_layer_input": 0}
 EXPERTS = LLAMA | {"num_local_experts": 4, "num_experts_per_tok": 2}
 QWEN_EXPERTS = LLAMA | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
@@ -41,6 +50,14 @@ ARCHITECTURES = {
     "gemma 3 with eyes": (
         "gemma3",
         {"text_config": GEMMA_3, "vision_config": VISION, "mm_tokens_per_image": 4},
+        "gemma",
+    ),
+    "gemma 4": ("gemma4_text", GEMMA_4_SMALL, "gemma"),
+    "gemma 4 moe": ("gemma4_text", GEMMA_4_LARGE | GEMMA_4_EXPERTS, "gemma"),
+    "gemma 4 with eyes": (
+        "gemma4",
+        {"text_config": GEMMA_4_LARGE | {"hidden_size_per_layer_input": 0}}
+        | {"vision_config": VISION | {"num_key_value_heads": 1, "position_embedding_size": 8}},
         "gemma",
     ),
     "mistral with eyes": (
@@ -87,26 +104,31 @@ def gemma_tokenizer():
 
 def random_values(name, shape, rng, config):
     values = rng.standard_normal(shape, np.float32)
+    if "k_norm" in name and config.model_type.startswith("gemma4"):
+        return np.exp(values / 4) / np.sqrt(shape[0], dtype=np.float32)  # its scores have no scale
     if ("norm" in name or ".ln_" in name) and name.endswith("weight"):
-        return np.exp(values / 4) - config.model_type.startswith("gemma")
+        return np.exp(values / 4) - config.model_type.startswith(("gemma2", "gemma3"))
+    if name.endswith(("layer_scalar", "router.scale", "per_expert_scale")):
+        return np.exp(values / 4)
     if "gate_up_proj_bias" in name:  # so that gpt-oss's limit is reached
         return values * 4
     return values if "sinks" in name else values / 8
 
 
-def save(folder, name, dtype="float32", **changes):
+def save(folder, name, dtype="float32", kind=None, **changes):
     """Returns transformers' model."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, logging
 
     logging.disable_progress_bar()
-    kind, settings, splitting = ARCHITECTURES[name]
+    usual_kind, settings, splitting = ARCHITECTURES[name]
     settings = json.loads(json.dumps(settings | changes))  # transformers edits what it is given
     loader = AutoModelForImageTextToText if "text_config" in settings else AutoModelForCausalLM
-    config = AutoConfig.for_model(kind, **settings)
+    config = AutoConfig.for_model(kind or usual_kind, **settings)
     model = loader.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     rng = np.random.default_rng(0)
-    for key, parameter in model.named_parameters():
+    scalars = [pair for pair in model.named_buffers() if pair[0].endswith("layer_scalar")]
+    for key, parameter in [*model.named_parameters(), *scalars]:
         values = random_values(key, tuple(parameter.shape), rng, config)
         parameter[:] = torch.from_numpy(values.astype(np.float16))  # so that F16 loses nothing
     model.to(getattr(torch, dtype)).save_pretrained(folder)

@@ -236,6 +236,10 @@ static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_e
 
 static ptq_status choose_modes(ptq_plan *plan, ptq_error *err)
 {
+    if (plan->options->kv_cache && ((const ptq_decoder *)plan->graph->source)->borrowing_blocks)
+        return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
+                               "has no scales for a cache that layers share, as with "
+                               "num_kv_shared_layers; leave out kv_cache");
     PTQ_TRY(ptq_decoder_choose_modes(plan, err));
     PTQ_EACH_NODE (node, plan->graph) {
         PTQ_TRY(refuse_split_group(plan, node, err));

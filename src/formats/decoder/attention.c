@@ -3,10 +3,15 @@
 
 #include "graph/decoder_nodes.h"
 
+static size_t count_rotated(const ptq_decoder *d, bool is_local)
+{
+    return is_local && d->local_heads.size ? d->local_heads.size : d->rotated;
+}
+
 static ptq_status new_frequencies(const ptq_builder *b, const ptq_rope *rope, const float *divisors,
                                   ptq_value **value, ptq_error *err)
 {
-    const size_t pairs = b->decoder->rotated / 2;
+    const size_t pairs = count_rotated(b->decoder, rope == &b->decoder->local_rope) / 2;
 
     PTQ_TRY(ptq_build_constant(b, "frequencies", PTQ_F32, (ptq_shape){1, {(int64_t)pairs}}, value,
                                err));
@@ -70,58 +75,89 @@ ptq_status ptq_build_positions(ptq_builder *b, ptq_value *tokens, ptq_error *err
     return add_angles(b, &d->local_rope, x, frequencies, &b->local_angles, err);
 }
 
-static ptq_status normalize_heads(ptq_builder *b, ptq_module_role role, ptq_value **x,
-                                  ptq_error *err)
-{
-    const int64_t apart[] = {0, 0, -1, (int64_t)b->decoder->head_size}, joined[] = {0, 0, -1};
+/* What one block's attention goes by. */
+typedef struct attention {
+    size_t window;
+    ptq_key_heads heads;
+    size_t rotated;
+    ptq_angles angles;
+    ptq_value *queries, *keys, *values;
+} attention;
 
+static ptq_status normalize_heads(ptq_builder *b, const attention *a, ptq_module_role role,
+                                  ptq_value **x, ptq_error *err)
+{
     if (b->next->role != role || b->decoder->family->normalizes_across_heads)
         return ptq_build_norm(b, role, x, err);
-    PTQ_TRY(ptq_build_reshape(b, (ptq_ints){apart, PTQ_COUNT(apart)}, ".heads", x, err));
+    PTQ_TRY(ptq_build_heads(b, a->heads.size, x, err));
     PTQ_TRY(ptq_build_norm(b, role, x, err));
-    return ptq_build_reshape(b, (ptq_ints){joined, PTQ_COUNT(joined)}, ".joined", x, err);
+    return ptq_build_joined(b, x, err);
 }
 
-static ptq_status rotate(const ptq_builder *b, ptq_angles angles, size_t heads, ptq_value **x,
+static ptq_status rotate(const ptq_builder *b, const attention *a, size_t heads, ptq_value **x,
                          ptq_error *err)
 {
-    const ptq_decoder *d = b->decoder;
-
-    if (!d->rotated)
+    if (!a->rotated)
         return PTQ_OK;
     PTQ_TRY(ptq_build_node(b, "com.microsoft.RotaryEmbedding",
-                           PTQ_VALUES_OF(*x, b->start, angles.cosines, angles.sines), (*x)->name,
-                           ".rotated", x, err));
-    if (d->rotated == d->head_size)
+                           PTQ_VALUES_OF(*x, b->start, a->angles.cosines, a->angles.sines),
+                           (*x)->name, ".rotated", x, err));
+    if (a->rotated == a->heads.size)
         return PTQ_OK;
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "num_heads", (int64_t)heads, err));
-    return ptq_attr_set_int(b->graph->last, "rotary_embedding_dim", (int64_t)d->rotated, err);
+    return ptq_attr_set_int(b->graph->last, "rotary_embedding_dim", (int64_t)a->rotated, err);
 }
 
-/* Gives the queries, the keys and the values. */
-static ptq_status project(ptq_builder *b, ptq_value *x, ptq_value **parts, ptq_error *err)
+static ptq_status project_jointly(ptq_builder *b, ptq_value *x, attention *a, ptq_error *err)
 {
-    const ptq_decoder *d = b->decoder;
-    const size_t queries = d->heads * d->head_size, keys = d->key_heads * d->head_size;
+    const size_t queries = b->decoder->heads * a->heads.size, keys = a->heads.count * a->heads.size;
 
-    if (b->next->role != PTQ_QKV) {
-        for (size_t i = 0; i < 3; i++)
-            PTQ_TRY(ptq_build_linear(b, x, &parts[i], err));
+    PTQ_TRY(ptq_build_linear(b, x, &x, err));
+    PTQ_TRY(ptq_build_slice(b, x, 0, queries, ".queries", &a->queries, err));
+    PTQ_TRY(ptq_build_slice(b, x, queries, keys, ".keys", &a->keys, err));
+    return ptq_build_slice(b, x, queries + keys, keys, ".values", &a->values, err);
+}
+
+/* A block that borrows gets no keys or values here. */
+static ptq_status project(ptq_builder *b, ptq_value *x, attention *a, ptq_error *err)
+{
+    if (b->next->role == PTQ_QKV)
+        return project_jointly(b, x, a, err);
+    PTQ_TRY(ptq_build_linear(b, x, &a->queries, err));
+    if (b->next->role == PTQ_KEY)
+        PTQ_TRY(ptq_build_linear(b, x, &a->keys, err));
+    a->values = a->keys;
+    return b->next->role == PTQ_VALUE ? ptq_build_linear(b, x, &a->values, err) : PTQ_OK;
+}
+
+static ptq_status finish_keys_and_values(ptq_builder *b, attention *a, ptq_error *err)
+{
+    const bool is_local = a->window;
+
+    if (!a->keys) {
+        a->keys = b->last_keys[is_local];
+        a->values = b->last_values[is_local];
         return PTQ_OK;
     }
-    PTQ_TRY(ptq_build_linear(b, x, &x, err));
-    PTQ_TRY(ptq_build_slice(b, x, 0, queries, ".queries", &parts[0], err));
-    PTQ_TRY(ptq_build_slice(b, x, queries, keys, ".keys", &parts[1], err));
-    return ptq_build_slice(b, x, queries + keys, keys, ".values", &parts[2], err);
+    PTQ_TRY(normalize_heads(b, a, PTQ_KEY_NORM, &a->keys, err));
+    PTQ_TRY(rotate(b, a, a->heads.count, &a->keys, err));
+    if (b->decoder->family->normalizes_values) {
+        PTQ_TRY(ptq_build_heads(b, a->heads.size, &a->values, err));
+        PTQ_TRY(ptq_build_plain_norm(b, a->heads.size, &a->values, err));
+        PTQ_TRY(ptq_build_joined(b, &a->values, err));
+    }
+    b->last_keys[is_local] = a->keys;
+    b->last_values[is_local] = a->values;
+    return PTQ_OK;
 }
 
-static ptq_status describe_scores(const ptq_decoder *d, size_t window, ptq_node *node,
+static ptq_status describe_scores(const ptq_decoder *d, const attention *a, ptq_node *node,
                                   ptq_error *err)
 {
     PTQ_TRY(ptq_attr_set_int(node, "is_causal", !d->family->is_encoder, err));
     PTQ_TRY(ptq_attr_set_int(node, "q_num_heads", (int64_t)d->heads, err));
-    PTQ_TRY(ptq_attr_set_int(node, "kv_num_heads", (int64_t)d->key_heads, err));
-    PTQ_TRY(ptq_attr_set_int(node, "left_window_size", (int64_t)window - 1, err));
+    PTQ_TRY(ptq_attr_set_int(node, "kv_num_heads", (int64_t)a->heads.count, err));
+    PTQ_TRY(ptq_attr_set_int(node, "left_window_size", (int64_t)a->window - 1, err));
     if (d->multipliers.attention != 0)
         PTQ_TRY(ptq_attr_set_float(node, "scale", (float)d->multipliers.attention, err));
     return d->score_cap != 0 ? ptq_attr_set_float(node, "softcap", (float)d->score_cap, err)
@@ -131,20 +167,20 @@ static ptq_status describe_scores(const ptq_decoder *d, size_t window, ptq_node 
 ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err)
 {
     const ptq_decoder *d = b->decoder;
-    const size_t window = ptq_block_window(d, b->next->block);
-    const ptq_angles angles = window ? b->local_angles : b->angles;
-    const bool has_sinks = ptq_family_has(d->family, PTQ_SINKS);
-    ptq_value *inputs[4];
+    const size_t block = b->next->block, window = ptq_block_window(d, block);
+    attention a = {window, ptq_block_heads(d, block), count_rotated(d, window),
+                   .angles = window ? b->local_angles : b->angles};
+    ptq_value *sinks = NULL;
 
-    PTQ_TRY(project(b, *x, inputs, err));
-    PTQ_TRY(normalize_heads(b, PTQ_QUERY_NORM, &inputs[0], err));
-    PTQ_TRY(rotate(b, angles, d->heads, &inputs[0], err));
-    PTQ_TRY(normalize_heads(b, PTQ_KEY_NORM, &inputs[1], err));
-    PTQ_TRY(rotate(b, angles, d->key_heads, &inputs[1], err));
-    if (has_sinks)
-        PTQ_TRY(ptq_build_sinks(b, &inputs[3], err));
-    PTQ_TRY(ptq_build_node(b, has_sinks ? PTQ_SINK_ATTENTION : "Attention", inputs,
-                           has_sinks ? 4 : 3, b->next->name, ".input", x, err));
-    PTQ_TRY(describe_scores(d, window, b->graph->last, err));
+    PTQ_TRY(project(b, *x, &a, err));
+    PTQ_TRY(normalize_heads(b, &a, PTQ_QUERY_NORM, &a.queries, err));
+    PTQ_TRY(rotate(b, &a, d->heads, &a.queries, err));
+    PTQ_TRY(finish_keys_and_values(b, &a, err));
+    if (b->next->role == PTQ_SINKS)
+        PTQ_TRY(ptq_build_vector(b, &sinks, err));
+    PTQ_TRY(ptq_build_node(b, sinks ? PTQ_SINK_ATTENTION : "Attention",
+                           (ptq_value *[]){a.queries, a.keys, a.values, sinks}, sinks ? 4 : 3,
+                           b->next->name, ".input", x, err));
+    PTQ_TRY(describe_scores(d, &a, b->graph->last, err));
     return ptq_build_linear(b, *x, x, err);
 }

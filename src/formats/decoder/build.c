@@ -47,7 +47,9 @@ static ptq_status add_embedding(ptq_builder *b, ptq_value *tokens, ptq_value **x
         PTQ_TRY(add_rows(b, b->positions, x, err));
     if (b->next->role == PTQ_SEGMENTS)
         PTQ_TRY(add_segments(b, x, err));
-    return ptq_build_norm(b, PTQ_EMBEDDING_NORM, x, err);
+    PTQ_TRY(ptq_build_norm(b, PTQ_EMBEDDING_NORM, x, err));
+    return b->next->role == PTQ_BLOCK_EMBEDDING ? ptq_build_block_inputs(b, tokens, *x, err)
+                                                : PTQ_OK;
 }
 
 /* Adds the branch's result `y` to the shortcut `x`. */
@@ -61,6 +63,20 @@ static ptq_status end_branch(ptq_builder *b, ptq_module_role norm, ptq_value *y,
     return ptq_build_norm(b, norm, x, err);
 }
 
+static ptq_status end_block(ptq_builder *b, ptq_value **x, ptq_error *err)
+{
+    ptq_value *y = *x, *scale;
+
+    if (b->block_inputs) {
+        PTQ_TRY(ptq_build_input_branch(b, &y, err));
+        PTQ_TRY(end_branch(b, PTQ_INPUT_POST_NORM, y, x, err));
+    }
+    if (!ptq_family_has(b->decoder->family, PTQ_BLOCK_SCALE))
+        return PTQ_OK;
+    PTQ_TRY(ptq_build_vector(b, &scale, err));
+    return ptq_build_node(b, "Mul", PTQ_VALUES_OF(*x, scale), scale->name, ".output", x, err);
+}
+
 static ptq_status add_block(ptq_builder *b, ptq_value **x, ptq_error *err)
 {
     ptq_value *input = *x, *y = *x;
@@ -69,9 +85,9 @@ static ptq_status add_block(ptq_builder *b, ptq_value **x, ptq_error *err)
     PTQ_TRY(ptq_build_attention(b, &y, err));
     PTQ_TRY(end_branch(b, PTQ_ATTENTION_POST_NORM, y, x, err));
     y = b->decoder->parallel ? input : *x;
-    PTQ_TRY(ptq_build_norm(b, PTQ_MLP_NORM, &y, err));
     PTQ_TRY(ptq_build_mlp(b, &y, err));
-    return end_branch(b, PTQ_MLP_POST_NORM, y, x, err);
+    PTQ_TRY(end_branch(b, PTQ_MLP_POST_NORM, y, x, err));
+    return end_block(b, x, err);
 }
 
 /* A divisor of the logits goes to the head's input, which is far shorter than its output. */

@@ -70,6 +70,29 @@ ptq_status ptq_build_reshape(const ptq_builder *b, ptq_ints dims, const char *su
     return ptq_build_node(b, "Reshape", PTQ_VALUES_OF(*x, shape), (*x)->name, suffix, x, err);
 }
 
+ptq_status ptq_build_heads(const ptq_builder *b, size_t size, ptq_value **x, ptq_error *err)
+{
+    return ptq_build_reshape(b, (ptq_ints){(int64_t[]){0, 0, -1, (int64_t)size}, 4}, ".heads", x,
+                             err);
+}
+
+ptq_status ptq_build_joined(const ptq_builder *b, ptq_value **x, ptq_error *err)
+{
+    return ptq_build_reshape(b, (ptq_ints){(int64_t[]){0, 0, -1}, 3}, ".joined", x, err);
+}
+
+ptq_status ptq_build_plain_norm(const ptq_builder *b, size_t size, ptq_value **x, ptq_error *err)
+{
+    ptq_value *ones;
+
+    PTQ_TRY(ptq_build_constant(b, "ones", PTQ_F32, (ptq_shape){1, {(int64_t)size}}, &ones, err));
+    for (size_t i = 0; i < size; i++)
+        ((float *)ones->constant->data)[i] = 1;
+    PTQ_TRY(ptq_build_node(b, "RMSNormalization", PTQ_VALUES_OF(*x, ones), (*x)->name,
+                           ".normalized", x, err));
+    return ptq_attr_set_float(b->graph->last, "epsilon", (float)b->decoder->epsilon, err);
+}
+
 ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, size_t count,
                            const char *suffix, ptq_value **part, ptq_error *err)
 {
@@ -192,9 +215,9 @@ ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, p
     return adopt(b, module, err);
 }
 
-ptq_status ptq_build_sinks(ptq_builder *b, ptq_value **sinks, ptq_error *err)
+ptq_status ptq_build_vector(ptq_builder *b, ptq_value **vector, ptq_error *err)
 {
     const ptq_module *module = b->next++;
 
-    return new_vector(b, module->name, "", &module->weights, sinks, err);
+    return new_vector(b, module->name, ptq_module_suffix(module), &module->weights, vector, err);
 }

@@ -15,6 +15,8 @@ typedef struct ptq_builder {
     const ptq_module *next; /* modules are used in the order of their list */
     ptq_value *embedding, *start, *positions;
     ptq_angles angles, local_angles;
+    ptq_value *last_keys[2], *last_values[2]; /* of the blocks without a window, and with one */
+    ptq_value *block_inputs;                  /* those of all blocks, side by side */
 } ptq_builder;
 
 #define PTQ_VALUES_OF(...) \
@@ -41,6 +43,15 @@ ptq_status ptq_build_multiply(const ptq_builder *b, double multiplier, ptq_value
 ptq_status ptq_build_reshape(const ptq_builder *b, ptq_ints dims, const char *suffix, ptq_value **x,
                              ptq_error *err);
 
+/* Parts the last axis into heads of that size, and joins those again. */
+ptq_status ptq_build_heads(const ptq_builder *b, size_t size, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_joined(const ptq_builder *b, ptq_value **x, ptq_error *err);
+
+/* A norm without a gain, over a last axis of that size. */
+ptq_status ptq_build_plain_norm(const ptq_builder *b, size_t size, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_activation(const ptq_builder *b, const char *stem, const char *suffix,
+                                ptq_value **x, ptq_error *err);
+
 /* So many elements of the last axis. */
 ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, size_t count,
                            const char *suffix, ptq_value **part, ptq_error *err);
@@ -50,14 +61,23 @@ ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, siz
 ptq_status ptq_build_lookup(ptq_builder *b, ptq_value *indices, ptq_value **rows, ptq_error *err);
 ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_error *err);
 ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, ptq_error *err);
-ptq_status ptq_build_sinks(ptq_builder *b, ptq_value **sinks, ptq_error *err);
+
+/* Takes the next module as a constant. */
+ptq_status ptq_build_vector(ptq_builder *b, ptq_value **vector, ptq_error *err);
 
 /* Sets the builder's positions and angles. */
 ptq_status ptq_build_positions(ptq_builder *b, ptq_value *tokens, ptq_error *err);
 
 /* A branch of a block, between its norms. Each replaces `x`. */
 ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_input_branch(ptq_builder *b, ptq_value **x, ptq_error *err);
+
+/* The same with its first norm, since experts may have another. */
 ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err);
+
+/* Sets the builder's inputs for the blocks. */
+ptq_status ptq_build_block_inputs(ptq_builder *b, ptq_value *tokens, ptq_value *embedded,
+                                  ptq_error *err);
 
 /* Replaces the tokens' states by each text's embedding or scores, of which there are `width`. */
 ptq_status ptq_build_pooling(ptq_builder *b, ptq_value **x, size_t *width, ptq_error *err);

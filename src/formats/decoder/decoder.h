@@ -14,6 +14,7 @@ typedef struct ptq_module {
     const char *name, *gguf_name; /* without ".weight"; GGUF has one tensor for a block's experts */
     size_t rows, columns;         /* a norm has no columns */
     size_t block, expert;
+    size_t value_number; /* its place among the matrices that give values */
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
     ptq_tensor weights, bias;
     ptq_qmatrix quantized;
@@ -38,13 +39,20 @@ typedef struct ptq_window_blocks {
     size_t length;        /* of the window; 0 for none */
     const bool *listed;   /* for each block; or else */
     size_t first, period; /* all from `first` on, but for the last of each period */
+    bool spares_last;     /* of all blocks, whatever those say */
 } ptq_window_blocks;
+
+/* The heads that give keys and values. Those of the queries have the same size. */
+typedef struct ptq_key_heads {
+    size_t count, size;
+} ptq_key_heads;
 
 enum { PTQ_MATRICES_OF_EXPERT = 3 }; /* its gate, up and down are neighbours in the list */
 
 typedef struct ptq_experts {
-    size_t count, used; /* in a block, and by each token; 0 for none */
-    bool normalized;    /* the shares of those that are used add up to 1 */
+    size_t count, used;  /* in a block, and by each token; 0 for none */
+    size_t shared_width; /* of the MLP beside them */
+    bool normalized;     /* the shares of those that are used add up to 1 */
 } ptq_experts;
 
 /* How a text's tokens become one result. The numbers are GGUF's. */
@@ -68,10 +76,17 @@ typedef struct ptq_pooling {
 typedef struct ptq_decoder {
     const ptq_decoder_family *family;
     size_t blocks, width, mlp_width, heads, key_heads, head_size, vocabulary, context;
-    size_t value_count; /* of matrices, where that is not one for each block; otherwise 0 */
+    size_t value_count; /* of the matrices that give values */
     size_t rotated;     /* of each head's elements */
     ptq_rope rope, local_rope;
     ptq_window_blocks window;
+    ptq_key_heads
+        local_heads;      /* of the blocks with a window, which turn all their elements; or 0 */
+    bool keys_are_values; /* in the blocks without a window, before their norms */
+    /* So many at the end take the keys and values of the last other one with the same window. */
+    size_t borrowing_blocks;
+    bool borrowers_are_wide; /* their MLP has twice the width */
+    size_t block_input_width;
     ptq_experts experts;
     ptq_pooling pooling;
     size_t segments;
@@ -115,6 +130,16 @@ ptq_shape ptq_module_shape(const ptq_module *module);
 /* 0 where it sees all the tokens before. */
 size_t ptq_block_window(const ptq_decoder *decoder, size_t block);
 
+ptq_key_heads ptq_block_heads(const ptq_decoder *decoder, size_t block);
+
+static inline bool ptq_block_borrows(const ptq_decoder *decoder, size_t block)
+{
+    return block + decoder->borrowing_blocks >= decoder->blocks;
+}
+
+/* Of the MLP that all its tokens take. */
+size_t ptq_block_mlp_width(const ptq_decoder *decoder, size_t block);
+
 /* Whether it is a matrix that gives queries, keys or values. */
 bool ptq_module_feeds_attention(const ptq_module *module);
 
@@ -132,8 +157,9 @@ size_t ptq_row_at_gguf_place(const ptq_decoder *decoder, const ptq_module *modul
 /* Whether it is a norm that multiplies by one more than the weights that it holds. */
 bool ptq_module_lacks_one(const ptq_decoder *decoder, const ptq_module *module);
 
-/* Of the tensor that a checkpoint's folder has for its float weights. */
+/* Of the tensor that a checkpoint's folder has for its float weights, and of GGUF's. */
 const char *ptq_module_suffix(const ptq_module *module);
+const char *ptq_module_gguf_suffix(const ptq_module *module);
 
 /* The value of a module's matrix: a constant, unless it is quantized. */
 ptq_status ptq_decoder_matrix(ptq_graph *graph, const ptq_module *module, ptq_value **value,

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define HAS(role) (1U << PTQ_##role)
+#define HAS(role) (UINT64_C(1) << PTQ_##role)
 #define SETTINGS(...)                 \
     .settings = (const ptq_setting[]) \
     {                                 \
@@ -14,19 +14,21 @@
         }                             \
     }
 
-enum {
-    QKV = HAS(QUERY) | HAS(KEY) | HAS(VALUE),
-    ATTENTION = QKV | HAS(ATTENTION_OUT),
-    MLP = HAS(GATE) | HAS(UP) | HAS(DOWN),
-    ENDS = HAS(EMBEDDING) | HAS(FINAL_NORM) | HAS(HEAD),
-    NORMS = HAS(ATTENTION_NORM) | HAS(MLP_NORM),
-    HEAD_NORMS = HAS(QUERY_NORM) | HAS(KEY_NORM),
-    POST_NORMS = HAS(ATTENTION_POST_NORM) | HAS(MLP_POST_NORM),
-    LLAMA = ENDS | NORMS | ATTENTION | MLP,
-    GPT_LAYERS = HAS(QKV) | HAS(ATTENTION_OUT) | HAS(UP) | HAS(DOWN),
-    BERT_LAYERS = ATTENTION | HAS(UP) | HAS(DOWN) | HAS(POOLER) | HAS(CLASSIFIER),
-    BERT_TABLES = HAS(EMBEDDING) | HAS(POSITIONS) | HAS(SEGMENTS),
-};
+#define THREE_PROJECTIONS (HAS(QUERY) | HAS(KEY) | HAS(VALUE))
+#define ATTENTION (THREE_PROJECTIONS | HAS(ATTENTION_OUT))
+#define MLP (HAS(GATE) | HAS(UP) | HAS(DOWN))
+#define ENDS (HAS(EMBEDDING) | HAS(FINAL_NORM) | HAS(HEAD))
+#define NORMS (HAS(ATTENTION_NORM) | HAS(MLP_NORM))
+#define HEAD_NORMS (HAS(QUERY_NORM) | HAS(KEY_NORM))
+#define POST_NORMS (HAS(ATTENTION_POST_NORM) | HAS(MLP_POST_NORM))
+#define LLAMA (ENDS | NORMS | ATTENTION | MLP)
+#define GPT_LAYERS (HAS(QKV) | HAS(ATTENTION_OUT) | HAS(UP) | HAS(DOWN))
+#define BERT_LAYERS (ATTENTION | HAS(UP) | HAS(DOWN) | HAS(POOLER) | HAS(CLASSIFIER))
+#define BERT_TABLES (HAS(EMBEDDING) | HAS(POSITIONS) | HAS(SEGMENTS))
+#define SHARED_MLP (HAS(SHARED_GATE) | HAS(SHARED_UP) | HAS(SHARED_DOWN))
+#define BLOCK_INPUTS                                                                               \
+    (HAS(BLOCK_EMBEDDING) | HAS(BLOCK_PROJECTION) | HAS(BLOCK_PROJECTION_NORM) | HAS(INPUT_GATE) | \
+     HAS(INPUT_OUT) | HAS(INPUT_POST_NORM))
 
 /* clang-format off */
 #define KEY(key, value) {key, .fallback = (value)}
@@ -43,6 +45,18 @@ enum {
 #define GEMMA .activation_key = "hidden_activation", .activation = PTQ_GELU_TANH, \
     .optional_biases = ATTENTION, .norms_add_one = true, .scales_embedding = true, \
     .names[PTQ_MLP_NORM] = "pre_feedforward_layernorm"
+#define GEMMA_4_SETTINGS KEY("num_hidden_layers", 30), KEY("hidden_size", 2304), \
+    KEY("num_attention_heads", 8), KEY("num_key_value_heads", 4), KEY("head_dim", 256), \
+    KEY("global_head_dim", 512), KEY("vocab_size", 262144), KEY("tie_word_embeddings", 1), \
+    KEY("final_logit_softcapping", NAN), KEY("rope_theta", 1e6), \
+    KEY("rope_local_base_freq", 1e4), KEY("num_kv_shared_layers", 0)
+#define GEMMA_4_ROLES (LLAMA | POST_NORMS | HEAD_NORMS | HAS(BLOCK_SCALE))
+#define GEMMA_4 .activation_key = "hidden_activation", .activation = PTQ_GELU_TANH, \
+    .optional_biases = ATTENTION, .scales_embedding = true, .normalizes_values = true, \
+    .has_unscaled_scores = true, .has_local_rope = true, .window_period = 6, \
+    .ends_without_window = true, .names[PTQ_MLP_NORM] = "pre_feedforward_layernorm", \
+    .gguf = {"gemma4", .has_windows = true, .lists_blocks = true, .has_rope_divisors = true, \
+             .has_local_base = true, .lacks_biases = true, .merges_pieces = true}
 #define OLMO .roles = ENDS | ATTENTION | HEAD_NORMS | POST_NORMS | MLP, \
     .optional_biases = ATTENTION, .normalizes_across_heads = true, .window_period = 4, \
     .has_local_rope = true, \
@@ -98,7 +112,7 @@ const ptq_decoder_family ptq_decoder_families[] = {
     {"qwen2", "Qwen2ForCausalLM",
      SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 32), QWEN_WINDOW,
               KEY("max_window_layers", 28)),
-     .roles = LLAMA, .biases = QKV, .gguf = {"qwen2", .lacks_head_size = true}},
+     .roles = LLAMA, .biases = THREE_PROJECTIONS, .gguf = {"qwen2", .lacks_head_size = true}},
 
     {"qwen3", "Qwen3ForCausalLM",
      SETTINGS(CONTEXT(32768), KEY("num_key_value_heads", 32), KEY("head_dim", 128), QWEN_WINDOW,
@@ -155,6 +169,31 @@ const ptq_decoder_family ptq_decoder_families[] = {
      GEMMA, .roles = LLAMA | POST_NORMS | HEAD_NORMS, .window_period = 6, .has_local_rope = true,
      .gguf = {"gemma3", .has_windows = true, .has_local_base = true, .lacks_biases = true,
               .blocks_that_scale_by_width = 62}},
+
+    {"gemma4_text", "Gemma4ForCausalLM",
+     SETTINGS(CONTEXT(131072), GEMMA_4_SETTINGS, KEY("sliding_window", 512),
+              KEY("intermediate_size", 9216), KEY("hidden_size_per_layer_input", 256),
+              KEY("enable_moe_block", 0)),
+     GEMMA_4, .roles = GEMMA_4_ROLES | BLOCK_INPUTS},
+
+    {"gemma4_text", "Gemma4ForCausalLM",
+     SETTINGS(CONTEXT(131072), GEMMA_4_SETTINGS, KEY("sliding_window", 512),
+              RENAMED("intermediate_size", "moe_intermediate_size", NAN),
+              RENAMED("shared_intermediate_size", "intermediate_size", 9216),
+              KEY("hidden_size_per_layer_input", 256), KEY("enable_moe_block", 0),
+              RENAMED("num_local_experts", "num_experts", NAN),
+              RENAMED("num_experts_per_tok", "top_k_experts", NAN)),
+     GEMMA_4,
+     .roles = GEMMA_4_ROLES | BLOCK_INPUTS | SHARED_MLP | HAS(SHARED_POST_NORM) | HAS(ROUTER) |
+              HAS(ROUTER_GAIN) | HAS(EXPERTS_GAIN) | HAS(EXPERT_SCALES) | HAS(EXPERTS_POST_NORM),
+     .names[PTQ_ROUTER] = "router.proj", .names[PTQ_GATE] = "experts.*.gate_proj",
+     .names[PTQ_UP] = "experts.*.up_proj", .names[PTQ_DOWN] = "experts.*.down_proj",
+     .joined = {.gate_up = "experts.gate_up_proj", "experts.down_proj"}},
+
+    {"gemma4_unified_text", "Gemma4UnifiedForCausalLM",
+     SETTINGS(CONTEXT(262144), GEMMA_4_SETTINGS, KEY("sliding_window", 1024),
+              KEY("intermediate_size", 9216)),
+     GEMMA_4, .roles = GEMMA_4_ROLES},
 
     {"phi3", "Phi3ForCausalLM",
      SETTINGS(CONTEXT(4096), KEY("original_max_position_embeddings", 4096),
@@ -234,11 +273,11 @@ static const char *name_of(const ptq_decoder_family *family, bool in_gguf)
     return in_gguf ? family->gguf.architecture : family->model_type;
 }
 
-const char *ptq_decoder_family_names(bool in_gguf, char (*text)[256])
+const char *ptq_decoder_family_names(bool in_gguf, char (*text)[512])
 {
     int length = 0;
 
-    for (const ptq_decoder_family *f = ptq_decoder_families; f->model_type && length < 230; f++) {
+    for (const ptq_decoder_family *f = ptq_decoder_families; f->model_type && length < 480; f++) {
         const ptq_decoder_family *first = ptq_decoder_families;
 
         while (strcmp(name_of(first, in_gguf), name_of(f, in_gguf)) != 0)

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* In execution order. A set of them has a bit for each. */
 typedef enum ptq_module_role {
@@ -11,6 +12,9 @@ typedef enum ptq_module_role {
     PTQ_POSITIONS, /* learned, in place of rotary ones */
     PTQ_SEGMENTS,  /* a row for each text of a pair */
     PTQ_EMBEDDING_NORM,
+    PTQ_BLOCK_EMBEDDING,  /* each block has an input of its own: a part of this table's row, */
+    PTQ_BLOCK_PROJECTION, /* and of this product with the token's embedding */
+    PTQ_BLOCK_PROJECTION_NORM,
     PTQ_ATTENTION_NORM, /* from here, in each block */
     PTQ_QKV,            /* the next three in one matrix */
     PTQ_QUERY,
@@ -22,13 +26,25 @@ typedef enum ptq_module_role {
     PTQ_ATTENTION_OUT,
     PTQ_ATTENTION_POST_NORM,
     PTQ_MLP_NORM,
-    PTQ_ROUTER,  /* with it, each expert has a gate, an up and a down */
-    PTQ_GATE_UP, /* the next two in one matrix */
+    PTQ_SHARED_GATE, /* of an MLP beside the experts, which every token takes */
+    PTQ_SHARED_UP,
+    PTQ_SHARED_DOWN,
+    PTQ_SHARED_POST_NORM,
+    PTQ_ROUTER_GAIN, /* with it, the router and the experts have a norm of their own */
+    PTQ_EXPERTS_GAIN,
+    PTQ_EXPERT_SCALES, /* a factor for each one's result */
+    PTQ_ROUTER,        /* with it, each expert has a gate, an up and a down */
+    PTQ_GATE_UP,       /* the next two in one matrix */
     PTQ_GATE,
     PTQ_UP,
     PTQ_DOWN,
+    PTQ_EXPERTS_POST_NORM,
     PTQ_MLP_POST_NORM,
-    PTQ_FINAL_NORM, /* from here, once again */
+    PTQ_INPUT_GATE, /* a third branch, for the block's own input */
+    PTQ_INPUT_OUT,
+    PTQ_INPUT_POST_NORM,
+    PTQ_BLOCK_SCALE, /* one factor for all that the block gives */
+    PTQ_FINAL_NORM,  /* from here, once again */
     PTQ_HEAD,
     PTQ_POOLER, /* with a tanh after it */
     PTQ_CLASSIFIER,
@@ -54,14 +70,16 @@ typedef struct ptq_joined_mlp {
 /* What llama.cpp has built in for an architecture, or lacks. */
 typedef struct ptq_gguf_architecture {
     const char *architecture;
-    bool interleaves; /* the two halves of each query and key head alternate */
-    bool has_windows; /* in the blocks that `window_period` gives */
+    bool interleaves;  /* the two halves of each query and key head alternate */
+    bool has_windows;  /* in the blocks that `window_period` gives */
+    bool lists_blocks; /* its keys give each block's window and sizes */
     bool has_rope_divisors, has_long_rope;
     bool has_local_base; /* for a local rope, which then shares YaRN's magnitude */
     bool lacks_biases, lacks_head_size;
     bool always_ties, never_ties; /* its head */
     /* A model of so many blocks scales its scores by the width's share of a head, not its size. */
     size_t blocks_that_scale_by_width;
+    bool merges_pieces; /* its tokenizer goes by a list of merges, and not by scores */
     const char *names[PTQ_ROLE_COUNT]; /* that are not the usual ones */
 } ptq_gguf_architecture;
 
@@ -72,9 +90,9 @@ typedef struct ptq_decoder_family {
     const char *activation_key; /* other than hidden_act */
     ptq_activation activation;
 
-    unsigned roles;           /* with a classifier, it may be an embedder or a reranker */
-    unsigned biases;          /* that it always has */
-    unsigned optional_biases; /* that attention_bias and mlp_bias turn on */
+    uint64_t roles;           /* with a classifier, it may be an embedder or a reranker */
+    uint64_t biases;          /* that it always has */
+    uint64_t optional_biases; /* that attention_bias and mlp_bias turn on */
     /* Where they are not Llama's: the model's prefix, what a block's number follows, and the names
      * after that number. A * stands for an expert's number. */
     const char *prefix, *blocks;
@@ -86,9 +104,12 @@ typedef struct ptq_decoder_family {
     bool has_layer_norms;         /* which subtract the mean, and have a bias */
     bool norms_add_one;           /* to their weights */
     bool normalizes_across_heads; /* its queries and keys */
-    bool scales_embedding;        /* by the root of the width */
-    bool has_local_rope;          /* the blocks with a window have a base of their own, unscaled */
-    bool is_hybrid;  /* it may have recurrent layers, and only a model with none is read */
+    bool normalizes_values;       /* each head's, without a gain */
+    bool has_unscaled_scores;
+    bool ends_without_window; /* whatever its config says of the last block */
+    bool scales_embedding;    /* by the root of the width */
+    bool has_local_rope;      /* the blocks with a window have a base of their own, unscaled */
+    bool is_hybrid;           /* it may have recurrent layers, and only a model with none is read */
     bool is_encoder; /* each token sees all, and the norms after the branches take their sums */
     bool skips_positions; /* up to the number of the padding token */
     /* What a causal reranker is asked: before the query, before the document, and after it. */
@@ -110,10 +131,16 @@ static inline bool ptq_role_is_in_block(ptq_module_role role)
     return role >= PTQ_ATTENTION_NORM && role < PTQ_FINAL_NORM;
 }
 
-/* Small matrices that the runtimes need as floats, or that see too few rows to be fitted. */
+static inline bool ptq_role_is_table(ptq_module_role role)
+{
+    return role <= PTQ_SEGMENTS || role == PTQ_BLOCK_EMBEDDING;
+}
+
+/* Small matrices that the runtimes have as floats, or that see too few rows to be fitted. */
 static inline bool ptq_role_stays_float(ptq_module_role role)
 {
-    return role == PTQ_POSITIONS || role == PTQ_SEGMENTS || role == PTQ_ROUTER || role > PTQ_HEAD;
+    return role == PTQ_POSITIONS || role == PTQ_SEGMENTS || role == PTQ_BLOCK_PROJECTION ||
+           role == PTQ_ROUTER || role > PTQ_HEAD;
 }
 
 const char *ptq_family_prefix(const ptq_decoder_family *family);
@@ -128,6 +155,6 @@ const char *ptq_family_name(const ptq_decoder_family *family, ptq_module_role ro
 const ptq_setting *ptq_family_setting(const ptq_decoder_family *family, const char *key);
 
 /* Their model types or their architectures, as "llama, qwen2", for messages. */
-const char *ptq_decoder_family_names(bool in_gguf, char (*text)[256]);
+const char *ptq_decoder_family_names(bool in_gguf, char (*text)[512]);
 
 #endif

@@ -3,8 +3,10 @@
 
 #include "graph/decoder_nodes.h"
 
-static ptq_status activate(const ptq_builder *b, const char *stem, const char *suffix,
-                           ptq_value **x, ptq_error *err)
+#include <math.h>
+
+ptq_status ptq_build_activation(const ptq_builder *b, const char *stem, const char *suffix,
+                                ptq_value **x, ptq_error *err)
 {
     const ptq_activation activation = b->decoder->activation;
     const ptq_setting *slope = ptq_family_setting(b->decoder->family, "swiglu_alpha");
@@ -49,23 +51,25 @@ static ptq_status add_network(ptq_builder *b, ptq_value **x, ptq_error *err)
 
     PTQ_TRY(ptq_build_linear(b, *x, &gate, err));
     if (first == PTQ_UP) {
-        PTQ_TRY(activate(b, b->next->name, ".input", &gate, err));
+        PTQ_TRY(ptq_build_activation(b, b->next->name, ".input", &gate, err));
         return ptq_build_linear(b, gate, x, err);
     }
-    if (first == PTQ_GATE) {
+    if (first != PTQ_GATE_UP) {
         PTQ_TRY(ptq_build_linear(b, *x, &up, err));
     } else {
         PTQ_TRY(ptq_build_slice(b, gate, width, width, ".up", &up, err));
         PTQ_TRY(ptq_build_slice(b, gate, 0, width, ".gate", &gate, err));
     }
     PTQ_TRY(limit_factors(b, &gate, &up, err));
-    PTQ_TRY(activate(b, gate->name, b->decoder->activation == PTQ_SILU ? ".swish" : ".gelu", &gate,
-                     err));
+    PTQ_TRY(ptq_build_activation(
+        b, gate->name, b->decoder->activation == PTQ_SILU ? ".swish" : ".gelu", &gate, err));
     PTQ_TRY(ptq_build_node(b, "Mul", PTQ_VALUES_OF(gate, up), b->next->name, ".input", x, err));
     return ptq_build_linear(b, *x, x, err);
 }
 
-static ptq_status add_mixture(ptq_builder *b, ptq_value **x, ptq_error *err)
+/* The router reads `x`, and the experts `tokens`. `scales` may be NULL. */
+static ptq_status add_mixture(ptq_builder *b, ptq_value *tokens, const float *scales, ptq_value **x,
+                              ptq_error *err)
 {
     const ptq_experts *experts = &b->decoder->experts;
     const char *router = b->next->name;
@@ -77,15 +81,61 @@ static ptq_status add_mixture(ptq_builder *b, ptq_value **x, ptq_error *err)
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "k", (int64_t)experts->used, err));
     PTQ_TRY(ptq_attr_set_int(b->graph->last, "normalize", experts->normalized, err));
     for (size_t i = 0; i < experts->count; i++) {
-        PTQ_TRY(ptq_build_node(b, PTQ_DISPATCH, PTQ_VALUES_OF(*x, parts[0]), b->next->name,
+        PTQ_TRY(ptq_build_node(b, PTQ_DISPATCH, PTQ_VALUES_OF(tokens, parts[0]), b->next->name,
                                ".input", &parts[1 + i], err));
         PTQ_TRY(ptq_attr_set_int(b->graph->last, "expert", (int64_t)i, err));
         PTQ_TRY(add_network(b, &parts[1 + i], err));
+        if (scales)
+            PTQ_TRY(with_number(b, "Mul", scales[i], ".scaled", &parts[1 + i], err));
     }
     return ptq_build_node(b, PTQ_COMBINE, parts, 1 + experts->count, router, ".mixture", x, err);
 }
 
+/* Only in the graph: the file keeps the two apart. */
+static ptq_status fold_gain(ptq_node *router, const float *gain, ptq_error *err)
+{
+    const ptq_module *module = router->source;
+    const double root = sqrt((double)module->columns);
+    ptq_tensor folded = ptq_matrix_tensor(PTQ_F32, module->rows, module->columns);
+
+    if (!module->weights.type)
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "the router '%s' is quantized; start from the float model", module->name);
+    PTQ_TRY(ptq_tensor_alloc(&folded, router->graph->arena, err));
+    for (size_t i = 0; i < ptq_tensor_count(&folded); i++)
+        ((float *)folded.data)[i] =
+            (float)(ptq_tensor_real(&module->weights, i) * gain[i % module->columns] / root);
+    return ptq_value_set_constant(router->graph, router->inputs.items[1], &folded, err);
+}
+
+/* The router and the experts read one norm with different gains. The router's goes into its
+ * weights, so that the experts' inputs follow from the router's, which a fit relies on. */
+static ptq_status add_mixture_with_norms(ptq_builder *b, ptq_value **x, ptq_error *err)
+{
+    ptq_value *router_gain, *gain, *scales, *tokens;
+
+    PTQ_TRY(ptq_build_vector(b, &router_gain, err));
+    PTQ_TRY(ptq_build_vector(b, &gain, err));
+    PTQ_TRY(ptq_build_vector(b, &scales, err));
+    PTQ_TRY(ptq_build_plain_norm(b, b->decoder->width, x, err));
+    PTQ_TRY(ptq_build_node(b, "Mul", PTQ_VALUES_OF(*x, gain), (*x)->name, ".scaled", &tokens, err));
+    PTQ_TRY(add_mixture(b, tokens, scales->constant->data, x, err));
+    PTQ_TRY(fold_gain(tokens->producer->next, router_gain->constant->data, err));
+    return ptq_build_norm(b, PTQ_EXPERTS_POST_NORM, x, err);
+}
+
 ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err)
 {
-    return b->next->role == PTQ_ROUTER ? add_mixture(b, x, err) : add_network(b, x, err);
+    ptq_value *input = *x, *shared;
+
+    PTQ_TRY(ptq_build_norm(b, PTQ_MLP_NORM, x, err));
+    if (b->next->role != PTQ_SHARED_GATE)
+        return b->next->role == PTQ_ROUTER ? add_mixture(b, *x, NULL, x, err)
+                                           : add_network(b, x, err);
+    shared = *x;
+    PTQ_TRY(add_network(b, &shared, err));
+    PTQ_TRY(ptq_build_norm(b, PTQ_SHARED_POST_NORM, &shared, err));
+    *x = input;
+    PTQ_TRY(add_mixture_with_norms(b, x, err));
+    return ptq_build_node(b, "Add", PTQ_VALUES_OF(shared, *x), (*x)->name, ".with_shared", x, err);
 }

@@ -39,8 +39,12 @@ void ptq_rope_frequencies(const ptq_rope *rope, const float *divisors, size_t pa
     for (size_t i = 0; i < pairs; i++) {
         const double plain = pow(rope->base, -(double)i / (double)pairs);
         const double share = stretched_share(rope, pairs, i);
+        const float divisor = divisors ? divisors[i] : 1;
 
-        frequencies[i] = (float)(plain / rope->stretch * share + plain * (1 - share)) /
-                         (divisors ? divisors[i] : 1);
+        /* Its tiny sines would lead to subnormal numbers, which are slow. */
+        frequencies[i] =
+            divisor >= PTQ_STILL_PAIR
+                ? 0
+                : (float)(plain / rope->stretch * share + plain * (1 - share)) / divisor;
     }
 }

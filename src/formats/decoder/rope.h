@@ -12,6 +12,9 @@ typedef struct ptq_yarn {
     bool truncates;    /* the blend begins and ends at whole pairs */
 } ptq_yarn;
 
+/* The divisor by which GGUF says that a pair does not turn. */
+#define PTQ_STILL_PAIR 1e30F
+
 typedef struct ptq_rope {
     double base;
     double stretch;   /* divides every position */

@@ -1,5 +1,6 @@
 #include "formats/decoder/tensors.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 
 ptq_status ptq_tensor_set_add(ptq_tensor_set *set, ptq_named_tensor entry, ptq_arena *arena,
@@ -59,6 +60,12 @@ ptq_tensor ptq_tensor_part(const ptq_tensor *stack, ptq_shape shape, size_t inde
     part.shape = shape;
     part.data = (char *)part.data + index * ptq_tensor_bytes(&part);
     return part;
+}
+
+void ptq_tensor_set_pass_over(const ptq_tensor_set *set, const char *pattern)
+{
+    for (size_t i = 0; i < set->all.count; i++)
+        set->all.items[i]->taken |= fnmatch(pattern, set->all.items[i]->name, 0) == 0;
 }
 
 ptq_status ptq_tensor_set_refuse_rest(const ptq_tensor_set *set, ptq_error *err)

@@ -35,6 +35,9 @@ ptq_status ptq_tensor_set_take_floats(const ptq_tensor_set *set, const char *ste
 /* Number `index` of the tensors of that shape that lie one after the other in `stack`. */
 ptq_tensor ptq_tensor_part(const ptq_tensor *stack, ptq_shape shape, size_t index);
 
+/* Passes over all whose names match a shell's pattern. */
+void ptq_tensor_set_pass_over(const ptq_tensor_set *set, const char *pattern);
+
 /* A tensor that nothing took stands for arithmetic that we would leave out. */
 ptq_status ptq_tensor_set_refuse_rest(const ptq_tensor_set *set, ptq_error *err);
 

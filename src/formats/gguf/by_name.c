@@ -104,7 +104,7 @@ static void number_modules(ptq_decoder *d)
     qsort(d->modules.items, d->modules.count, sizeof *d->modules.items, in_order);
     for (ptq_module *m = d->modules.items; m < d->modules.items + d->modules.count; m++)
         if (m->role == PTQ_VALUE)
-            m->block = d->value_count++;
+            m->value_number = d->value_count++;
         else if (m->role == PTQ_DOWN && d->experts.count < 2)
             m->block = downs++;
 }

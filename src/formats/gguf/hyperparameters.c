@@ -1,5 +1,7 @@
 #include "formats/gguf/hyperparameters.h"
 
+#include "formats/gguf/block_keys.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -24,7 +26,7 @@ static double built_in_score_scale(const ptq_decoder *d)
                             ? d->width / d->heads
                             : d->head_size;
 
-    return 1 / sqrt((double)size);
+    return d->family->has_unscaled_scores ? 1 : 1 / sqrt((double)size);
 }
 
 /* llama.cpp multiplies this in by itself. */
@@ -57,7 +59,7 @@ static ptq_status find_family(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *e
             return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL, "the architecture '%s' is not supported%s; %s are",
                     architecture, has_experts ? " with experts" : "",
-                    ptq_decoder_family_names(true, &(char[256]){0}));
+                    ptq_decoder_family_names(true, &(char[512]){0}));
 }
 
 static double number(const ptq_gguf *gguf, const ptq_decoder *d, const char *name, double fallback)
@@ -69,14 +71,7 @@ static double number(const ptq_gguf *gguf, const ptq_decoder *d, const char *nam
 static ptq_status read_size(const ptq_gguf *gguf, const ptq_decoder *d, const char *name,
                             size_t fallback, size_t *size, ptq_error *err)
 {
-    const double value = number(gguf, d, name, (double)fallback);
-
-    if (!(value >= 1 && value <= INT32_MAX))
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "%s.%s is missing or impossible; convert the model anew",
-                        d->family->gguf.architecture, name);
-    *size = (size_t)value;
-    return PTQ_OK;
+    return ptq_gguf_read_size(gguf, d, name, 0, fallback, size, err);
 }
 
 static ptq_status read_sizes(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
@@ -94,6 +89,7 @@ static ptq_status read_sizes(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *er
     if (!ptq_family_has(d->family, PTQ_ROUTER))
         return PTQ_OK;
     d->experts.normalized = true;
+    d->experts.shared_width = ptq_family_has(d->family, PTQ_SHARED_GATE) ? d->mlp_width : 0;
     PTQ_TRY(read_size(gguf, d, "expert_count", 0, &d->experts.count, err));
     PTQ_TRY(read_size(gguf, d, "expert_used_count", 0, &d->experts.used, err));
     return read_size(gguf, d, "expert_feed_forward_length", d->mlp_width, &d->mlp_width, err);
@@ -104,6 +100,8 @@ static ptq_status read_window(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *e
     if (!d->family->gguf.has_windows || number(gguf, d, "attention.sliding_window", 0) == 0)
         return PTQ_OK;
     PTQ_TRY(read_size(gguf, d, "attention.sliding_window", 0, &d->window.length, err));
+    if (d->family->gguf.lists_blocks)
+        return PTQ_OK;
     return read_size(gguf, d, "attention.sliding_window_pattern", d->family->window_period,
                      &d->window.period, err);
 }
@@ -214,6 +212,7 @@ ptq_status ptq_gguf_read_hyperparameters(const ptq_gguf *gguf, ptq_decoder *d, p
     PTQ_TRY(find_family(gguf, d, err));
     PTQ_TRY(read_sizes(gguf, d, err));
     PTQ_TRY(read_window(gguf, d, err));
+    PTQ_TRY(ptq_gguf_read_blocks(gguf, d, arena, err));
     if (!ptq_family_has(d->family, PTQ_POSITIONS))
         PTQ_TRY(read_rope(gguf, d, arena, err));
     d->epsilon = number(gguf, d, epsilon_key(d), NAN);
@@ -245,9 +244,8 @@ static void put_sizes(ptq_gguf_keys *keys, const ptq_decoder *d)
     ptq_gguf_put_count(keys, "vocab_size", d->vocabulary);
     ptq_gguf_put_count(keys, "block_count", d->blocks);
     ptq_gguf_put_count(keys, "embedding_length", d->width);
-    ptq_gguf_put_count(keys, "feed_forward_length", d->mlp_width);
     ptq_gguf_put_count(keys, "attention.head_count", d->heads);
-    ptq_gguf_put_count(keys, "attention.head_count_kv", d->key_heads);
+    ptq_gguf_put_blocks(keys, d);
     ptq_gguf_put_count(keys, "attention.key_length", d->head_size);
     ptq_gguf_put_count(keys, "attention.value_length", d->head_size);
     if (has_window_keys(d))
@@ -331,6 +329,8 @@ static const char *unsupported_rope(const ptq_decoder *d)
         return "rope_type longrope";
     if (rope->divisors && !rope->long_divisors && !d->family->gguf.has_rope_divisors)
         return "rope_type llama3";
+    if (!rope->divisors && d->local_heads.size)
+        return "a rope_type other than proportional in the layers with full_attention";
     if (rope->yarn.fast != 0 &&
         (rope->yarn.fast != ptq_usual_yarn.fast || rope->yarn.slow != ptq_usual_yarn.slow))
         return "a beta_fast or beta_slow of its own";
@@ -347,6 +347,8 @@ static const char *unsupported_rope(const ptq_decoder *d)
 
 static bool has_usual_windows(const ptq_decoder *d)
 {
+    if (d->family->gguf.lists_blocks)
+        return slides_anywhere(d);
     /* With a cap on its scores, llama.cpp assumes a window even where the file has none. */
     if (!d->window.length)
         return d->score_cap == 0;
@@ -383,5 +385,5 @@ const char *ptq_gguf_unsupported_option(const ptq_decoder *d)
         return "no attn_logit_softcapping or final_logit_softcapping";
     if (d->experts.count && !d->experts.normalized)
         return "norm_topk_prob false";
-    return unsupported_rope(d);
+    return ptq_gguf_unsupported_blocks(d) ? ptq_gguf_unsupported_blocks(d) : unsupported_rope(d);
 }

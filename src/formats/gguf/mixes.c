@@ -110,7 +110,7 @@ uint32_t ptq_gguf_mix_file_type(const ptq_gguf_mix *mix)
 static bool applies(placement where, const ptq_decoder *d, ptq_module_role role, size_t block,
                     bool calibrated)
 {
-    const size_t blocks = role == PTQ_VALUE && d->value_count ? d->value_count : d->blocks;
+    const size_t blocks = role == PTQ_VALUE ? d->value_count : d->blocks;
     const size_t eighth = blocks / 8;
     const bool holds[] = {
         [EVERYWHERE] = true,
@@ -122,7 +122,7 @@ static bool applies(placement where, const ptq_decoder *d, ptq_module_role role,
         [FIRST_EIGHTH_UNCALIBRATED] = block < eighth && !calibrated,
         [ENDS_AND_EVERY_THIRD] =
             block < eighth || block >= 7 * blocks / 8 || (block - eighth) % 3 == 2,
-        [WITH_FEW_KEY_HEADS] = d->heads >= 4 * d->key_heads,
+        [WITH_FEW_KEY_HEADS] = d->heads >= 4 * ptq_block_heads(d, 0).count,
     };
 
     return holds[where];
@@ -147,12 +147,20 @@ static bool is_70b(const ptq_decoder *d)
                                (same(architecture, "llama") && d->heads > d->key_heads));
 }
 
+/* A mix tells fewer kinds apart than a decoder does. */
+static ptq_module_role role_in_mix(const ptq_decoder *d, ptq_module_role role)
+{
+    if (role == PTQ_EMBEDDING || role == PTQ_BLOCK_EMBEDDING)
+        return d->tied || d->pooling.type ? PTQ_HEAD : PTQ_EMBEDDING;
+    return role == PTQ_QKV ? PTQ_VALUE : role == PTQ_SHARED_DOWN ? PTQ_DOWN : role;
+}
+
 /* Where a model with experts has another type; otherwise NULL. */
 static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder *d,
                                      const ptq_module *module)
 {
     const ptq_storage *own = ptq_storage_named(mix->type);
-    const ptq_module_role role = module->role == PTQ_QKV ? PTQ_VALUE : module->role;
+    const ptq_module_role role = role_in_mix(d, module->role);
 
     if (d->experts.count > 1 && same(mix->name, "MXFP4"))
         return strstr(module->gguf_name, "exps") ? "MXFP4" : "Q8_0";
@@ -174,14 +182,12 @@ static const char *type_with_experts(const ptq_gguf_mix *mix, const ptq_decoder 
 const char *ptq_gguf_mix_type(const ptq_gguf_mix *mix, const ptq_decoder *decoder,
                               const ptq_module *module, bool calibrated)
 {
-    const ptq_module_role role =
-        module->role == PTQ_EMBEDDING && (decoder->tied || decoder->pooling.type) ? PTQ_HEAD
-        : module->role == PTQ_QKV                                                 ? PTQ_VALUE
-                                                                                  : module->role;
-    const char *type = listed_type(mix, decoder, role, module->block, calibrated);
+    const ptq_module_role role = role_in_mix(decoder, module->role);
+    const size_t place = role == PTQ_VALUE ? module->value_number : module->block;
+    const char *type = listed_type(mix, decoder, role, place, calibrated);
     const ptq_storage *storage = ptq_storage_named(type);
 
-    if (role == PTQ_POOLER && storage)
+    if (ptq_gguf_keeps_halves(role) && storage)
         return "F16";
     if (type_with_experts(mix, decoder, module))
         return type_with_experts(mix, decoder, module);

@@ -6,6 +6,7 @@
 #include "formats/gguf/parts.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 bool ptq_gguf_recognizes(ptq_bytes file)
@@ -67,18 +68,69 @@ static ptq_status read_floats(const ptq_tensor_set *set, const ptq_decoder *d,
     return PTQ_OK;
 }
 
+/* llama.cpp's converter may leave each expert's gate and up in one matrix. */
+static const ptq_named_tensor *find_joined(const ptq_tensor_set *set, const ptq_decoder *d,
+                                           const ptq_module *module)
+{
+    char name[48];
+
+    if (!ptq_module_is_expert(d, module) || module->role == PTQ_DOWN)
+        return NULL;
+    snprintf(name, sizeof name, "blk.%zu.ffn_gate_up_exps", module->block);
+    return ptq_tensor_set_take(set, name, ".weight");
+}
+
+/* Each expert has `parts` matrices in the tensor, of which number `part` is the module's. */
+static ptq_status read_codes(const ptq_named_tensor *weights, const ptq_decoder *d, size_t part,
+                             size_t parts, ptq_module *module, ptq_error *err)
+{
+    const ptq_shape *found = &weights->tensor.shape;
+    const ptq_shape own = {2, {(int64_t)module->rows, found->dims[found->rank - 1]}};
+    const ptq_shape wanted = ptq_module_gguf_shape(
+        d, module, (ptq_shape){2, {(int64_t)parts * own.dims[0], own.dims[1]}});
+
+    if (!ptq_shape_equal(found, &wanted))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "tensor '%s' has a shape that does not fit the model's settings; convert "
+                        "the model anew",
+                        weights->name);
+    module->quantized = (ptq_qmatrix){
+        weights->storage, module->rows, module->columns,
+        .codes = ptq_tensor_part(&weights->tensor, own, module->expert * parts + part)};
+    PTQ_TRY_AT(ptq_qmatrix_verify(&module->quantized, err), err, "tensor '%s'", weights->name);
+    return PTQ_OK;
+}
+
+static ptq_status read_half(const ptq_tensor_set *set, const ptq_named_tensor *joined,
+                            const ptq_decoder *d, ptq_module *module, ptq_error *err)
+{
+    const ptq_shape shape = {
+        3, {(int64_t)d->experts.count, 2 * (int64_t)module->rows, (int64_t)module->columns}};
+    const size_t half = module->role == PTQ_UP;
+
+    if (joined->storage)
+        return read_codes(joined, d, half, 2, module, err);
+    PTQ_TRY(ptq_tensor_set_take_floats(set, joined->name, "", shape, &module->weights, err));
+    module->weights =
+        ptq_tensor_part(&module->weights, ptq_module_shape(module), 2 * module->expert + half);
+    return PTQ_OK;
+}
+
 static ptq_status read_module(const ptq_tensor_set *set, const ptq_decoder *d, ptq_module *module,
                               ptq_error *err)
 {
     const char *name =
         module->role == PTQ_HEAD && d->tied ? d->modules.items->gguf_name : module->gguf_name;
-    const ptq_named_tensor *weights = ptq_tensor_set_take(set, name, ".weight");
+    const ptq_named_tensor *weights =
+        ptq_tensor_set_take(set, name, ptq_module_gguf_suffix(module));
     const bool takes_bias =
-        module->columns ? module->role > PTQ_SEGMENTS : d->family->has_layer_norms;
+        module->columns ? !ptq_role_is_table(module->role) : d->family->has_layer_norms;
 
     if (takes_bias && ptq_tensor_set_take(set, module->gguf_name, ".bias"))
         PTQ_TRY(read_floats(set, d, module, module->gguf_name, ".bias",
                             (ptq_shape){1, {(int64_t)module->rows}}, &module->bias, err));
+    if (!weights && find_joined(set, d, module))
+        return read_half(set, find_joined(set, d, module), d, module, err);
     /* llama.cpp's tools drop an axis of length 1. */
     if (weights && module->rows == 1 && module->columns && weights->tensor.shape.rank == 1) {
         PTQ_TRY(ptq_tensor_set_take_floats(set, name, ".weight",
@@ -88,22 +140,9 @@ static ptq_status read_module(const ptq_tensor_set *set, const ptq_decoder *d, p
         return PTQ_OK;
     }
     if (!weights || !weights->storage || !module->columns)
-        return read_floats(set, d, module, name, ".weight", ptq_module_shape(module),
-                           &module->weights, err);
-
-    const ptq_shape *found = &weights->tensor.shape;
-    const ptq_shape own = {2, {(int64_t)module->rows, found->dims[found->rank - 1]}};
-    const ptq_shape wanted = ptq_module_gguf_shape(d, module, own);
-    if (!ptq_shape_equal(found, &wanted))
-        return ptq_fail(err, PTQ_ERR_MODEL,
-                        "tensor '%s' has a shape that does not fit the model's settings; convert "
-                        "the model anew",
-                        weights->name);
-    module->quantized =
-        (ptq_qmatrix){weights->storage, module->rows, module->columns,
-                      .codes = ptq_tensor_part(&weights->tensor, own, module->expert)};
-    PTQ_TRY_AT(ptq_qmatrix_verify(&module->quantized, err), err, "tensor '%s'", weights->name);
-    return PTQ_OK;
+        return read_floats(set, d, module, name, ptq_module_gguf_suffix(module),
+                           ptq_module_shape(module), &module->weights, err);
+    return read_codes(weights, d, 0, 1, module, err);
 }
 
 static ptq_status read_decoder(ptq_model *model, const ptq_gguf *gguf, ptq_error *err)
@@ -115,6 +154,8 @@ static ptq_status read_decoder(ptq_model *model, const ptq_gguf *gguf, ptq_error
     PTQ_TRY(ptq_decoder_list_modules(d, gguf->tensors.all.count, &model->arena, err));
     for (size_t i = 0; i < d->modules.count; i++)
         PTQ_TRY(read_module(&gguf->tensors, d, &d->modules.items[i], err));
+    if (d->borrowing_blocks) /* the first files have these for such blocks too */
+        ptq_tensor_set_pass_over(&gguf->tensors, "blk.*.attn_[kv][._]*");
     PTQ_TRY(ptq_tensor_set_refuse_rest(&gguf->tensors, err));
 
     model->description = ptq_arena_printf(&model->arena, "GGUF, %s with %zu blocks",

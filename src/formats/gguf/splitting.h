@@ -4,6 +4,9 @@
 
 #include "formats/safetensors/json.h"
 
+/* llama.cpp's name for BPE on pieces that goes by a list of merges. */
+#define PTQ_GGUF_MERGED_PIECES "gemma4"
+
 typedef enum ptq_token_scheme { PTQ_BY_MERGES, PTQ_BY_WORD_PIECE, PTQ_BY_UNIGRAM } ptq_token_scheme;
 
 typedef struct ptq_splitting {

@@ -138,10 +138,11 @@ static ptq_status join_merge(converter *c, const json_t *merge, const char *join
     return *text ? PTQ_OK : ptq_no_memory(err);
 }
 
-static ptq_status put_merges(converter *c, const json_t *merges, ptq_error *err)
+static ptq_status put_merges(converter *c, const char *model, const json_t *merges, ptq_error *err)
 {
-    ptq_gguf_put_text(c->keys, "model", "gpt2", strlen("gpt2"));
-    ptq_gguf_put_text(c->keys, "pre", c->splitting.name, strlen(c->splitting.name));
+    ptq_gguf_put_text(c->keys, "model", model, strlen(model));
+    if (c->splitting.name)
+        ptq_gguf_put_text(c->keys, "pre", c->splitting.name, strlen(c->splitting.name));
     ptq_gguf_put_list(c->keys, "merges", PTQ_GGUF_TEXT, json_array_size(merges));
     for (size_t rank = 0; rank < json_array_size(merges); rank++) {
         const char *text;
@@ -209,6 +210,27 @@ static ptq_status put_scores(converter *c, const json_t *merges, ptq_error *err)
     }
     put_pieces(c, "llama");
     return PTQ_OK;
+}
+
+static ptq_status put_bpe(converter *c, const json_t *merges, ptq_error *err)
+{
+    /* llama.cpp prints no control token, and has to see these to tell thoughts and calls apart. */
+    static const char *const shown[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                        "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                        "<|\"|>"};
+
+    if (c->splitting.name)
+        return put_merges(c, "gpt2", merges, err);
+    if (!c->decoder->family->gguf.merges_pieces || c->splitting.adds_space)
+        return put_scores(c, merges, err);
+    for (size_t i = 0; i < PTQ_COUNT(shown); i++) {
+        token *marker = ptq_names_get(&c->by_text, shown[i]);
+
+        if (marker)
+            marker->type = PTQ_TOKEN_USER_DEFINED;
+    }
+    ptq_gguf_put_flag(c->keys, "add_space_prefix", false);
+    return put_merges(c, PTQ_GGUF_MERGED_PIECES, merges, err);
 }
 
 /* The tokenizer's settings name the token, or else the model's config gives its id. */
@@ -314,7 +336,7 @@ static ptq_status put_vocabulary(converter *c, ptq_error *err)
     PTQ_TRY(list_tokens(c, model, err));
     c->keys->prefix = "tokenizer.ggml";
     if (c->splitting.scheme == PTQ_BY_MERGES)
-        PTQ_TRY(c->splitting.name ? put_merges(c, merges, err) : put_scores(c, merges, err));
+        PTQ_TRY(put_bpe(c, merges, err));
     else if (!c->decoder->pooling.type)
         return ptq_fail(
             err, PTQ_ERR_MODEL,

@@ -191,9 +191,22 @@ static ptq_status find_splitting(converter *c, byte_splitting *found, ptq_error 
     return PTQ_OK;
 }
 
-static ptq_status convert_bytes(converter *c, ptq_error *err)
+static ptq_status put_listed_merges(converter *c, ptq_error *err)
 {
     ptq_gguf_list merges = ptq_gguf_list_of(&c->gguf, KEYS, "merges");
+
+    while (merges.count && merges.type == PTQ_GGUF_TEXT) {
+        const char *text;
+
+        PTQ_TRY(take_text(c, &merges, &text, err));
+        if (text)
+            append(c, json_object_get(c->model, "merges"), json_string(text));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status convert_bytes(converter *c, ptq_error *err)
+{
     byte_splitting way;
 
     PTQ_TRY(find_splitting(c, &way, err));
@@ -207,15 +220,8 @@ static ptq_status convert_bytes(converter *c, ptq_error *err)
            json_pack("{sssbsb}", "type", "ByteLevel", "add_prefix_space", 0, "use_regex", 0));
     set(c, c->root, "pre_tokenizer", json_pack("{so}", "pretokenizers", steps));
     set(c, c->model, "ignore_merges", json_boolean(way.whole_words));
-    while (merges.count && merges.type == PTQ_GGUF_TEXT) {
-        const char *text;
-
-        PTQ_TRY(take_text(c, &merges, &text, err));
-        if (text)
-            append(c, json_object_get(c->model, "merges"), json_string(text));
-    }
     put_usual_ends(c, way.whole_words, -1, -1);
-    return PTQ_OK;
+    return put_listed_merges(c, err);
 }
 
 static int best_first(const void *a, const void *b)
@@ -247,12 +253,17 @@ static ptq_status put_merges_by_score(converter *c, ptq_error *err)
     return PTQ_OK;
 }
 
+static bool lists_merges_of_pieces(const converter *c)
+{
+    return strcmp(ptq_gguf_text(&c->gguf, KEYS, "model", ""), PTQ_GGUF_MERGED_PIECES) == 0;
+}
+
 static ptq_status convert_pieces(converter *c, ptq_error *err)
 {
     const token *unknown = special(c, "unknown_token_id", 0);
     json_t *steps = json_array();
 
-    if (flag(c, "add_space_prefix", true))
+    if (flag(c, "add_space_prefix", !lists_merges_of_pieces(c)))
         append(c, steps, json_pack("{ssss}", "type", "Prepend", "prepend", SPACE_MARK));
     append(c, steps,
            json_pack("{sss{ss}ss}", "type", "Replace", "pattern", "String", " ", "content",
@@ -261,6 +272,10 @@ static ptq_status convert_pieces(converter *c, ptq_error *err)
     set(c, c->model, "byte_fallback", json_true());
     if (unknown && unknown->text)
         set(c, c->model, "unk_token", json_string(unknown->text));
+    if (lists_merges_of_pieces(c)) { /* llama.cpp then opens each text, whatever the flag says */
+        put_ends(c, special(c, "bos_token_id", -1), NULL);
+        return put_listed_merges(c, err);
+    }
     put_usual_ends(c, true, 1, 2);
     return put_merges_by_score(c, err);
 }
@@ -333,7 +348,7 @@ static ptq_status convert(converter *c, ptq_error *err)
 
     PTQ_TRY_MEMORY(c->root = json_pack("{s{s{}}s[]}", "model", "vocab", "added_tokens"), err);
     c->model = json_object_get(c->root, "model");
-    if (on_bytes || strcmp(kind, "llama") == 0)
+    if (on_bytes || strcmp(kind, "llama") == 0 || lists_merges_of_pieces(c))
         PTQ_TRY(convert_merges(c, on_bytes, err));
     else if (strcmp(kind, "bert") == 0)
         PTQ_TRY(convert_word_pieces(c, err));

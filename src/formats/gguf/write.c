@@ -75,7 +75,7 @@ static size_t commonest_file_type(const ptq_decoder *d)
         const ptq_module *module = &d->modules.items[i];
         const size_t type = file_type_of(module);
 
-        weights[type] += module->rows * module->columns;
+        weights[type] += ptq_role_is_table(module->role) ? 0 : module->rows * module->columns;
         commonest = weights[type] > weights[commonest] ? type : commonest;
     }
     return commonest;
@@ -99,9 +99,10 @@ static const ptq_tensor *tensor_of(const ptq_module *m, bool is_bias)
 /* llama.cpp takes vectors and positions only as float32, and its converter has routers so too. */
 static ptq_status add_module(writer *w, const ptq_module *m, bool is_bias, ptq_error *err)
 {
-    const bool stays_exact =
-        is_bias || !m->columns || (ptq_role_stays_float(m->role) && m->role != PTQ_POOLER);
-    entry e = {{ptq_arena_printf(w->arena, "%s.%s", m->gguf_name, is_bias ? "bias" : "weight"),
+    const bool stays_exact = is_bias || !m->columns ||
+                             (ptq_role_stays_float(m->role) && !ptq_gguf_keeps_halves(m->role));
+    entry e = {{ptq_arena_printf(w->arena, "%s%s", m->gguf_name,
+                                 is_bias ? ".bias" : ptq_module_gguf_suffix(m)),
                 *tensor_of(m, is_bias), .storage = is_bias ? NULL : m->quantized.storage},
                stays_exact ? PTQ_F32 : m->written_type,
                m,

@@ -9,7 +9,11 @@
 /* Multimodal models that hold a text model unchanged, and its type where they do not say. */
 static const struct {
     const char *model_type, *text_type;
-} wrappers[] = {{"gemma3", "gemma3_text"}, {"llava", "llama"}, {"mistral3", "mistral"}};
+} wrappers[] = {{"gemma3", "gemma3_text"},
+                {"gemma4", "gemma4_text"},
+                {"gemma4_unified", "gemma4_unified_text"},
+                {"llava", "llama"},
+                {"mistral3", "mistral"}};
 
 static const char *wrapped_type(const json_t *config)
 {
@@ -33,6 +37,13 @@ json_t *ptq_config_token(const json_t *config, const char *key)
     return given ? given : ptq_json_get(ptq_config_text_model(config), key);
 }
 
+/* Where one type has two families. */
+static bool has_its_experts(ptq_settings s)
+{
+    return !ptq_family_setting(s.family, "enable_moe_block") ||
+           ptq_settings_flag(s, "enable_moe_block") == ptq_family_has(s.family, PTQ_ROUTER);
+}
+
 /* The first Llama checkpoints spell their class LLaMAForCausalLM. With a classifier, a family has
  * several classes, which pooling.c tells apart. */
 static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *err)
@@ -45,6 +56,7 @@ static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *e
 
     for (d->family = ptq_decoder_families; d->family->model_type; d->family++)
         if (strcmp(type, d->family->model_type) == 0 &&
+            has_its_experts((ptq_settings){text ? text : config, d->family}) &&
             (text || !class_name || ptq_family_has(d->family, PTQ_CLASSIFIER) ||
              strcasecmp(class_name, d->family->class_name) == 0))
             return PTQ_OK;
@@ -53,7 +65,7 @@ static ptq_status find_family(const json_t *config, ptq_decoder *d, ptq_error *e
                     "models, embedders and rerankers of the types %s; " PTQ_OTHER_ROUTES
                     "; for ONNX Runtime, export it to ONNX",
                     class_name ? class_name : "here", type,
-                    ptq_decoder_family_names(false, &(char[256]){0}));
+                    ptq_decoder_family_names(false, &(char[512]){0}));
 }
 
 static ptq_status refuse_other_values(ptq_settings s, ptq_error *err)
@@ -81,8 +93,6 @@ static ptq_status refuse_options(const json_t *config, const ptq_decoder_family 
                                    err);
     if (json_is_true(json_object_get(config, "rope_interleaved")))
         return ptq_settings_refuse("rope_interleaved", "true", err);
-    if (ptq_json_is_truthy(json_object_get(config, "per_layer_config")))
-        return ptq_settings_refuse("per_layer_config", "with any setting", err);
     for (size_t i = 0; i < PTQ_COUNT(redirections); i++)
         if (ptq_json_is_truthy(json_object_get(config, redirections[i])))
             return ptq_fail(err, PTQ_ERR_MODEL,
@@ -137,6 +147,8 @@ static ptq_status read_experts(ptq_settings s, ptq_experts *experts, ptq_error *
 {
     experts->normalized =
         !ptq_family_setting(s.family, "norm_topk_prob") || ptq_settings_flag(s, "norm_topk_prob");
+    if (ptq_family_has(s.family, PTQ_SHARED_GATE))
+        PTQ_TRY(ptq_settings_size(s, "shared_intermediate_size", 0, &experts->shared_width, err));
     PTQ_TRY(ptq_settings_size(s, "num_local_experts", 0, &experts->count, err));
     return ptq_settings_size(s, "num_experts_per_tok", 0, &experts->used, err);
 }
@@ -182,6 +194,7 @@ static ptq_status read_window(ptq_settings s, ptq_decoder *d, ptq_arena *arena, 
     if (ptq_family_setting(s.family, "sliding_window_pattern"))
         PTQ_TRY(ptq_settings_size(s, "sliding_window_pattern", d->window.period, &d->window.period,
                                   err));
+    d->window.spares_last = s.family->ends_without_window;
     return types ? read_layer_types(types, d, arena, err) : PTQ_OK;
 }
 
@@ -228,7 +241,7 @@ static ptq_status read_multipliers(ptq_settings s, ptq_decoder *d, ptq_error *er
     double query_scalar = 0;
 
     PTQ_TRY(read_multiplier(s, "query_pre_attn_scalar", &query_scalar, err));
-    m->attention = query_scalar != 0 ? 1 / sqrt(query_scalar) : 0;
+    m->attention = query_scalar != 0 ? 1 / sqrt(query_scalar) : s.family->has_unscaled_scores;
     m->embedding = s.family->scales_embedding ? sqrt((double)d->width) : 0;
     d->score_cap = ptq_settings_option(s, "attn_logit_softcapping");
     d->logit_cap = ptq_settings_option(s, "final_logit_softcapping");
@@ -251,6 +264,7 @@ ptq_status ptq_config_read_decoder(const json_t *config, ptq_decoder *decoder, p
     PTQ_TRY(read_activation(s, decoder, err));
     PTQ_TRY(read_sizes(s, decoder, err));
     PTQ_TRY(read_window(s, decoder, arena, err));
+    PTQ_TRY(ptq_settings_read_blocks(s, decoder, err));
     if (s.family->is_encoder)
         PTQ_TRY(read_encoder(s, decoder, err));
     if (s.family->is_hybrid)

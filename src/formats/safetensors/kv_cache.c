@@ -30,16 +30,16 @@ static const char *tensor_name(const ptq_node *layer, size_t which)
 }
 
 /* A tensor may have one scale for each head. */
-static ptq_status spread_scales(const ptq_named_tensor *stored, const ptq_decoder *d,
+static ptq_status spread_scales(const ptq_named_tensor *stored, ptq_key_heads heads,
                                 ptq_graph *graph, ptq_value **scales, ptq_error *err)
 {
-    const size_t count = ptq_tensor_count(&stored->tensor), width = d->key_heads * d->head_size;
+    const size_t count = ptq_tensor_count(&stored->tensor), width = heads.count * heads.size;
     ptq_tensor spread = {.type = PTQ_F32, .shape = {1, {(int64_t)width}}};
 
     PTQ_TRY(ptq_tensor_alloc(&spread, graph->arena, err));
     for (size_t i = 0; i < width; i++) {
-        const double scale = count == 1 || count == d->key_heads
-                                 ? ptq_tensor_real(&stored->tensor, i / d->head_size % count)
+        const double scale = count == 1 || count == heads.count
+                                 ? ptq_tensor_real(&stored->tensor, i / heads.size % count)
                                  : NAN;
 
         if (!(scale > 1e-30 && scale < 1e30))
@@ -81,7 +81,9 @@ ptq_status ptq_kv_cache_read(ptq_model *model, const ptq_tensor_set *set, ptq_er
             const ptq_named_tensor *stored = ptq_tensor_set_take(set, name, "");
             if (!stored)
                 continue;
-            PTQ_TRY(spread_scales(stored, model->source, model->graph, &scales, err));
+            PTQ_TRY(spread_scales(
+                stored, ptq_block_heads(model->source, ((const ptq_module *)node->source)->block),
+                model->graph, &scales, err));
             PTQ_TRY(round_input(ptq_attention_before(node), FIRST_CACHED_SLOT + i, scales, err));
             model->rounds_cache = true;
         }

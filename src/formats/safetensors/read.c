@@ -258,6 +258,8 @@ static ptq_status read_folder(reader *r, ptq_error *err)
     PTQ_TRY(ptq_decoder_build(r->decoder, model, err));
     PTQ_TRY(ptq_kv_cache_read(model, &r->tensors, err));
     PTQ_TRY(carry_unused_heads(r, err));
+    if (r->decoder->borrowing_blocks) /* the first checkpoints have these for such blocks too */
+        ptq_tensor_set_pass_over(&r->tensors, "*.self_attn.[kv]_*.weight");
     PTQ_TRY(ptq_tensor_set_refuse_rest(&r->tensors, err));
 
     model->description = ptq_arena_printf(

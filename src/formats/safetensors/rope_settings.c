@@ -5,6 +5,9 @@
 #include <string.h>
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
+#define SHARE "partial_rotary_factor"
+
+enum { MOST_PAIRS = 1 << 19 };
 
 typedef struct reader {
     ptq_settings settings;
@@ -47,7 +50,6 @@ static double read_factor(const reader *r)
 /* Llama 3 slows the long waves by `factor`, leaves the short ones, and blends those between. */
 static ptq_status read_llama3(const reader *r, ptq_error *err)
 {
-    enum { MOST_PAIRS = 1 << 19 };
     const double factor = parameter(r, "factor", NAN);
     const double low = parameter(r, "low_freq_factor", NAN);
     const double high = parameter(r, "high_freq_factor", NAN);
@@ -122,15 +124,36 @@ static ptq_status read_long_rope(const reader *r, ptq_error *err)
     return read_divisors(r, "long_factor", &rope->long_divisors, err);
 }
 
+/* Only that share of the pairs turns, as fast as those would in a whole head. */
+static ptq_status read_proportional(const reader *r, double share, ptq_error *err)
+{
+    const size_t pairs = r->decoder->rotated / 2;
+    float *divisors;
+
+    if (!(share >= 0 && share <= 1) || pairs > MOST_PAIRS)
+        return refuse_factors("proportional", err);
+    PTQ_NEW(divisors, r->arena, pairs, err);
+    for (size_t i = 0; i < pairs; i++)
+        divisors[i] = i < (size_t)(share * (double)pairs) ? 1 : PTQ_STILL_PAIR;
+    r->rope->divisors = divisors;
+    r->rope->stretch = parameter(r, "factor", 1);
+    return PTQ_OK;
+}
+
 static bool same(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;
 }
 
+static const char *type_of(const reader *r)
+{
+    return ptq_json_get_text(r->parameters, "rope_type",
+                             ptq_json_get_text(r->parameters, "type", "default"));
+}
+
 static ptq_status read_scaling(const reader *r, double base, ptq_error *err)
 {
-    const char *type = ptq_json_get_text(r->parameters, "rope_type",
-                                         ptq_json_get_text(r->parameters, "type", "default"));
+    const char *type = type_of(r);
     /* The first Phi-3 models have other names for it. */
     const bool is_long = same(type, "longrope") || (r->settings.family->gguf.has_long_rope &&
                                                     (same(type, "su") || same(type, "yarn")));
@@ -138,6 +161,13 @@ static ptq_status read_scaling(const reader *r, double base, ptq_error *err)
     *r->rope = (ptq_rope){parameter(r, "rope_theta", base), .stretch = 1, .magnitude = 1};
     if (is_long)
         return read_long_rope(r, err);
+    if (r->rope == &r->decoder->local_rope && r->decoder->local_heads.size &&
+        !same(type, "default"))
+        return ptq_settings_refuse("rope_type", "other than default, in the layers with a window,",
+                                   err);
+    if (same(type, "proportional") && r->decoder->local_heads.size)
+        return read_proportional(r, parameter(r, SHARE, ptq_settings_real(r->settings, SHARE, 1)),
+                                 err);
     if (same(type, "llama3"))
         return read_llama3(r, err);
     if (same(type, "yarn"))
@@ -151,8 +181,10 @@ static ptq_status read_scaling(const reader *r, double base, ptq_error *err)
 
 static ptq_status read_rotated(const reader *r, ptq_decoder *d, ptq_error *err)
 {
-    const char *const key = "partial_rotary_factor";
-    const double share = parameter(r, key, ptq_settings_real(r->settings, key, 1));
+    const char *const key = SHARE;
+    const double share = same(type_of(r), "proportional")
+                             ? 1
+                             : parameter(r, key, ptq_settings_real(r->settings, key, 1));
 
     if (share != 1 && !ptq_family_setting(d->family, key))
         return ptq_settings_refuse(key, "other than 1, in this architecture,", err);
@@ -183,6 +215,8 @@ ptq_status ptq_settings_read_rope(ptq_settings s, ptq_decoder *decoder, ptq_aren
         return ptq_fail(err, PTQ_ERR_MODEL, "rope_parameters is missing; download the file again");
     PTQ_TRY(read_rotated(&r, decoder, err));
     PTQ_TRY(read_scaling(&r, base, err));
+    if (!newer && !r.parameters && decoder->local_heads.size) /* as Gemma 4 assumes */
+        PTQ_TRY(read_proportional(&r, 0.25, err));
     if (!by_layer)
         return PTQ_OK;
     r.parameters = sliding;

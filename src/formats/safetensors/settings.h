@@ -38,6 +38,9 @@ ptq_status ptq_settings_size(ptq_settings s, const char *key, size_t fallback, s
 
 ptq_status ptq_settings_refuse(const char *key, const char *value, ptq_error *err);
 
+/* Needs the decoder's sizes and windows. */
+ptq_status ptq_settings_read_blocks(ptq_settings s, ptq_decoder *d, ptq_error *err);
+
 /* Needs the decoder's sizes. */
 ptq_status ptq_settings_read_rope(ptq_settings s, ptq_decoder *decoder, ptq_arena *arena,
                                   ptq_error *err);

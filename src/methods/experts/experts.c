@@ -22,7 +22,7 @@ typedef struct mixture {
     ptq_rounder rounder;
     ptq_layer router;
     ptq_arena arena;
-    ptq_layer_inputs inputs; /* the router's, once an expert needs them */
+    ptq_layer_inputs inputs; /* of all tokens, once an expert needs them */
     ptq_routing routing;
 } mixture;
 
@@ -84,6 +84,23 @@ static ptq_value *input_of(const ptq_layer *layer)
     return layer->node->inputs.items[0];
 }
 
+/* Where the experts read the router's input times a gain. */
+static ptq_status pass_to_experts(mixture *m, ptq_error *err)
+{
+    const ptq_node *dispatch = m->router.node->next->next;
+    part p = {input_of(&m->router), dispatch->inputs.items[0], m->inputs.fitted + m->inputs.held,
+              m->router.columns,    m->router.columns,         .inputs = m->inputs.inputs};
+    float *drift;
+
+    if (p.output == p.input)
+        return PTQ_OK;
+    PTQ_TRY(run_part(m->pass, PTQ_FLOAT_COPY, p, &m->arena, &m->inputs.inputs, err));
+    p.inputs = m->inputs.drift;
+    PTQ_TRY(run_part(m->pass, PTQ_FLOAT_COPY, p, &m->arena, &drift, err));
+    m->inputs.drift = drift;
+    return PTQ_OK;
+}
+
 /* As the quantized model routes them. */
 static ptq_status gather_tokens(mixture *m, ptq_error *err)
 {
@@ -101,6 +118,7 @@ static ptq_status gather_tokens(mixture *m, ptq_error *err)
                      (part){input_of(&m->router), scores, count, m->router.columns, r->experts,
                             .inputs = m->inputs.inputs},
                      &m->arena, &r->scores, err));
+    PTQ_TRY(pass_to_experts(m, err));
     return run_part(m->pass, PTQ_FLOAT_COPY,
                     (part){scores, ptq_sole_consumer(scores)->outputs.items[0], count, r->experts,
                            r->experts, .inputs = r->scores},
