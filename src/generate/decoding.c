@@ -1,12 +1,13 @@
-/* The graph's own operators run every node but three kinds. The Range of positions is the present
- * one alone, attention reads a cache, and products go across threads by bands of rows, since a
- * step's time is mostly that of reading the weights once. An expert has room for all the
+/* The graph's own operators run every node but a few kinds. The Range of positions is the present
+ * one alone, attention reads a cache or a state, and products go across threads by bands of rows,
+ * since a step's time is mostly that of reading the weights once. An expert has room for all the
  * sequences, and its products take only the rows that it was given. */
 #include "generate/decoding.h"
 
 #include "ops/dense/product.h"
 #include "ops/transformer/attend.h"
 #include "ops/transformer/experts.h"
+#include "ops/transformer/linear_attention.h"
 #include "tensor/convert.h"
 
 #include <cblas.h>
@@ -23,6 +24,7 @@ typedef struct step {
     size_t tasks;
     bool is_routed;          /* it is within an expert */
     float *cache[PTQ_ROLES]; /* keys and values: [sequence, head, position, element] */
+    float *state;            /* of linear attention, for each task */
 } step;
 
 struct ptq_decoding {
@@ -99,6 +101,61 @@ static ptq_status attend(void *context, size_t head, size_t worker, ptq_error *e
                 scores, (int)seen, s->cache[PTQ_VALUES] + end - seen * size, (int)size, 0,
                 (float *)call->out->data + head * group * size, (int)size);
     return PTQ_OK;
+}
+
+/* One sequence, whose state has its last few rows. */
+static ptq_status convolve(void *context, size_t sequence, size_t worker, ptq_error *err)
+{
+    const step *s = context;
+    const ptq_tensor *filter = s->call.in[1];
+    const size_t channels = width_of(s->call.out), taps = width_of(filter);
+    const size_t count = PTQ_MIN((size_t)s->decoding->position + 1, taps);
+    float *rows = s->state + sequence * taps * channels;
+
+    (void)worker;
+    (void)err;
+    memmove(rows, rows + channels, (taps - 1) * channels * sizeof *rows);
+    memcpy(rows + (taps - 1) * channels, (const float *)s->call.in[0]->data + sequence * channels,
+           channels * sizeof *rows);
+    ptq_convolve_token(filter, rows + (taps - count) * channels, count,
+                       (float *)s->call.out->data + sequence * channels);
+    return PTQ_OK;
+}
+
+/* One head of one sequence. */
+static ptq_status advance(void *context, size_t head, size_t worker, ptq_error *err)
+{
+    const step *s = context;
+    const ptq_decoding *d = s->decoding;
+    const ptq_delta_rule rule = ptq_delta_rule_of(s->call.node, s->call.in);
+    const size_t size = rule.key_size * rule.value_size;
+
+    (void)err;
+    if (!d->position)
+        memset(s->state + head * size, 0, size * sizeof *s->state);
+    ptq_delta_advance(&rule, head / rule.heads, head % rule.heads, s->state + head * size,
+                      d->scratch + worker * d->scratch_floats,
+                      (float *)s->call.out->data + head * rule.value_size);
+    return PTQ_OK;
+}
+
+static ptq_status plan_convolution(const ptq_decoding *d, step *s, ptq_error *err)
+{
+    s->task = convolve;
+    s->tasks = d->spec.batch;
+    PTQ_NEW(s->state, s->call.arena, s->tasks * ptq_tensor_count(s->call.in[1]), err);
+    return ptq_op_causal_conv.infer(&s->call, err);
+}
+
+static ptq_status plan_delta_rule(ptq_decoding *d, step *s, ptq_error *err)
+{
+    const ptq_delta_rule rule = ptq_delta_rule_of(s->call.node, s->call.in);
+
+    s->task = advance;
+    s->tasks = d->spec.batch * rule.heads;
+    d->scratch_floats = PTQ_MAX(d->scratch_floats, ptq_delta_step_floats(&rule));
+    PTQ_NEW(s->state, s->call.arena, s->tasks * rule.key_size * rule.value_size, err);
+    return ptq_op_delta_rule.infer(&s->call, err);
 }
 
 static ptq_status plan_product(ptq_decoding *d, step *s, ptq_error *err)
@@ -180,6 +237,10 @@ static ptq_status plan_node(ptq_decoding *d, const ptq_node *node, ptq_arena *ar
         PTQ_TRY(plan_product(d, &s, err));
     else if (ptq_node_is(node, "Attention") || ptq_node_is(node, PTQ_SINK_ATTENTION))
         PTQ_TRY(plan_attention(d, &s, err));
+    else if (op == &ptq_op_causal_conv)
+        PTQ_TRY(plan_convolution(d, &s, err));
+    else if (op == &ptq_op_delta_rule)
+        PTQ_TRY(plan_delta_rule(d, &s, err));
     else
         PTQ_TRY(plan_operator(&s, op, err));
 

@@ -25,6 +25,7 @@ typedef struct pass {
 static const ptq_gradient_rule *rule_for(const ptq_node *node)
 {
     const ptq_gradient_rule *const tables[] = {ptq_plain_gradients, ptq_attention_gradients,
+                                               ptq_linear_attention_gradients,
                                                ptq_expert_gradients};
 
     for (size_t i = 0; i < PTQ_COUNT(tables); i++)

@@ -118,6 +118,8 @@ static float slope_of(ptq_function function, float x)
 {
     if (function.kind == PTQ_UNARY_TANH)
         return 1 - tanhf(x) * tanhf(x);
+    if (function.kind == PTQ_UNARY_SIGMOID)
+        return 1 / (2 + expf(x) + expf(-x));
     if (function.kind == PTQ_UNARY_GELU)
         return erfcf(-x * (float)M_SQRT1_2) / 2 + x * expf(-x * x / 2) / sqrtf(2 * (float)M_PI);
 
@@ -135,6 +137,8 @@ static ptq_status of_activation(const ptq_gradient_call *c, ptq_error *err)
     (void)err;
     if (strcmp(ptq_attr_text(c->node, "approximate", ""), "tanh") == 0)
         function = (ptq_function){PTQ_UNARY_GELU_TANH, PTQ_GELU_LINEAR, PTQ_GELU_CUBIC};
+    else if (ptq_node_is(c->node, "Sigmoid"))
+        function.kind = PTQ_UNARY_SIGMOID;
     else if (!ptq_node_is(c->node, "Swish"))
         function.kind = ptq_node_is(c->node, "Tanh") ? PTQ_UNARY_TANH : PTQ_UNARY_GELU;
     for (size_t i = 0; i < count; i++)
@@ -264,6 +268,7 @@ const ptq_gradient_rule ptq_plain_gradients[] = {
     {"Max", true, of_bound},
     {"Min", true, of_bound},
     {"Gelu", true, of_activation},
+    {"Sigmoid", true, of_activation},
     {"Swish", true, of_activation},
     {"Tanh", true, of_activation},
     {"LayerNormalization", true, of_norm},

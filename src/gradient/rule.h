@@ -26,7 +26,7 @@ typedef struct ptq_gradient_rule {
 
 /* Each ends with a zeroed one. */
 extern const ptq_gradient_rule ptq_plain_gradients[], ptq_attention_gradients[],
-    ptq_expert_gradients[];
+    ptq_linear_attention_gradients[], ptq_expert_gradients[];
 
 static inline size_t ptq_last_size(const ptq_tensor *tensor)
 {

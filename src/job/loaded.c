@@ -1,6 +1,7 @@
 #include "job/loaded.h"
 
 #include "exec/fuse.h"
+#include "formats/decoder/gguf_order.h"
 #include "formats/safetensors/decoded.h"
 #include "rewrite/fold.h"
 
@@ -10,6 +11,8 @@ static ptq_status decode(ptq_loaded *loaded, ptq_error *err)
     const uint64_t before = loaded->totals.bytes;
 
     PTQ_TRY_AT(ptq_checkpoint_decode(loaded->model, err), err, "%s", loaded->model->path);
+    if (loaded->target->format == PTQ_FORMAT_GGUF)
+        PTQ_TRY_AT(ptq_model_take_gguf_columns(loaded->model, err), err, "%s", loaded->model->path);
     if (loaded->model->graph == coded)
         return PTQ_OK;
     PTQ_TRY(ptq_weight_totals_count(loaded->model->graph, &loaded->totals, err));

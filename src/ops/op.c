@@ -3,6 +3,7 @@
 #include "ops/round_to_range.h"
 #include "ops/streamed.h"
 #include "ops/transformer/experts.h"
+#include "ops/transformer/linear_attention.h"
 
 #include <string.h>
 
@@ -71,7 +72,8 @@ const ptq_op *ptq_op_find(const char *name)
     static const ptq_op *const our_own[] = {&ptq_op_flip_sign,      &ptq_op_round_to_range,
                                             &ptq_op_qmatrix_gemm,   &ptq_op_qmatrix_gather,
                                             &ptq_op_sink_attention, &ptq_op_route,
-                                            &ptq_op_dispatch,       &ptq_op_combine};
+                                            &ptq_op_dispatch,       &ptq_op_combine,
+                                            &ptq_op_causal_conv,    &ptq_op_delta_rule};
     const ptq_op *found = search(name, 0);
 
     for (size_t i = 0; !found && i < PTQ_COUNT(our_own); i++)

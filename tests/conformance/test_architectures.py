@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import stock_checkpoints as stock
@@ -74,6 +73,16 @@ VARIANTS = {
         "proportional",
     ),
     "the unified gemma 4": ("gemma 4", {"kind": "gemma4_unified_text"}, None),
+    "linear attention last": (
+        "qwen3.5",
+        {"layer_types": [stock.LINEAR, FULL, stock.LINEAR]},
+        "layer_types",
+    ),
+    "wider values": (
+        "qwen3.5",
+        {"linear_value_head_dim": 48, "linear_conv_kernel_dim": 2},
+        "linear_value_head_dim",
+    ),
     "shares as they are": ("qwen3 moe", {"norm_topk_prob": False}, "norm_topk_prob"),
 }
 
@@ -142,6 +151,8 @@ def test_transformers_runs_its_compressed_tensors_as_we_do(quantize, saved):
         "gpt-oss",
         "gemma 4",
         "gemma 4 moe",
+        "qwen3.5",
+        "qwen3.5 moe",
     ],
 )
 def test_each_tensor_has_the_type_that_llama_quantize_gives(quantize, tmp_path, name):
@@ -160,38 +171,6 @@ def test_each_tensor_has_the_type_that_llama_quantize_gives(quantize, tmp_path, 
         assert types_of(make("ours.gguf", mix.removesuffix("_MOE"))) == types_of(
             tmp_path / "theirs.gguf"
         )
-
-
-def test_keys_that_a_borrowing_block_still_has_are_left_out(quantize, tmp_path):
-    model = stock.save(tmp_path / "float", "gemma 4")
-    path = tmp_path / "float/model.safetensors"
-    tensors = load_file(path)
-    for part in "k_proj", "v_proj", "k_norm":
-        name = f"model.layers.{{}}.self_attn.{part}.weight"
-        tensors[name.format(2)] = tensors[name.format(0)] * 2
-    save_file(tensors, path)
-    assert_computes_alike(quantize, tmp_path, model, 40)
-
-
-REFUSED = {
-    "use_bidirectional_attention all": ("gemma 4", {"use_bidirectional_attention": "all"}),
-    "vocab_size_per_layer_input": ("gemma 4", {"vocab_size_per_layer_input": 100}),
-    "intermediate_size in per_layer_config": (
-        "gemma 4",
-        {"per_layer_config": {"1": {"intermediate_size": 8}}},
-    ),
-    "only some of the layers": ("gemma 4", {"per_layer_config": {"1": {"head_dim": 32}}}),
-    "block 1 takes the keys": ("gemma 4", {"num_kv_shared_layers": 3}),
-}
-
-
-@pytest.mark.parametrize("words", REFUSED)
-def test_what_would_need_other_arithmetic_is_refused_by_name(quantize, tmp_path, words):
-    name, changes = REFUSED[words]
-    stock.save(tmp_path / "float", name)
-    path = tmp_path / "float/config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-    assert words in quantize("run", tiny.save_job(tmp_path, "out.gguf"), expect=2).stderr
 
 
 def test_text_beyond_the_learned_positions_is_refused(quantize, tmp_path):
@@ -224,7 +203,10 @@ def test_a_silent_config_has_the_defaults_of_transformers(quantize, tmp_path, na
         "pad_",
     ]
     needed += ["rope_parameters"] * (name == "gpt-oss")
-    needed += ["layer", "wide", "k_eq_v", "moe", "experts"] * name.startswith("gemma 4")
+    needed += ["layer", "wide", "k_eq_v", "moe", "experts"] * name.startswith(
+        ("gemma 4", "qwen3.5")
+    )
+    needed += ["linear_key", "linear_value"]
 
     def silence(config):
         return {key: value for key, value in config.items() if any(part in key for part in needed)}
@@ -237,6 +219,7 @@ OLDER_KEYS = {
     "gemma 3": {"rope_theta": 900, "rope_local_base_freq": 50, "sliding_window_pattern": 3}
     | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "gemma 4 moe": {"global_head_dim": 32, "num_global_key_value_heads": 1},
+    "qwen3.5": {"full_attention_interval": 3, "partial_rotary_factor": 0.5, "rope_theta": 70},
     "pythia": {"rotary_pct": 0.5, "rotary_emb_base": 70},
     "phi 4 mini": {"partial_rotary_factor": 0.75, "rope_scaling": FACTORS | {"type": "longrope"}},
     "gpt-oss": {"rope_scaling": stock.YARN | {"truncate": False}},

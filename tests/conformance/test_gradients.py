@@ -38,26 +38,41 @@ def their_gradients(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt2", "pythia", "gemma 2", "gemma 3", "gemma 4", "phi 3", "olmo 2", "qwen with yarn"]
+    "name",
+    [
+        "gpt2",
+        "pythia",
+        "gemma 2",
+        "gemma 3",
+        "gemma 4",
+        "qwen3.5",
+        "phi 3",
+        "olmo 2",
+        "qwen with yarn",
+    ],
 )
 def test_each_layer_has_autograd_s_gradient(tmp_path, name):
     want = their_gradients(stock.save(tmp_path / "float", name))
     got = our_gradients(tmp_path / "float")
     # The last layers of the branches come after every other kind of operator, and keep their order.
     ends = [
-        each for each in got if each.endswith(("o_proj", "down_proj", "c_proj", "dense", "4h_to_h"))
+        each
+        for each in got
+        if each.endswith(("o_proj", "down_proj", "c_proj", "dense", "4h_to_h"))
+        or "linear_attn" in each
     ]
     assert len(ends) >= 4
     for each in ends:
         assert sqnr_db(want[each].ravel(), got[each]) > 80, each
 
 
-@pytest.mark.parametrize("name", ["mixtral", "gpt-oss", "gemma 4 moe"])
+@pytest.mark.parametrize("name", ["mixtral", "gpt-oss", "gemma 4 moe", "qwen3.5 moe"])
 def test_it_passes_through_experts_whose_shares_are_held_constant(tmp_path, name):
     model = stock.save(tmp_path / "float", name)
     for path, module in model.named_modules():
         if path.endswith(("mlp.gate", "mlp.router", ".router")):
             module.register_forward_pre_hook(lambda module, inputs: (inputs[0].detach(),))
     want, got = their_gradients(model), our_gradients(tmp_path / "float")
-    first = "model.layers.0.self_attn.o_proj"
+    first = next(each for each in reversed(got) if each.endswith(("o_proj", "out_proj")))
+    assert ".0." in first
     assert sqnr_db(want[first].ravel(), got[first]) > 80

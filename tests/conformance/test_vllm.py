@@ -17,6 +17,7 @@ import pytest
 import yaml
 
 import float_schemes
+import stock_checkpoints as stock
 import tiny_checkpoints as tiny
 
 SOURCES = Path(__file__).parents[2] / ".venv/vllm"
@@ -139,6 +140,36 @@ def test_groups_fall_back_to_a_size_that_marlin_has(quantize, vllm, tmp_path, wi
     assert sizes["model.layers.0.mlp.down_proj"] == used
     offered = constant(f"{QUANTIZATION}.utils.marlin_utils", "MARLIN_SUPPORTED_GROUP_SIZES")
     assert set(sizes.values()) <= set(offered)
+
+
+FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "in_proj_qkvz": ["in_proj_qkv", "in_proj_z"]}
+FUSED |= {"in_proj_ba": ["in_proj_b", "in_proj_a"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "raised", "bits"),
+    [
+        ("gemma 4 with eyes", "*.1.self_attn.[qk]_proj", {"1.self_attn.qkv_proj": 8}),
+        (
+            "qwen3.5",
+            "*.0.linear_attn.in_proj_[qz]*",
+            {"0.linear_attn.in_proj_qkvz": 8, "0.linear_attn.in_proj_ba": None},
+        ),
+    ],
+)
+def test_other_fused_layers_get_one_scheme(quantize, vllm, tmp_path, name, raised, bits):
+    stock.save(tmp_path / "float", name)
+    quantize(
+        "run", tiny.save_job(tmp_path, "out", rules=[rule(raised, type="int8")], effort="fast")
+    )
+    settings = json.loads((tmp_path / "out/config.json").read_text())["quantization_config"]
+    groups = {name: g for g in settings["config_groups"].values() for name in g["targets"]}
+    for layer, wanted in bits.items():
+        path = f"model.layers.{layer}"
+        assert vllm.should_ignore_layer(path, settings["ignore"], FUSED) == (wanted is None)
+        if wanted:
+            target = vllm.find_matched_target(path, object(), groups, FUSED)
+            assert groups[target]["weights"]["num_bits"] == wanted
 
 
 def scheme_chooser(vllm):

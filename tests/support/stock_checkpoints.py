@@ -27,6 +27,14 @@ GEMMA_4_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 
 GEMMA_4_EXPERTS |= {"moe_intermediate_size": 32, "hidden_size_per_layer_input": 0}
 EXPERTS = LLAMA | {"num_local_experts": 4, "num_experts_per_tok": 2}
 QWEN_EXPERTS = LLAMA | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LINEAR = "linear_attention"
+QWEN_3_5 = LLAMA | {"head_dim": 32, "num_hidden_layers": 3, "layer_types": [LINEAR, LINEAR, FULL]}
+QWEN_3_5 |= {
+    "linear_num_key_heads": 2,
+    "rms_norm_eps": 1e-3,
+}  # random heads may give next to nothing
+QWEN_3_5 |= {"linear_num_value_heads": 6, "linear_key_head_dim": 32, "linear_value_head_dim": 32}
+QWEN_3_5_EXPERTS = QWEN_EXPERTS | QWEN_3_5 | {"shared_expert_intermediate_size": 64}
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 1, "image_size": 8, "patch_size": 2}
 
@@ -85,6 +93,14 @@ ARCHITECTURES = {
         "qwen2",
     ),
     "qwen3 moe": ("qwen3_moe", QWEN_EXPERTS | {"norm_topk_prob": True}, "qwen2"),
+    "qwen3.5": ("qwen3_5_text", QWEN_3_5, "qwen35"),
+    "qwen3.5 moe": ("qwen3_5_moe_text", QWEN_3_5_EXPERTS, "qwen35"),
+    "qwen3.5 with eyes": (
+        "qwen3_5",
+        {"text_config": QWEN_3_5 | {"linear_num_value_heads": 2}, "tie_word_embeddings": True}
+        | {"vision_config": VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 64}},
+        "qwen35",
+    ),
     "mixtral": ("mixtral", EXPERTS | {"num_local_experts": 8}, "pieces"),
     "granite moe": ("granitemoe", EXPERTS | tiny.MULTIPLIERS, "gpt-2"),
     "gpt-oss": (
@@ -107,12 +123,15 @@ def random_values(name, shape, rng, config):
     if "k_norm" in name and config.model_type.startswith("gemma4"):
         return np.exp(values / 4) / np.sqrt(shape[0], dtype=np.float32)  # its scores have no scale
     if ("norm" in name or ".ln_" in name) and name.endswith("weight"):
-        return np.exp(values / 4) - config.model_type.startswith(("gemma2", "gemma3"))
+        adds_one = config.model_type.startswith(("gemma2", "gemma3", "qwen3_5"))
+        return np.exp(values / 4) - (adds_one and "linear_attn" not in name)
+    if "A_log" in name:  # so that some heads remember for long
+        return values * 2 - 2
     if name.endswith(("layer_scalar", "router.scale", "per_expert_scale")):
         return np.exp(values / 4)
     if "gate_up_proj_bias" in name:  # so that gpt-oss's limit is reached
         return values * 4
-    return values if "sinks" in name else values / 8
+    return values if "sinks" in name or "conv1d" in name else values / 8
 
 
 def save(folder, name, dtype="float32", kind=None, **changes):

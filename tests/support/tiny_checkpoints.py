@@ -24,6 +24,9 @@ PATTERNS = {
     "llama-bpe": WORDS + r"\p{N}{1,3}" + REST,
     "dbrx": WORDS + r"\p{N}{1,3}" + REST,
     "qwen2": WORDS + r"\p{N}" + REST,
+    "qwen35": ENDINGS
+    + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    + REST.replace(r"{L}", r"{L}\p{M}"),
     "tekken": TEKKEN,
     "gpt-4o": TEKKEN.replace(r"{M}]+|", r"{M}]+" + ENDINGS + "?|")
     .replace(r"{M}]*|", r"{M}]*" + ENDINGS + "?|")

@@ -155,6 +155,17 @@ static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_sto
     chosen->needs_ranges = !chosen->input.dynamic || scheme->weights.type == PTQ_WEIGHTS_NVFP4;
 }
 
+static ptq_module_role role_of(const ptq_node *node)
+{
+    return ((const ptq_module *)node->source)->role;
+}
+
+/* vLLM's kernels for codes need more rows than one for each head. */
+static bool is_too_narrow(const ptq_node *node)
+{
+    return role_of(node) == PTQ_LINEAR_STRENGTH || role_of(node) == PTQ_LINEAR_STEP;
+}
+
 static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_error *err)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, matrix->node);
@@ -163,6 +174,12 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
     if (chosen->mode == PTQ_TABLE) {
         chosen->mode = PTQ_LEFT_FLOAT;
         chosen->reason = "the embedding and the head keep their float type in compressed-tensors";
+        return PTQ_OK;
+    }
+    if (is_too_narrow(matrix->node)) {
+        chosen->mode = PTQ_LEFT_FLOAT;
+        chosen->reason =
+            "it has only a row for each head, so it keeps its float type in compressed-tensors";
         return PTQ_OK;
     }
     if (floats) {
@@ -180,20 +197,26 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
                : PTQ_OK;
 }
 
-/* In a decoder, the layers that share an input are q, k and v, or gate and up. */
+static bool stands_alone(const ptq_node *node)
+{
+    return is_too_narrow(node) || ptq_role_stays_float(role_of(node));
+}
+
+/* vLLM fuses the other layers that share an input, such as q, k and v. */
 static ptq_layer_group fused_layers(ptq_node *node)
 {
     ptq_node *first_expert = ptq_decoder_first_expert(node, true);
     ptq_layer_group group = {{first_expert ? first_expert : node}, 1};
     ptq_layer layer;
 
-    if (first_expert || !ptq_layer_find(node, &layer))
+    if (first_expert || !ptq_layer_find(node, &layer) || stands_alone(node))
         return group;
 
     const ptq_value *input = node->inputs.items[0];
     group.count = 0;
     for (size_t i = 0; i < input->uses.count && group.count < PTQ_COUNT(group.nodes); i++)
-        if (ptq_node_is(input->uses.items[i].node, node->op))
+        if (ptq_node_is(input->uses.items[i].node, node->op) &&
+            !stands_alone(input->uses.items[i].node))
             group.nodes[group.count++] = input->uses.items[i].node;
     return group;
 }
@@ -214,6 +237,15 @@ static bool have_one_scheme(const ptq_plan *plan, ptq_node *first, ptq_node *sec
            forms[0].input.asymmetric == forms[1].input.asymmetric;
 }
 
+static const char *pattern_of_group(const ptq_node *first)
+{
+    if (role_of(first) == PTQ_LINEAR_QKV)
+        return "*.linear_attn.in_proj_[qz]*";
+    if (role_of(first) == PTQ_SHARED_GATE)
+        return "*.shared_expert.[gu]*_proj";
+    return role_of(first) == PTQ_QUERY ? "*.self_attn.[qkv]_proj" : "*.mlp.[gu]*_proj";
+}
+
 static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_error *err)
 {
     const ptq_layer_group group = fused_layers(node);
@@ -231,15 +263,15 @@ static ptq_status refuse_split_group(const ptq_plan *plan, ptq_node *node, ptq_e
                     "one layer and could not load the output; match them together, as "
                     "name: \"%s\" does",
                     rule->place, ptq_node_label(first), ptq_node_label(node),
-                    group.count == 3 ? "*.self_attn.[qkv]_proj" : "*.mlp.[gu]*_proj");
+                    pattern_of_group(first));
 }
 
 static ptq_status choose_modes(ptq_plan *plan, ptq_error *err)
 {
-    if (plan->options->kv_cache && ((const ptq_decoder *)plan->graph->source)->borrowing_blocks)
+    if (plan->options->kv_cache && ((const ptq_decoder *)plan->graph->source)->local_heads.size)
         return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err,
-                               "has no scales for a cache that layers share, as with "
-                               "num_kv_shared_layers; leave out kv_cache");
+                               "has no scales for the cache of a model with two kinds of head, "
+                               "such as Gemma 4; leave out kv_cache");
     PTQ_TRY(ptq_decoder_choose_modes(plan, err));
     PTQ_EACH_NODE (node, plan->graph) {
         PTQ_TRY(refuse_split_group(plan, node, err));

@@ -81,7 +81,7 @@ typedef struct attention {
     ptq_key_heads heads;
     size_t rotated;
     ptq_angles angles;
-    ptq_value *queries, *keys, *values;
+    ptq_value *queries, *keys, *values, *gates;
 } attention;
 
 static ptq_status normalize_heads(ptq_builder *b, const attention *a, ptq_module_role role,
@@ -130,6 +130,16 @@ static ptq_status project(ptq_builder *b, ptq_value *x, attention *a, ptq_error 
     return b->next->role == PTQ_VALUE ? ptq_build_linear(b, x, &a->values, err) : PTQ_OK;
 }
 
+static ptq_status split_off_gates(const ptq_builder *b, attention *a, ptq_error *err)
+{
+    const size_t size = a->heads.size;
+
+    PTQ_TRY(ptq_build_heads(b, 2 * size, &a->queries, err));
+    PTQ_TRY(ptq_build_slice(b, a->queries, size, size, ".gates", &a->gates, err));
+    PTQ_TRY(ptq_build_slice(b, a->queries, 0, size, ".queries", &a->queries, err));
+    return ptq_build_joined(b, &a->gates, err);
+}
+
 static ptq_status finish_keys_and_values(ptq_builder *b, attention *a, ptq_error *err)
 {
     const bool is_local = a->window;
@@ -173,6 +183,8 @@ ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err)
     ptq_value *sinks = NULL;
 
     PTQ_TRY(project(b, *x, &a, err));
+    if (d->family->gates_attention)
+        PTQ_TRY(split_off_gates(b, &a, err));
     PTQ_TRY(normalize_heads(b, &a, PTQ_QUERY_NORM, &a.queries, err));
     PTQ_TRY(rotate(b, &a, d->heads, &a.queries, err));
     PTQ_TRY(finish_keys_and_values(b, &a, err));
@@ -180,7 +192,9 @@ ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err)
         PTQ_TRY(ptq_build_vector(b, &sinks, err));
     PTQ_TRY(ptq_build_node(b, sinks ? PTQ_SINK_ATTENTION : "Attention",
                            (ptq_value *[]){a.queries, a.keys, a.values, sinks}, sinks ? 4 : 3,
-                           b->next->name, ".input", x, err));
+                           b->next->name, a.gates ? ".ungated" : ".input", x, err));
     PTQ_TRY(describe_scores(d, &a, b->graph->last, err));
+    if (a.gates)
+        PTQ_TRY(ptq_build_gate(b, "Sigmoid", a.gates, b->next->name, ".input", x, err));
     return ptq_build_linear(b, *x, x, err);
 }

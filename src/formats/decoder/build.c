@@ -82,7 +82,8 @@ static ptq_status add_block(ptq_builder *b, ptq_value **x, ptq_error *err)
     ptq_value *input = *x, *y = *x;
 
     PTQ_TRY(ptq_build_norm(b, PTQ_ATTENTION_NORM, &y, err));
-    PTQ_TRY(ptq_build_attention(b, &y, err));
+    PTQ_TRY(b->next->role == PTQ_LINEAR_QKV ? ptq_build_linear_attention(b, &y, err)
+                                            : ptq_build_attention(b, &y, err));
     PTQ_TRY(end_branch(b, PTQ_ATTENTION_POST_NORM, y, x, err));
     y = b->decoder->parallel ? input : *x;
     PTQ_TRY(ptq_build_mlp(b, &y, err));

@@ -1,5 +1,6 @@
 #include "formats/decoder/builder.h"
 
+#include "formats/decoder/gguf_order.h"
 #include "graph/decoder_nodes.h"
 #include "graph/qdq.h"
 #include "graph/qmatrix_node.h"
@@ -93,6 +94,13 @@ ptq_status ptq_build_plain_norm(const ptq_builder *b, size_t size, ptq_value **x
     return ptq_attr_set_float(b->graph->last, "epsilon", (float)b->decoder->epsilon, err);
 }
 
+ptq_status ptq_build_gate(const ptq_builder *b, const char *activation, ptq_value *gate,
+                          const char *stem, const char *suffix, ptq_value **x, ptq_error *err)
+{
+    PTQ_TRY(ptq_build_node(b, activation, PTQ_VALUES_OF(gate), gate->name, ".gate", &gate, err));
+    return ptq_build_node(b, "Mul", PTQ_VALUES_OF(*x, gate), stem, suffix, x, err);
+}
+
 ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, size_t count,
                            const char *suffix, ptq_value **part, ptq_error *err)
 {
@@ -171,6 +179,21 @@ static ptq_status restore_order(const ptq_builder *b, const ptq_module *module, 
     return ptq_attr_set_int(b->graph->last, "axis", -1, err);
 }
 
+static ptq_status take_gguf_columns(const ptq_builder *b, const ptq_module *module, ptq_value **x,
+                                    ptq_error *err)
+{
+    ptq_value *places;
+
+    PTQ_TRY(ptq_build_constant(b, "places", PTQ_I32, (ptq_shape){1, {(int64_t)module->columns}},
+                               &places, err));
+    for (size_t place = 0; place < module->columns; place++)
+        ((int32_t *)places->constant->data)[place] =
+            (int32_t)ptq_column_at_gguf_place(b->decoder, place);
+    PTQ_TRY(
+        ptq_build_node(b, "Gather", PTQ_VALUES_OF(*x, places), (*x)->name, ".interleaved", x, err));
+    return ptq_attr_set_int(b->graph->last, "axis", -1, err);
+}
+
 ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_error *err)
 {
     const ptq_decoder *d = b->decoder;
@@ -183,6 +206,8 @@ ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_err
     const char *suffix = interleaved ? ".interleaved" : ".output";
     ptq_value *inputs[3] = {x, b->embedding};
 
+    if (ptq_module_has_permuted_columns(d, module) && d->linear.has_gguf_columns)
+        PTQ_TRY(take_gguf_columns(b, module, &inputs[0], err));
     if (!is_head || !d->tied)
         PTQ_TRY(ptq_decoder_matrix(b->graph, module, &inputs[1], err));
     if (module->bias.type)
@@ -202,10 +227,7 @@ ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, p
 
     if (module == d->modules.items + d->modules.count || module->role != role)
         return PTQ_OK;
-    b->next++;
-    PTQ_TRY(new_vector(b, module->name, ".weight", &module->weights, &inputs[1], err));
-    for (size_t i = 0; ptq_module_lacks_one(d, module) && i < module->rows; i++)
-        ((float *)inputs[1]->constant->data)[i] += 1;
+    PTQ_TRY(ptq_build_vector(b, &inputs[1], err));
     if (module->bias.type)
         PTQ_TRY(new_vector(b, module->name, ".bias", &module->bias, &inputs[2], err));
     PTQ_TRY(ptq_build_node(b,
@@ -218,6 +240,17 @@ ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, p
 ptq_status ptq_build_vector(ptq_builder *b, ptq_value **vector, ptq_error *err)
 {
     const ptq_module *module = b->next++;
+    const bool is_moved = b->decoder->as_in_gguf && ptq_module_is_permuted(b->decoder, module);
+    const size_t each = PTQ_MAX(module->taps, 1);
 
-    return new_vector(b, module->name, ptq_module_suffix(module), &module->weights, vector, err);
+    PTQ_TRY(new_vector(b, module->name, ptq_module_suffix(module), &module->weights, vector, err));
+    for (size_t i = 0; i < module->rows * each; i++) {
+        const size_t row =
+            is_moved ? ptq_row_at_gguf_place(b->decoder, module, i / each) : i / each;
+
+        ((float *)(*vector)->constant->data)[row * each + i % each] =
+            ptq_module_element(b->decoder, module, i);
+    }
+    ptq_tensor_release(&module->weights);
+    return PTQ_OK;
 }

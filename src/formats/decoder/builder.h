@@ -52,6 +52,10 @@ ptq_status ptq_build_plain_norm(const ptq_builder *b, size_t size, ptq_value **x
 ptq_status ptq_build_activation(const ptq_builder *b, const char *stem, const char *suffix,
                                 ptq_value **x, ptq_error *err);
 
+/* Multiplies `x` by that activation of `gate`. */
+ptq_status ptq_build_gate(const ptq_builder *b, const char *activation, ptq_value *gate,
+                          const char *stem, const char *suffix, ptq_value **x, ptq_error *err);
+
 /* So many elements of the last axis. */
 ptq_status ptq_build_slice(const ptq_builder *b, ptq_value *x, size_t first, size_t count,
                            const char *suffix, ptq_value **part, ptq_error *err);
@@ -62,7 +66,7 @@ ptq_status ptq_build_lookup(ptq_builder *b, ptq_value *indices, ptq_value **rows
 ptq_status ptq_build_linear(ptq_builder *b, ptq_value *x, ptq_value **y, ptq_error *err);
 ptq_status ptq_build_norm(ptq_builder *b, ptq_module_role role, ptq_value **x, ptq_error *err);
 
-/* Takes the next module as a constant. */
+/* Takes the next module as a constant, in transformers' order. */
 ptq_status ptq_build_vector(ptq_builder *b, ptq_value **vector, ptq_error *err);
 
 /* Sets the builder's positions and angles. */
@@ -70,6 +74,7 @@ ptq_status ptq_build_positions(ptq_builder *b, ptq_value *tokens, ptq_error *err
 
 /* A branch of a block, between its norms. Each replaces `x`. */
 ptq_status ptq_build_attention(ptq_builder *b, ptq_value **x, ptq_error *err);
+ptq_status ptq_build_linear_attention(ptq_builder *b, ptq_value **x, ptq_error *err);
 ptq_status ptq_build_input_branch(ptq_builder *b, ptq_value **x, ptq_error *err);
 
 /* The same with its first norm, since experts may have another. */

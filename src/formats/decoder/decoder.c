@@ -3,8 +3,12 @@
 #include "graph/qmatrix_node.h"
 #include "tensor/convert.h"
 
+#include <math.h>
+
 ptq_shape ptq_module_shape(const ptq_module *module)
 {
+    if (module->taps)
+        return (ptq_shape){3, {(int64_t)module->rows, 1, (int64_t)module->taps}};
     return (ptq_shape){module->columns ? 2 : 1, {(int64_t)module->rows, (int64_t)module->columns}};
 }
 
@@ -15,6 +19,13 @@ size_t ptq_block_window(const ptq_decoder *decoder, size_t block)
         w->listed ? w->listed[block] : block >= w->first && (!w->period || (block + 1) % w->period);
 
     return slides && !(w->spares_last && block + 1 == decoder->blocks) ? w->length : 0;
+}
+
+bool ptq_block_is_linear(const ptq_decoder *decoder, size_t block)
+{
+    const ptq_linear_blocks *linear = &decoder->linear;
+
+    return linear->listed ? linear->listed[block] : linear->period && (block + 1) % linear->period;
 }
 
 ptq_key_heads ptq_block_heads(const ptq_decoder *decoder, size_t block)
@@ -46,31 +57,26 @@ bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module)
 
 ptq_shape ptq_module_gguf_shape(const ptq_decoder *decoder, const ptq_module *module, ptq_shape own)
 {
+    if (module->taps)
+        return (ptq_shape){2, {own.dims[0], own.dims[2]}};
     if (!ptq_module_is_expert(decoder, module))
         return own;
     return (ptq_shape){own.rank + 1, {(int64_t)decoder->experts.count, own.dims[0], own.dims[1]}};
 }
 
-bool ptq_module_is_permuted(const ptq_decoder *decoder, const ptq_module *module)
-{
-    if (module->role == PTQ_QKV)
-        return decoder->family->qkv_by_head;
-    return decoder->family->gguf.interleaves &&
-           (module->role == PTQ_QUERY || module->role == PTQ_KEY);
-}
-
-size_t ptq_row_at_gguf_place(const ptq_decoder *decoder, const ptq_module *module, size_t place)
-{
-    const size_t size = decoder->head_size, head = place / size, within = place % size;
-
-    if (module->role == PTQ_QKV)
-        return (head % decoder->heads * 3 + head / decoder->heads) * size + within;
-    return head * size + within % 2 * size / 2 + within / 2;
-}
-
 bool ptq_module_lacks_one(const ptq_decoder *decoder, const ptq_module *module)
 {
-    return decoder->family->norms_add_one && !decoder->as_in_gguf && !module->columns;
+    return decoder->family->norms_add_one && !decoder->as_in_gguf && !module->columns &&
+           !ptq_role_is_linear(module->role);
+}
+
+float ptq_module_element(const ptq_decoder *decoder, const ptq_module *module, size_t index)
+{
+    const float stored = (float)ptq_tensor_real(&module->weights, index);
+
+    if (module->role == PTQ_LINEAR_DECAY && !decoder->as_in_gguf)
+        return -expf(stored);
+    return ptq_module_lacks_one(decoder, module) ? stored + 1 : stored;
 }
 
 /* Where a transform has changed the node's constant, it replaces the module's, in float32. */

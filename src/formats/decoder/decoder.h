@@ -13,6 +13,7 @@ typedef struct ptq_module {
     ptq_module_role role;
     const char *name, *gguf_name; /* without ".weight"; GGUF has one tensor for a block's experts */
     size_t rows, columns;         /* a norm has no columns */
+    size_t taps;                  /* in each row of a convolution, which has none either */
     size_t block, expert;
     size_t value_number; /* its place among the matrices that give values */
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
@@ -46,6 +47,15 @@ typedef struct ptq_window_blocks {
 typedef struct ptq_key_heads {
     size_t count, size;
 } ptq_key_heads;
+
+/* The blocks that keep a state of fixed size, by the gated delta rule, and no keys and values. */
+typedef struct ptq_linear_blocks {
+    ptq_key_heads keys, values; /* neighbouring heads of values share one of keys; 0 for none */
+    size_t taps;                /* of the convolution over tokens that comes first */
+    const bool *listed;         /* for each block; or else */
+    size_t period;              /* all but the last of each */
+    bool has_gguf_columns;      /* their last matrix takes the heads in GGUF's order */
+} ptq_linear_blocks;
 
 enum { PTQ_MATRICES_OF_EXPERT = 3 }; /* its gate, up and down are neighbours in the list */
 
@@ -87,6 +97,7 @@ typedef struct ptq_decoder {
     size_t borrowing_blocks;
     bool borrowers_are_wide; /* their MLP has twice the width */
     size_t block_input_width;
+    ptq_linear_blocks linear;
     ptq_experts experts;
     ptq_pooling pooling;
     size_t segments;
@@ -130,6 +141,8 @@ ptq_shape ptq_module_shape(const ptq_module *module);
 /* 0 where it sees all the tokens before. */
 size_t ptq_block_window(const ptq_decoder *decoder, size_t block);
 
+bool ptq_block_is_linear(const ptq_decoder *decoder, size_t block);
+
 ptq_key_heads ptq_block_heads(const ptq_decoder *decoder, size_t block);
 
 static inline bool ptq_block_borrows(const ptq_decoder *decoder, size_t block)
@@ -149,13 +162,11 @@ bool ptq_module_is_expert(const ptq_decoder *decoder, const ptq_module *module);
 ptq_shape ptq_module_gguf_shape(const ptq_decoder *decoder, const ptq_module *module,
                                 ptq_shape own);
 
-/* Whether GGUF has its rows in another order than transformers, and then which of transformers'
- * rows stands at `place` there. */
-bool ptq_module_is_permuted(const ptq_decoder *decoder, const ptq_module *module);
-size_t ptq_row_at_gguf_place(const ptq_decoder *decoder, const ptq_module *module, size_t place);
-
 /* Whether it is a norm that multiplies by one more than the weights that it holds. */
 bool ptq_module_lacks_one(const ptq_decoder *decoder, const ptq_module *module);
+
+/* An element of a vector, as the graph computes with it and GGUF has it. */
+float ptq_module_element(const ptq_decoder *decoder, const ptq_module *module, size_t index);
 
 /* Of the tensor that a checkpoint's folder has for its float weights, and of GGUF's. */
 const char *ptq_module_suffix(const ptq_module *module);

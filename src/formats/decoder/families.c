@@ -26,6 +26,10 @@
 #define BERT_LAYERS (ATTENTION | HAS(UP) | HAS(DOWN) | HAS(POOLER) | HAS(CLASSIFIER))
 #define BERT_TABLES (HAS(EMBEDDING) | HAS(POSITIONS) | HAS(SEGMENTS))
 #define SHARED_MLP (HAS(SHARED_GATE) | HAS(SHARED_UP) | HAS(SHARED_DOWN))
+#define LINEAR_ATTENTION                                                               \
+    (HAS(LINEAR_QKV) | HAS(LINEAR_GATE) | HAS(LINEAR_STRENGTH) | HAS(LINEAR_STEP) |    \
+     HAS(LINEAR_CONV) | HAS(LINEAR_STEP_BIAS) | HAS(LINEAR_DECAY) | HAS(LINEAR_NORM) | \
+     HAS(LINEAR_OUT))
 #define BLOCK_INPUTS                                                                               \
     (HAS(BLOCK_EMBEDDING) | HAS(BLOCK_PROJECTION) | HAS(BLOCK_PROJECTION_NORM) | HAS(INPUT_GATE) | \
      HAS(INPUT_OUT) | HAS(INPUT_POST_NORM))
@@ -36,6 +40,17 @@
 #define FIXED(key, value) {key, value, .is_fixed = true}
 #define CONTEXT(tokens) KEY("max_position_embeddings", tokens)
 #define QWEN_WINDOW KEY("use_sliding_window", 0), KEY("sliding_window", 4096)
+#define QWEN_3_5_SETTINGS CONTEXT(32768), KEY("vocab_size", 248320), KEY("head_dim", 256), \
+    KEY("num_attention_heads", 16), KEY("partial_rotary_factor", 0.25), \
+    KEY("full_attention_interval", 4), KEY("linear_conv_kernel_dim", 4), \
+    KEY("linear_key_head_dim", 128), KEY("linear_value_head_dim", 128), \
+    KEY("linear_num_key_heads", 16), KEY("linear_num_value_heads", 32)
+#define QWEN_3_5(name) .optional_biases = ATTENTION, .norms_add_one = true, \
+    .gates_attention = true, \
+    .gguf = {name, .has_rope_sections = true, .lacks_biases = true, \
+             .names = {[PTQ_MLP_NORM] = "post_attention_norm", \
+                       [PTQ_SHARED_GATE] = "ffn_gate_shexp", [PTQ_SHARED_UP] = "ffn_up_shexp", \
+                       [PTQ_SHARED_DOWN] = "ffn_down_shexp"}}
 #define GRANITE_MULTIPLIERS KEY("embedding_multiplier", 1), KEY("residual_multiplier", 1), \
     KEY("attention_multiplier", 1), KEY("logits_scaling", 1)
 #define GEMMA_SETTINGS KEY("num_hidden_layers", 26), KEY("hidden_size", 2304), \
@@ -135,6 +150,24 @@ const ptq_decoder_family ptq_decoder_families[] = {
      .roles = LLAMA | HEAD_NORMS | HAS(ROUTER), .optional_biases = ATTENTION,
      EXPERTS, .gguf = {"qwen3moe", .lacks_biases = true}},
 
+    {"qwen3_5_text", "Qwen3_5ForCausalLM",
+     SETTINGS(QWEN_3_5_SETTINGS, KEY("num_hidden_layers", 32), KEY("hidden_size", 4096),
+              KEY("intermediate_size", 12288), KEY("num_key_value_heads", 4)),
+     .roles = LLAMA | HEAD_NORMS | LINEAR_ATTENTION, QWEN_3_5("qwen35")},
+
+    {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",
+     SETTINGS(QWEN_3_5_SETTINGS, KEY("num_hidden_layers", 40), KEY("hidden_size", 2048),
+              RENAMED("intermediate_size", "moe_intermediate_size", 512),
+              RENAMED("shared_intermediate_size", "shared_expert_intermediate_size", 512),
+              KEY("num_key_value_heads", 2), RENAMED("num_local_experts", "num_experts", 256),
+              KEY("num_experts_per_tok", 8)),
+     .roles = LLAMA | HEAD_NORMS | LINEAR_ATTENTION | SHARED_MLP | HAS(SHARED_ROUTER) | HAS(ROUTER),
+     EXPERTS, .names[PTQ_SHARED_GATE] = "mlp.shared_expert.gate_proj",
+     .names[PTQ_SHARED_UP] = "mlp.shared_expert.up_proj",
+     .names[PTQ_SHARED_DOWN] = "mlp.shared_expert.down_proj",
+     .joined = {"mlp.experts.gate_up_proj", "mlp.experts.down_proj", .is_optional = true},
+     QWEN_3_5("qwen35moe")},
+
     {"granite", "GraniteForCausalLM", SETTINGS(CONTEXT(2048), GRANITE_MULTIPLIERS),
      .roles = LLAMA, .optional_biases = ATTENTION | MLP, AS_LLAMA("granite")},
 
@@ -193,7 +226,7 @@ const ptq_decoder_family ptq_decoder_families[] = {
     {"gemma4_unified_text", "Gemma4UnifiedForCausalLM",
      SETTINGS(CONTEXT(262144), GEMMA_4_SETTINGS, KEY("sliding_window", 1024),
               KEY("intermediate_size", 9216)),
-     GEMMA_4, .roles = GEMMA_4_ROLES},
+     GEMMA_4, .roles = GEMMA_4_ROLES, .written_type = "gemma4_text"},
 
     {"phi3", "Phi3ForCausalLM",
      SETTINGS(CONTEXT(4096), KEY("original_max_position_embeddings", 4096),

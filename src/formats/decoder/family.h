@@ -24,11 +24,21 @@ typedef enum ptq_module_role {
     PTQ_KEY_NORM,
     PTQ_SINKS,
     PTQ_ATTENTION_OUT,
+    PTQ_LINEAR_QKV, /* from here, linear attention, which some blocks have in place of the above */
+    PTQ_LINEAR_GATE,
+    PTQ_LINEAR_STRENGTH, /* of each token's update to a head's state */
+    PTQ_LINEAR_STEP,     /* its time, over which the state decays */
+    PTQ_LINEAR_CONV,
+    PTQ_LINEAR_STEP_BIAS,
+    PTQ_LINEAR_DECAY, /* each head's rate */
+    PTQ_LINEAR_NORM,
+    PTQ_LINEAR_OUT,
     PTQ_ATTENTION_POST_NORM,
     PTQ_MLP_NORM,
     PTQ_SHARED_GATE, /* of an MLP beside the experts, which every token takes */
     PTQ_SHARED_UP,
     PTQ_SHARED_DOWN,
+    PTQ_SHARED_ROUTER, /* gives its share */
     PTQ_SHARED_POST_NORM,
     PTQ_ROUTER_GAIN, /* with it, the router and the experts have a norm of their own */
     PTQ_EXPERTS_GAIN,
@@ -65,6 +75,7 @@ typedef struct ptq_setting {
 typedef struct ptq_joined_mlp {
     const char *gate_up, *down; /* whole names within the block */
     bool alternates;            /* row by row, where otherwise the gate's come first */
+    bool is_optional;           /* a file may also have them apart, as modules */
 } ptq_joined_mlp;
 
 /* What llama.cpp has built in for an architecture, or lacks. */
@@ -74,7 +85,8 @@ typedef struct ptq_gguf_architecture {
     bool has_windows;  /* in the blocks that `window_period` gives */
     bool lists_blocks; /* its keys give each block's window and sizes */
     bool has_rope_divisors, has_long_rope;
-    bool has_local_base; /* for a local rope, which then shares YaRN's magnitude */
+    bool has_rope_sections; /* for an image's axes, which are all alike for text */
+    bool has_local_base;    /* for a local rope, which then shares YaRN's magnitude */
     bool lacks_biases, lacks_head_size;
     bool always_ties, never_ties; /* its head */
     /* A model of so many blocks scales its scores by the width's share of a head, not its size. */
@@ -85,6 +97,7 @@ typedef struct ptq_gguf_architecture {
 
 typedef struct ptq_decoder_family {
     const char *model_type, *class_name; /* in config.json */
+    const char *written_type; /* of a wider family, where vLLM has the text model only as that */
     /* Beyond the sizes that all have, only these keys count. Ends with a zeroed one. */
     const ptq_setting *settings;
     const char *activation_key; /* other than hidden_act */
@@ -106,6 +119,7 @@ typedef struct ptq_decoder_family {
     bool normalizes_across_heads; /* its queries and keys */
     bool normalizes_values;       /* each head's, without a gain */
     bool has_unscaled_scores;
+    bool gates_attention;     /* each head's queries are followed by a gate for its result */
     bool ends_without_window; /* whatever its config says of the last block */
     bool scales_embedding;    /* by the root of the width */
     bool has_local_rope;      /* the blocks with a window have a base of their own, unscaled */
@@ -131,6 +145,11 @@ static inline bool ptq_role_is_in_block(ptq_module_role role)
     return role >= PTQ_ATTENTION_NORM && role < PTQ_FINAL_NORM;
 }
 
+static inline bool ptq_role_is_linear(ptq_module_role role)
+{
+    return role >= PTQ_LINEAR_QKV && role <= PTQ_LINEAR_OUT;
+}
+
 static inline bool ptq_role_is_table(ptq_module_role role)
 {
     return role <= PTQ_SEGMENTS || role == PTQ_BLOCK_EMBEDDING;
@@ -140,7 +159,7 @@ static inline bool ptq_role_is_table(ptq_module_role role)
 static inline bool ptq_role_stays_float(ptq_module_role role)
 {
     return role == PTQ_POSITIONS || role == PTQ_SEGMENTS || role == PTQ_BLOCK_PROJECTION ||
-           role == PTQ_ROUTER || role > PTQ_HEAD;
+           role == PTQ_ROUTER || role == PTQ_SHARED_ROUTER || role > PTQ_HEAD;
 }
 
 const char *ptq_family_prefix(const ptq_decoder_family *family);

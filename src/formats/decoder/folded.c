@@ -20,7 +20,8 @@ ptq_status ptq_decoder_mark_folded(ptq_graph *graph, ptq_error *err)
         ptq_value *result = node->outputs.items[0];
 
         in_branch |= has_role(node, PTQ_ATTENTION_NORM, PTQ_MLP_NORM);
-        in_branch &= !has_role(node, PTQ_ATTENTION_OUT, PTQ_DOWN);
+        in_branch &= !has_role(node, PTQ_ATTENTION_OUT, PTQ_DOWN) &&
+                     !has_role(node, PTQ_LINEAR_OUT, PTQ_SHARED_DOWN);
         if (in_branch && !result->is_output && !has_role(node, PTQ_QUERY, PTQ_KEY))
             PTQ_TRY_MEMORY(result->name = ptq_arena_printf(graph->arena, "%s.folded", result->name),
                            err);

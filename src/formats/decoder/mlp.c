@@ -110,18 +110,32 @@ static ptq_status fold_gain(ptq_node *router, const float *gain, ptq_error *err)
 
 /* The router and the experts read one norm with different gains. The router's goes into its
  * weights, so that the experts' inputs follow from the router's, which a fit relies on. */
-static ptq_status add_mixture_with_norms(ptq_builder *b, ptq_value **x, ptq_error *err)
+static ptq_status add_mixture_with_norms(ptq_builder *b, ptq_value *input, ptq_value **x,
+                                         ptq_error *err)
 {
     ptq_value *router_gain, *gain, *scales, *tokens;
 
     PTQ_TRY(ptq_build_vector(b, &router_gain, err));
     PTQ_TRY(ptq_build_vector(b, &gain, err));
     PTQ_TRY(ptq_build_vector(b, &scales, err));
+    *x = input;
     PTQ_TRY(ptq_build_plain_norm(b, b->decoder->width, x, err));
     PTQ_TRY(ptq_build_node(b, "Mul", PTQ_VALUES_OF(*x, gain), (*x)->name, ".scaled", &tokens, err));
     PTQ_TRY(add_mixture(b, tokens, scales->constant->data, x, err));
     PTQ_TRY(fold_gain(tokens->producer->next, router_gain->constant->data, err));
     return ptq_build_norm(b, PTQ_EXPERTS_POST_NORM, x, err);
+}
+
+/* Beside the experts. */
+static ptq_status add_shared(ptq_builder *b, ptq_value **x, ptq_error *err)
+{
+    ptq_value *input = *x, *share;
+
+    PTQ_TRY(add_network(b, x, err));
+    if (b->next->role != PTQ_SHARED_ROUTER)
+        return ptq_build_norm(b, PTQ_SHARED_POST_NORM, x, err);
+    PTQ_TRY(ptq_build_linear(b, input, &share, err));
+    return ptq_build_gate(b, "Sigmoid", share, (*x)->name, ".scaled", x, err);
 }
 
 ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err)
@@ -133,9 +147,8 @@ ptq_status ptq_build_mlp(ptq_builder *b, ptq_value **x, ptq_error *err)
         return b->next->role == PTQ_ROUTER ? add_mixture(b, *x, NULL, x, err)
                                            : add_network(b, x, err);
     shared = *x;
-    PTQ_TRY(add_network(b, &shared, err));
-    PTQ_TRY(ptq_build_norm(b, PTQ_SHARED_POST_NORM, &shared, err));
-    *x = input;
-    PTQ_TRY(add_mixture_with_norms(b, x, err));
+    PTQ_TRY(add_shared(b, &shared, err));
+    PTQ_TRY(b->next->role == PTQ_ROUTER ? add_mixture(b, *x, NULL, x, err)
+                                        : add_mixture_with_norms(b, input, x, err));
     return ptq_build_node(b, "Add", PTQ_VALUES_OF(shared, *x), (*x)->name, ".with_shared", x, err);
 }

@@ -17,6 +17,10 @@ typedef enum extent {
     FUSED,
     HEAD,
     HEADS,
+    LINEAR_FUSED,
+    LINEAR_VALUES,
+    LINEAR_HEAD,
+    LINEAR_HEADS,
     EXPERTS,
     INPUT,
     INPUTS,
@@ -46,11 +50,21 @@ static const struct {
     [PTQ_KEY_NORM] = {"self_attn.k_norm", "attn_k_norm", HEAD, NONE},
     [PTQ_SINKS] = {"self_attn.sinks", "attn_sinks", HEADS, NONE},
     [PTQ_ATTENTION_OUT] = {"self_attn.o_proj", "attn_output", WIDTH, QUERIES},
+    [PTQ_LINEAR_QKV] = {"linear_attn.in_proj_qkv", "attn_qkv", LINEAR_FUSED, WIDTH},
+    [PTQ_LINEAR_GATE] = {"linear_attn.in_proj_z", "attn_gate", LINEAR_VALUES, WIDTH},
+    [PTQ_LINEAR_STRENGTH] = {"linear_attn.in_proj_b", "ssm_beta", LINEAR_HEADS, WIDTH},
+    [PTQ_LINEAR_STEP] = {"linear_attn.in_proj_a", "ssm_alpha", LINEAR_HEADS, WIDTH},
+    [PTQ_LINEAR_CONV] = {"linear_attn.conv1d", "ssm_conv1d", LINEAR_FUSED, NONE},
+    [PTQ_LINEAR_STEP_BIAS] = {"linear_attn.dt_bias", "ssm_dt", LINEAR_HEADS, NONE},
+    [PTQ_LINEAR_DECAY] = {"linear_attn.A_log", "ssm_a", LINEAR_HEADS, NONE},
+    [PTQ_LINEAR_NORM] = {"linear_attn.norm", "ssm_norm", LINEAR_HEAD, NONE},
+    [PTQ_LINEAR_OUT] = {"linear_attn.out_proj", "ssm_out", WIDTH, LINEAR_VALUES},
     [PTQ_ATTENTION_POST_NORM] = {"post_attention_layernorm", "post_attention_norm", WIDTH, NONE},
     [PTQ_MLP_NORM] = {"post_attention_layernorm", "ffn_norm", WIDTH, NONE},
     [PTQ_SHARED_GATE] = {"mlp.gate_proj", "ffn_gate", SHARED_MLP, WIDTH},
     [PTQ_SHARED_UP] = {"mlp.up_proj", "ffn_up", SHARED_MLP, WIDTH},
     [PTQ_SHARED_DOWN] = {"mlp.down_proj", "ffn_down", WIDTH, SHARED_MLP},
+    [PTQ_SHARED_ROUTER] = {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", ONE, WIDTH},
     [PTQ_SHARED_POST_NORM] = {"post_feedforward_layernorm_1", "post_ffw_norm_1", WIDTH, NONE},
     [PTQ_ROUTER_GAIN] = {"router.scale", "ffn_gate_inp", WIDTH, NONE},
     [PTQ_EXPERTS_GAIN] = {"pre_feedforward_layernorm_2", "pre_ffw_norm_2", WIDTH, NONE},
@@ -73,10 +87,9 @@ static const struct {
 };
 
 /* In GGUF, of the parameters that are no module's weight in transformers. */
-static const char *const bare_suffixes[PTQ_ROLE_COUNT] = {[PTQ_SINKS] = ".weight",
-                                                          [PTQ_ROUTER_GAIN] = ".scale",
-                                                          [PTQ_EXPERT_SCALES] = ".scale",
-                                                          [PTQ_BLOCK_SCALE] = ".weight"};
+static const char *const bare_suffixes[PTQ_ROLE_COUNT] = {
+    [PTQ_SINKS] = ".weight",      [PTQ_LINEAR_STEP_BIAS] = ".bias", [PTQ_LINEAR_DECAY] = "",
+    [PTQ_ROUTER_GAIN] = ".scale", [PTQ_EXPERT_SCALES] = ".scale",   [PTQ_BLOCK_SCALE] = ".weight"};
 
 enum { LARGEST = 1 << 20 }; /* of a size, so that no product of sizes overflows */
 
@@ -107,6 +120,18 @@ static ptq_status check_blocks(const ptq_decoder *d, ptq_error *err)
                             "none; download it again",
                             block);
     }
+    return PTQ_OK;
+}
+
+static ptq_status check_linear(const ptq_linear_blocks *linear, ptq_error *err)
+{
+    enum { MOST_TAPS = 64, LARGEST_HEAD = 1024 }; /* a head's state has the square of its size */
+    const ptq_key_heads keys = linear->keys, values = linear->values;
+
+    if (keys.count && (values.count % keys.count || values.count > LARGEST / LARGEST_HEAD ||
+                       PTQ_MAX(keys.size, values.size) > LARGEST_HEAD || linear->taps > MOST_TAPS))
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "the sizes of its linear attention are impossible; download it again");
     return PTQ_OK;
 }
 
@@ -144,6 +169,7 @@ static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_err
                         "it claims %zu blocks, and has %zu tensors; download it again", d->blocks,
                         tensor_count);
     PTQ_TRY(check_blocks(d, err));
+    PTQ_TRY(check_linear(&d->linear, err));
     if (!(d->epsilon >= 0 && d->epsilon <= 1) || (d->rotated && !ptq_rope_is_possible(&d->rope)) ||
         (d->window.length && d->family->has_local_rope && !ptq_rope_is_possible(&d->local_rope)))
         return ptq_fail(err, PTQ_ERR_MODEL,
@@ -158,6 +184,7 @@ static ptq_status check_sizes(const ptq_decoder *d, size_t tensor_count, ptq_err
 static size_t size_of(const ptq_decoder *d, size_t block, extent kind)
 {
     const ptq_key_heads keys = ptq_block_heads(d, block);
+    const size_t linear_values = d->linear.values.count * d->linear.values.size;
     const size_t sizes[] = {[ONE] = 1,
                             [WIDTH] = d->width,
                             [MLP] = d->experts.count ? d->mlp_width : ptq_block_mlp_width(d, block),
@@ -168,6 +195,11 @@ static size_t size_of(const ptq_decoder *d, size_t block, extent kind)
                             [FUSED] = (d->heads + 2 * keys.count) * keys.size,
                             [HEAD] = keys.size,
                             [HEADS] = d->heads,
+                            [LINEAR_FUSED] =
+                                2 * d->linear.keys.count * d->linear.keys.size + linear_values,
+                            [LINEAR_VALUES] = linear_values,
+                            [LINEAR_HEAD] = d->linear.values.size,
+                            [LINEAR_HEADS] = d->linear.values.count,
                             [EXPERTS] = d->experts.count,
                             [INPUT] = d->block_input_width,
                             [INPUTS] = d->blocks * d->block_input_width,
@@ -245,6 +277,9 @@ static bool has_module(const ptq_decoder *d, size_t block, ptq_module_role role)
         [PTQ_POOLER] = !d->pooling.has_pooler,
         [PTQ_CLASSIFIER] = !d->pooling.labels};
 
+    if (role >= PTQ_QKV && role <= PTQ_LINEAR_OUT &&
+        ptq_role_is_linear(role) != ptq_block_is_linear(d, block))
+        return false;
     return ptq_family_has(d->family, role) && !lacks[role] &&
            (!is_for_inputs || d->block_input_width);
 }
@@ -262,7 +297,10 @@ static ptq_status add_modules(ptq_decoder *d, ptq_module m, ptq_module_role last
             rows = m.role == PTQ_QUERY_NORM ? QUERIES : KEYS;
         m.rows = size_of(d, m.block, rows);
         m.columns = size_of(d, m.block, roles[m.role].columns);
-        if (m.role == PTQ_VALUE || m.role == PTQ_QKV)
+        m.taps = m.role == PTQ_LINEAR_CONV ? d->linear.taps : 0;
+        if (m.role == PTQ_QUERY && d->family->gates_attention)
+            m.rows *= 2;
+        if (m.role == PTQ_VALUE || m.role == PTQ_QKV || m.role == PTQ_LINEAR_QKV)
             m.value_number = d->value_count++;
         PTQ_TRY(name_module(d, &m, arena, err));
         PTQ_PUSH(d->modules, arena, err, m);

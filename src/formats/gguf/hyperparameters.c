@@ -7,6 +7,7 @@
 
 /* A key of our own. llama.cpp leaves it to each call, and normalizes unless it is told not to. */
 #define NORMALIZES_KEY "pooling_normalizes"
+#define SHARED_WIDTH_KEY "expert_shared_feed_forward_length"
 
 static bool has_multipliers(const ptq_decoder *d)
 {
@@ -77,12 +78,14 @@ static ptq_status read_size(const ptq_gguf *gguf, const ptq_decoder *d, const ch
 static ptq_status read_sizes(const ptq_gguf *gguf, ptq_decoder *d, ptq_error *err)
 {
     const ptq_named_tensor *table = ptq_tensor_set_take(&gguf->tensors, "token_embd", ".weight");
+    const bool has_shared_width = number(gguf, d, SHARED_WIDTH_KEY, 0) != 0;
 
     d->vocabulary = table ? (size_t)table->tensor.shape.dims[0] : 1;
     PTQ_TRY(read_size(gguf, d, "block_count", 0, &d->blocks, err));
     PTQ_TRY(read_size(gguf, d, "context_length", 0, &d->context, err));
     PTQ_TRY(read_size(gguf, d, "embedding_length", 0, &d->width, err));
-    PTQ_TRY(read_size(gguf, d, "feed_forward_length", 0, &d->mlp_width, err));
+    PTQ_TRY(read_size(gguf, d, has_shared_width ? SHARED_WIDTH_KEY : "feed_forward_length", 0,
+                      &d->mlp_width, err));
     PTQ_TRY(read_size(gguf, d, "attention.head_count", 0, &d->heads, err));
     PTQ_TRY(read_size(gguf, d, "attention.head_count_kv", d->heads, &d->key_heads, err));
     PTQ_TRY(read_size(gguf, d, "attention.key_length", d->width / d->heads, &d->head_size, err));
@@ -255,6 +258,18 @@ static void put_sizes(ptq_gguf_keys *keys, const ptq_decoder *d)
     ptq_gguf_put_count(keys, "expert_count", d->experts.count);
     ptq_gguf_put_count(keys, "expert_used_count", d->experts.used);
     ptq_gguf_put_count(keys, "expert_feed_forward_length", d->mlp_width);
+    if (ptq_family_has(d->family, PTQ_SHARED_ROUTER))
+        ptq_gguf_put_count(keys, SHARED_WIDTH_KEY, d->experts.shared_width);
+}
+
+/* The pairs go to an image's three axes in turn. */
+static void put_rope_sections(ptq_gguf_keys *keys, size_t rotated)
+{
+    const int32_t pairs = (int32_t)(rotated / 2);
+    const int32_t sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+
+    ptq_gguf_put_list(keys, "rope.dimension_sections", PTQ_GGUF_I32, PTQ_COUNT(sections));
+    ptq_buffer_append(&keys->bytes, sections, sizeof sections);
 }
 
 static void put_rope(ptq_gguf_keys *keys, const ptq_decoder *d)
@@ -264,6 +279,8 @@ static void put_rope(ptq_gguf_keys *keys, const ptq_decoder *d)
 
     ptq_gguf_put_count(keys, "rope.dimension_count", d->rotated);
     ptq_gguf_put_real(keys, "rope.freq_base", rope->base);
+    if (d->family->gguf.has_rope_sections)
+        put_rope_sections(keys, d->rotated);
     if (rope->stretch != 1) {
         ptq_gguf_put_text(keys, "rope.scaling.type", type, strlen(type));
         ptq_gguf_put_real(keys, "rope.scaling.factor", rope->stretch);

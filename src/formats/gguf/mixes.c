@@ -152,7 +152,9 @@ static ptq_module_role role_in_mix(const ptq_decoder *d, ptq_module_role role)
 {
     if (role == PTQ_EMBEDDING || role == PTQ_BLOCK_EMBEDDING)
         return d->tied || d->pooling.type ? PTQ_HEAD : PTQ_EMBEDDING;
-    return role == PTQ_QKV ? PTQ_VALUE : role == PTQ_SHARED_DOWN ? PTQ_DOWN : role;
+    return role == PTQ_QKV || role == PTQ_LINEAR_QKV ? PTQ_VALUE
+           : role == PTQ_SHARED_DOWN                 ? PTQ_DOWN
+                                                     : role;
 }
 
 /* Where a model with experts has another type; otherwise NULL. */

@@ -17,6 +17,8 @@ static const struct {
     {"llama-bpe", WORDS "\\p{N}{1,3}" SIGNS SPACES, true},
     {"dbrx", WORDS "\\p{N}{1,3}" SIGNS SPACES, false},
     {"qwen2", WORDS "\\p{N}" SIGNS SPACES, false},
+    {"qwen35",
+     ENDINGS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES, false},
     {"tekken",
      LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
                 "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES,

@@ -1,5 +1,5 @@
 #include "base/files/output.h"
-#include "formats/decoder/decoder.h"
+#include "formats/decoder/gguf_order.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/hyperparameters.h"
 #include "formats/gguf/mixes.h"
@@ -198,11 +198,16 @@ static void write_module(const writer *w, const entry *e, const ptq_module *m, p
     const ptq_decoder *d = &w->decoder;
     const ptq_tensor *tensor = tensor_of(m, e->is_bias);
     const size_t count = ptq_tensor_count(tensor), each = count / m->rows;
+    const bool is_moved = ptq_module_is_permuted(d, m) && !d->as_in_gguf;
 
-    if (ptq_module_lacks_one(d, m)) {
-        for (size_t i = 0; i < count; i++)
-            ptq_sink_write(sink, &(float){(float)ptq_tensor_real(tensor, i) + 1}, sizeof(float));
-    } else if (ptq_module_is_permuted(d, m) && !d->as_in_gguf) {
+    if (!m->columns && !e->is_bias) {
+        for (size_t i = 0; i < count; i++) {
+            const size_t row = is_moved ? ptq_row_at_gguf_place(d, m, i / each) : i / each;
+
+            ptq_sink_write(sink, &(float){ptq_module_element(d, m, row * each + i % each)},
+                           sizeof(float));
+        }
+    } else if (is_moved) {
         for (size_t place = 0; place < m->rows; place++)
             write_as(e->type, tensor, ptq_row_at_gguf_place(d, m, place) * each, each, sink);
     } else {

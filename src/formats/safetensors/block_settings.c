@@ -46,7 +46,7 @@ static ptq_status read_listed_heads(const json_t *listed, const ptq_decoder *d,
                                        "that differs among the layers with full_attention", err);
         *global = own;
     }
-    for (size_t block = 0; block < d->blocks; block++)
+    for (size_t block = 0; block < d->blocks && wanted <= found; block++)
         wanted += !ptq_block_window(d, block);
     if (found && found != wanted)
         return ptq_settings_refuse(OVERRIDES, "for only some of the layers with full_attention",
@@ -80,10 +80,24 @@ static ptq_status read_count(ptq_settings s, const char *key, size_t *count, ptq
     return ptq_settings_option(s, key) != 0 ? ptq_settings_size(s, key, 0, count, err) : PTQ_OK;
 }
 
+static ptq_status read_linear(ptq_settings s, ptq_linear_blocks *linear, ptq_error *err)
+{
+    PTQ_TRY(ptq_settings_size(s, "linear_num_key_heads", 0, &linear->keys.count, err));
+    PTQ_TRY(ptq_settings_size(s, "linear_key_head_dim", 0, &linear->keys.size, err));
+    PTQ_TRY(ptq_settings_size(s, "linear_num_value_heads", 0, &linear->values.count, err));
+    PTQ_TRY(ptq_settings_size(s, "linear_value_head_dim", 0, &linear->values.size, err));
+    PTQ_TRY(ptq_settings_size(s, "linear_conv_kernel_dim", 0, &linear->taps, err));
+    return linear->listed
+               ? PTQ_OK
+               : ptq_settings_size(s, "full_attention_interval", 0, &linear->period, err);
+}
+
 ptq_status ptq_settings_read_blocks(ptq_settings s, ptq_decoder *d, ptq_error *err)
 {
     const char *const rows = "vocab_size_per_layer_input";
 
+    if (ptq_family_has(s.family, PTQ_LINEAR_QKV))
+        PTQ_TRY(read_linear(s, &d->linear, err));
     if (!ptq_family_setting(s.family, "global_head_dim"))
         return ptq_json_is_truthy(json_object_get(s.config, OVERRIDES))
                    ? ptq_settings_refuse(OVERRIDES, "with any setting", err)

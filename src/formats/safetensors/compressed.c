@@ -4,6 +4,7 @@
 #include "tensor/minifloat.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool is_filled(const json_t *object, const char *key)
@@ -293,6 +294,26 @@ static int add_groups(json_t *settings, json_t *schemes, json_t *members)
     return failed | json_object_set_new(settings, "format", json_string(format));
 }
 
+/* Nonzero when memory runs out. */
+static int enrol_or_ignore(const ptq_module *module, const char *name, json_t *settings,
+                           json_t *schemes, json_t *members)
+{
+    return module->quantized.rows
+               ? enrol(module, name, schemes, members)
+               : json_array_append_new(json_object_get(settings, "ignore"), json_string(name));
+}
+
+/* Where the keys are the values too, vLLM loads them twice, and wants a scheme for both names. */
+static int enrol_as_values(const ptq_module *keys, json_t *settings, json_t *schemes,
+                           json_t *members)
+{
+    char name[128];
+
+    snprintf(name, sizeof name, "%.*sv_proj", (int)(strlen(keys->name) - strlen("k_proj")),
+             keys->name);
+    return enrol_or_ignore(keys, name, settings, schemes, members);
+}
+
 ptq_status ptq_compressed_describe(const ptq_decoder *decoder, bool rounds_cache, json_t **settings,
                                    ptq_error *err)
 {
@@ -304,14 +325,14 @@ ptq_status ptq_compressed_describe(const ptq_decoder *decoder, bool rounds_cache
     for (size_t i = 0; i < decoder->modules.count; i++) {
         const ptq_module *module = &decoder->modules.items[i];
 
-        if (module->quantized.rows && !ptq_module_is_expert(decoder, module))
-            failed |= enrol(module, module->name, schemes, members);
-        else if (module->quantized.rows && module->role == PTQ_GATE && !module->block &&
-                 !module->expert)
+        if (!module->columns || module->role == PTQ_EMBEDDING)
+            continue;
+        if (!module->quantized.rows || !ptq_module_is_expert(decoder, module))
+            failed |= enrol_or_ignore(module, module->name, *settings, schemes, members);
+        else if (module->role == PTQ_GATE && !module->block && !module->expert)
             failed |= enrol(module, EXPERTS, schemes, members);
-        else if (!module->quantized.rows && module->columns && module->role != PTQ_EMBEDDING)
-            failed |= json_array_append_new(json_object_get(*settings, "ignore"),
-                                            json_string(module->name));
+        if (module->role == PTQ_KEY && module[1].role != PTQ_VALUE)
+            failed |= enrol_as_values(module, *settings, schemes, members);
     }
     /* transformers renames a head as it loads, and makes those that the model does not use. */
     if (decoder->family->names[PTQ_HEAD] || (decoder->pooling.type && !decoder->family->is_encoder))

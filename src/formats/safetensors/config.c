@@ -13,7 +13,9 @@ static const struct {
                 {"gemma4", "gemma4_text"},
                 {"gemma4_unified", "gemma4_unified_text"},
                 {"llava", "llama"},
-                {"mistral3", "mistral"}};
+                {"mistral3", "mistral"},
+                {"qwen3_5", "qwen3_5_text"},
+                {"qwen3_5_moe", "qwen3_5_moe_text"}};
 
 static const char *wrapped_type(const json_t *config)
 {
@@ -156,20 +158,24 @@ static ptq_status read_experts(ptq_settings s, ptq_experts *experts, ptq_error *
 static ptq_status read_layer_types(const json_t *types, ptq_decoder *d, ptq_arena *arena,
                                    ptq_error *err)
 {
-    bool *listed;
+    const bool may_be_linear = ptq_family_has(d->family, PTQ_LINEAR_QKV);
+    bool *listed, *linear;
 
     if (json_array_size(types) != d->blocks)
         return ptq_fail(err, PTQ_ERR_MODEL,
                         "layer_types has %zu entries, for %zu layers; download the file again",
                         json_array_size(types), d->blocks);
     PTQ_NEW(listed, arena, d->blocks, err);
+    PTQ_NEW(linear, arena, d->blocks, err);
     d->window.listed = listed;
+    d->linear.listed = linear;
     for (size_t i = 0; i < d->blocks; i++) {
         const char *type = json_string_value(json_array_get(types, i));
 
         listed[i] = type && strcmp(type, "sliding_attention") == 0;
-        if (!type ||
-            (!listed[i] && strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0))
+        linear[i] = type && may_be_linear && strcmp(type, "linear_attention") == 0;
+        if (!type || (!listed[i] && !linear[i] && strcmp(type, "full_attention") != 0 &&
+                      strcmp(type, "attention") != 0))
             return ptq_settings_refuse("layer_types", type ? type : "other than names", err);
         if (listed[i] && !d->window.length)
             return ptq_settings_refuse("layer_types",
@@ -294,6 +300,28 @@ bool ptq_config_has_bias(const json_t *config, const ptq_decoder *decoder, const
             json_is_true(json_object_get(text ? text : config, key)));
 }
 
+static int set_count(json_t *config, const char *key, size_t count)
+{
+    return json_object_set_new(config, key, json_integer((json_int_t)count));
+}
+
+/* Nonzero when memory runs out. */
+static int name_family(json_t *config, const ptq_decoder *d)
+{
+    const char *type = d->family->written_type ? d->family->written_type : d->family->model_type;
+    const ptq_decoder_family *family = ptq_decoder_families;
+    int failed = 0;
+
+    while (strcmp(family->model_type, type) != 0)
+        family++;
+    if (d->family->written_type) /* which has other defaults */
+        failed = set_count(config, "hidden_size_per_layer_input", d->block_input_width) ||
+                 set_count(config, "sliding_window", d->window.length) ||
+                 set_count(config, "max_position_embeddings", d->context);
+    return failed || json_object_set_new(config, "model_type", json_string(type)) ||
+           json_object_set_new(config, "architectures", json_pack("[s]", family->class_name));
+}
+
 ptq_status ptq_config_unwrap(json_t **config, const ptq_decoder *decoder, ptq_error *err)
 {
     json_t *whole = *config, *text = ptq_config_text_model(whole);
@@ -306,9 +334,7 @@ ptq_status ptq_config_unwrap(json_t **config, const ptq_decoder *decoder, ptq_er
     for (size_t i = 0; i < PTQ_COUNT(inherited); i++)
         if (ptq_json_get(whole, inherited[i]))
             failed |= json_object_set(text, inherited[i], ptq_json_get(whole, inherited[i]));
-    failed |= json_object_set_new(text, "model_type", json_string(decoder->family->model_type));
-    failed |=
-        json_object_set_new(text, "architectures", json_pack("[s]", decoder->family->class_name));
+    failed |= name_family(text, decoder);
     failed |= json_object_set_new(text, "tie_word_embeddings", json_boolean(decoder->tied));
     *config = json_incref(text);
     json_decref(whole);

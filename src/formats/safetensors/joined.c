@@ -15,9 +15,13 @@ typedef struct reader {
     char name[96];
 } reader;
 
-bool ptq_module_is_joined(const ptq_decoder *decoder, const ptq_module *module)
+bool ptq_module_is_joined(const ptq_decoder *decoder, const ptq_tensor_set *set,
+                          const ptq_module *module)
 {
-    return decoder->family->joined.down && module->role >= PTQ_GATE && module->role <= PTQ_DOWN;
+    const ptq_joined_mlp *joined = &decoder->family->joined;
+
+    return joined->down && module->role >= PTQ_GATE && module->role <= PTQ_DOWN &&
+           (!joined->is_optional || ptq_tensor_set_take(set, "model.layers.0.", joined->down));
 }
 
 /* Each expert has `parts` matrices in the stack, of which number `part` is the module's. */

@@ -5,7 +5,8 @@
 #include "formats/decoder/decoder.h"
 #include "formats/decoder/tensors.h"
 
-bool ptq_module_is_joined(const ptq_decoder *decoder, const ptq_module *module);
+bool ptq_module_is_joined(const ptq_decoder *decoder, const ptq_tensor_set *set,
+                          const ptq_module *module);
 
 /* For a block's first gate, reads it and the gates, ups and downs that follow it in the list. */
 ptq_status ptq_joined_read(ptq_model *model, const ptq_decoder *decoder, const ptq_tensor_set *set,

@@ -17,6 +17,9 @@ ptq_node *ptq_attention_before(const ptq_node *layer)
         return NULL;
 
     ptq_node *node = layer->inputs.items[0]->producer;
+    if (ptq_node_is(node, "Mul") &&
+        ((const ptq_decoder *)layer->graph->source)->family->gates_attention)
+        node = node->inputs.items[0]->producer;
     return ptq_attr_int(node, "kv_num_heads", 0) ? node : NULL;
 }
 

@@ -47,7 +47,7 @@ static const char *usual_name(const reader *r, const char *name, ptq_arena *aren
     const ptq_decoder_family *family = r->decoder->family;
     const char *prefix = ptq_family_prefix(family), *head = ptq_family_name(family, PTQ_HEAD);
 
-    if (ptq_config_text_model(r->config))
+    if (ptq_config_text_model(r->config) || starts_with(name, "model.language_model."))
         name = after(after(name, "model."), "language_model.");
     for (int repeat = 0; repeat < 2 && starts_with(name, prefix) && name[strlen(prefix)] == '.';
          repeat++)
@@ -57,12 +57,17 @@ static const char *usual_name(const reader *r, const char *name, ptq_arena *aren
     return ptq_decoder_full_name(r->decoder, with_usual_ending(name, arena), arena);
 }
 
-/* Older checkpoints hold tables that follow from the config. */
+/* Older checkpoints hold tables that follow from the config. transformers has no use for a block
+ * that predicts a second token either. */
 static bool is_passed_over(const reader *r, const char *name)
 {
-    static const char *const tables[] = {"*rotary_emb.inv_freq",     "*.masked_bias",
-                                         "*.attention.bias",         "*[0-9].attn.bias",
-                                         "*embeddings.position_ids", "*embeddings.token_type_ids"};
+    static const char *const tables[] = {"*rotary_emb.inv_freq",
+                                         "*.masked_bias",
+                                         "*.attention.bias",
+                                         "*[0-9].attn.bias",
+                                         "*embeddings.position_ids",
+                                         "*embeddings.token_type_ids",
+                                         "mtp.*"};
 
     for (size_t i = 0; i < PTQ_COUNT(tables); i++)
         if (fnmatch(tables[i], name, 0) == 0)
@@ -198,7 +203,7 @@ static ptq_status read_module(const reader *r, ptq_module *module, ptq_error *er
     const json_t *settings = ptq_json_get(r->config, "quantization_config");
     const ptq_module *embedding = &r->decoder->modules.items[0];
 
-    if (ptq_module_is_joined(r->decoder, module))
+    if (ptq_module_is_joined(r->decoder, &r->tensors, module))
         return module->weights.type
                    ? PTQ_OK
                    : ptq_joined_read(r->model, r->decoder, &r->tensors, module, err);

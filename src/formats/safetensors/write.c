@@ -53,7 +53,7 @@ ptq_status ptq_checkpoint_accepts(const ptq_model *model, ptq_error *err)
 {
     const ptq_decoder_family *family = ((const ptq_decoder *)model->source)->family;
 
-    if (!family->joined.down && !family->stores_transposes)
+    if ((!family->joined.down || family->joined.is_optional) && !family->stores_transposes)
         return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_MODEL,
                     "compressed-tensors holds only Linear modules, and %s's %s is none; give an "

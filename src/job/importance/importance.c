@@ -2,7 +2,7 @@
 
 #include "base/files/mapping.h"
 #include "calibration/collect.h"
-#include "formats/decoder/decoder.h"
+#include "formats/decoder/gguf_order.h"
 #include "formats/gguf/imatrix.h"
 #include "report/text.h"
 
@@ -46,6 +46,17 @@ static size_t layers_in_entry(const ptq_node *node)
     return ptq_module_is_expert(decoder, module_of(node)) ? decoder->experts.count : 1;
 }
 
+/* The layer's input for that place of an entry, which is in GGUF's order. */
+static size_t column_at(const ptq_node *node, size_t place)
+{
+    const ptq_decoder *decoder = node->graph->source;
+
+    return ptq_module_has_permuted_columns(decoder, module_of(node)) &&
+                   !decoder->linear.has_gguf_columns
+               ? ptq_column_at_gguf_place(decoder, place)
+               : place;
+}
+
 /* Each group's largest becomes 1, and none stays 0, so that no sum overflows or vanishes. */
 static void normalize(const ptq_importance *importance, size_t columns)
 {
@@ -60,17 +71,21 @@ static void normalize(const ptq_importance *importance, size_t columns)
 }
 
 static ptq_status take_entry(const ptq_imatrix_entry *entry, const ptq_layer *layer,
-                             ptq_importance *importance, ptq_error *err)
+                             ptq_arena *arena, ptq_importance *importance, ptq_error *err)
 {
     const size_t layers = layers_in_entry(layer->node), own = entry->count / layers;
+    const float *given = entry->means + module_of(layer->node)->expert * own;
 
-    *importance =
-        (ptq_importance){own / layer->columns, entry->means + module_of(layer->node)->expert * own};
+    *importance = (ptq_importance){.groups = own / layer->columns};
     if (entry->count % (layers * layer->columns) || layer->rows % importance->groups)
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it has %zu values for '%s', which has %zu inputs; give this model's "
                         "importance matrix",
                         entry->count, entry->name, layer->columns);
+    PTQ_NEW(importance->values, arena, own, err);
+    for (size_t i = 0; i < own; i++)
+        importance->values[i - i % layer->columns + column_at(layer->node, i % layer->columns)] =
+            given[i];
     normalize(importance, layer->columns);
     return PTQ_OK;
 }
@@ -100,7 +115,7 @@ static ptq_status assign(const ptq_job *job, const ptq_imatrix *matrix, ptq_cali
 
         const ptq_imatrix_entry *entry = ptq_names_get(&entries, name);
         if (entry)
-            PTQ_TRY(take_entry(entry, &layer, &statistics->importance[output->id], err));
+            PTQ_TRY(take_entry(entry, &layer, arena, &statistics->importance[output->id], err));
         else if (module_of(node)->role < PTQ_HEAD && !missing++)
             first_missing = name;
         found += entry != NULL;
@@ -170,7 +185,8 @@ static ptq_status add_layer(const ptq_layer *layer, const ptq_tensor_stats *stat
     const float tokens = entry->tokens[module->expert] = (float)stats->positions;
     for (size_t i = 0; i < layer->columns; i++)
         entry->means[module->expert * layer->columns + i] =
-            (float)(ptq_exact_sum_value(&stats->channels[i].squares) / tokens);
+            (float)(ptq_exact_sum_value(&stats->channels[column_at(layer->node, i)].squares) /
+                    tokens);
     return PTQ_OK;
 }
 
