@@ -73,9 +73,9 @@ VARIANTS = {
         "proportional",
     ),
     "the unified gemma 4": ("gemma 4", {"kind": "gemma4_unified_text"}, None),
-    "linear attention last": (
+    "full attention first": (
         "qwen3.5",
-        {"layer_types": [stock.LINEAR, FULL, stock.LINEAR]},
+        {"layer_types": [FULL, stock.LINEAR, FULL]},
         "layer_types",
     ),
     "wider values": (
