@@ -200,6 +200,14 @@ static bool hides_quiet_samples(const builder *b, const ptq_node_plan *chosen, p
            takes_batches && chosen->mode == PTQ_DYNAMIC && ptq_layer_find(node, &(ptq_layer){0});
 }
 
+/* A float input is then as quick, and exact. */
+static bool rounds_input_in_vain(const builder *b, const ptq_node_plan *chosen,
+                                 const ptq_node *node)
+{
+    return b->space->target->slow_dynamic_filters && chosen->mode == PTQ_DYNAMIC &&
+           ptq_layer_use(node) == PTQ_AS_FILTER;
+}
+
 /* An option is worth listing if it is allowed, and runs otherwise than those before it. */
 static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *unit,
                    const ptq_mix_option *option)
@@ -219,6 +227,8 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
         (asked.activations == PTQ_ACTIVATIONS_DYNAMIC && !option->rounds_input) ||
         (option->rounds_input && needs_exact_input(b, unit)) ||
         hides_quiet_samples(b, chosen, main_node(unit)) ||
+        (asked.activations != own.activations &&
+         rounds_input_in_vain(b, chosen, main_node(unit))) ||
         (plan->target->integer_only && chosen->mode != PTQ_STATIC))
         return false;
     return find_option(unit, option) == unit->options.count;

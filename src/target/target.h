@@ -84,6 +84,7 @@ typedef struct ptq_target {
     bool takes_folded_scales;       /* in its norms and biases */
     bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
     bool dynamic_scale_spans_batch; /* dynamic range finds one for a whole tensor */
+    bool slow_dynamic_filters;      /* a convolution gains no speed from dynamic range */
     bool has_fp8;                   /* for weights, activations and a KV cache; and NVFP4 */
     bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
 

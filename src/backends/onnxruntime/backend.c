@@ -136,6 +136,7 @@ const ptq_target ptq_target_onnxruntime = {
     .activation_storage = PTQ_U8,
     .saturates_pairs = true,
     .dynamic_scale_spans_batch = true,
+    .slow_dynamic_filters = true,
     .takes_unsigned_weights = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),
