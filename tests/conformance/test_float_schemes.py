@@ -20,6 +20,7 @@ def folder(tmp_path_factory):
     tiny.save(made / "float", dtype="F32", **SIZES)
     tiny.save_tokens(made / "tokens.npz", 16, 64)
     tiny.save_tokens(made / "test.npz", 2, 32, seed=1)
+    tiny.save_tokens(made / "many.npz", 32, 32, seed=1)
     return made
 
 
@@ -83,7 +84,8 @@ def test_without_samples_the_weights_are_as_near_as_the_package_s(quantize, fold
 
 
 def checked_db(quantize, folder, name, **keys):
-    make(quantize, folder, name, check={"data": "test.npz"}, **keys)
+    """On many samples, since two leave a decibel to chance."""
+    make(quantize, folder, name, check={"data": "many.npz"}, **keys)
     return tiny.report_in(folder)["outputs"][0]["sqnr_db"]
 
 
