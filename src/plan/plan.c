@@ -99,7 +99,7 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
             chosen->mode == PTQ_TABLE || chosen->tied)
             continue;
         for (size_t slot = 0; slot < node->inputs.count; slot++)
-            if (slot == 0 || ptq_plan_is_activation(plan, node, slot))
+            if (node->inputs.items[slot] && (slot == 0 || ptq_plan_is_activation(plan, node, slot)))
                 touched[node->inputs.items[slot]->id] = true;
         for (size_t slot = 0; slot < node->outputs.count; slot++)
             if (chosen->mode == PTQ_STATIC && !chosen->float_output && node->outputs.items[slot])
