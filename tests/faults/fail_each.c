@@ -48,6 +48,18 @@ static bool is_unchecked(void *const *callers)
     return false;
 }
 
+/* libyaml 0.2 loses a new mapping when its list of nodes cannot grow. To suppress that leak would
+ * also hide a document that we lost. */
+static bool grows_a_yaml_list(void *const *callers)
+{
+    Dl_info caller;
+
+    for (size_t i = 0; i < CALLERS && dladdr(callers[i], &caller); i++)
+        if (caller.dli_sname && strcmp(caller.dli_sname, "yaml_stack_extend") == 0)
+            return true;
+    return false;
+}
+
 static bool survey(fault_kind kind)
 {
     void *callers[CALLERS] = {0};
@@ -58,8 +70,8 @@ static bool survey(fault_kind kind)
     for (size_t i = 0; i < CALLERS; i++)
         place = ptq_hash_pair(place, (uintptr_t)callers[i]);
     if (++plan.calls < MOST_CALLS)
-        plan.wanted[plan.calls] =
-            (plan.all || !plan.tried[place % MOST_CALLS]) && !is_unchecked(callers);
+        plan.wanted[plan.calls] = (plan.all || !plan.tried[place % MOST_CALLS]) &&
+                                  !is_unchecked(callers) && !grows_a_yaml_list(callers);
     plan.tried[place % MOST_CALLS] = true;
     return false;
 }
