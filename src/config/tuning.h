@@ -54,7 +54,7 @@ static const float ptq_least_damping = 0.0003F, ptq_damping_per_input = 0.3F;
  * held rows may lengthen its step. */
 static const float ptq_refit_damping = 25, ptq_longest_damped_step = 3;
 /* This share of general text among SmolLM2's samples of prose halves its divergence on code, and
- * costs nothing measurable on prose. */
+ * adds up to a tenth to that on prose. */
 static const double ptq_general_text_share = 0.22;
 /* At 4 bits, this share of the weights has about a fifth of the error beside the rest at 5. */
 static const double ptq_least_coarse_share = 0.05;
@@ -67,7 +67,7 @@ static const double ptq_least_refit_gain = 0.05;
 /* A head that is the embedding too has its weights' own error count so many times the mean energy.
  * It then makes up for errors along only the few strongest directions of its input, which costs the
  * embedding little. */
-static const float ptq_tied_damping = 2;
+static const float ptq_tied_damping = 0.4F;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 
