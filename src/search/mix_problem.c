@@ -225,7 +225,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
     if (asked.activations < own.activations ||
         (asked.weights != own.weights && !(unit->weights > 0)) ||
         (asked.activations == PTQ_ACTIVATIONS_DYNAMIC && !option->rounds_input) ||
-        (option->rounds_input && needs_exact_input(b, unit)) ||
+        (option->rounds_input && needs_exact_input(b, unit)) || chosen->only_if_named ||
         hides_quiet_samples(b, chosen, main_node(unit)) ||
         (asked.activations != own.activations &&
          rounds_input_in_vain(b, chosen, main_node(unit))) ||

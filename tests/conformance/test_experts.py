@@ -11,7 +11,7 @@ from checkpoint_families import our_logits, sqnr_db
 from peak_memory import peak_mib
 from processes import BINARY
 from stock_llama_cpp import decoded_by_gguf, llama_cpp, types_of
-from stock_transformers import transformers_logits
+from stock_transformers import transformers_logits, transformers_model
 
 DATA = {"calibration": {"data": "tokens.npz"}}
 FIRST_RARE_TOKEN = 250
@@ -91,6 +91,40 @@ def test_in_compressed_tensors_it_holds_for_all_experts(quantize, folder):
     tokens = tiny.save_tokens(folder / "tokens.npz", 2, 24)
     ours = our_logits(quantize, folder / "out", folder / "tokens.npz")
     assert sqnr_db(transformers_logits(folder / "out", tokens), ours) > 80
+
+
+def stock_db(quantize, folder):
+    """transformers' logits for the output, against the check's."""
+    tokens = tiny.save_tokens(folder / "few.npz", 2, 24)
+    ours = our_logits(quantize, folder / "out", folder / "few.npz")
+    theirs = transformers_logits(folder / "out", tokens)
+    return np.median([sqnr_db(*pair) for pair in zip(theirs[0], ours[0], strict=True)])
+
+
+def test_transformers_runs_the_default_scheme(quantize, folder):
+    quantize("run", "float", "--data=tokens.npz", "--output=out", cwd=folder)
+    assert stock_db(quantize, folder) > 80
+
+
+@pytest.mark.parametrize("size", [256_000, 270_000])
+def test_transformers_runs_what_a_budget_chooses(quantize, folder, size):
+    quantize("run", "float", "--data=tokens.npz", "--output=out", f"--size={size}", cwd=folder)
+    assert stock_db(quantize, folder) > 80
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"weights": {"type": "nvfp4"}},
+        {"weights": {"type": "int4", "symmetric": False}},
+        {"weights": {"type": "int8"}, "activations": {"type": "dynamic"}},
+    ],
+)
+def test_a_scheme_that_transformers_gets_wrong_is_warned_of(quantize, folder, keys):
+    quantize("run", tiny.save_job(folder, "out", effort="fast", **keys))
+    assert "transformers" in str(tiny.report_in(folder)["warnings"])
+    with pytest.raises((AssertionError, RuntimeError)):
+        transformers_model(folder / "out")
 
 
 def test_a_budget_is_kept_with_whole_stacks(quantize, folder):

@@ -120,8 +120,36 @@ static void fit_floats(const ptq_plan *plan, const ptq_layer *matrix, size_t own
     }
 }
 
+static bool is_expert(const ptq_node *node)
+{
+    return ptq_module_is_expert(node->graph->source, node->source);
+}
+
+/* transformers unpacks experts by itself, and reads only their packed codes and one scale for each
+ * row or group. */
+static void note_unloadable_experts(ptq_node_plan *chosen)
+{
+    const ptq_weight_type type = chosen->scheme.weights.type;
+
+    if (type == PTQ_WEIGHTS_NVFP4)
+        chosen->note = "these experts are for vLLM alone: transformers drops NVFP4's global "
+                       "scales and gives wrong results; for it, set weights.type to mxfp4 or int4";
+    else if (type == PTQ_WEIGHTS_FP8 && chosen->scheme.weights.granularity == PTQ_BY_BLOCK)
+        chosen->note = "these experts are for vLLM alone: transformers cannot load their fp8 "
+                       "blocks; for it, set weights.granularity: channel";
+    else if (chosen->scheme.weights.symmetric == PTQ_ASYMMETRIC)
+        chosen->note = "transformers cannot load experts with zero points; for it, set "
+                       "weights.symmetric: true";
+    else if (chosen->input.type == PTQ_I8)
+        chosen->note = "these experts are for vLLM alone: transformers cannot load them with int8 "
+                       "inputs; for it, leave out activations.type";
+    else
+        return;
+    chosen->only_if_named = true;
+}
+
 /* Inputs are rounded to the weights' own type, or not at all. Where the job leaves the choice, that
- * is done at 8 bits, with scales that follow each token. */
+ * is done at 8 bits, with scales that follow each token, but not for experts in int8. */
 static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_storage *floats)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
@@ -131,8 +159,8 @@ static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_sto
     const ptq_dtype own = floats ? (floats->bits == 8 ? PTQ_F8E4M3 : PTQ_F4E2M1) : PTQ_I8;
     const bool can_round = floats || (scheme->weights.type == PTQ_WEIGHTS_INT8 && !in_blocks &&
                                       scheme->weights.symmetric != PTQ_ASYMMETRIC);
-    const ptq_activation_type usual =
-        can_round && own != PTQ_F4E2M1 ? PTQ_ACTIVATIONS_DYNAMIC : PTQ_ACTIVATIONS_FLOAT;
+    const bool rounds = can_round && (floats ? own == PTQ_F8E4M3 : !is_expert(node));
+    const ptq_activation_type usual = rounds ? PTQ_ACTIVATIONS_DYNAMIC : PTQ_ACTIVATIONS_FLOAT;
     const bool is_static =
         !in_blocks && *type == (floats ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_INT8);
 
@@ -190,11 +218,14 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
     }
     /* The norms round folded scales to 16 bits, and fixed scales of 8 bits would not fit them. */
     chosen->keeps_basis = !floats || floats->bits == 8;
-    if (chosen->mode != PTQ_LEFT_FLOAT)
-        fit_inputs(plan, matrix->node, floats);
-    return !floats && chosen->scheme.weights.granularity == PTQ_BY_BLOCK
-               ? fit_groups(plan, matrix, err)
-               : PTQ_OK;
+    if (chosen->mode == PTQ_LEFT_FLOAT)
+        return PTQ_OK;
+    fit_inputs(plan, matrix->node, floats);
+    if (!floats && chosen->scheme.weights.granularity == PTQ_BY_BLOCK)
+        PTQ_TRY(fit_groups(plan, matrix, err));
+    if (is_expert(matrix->node))
+        note_unloadable_experts(chosen);
+    return PTQ_OK;
 }
 
 static bool stands_alone(const ptq_node *node)
