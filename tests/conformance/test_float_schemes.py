@@ -83,6 +83,20 @@ def test_without_samples_the_weights_are_as_near_as_the_package_s(quantize, fold
     assert sqnr_db(weights.numpy(), ours) >= sqnr_db(weights.numpy(), theirs) - 1e-3
 
 
+@pytest.mark.parametrize("name", ["nvfp4", "mxfp4"])
+def test_floats_of_4_bits_run_as_transformers_loads_them_by_default(quantize, tmp_path, name):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    tiny.save(tmp_path / "float", dtype="F16", torch_dtype="float16", **SIZES)
+    tokens = tiny.save_tokens(tmp_path / "tokens.npz", 2, 16)
+    make(quantize, tmp_path, name)
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        theirs = AutoModelForCausalLM.from_pretrained(tmp_path / "out")(torch.from_numpy(tokens))
+    ours = our_logits(quantize, tmp_path / "out", tmp_path / "tokens.npz")
+    assert sqnr_db(ours, theirs.logits.float().numpy()) > 25
+
+
 def checked_db(quantize, folder, name, **keys):
     """On many samples, since two leave a decibel to chance."""
     make(quantize, folder, name, check={"data": "many.npz"}, **keys)

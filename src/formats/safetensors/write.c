@@ -1,5 +1,6 @@
 #include "base/files/mapping.h"
 #include "base/files/output.h"
+#include "base/files/paths.h"
 #include "base/json.h"
 #include "formats/safetensors/checkpoint.h"
 #include "formats/safetensors/config.h"
@@ -63,6 +64,12 @@ ptq_status ptq_checkpoint_accepts(const ptq_model *model, ptq_error *err)
 
 ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err)
 {
+    if (ptq_path_has_extension(path, ".onnx") || ptq_path_has_extension(path, ".tflite"))
+        return ptq_fail(err, PTQ_ERR_USAGE,
+                        "%s: a checkpoint is not converted to that format; end the output in "
+                        ".gguf, name a folder for compressed-tensors, or export the model first",
+                        path);
+
     DIR *folder = opendir(path);
     ptq_status status = PTQ_OK;
 
@@ -133,6 +140,14 @@ static ptq_status copy_pooling(const writer *w, const char *folder, ptq_error *e
     return copy_companion(w, name, err);
 }
 
+static bool has_4_bit_floats(const ptq_decoder *decoder)
+{
+    for (size_t i = 0; i < decoder->modules.count; i++)
+        if (decoder->modules.items[i].quantized.codes.type == PTQ_U8)
+            return true;
+    return false;
+}
+
 static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *err)
 {
     json_t *settings;
@@ -146,6 +161,12 @@ static ptq_status write_config_from(const writer *w, json_t *config, ptq_error *
         ptq_settings_flag((ptq_settings){config, w->decoder.family}, "tie_word_embeddings") &&
         json_object_set_new(config, "tie_word_embeddings", json_false()) != 0)
         return ptq_no_memory(err);
+    /* compressed-tensors unpacks those to bfloat16, whatever type the rest of the model has. */
+    if (has_4_bit_floats(&w->decoder)) {
+        json_object_del(config, "torch_dtype");
+        if (json_object_set_new(config, "dtype", json_string("bfloat16")) != 0)
+            return ptq_no_memory(err);
+    }
 
     ptq_buffer text = {0};
     ptq_json_encode(config, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15), &text);
