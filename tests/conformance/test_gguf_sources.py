@@ -200,7 +200,7 @@ def test_our_matrix_is_theirs_and_serves_llama_quantize(quantize, model, matrix,
 def test_a_matrix_that_does_not_fit_is_refused(quantize, model, matrix, tmp_path):
     narrow, whole = float_gguf(quantize, tmp_path), matrix.read_bytes()
     cases = [
-        (whole, "it has 256 values for 'blk.0.ffn_down.weight', which has 96 inputs"),
+        (whole, "it has 256 values for 'blk.0.attn_q.weight', which has 64 inputs"),
         (whole[:-200], "cut short or damaged"),
         (whole.replace(b"blk.", b"enc."), "it has none of the tensors"),
         (whole[:-1024] + b"\xff" * 992 + whole[-32:], "negative or not finite"),

@@ -15,6 +15,7 @@ typedef struct ptq_module {
     size_t rows, columns;         /* a norm has no columns */
     size_t taps;                  /* in each row of a convolution, which has none either */
     size_t block, expert;
+    size_t stacked;      /* experts in this one matrix, where the architecture is unknown; or 0 */
     size_t value_number; /* its place among the matrices that give values */
     /* What the file holds. Float weights have a type, and quantized ones have rows. */
     ptq_tensor weights, bias;

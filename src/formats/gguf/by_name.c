@@ -62,7 +62,8 @@ static ptq_status add_module(ptq_decoder *d, const ptq_named_tensor *named, ptq_
     ptq_module module = {.name = name,
                          .gguf_name = name,
                          .rows = ptq_shape_span(&shape, 0, shape.rank - 1),
-                         .columns = (size_t)shape.dims[shape.rank - 1]};
+                         .columns = (size_t)shape.dims[shape.rank - 1],
+                         .stacked = ptq_shape_span(&shape, 0, shape.rank - 2)};
     ptq_tensor matrix = named->tensor;
     size_t found = 0;
 

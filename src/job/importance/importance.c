@@ -76,8 +76,8 @@ static ptq_status take_entry(const ptq_imatrix_entry *entry, const ptq_layer *la
     const size_t layers = layers_in_entry(layer->node), own = entry->count / layers;
     const float *given = entry->means + module_of(layer->node)->expert * own;
 
-    *importance = (ptq_importance){.groups = own / layer->columns};
-    if (entry->count % (layers * layer->columns) || layer->rows % importance->groups)
+    *importance = (ptq_importance){.groups = PTQ_MAX(module_of(layer->node)->stacked, 1)};
+    if (entry->count != layers * importance->groups * layer->columns)
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it has %zu values for '%s', which has %zu inputs; give this model's "
                         "importance matrix",
