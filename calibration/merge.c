@@ -101,7 +101,8 @@ ptq_status ptq_tensor_stats_merge(ptq_tensor_stats *stats, const ptq_tensor_stat
 }
 
 ptq_status ptq_named_statistics_entry(ptq_named_statistics *named, const char *name,
-                                      size_t likely_place, ptq_named_tensor **entry, ptq_error *err)
+                                      size_t likely_place, ptq_observed_tensor **entry,
+                                      ptq_error *err)
 {
     const size_t count = named->entries.count;
 
@@ -112,7 +113,7 @@ ptq_status ptq_named_statistics_entry(ptq_named_statistics *named, const char *n
     }
     const char *copy = ptq_arena_text(&named->arena, name, strlen(name));
     PTQ_TRY_MEMORY(copy, err);
-    PTQ_PUSH(named->entries, &named->arena, err, (ptq_named_tensor){.name = copy});
+    PTQ_PUSH(named->entries, &named->arena, err, (ptq_observed_tensor){.name = copy});
     *entry = &named->entries.items[count];
     return PTQ_OK;
 }
@@ -121,8 +122,8 @@ ptq_status ptq_named_statistics_merge(ptq_named_statistics *named,
                                       const ptq_named_statistics *other, ptq_error *err)
 {
     for (size_t i = 0; i < other->entries.count; i++) {
-        const ptq_named_tensor *added = &other->entries.items[i];
-        ptq_named_tensor *entry;
+        const ptq_observed_tensor *added = &other->entries.items[i];
+        ptq_observed_tensor *entry;
 
         PTQ_TRY(ptq_named_statistics_entry(named, added->name, i, &entry, err));
         if (!added->stats)

@@ -26,7 +26,7 @@ ptq_status ptq_named_statistics_require_whole(const ptq_named_statistics *named,
 
 /* Adds one without statistics where there is none. The search starts at `likely_place`. */
 ptq_status ptq_named_statistics_entry(ptq_named_statistics *named, const char *name,
-                                      size_t likely_place, ptq_named_tensor **entry,
+                                      size_t likely_place, ptq_observed_tensor **entry,
                                       ptq_error *err);
 
 #endif

@@ -7,8 +7,8 @@
 typedef struct naming {
     ptq_arena *arena;
     const ptq_statistics *statistics;
-    ptq_named_tensors *entries; /* gets the values that have statistics */
-    ptq_names repeats;          /* how often each name has come */
+    ptq_observed_tensors *entries; /* gets the values that have statistics */
+    ptq_names repeats;             /* how often each name has come */
 } naming;
 
 /* TFLite lets tensors share a name, so the later ones are numbered. */
@@ -24,7 +24,7 @@ static ptq_status add_value(naming *n, const char *scope, const ptq_value *value
     PTQ_TRY(ptq_names_set(&n->repeats, n->arena, name, repeats, err));
     if (n->statistics->of[value->id])
         PTQ_PUSH(*n->entries, n->arena, err,
-                 (ptq_named_tensor){name, n->statistics->of[value->id]});
+                 (ptq_observed_tensor){name, n->statistics->of[value->id]});
     return PTQ_OK;
 }
 
@@ -57,7 +57,7 @@ ptq_status ptq_named_statistics_list(ptq_named_statistics *named, const ptq_stat
                      err);
 }
 
-static ptq_status fill_tensor(ptq_tensor_stats *stats, const ptq_named_tensor *entry,
+static ptq_status fill_tensor(ptq_tensor_stats *stats, const ptq_observed_tensor *entry,
                               ptq_arena *arena, ptq_error *err)
 {
     if (!entry)
@@ -69,7 +69,7 @@ ptq_status ptq_named_statistics_fill(const ptq_named_statistics *named, ptq_stat
                                      const ptq_graph *graph, ptq_error *err)
 {
     ptq_arena *arena = &statistics->arena;
-    ptq_named_tensors wanted = {0};
+    ptq_observed_tensors wanted = {0};
     ptq_names entries = {0};
 
     statistics->samples = named->provenance.samples;
@@ -78,7 +78,7 @@ ptq_status ptq_named_statistics_fill(const ptq_named_statistics *named, ptq_stat
         PTQ_TRY(ptq_names_set(&entries, arena, named->entries.items[i].name,
                               &named->entries.items[i], err));
     for (size_t i = 0; i < wanted.count; i++) {
-        const ptq_named_tensor one = wanted.items[i];
+        const ptq_observed_tensor one = wanted.items[i];
 
         PTQ_TRY_AT(fill_tensor(one.stats, ptq_names_get(&entries, one.name), arena, err), err,
                    "tensor '%s'", one.name);

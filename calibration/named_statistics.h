@@ -34,12 +34,12 @@ typedef struct ptq_provenance {
     ptq_shard shard;
 } ptq_provenance;
 
-typedef struct ptq_named_tensor {
+typedef struct ptq_observed_tensor {
     const char *name;
     ptq_tensor_stats *stats; /* NULL or not `observed` where no sample gave it float values */
-} ptq_named_tensor;
+} ptq_observed_tensor;
 
-typedef PTQ_LIST(ptq_named_tensor) ptq_named_tensors;
+typedef PTQ_LIST(ptq_observed_tensor) ptq_observed_tensors;
 
 /* A zeroed one is empty. Whatever a function's status, the caller frees the arena. */
 typedef struct ptq_named_statistics {
@@ -47,7 +47,7 @@ typedef struct ptq_named_statistics {
     ptq_provenance provenance;
     /* Where only some shards were merged: their samples, in order. `shard` is then 1 of 1. */
     PTQ_LIST(ptq_span) spans;
-    ptq_named_tensors entries; /* no name comes twice */
+    ptq_observed_tensors entries; /* no name comes twice */
 } ptq_named_statistics;
 
 /* Lists the statistics of `graph`, which must outlive `named`. */

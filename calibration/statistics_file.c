@@ -266,7 +266,7 @@ static ptq_status take_entries(ptq_cursor *in, ptq_named_statistics *named, ptq_
     size_t observed = 0;
 
     for (size_t i = 0; i < count && !in->failed; i++) {
-        ptq_named_tensor entry = {.name = ptq_take_text(in, arena)};
+        ptq_observed_tensor entry = {.name = ptq_take_text(in, arena)};
         const uint64_t flags = ptq_take_number(in);
 
         PTQ_TRY_MEMORY(entry.name, err);
@@ -294,7 +294,7 @@ ptq_status ptq_named_statistics_encode(const ptq_named_statistics *named, ptq_bu
         put_spans(out, named);
     ptq_put_number(out, named->entries.count);
     for (size_t i = 0; i < named->entries.count; i++) {
-        const ptq_named_tensor *entry = &named->entries.items[i];
+        const ptq_observed_tensor *entry = &named->entries.items[i];
 
         observed += entry->stats && entry->stats->observed;
         ptq_put_text(out, entry->name);

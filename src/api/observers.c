@@ -34,7 +34,7 @@ void ptq_observers_free(ptq_observers *observers)
 static ptq_tensor_stats *find(const ptq_named_statistics *named, const char *name)
 {
     for (size_t i = 0; i < named->entries.count; i++) {
-        const ptq_named_tensor *entry = &named->entries.items[i];
+        const ptq_observed_tensor *entry = &named->entries.items[i];
 
         if (strcmp(entry->name, name) == 0)
             return entry->stats && entry->stats->observed ? entry->stats : NULL;
@@ -45,7 +45,7 @@ static ptq_tensor_stats *find(const ptq_named_statistics *named, const char *nam
 static ptq_status start(ptq_named_statistics *named, const char *name, size_t channels,
                         ptq_tensor_stats **stats, ptq_error *err)
 {
-    ptq_named_tensor *entry;
+    ptq_observed_tensor *entry;
 
     PTQ_NEW(*stats, &named->arena, 1, err);
     (*stats)->channel_axis = -1;

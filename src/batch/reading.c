@@ -100,7 +100,8 @@ ptq_status ptq_batch_read_path(ptq_batch *batch, const char *path, ptq_error *er
         return PTQ_OK;
     return add_unreadable(batch, path,
                           ptq_fail(err, PTQ_ERR_CONFIG,
-                                   "%s: this folder has no .yaml or .yml files; check the path",
+                                   "%s: this folder has no .yaml or .yml files; check the path, "
+                                   "or for a checkpoint give --output",
                                    path),
                           err);
 }

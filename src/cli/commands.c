@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 cli_exit cli_exit_for(ptq_status status)
 {
@@ -45,11 +46,15 @@ bool cli_is_config(const cli_invocation *call, const char *path)
 {
     const char *const *flags = call->arguments->flags;
     const bool calibrates = call->arguments->command == COMMAND_CALIBRATE;
+    struct stat facts;
 
-    if (!(call->reports || calibrates) || ends_with(path, ".onnx") || ends_with(path, ".tflite"))
+    if (!(call->reports || calibrates) || ends_with(path, ".onnx") || ends_with(path, ".tflite") ||
+        ends_with(path, ".gguf"))
         return false;
-    return calibrates || !flags[FLAG_OUTPUT] || ends_with(path, ".yaml") ||
-           ends_with(path, ".yml") || ends_with(path, ".json");
+    if (calibrates)
+        return stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode);
+    return !flags[FLAG_OUTPUT] || ends_with(path, ".yaml") || ends_with(path, ".yml") ||
+           ends_with(path, ".json");
 }
 
 ptq_status cli_apply_settings(const cli_invocation *call, ptq_config *config, ptq_batch *batch)

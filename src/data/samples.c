@@ -38,6 +38,11 @@ static ptq_status choose_source(const ptq_samples_spec *spec, ptq_arena *work,
     bool takes_images = ptq_is_image_path(spec->path), takes_audio, takes_text;
     ptq_folder folder;
 
+    if (ptq_path_has_extension(spec->path, ".gguf"))
+        return ptq_fail(err, PTQ_ERR_DATA,
+                        "%s: a GGUF file holds no samples; give an importance matrix as "
+                        "calibration.statistics",
+                        spec->path);
     PTQ_TRY(ptq_text_is_meant(spec, work, &takes_text, err));
     if (takes_text) {
         *source = &ptq_text_source;

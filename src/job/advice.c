@@ -1,6 +1,7 @@
 /* Samples that can be read, but are probably not what the user meant. */
 #include "check/pixel_scale.h"
 #include "formats/decoder/decoder.h"
+#include "formats/gguf/hyperparameters.h"
 #include "job/stages.h"
 
 static const char *remedy(ptq_pixel_scale scale, bool images)
@@ -58,6 +59,19 @@ static ptq_status warn_of_segments(const ptq_job *job, const ptq_loaded *loaded,
                     "model's scores at any precision; compressed-tensors keeps the types");
 }
 
+static ptq_status warn_of_window(const ptq_job *job, const ptq_loaded *loaded, ptq_error *err)
+{
+    const ptq_decoder *decoder = loaded->model->source;
+
+    if (loaded->model->format != PTQ_FORMAT_CHECKPOINT ||
+        loaded->target->format != PTQ_FORMAT_GGUF || ptq_gguf_context(decoder) == decoder->context)
+        return PTQ_OK;
+    return ptq_warn(job->report, false, err,
+                    "llama.cpp lacks this model's sliding window, so the file's context is cut to "
+                    "%zu tokens; longer samples differ at any precision",
+                    ptq_gguf_context(decoder));
+}
+
 ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -67,6 +81,7 @@ ptq_status ptq_data_review(const ptq_job *job, const ptq_data *data, ptq_error *
 
     PTQ_TRY(refuse_long_text(options, data->model->model, err));
     PTQ_TRY(warn_of_segments(job, data->model, err));
+    PTQ_TRY(warn_of_window(job, data->model, err));
     for (size_t i = 0; i < PTQ_COUNT(sets); i++) {
         if (!sets[i] || (i && paths[0] && paths[1] && ptq_path_same(paths[0], paths[1])))
             continue;

@@ -42,9 +42,10 @@ ptq_status ptq_plan_expect_4_or_8_bits(const ptq_plan *plan, const ptq_node_plan
 
     if (type == PTQ_WEIGHTS_INT4 || type == PTQ_WEIGHTS_INT8)
         return PTQ_OK;
-    return ptq_plan_refuse(plan, chosen, err,
-                           "has no %s, which is GGUF's; set weights.type to int4 or int8",
-                           ptq_weight_type_name(type));
+    return ptq_plan_refuse(
+        plan, chosen, err, "has no %s, which is GGUF's; %sset weights.type to int4 or int8",
+        ptq_weight_type_name(type),
+        plan->target->format == PTQ_FORMAT_CHECKPOINT ? "end the output in .gguf, or " : "");
 }
 
 ptq_status ptq_plan_form(const ptq_plan *plan, const ptq_layer *layer, ptq_error *err)

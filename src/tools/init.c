@@ -5,6 +5,7 @@
 #include "data/images/input.h"
 #include "data/npy.h"
 #include "data/text/inputs.h"
+#include "formats/safetensors/checkpoint.h"
 #include "report/inventory.h"
 #include "report/text.h"
 #include "tools/input_roles.h"
@@ -202,8 +203,12 @@ static const char *output_path(ptq_model *model)
     const char *name = ptq_path_name(path ? path : ""), *dot = strrchr(name, '.');
     const char *extension = ptq_formats[model->format].extension;
 
+    if (!path)
+        return NULL;
     if (!extension)
-        return path ? ptq_arena_printf(&model->arena, "out/%s-int8", name) : NULL;
+        return ptq_arena_printf(&model->arena, "out/%s-int8%s", name,
+                                ptq_checkpoint_accepts(model, &(ptq_error){0}) == PTQ_OK ? ""
+                                                                                         : ".gguf");
     return ptq_arena_printf(&model->arena, "out/%.*s-int8.%s",
                             (int)(dot ? (size_t)(dot - name) : strlen(name)), name, extension);
 }

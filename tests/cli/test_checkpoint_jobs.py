@@ -227,7 +227,8 @@ def test_only_gguf_has_int5(quantize, folder, model):
     done = quantize(
         "run", model, "--output", "out", "--set", "weights.type=int5", cwd=folder, expect=2
     )
-    assert "has no int5, which is GGUF's; set weights.type to int4 or int8" in done.stderr
+    remedy = "end the output in .gguf, or " * (model == "float") + "set weights.type to int4"
+    assert f"has no int5, which is GGUF's; {remedy}" in done.stderr
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
@@ -372,12 +373,35 @@ def test_what_we_would_get_wrong_is_refused_by_name(quantize, folder, file, chan
         ("out", "weights.granularity=tensor", "no single scale"),
         ("out.gguf", "activations.type=int16", "no int16"),
         ("out.onnx", "target=onnxruntime", "use the target compressed-tensors"),
+        ("out.onnx", "effort=fast", "end the output in .gguf"),
         ("out", "model=float/model.safetensors", "give the checkpoint's folder"),
     ],
 )
 def test_settings_that_the_target_lacks_are_refused(quantize, folder, output, setting, words):
     done = quantize("run", tiny.save_job(folder, output), "--set", setting, cwd=folder, expect=2)
     assert words in done.stderr
+
+
+def test_a_checkpoint_without_an_output_is_told_of_it(quantize, folder):
+    assert "give --output" in quantize("run", folder / "float", expect=2).stderr
+
+
+def test_a_model_is_calibrated_without_a_config(quantize, folder):
+    quantize("run", tiny.save_job(folder, "float.gguf", weights={"type": "float"}))
+    for model in "float", "float.gguf":
+        quantize("calibrate", model, "--data=tokens.npz", "--output=matrix.gguf", cwd=folder)
+        calibration = {"statistics": "matrix.gguf"}
+        quantize("run", tiny.save_job(folder, "out.gguf", model=model, calibration=calibration))
+    mistaken = tiny.save_job(folder, "out.gguf", calibration={"data": "matrix.gguf"})
+    assert "as calibration.statistics" in quantize("run", mistaken, expect=2).stderr
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_context_that_is_cut_to_the_window_is_named(quantize, tmp_path, output):
+    tiny.save(tmp_path / "float", "mistral", sliding_window=8)
+    quantize("run", tiny.save_job(tmp_path, output, effort="fast"))
+    warnings = str(tiny.report_in(tmp_path)["warnings"])
+    assert ("cut to 8 tokens" in warnings) == (output == "out.gguf")
 
 
 def test_damaged_files_and_tokens_are_named(quantize, folder):

@@ -235,3 +235,11 @@ def test_the_older_keys_that_the_hub_has_are_read_alike(quantize, tmp_path, name
         return {key: value for key, value in config.items() if key not in newer} | OLDER_KEYS[name]
 
     assert_read_alike_after(age, quantize, tmp_path, name)
+
+
+def test_the_starter_config_asks_for_gguf_where_nothing_else_holds_the_model(quantize, tmp_path):
+    stock.save(tmp_path / "float", "gpt2")
+    (tmp_path / "job.yaml").write_text(quantize("init", "float", cwd=tmp_path).stdout)
+    (tmp_path / "notes.txt").write_text(tiny.TEXT * 4)
+    quantize("run", tmp_path / "job.yaml", "--set=text.length=32")
+    assert (tmp_path / "out/float-int8.gguf").is_file()

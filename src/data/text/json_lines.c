@@ -29,9 +29,10 @@ static ptq_status lacks_text(json_t *record, const char *field, ptq_error *err)
         return ptq_fail(err, PTQ_ERR_DATA,
                         "it is a list or a chat, and not text; pass chats to ptq.run in Python, "
                         "which applies the model's template");
-    return ptq_fail(err, PTQ_ERR_DATA, "it has no text in a field '%.80s'; %s%s",
+    return ptq_fail(err, PTQ_ERR_DATA, "it has no text in a field '%.80s'; %s%s%s",
                     field ? field : ptq_usual_text_fields[0],
-                    *names ? "set text.field to one of " : "give a string there", names);
+                    *names ? "set text.field to one of " : "give a string there", names,
+                    strstr(names, "', '") ? ", or for pairs to two with a comma between" : "");
 }
 
 static ptq_status read_record(const ptq_text_file *file, json_t *record, ptq_document document,

@@ -237,13 +237,16 @@ static bool slides_anywhere(const ptq_decoder *d)
     return false;
 }
 
-static void put_sizes(ptq_gguf_keys *keys, const ptq_decoder *d)
+size_t ptq_gguf_context(const ptq_decoder *d)
 {
-    /* Within a window's length, llama.cpp need not know of it. */
     const bool is_cut = !d->family->gguf.has_windows && slides_anywhere(d);
 
-    ptq_gguf_put_count(keys, "context_length",
-                       is_cut ? PTQ_MIN(d->window.length, d->context) : d->context);
+    return is_cut ? PTQ_MIN(d->window.length, d->context) : d->context;
+}
+
+static void put_sizes(ptq_gguf_keys *keys, const ptq_decoder *d)
+{
+    ptq_gguf_put_count(keys, "context_length", ptq_gguf_context(d));
     ptq_gguf_put_count(keys, "vocab_size", d->vocabulary);
     ptq_gguf_put_count(keys, "block_count", d->blocks);
     ptq_gguf_put_count(keys, "embedding_length", d->width);

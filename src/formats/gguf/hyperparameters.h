@@ -15,6 +15,9 @@ ptq_status ptq_gguf_read_hyperparameters(const ptq_gguf *gguf, ptq_decoder *deco
                                          ptq_arena *arena, ptq_error *err);
 void ptq_gguf_put_hyperparameters(ptq_gguf_keys *keys, const ptq_decoder *decoder);
 
+/* The context length, or the length of a sliding window that llama.cpp does not know of. */
+size_t ptq_gguf_context(const ptq_decoder *d);
+
 /* The setting of config.json that llama.cpp would get wrong, or NULL. */
 const char *ptq_gguf_unsupported_option(const ptq_decoder *decoder);
 

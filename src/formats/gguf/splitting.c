@@ -183,9 +183,8 @@ static ptq_status identify_merges(const json_t *tokenizer, ptq_splitting *splitt
         return ptq_fail(
             err, PTQ_ERR_MODEL,
             "its pre_tokenizer is none of GPT-2's, SmolLM's, Llama's, Mistral's, Granite's, "
-            "Qwen's, Gemma's or GPT-4o's, so llama.cpp would split text differently; use the "
-            "target "
-            "compressed-tensors");
+            "Qwen's, Gemma's or GPT-4o's; convert it with llama.cpp's convert_hf_to_gguf.py, and "
+            "quantize that file with text.tokenizer set to this one");
     return refuse_normalizers(normalizer, pieces, err);
 }
 

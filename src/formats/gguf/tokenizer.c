@@ -338,9 +338,9 @@ static ptq_status put_vocabulary(converter *c, ptq_error *err)
     if (c->splitting.scheme == PTQ_BY_MERGES)
         PTQ_TRY(put_bpe(c, merges, err));
     else if (!c->decoder->pooling.type)
-        return ptq_fail(
-            err, PTQ_ERR_MODEL,
-            "for a language model only BPE is supported; use the target compressed-tensors");
+        return ptq_fail(err, PTQ_ERR_MODEL,
+                        "for a language model only BPE is supported; convert it with llama.cpp's "
+                        "convert_hf_to_gguf.py, and quantize that file");
     else
         PTQ_TRY(c->splitting.scheme == PTQ_BY_UNIGRAM ? put_unigram(c, err)
                                                       : put_word_pieces(c, err));

@@ -43,7 +43,8 @@ ptq_status ptq_gguf_accepts(const ptq_model *model, const char *path, ptq_error 
 
     if (option)
         return ptq_fail(err, PTQ_ERR_MODEL,
-                        "llama.cpp does not run %s with %s; use the target compressed-tensors",
+                        "llama.cpp does not run %s with %s; use the target compressed-tensors, "
+                        "or export the model to ONNX",
                         d->family->gguf.architecture, option);
     const size_t most_parts = PTQ_MIN(count_stacks(d) - d->tied, (size_t)UINT16_MAX);
     if (part.number != 1 || !part.count || part.count > most_parts)
