@@ -9,6 +9,7 @@
 #include "plan/layer_problem.h"
 #include "rewrite/layer_edit.h"
 #include "storage/codes.h"
+#include "storage/types/compressed_floats.h"
 
 /* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. A matrix
  * that is itself so large may have twice the columns. */
@@ -195,6 +196,12 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
     return update_fake_quant(s, index, &layer, err);
 }
 
+/* Floats of 4 bits are not counted, since they gain over half a dB from the longer fit. */
+static bool has_coarse_codes(const ptq_storage *storage)
+{
+    return storage->bits <= 4 && storage->grid.levels != ptq_e2m1_levels;
+}
+
 bool ptq_plan_is_coarse(const ptq_plan *plan)
 {
     double coarse = 0, all = 0;
@@ -204,7 +211,7 @@ bool ptq_plan_is_coarse(const ptq_plan *plan)
         if (ptq_plan_find_matrix(plan, node, &layer) &&
             ptq_plan_of(plan, node)->mode != PTQ_TABLE) {
             all += (double)(layer.rows * layer.columns);
-            coarse += ptq_layer_storage(plan, &layer).storage->bits <= 4
+            coarse += has_coarse_codes(ptq_layer_storage(plan, &layer).storage)
                           ? (double)(layer.rows * layer.columns)
                           : 0;
         }

@@ -25,7 +25,7 @@ typedef struct ptq_fitting {
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err);
 
-/* Whether much of its error comes from weights of 4 bits or fewer. */
+/* Whether much of its error comes from integers of 4 bits or fewer. */
 bool ptq_plan_is_coarse(const ptq_plan *plan);
 
 /* For the layer that the pass has reached, in `arena`. Leaves `has_bias` and `many_outputs` to the
