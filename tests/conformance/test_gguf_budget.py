@@ -88,3 +88,11 @@ def test_other_architectures_take_a_budget(quantize, tmp_path, name):
     report, chosen, _ = run(quantize, tmp_path, "--size", len(content), **DATA)
     assert len(chosen) <= len(content)
     assert report["tokens"]["kl_divergence"] < 1.3 * named["tokens"]["kl_divergence"]
+
+
+def test_a_size_just_under_a_mix_gives_the_next_and_not_the_smallest(quantize, folder):
+    size = 700_000
+    for _ in range(4):
+        written = len(run(quantize, folder, "--size", size, effort="fast")[1])
+        assert 0.97 * size < written <= size
+        size = written - 1

@@ -108,10 +108,11 @@ ptq_status ptq_budget_start(ptq_budget *b, ptq_error *err)
     return PTQ_OK;
 }
 
-/* Each sketch corrects the capacity for the weights, by what the file has to spare or lacks. */
+/* Each sketch corrects the capacity for the weights, by what the file has to spare or lacks. The
+ * knapsack's rounding can miss several times by a few bytes, so they go on until one fits. */
 ptq_status ptq_budget_fill(ptq_budget *b, ptq_error *err)
 {
-    enum { MOST_SKETCHES = 5 };
+    enum { USUAL_SKETCHES = 5 };
     ptq_mix_problem *problem = b->problem;
     const size_t mix_bytes = problem->units.count * sizeof *b->mix;
     double capacity = b->capacity, spare;
@@ -120,7 +121,7 @@ ptq_status ptq_budget_fill(ptq_budget *b, ptq_error *err)
     PTQ_NEW(mix, &problem->arena, problem->units.count, err);
     b->capacity = b->least_bytes;
     PTQ_TRY(ptq_allocate_bytes(problem, b->weights, 0, b->mix, err));
-    for (size_t i = 0; i < MOST_SKETCHES; i++) {
+    for (int i = 0; i < USUAL_SKETCHES || b->capacity == b->least_bytes; i++) {
         PTQ_TRY(ptq_allocate_bytes(problem, b->weights, capacity, mix, err));
         if (memcmp(mix, b->mix, mix_bytes) == 0)
             break;
@@ -130,7 +131,7 @@ ptq_status ptq_budget_fill(ptq_budget *b, ptq_error *err)
             b->capacity = capacity;
         }
         capacity = spare >= 0 ? bytes_of(problem, mix) + spare
-                              : fmin(capacity, bytes_of(problem, mix)) + spare * (double)(1 << i);
+                              : fmin(capacity, bytes_of(problem, mix)) + ldexp(spare, i);
     }
     return PTQ_OK;
 }
