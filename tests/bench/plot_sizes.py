@@ -30,7 +30,8 @@ def main():
         for (label, colour), values in zip(LINES.items(), divergences, strict=True):
             panel.semilogy(sizes, values, "o-", color=colour, label=label)
         for mix, size, value in zip(mixes, sizes, divergences[0], strict=True):
-            panel.annotate(mix, (size, value), (2, 5), textcoords="offset points", size=7)
+            place = {"textcoords": "offset points", "ha": "center"}
+            panel.annotate(mix, (size, value), (0, 6), size=6.5, **place)
         panel.set(title=model, xlabel="MB", ylabel="KL divergence")
         panel.margins(0.12)
         panel.yaxis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
