@@ -20,7 +20,6 @@ def folder(tmp_path_factory):
     tiny.save(made / "float", dtype="F32", **SIZES)
     tiny.save_tokens(made / "tokens.npz", 16, 64)
     tiny.save_tokens(made / "test.npz", 2, 32, seed=1)
-    tiny.save_tokens(made / "many.npz", 32, 32, seed=1)
     return made
 
 
@@ -99,6 +98,7 @@ def test_floats_of_4_bits_run_as_transformers_loads_them_by_default(quantize, tm
 
 def checked_db(quantize, folder, name, **keys):
     """On many samples, since two leave a decibel to chance."""
+    tiny.save_tokens(folder / "many.npz", 32, 32, seed=1)
     make(quantize, folder, name, check={"data": "many.npz"}, **keys)
     return tiny.report_in(folder)["outputs"][0]["sqnr_db"]
 
