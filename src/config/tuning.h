@@ -56,6 +56,9 @@ static const float ptq_refit_damping = 25, ptq_longest_damped_step = 3;
 /* This share of general text among SmolLM2's samples of prose halves its divergence on code, and
  * adds up to a tenth to that on prose. */
 static const double ptq_general_text_share = 0.22;
+/* The fewest samples at effort standard. They keep int4 to a third of llm-compressor's time, and
+ * GGUF to half of llama-quantize's divergence. Finer types are chosen for their accuracy. */
+enum { PTQ_COARSE_SAMPLES = 16, PTQ_COARSE_GGUF_SAMPLES = 22, PTQ_FINE_SAMPLES = 36 };
 /* At 4 bits, this share of the weights has about a fifth of the error beside the rest at 5. */
 static const double ptq_least_coarse_share = 0.05;
 /* Every token attends to the first, whose key and value therefore count this much beside those of
@@ -66,8 +69,9 @@ static const float ptq_sink_share = 1;
 static const double ptq_least_refit_gain = 0.05;
 /* A head that is the embedding too has its weights' own error count so many times the mean energy.
  * It then makes up for errors along only the few strongest directions of its input, which costs the
- * embedding little. */
-static const float ptq_tied_damping = 0.4F;
+ * embedding little. With fewer blocks than these, the embedding is more of the residual stream and
+ * counts more. */
+static const float ptq_tied_damping = 0.4F, ptq_shallow_blocks = 10;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 

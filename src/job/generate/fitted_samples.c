@@ -73,12 +73,18 @@ ptq_status ptq_data_pick(const ptq_data *data, size_t fitted, size_t held, ptq_a
     return PTQ_OK;
 }
 
+static size_t fewest_samples(const ptq_plan *plan)
+{
+    if (!ptq_plan_is_coarse(plan))
+        return PTQ_FINE_SAMPLES;
+    return plan->target->format == PTQ_FORMAT_GGUF ? PTQ_COARSE_GGUF_SAMPLES : PTQ_COARSE_SAMPLES;
+}
+
 /* The time goes with the tokens, while twice as many take only a tenth off the divergence. So this
- * is enough rows for the widest layer, and from several texts however long. Finer
- * types are chosen for their accuracy, and get more. */
+ * is enough rows for the widest layer, and from several texts however long. */
 ptq_status ptq_data_thin(const ptq_data *data, ptq_plan *plan, ptq_split *thin, ptq_error *err)
 {
-    const size_t fewest = ptq_plan_is_coarse(plan) ? 22 : 36;
+    const size_t fewest = fewest_samples(plan);
     size_t length;
 
     PTQ_TRY(find_mean_length(data, &length, err));
