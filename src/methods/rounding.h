@@ -14,9 +14,10 @@ typedef struct ptq_layer_inputs {
     /* Instead of a drift, for one layer without a bias: a row of the outputs that it should give at
      * each position. */
     const float *targets;
+    /* Where the weights are an embedding too: what their own error counts, in mean energies. */
+    float own_error_share;
     bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
     bool has_outliers; /* a few inputs may hold most of the energy, as in a language model */
-    bool is_looked_up; /* the weights are an embedding too, so their own error counts */
     bool is_fine;      /* the model has few coarse weights, so a longer search is worth its time */
     bool has_bias;     /* so the mean error costs nothing */
     /* All the layers that see these rows have more outputs than inputs. A method must go by this

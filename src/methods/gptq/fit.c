@@ -103,17 +103,12 @@ static bool takes_first_try(const ptq_rounding_task *task)
            task->inputs->fitted >= PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * task->fits->problem.columns;
 }
 
-static float own_error_share(const ptq_layer_inputs *inputs)
-{
-    return inputs->is_looked_up ? ptq_tied_damping : 0;
-}
-
 /* What a column's error weighs in the choice of its step. Later columns make up for much of an
  * outlier's error, and its pivot is what they leave, so there both count alike. */
 static float importance_of(const ptq_group_fit *g, size_t column)
 {
     const ptq_hessian *h = &g->hessian;
-    const float least_share = ptq_importance_floor + own_error_share(g->task->inputs);
+    const float least_share = ptq_importance_floor + g->task->inputs->own_error_share;
     const float energy = h->energy[column] + least_share * h->mean_energy;
     const float root_of_pivot = h->lower[h->place_of[column] * (h->size + 1)];
 
@@ -185,7 +180,7 @@ static ptq_status refit_slice(const void *context, size_t index, ptq_arena *scra
 /* Float errors can leave a singular matrix indefinite, which more damping mends. */
 static ptq_status factor_and_run(ptq_group_fit *g, float damping, ptq_tasks tasks, ptq_error *err)
 {
-    const float least = own_error_share(g->task->inputs);
+    const float least = g->task->inputs->own_error_share;
     bool definite = false;
 
     for (int attempt = 0; !definite && attempt < 6; attempt++)

@@ -1,6 +1,7 @@
 #include "methods/sequential/sequential.h"
 
 #include "config/tuning.h"
+#include "formats/decoder/decoder.h"
 #include "methods/experts/experts.h"
 #include "methods/layer_rounding.h"
 #include "ops/qmatrix_gemm.h"
@@ -70,6 +71,17 @@ static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
     return count;
 }
 
+float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node)
+{
+    const ptq_decoder *decoder =
+        ptq_formats[plan->target->format].is_decoder ? plan->graph->source : NULL;
+    const float blocks = decoder ? (float)decoder->blocks : 0;
+
+    if (!ptq_plan_of(plan, node)->tied)
+        return 0;
+    return ptq_tied_damping * PTQ_MAX(ptq_shallow_blocks / PTQ_MAX(blocks, 2), 1);
+}
+
 static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_arena *scratch,
                         ptq_error *err)
 {
@@ -89,8 +101,8 @@ static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_a
     if (!count)
         return PTQ_OK;
     PTQ_TRY(ptq_gather_layer_inputs(&s->pass, index, first, s->fitting, scratch, &s->inputs, err));
-    s->inputs.is_looked_up = ptq_plan_of(s->plan, first->node)->tied;
-    if (s->inputs.is_looked_up) /* a refit would change the embedding too */
+    s->inputs.own_error_share = ptq_own_error_share(s->plan, first->node);
+    if (s->inputs.own_error_share > 0) /* a refit would change the embedding too */
         s->inputs.drift = NULL;
     s->inputs.is_fine = s->fitting.decoder && !s->is_coarse;
     s->inputs.has_bias = has_bias(s->plan, first);

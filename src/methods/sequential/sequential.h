@@ -28,6 +28,9 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
 /* Whether much of its error comes from integers of 4 bits or fewer. */
 bool ptq_plan_is_coarse(const ptq_plan *plan);
 
+/* For the layer's inputs; 0 unless its weights are an embedding too. */
+float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node);
+
 /* For the layer that the pass has reached, in `arena`. Leaves `has_bias` and `many_outputs` to the
  * caller. May take the float copy ahead. */
 ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,

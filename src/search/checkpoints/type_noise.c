@@ -144,7 +144,7 @@ static ptq_status gather_inputs(measuring *m, const ptq_layer *matrix, excerpt *
                                     &e->inputs, err));
     e->inputs.has_outliers = true;
     e->inputs.has_shortcut = false;
-    e->inputs.is_looked_up = ptq_plan_of(m->plan, matrix->node)->tied;
+    e->inputs.own_error_share = ptq_own_error_share(m->plan, matrix->node);
     e->inputs.held = e->inputs.fitted > 1 ? e->inputs.held : 0;
     return ptq_limit_row_lengths(e->inputs.inputs, e->inputs.fitted + e->inputs.held,
                                  matrix->columns, e->arena, err);
