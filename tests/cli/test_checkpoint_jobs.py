@@ -227,8 +227,8 @@ def test_only_gguf_has_int5(quantize, folder, model):
     done = quantize(
         "run", model, "--output", "out", "--set", "weights.type=int5", cwd=folder, expect=2
     )
-    remedy = "end the output in .gguf, or " * (model == "float") + "set weights.type to int4"
-    assert f"has no int5, which is GGUF's; {remedy}" in done.stderr
+    gguf = "end the output in .gguf, or " * (model == "float")
+    assert f"has no int5, which is GGUF's; {gguf}set weights.type to int4 or int8" in done.stderr
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
