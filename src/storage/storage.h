@@ -61,4 +61,7 @@ const ptq_storage *ptq_storage_find(const ptq_storage_family *family, unsigned b
                                     ptq_dtype code_type);
 const ptq_storage *ptq_storage_of_ggml(uint64_t ggml_type);
 
+/* Whether its codes are 4-bit floats, as in NVFP4 and in the MXFP4 of either format. */
+bool ptq_storage_is_fp4(const ptq_storage *storage);
+
 #endif

@@ -142,9 +142,12 @@ static ptq_status copy_pooling(const writer *w, const char *folder, ptq_error *e
 
 static bool has_4_bit_floats(const ptq_decoder *decoder)
 {
-    for (size_t i = 0; i < decoder->modules.count; i++)
-        if (decoder->modules.items[i].quantized.codes.type == PTQ_U8)
+    for (size_t i = 0; i < decoder->modules.count; i++) {
+        const ptq_storage *storage = decoder->modules.items[i].quantized.storage;
+
+        if (storage && ptq_storage_is_fp4(storage))
             return true;
+    }
     return false;
 }
 

@@ -10,7 +10,6 @@
 #include "plan/layer_problem.h"
 #include "rewrite/layer_edit.h"
 #include "storage/codes.h"
-#include "storage/types/compressed_floats.h"
 
 /* Its Hessian and factor then take 2 GiB, and there are too few rows to learn more from. A matrix
  * that is itself so large may have twice the columns. */
@@ -71,15 +70,23 @@ static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
     return count;
 }
 
+static float tied_damping(size_t blocks)
+{
+    return ptq_tied_damping * PTQ_MAX(ptq_shallow_blocks / (float)blocks, 1);
+}
+
 float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node)
 {
-    const ptq_decoder *decoder =
-        ptq_formats[plan->target->format].is_decoder ? plan->graph->source : NULL;
-    const float blocks = decoder ? (float)decoder->blocks : 0;
+    enum { FEWEST_BLOCKS = 2 };
 
     if (!ptq_plan_of(plan, node)->tied)
         return 0;
-    return ptq_tied_damping * PTQ_MAX(ptq_shallow_blocks / PTQ_MAX(blocks, 2), 1);
+    /* An ONNX model does not say how many blocks it has, so its table gets the most damping. */
+    if (!ptq_formats[plan->target->format].is_decoder)
+        return tied_damping(FEWEST_BLOCKS);
+
+    const ptq_decoder *decoder = plan->graph->source;
+    return tied_damping(PTQ_MAX(decoder->blocks, FEWEST_BLOCKS));
 }
 
 static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_arena *scratch,
@@ -211,7 +218,7 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
 /* Floats of 4 bits are not counted, since they gain over half a dB from the longer fit. */
 static bool has_coarse_codes(const ptq_storage *storage)
 {
-    return storage->bits <= 4 && storage->grid.levels != ptq_e2m1_levels;
+    return storage->bits <= 4 && !ptq_storage_is_fp4(storage);
 }
 
 bool ptq_plan_is_coarse(const ptq_plan *plan)

@@ -13,6 +13,11 @@ enum { E4M3_CODES = 126, E2M1_CODES = 7, EXPONENT_BIAS = 127 };
 
 const float ptq_e2m1_levels[] = {-12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12};
 
+bool ptq_storage_is_fp4(const ptq_storage *storage)
+{
+    return storage->grid.levels == ptq_e2m1_levels;
+}
+
 /* clang-format off */
 #define RISING(s) 8 * (s), 9 * (s), 10 * (s), 11 * (s), 12 * (s), 13 * (s), 14 * (s), 15 * (s)
 #define FALLING(s) 15 * (s), 14 * (s), 13 * (s), 12 * (s), 11 * (s), 10 * (s), 9 * (s), 8 * (s)
