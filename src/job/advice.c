@@ -47,12 +47,19 @@ static ptq_status refuse_long_text(const ptq_options *options, const ptq_model *
                     options->model, decoder->context);
 }
 
+/* The decoder of a checkpoint that goes to GGUF. Otherwise NULL. */
+static const ptq_decoder *converted_to_gguf(const ptq_loaded *loaded)
+{
+    if (loaded->model->format != PTQ_FORMAT_CHECKPOINT || loaded->target->format != PTQ_FORMAT_GGUF)
+        return NULL;
+    return loaded->model->source;
+}
+
 static ptq_status warn_of_segments(const ptq_job *job, const ptq_loaded *loaded, ptq_error *err)
 {
-    const ptq_model *model = loaded->model;
+    const ptq_decoder *decoder = converted_to_gguf(loaded);
 
-    if (model->format != PTQ_FORMAT_CHECKPOINT || loaded->target->format != PTQ_FORMAT_GGUF ||
-        !ptq_decoder_takes_segments(model->source))
+    if (!decoder || !ptq_decoder_takes_segments(decoder))
         return PTQ_OK;
     return ptq_warn(job->report, false, err,
                     "llama.cpp gives both texts of a pair the token type 0, which changes this "
@@ -61,10 +68,9 @@ static ptq_status warn_of_segments(const ptq_job *job, const ptq_loaded *loaded,
 
 static ptq_status warn_of_window(const ptq_job *job, const ptq_loaded *loaded, ptq_error *err)
 {
-    const ptq_decoder *decoder = loaded->model->source;
+    const ptq_decoder *decoder = converted_to_gguf(loaded);
 
-    if (loaded->model->format != PTQ_FORMAT_CHECKPOINT ||
-        loaded->target->format != PTQ_FORMAT_GGUF || ptq_gguf_context(decoder) == decoder->context)
+    if (!decoder || ptq_gguf_context(decoder) == decoder->context)
         return PTQ_OK;
     return ptq_warn(job->report, false, err,
                     "llama.cpp lacks this model's sliding window, so the file's context is cut to "
