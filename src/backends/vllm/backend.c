@@ -120,11 +120,6 @@ static void fit_floats(const ptq_plan *plan, const ptq_layer *matrix, size_t own
     }
 }
 
-static bool is_expert(const ptq_node *node)
-{
-    return ptq_module_is_expert(node->graph->source, node->source);
-}
-
 /* transformers unpacks experts by itself, and reads only their packed codes and one scale for each
  * row or group. */
 static void note_unloadable_experts(ptq_node_plan *chosen)
@@ -159,7 +154,8 @@ static void fit_inputs(const ptq_plan *plan, const ptq_node *node, const ptq_sto
     const ptq_dtype own = floats ? (floats->bits == 8 ? PTQ_F8E4M3 : PTQ_F4E2M1) : PTQ_I8;
     const bool can_round = floats || (scheme->weights.type == PTQ_WEIGHTS_INT8 && !in_blocks &&
                                       scheme->weights.symmetric != PTQ_ASYMMETRIC);
-    const bool rounds = can_round && (floats ? own == PTQ_F8E4M3 : !is_expert(node));
+    const bool rounds =
+        can_round && (floats ? own == PTQ_F8E4M3 : !ptq_decoder_first_expert(node, true));
     const ptq_activation_type usual = rounds ? PTQ_ACTIVATIONS_DYNAMIC : PTQ_ACTIVATIONS_FLOAT;
     const bool is_static =
         !in_blocks && *type == (floats ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_INT8);
@@ -223,7 +219,7 @@ static ptq_status fit_scheme(const ptq_plan *plan, const ptq_layer *matrix, ptq_
     fit_inputs(plan, matrix->node, floats);
     if (!floats && chosen->scheme.weights.granularity == PTQ_BY_BLOCK)
         PTQ_TRY(fit_groups(plan, matrix, err));
-    if (is_expert(matrix->node))
+    if (ptq_decoder_first_expert(matrix->node, true))
         note_unloadable_experts(chosen);
     return PTQ_OK;
 }
