@@ -2,6 +2,7 @@
 
 #include "base/files/mapping.h"
 #include "base/files/memory_file.h"
+#include "base/files/paths.h"
 #include "formats/decoder/decoder.h"
 #include "formats/gguf/gguf.h"
 #include "formats/onnx/onnx.h"
@@ -205,15 +206,26 @@ ptq_digest ptq_model_digest(const ptq_model *model)
     return digest;
 }
 
+static ptq_status refuse_conversion(const char *path, ptq_error *err)
+{
+    if (ptq_path_has_extension(path, ".onnx") || ptq_path_has_extension(path, ".tflite"))
+        return ptq_fail(err, PTQ_ERR_USAGE,
+                        "%s: a checkpoint is not converted to that format; end the output in "
+                        ".gguf, name a folder for compressed-tensors, or export the model first",
+                        path);
+    return PTQ_OK;
+}
+
 ptq_status ptq_model_may_write(const ptq_model *model, const ptq_target *target, const char *path,
                                ptq_error *err)
 {
     if (ptq_formats[target->format].is_decoder && ptq_path_in_memory(path))
         return ptq_fail(err, PTQ_ERR_USAGE, "a checkpoint is only written to disk; set output");
-    if (target->format == PTQ_FORMAT_CHECKPOINT)
+    if (target->format == PTQ_FORMAT_CHECKPOINT) {
         PTQ_TRY_AT(ptq_checkpoint_accepts(model, err), err, "%s", model->path);
-    if (target->format == PTQ_FORMAT_CHECKPOINT)
+        PTQ_TRY(refuse_conversion(path, err));
         return ptq_checkpoint_may_replace(path, err);
+    }
     if (target->format == PTQ_FORMAT_GGUF)
         PTQ_TRY_AT(ptq_gguf_accepts(model, path, err), err, "%s", model->path);
     return PTQ_OK;

@@ -1,6 +1,5 @@
 #include "base/files/mapping.h"
 #include "base/files/output.h"
-#include "base/files/paths.h"
 #include "base/json.h"
 #include "formats/safetensors/checkpoint.h"
 #include "formats/safetensors/config.h"
@@ -64,12 +63,6 @@ ptq_status ptq_checkpoint_accepts(const ptq_model *model, ptq_error *err)
 
 ptq_status ptq_checkpoint_may_replace(const char *path, ptq_error *err)
 {
-    if (ptq_path_has_extension(path, ".onnx") || ptq_path_has_extension(path, ".tflite"))
-        return ptq_fail(err, PTQ_ERR_USAGE,
-                        "%s: a checkpoint is not converted to that format; end the output in "
-                        ".gguf, name a folder for compressed-tensors, or export the model first",
-                        path);
-
     DIR *folder = opendir(path);
     ptq_status status = PTQ_OK;
 
