@@ -84,20 +84,22 @@ def test_in_gguf_a_rule_for_one_expert_holds_for_that_matrix_of_all(quantize, fo
     assert tiny.report_in(folder)["outputs"][0]["sqnr_db"] > 8
 
 
+def stock_and_our_logits(quantize, folder):
+    """transformers' logits for the output, and the check's."""
+    tokens = tiny.save_tokens(folder / "few.npz", 2, 24)
+    ours = our_logits(quantize, folder / "out", folder / "few.npz")
+    return transformers_logits(folder / "out", tokens), ours
+
+
 def test_in_compressed_tensors_it_holds_for_all_experts(quantize, folder):
     quantize("run", tiny.save_job(folder, "out", rules=RULES, **DATA))
     for layer in tiny.report_in(folder)["layers"]:
         assert ("int8" in str(layer["weights"])) == ("experts" in layer["name"])
-    tokens = tiny.save_tokens(folder / "tokens.npz", 2, 24)
-    ours = our_logits(quantize, folder / "out", folder / "tokens.npz")
-    assert sqnr_db(transformers_logits(folder / "out", tokens), ours) > 80
+    assert sqnr_db(*stock_and_our_logits(quantize, folder)) > 80
 
 
 def stock_db(quantize, folder):
-    """transformers' logits for the output, against the check's."""
-    tokens = tiny.save_tokens(folder / "few.npz", 2, 24)
-    ours = our_logits(quantize, folder / "out", folder / "few.npz")
-    theirs = transformers_logits(folder / "out", tokens)
+    theirs, ours = stock_and_our_logits(quantize, folder)
     return np.median([sqnr_db(*pair) for pair in zip(theirs[0], ours[0], strict=True)])
 
 
