@@ -46,6 +46,10 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c calibration/*.c kern
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 include(cmake/ports.cmake)
 include(cmake/page.cmake)
+if(PTQ_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL Clang)
+  # Sanitized jobs spend most of their time here, and take half as long with these inlined.
+  set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -O2 -Ualways_inline)
+endif()
 
 add_library(ptq STATIC ${library_sources})
 target_include_directories(ptq PUBLIC include PRIVATE . src ${CSV_INCLUDE_DIR})
