@@ -68,28 +68,38 @@ def test_memory_stays_well_under_the_size_of_the_model(unsanitized, scheme):
     assert peak < 0.6 * Path("m.onnx").stat().st_size / 2**20
 
 
-@pytest.mark.parametrize("effort", ["fast", "standard"])
 @pytest.mark.parametrize(
-    ("scheme", "dtype"), [*((scheme, np.float32) for scheme in SCHEMES), ("int4", np.float16)]
+    ("scheme", "dtype", "effort"),
+    [
+        *((scheme, np.float32, "fast") for scheme in SCHEMES),
+        ("int4", np.float16, "fast"),
+        ("static", np.float32, "standard"),
+        ("int4", np.float16, "standard"),
+        # The sanitizers see these schemes at effort fast, and the fit in the two cases above.
+        pytest.param("dynamic", np.float32, "standard", marks=pytest.mark.bulky),
+        pytest.param("int4", np.float32, "standard", marks=pytest.mark.bulky),
+    ],
 )
-@pytest.mark.parametrize("mib", [1, 2], ids=["streamed", "packed"])
-def test_a_stopped_job_resumes_to_the_bytes_of_one_in_memory(quantize, scheme, dtype, effort, mib):
-    large = "--set", f"memory_mib={mib}"
+def test_a_stopped_job_resumes_to_the_bytes_of_one_in_memory(quantize, scheme, dtype, effort):
     save_job(320, 16 // np.dtype(dtype).itemsize, dtype, effort=effort, **SCHEMES[scheme])
     quantize("run", "job.yaml")
     whole = Path("q.onnx").read_bytes()
     stop_when_rounded()
     assert not Path("q.onnx.resume").exists()
 
-    stop_when_rounded(*large)
-    kept = finished_layers("q.onnx")
-    damage("q.onnx", [at + size - 1 for at, size in kept[1::3]])  # one of two that share an input
-    quantize("run", "job.yaml", *large)
-    assert f"resumed with {len(kept) * 2 // 3} layers" in warnings()
-    assert Path("q.onnx").read_bytes() == whole
-    assert not Path("q.onnx.resume").exists()
+    for way, mib in ("streamed", 1), ("packed", 2):
+        large = "--set", f"memory_mib={mib}"
+        stop_when_rounded(*large)
+        kept = finished_layers("q.onnx")
+        # One of two that share an input.
+        damage("q.onnx", [at + size - 1 for at, size in kept[1::3]])
+        quantize("run", "job.yaml", *large)
+        assert f"resumed with {len(kept) * 2 // 3} layers" in warnings(), way
+        assert Path("q.onnx").read_bytes() == whole, way
+        assert not Path("q.onnx.resume").exists(), way
 
 
+@pytest.mark.bulky  # a full disk also leaves a part of the layers
 def test_a_killed_job_resumes(quantize):
     save_job(512, 4, rows=512, memory_mib=1, **SCHEMES["int4"])
     whole = quantize("run", "job.yaml", "--output", "whole.onnx")
