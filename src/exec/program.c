@@ -316,6 +316,11 @@ size_t ptq_program_value_count(const ptq_program *program)
     return program->value_count;
 }
 
+const ptq_target *ptq_program_target(const ptq_program *program)
+{
+    return program->target;
+}
+
 void ptq_program_free(ptq_program *program)
 {
     if (!program)

@@ -30,4 +30,6 @@ void ptq_program_free(ptq_program *program);
 /* More than the id of any value in it. */
 size_t ptq_program_value_count(const ptq_program *program);
 
+const ptq_target *ptq_program_target(const ptq_program *program);
+
 #endif

@@ -1,21 +1,19 @@
-"""The backward pass against PyTorch's autograd."""
-
-import subprocess
+"""The backward pass through language models, against PyTorch's autograd."""
 
 import numpy as np
 import pytest
 
 import stock_checkpoints as stock
 from checkpoint_families import sqnr_db
-from processes import BINARY
+from gradients import our_gradients, seeded_loss
 
 TOKENS = np.random.default_rng(0).integers(2, 330, 24)
 
 
-def our_gradients(folder):
-    command = [BINARY.parent / "tests/write_gradients", folder, *map(str, TOKENS)]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return {name: np.array(rest, float) for name, *rest in map(str.split, printed.splitlines())}
+def our_results(folder):
+    feeds = {"input_ids": TOKENS[None]}
+    printed = our_gradients(folder, feeds)[0]
+    return {name: tensor for (role, name), tensor in printed.items() if role == "result"}
 
 
 def their_gradients(model):
@@ -33,7 +31,7 @@ def their_gradients(model):
 
     for name, module in model.named_modules():
         module.register_forward_hook(watch(name))
-    (model(torch.tensor(TOKENS)[None]).logits.square().sum() / 2).backward()
+    seeded_loss([model(torch.tensor(TOKENS)[None]).logits], 0).backward()
     return found
 
 
@@ -53,7 +51,7 @@ def their_gradients(model):
 )
 def test_each_layer_has_autograd_s_gradient(tmp_path, name):
     want = their_gradients(stock.save(tmp_path / "float", name))
-    got = our_gradients(tmp_path / "float")
+    got = our_results(tmp_path / "float")
     # The last layers of the branches come after every other kind of operator, and keep their order.
     ends = [
         each
@@ -72,7 +70,7 @@ def test_it_passes_through_experts_whose_shares_are_held_constant(tmp_path, name
     for path, module in model.named_modules():
         if path.endswith(("mlp.gate", "mlp.router", ".router")):
             module.register_forward_pre_hook(lambda module, inputs: (inputs[0].detach(),))
-    want, got = their_gradients(model), our_gradients(tmp_path / "float")
+    want, got = their_gradients(model), our_results(tmp_path / "float")
     first = next(each for each in reversed(got) if each.endswith(("o_proj", "out_proj")))
     assert ".0." in first
     assert sqnr_db(want[first].ravel(), got[first]) > 80

@@ -45,31 +45,34 @@ static void seed_token(const sample_sums *s, float *logits, size_t count, size_t
 }
 
 /* An embedding or a score counts by its squared error, and random signs have that covariance. */
-static void seed_pooled(void *user, const ptq_tensor *output)
+static void seed_pooled(void *user, size_t probe, size_t index, const ptq_tensor *output)
 {
     sample_sums *s = user;
 
+    (void)probe, (void)index;
     for (size_t i = 0; i < ptq_tensor_count(output); i++)
         ((float *)output->data)[i] = ptq_hash_pair(s->index, i) & 1 ? 1 : -1;
     s->tokens = 1;
 }
 
 /* Only the later half counts, since in use most tokens have many before them. */
-static void seed(void *user, const ptq_tensor *output)
+static void seed(void *user, size_t probe, size_t index, const ptq_tensor *output)
 {
     sample_sums *s = user;
     const size_t words = (size_t)output->shape.dims[output->shape.rank - 1];
     const size_t tokens = ptq_tensor_count(output) / words, skipped = tokens / 2;
 
+    (void)probe, (void)index;
     memset(output->data, 0, skipped * words * sizeof(float));
     for (size_t token = skipped; token < tokens; token++)
         seed_token(s, (float *)output->data + token * words, words, token);
     s->tokens = tokens - skipped;
 }
 
-static ptq_status add_squares(void *user, ptq_node *node, const ptq_tensor *input,
-                              const ptq_tensor *gradient, ptq_error *err)
+static ptq_status add_squares(void *user, const ptq_layer_gradient *layer, ptq_error *err)
 {
+    const ptq_tensor *input = layer->input, *gradient = layer->result;
+    ptq_node *node = layer->node;
     sample_sums *s = user;
     ptq_layer matrix;
     const bool is_table = !ptq_layer_find(node, &matrix) && ptq_table_find(node, &matrix);
@@ -110,10 +113,10 @@ static ptq_status measure_sample(const void *context, size_t index, ptq_arena *s
     PTQ_TRY(ptq_samples_read(m->split->samples, m->split->indices[index], scratch, inputs, err));
     for (size_t i = 0; i < graph->inputs.count; i++)
         inputs[i].shape = (ptq_shape){2, {1, PTQ_MIN(inputs[i].shape.dims[1], MOST_TOKENS)}};
-    return ptq_backward_run(&(ptq_backward){graph, m->program, s->kernels,
-                                            memory / ptq_pool_size(m->engine->pool),
-                                            pools ? seed_pooled : seed, add_squares, s},
-                            inputs, err);
+    return ptq_backward_run(
+        &(ptq_backward){graph, m->program, s->kernels, memory / ptq_pool_size(m->engine->pool),
+                        .seed = pools ? seed_pooled : seed, .visit_layer = add_squares, .user = s},
+        inputs, err);
 }
 
 static ptq_status add_up(const measuring *m, ptq_node *node, size_t tokens, ptq_arena *arena,

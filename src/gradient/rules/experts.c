@@ -35,7 +35,7 @@ static ptq_status of_combine(const ptq_gradient_call *c, ptq_error *err)
 }
 
 const ptq_gradient_rule ptq_expert_gradients[] = {
-    {PTQ_DISPATCH, true, of_dispatch},
-    {PTQ_COMBINE, true, of_combine},
+    {PTQ_DISPATCH, of_dispatch, .reads_others = true},
+    {PTQ_COMBINE, of_combine, .slots = PTQ_INPUTS_FROM(1), .reads_others = true},
     {0},
 };

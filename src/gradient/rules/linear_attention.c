@@ -14,7 +14,7 @@ static ptq_status of_convolution(const ptq_gradient_call *c, ptq_error *err)
     const float *filter = c->in[1].data, *gradient = c->result->data;
 
     (void)err;
-    for (size_t token = 0; c->to[0] && token < ptq_tensor_count(c->result) / channels; token++)
+    for (size_t token = 0; token < ptq_tensor_count(c->result) / channels; token++)
         for (size_t back = 0; back < PTQ_MIN(taps, token % length + 1); back++)
             for (size_t i = 0; i < channels; i++)
                 c->to[0][(token - back) * channels + i] +=
@@ -107,8 +107,7 @@ static ptq_status of_delta_rule(const ptq_gradient_call *c, ptq_error *err)
     const size_t length = (size_t)c->result->shape.dims[1];
     head h = {c, .rule = ptq_delta_rule_of(c->node, in)};
 
-    if (!c->to[PTQ_DELTA_QKV] || !c->to[PTQ_DELTA_STRENGTHS] || !c->to[PTQ_DELTA_STEPS])
-        return PTQ_OK;
+    PTQ_TRY(ptq_gradient_want_all(c, PTQ_DELTA_STEP_BIAS, err));
     h.size = h.rule.key_size * h.rule.value_size;
     PTQ_NEW(h.states, c->scratch, (length + 1) * h.size, err);
     PTQ_NEW(h.steps, c->scratch, length, err);
@@ -128,7 +127,8 @@ static ptq_status of_delta_rule(const ptq_gradient_call *c, ptq_error *err)
 }
 
 const ptq_gradient_rule ptq_linear_attention_gradients[] = {
-    {PTQ_CAUSAL_CONV, false, of_convolution},
-    {PTQ_DELTA_RULE, true, of_delta_rule},
+    {PTQ_CAUSAL_CONV, of_convolution, .reads_others = true},
+    {PTQ_DELTA_RULE, of_delta_rule, .slots = ~PTQ_INPUTS_FROM(PTQ_DELTA_STEP_BIAS),
+     .reads_own = PTQ_ALL_INPUTS, .reads_others = true},
     {0},
 };

@@ -10,21 +10,29 @@
 
 enum { QUERIES, KEYS, VALUES, ROLES };
 
+enum { POSITIONS = 1, COSINES, SINES };
+
+/* By halves, from one first position, and over all the angles that it is given. */
+static bool rotates_plainly(const ptq_gradient_call *c)
+{
+    const int64_t rotated = ptq_attr_int(c->node, "rotary_embedding_dim", 0);
+
+    return c->result->shape.rank == 3 && !ptq_attr_int(c->node, "interleaved", 0) &&
+           ptq_tensor_count(&c->in[POSITIONS]) == 1 &&
+           (!rotated || (size_t)rotated == 2 * ptq_last_size(&c->in[COSINES]));
+}
+
 /* The transpose of a rotation is the rotation back. */
 static ptq_status of_rotary(const ptq_gradient_call *c, ptq_error *err)
 {
-    enum { COSINES = 2, SINES };
     const size_t width = ptq_last_size(c->result), pairs = ptq_last_size(&c->in[COSINES]);
     const size_t heads = (size_t)ptq_attr_int(c->node, "num_heads", 0);
     const size_t size = heads ? width / heads : 2 * pairs, count = ptq_tensor_count(c->result);
 
     (void)err;
-    if (!c->to[0] || c->result->shape.rank != 3 || ptq_attr_int(c->node, "interleaved", 0) ||
-        ptq_tensor_count(&c->in[1]) != 1)
-        return PTQ_OK;
     for (size_t first = 0; first < count; first += size) {
         const size_t token = first / width % (size_t)c->result->shape.dims[1];
-        const size_t angles = ((size_t)ptq_tensor_int(&c->in[1], 0) + token) * pairs;
+        const size_t angles = ((size_t)ptq_tensor_int(&c->in[POSITIONS], 0) + token) * pairs;
         const float *cosines = (const float *)c->in[COSINES].data + angles;
         const float *sines = (const float *)c->in[SINES].data + angles;
         const float *from = (const float *)c->result->data + first;
@@ -116,16 +124,21 @@ static ptq_status through_head(const head *h, ptq_error *err)
     return add_to(h, KEYS, ptq_columns_at(h->slopes, h->tokens), part_of(h, QUERIES), err);
 }
 
+/* Without a mask, a cache or a window ahead. */
+static bool attends_plainly(const ptq_gradient_call *c)
+{
+    return c->node->inputs.count == ROLES + (size_t)ptq_node_is(c->node, PTQ_SINK_ATTENTION) &&
+           c->result->shape.rank == 3 && ptq_attr_int(c->node, "right_window_size", -1) < 0 &&
+           ptq_shape_equal(&c->in[KEYS].shape, &c->in[VALUES].shape) &&
+           c->in[KEYS].shape.rank == 3 && c->in[KEYS].shape.dims[1] == c->result->shape.dims[1];
+}
+
 static ptq_status of_attention(const ptq_gradient_call *c, ptq_error *err)
 {
     const size_t heads = (size_t)ptq_attr_int(c->node, "q_num_heads", 0);
     const bool has_sinks = ptq_node_is(c->node, PTQ_SINK_ATTENTION);
 
-    if (c->node->inputs.count != ROLES + (size_t)has_sinks || c->result->shape.rank != 3 ||
-        !c->to[QUERIES] || !c->to[KEYS] || !c->to[VALUES] ||
-        !ptq_shape_equal(&c->in[KEYS].shape, &c->in[VALUES].shape) ||
-        c->in[KEYS].shape.dims[1] != c->result->shape.dims[1])
-        return PTQ_OK;
+    PTQ_TRY(ptq_gradient_want_all(c, ROLES, err));
 
     head h = {c, (size_t)c->result->shape.dims[1], .size = ptq_last_size(c->result) / heads};
     PTQ_NEW(h.weights, c->scratch, h.tokens * h.tokens, err);
@@ -144,9 +157,13 @@ static ptq_status of_attention(const ptq_gradient_call *c, ptq_error *err)
     return PTQ_OK;
 }
 
+#define ATTENDS                                                                  \
+    of_attention, .slots = ~PTQ_INPUTS_FROM(ROLES), .reads_own = PTQ_ALL_INPUTS, \
+                  .reads_others = true, .covers = attends_plainly
+
 const ptq_gradient_rule ptq_attention_gradients[] = {
-    {"Attention", true, of_attention},
-    {PTQ_SINK_ATTENTION, true, of_attention},
-    {"com.microsoft.RotaryEmbedding", true, of_rotary},
+    {"Attention", ATTENDS},
+    {PTQ_SINK_ATTENTION, ATTENDS},
+    {"com.microsoft.RotaryEmbedding", of_rotary, .reads_others = true, .covers = rotates_plainly},
     {0},
 };
