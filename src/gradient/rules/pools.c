@@ -7,10 +7,14 @@ static void pass_to_maximum(float *restrict to, float *restrict gradient, const 
                             const float *y, size_t channels)
 {
     for (size_t i = 0; i < channels; i++) {
-        const float left = gradient[i], taken = x[i] == y[i] ? left : 0;
+        union {
+            float real;
+            uint32_t bits;
+        } taken = {gradient[i]};
 
-        to[i] += taken;
-        gradient[i] = left - taken;
+        taken.bits &= -(uint32_t)(x[i] == y[i]); /* GCC does not vectorize a choice here */
+        to[i] += taken.real;
+        gradient[i] -= taken.real;
     }
 }
 
