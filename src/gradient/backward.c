@@ -140,6 +140,7 @@ static void move_channel_axis(ptq_tensor *tensor)
 static ptq_status prepare_call(const pass *p, stage *s, ptq_error *err)
 {
     ptq_node *node = s->step->node;
+    const ptq_value *output = ptq_node_output(node, 0);
     const size_t slots = PTQ_MAX(node->inputs.count, (size_t)PTQ_FEWEST_GRADIENT_SLOTS);
     ptq_gradient_call *c = &s->call;
 
@@ -155,8 +156,8 @@ static ptq_status prepare_call(const pass *p, stage *s, ptq_error *err)
     for (size_t slot = 0; slot < node->outputs.count; slot++)
         if (node->outputs.items[slot])
             c->result[slot] = gradient_of(p, node->outputs.items[slot]);
-    if (s->step->rule->reads_output && p->tape.kept[node->outputs.items[0]->id])
-        PTQ_TRY(ptq_tape_read(&p->tape, node->outputs.items[0], c->scratch, &c->out, err));
+    if (s->step->rule->reads_output && output && p->tape.kept[output->id])
+        PTQ_TRY(ptq_tape_read(&p->tape, output, c->scratch, &c->out, err));
     s->input = c->in[0];
     if (node->channels_last) {
         move_channel_axis(c->in);

@@ -53,7 +53,7 @@ static void tanh_from_output(piece p, float *restrict slopes)
 
 static void hard_sigmoid_from_output(piece p, float *restrict slopes)
 {
-    SET_SLOPES((x > 0) & (x < 1) ? p.alpha : 0);
+    SET_SLOPES(((x > 0) & (x < 1)) ? p.alpha : 0);
 }
 
 static void hard_swish(piece p, float *restrict slopes)
@@ -205,7 +205,7 @@ static ptq_status of_clamp(const ptq_gradient_call *c, ptq_error *err)
     for (size_t i = 0; i < count; i++) {
         const float passed = gradient[i];
 
-        gradient[i] = (y[i] > min) & (y[i] < max) ? passed : 0;
+        gradient[i] = ((y[i] > min) & (y[i] < max)) ? passed : 0;
     }
     return PTQ_OK;
 }
