@@ -27,6 +27,8 @@ static void rotate(size_t rotation, float *vectors, size_t count, size_t width)
 void ptq_change_basis(ptq_basis_change change, size_t count, float *restrict from,
                       float *restrict to)
 {
+    for (size_t i = 0; change.factors && i < count; i++)
+        from[i] *= change.factors[i];
     rotate(change.rotation, from, count, 1);
     if (change.order)
         for (size_t i = 0; i < count; i++)
@@ -35,6 +37,12 @@ void ptq_change_basis(ptq_basis_change change, size_t count, float *restrict fro
         memcpy(to, from, count * sizeof *to);
     for (size_t i = 0; change.scales && i < count; i++)
         to[i] *= change.scales[i];
+}
+
+/* A factor may be a norm's gain, and that may be 0. */
+static float squared_factor(ptq_basis_change change, size_t index)
+{
+    return change.factors ? fmaxf(change.factors[index] * change.factors[index], 1e-12F) : 1;
 }
 
 void ptq_change_input_energies(ptq_basis_change change, size_t count, const float *from, float *to)
@@ -46,7 +54,7 @@ void ptq_change_input_energies(ptq_basis_change change, size_t count, const floa
 
         to[i] = 0;
         for (size_t j = source - source % run; j < source - source % run + run; j++)
-            to[i] += from[j] / (float)run;
+            to[i] += from[j] / squared_factor(change, j) / (float)run;
         to[i] /= change.scales ? change.scales[i] * change.scales[i] : 1;
     }
 }
@@ -69,6 +77,8 @@ ptq_status ptq_read_changed_rows(const ptq_node *node, const ptq_tensor *stored,
         ptq_convert(row, PTQ_F32,
                     (const char *)stored->data + source * columns * ptq_dtype_size(stored->type),
                     stored->type, columns);
+        for (size_t j = 0; change.factors && j < columns; j++)
+            row[j] *= change.factors[source];
         ptq_change_basis(changes->columns, columns, row, read + i * columns);
     }
     rotate(change.rotation, read, count, columns);

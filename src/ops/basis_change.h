@@ -13,13 +13,14 @@ typedef struct ptq_basis_change {
     size_t rotation; /* the length of each run that gets a Hadamard rotation: a power of two */
     const size_t *order;
     const float *scales;
+    const float *factors; /* multiply the old values before the rotation */
 } ptq_basis_change;
 
 typedef struct ptq_basis_changes {
     ptq_basis_change rows, columns;
 } ptq_basis_changes;
 
-/* Of `count` values. It rotates `from` in place. */
+/* Of `count` values. It overwrites `from`. */
 void ptq_change_basis(ptq_basis_change change, size_t count, float *from, float *to);
 
 /* For that change of a layer's columns: the mean squares of its inputs, taken to be independent. */

@@ -96,23 +96,33 @@ static ptq_status find_part(ptq_weight_cache *cache, ptq_cached_matrix entry, pt
     return PTQ_OK;
 }
 
-static ptq_status fill(const ptq_weight_cache *cache, ptq_file_part part, const void *content,
-                       ptq_error *err)
+ptq_status ptq_weight_cache_write(const ptq_weight_cache *cache, uint64_t offset, ptq_bytes content,
+                                  ptq_error *err)
 {
-    return ptq_growing_file_write(&cache->file, part.offset, (ptq_bytes){content, part.bytes.size})
+    return ptq_growing_file_write(&cache->file, offset, content)
                ? PTQ_OK
                : cannot_write(cache->file.path, err);
 }
 
-ptq_status ptq_weight_cache_spill(ptq_weight_cache *cache, ptq_tensor *weights, ptq_error *err)
+ptq_status ptq_weight_cache_reserve(ptq_weight_cache *cache, ptq_tensor *weights, uint64_t *offset,
+                                    ptq_error *err)
 {
     ptq_file_part part;
 
     PTQ_TRY(add_part(cache, ptq_tensor_bytes(weights), &part, err));
-    PTQ_TRY(fill(cache, part, weights->data, err));
     weights->data = (void *)part.bytes.data;
     weights->mapped = true;
+    *offset = part.offset;
     return PTQ_OK;
+}
+
+ptq_status ptq_weight_cache_spill(ptq_weight_cache *cache, ptq_tensor *weights, ptq_error *err)
+{
+    const ptq_bytes content = {weights->data, ptq_tensor_bytes(weights)};
+    uint64_t offset;
+
+    PTQ_TRY(ptq_weight_cache_reserve(cache, weights, &offset, err));
+    return ptq_weight_cache_write(cache, offset, content, err);
 }
 
 ptq_status ptq_cached_matrix_alloc(ptq_cached_matrix *entry, ptq_arena *arena, ptq_error *err)
@@ -135,7 +145,7 @@ ptq_status ptq_weight_cache_store(ptq_weight_cache *cache, ptq_cached_matrix *en
     head->sqnr_db = entry->matrix.sqnr_db;
     head->underdetermined = entry->underdetermined;
     head->digest = digest_of(cache, entry->number, (ptq_bytes){content, part.bytes.size}, false);
-    PTQ_TRY(fill(cache, part, content, err));
+    PTQ_TRY(ptq_weight_cache_write(cache, part.offset, (ptq_bytes){content, part.bytes.size}, err));
     place(entry, part.bytes.data, true);
     return PTQ_OK;
 }

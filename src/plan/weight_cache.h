@@ -49,6 +49,13 @@ ptq_status ptq_weight_cache_load(ptq_weight_cache *cache, ptq_cached_matrix *ent
 /* Moves float weights that a method has rewritten to the file. No later run uses those. */
 ptq_status ptq_weight_cache_spill(ptq_weight_cache *cache, ptq_tensor *weights, ptq_error *err);
 
+/* The same in steps. This points `weights` at the place where they will be, `offset` in the file.
+ */
+ptq_status ptq_weight_cache_reserve(ptq_weight_cache *cache, ptq_tensor *weights, uint64_t *offset,
+                                    ptq_error *err);
+ptq_status ptq_weight_cache_write(const ptq_weight_cache *cache, uint64_t offset, ptq_bytes content,
+                                  ptq_error *err);
+
 /* Unmaps the file. Unless it `spares` that, it removes it and its folder too. */
 void ptq_weight_cache_close(ptq_weight_cache *cache, bool spares);
 

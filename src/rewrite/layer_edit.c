@@ -16,6 +16,22 @@ ptq_status ptq_replace_constant(ptq_node *node, size_t slot, const ptq_tensor *t
     return ptq_node_set_input(node, slot, value, err);
 }
 
+ptq_status ptq_change_vector(ptq_node *node, size_t slot, ptq_basis_change change, ptq_error *err)
+{
+    const ptq_tensor *given = slot ? ptq_node_constant(node, slot) : NULL;
+    ptq_arena *arena = node->graph->arena;
+    float *values;
+
+    if (!given)
+        return PTQ_OK;
+
+    ptq_tensor changed = {.type = PTQ_F32, .shape = given->shape};
+    PTQ_TRY_MEMORY(values = ptq_arena_copy(arena, given->data, ptq_tensor_bytes(given)), err);
+    PTQ_TRY(ptq_tensor_alloc(&changed, arena, err));
+    ptq_change_basis(change, ptq_tensor_count(given), values, changed.data);
+    return ptq_replace_constant(node, slot, &changed, err);
+}
+
 /* Stores float32 `values` as input `slot`, in the float type of the layer's weights. */
 static ptq_status store(const ptq_layer *layer, size_t slot, ptq_tensor values, ptq_arena *arena,
                         ptq_error *err)

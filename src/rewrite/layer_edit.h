@@ -2,11 +2,15 @@
 #ifndef PTQ_REWRITE_LAYER_EDIT_H
 #define PTQ_REWRITE_LAYER_EDIT_H
 
+#include "ops/basis_change.h"
 #include "ops/layer.h"
 
 /* Makes `tensor` input `slot` of `node`, under the old constant's name where that is free. */
 ptq_status ptq_replace_constant(ptq_node *node, size_t slot, const ptq_tensor *tensor,
                                 ptq_error *err);
+
+/* Changes the basis of a float32 gain or bias, where the node has one. */
+ptq_status ptq_change_vector(ptq_node *node, size_t slot, ptq_basis_change change, ptq_error *err);
 
 /* Multiplies the weights by a factor for each input channel and for each row. NULL leaves those. */
 ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows,

@@ -79,7 +79,8 @@ float ptq_module_element(const ptq_decoder *decoder, const ptq_module *module, s
     return ptq_module_lacks_one(decoder, module) ? stored + 1 : stored;
 }
 
-/* Where a transform has changed the node's constant, it replaces the module's, in float32. */
+/* Where a transform has changed the node's constant, it replaces the module's: a matrix as it is,
+ * and a vector in float32. */
 static ptq_status take_changed(const ptq_model *model, const ptq_node *node, size_t slot,
                                ptq_tensor *own, ptq_error *err)
 {
@@ -90,6 +91,10 @@ static ptq_status take_changed(const ptq_model *model, const ptq_node *node, siz
         (value->id < originals->count && originals->items[value->id]->constant &&
          originals->items[value->id]->constant->data == value->constant->data))
         return PTQ_OK;
+    if (own->shape.rank == 2) {
+        *own = *value->constant;
+        return PTQ_OK;
+    }
 
     const bool lacks_one = ptq_module_lacks_one(model->source, node->source);
     *own = (ptq_tensor){.type = PTQ_F32, .shape = own->shape};
@@ -116,11 +121,11 @@ ptq_status ptq_decoder_from_graph(const ptq_model *model, const ptq_graph *graph
 
         module->written_type =
             (ptq_dtype)ptq_attr_int(node, PTQ_WRITTEN_TYPE, module->weights.type);
-        if (!module->columns)
-            PTQ_TRY(take_changed(model, node, 1, &module->weights, err));
         PTQ_TRY(take_changed(model, node, 2, &module->bias, err));
-        if (!ptq_node_is(node, PTQ_QMATRIX_GEMM) && !ptq_node_is(node, PTQ_QMATRIX_GATHER))
+        if (!ptq_node_is(node, PTQ_QMATRIX_GEMM) && !ptq_node_is(node, PTQ_QMATRIX_GATHER)) {
+            PTQ_TRY(take_changed(model, node, !ptq_node_is(node, "Gather"), &module->weights, err));
             continue;
+        }
         module->weights = (ptq_tensor){0};
         PTQ_TRY(ptq_qmatrix_of(node, &module->quantized, err));
     }

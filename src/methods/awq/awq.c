@@ -29,24 +29,6 @@ static ptq_status changes_of(ptq_node *node, ptq_basis_changes **changes, ptq_er
     return PTQ_OK;
 }
 
-/* A gain or a bias, where the node has one. */
-static ptq_status change_vector(ptq_node *node, size_t slot, ptq_basis_change change,
-                                ptq_error *err)
-{
-    const ptq_tensor *given = slot ? ptq_node_constant(node, slot) : NULL;
-    ptq_arena *arena = node->graph->arena;
-    float *values;
-
-    if (!given)
-        return PTQ_OK;
-
-    ptq_tensor changed = {.type = PTQ_F32, .shape = given->shape};
-    PTQ_TRY_MEMORY(values = ptq_arena_copy(arena, given->data, ptq_tensor_bytes(given)), err);
-    PTQ_TRY(ptq_tensor_alloc(&changed, arena, err));
-    ptq_change_basis(change, ptq_tensor_count(given), values, changed.data);
-    return ptq_replace_constant(node, slot, &changed, err);
-}
-
 static ptq_status change_rows(const folding *f, const ptq_layer *layer, ptq_basis_change change,
                               ptq_error *err)
 {
@@ -55,7 +37,7 @@ static ptq_status change_rows(const folding *f, const ptq_layer *layer, ptq_basi
 
     PTQ_TRY(changes_of(node, &changes, err));
     changes->rows = change;
-    return change_vector(node, ptq_traits_of(node)->weights.bias, change, err);
+    return ptq_change_vector(node, ptq_traits_of(node)->weights.bias, change, err);
 }
 
 static ptq_status fold(folding *f, const ptq_site *site, ptq_basis_change change, ptq_error *err)
@@ -83,8 +65,8 @@ static ptq_status fold(folding *f, const ptq_site *site, ptq_basis_change change
 
     ptq_node *norm = copy_of(f, site->norm);
     f->changed_norm = true;
-    PTQ_TRY(change_vector(norm, ptq_traits_of(norm)->gain, inverse, err));
-    return change_vector(norm, ptq_traits_of(norm)->offset, inverse, err);
+    PTQ_TRY(ptq_change_vector(norm, ptq_traits_of(norm)->gain, inverse, err));
+    return ptq_change_vector(norm, ptq_traits_of(norm)->offset, inverse, err);
 }
 
 static ptq_status treat_site(folding *f, const ptq_site *site, ptq_site_inputs inputs,

@@ -28,7 +28,8 @@ static ptq_status measure(const void *context, size_t index, ptq_arena *scratch,
     search *s = (search *)context;
     candidate *c = &s->tried[index];
 
-    return ptq_noise_of_steps(&s->survey, (ptq_basis_change){0, c->change.order, c->change.scales},
+    return ptq_noise_of_steps(&s->survey,
+                              (ptq_basis_change){0, c->change.order, .scales = c->change.scales},
                               scratch, &c->noise, err);
 }
 

@@ -85,7 +85,7 @@ static ptq_status invert(ptq_basis_change change, size_t width, ptq_arena *arena
     PTQ_NEW(scales, arena, width, err);
     for (size_t i = 0; i < width; i++)
         scales[i] = change.scales ? 1 / change.scales[i] : 1;
-    *inverse = (ptq_basis_change){change.rotation, change.order, scales};
+    *inverse = (ptq_basis_change){change.rotation, change.order, .scales = scales};
     return PTQ_OK;
 }
 
