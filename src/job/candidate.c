@@ -94,6 +94,7 @@ ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const pt
         if (!start->transformed)
             PTQ_TRY(ptq_plan_refuse_idle_rules(plan, err));
         PTQ_TRY(fold_scales(data, call, err));
+        PTQ_TRY(transform(ptq_quarot, call, err));
         call.variant = smoothing;
         PTQ_TRY(transform(ptq_smoothquant, call, err));
     }

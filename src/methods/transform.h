@@ -26,7 +26,7 @@ typedef ptq_status ptq_transform(ptq_transform_call *call, ptq_error *err);
 enum { PTQ_CLE_MILD = 1, PTQ_CLE_STRONG };
 enum { PTQ_WITH_HEADROOM = 1 }; /* SmoothQuant leaves room for inputs unlike the samples */
 
-ptq_transform ptq_awq, ptq_cle, ptq_smoothquant, ptq_scale_outputs;
+ptq_transform ptq_awq, ptq_cle, ptq_quarot, ptq_smoothquant, ptq_scale_outputs;
 
 /* A transform that the higher efforts keep only if the held-back samples score better with it. */
 typedef struct ptq_optional_transform {
