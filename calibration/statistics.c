@@ -236,6 +236,7 @@ ptq_status ptq_statistics_derive(ptq_statistics *statistics, const ptq_value *va
     stats->extremes_only = true;
     stats->effective = NULL;
     stats->logits = NULL;
+    stats->clipping = NULL;
     PTQ_NEW(stats->channels, &statistics->arena, stats->channel_count, err);
     for (size_t c = 0; c < stats->channel_count; c++) {
         stats->channels[c] = map_channel(source, c, margin, map);

@@ -21,6 +21,14 @@ typedef struct ptq_row_sample {
     float *rows;
 } ptq_row_sample;
 
+/* What rounding and clipping a tensor cost at the model's outputs, by its gradients. */
+enum { PTQ_CLIPPING_CUTS = 16 };
+static const float ptq_clipping_cut = 1.0F / 24; /* of an extreme */
+typedef struct ptq_clipping {
+    double rounding;                                        /* for noise of variance 1 */
+    double low[PTQ_CLIPPING_CUTS], high[PTQ_CLIPPING_CUTS]; /* for one cut off that end, and more */
+} ptq_clipping;
+
 typedef struct ptq_tensor_stats {
     bool observed;   /* a sample gave it float values */
     bool unbounded;  /* some were infinite, NaN or a mask's huge constant; they count as 0 */
@@ -41,7 +49,8 @@ typedef struct ptq_tensor_stats {
     /* Where it only feeds an Add and a clamp: of the values that would have given the same result
      * without the clamp. What the clamp removes anyway needs no room in the range. */
     ptq_histogram *effective;
-    ptq_row_sample *logits; /* where it only feeds a Softmax */
+    ptq_row_sample *logits;       /* where it only feeds a Softmax */
+    const ptq_clipping *clipping; /* NULL unless it was measured */
 } ptq_tensor_stats;
 
 /* An importance matrix's entry: the mean square of each of a layer's inputs. */

@@ -29,6 +29,8 @@ static const double ptq_least_steps_to_median = 2.5;
 static const double ptq_smoothing_error_share = 0.8;
 /* For weights alone, whose solver makes up for most of a milder imbalance. */
 static const double ptq_weight_smoothing_error_share = 0.1;
+/* By gradients, which predict better: for a shift, and for weights alone. */
+static const double ptq_guided_shift_share = 0.9, ptq_guided_weight_share = 0.95;
 
 /* AWQ. A later candidate has to leave at most this share of the noise, and an order or a rotation
  * before GPTQ less, since a few rows measure that only roughly. */
@@ -40,7 +42,12 @@ static const double ptq_input_noise_share = 0.2;
  * limit on a scale keeps values within a float16 cache. */
 static const float ptq_most_weight_evening = 0.7F, ptq_largest_folded_scale = 32;
 
-/* Cross-layer equalization. A stronger exponent has to leave at most this share of the error. */
+/* Of the weights' rounding noise, the solver is expected to leave this much. */
+static const float ptq_solved_weight_share = 0.3F;
+
+/* Cross-layer equalization. At an exponent of 1, all channels would get the same range. */
+static const float ptq_strongest_equalization = 0.75F;
+/* A stronger exponent has to leave at most this share of the error. */
 static const double ptq_cle_error_share = 0.88;
 /* A node more has to save 2 dB, of a noise that is within 45 dB of the signal. */
 static const double ptq_cle_node_error_share = 0.63, ptq_cle_node_gain = 1.6;
@@ -75,16 +82,39 @@ static const float ptq_tied_damping = 0.4F, ptq_shallow_blocks = 10;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 
+/* Gradients. The samples that show each channel's gain, at efforts standard and best, and those
+ * that show what clipping costs, which falls on few of them. */
+static const size_t ptq_gain_samples[] = {16, 64}, ptq_clipping_samples = 128;
+/* Clipping counts this many times what those samples show. */
+static const double ptq_measured_clipping_weight = 2;
+/* A tensor whose extremes need more than this margin has too few positions to show its tails. If
+ * the halves of the samples also disagree by more than this, its channels fire for few inputs. */
+static const double ptq_most_sure_margin = 0.025, ptq_most_sure_doubt = 1.2;
+/* Equalization keeps this much room for new samples in any tensor. */
+static const double ptq_least_margin = 0.05;
+/* A token counts at least this share of the mean. One pass measures its weight only roughly, so
+ * that is raised to this power in the inputs' Hessian, and divided by this power of itself in the
+ * outputs'. */
+static const float ptq_least_token_weight = 0.02F, ptq_token_weight_power = 0.7F,
+                   ptq_token_evening_power = 0.75F;
+/* The share of its diagonal that an output Hessian gains, and more for each output over its rows.
+ * A tenth as much of the mean is added too, for outputs that rarely matter. */
+static const float ptq_least_shrinkage = 0.2F, ptq_shrinkage_per_output = 2,
+                   ptq_shrinkage_to_mean = 0.1F;
+/* A filter's prior is worth so many rows for each input, and takes over most of the damping. The
+ * errors that all its taps share count this much more. */
+static const float ptq_prior_rows_per_input = 3, ptq_damping_beside_prior = 0.3F,
+                   ptq_shared_tap_weight = 0.3F;
+
 /* Experts. The tokens that an expert narrowly missed count as so many given ones for each of its
  * inputs. Without a fit, its inputs count alike as if by so many more tokens. */
 static const double ptq_expert_prior_share = 0.25, ptq_expert_prior_tokens = 8;
 /* At effort standard. The time of the passes through all the experts goes with this. */
 enum { PTQ_MOST_TOKENS_FOR_EXPERTS = 16384 };
 
-/* Candidates. How many standard errors a step's gain must lie above zero. A few samples measure it
- * only roughly, so a step that usually helps has the benefit of the doubt, and a variant has not.
- */
-static const double ptq_usual_step_bar = -1.5, ptq_variant_bar = 1;
+/* Candidates. A few samples measure a gain only roughly, so a step that usually helps is kept down
+ * to this many standard errors. */
+static const double ptq_usual_step_bar = -1.5;
 /* A rival that is this far ahead without fitting stays ahead with it. */
 static const double ptq_clear_lead_db = 1, ptq_clear_lead_standard_errors = 2;
 /* A pass over the samples of up to this many products is short enough to fit each rival. */

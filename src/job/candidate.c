@@ -52,13 +52,36 @@ static ptq_status fold_scales(const ptq_data *data, ptq_transform_call call, ptq
     return transform(ptq_awq, call, err);
 }
 
+static ptq_status smooth_and_clip(const ptq_data *data, int guided, ptq_transform_call call,
+                                  ptq_candidate *candidate, ptq_error *err)
+{
+    const ptq_plan *plan = call.plan;
+    const ptq_graph *before = plan->graph;
+
+    call.probed = guided & PTQ_GUIDED_SMOOTHING ? &data->split : NULL;
+    PTQ_TRY(transform(ptq_smoothquant, call, err));
+    candidate->is_smoothed = plan->graph != before;
+    candidate->guided = candidate->is_smoothed ? guided & PTQ_GUIDED_SMOOTHING : 0;
+    if (!(guided & PTQ_GUIDED_RANGES))
+        return PTQ_OK;
+
+    const ptq_statistics *unmeasured = plan->statistics;
+    call.probed = &data->split;
+    PTQ_TRY(transform(ptq_measure_clipping, call, err));
+    candidate->guided |= plan->statistics != unmeasured ? PTQ_GUIDED_RANGES : 0;
+    return PTQ_OK;
+}
+
 static ptq_status fit_decoder(const ptq_job *job, const ptq_data *data, ptq_plan *plan,
                               ptq_weight_cache *cache, ptq_error *err)
 {
     const bool brief = job->options->effort != PTQ_EFFORT_BEST;
-    const ptq_fitting fitting = {ptq_round_gptq, .refits = true,
+    const ptq_fitting fitting = {ptq_round_gptq,
+                                 .refits = true,
                                  .breadth = brief ? PTQ_SEARCH_BRIEF : PTQ_SEARCH_THOROUGH,
-                                 .decoder = true, .weight_cache = cache};
+                                 .decoder = true,
+                                 .weighs_by_loss = !brief,
+                                 .weight_cache = cache};
     ptq_split split;
 
     PTQ_TRY(brief ? ptq_data_thin(data, plan, &split, err)
@@ -76,7 +99,7 @@ ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice)
 }
 
 ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
-                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              int guided, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -95,8 +118,7 @@ ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const pt
             PTQ_TRY(ptq_plan_refuse_idle_rules(plan, err));
         PTQ_TRY(fold_scales(data, call, err));
         PTQ_TRY(transform(ptq_quarot, call, err));
-        call.variant = smoothing;
-        PTQ_TRY(transform(ptq_smoothquant, call, err));
+        PTQ_TRY(smooth_and_clip(data, guided, call, candidate, err));
     }
     if (plan->target->integer_only)
         PTQ_TRY(refuse_float_nodes(plan, err));
@@ -105,14 +127,14 @@ ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const pt
 }
 
 ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
-                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              int guided, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err)
 {
     const ptq_options *options = job->options;
     ptq_weight_cache *cache = choice->weight_cache.folder ? &choice->weight_cache : NULL;
     ptq_plan *plan = &candidate->plan;
 
-    PTQ_TRY(ptq_candidate_plan(job, data, start, smoothing, choice, candidate, err));
+    PTQ_TRY(ptq_candidate_plan(job, data, start, guided, choice, candidate, err));
     PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     if (data->fits_once)
         PTQ_TRY_AT(fit_decoder(job, data, plan, cache, err), err, "fitting %s to %s",

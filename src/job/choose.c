@@ -19,12 +19,6 @@ typedef struct refining {
     ptq_candidate rival; /* without a start while there is none */
 } refining;
 
-static const ptq_optional_transform transforms[] = {
-    {"equalization", ptq_cle, 0},
-    {"mild equalization", ptq_cle, PTQ_CLE_MILD},
-    {"strong equalization", ptq_cle, PTQ_CLE_STRONG},
-};
-
 /* A plan on the held samples, beside the best candidate. */
 typedef struct score {
     double *sample_db;
@@ -74,6 +68,7 @@ static ptq_status judge_step(refining *r, const char *name, const ptq_plan *plan
 static ptq_status fit(const refining *r, ptq_plan *plan, ptq_breadth breadth, ptq_error *err)
 {
     const ptq_fitting fitting = {ptq_round_gptq, .refits = r->refits, .breadth = breadth,
+                                 .weighs_by_loss = breadth == PTQ_SEARCH_THOROUGH,
                                  .weight_cache = ptq_choice_next_pass(r->choice)};
 
     return ptq_plan_sequentially(plan, &r->data->split, fitting, r->job->engine, err);
@@ -88,7 +83,7 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
 
     PTQ_TRY_MEMORY(before, err);
     PTQ_TRY(fit(r, plan, thorough ? PTQ_SEARCH_THOROUGH : PTQ_SEARCH_USUAL, err));
-    PTQ_TRY(judge_step(r, name, plan, thorough ? 0 : ptq_usual_step_bar, &kept, err));
+    PTQ_TRY(judge_step(r, name, plan, ptq_usual_step_bar, &kept, err));
     for (size_t id = 0; id < plan->graph->values.count; id++)
         before[id].underdetermined = plan->nodes[id].underdetermined;
     plan->nodes = kept ? plan->nodes : before;
@@ -137,22 +132,21 @@ static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *er
 }
 
 /* Leaves no rival where the transform changes nothing. */
-static ptq_status make_rival(refining *r, const ptq_optional_transform *method, ptq_error *err)
+static ptq_status make_rival(refining *r, ptq_transform *method, ptq_error *err)
 {
     const ptq_calibrated *source = r->source;
-    ptq_calibrated *both = r->choice->transformed, *start = &both[r->choice->best.start == both];
+    ptq_calibrated *start = &r->choice->transformed;
     ptq_transform_call call = ptq_transform_call_for(r->job, r->data);
     ptq_plan plan;
 
-    ptq_calibrated_free(start);
     call.plan = &plan;
-    call.variant = method->variant;
+    call.probed = &r->data->split;
     call.arena = &start->arena;
 
     ptq_status status = ptq_plan_modes(&plan, source->graph, r->job->options,
                                        r->data->model->target, source->known, err);
     if (status == PTQ_OK)
-        status = method->run(&call, err);
+        status = method(&call, err);
     ptq_arena_free(&plan.arena);
     if (status != PTQ_OK || !call.graph)
         return status;
@@ -164,11 +158,17 @@ static ptq_status make_rival(refining *r, const ptq_optional_transform *method, 
     return ptq_candidate_make(r->job, r->data, start, 0, r->choice, &r->rival, err);
 }
 
-/* Dynamic ranges clip nothing, and need no headroom. */
-static bool has_static_smoothing(const ptq_candidate *candidate)
+/* The best candidate anew, with one more step that goes by gradients. Leaves no rival where that
+ * found nothing to change. */
+static ptq_status try_guided(refining *r, const char *name, int step, double bar, ptq_error *err)
 {
-    return candidate->plan.graph != candidate->start->graph &&
-           candidate->plan.options->scheme.activations.type == PTQ_ACTIVATIONS_INT8;
+    const ptq_candidate *best = &r->choice->best;
+
+    PTQ_TRY(ptq_candidate_make(r->job, r->data, best->start, best->guided | step, r->choice,
+                               &r->rival, err));
+    if (!(r->rival.guided & step))
+        ptq_candidate_free(&r->rival);
+    return try_rival(r, name, bar, err);
 }
 
 /* Whether a pass over the samples is short enough to fit the layers once for each rival. */
@@ -200,30 +200,25 @@ static bool has_int4(const ptq_plan *plan)
 static ptq_status refine(refining *r, ptq_error *err)
 {
     const bool best = r->job->options->effort == PTQ_EFFORT_BEST;
-    const bool small = is_small(&r->choice->best.plan);
+    const ptq_candidate *candidate = &r->choice->best;
+    const bool small = is_small(&candidate->plan);
     bool kept;
 
     /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
-    r->refits = small || has_int4(&r->choice->best.plan);
-    r->fits_each = best || small;
-    PTQ_TRY(judge_step(r, "statistics alone", &r->choice->best.plan, 0, &kept, err));
-    PTQ_TRY(make_rival(r, transforms, err));
+    r->refits = small || has_int4(&candidate->plan);
+    r->fits_each = small;
+    PTQ_TRY(judge_step(r, "statistics alone", &candidate->plan, 0, &kept, err));
+    PTQ_TRY(make_rival(r, ptq_cle, err));
     if (r->fits_each && !best)
-        PTQ_TRY(take_clear_winner(r, transforms->name, err));
+        PTQ_TRY(take_clear_winner(r, "equalization", err));
     if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
-    PTQ_TRY(try_rival(r, transforms->name, ptq_usual_step_bar, err));
-    for (const ptq_optional_transform *t = transforms + 1; t < transforms + PTQ_COUNT(transforms);
-         t++) {
-        if (best || !t->variant)
-            PTQ_TRY(make_rival(r, t, err));
-        PTQ_TRY(try_rival(r, t->name, t->variant ? ptq_variant_bar : ptq_usual_step_bar, err));
-    }
-    if (has_static_smoothing(&r->choice->best)) {
-        PTQ_TRY(ptq_candidate_make(r->job, r->data, r->choice->best.start, PTQ_WITH_HEADROOM,
-                                   r->choice, &r->rival, err));
-        PTQ_TRY(try_rival(r, "headroom for rare channels", 0, err));
-    }
+    PTQ_TRY(try_rival(r, "equalization", ptq_usual_step_bar, err));
+    if (best || candidate->is_smoothed)
+        PTQ_TRY(
+            try_guided(r, "smoothing by gradients", PTQ_GUIDED_SMOOTHING, ptq_usual_step_bar, err));
+    if (best && ptq_plan_has_static_node(&candidate->plan))
+        PTQ_TRY(try_guided(r, "ranges by gradients", PTQ_GUIDED_RANGES, 0, err));
     if (best || !r->fits_each)
         PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));
     return PTQ_OK;
@@ -313,7 +308,6 @@ void ptq_choice_free(ptq_choice *choice)
 {
     ptq_candidate_free(&choice->best);
     ptq_weight_cache_close(&choice->weight_cache, false);
-    for (size_t i = 0; i < PTQ_COUNT(choice->transformed); i++)
-        ptq_calibrated_free(&choice->transformed[i]);
+    ptq_calibrated_free(&choice->transformed);
     ptq_arena_free(&choice->arena);
 }

@@ -75,6 +75,7 @@ ptq_status ptq_pipeline_make_result(ptq_pipeline *p, ptq_error *err)
         drop_float_program(p);
     if (p->data.split.held && !p->data.fits_once)
         PTQ_TRY(ptq_view_outputs(job, &p->data, &p->data.held, err));
+    p->data.split.views = p->data.held.views;
     PTQ_TRY(ptq_choose(job, &p->data, &r->calibrated, &r->choice, err));
     drop_float_program(p);
     PTQ_TRY(ptq_write(job, &p->source.loaded, &r->choice.best.plan, job->options->output,

@@ -103,12 +103,14 @@ typedef struct ptq_calibrated {
 typedef struct ptq_candidate {
     const ptq_calibrated *start;
     ptq_arena *arena; /* of a smoothed graph; it stays in place when candidates are swapped */
+    int guided;       /* the steps by gradients that changed it */
+    bool is_smoothed;
     ptq_plan plan;
 } ptq_candidate;
 
 typedef struct ptq_choice {
     ptq_arena arena;
-    ptq_calibrated transformed[2]; /* the best candidate's start, and a rival's */
+    ptq_calibrated transformed; /* the equalized candidates' start */
     ptq_candidate best;
     ptq_weight_cache weight_cache; /* without a folder, the rounded weights stay in memory */
 } ptq_choice;
@@ -221,15 +223,18 @@ ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_cal
  * only where that is given. */
 ptq_digest ptq_running_digest(const ptq_options *options, const ptq_source *source);
 
-/* With all but the plan, the variant and the arena. */
+/* With all but the plan and the arena. */
 ptq_transform_call ptq_transform_call_for(const ptq_job *job, const ptq_data *data);
 
-/* Transforms and plans, and the second rounds too. `smoothing` is SmoothQuant's variant. */
+/* The steps of a candidate that go by gradients. */
+enum { PTQ_GUIDED_SMOOTHING = 1, PTQ_GUIDED_RANGES = 2 };
+
+/* Transforms and plans, and the second rounds too. `guided` is a set of those steps. */
 ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
-                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              int guided, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err);
 ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
-                              int smoothing, ptq_choice *choice, ptq_candidate *candidate,
+                              int guided, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err);
 void ptq_candidate_free(ptq_candidate *candidate);
 

@@ -112,6 +112,7 @@ static ptq_status round_band(const void *context, size_t index, ptq_arena *scrat
         const ptq_band band = {first, PTQ_MIN(w->band_rows, m->layer->rows - first)};
 
         fits[i].problem = m->problem;
+        fits[i].outputs = r->output_hessians ? &r->output_hessians[m->entry.number] : NULL;
         fits[i].problem.pool = r->pool;
         PTQ_TRY(ptq_layer_read_band(m->layer, band, scratch, &fits[i].problem, err));
     }

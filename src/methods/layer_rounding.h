@@ -20,7 +20,8 @@ typedef struct ptq_rounder {
     ptq_rounding_method *method;
     const ptq_layer_inputs *inputs;
     ptq_breadth breadth;
-    const ptq_kernels *kernels; /* with inputs */
+    const ptq_kernels *kernels;                /* with inputs */
+    const ptq_output_hessian *output_hessians; /* by the id of a layer's output; may be NULL */
 } ptq_rounder;
 
 /* Gives the readers their weights and biases, if an earlier run of the job left them in the cache.

@@ -14,6 +14,8 @@ typedef struct ptq_layer_inputs {
     /* Instead of a drift, for one layer without a bias: a row of the outputs that it should give at
      * each position. */
     const float *targets;
+    /* What each row was multiplied by, the root of its weight; NULL where they count alike. */
+    const float *roots;
     /* Where the weights are an embedding too: what their own error counts, in mean energies. */
     float own_error_share;
     bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
@@ -34,8 +36,16 @@ typedef enum ptq_breadth {
     PTQ_SEARCH_THOROUGH,
 } ptq_breadth;
 
+/* The curvature of the final loss in a layer's outputs, for each run of `block` of them. */
+typedef struct ptq_output_hessian {
+    size_t block;
+    float *sums; /* for each run, a square whose lower triangle is filled */
+    double rows; /* how many equal ones it is worth; 0 where there is none */
+} ptq_output_hessian;
+
 typedef struct ptq_fit {
     ptq_problem problem;
+    const ptq_output_hessian *outputs; /* may be NULL */
     ptq_rounded rounded;
     /* What each row's bias should gain. A method may leave it NULL, for bias correction from the
      * statistics. */

@@ -12,8 +12,8 @@ typedef struct ptq_transform_call {
     const ptq_samples *samples;
     const bool *skipped;         /* for each sample: whether statistics leave it out */
     const struct ptq_split *few; /* of those, for a method to run where there are no statistics */
+    const struct ptq_split *probed; /* those to take gradients on; NULL for none */
     const ptq_engine *engine;
-    int variant;      /* 0 for the method's usual form */
     ptq_arena *arena; /* for the results, which may point into the plan's graph and statistics */
     ptq_weight_cache *cache; /* where set, it may take new float weights instead */
 
@@ -23,16 +23,10 @@ typedef struct ptq_transform_call {
 
 typedef ptq_status ptq_transform(ptq_transform_call *call, ptq_error *err);
 
-enum { PTQ_CLE_MILD = 1, PTQ_CLE_STRONG };
-enum { PTQ_WITH_HEADROOM = 1 }; /* SmoothQuant leaves room for inputs unlike the samples */
-
 ptq_transform ptq_awq, ptq_cle, ptq_quarot, ptq_smoothquant, ptq_scale_outputs;
 
-/* A transform that the higher efforts keep only if the held-back samples score better with it. */
-typedef struct ptq_optional_transform {
-    const char *name; /* in the report's steps */
-    ptq_transform *run;
-    int variant; /* any but 0 is for effort best */
-} ptq_optional_transform;
+/* Changes no graph, and adds to the statistics what clipping costs. It needs `probed`, as CLE does.
+ */
+ptq_transform ptq_measure_clipping;
 
 #endif

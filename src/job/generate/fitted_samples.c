@@ -63,7 +63,7 @@ ptq_status ptq_data_pick(const ptq_data *data, size_t fitted, size_t held, ptq_a
 
     held = PTQ_MIN(held, all->held);
     PTQ_NEW(indices, arena, own + general + held, err);
-    *few = (ptq_split){ptq_data_all(data), indices, own + general, held};
+    *few = (ptq_split){ptq_data_all(data), indices, own + general, .held = held};
     for (size_t i = 0; i < own; i++)
         *indices++ = all->indices[spread(i, own, all->fitted)];
     for (size_t i = 0; i < general; i++)

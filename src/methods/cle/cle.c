@@ -1,13 +1,9 @@
 /* Cross-layer equalization (CLE) of the graph that a plan is for. */
+#include "config/tuning.h"
 #include "methods/cle/equalize.h"
 #include "methods/transform.h"
 
-static const struct {
-    float strongest;    /* exponent */
-    float weight_share; /* of the weights' rounding noise that the solver is expected to leave */
-} strengths[] = {{0.75F, 0.3F}, [PTQ_CLE_MILD] = {0.4F, 0.6F}, [PTQ_CLE_STRONG] = {1, 0.15F}};
-
-static ptq_layer_noise noise_of(const ptq_node_plan *chosen, float weight_share)
+static ptq_layer_noise noise_of(const ptq_node_plan *chosen)
 {
     const bool rounds_input = chosen->mode == PTQ_STATIC || chosen->mode == PTQ_DYNAMIC;
     const float input_steps =
@@ -15,9 +11,10 @@ static ptq_layer_noise noise_of(const ptq_node_plan *chosen, float weight_share)
     /* A search for the scale clips int4's outliers, so it has more steps than its codes suggest. */
     const float weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4 ? 9 : 127;
 
-    return (ptq_layer_noise){
-        rounds_input ? 1 / (input_steps * input_steps) : 0,
-        chosen->mode == PTQ_LEFT_FLOAT ? 0 : weight_share / (weight_steps * weight_steps)};
+    return (ptq_layer_noise){rounds_input ? 1 / (input_steps * input_steps) : 0,
+                             chosen->mode == PTQ_LEFT_FLOAT
+                                 ? 0
+                                 : ptq_solved_weight_share / (weight_steps * weight_steps)};
 }
 
 /* A consumer that flattens out has had its say in the range, and a Mul in between would hide it. */
@@ -71,7 +68,7 @@ static ptq_status loosen_inputs(const ptq_plan *plan, ptq_channel_ties *ties, bo
 }
 
 /* The results that equalization has had to leave as they were. */
-static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *ties, float exponent,
+static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *ties,
                                  ptq_graph *copy, bool *changed, ptq_error *err)
 {
     PTQ_EACH_NODE (node, plan->graph) {
@@ -86,17 +83,25 @@ static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *t
             !ptq_layer_find(copy->values.items[node->outputs.items[0]->id]->producer, &layer))
             continue;
         PTQ_TRY(ptq_spread_result(&layer, copy->values.items[result->id],
-                                  ptq_statistics_of(plan->statistics, result), exponent, changed,
-                                  err));
+                                  ptq_statistics_of(plan->statistics, result),
+                                  ptq_strongest_equalization, changed, err));
     }
     return ptq_graph_link(copy, err);
+}
+
+static bool has_free_layer(const ptq_equalizing *spec)
+{
+    PTQ_EACH_NODE (node, spec->fused)
+        if (ptq_layer_use(node) &&
+            !ptq_channels_are_pinned(spec->ties, spec->statistics, node->inputs.items[0]))
+            return true;
+    return false;
 }
 
 static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_plan *plan = call->plan;
     const ptq_graph *graph = plan->graph;
-    const float strongest = strengths[call->variant].strongest;
     ptq_layer_noise *noise;
     ptq_channel_ties ties;
     ptq_tensor *inputs;
@@ -116,19 +121,21 @@ static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_err
         ptq_layer layer;
 
         if (ptq_layer_find(node, &layer))
-            noise[layer.weights->id] =
-                noise_of(ptq_plan_of(plan, node), strengths[call->variant].weight_share);
+            noise[layer.weights->id] = noise_of(ptq_plan_of(plan, node));
     }
 
-    const ptq_equalizing spec = {call->model.fused, &ties, plan->statistics, noise, loose,
-                                 strongest};
+    const ptq_equalizing spec = {call->model.fused, &ties, plan->statistics, noise, loose};
     PTQ_TRY(ptq_equalize_choose(&spec, scratch, &factors, err));
-    PTQ_TRY(ptq_graph_copy(graph, call->arena, &copy, err));
-    if (factors)
-        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scratch, err));
+    if (has_free_layer(&spec))
+        PTQ_TRY(ptq_equalize_refine(&spec, call, scratch, factors, err));
 
-    bool changed = factors;
-    PTQ_TRY(spread_results(plan, &ties, strongest, copy, &changed, err));
+    bool changed = false;
+    for (size_t tie = 0; tie < ties.count; tie++)
+        changed |= factors[tie] != 1;
+    PTQ_TRY(ptq_graph_copy(graph, call->arena, &copy, err));
+    if (changed)
+        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scratch, err));
+    PTQ_TRY(spread_results(plan, &ties, copy, &changed, err));
     call->graph = changed ? copy : NULL;
     return PTQ_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "calibration/statistics.h"
 #include "methods/cle/channel_ties.h"
+#include "methods/transform.h"
 #include "ops/layer.h"
 
 /* The squares of the steps that a layer's input and weights will have, for ranges of 1. */
@@ -20,13 +21,16 @@ typedef struct ptq_equalizing {
     /* By value id: a tensor that float nodes make, with ties of its own. It takes a Mul to scale.
      */
     const bool *loose;
-    float strongest; /* exponent: at 1, all channels get the same range */
 } ptq_equalizing;
 
 /* A factor for each tie. Each set of tensors that share ties takes the exponent that predicts the
- * least error in the layers that read them. NULL where nothing is worth scaling. */
+ * least error in the layers that read them. */
 ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, float **factors,
                                ptq_error *err);
+
+/* Moves those factors wherever the call's samples give gradients. */
+ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_call *call,
+                               ptq_arena *arena, float *factors, ptq_error *err);
 
 /* Edits a copy of the graph. */
 ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, ptq_graph *graph,

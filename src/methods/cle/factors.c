@@ -66,14 +66,14 @@ static double balance_log(const tie_facts *tie)
 }
 
 /* No factor lifts a channel over the widest, so no range grows and no Relu6 bites anew. */
-static float factor_for(const ptq_equalizing *spec, tie_facts *facts, size_t tie, size_t choice)
+static float factor_for(tie_facts *facts, size_t tie, size_t choice)
 {
     const tie_facts *own = &facts[tie], *set = set_of(facts, tie);
 
     if (tie == PTQ_PINNED || own->share == 0)
         return 1;
     if (choice < EXPONENTS)
-        return powf(own->share, -spec->strongest * (float)choice / (EXPONENTS - 1));
+        return powf(own->share, -ptq_strongest_equalization * (float)choice / (EXPONENTS - 1));
     if (!(own->pull > 0))
         return 1;
 
@@ -168,7 +168,7 @@ static ptq_status add_errors(const ptq_equalizing *spec, tie_facts *facts, const
     PTQ_NEW(factors, scratch, stats->channel_count, err);
     for (size_t choice = 0; choice < CHOICES; choice++) {
         for (size_t i = 0; i < stats->channel_count; i++) {
-            factors[i] = factor_for(spec, facts, ties[i], choice);
+            factors[i] = factor_for(facts, ties[i], choice);
             free_tie = PTQ_MAX(free_tie, ties[i]);
         }
         set_of(facts, free_tie)->errors[choice] +=
@@ -218,7 +218,6 @@ ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, flo
 {
     const ptq_channel_ties *ties = spec->ties;
     tie_facts *facts;
-    bool any = false;
 
     PTQ_NEW(facts, arena, ties->count, err);
     PTQ_NEW(*factors, arena, ties->count, err);
@@ -238,10 +237,7 @@ ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, flo
             set_of(facts, tie)->balanced++;
         }
     PTQ_TRY(for_free_layers(spec, facts, add_errors, err));
-    for (size_t tie = 0; tie < ties->count; tie++) {
-        (*factors)[tie] = factor_for(spec, facts, tie, best_choice(set_of(facts, tie)));
-        any |= (*factors)[tie] != 1;
-    }
-    *factors = any ? *factors : NULL;
+    for (size_t tie = 0; tie < ties->count; tie++)
+        (*factors)[tie] = factor_for(facts, tie, best_choice(set_of(facts, tie)));
     return PTQ_OK;
 }

@@ -9,29 +9,12 @@
 #include <math.h>
 #include <string.h>
 
-/* A row tries `count` scales, from `narrowest` to `widest` times that of nearest rounding. int4
- * needs wider ones, to leave room for making up errors. A short row is cheap to round many times,
- * and some scale will happen to suit its weights. */
-typedef struct scale_span {
-    size_t longest_row, count;
-    float narrowest, widest;
-} scale_span;
-
-/* In columns. Sweeps and a second damping are cheap up to the latter. */
-enum { SHORT_ROW = 64, NARROW_LAYER = 640 };
-enum { THOROUGH_FACTOR = 4, MOST_WIDENINGS = 24 * THOROUGH_FACTOR };
-static const scale_span int8_spans[] = {
-    {SHORT_ROW, 24, 0.94F, 1.12F}, {NARROW_LAYER, 4, 0.9F, 1.02F}, {SIZE_MAX, 1, 0.9F, 1}};
-static const scale_span int4_spans[] = {
-    {SHORT_ROW, 24, 0.75F, 1.45F}, {NARROW_LAYER, 8, 0.95F, 1.45F}, {SIZE_MAX, 4, 1, 1.4F}};
-static const scale_span block_spans[] = {{SIZE_MAX, 1, 1.06F, 1}};
-
 /* Multiples of the usual damping to try. A brief search with one try takes a middle way. */
 typedef struct dampings {
     size_t count;
-    float multiples[5];
+    float multiples[3];
 } dampings;
-static const dampings thorough_dampings = {5, {1, 8, 0.2F, 3, 40}}, narrow_dampings = {2, {1, 8}},
+static const dampings thorough_dampings = {2, {0.7F, 5}}, narrow_dampings = {2, {1, 8}},
                       usual_dampings = {1, {1}}, brief_dampings = {1, {5}};
 
 static const dampings thorough_refit_dampings = {3, {1, 0.2F, 0.04F}};
@@ -60,6 +43,7 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
 
     const double error = ptq_dot(errors, errors, held * rows);
     if (candidate != &s->best) {
+        s->last_error = error;
         if (!(error < s->error))
             return PTQ_OK;
         adopt(s, candidate);
@@ -71,48 +55,16 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
     return PTQ_OK;
 }
 
-static ptq_search search_for(const ptq_problem *problem, const ptq_rounding_task *task,
-                             float *widenings)
-{
-    const ptq_breadth breadth = task->breadth;
-    const bool few_codes = problem->grid.max - problem->grid.min < 16;
-    const bool in_blocks = problem->grid.block < problem->columns;
-    const bool thorough = breadth == PTQ_SEARCH_THOROUGH;
-    /* Weights in blocks gain only 0.1 dB from sweeps. */
-    const bool sweeps = (few_codes || problem->columns <= NARROW_LAYER) &&
-                        !(in_blocks && breadth == PTQ_SEARCH_BRIEF);
-    const scale_span *s = in_blocks ? block_spans : (few_codes ? int4_spans : int8_spans);
-
-    while (problem->columns > s->longest_row)
-        s++;
-    const bool chooses = ptq_can_choose_steps(&problem->grid, problem->columns);
-    const size_t count = problem->one_scale || problem->grid.joint || chooses
-                             ? 1
-                             : s->count * (thorough ? THOROUGH_FACTOR : 1);
-    for (size_t i = 0; i < count; i++)
-        widenings[i] =
-            count == 1 ? 1
-                       : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
-    const bool polishes = thorough || (chooses && task->inputs->is_fine);
-    return (ptq_search){widenings, count, 2 * (sweeps + polishes), chooses, polishes};
-}
-
 static bool takes_first_try(const ptq_rounding_task *task)
 {
     return task->breadth == PTQ_SEARCH_BRIEF &&
            task->inputs->fitted >= PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * task->fits->problem.columns;
 }
 
-/* What a column's error weighs in the choice of its step. Later columns make up for much of an
- * outlier's error, and its pivot is what they leave, so there both count alike. */
-static float importance_of(const ptq_group_fit *g, size_t column)
+/* Whether the tries only choose the damping, for a last rounding of all the rows together. */
+static bool ends_two_sided(const ptq_rounding_task *task, const ptq_problem *problem)
 {
-    const ptq_hessian *h = &g->hessian;
-    const float least_share = ptq_importance_floor + g->task->inputs->own_error_share;
-    const float energy = h->energy[column] + least_share * h->mean_energy;
-    const float root_of_pivot = h->lower[h->place_of[column] * (h->size + 1)];
-
-    return g->task->inputs->has_outliers ? sqrtf(energy) * root_of_pivot : energy;
+    return task->breadth == PTQ_SEARCH_THOROUGH && !problem->one_scale;
 }
 
 static ptq_status improve_slice(const void *context, size_t index, ptq_arena *scratch,
@@ -121,10 +73,11 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
     const ptq_group_fit *g = context;
     ptq_slice *s = &g->slices.items[index];
     ptq_problem problem = s->problem;
-    float widenings[MOST_WIDENINGS], *importance;
-    const ptq_search search = search_for(&problem, g->task, widenings);
+    float widenings[PTQ_MOST_WIDENINGS];
+    const ptq_search search =
+        ptq_search_for(&problem, g->task, !ends_two_sided(g->task, &problem), widenings);
     ptq_rounded candidate;
-    double removed = 0;
+    double removed = s->removed;
 
     if (s->refitted)
         problem.weights = s->refitted;
@@ -132,7 +85,7 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
         PTQ_TRY(ptq_drift_refit(g, s, scratch, &problem.weights, &removed, err));
     if (!s->started) {
         if (g->task->inputs->has_shortcut && !(removed > ptq_least_refit_gain)) {
-            s->correlation = NULL;
+            s->correlation = s->refitted = NULL;
             memset(s->mean_drift, 0, problem.rows * sizeof(float));
             memset(s->held_drift, 0, g->task->inputs->held * problem.rows * sizeof(float));
             problem.weights = s->problem.weights;
@@ -141,10 +94,7 @@ static ptq_status improve_slice(const void *context, size_t index, ptq_arena *sc
             PTQ_TRY(offer(g, s, &s->best, scratch, err));
         s->started = true;
     }
-    PTQ_NEW(importance, scratch, problem.columns, err);
-    for (size_t column = 0; column < problem.columns; column++)
-        importance[column] = importance_of(g, column);
-    problem.importance = importance;
+    PTQ_TRY(ptq_list_importance(g, scratch, &problem, err));
     PTQ_TRY((search.chooses_steps ? ptq_rounded_alloc : ptq_fit_steps)(&problem, scratch,
                                                                        &candidate, err));
     if (problem.one_scale) /* the other slices have it too */
@@ -177,15 +127,11 @@ static ptq_status refit_slice(const void *context, size_t index, ptq_arena *scra
     return PTQ_OK;
 }
 
-/* Float errors can leave a singular matrix indefinite, which more damping mends. */
 static ptq_status factor_and_run(ptq_group_fit *g, float damping, ptq_tasks tasks, ptq_error *err)
 {
-    const float least = g->task->inputs->own_error_share;
-    bool definite = false;
+    bool definite;
 
-    for (int attempt = 0; !definite && attempt < 6; attempt++)
-        PTQ_TRY(ptq_hessian_factor(&g->hessian, least + damping * powf(10, (float)attempt),
-                                   g->task->pool, &definite, err));
+    PTQ_TRY(ptq_factor_damped(g, damping, &definite, err));
     return definite ? ptq_run_tasks(g->task->pool, g->slices.count, tasks, err) : PTQ_OK;
 }
 
@@ -209,9 +155,10 @@ static ptq_status start_slice(const void *context, size_t index, ptq_arena *scra
     return ptq_drift_measure(g, &g->slices.items[index], scratch, err);
 }
 
-static ptq_status cut_slices(ptq_group_fit *g, const ptq_fit *fit, size_t group, ptq_arena *arena,
+static ptq_status cut_slices(ptq_group_fit *g, size_t index, size_t group, ptq_arena *arena,
                              ptq_error *err)
 {
+    const ptq_fit *fit = &g->task->fits[index];
     const ptq_problem *whole = &fit->problem;
     const size_t most = whole->group_rows > 256 ? 128 : 64, blocks = fit->rounded.blocks;
 
@@ -220,6 +167,7 @@ static ptq_status cut_slices(ptq_group_fit *g, const ptq_fit *fit, size_t group,
         ptq_slice s = {.problem = *whole,
                        .best = {blocks, fit->rounded.steps + first * blocks,
                                 fit->rounded.codes + first * whole->columns},
+                       .fit = index,
                        .first_row = first,
                        .shifts = fit->shifts + first,
                        .has_best = whole->one_scale,
@@ -240,9 +188,35 @@ static dampings dampings_for(const ptq_rounding_task *task)
 {
     if (task->breadth == PTQ_SEARCH_THOROUGH)
         return thorough_dampings;
-    if (task->fits->problem.columns <= NARROW_LAYER && !takes_first_try(task))
+    if (task->fits->problem.columns <= PTQ_NARROW_LAYER && !takes_first_try(task))
         return narrow_dampings;
     return task->breadth == PTQ_SEARCH_BRIEF ? brief_dampings : usual_dampings;
+}
+
+/* Each layer goes by its own errors, since an earlier run may have finished the others. */
+static ptq_status try_dampings(ptq_group_fit *g, float usual, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_rounding_task *task = g->task;
+    const dampings tries = dampings_for(task);
+    double *errors;
+
+    PTQ_NEW(errors, arena, task->count * tries.count, err);
+    for (size_t i = 0; i < tries.count; i++) {
+        PTQ_TRY(factor_and_run(g, usual * tries.multiples[i], (ptq_tasks){improve_slice, g}, err));
+        for (const ptq_slice *s = g->slices.items; s < g->slices.items + g->slices.count; s++)
+            errors[s->fit * tries.count + i] += s->last_error;
+    }
+    for (size_t i = 0; i < g->slices.count; i++)
+        PTQ_TRY(adopt_nearest(&g->slices.items[i], arena, err));
+    for (size_t fit = 0; fit < task->count; fit++, errors += tries.count) {
+        size_t best = 0;
+
+        for (size_t i = 1; i < tries.count; i++)
+            best = errors[i] < errors[best] ? i : best;
+        if (ends_two_sided(task, &task->fits[fit].problem) && isfinite(errors[best]))
+            PTQ_TRY(ptq_round_last(g, fit, usual * tries.multiples[best], arena, err));
+    }
+    return PTQ_OK;
 }
 
 static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
@@ -251,9 +225,9 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     const ptq_layer_inputs *inputs = task->inputs;
     const size_t columns = task->fits->problem.columns;
     const size_t offset = group * (inputs->fitted + inputs->held) * columns;
-    const dampings tries = dampings_for(task);
     const dampings refits =
         task->breadth == PTQ_SEARCH_THOROUGH ? thorough_refit_dampings : usual_dampings;
+    const bool refits_first = inputs->has_outliers || task->breadth == PTQ_SEARCH_THOROUGH;
     float damping =
         ptq_least_damping + ptq_damping_per_input * (float)columns / (float)inputs->fitted;
 
@@ -275,19 +249,13 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     if (inputs->has_outliers)
         damping *= g->hessian.typical_energy / g->hessian.mean_energy;
     for (size_t i = 0; i < task->count; i++)
-        PTQ_TRY(cut_slices(g, &task->fits[i], group, arena, err));
+        PTQ_TRY(cut_slices(g, i, group, arena, err));
     PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){start_slice, g}, err));
-    for (size_t i = 0; inputs->has_outliers && g->slices.items->correlation && i < refits.count;
-         i++)
+    for (size_t i = 0; refits_first && g->slices.items->correlation && i < refits.count; i++)
         PTQ_TRY(factor_and_run(g, damping * ptq_refit_damping * refits.multiples[i],
                                (ptq_tasks){refit_slice, g}, err));
-    for (size_t i = 0; i < tries.count; i++)
-        PTQ_TRY(
-            factor_and_run(g, damping * tries.multiples[i], (ptq_tasks){improve_slice, g}, err));
-    for (size_t i = 0; i < g->slices.count; i++)
-        PTQ_TRY(adopt_nearest(&g->slices.items[i], arena, err));
-    return PTQ_OK;
+    return try_dampings(g, damping, arena, err);
 }
 
 static ptq_status fit_group(const void *context, size_t group, ptq_arena *scratch, ptq_error *err)

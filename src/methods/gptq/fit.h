@@ -13,10 +13,11 @@
 typedef struct ptq_slice {
     ptq_problem problem;
     ptq_rounded best;
-    size_t first_row; /* in its layer */
+    size_t fit, first_row; /* its layer in the task, and its place there */
     float *shifts;
     bool has_best, started;
     double error;      /* of the best, on the held rows */
+    double last_error; /* of the latest try */
     float *mean_drift; /* of each output */
     float *held_drift; /* of each output on each held row, less its mean */
     float
@@ -77,7 +78,25 @@ typedef struct ptq_search {
     int sweeps;         /* of coordinate descent, afterwards */
     bool chooses_steps; /* for each block as its turn comes, whatever `rounded` holds */
     bool thorough;
+    bool has_beam; /* before the sweeps */
 } ptq_search;
+
+/* Sweeps and a second damping are cheap up to so many columns. */
+enum { PTQ_NARROW_LAYER = 640, PTQ_MOST_WIDENINGS = 96 };
+
+/* `widenings` is room for the search's own. A try that is not the last only chooses a damping. */
+ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *task, bool is_last,
+                          float *widenings);
+
+/* Gives the problem each column's importance, from the factored Hessian. */
+ptq_status ptq_list_importance(const ptq_group_fit *g, ptq_arena *arena, ptq_problem *problem,
+                               ptq_error *err);
+
+ptq_status ptq_factor_damped(ptq_group_fit *g, float damping, bool *definite, ptq_error *err);
+
+/* Replaces the best of all that layer's slices. */
+ptq_status ptq_round_last(ptq_group_fit *g, size_t fit, float damping, ptq_arena *arena,
+                          ptq_error *err);
 
 bool ptq_can_choose_steps(const ptq_grid *grid, size_t columns);
 ptq_runs ptq_gptq_runs(const ptq_grid *grid, size_t columns);
@@ -87,5 +106,17 @@ ptq_runs ptq_gptq_runs(const ptq_grid *grid, size_t columns);
 ptq_status ptq_gptq_solve(const ptq_problem *problem, const ptq_hessian *hessian,
                           const ptq_search *search, ptq_arena *arena, const ptq_rounded *rounded,
                           ptq_error *err);
+
+/* All the rows of one group, with a factored Hessian. The steps in `rounded` are not read. */
+typedef struct ptq_two_sided {
+    ptq_problem problem;
+    const ptq_hessian *hessian;
+    const ptq_output_hessian *outputs; /* NULL where the rows do not make up for each other */
+    ptq_search search;
+    ptq_rounded rounded;
+    ptq_pool *pool;
+} ptq_two_sided;
+
+ptq_status ptq_two_sided_solve(const ptq_two_sided *task, ptq_arena *arena, ptq_error *err);
 
 #endif

@@ -1,31 +1,11 @@
 /* Rounding that makes up for each weight's error with the weights that are still free. */
-#include "methods/gptq/block_steps.h"
 #include "methods/gptq/fit.h"
+#include "methods/gptq/panel.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Places whose errors reach each other directly; earlier ones arrive through one GEMM. */
-enum { BLOCK = 32 };
-
-/* Rows of weights side by side, each with one widening, as trials that are rounded together. Each
- * array has a run of `width` for each place of the Hessian's order, or for each block of the grid.
- */
-typedef struct panel {
-    const ptq_problem *problem;
-    const ptq_hessian *hessian;
-    size_t width, blocks;
-    size_t batch;              /* of places: BLOCK, or one of the grid's blocks */
-    ptq_step_chooser *chooser; /* NULL where the steps are given */
-    float *weights, *errors;
-    float *codes; /* as their levels */
-    float *scales, *zeros;
-    float *feedback, *targets; /* for one batch */
-    float *losses;             /* one run */
-    float *none;               /* one run of zeros */
-} panel;
-
-static ptq_status panel_create(panel *p, ptq_arena *arena, ptq_error *err)
+static ptq_status panel_create(ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t count = p->hessian->size * p->width;
 
@@ -42,7 +22,7 @@ static ptq_status panel_create(panel *p, ptq_arena *arena, ptq_error *err)
 }
 
 /* The codes that the pair limit ties this place to, if they stand at `from` or later. */
-static const float *partner_of(const panel *p, size_t place, size_t from)
+static const float *partner_of(const ptq_panel *p, size_t place, size_t from)
 {
     const size_t column = p->hessian->column_at[place] ^ 1;
 
@@ -52,8 +32,8 @@ static const float *partner_of(const panel *p, size_t place, size_t from)
 }
 
 /* Rounds each trial's weight plus `feedback / pivot`. */
-static void round_place(const panel *p, size_t place, const float *restrict feedback, float pivot,
-                        const float *restrict partner)
+static void round_place(const ptq_panel *p, size_t place, const float *restrict feedback,
+                        float pivot, const float *restrict partner)
 {
     const ptq_grid grid = p->problem->grid;
     const size_t width = p->width, block = p->hessian->column_at[place] / grid.block;
@@ -84,7 +64,7 @@ static void add_scaled(float *restrict to, const float *restrict from, float fac
 }
 
 /* For `count` places from `first` on: the weights that would cancel their `feedback`. */
-static void find_targets(const panel *p, size_t first, size_t count, const float *feedback)
+static void find_targets(const ptq_panel *p, size_t first, size_t count, const float *feedback)
 {
     const size_t size = p->hessian->size, width = p->width;
     const float *lower = p->hessian->lower + first * size + first;
@@ -95,7 +75,7 @@ static void find_targets(const panel *p, size_t first, size_t count, const float
     add_scaled(p->targets, p->weights + first * width, 1, count * width);
 }
 
-static void choose_steps(const panel *p, size_t first, const float *feedback)
+static void choose_steps(const ptq_panel *p, size_t first, const float *feedback)
 {
     const size_t length = p->problem->grid.block;
     const size_t at = p->hessian->column_at[first] / length * p->width;
@@ -105,7 +85,7 @@ static void choose_steps(const panel *p, size_t first, const float *feedback)
 }
 
 /* Rounds the run of places from `first` on as vectors. */
-static void round_run(const panel *p, size_t first, const float *feedback)
+static void round_run(const ptq_panel *p, size_t first, const float *feedback)
 {
     const ptq_grid *grid = &p->problem->grid;
     const size_t size = p->hessian->size, width = p->width, run = grid->vectors->run;
@@ -133,8 +113,8 @@ static void round_run(const panel *p, size_t first, const float *feedback)
 }
 
 /* out = left · runs, where `left` has that many rows, and a column for each run from `first` on. */
-static ptq_status multiply_runs(const panel *p, ptq_operand left, size_t rows, const float *runs,
-                                size_t first, float *out, ptq_error *err)
+static ptq_status multiply_runs(const ptq_panel *p, ptq_operand left, size_t rows,
+                                const float *runs, size_t first, float *out, ptq_error *err)
 {
     return ptq_multiply_strided(
         p->hessian->kernels,
@@ -144,7 +124,7 @@ static ptq_status multiply_runs(const panel *p, ptq_operand left, size_t rows, c
 }
 
 /* The loss is |lowerᵀ · errors|². From the last place down, each code makes one term smallest. */
-static ptq_status round_panel(const panel *p, ptq_error *err)
+static ptq_status round_panel(const ptq_panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
     const size_t run = ptq_grid_run(&p->problem->grid), length = p->problem->grid.block;
@@ -177,7 +157,7 @@ static ptq_status round_panel(const panel *p, ptq_error *err)
 }
 
 /* Rounds each place anew, given all the others. */
-static ptq_status sweep(const panel *p, ptq_error *err)
+static ptq_status sweep(const ptq_panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
 
@@ -203,14 +183,8 @@ static ptq_status sweep(const panel *p, ptq_error *err)
     return PTQ_OK;
 }
 
-static float storable(const ptq_problem *problem, size_t row, float scale)
-{
-    return ptq_grid_storable(&problem->grid, scale,
-                             problem->least_scales ? problem->least_scales[row] : 0);
-}
-
 /* Sets each trial's one scale to the best for its codes. */
-static ptq_status refit_scales(const panel *p, ptq_arena *arena, ptq_error *err)
+static ptq_status refit_scales(const ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
     float *weighted;
@@ -225,13 +199,13 @@ static ptq_status refit_scales(const panel *p, ptq_arena *arena, ptq_error *err)
             cblas_sdot((int)size, weighted + trial, (int)width, p->codes + trial, (int)width);
 
         if (along * p->scales[trial] > 0 && norm > 0)
-            p->scales[trial] = storable(p->problem, trial, along / norm);
+            p->scales[trial] = ptq_storable_scale(p->problem, trial, along / norm);
     }
     return PTQ_OK;
 }
 
 /* Trial `copy * rows + row` is that row with that widening. */
-static void load(const panel *p, const ptq_search *search, const ptq_rounded *rounded)
+static void load(const ptq_panel *p, const ptq_search *search, const ptq_rounded *rounded)
 {
     const ptq_problem *problem = p->problem;
 
@@ -247,14 +221,14 @@ static void load(const panel *p, const ptq_search *search, const ptq_rounded *ro
         for (size_t block = 0, row = trial % problem->rows; block < p->blocks; block++) {
             const ptq_grid_step step = rounded->steps[row * p->blocks + block];
 
-            p->scales[block * p->width + trial] =
-                storable(problem, row, step.scale * search->widenings[trial / problem->rows]);
+            p->scales[block * p->width + trial] = ptq_storable_scale(
+                problem, row, step.scale * search->widenings[trial / problem->rows]);
             p->zeros[block * p->width + trial] = step.zero;
         }
 }
 
 /* Packs trial `best[row]` of each run into a run of `rows`, in place. */
-static void keep_trials(float *runs, size_t count, const panel *p, const size_t *best)
+static void keep_trials(float *runs, size_t count, const ptq_panel *p, const size_t *best)
 {
     const size_t rows = p->problem->rows;
 
@@ -265,7 +239,7 @@ static void keep_trials(float *runs, size_t count, const panel *p, const size_t 
     }
 }
 
-static ptq_status keep_best_trials(panel *p, ptq_arena *arena, ptq_error *err)
+static ptq_status keep_best_trials(ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t rows = p->problem->rows;
     size_t *best;
@@ -282,11 +256,12 @@ static ptq_status keep_best_trials(panel *p, ptq_arena *arena, ptq_error *err)
     keep_trials(p->errors, p->hessian->size, p, best);
     keep_trials(p->scales, p->blocks, p, best);
     keep_trials(p->zeros, p->blocks, p, best);
+    keep_trials(p->losses, 1, p, best);
     p->width = rows;
     return PTQ_OK;
 }
 
-static void store(const panel *p, const ptq_rounded *rounded)
+static void store(const ptq_panel *p, const ptq_rounded *rounded)
 {
     const ptq_grid grid = p->problem->grid;
     const size_t size = p->hessian->size;
@@ -308,20 +283,22 @@ ptq_status ptq_gptq_solve(const ptq_problem *problem, const ptq_hessian *hessian
                           const ptq_search *search, ptq_arena *arena, const ptq_rounded *rounded,
                           ptq_error *err)
 {
-    panel p = {problem, hessian, problem->rows * search->widening_count, .blocks = rounded->blocks,
-               .batch = BLOCK};
+    ptq_panel p = {problem, hessian, problem->rows * search->widening_count,
+                   .blocks = rounded->blocks, .batch = PTQ_PANEL_BATCH};
     ptq_step_chooser chooser;
 
     if (search->chooses_steps) {
         PTQ_TRY(ptq_step_chooser_create(problem, hessian, search->thorough, arena, &chooser, err));
         p.chooser = &chooser;
-        p.batch = PTQ_MAX(problem->grid.block, (size_t)BLOCK);
+        p.batch = PTQ_MAX(problem->grid.block, (size_t)PTQ_PANEL_BATCH);
     }
     PTQ_TRY(panel_create(&p, arena, err));
     load(&p, search, rounded);
     PTQ_TRY(round_panel(&p, err));
     if (search->widening_count > 1)
         PTQ_TRY(keep_best_trials(&p, arena, err));
+    if (search->has_beam)
+        PTQ_TRY(ptq_beam_search(&p, arena, err));
     for (int i = 0; i < search->sweeps && !problem->grid.vectors; i++)
         PTQ_TRY(sweep(&p, err));
     if (search->sweeps && p.blocks == 1 && !problem->one_scale && !problem->grid.asymmetric)

@@ -162,32 +162,40 @@ static ptq_status sort_band(void *context, size_t band, size_t worker, ptq_error
     return PTQ_OK;
 }
 
+ptq_status ptq_hessian_create(ptq_hessian *h, ptq_arena *arena, ptq_error *err)
+{
+    PTQ_NEW(h->column_at, arena, h->size, err);
+    PTQ_NEW(h->place_of, arena, h->size, err);
+    PTQ_NEW(h->energy, arena, h->size, err);
+    PTQ_NEW(h->matrix, arena, h->size * h->size, err);
+    PTQ_NEW(h->lower, arena, h->size * h->size, err);
+    return PTQ_OK;
+}
+
+ptq_status ptq_hessian_order(ptq_hessian *h, ptq_runs runs, ptq_pool *pool, ptq_arena *arena,
+                             ptq_error *err)
+{
+    const size_t size = h->size;
+    double total = 0;
+
+    PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(size, BAND), mirror_band, h, err));
+    for (size_t i = 0; i < size; i++) {
+        h->column_at[i] = i;
+        h->energy[i] = isfinite(h->lower[i * size + i]) ? h->lower[i * size + i] : 0;
+        total += h->energy[i];
+    }
+    h->mean_energy = (float)(total / (double)size + 1e-20);
+    h->typical_energy = typical_energy(h);
+    PTQ_TRY(order_inputs(h, runs, arena, err));
+    return ptq_pool_run(pool, ptq_divide_up(size, BAND), sort_band, h, err);
+}
+
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, ptq_runs runs,
                              ptq_pool *pool, ptq_arena *arena, ptq_error *err)
 {
-    ptq_hessian h = *hessian;
-    const size_t size = h.size;
-    double total = 0;
-
-    PTQ_NEW(h.column_at, arena, size, err);
-    PTQ_NEW(h.place_of, arena, size, err);
-    PTQ_NEW(h.energy, arena, size, err);
-    PTQ_NEW(h.matrix, arena, size * size, err);
-    PTQ_NEW(h.lower, arena, size * size, err);
-
-    float *unsorted = h.lower;
-    PTQ_TRY(sum_rows(&h, x, count, pool, arena, err));
-    PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(size, BAND), mirror_band, &h, err));
-    for (size_t i = 0; i < size; i++) {
-        h.column_at[i] = i;
-        h.energy[i] = isfinite(unsorted[i * size + i]) ? unsorted[i * size + i] : 0;
-        total += h.energy[i];
-    }
-    h.mean_energy = (float)(total / (double)size + 1e-20);
-    h.typical_energy = typical_energy(&h);
-    PTQ_TRY(order_inputs(&h, runs, arena, err));
-    *hessian = h;
-    return ptq_pool_run(pool, ptq_divide_up(size, BAND), sort_band, hessian, err);
+    PTQ_TRY(ptq_hessian_create(hessian, arena, err));
+    PTQ_TRY(sum_rows(hessian, x, count, pool, arena, err));
+    return ptq_hessian_order(hessian, runs, pool, arena, err);
 }
 
 /* The rows under a factored diagonal tile. */

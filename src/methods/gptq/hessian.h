@@ -33,6 +33,15 @@ typedef struct ptq_runs {
 ptq_status ptq_hessian_build(ptq_hessian *hessian, const float *x, size_t count, ptq_runs runs,
                              ptq_pool *pool, ptq_arena *arena, ptq_error *err);
 
+/* The same in two steps, between which the caller fills the lower triangle of `lower`. */
+ptq_status ptq_hessian_create(ptq_hessian *hessian, ptq_arena *arena, ptq_error *err);
+ptq_status ptq_hessian_order(ptq_hessian *hessian, ptq_runs runs, ptq_pool *pool, ptq_arena *arena,
+                             ptq_error *err);
+
+/* For the inputs of a filter, of which it saw so many rows. Its order and mean energy stay. */
+ptq_status ptq_hessian_add_filter_prior(ptq_hessian *hessian, size_t taps, size_t rows,
+                                        ptq_arena *arena, ptq_error *err);
+
 /* Factors it with `damping` times its mean added to the diagonal. A share of each entry would
  * leave the weights of rare inputs free to fit their few rows. Clears `definite` where rounding
  * errors leave it singular all the same. */

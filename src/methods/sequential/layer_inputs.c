@@ -8,6 +8,8 @@
 #include "methods/sequential/residual_target.h"
 #include "ops/window.h"
 
+#include <cblas.h>
+
 /* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
 typedef struct geometry {
     ptq_window window;
@@ -26,7 +28,9 @@ typedef struct gathering {
     ptq_model_copy first_copy; /* of those whose inputs are taken */
     float *rows[PTQ_COPIES];
     ptq_residual residual;
-    float *targets; /* where it has residual targets */
+    float *targets;                         /* where it has residual targets */
+    const ptq_token_weights *token_weights; /* for each sample; may be NULL */
+    float *roots;                           /* of those, for each row */
 } gathering;
 
 static ptq_status read_geometry(const ptq_layer *layer, const ptq_shape *input, geometry *g,
@@ -199,12 +203,21 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
         for (size_t i = first * layer->columns; i < end * layer->columns; i++)
             drift[i] -= seen[i];
     }
+    for (size_t row = first; g->roots && row < end; row++) {
+        g->roots[row] = ptq_token_root(&g->token_weights[sample], positions[row - first]);
+        for (ptq_model_copy copy = g->first_copy; !g->targets && copy < g->pass->copies; copy++)
+            cblas_sscal((int)layer->columns, g->roots[row], g->rows[copy] + row * layer->columns,
+                        1);
+    }
     if (!g->targets)
         return PTQ_OK;
 
-    const ptq_residual_rows rows = {sample, end - first, positions,
+    const ptq_residual_rows rows = {sample,
+                                    end - first,
+                                    positions,
                                     g->rows[PTQ_FAKE_QUANT_COPY] + first * layer->columns,
-                                    g->targets + first * layer->rows};
+                                    g->targets + first * layer->rows,
+                                    g->roots ? g->roots + first : NULL};
     return ptq_residual_targets(&g->residual, &rows, scratch, err);
 }
 
@@ -288,13 +301,18 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
         PTQ_TRY(ptq_residual_find(pass, layer, arena, &g.residual, err));
     if (g.residual.sums)
         PTQ_NEW(g.targets, arena, rows * layer->rows, err);
+    if (pass->token_weights && !layer->convolves)
+        g.token_weights = pass->token_weights[layer->node->inputs.items[0]->id];
+    if (g.token_weights)
+        PTQ_NEW(g.roots, arena, rows, err);
     if (g.targets)
         g.first_copy = pass->copies - 1;
     for (ptq_model_copy copy = g.first_copy; copy < pass->copies; copy++)
         PTQ_NEW(g.rows[copy], arena, rows * layer->groups * layer->columns, err);
     PTQ_TRY(ptq_run_tasks(pass->engine->pool, pass->store.samples, (ptq_tasks){gather_sample, &g},
                           err));
-    for (ptq_model_copy copy = g.first_copy; g.gives_keys && copy < pass->copies; copy++)
+    for (ptq_model_copy copy = g.first_copy; g.gives_keys && !g.roots && copy < pass->copies;
+         copy++)
         weigh_sinks(&g, g.rows[copy]);
     *layer_inputs = (ptq_layer_inputs){
         .fitted = fitted,
@@ -302,7 +320,8 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
         .inputs = g.rows[pass->copies - 1],
         .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_COPY] : NULL,
         .targets = g.targets,
-        .has_outliers = fitting.decoder,
+        .roots = g.roots,
+        .has_outliers = fitting.decoder || g.roots,
         .has_shortcut = !fitting.decoder && ptq_layer_pass_has_shortcut(pass),
     };
     return PTQ_OK;

@@ -13,6 +13,7 @@ typedef struct ptq_split {
     const ptq_samples *samples;
     const size_t *indices;
     size_t fitted, held;
+    const struct ptq_output_view *views; /* of a graph's outputs, where gradients are taken */
 } ptq_split;
 
 typedef enum ptq_model_copy { PTQ_FLOAT_COPY, PTQ_FAKE_QUANT_COPY, PTQ_COPIES } ptq_model_copy;
@@ -29,6 +30,8 @@ typedef struct ptq_layer_pass {
     const ptq_split *split;
     ptq_model_copy copies; /* how many run: without the fake-quantized copy, 1 */
     bool takes_head;       /* a layer that is planned as a table is among `layers` too */
+    /* As in ptq_loss_weights; NULL where all tokens count alike. */
+    struct ptq_token_weights *const *token_weights;
     ptq_arena arena;
     ptq_activation_store store;
     ptq_padding padding;

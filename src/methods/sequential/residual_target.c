@@ -80,7 +80,7 @@ ptq_status ptq_limit_row_lengths(float *rows, size_t count, size_t width, ptq_ar
     return PTQ_OK;
 }
 
-/* Each row is divided by the length of its sum. */
+/* Without weights, each row is divided by the length of its sum. */
 ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual_rows *rows,
                                 ptq_arena *scratch, ptq_error *err)
 {
@@ -100,7 +100,7 @@ ptq_status ptq_residual_targets(const ptq_residual *residual, const ptq_residual
         for (size_t i = 0; i < outputs; i++)
             target[i] = ptq_finite_or_zero((sum[i] - shortcut[i]) / residual->multiplier -
                                            residual->bias[i]);
-        weights[row] = 1 / length_of(sum, outputs);
+        weights[row] = rows->roots ? rows->roots[row] : 1 / length_of(sum, outputs);
     }
     PTQ_TRY(limit_weights(rows->inputs, count, inputs, weights, scratch, err));
     weigh_rows(rows->inputs, count, inputs, weights);

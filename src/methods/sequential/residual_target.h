@@ -31,6 +31,7 @@ typedef struct ptq_residual_rows {
     size_t sample, count;
     const size_t *positions;
     float *inputs, *targets;
+    const float *roots; /* of their weights, where gradients gave those */
 } ptq_residual_rows;
 
 /* Fills in the targets, and scales each pair of rows by how much its token counts. */

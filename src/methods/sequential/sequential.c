@@ -20,6 +20,7 @@ typedef struct sequence {
     ptq_fitting fitting;
     ptq_layer_pass pass;
     ptq_layer_inputs inputs; /* of the layers being fitted */
+    ptq_loss_weights loss_weights;
     ptq_rounder rounder;
     ptq_arena fake_quant_weights; /* of the layers that run next */
     /* The errors of 8-bit inputs are then small, and the fake-quantized copy runs faster on such.
@@ -266,6 +267,10 @@ static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine 
 {
     const ptq_node *last = ptq_last_layer(s->plan->graph); /* of a decoder, the head */
 
+    if (s->fitting.weighs_by_loss)
+        PTQ_TRY(ptq_loss_weights_measure(&s->loss_weights, s->plan, split, engine, err));
+    s->pass.token_weights = s->loss_weights.tokens;
+    s->rounder.output_hessians = s->loss_weights.outputs;
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
     PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));
     s->is_coarse = ptq_plan_is_coarse(s->plan);
@@ -287,10 +292,11 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
 
     s.rounder = (ptq_rounder){
         plan,      &plan->arena,    fitting.weight_cache, engine->pool, .method = fitting.method,
-        &s.inputs, fitting.breadth, &engine->kernels};
+        &s.inputs, fitting.breadth, &engine->kernels,     NULL};
 
     const ptq_status status = fit_all(&s, split, engine, err);
     ptq_arena_free(&s.fake_quant_weights);
+    ptq_arena_free(&s.loss_weights.arena);
     ptq_layer_pass_free(&s.pass);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef PTQ_METHODS_SEQUENTIAL_SEQUENTIAL_H
 #define PTQ_METHODS_SEQUENTIAL_SEQUENTIAL_H
 
+#include "methods/curvature/loss_weights.h"
 #include "methods/rounding.h"
 #include "methods/sequential/layer_pass.h"
 #include "plan/weight_cache.h"
@@ -17,6 +18,7 @@ typedef struct ptq_fitting {
      * is fitted to give the float model's stream, with errors relative to each token's norm. The
      * head is fitted too, even where it shares the embedding's weights. */
     bool decoder;
+    bool weighs_by_loss;            /* which takes a backward pass over the samples */
     ptq_weight_cache *weight_cache; /* may be NULL */
 } ptq_fitting;
 

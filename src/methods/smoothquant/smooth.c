@@ -202,7 +202,7 @@ static bool has_no_other_reader(const group *g)
 static ptq_status smooth_group(group *g, ptq_statistics *statistics, bool *changed, ptq_error *err)
 {
     ptq_smooth_problem problem = {g->settings, ptq_statistics_of(statistics, g->input),
-                                  g->layers.items, g->layers.count, true};
+                                  g->layers.items, .layer_count = g->layers.count};
     ptq_value *smoothed = g->input;
     ptq_channel_map map;
     intake place;
@@ -213,10 +213,12 @@ static ptq_status smooth_group(group *g, ptq_statistics *statistics, bool *chang
     const bool folds = has_no_other_reader(g) && find_intake(g, g->input, &place);
     if (!folds && g->settings->only_folds)
         return PTQ_OK;
+    problem.folds = folds;
     problem.may_shift = !folds || place.offset >= 0;
     for (size_t i = 0; i < g->layers.count; i++)
         problem.may_shift &= g->layers.items[i].bias.node != NULL;
     PTQ_TRY(ptq_smooth_choose(&problem, &g->scratch, &map, err));
+    PTQ_TRY(ptq_smooth_refine(&problem, &g->scratch, &map, err));
     if (!map.factors)
         return PTQ_OK;
 

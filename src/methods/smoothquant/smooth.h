@@ -5,17 +5,19 @@
 
 #include "base/pool.h"
 #include "calibration/statistics.h"
+#include "methods/curvature/noise_model.h"
 #include "ops/layer.h"
 #include "plan/weight_cache.h"
 
 /* A plain float32 MatMul or Gemm with weights of its own. */
 typedef struct ptq_smooth_layer {
     ptq_layer layer;
-    ptq_use bias;        /* where it is or can be put; the node is NULL for neither */
-    double weight_steps; /* from zero to the largest weight of a row */
-    bool symmetric;      /* its input's range is centred on zero */
-    bool exact_input;    /* it is not rounded to 8 bits with one scale */
-    bool smooths_input;  /* otherwise it only takes over the factors of the layers after it */
+    ptq_use bias;                 /* where it is or can be put; the node is NULL for neither */
+    double weight_steps;          /* from zero to the largest weight of a row */
+    bool symmetric;               /* its input's range is centred on zero */
+    bool exact_input;             /* it is not rounded to 8 bits with one scale */
+    const ptq_layer_gains *gains; /* NULL where none were measured */
+    bool smooths_input; /* otherwise it only takes over the factors of the layers after it */
 } ptq_smooth_layer;
 
 typedef struct ptq_smoothing {
@@ -39,11 +41,17 @@ typedef struct ptq_smooth_problem {
     const ptq_smooth_layer *layers; /* that read the tensor */
     size_t layer_count;
     bool may_shift;
+    bool folds; /* into the nodes before, so that it adds none */
 } ptq_smooth_problem;
 
 /* The map with the least predicted error at the layers' outputs. Its factors are NULL where none is
  * worth the change. */
 ptq_status ptq_smooth_choose(const ptq_smooth_problem *problem, ptq_arena *arena,
+                             ptq_channel_map *map, ptq_error *err);
+
+/* Moves the map's factors, or makes some, for the least noise at the model's outputs. It does
+ * nothing unless every layer has gains. */
+ptq_status ptq_smooth_refine(const ptq_smooth_problem *problem, ptq_arena *arena,
                              ptq_channel_map *map, ptq_error *err);
 
 #endif

@@ -2,6 +2,7 @@
  * need it too, where their smallest columns meet the largest channels. */
 #include "calibration/collect.h"
 #include "calibration/estimate.h"
+#include "config/tuning.h"
 #include "methods/smoothquant/smooth.h"
 #include "methods/transform.h"
 #include "plan/layer_problem.h"
@@ -49,8 +50,8 @@ static bool has_place_for_factors(const ptq_plan *plan)
     return false;
 }
 
-static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_smoothing *smoothing,
-                                  ptq_error *err)
+static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, bool takes_blocks,
+                                  ptq_smoothing *smoothing, ptq_error *err)
 {
     PTQ_EACH_NODE_DEEP (node, graph) {
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
@@ -59,18 +60,44 @@ static ptq_status list_smoothable(const ptq_plan *plan, ptq_graph *graph, ptq_sm
         if (!ptq_layer_find(node, &entry.layer) ||
             !(rounds_input_to_8_bits(chosen) || rounds_weights_alone(plan, &entry.layer)) ||
             entry.layer.convolves || !ptq_sole_consumer(entry.layer.weights) ||
-            chosen->scheme.weights.granularity != PTQ_BY_CHANNEL)
+            (chosen->scheme.weights.granularity != PTQ_BY_CHANNEL &&
+             !(takes_blocks && chosen->scheme.weights.granularity == PTQ_BY_BLOCK)))
             continue;
         entry.exact_input = chosen->mode == PTQ_WEIGHT_ONLY;
         entry.bias = ptq_layer_bias_place(plan, &entry.layer);
-        /* The pair limit takes about a quarter of int8's codes. */
-        entry.weight_steps = chosen->scheme.weights.type == PTQ_WEIGHTS_INT4     ? 8
-                             : plan->options->saturation == PTQ_SATURATION_AVOID ? 100
-                                                                                 : 127;
+        entry.weight_steps = ptq_weight_steps(plan, chosen);
         entry.smooths_input = may_smooth_input(plan, node);
         if (smoothing->keeps_results && entry.bias.node != node)
             entry.bias = (ptq_use){0};
         PTQ_PUSH(smoothing->layers, graph->arena, err, entry);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status add_gains(const ptq_transform_call *call, const ptq_smoothing *smoothing,
+                            ptq_error *err)
+{
+    ptq_gains gains;
+
+    PTQ_TRY(ptq_gains_measure(call->plan, call->probed, call->engine, call->arena, &gains, err));
+    for (size_t i = 0; i < smoothing->layers.count; i++) {
+        ptq_smooth_layer *entry = &smoothing->layers.items[i];
+        const ptq_layer_gains *own = &gains.layers[entry->layer.node->outputs.items[0]->id];
+
+        entry->gains = own->outputs ? own : NULL;
+    }
+    return PTQ_OK;
+}
+
+/* Dynamic ranges clip nothing, and need none. */
+static ptq_status add_headroom(const ptq_plan *plan, const ptq_smoothing *smoothing,
+                               ptq_statistics *statistics, ptq_error *err)
+{
+    for (size_t i = 0; i < smoothing->layers.count; i++) {
+        const ptq_node *node = smoothing->layers.items[i].layer.node;
+
+        if (ptq_plan_of(plan, node)->mode == PTQ_STATIC)
+            PTQ_TRY(ptq_statistics_add_headroom(statistics, node->inputs.items[0], err));
     }
     return PTQ_OK;
 }
@@ -103,10 +130,11 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
     const ptq_plan *plan = call->plan;
     const ptq_range_method method = plan->options->calibration.method;
     const bool fast = plan->options->effort == PTQ_EFFORT_FAST;
+    const bool best = plan->options->effort == PTQ_EFFORT_BEST;
     ptq_smoothing smoothing = {.search = !fast,
                                .keeps_results = plan->target->prefers_integers,
                                .only_folds = plan->target->choose_modes,
-                               .weight_share = fast ? 1 : 0.3,
+                               .weight_share = fast ? 1 : ptq_solved_weight_share,
                                .pool = call->engine->pool,
                                .cache = call->cache};
     ptq_statistics *derived;
@@ -116,14 +144,14 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
     if (!plan->statistics || (plan->target->prefers_integers && !has_place_for_factors(plan)))
         return PTQ_OK;
     PTQ_TRY(ptq_graph_copy(plan->graph, call->arena, &copy, err));
-    PTQ_TRY(list_smoothable(plan, copy, &smoothing, err));
+    PTQ_TRY(list_smoothable(plan, copy, call->probed && best, &smoothing, err));
+    if (call->probed && smoothing.layers.count)
+        PTQ_TRY(add_gains(call, &smoothing, err));
     PTQ_NEW(derived, call->arena, 1, err);
 
     ptq_status status = ptq_statistics_borrow(derived, plan->statistics, err);
-    for (size_t i = 0;
-         status == PTQ_OK && call->variant == PTQ_WITH_HEADROOM && i < smoothing.layers.count; i++)
-        status = ptq_statistics_add_headroom(
-            derived, smoothing.layers.items[i].layer.node->inputs.items[0], err);
+    if (status == PTQ_OK && call->probed)
+        status = add_headroom(plan, &smoothing, derived, err);
     if (status == PTQ_OK)
         status = ptq_smooth(copy, &smoothing, derived, &changed, err);
     if (status == PTQ_OK && changed && method != PTQ_RANGE_AUTO && method != PTQ_RANGE_MINMAX) {

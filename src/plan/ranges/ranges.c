@@ -2,6 +2,7 @@
 
 #include "calibration/gate.h"
 #include "config/tuning.h"
+#include "plan/ranges/clipping_cost.h"
 #include "plan/ranges/logit_range.h"
 #include "plan/ranges/saturation.h"
 
@@ -116,7 +117,7 @@ static ptq_interval choose_by_error(const ptq_plan *plan, const ptq_values *tens
         range = tensors->count > 1 ? ptq_range_for_new_samples(all, levels, NULL, doubt)
                                    : range_for_consumer(plan, tensors->items[0], levels, doubt);
         bounds = ptq_interval_within(bounds, ptq_unsaturated_range(plan, tensors));
-        range = ptq_interval_within(range, bounds);
+        range = ptq_narrow_by_gradients(plan, tensors, ptq_interval_within(range, bounds), levels);
     }
     ptq_fit_range_to_threshold(plan, tensors, all, levels, &range);
     return range;

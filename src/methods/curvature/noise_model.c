@@ -1,0 +1,249 @@
+/* Norms of a high power stand in for the largest value, which makes the noise smooth. Each round
+ * moves every factor by the ratio of the noise that would fall with it to that which would rise. */
+#include "methods/curvature/noise_model.h"
+
+#include <math.h>
+
+enum { ROUNDS = 48, MOST_ROWS = 192, RANGE_POWER = 48 };
+/* The scale of a row of few codes clips its largest weights, and so goes by more of them. */
+enum { COARSE_POWER = 4, FINE_POWER = 8, FEWEST_FINE_STEPS = 16 };
+/* A factor stays this near its start, which keeps the powers of weights within float32. */
+static const float longest_move = 16, least_power = 1e-20F;
+/* Of a variance, beside the one in which tokens count by their gains. */
+static const double plain_share = 0.05;
+
+/* One group of a layer, at the starting factors. */
+typedef struct ptq_noisy_matrix {
+    size_t rows, channels;
+    const size_t *ties;
+    double power;
+    float *powers;     /* of each sampled row's weights over its largest, summed by channel */
+    double *row_gains; /* which turn the squares of their norms into noise */
+    double *variances;
+} ptq_noisy_matrix;
+
+typedef struct slopes {
+    double *moves;       /* the logarithm of each factor over its start */
+    double *fall, *rise; /* of the noise, with those */
+    double *shares;      /* room for three runs of the longest tensor or matrix */
+    float *inverses, *sums;
+    double noise;
+} slopes;
+
+/* The pair limit takes about a quarter of int8's codes. */
+double ptq_weight_steps(const ptq_plan *plan, const ptq_node_plan *chosen)
+{
+    if (chosen->scheme.weights.type == PTQ_WEIGHTS_INT4)
+        return 8;
+    return plan->options->saturation == PTQ_SATURATION_AVOID ? 100 : 127;
+}
+
+/* A row's step over its norm, if its weights were Gaussian. */
+static double step_per_norm(const ptq_noisy_layer *noisy, double power)
+{
+    const double columns = (double)noisy->layer->columns, moment = power == FINE_POWER ? 105 : 3;
+    const double deviations = fmin(sqrt(2 * log(2 * columns)), power == FINE_POWER ? INFINITY : 3);
+
+    return deviations / noisy->weight_steps / pow(moment * columns, 1 / power);
+}
+
+/* Gives the largest weight. */
+static float read_powers(const ptq_noise_model *model, const ptq_layer *layer, size_t group,
+                         size_t row, const ptq_noisy_matrix *m, float *weights, float *powers)
+{
+    const int64_t *strides = layer->strides.of;
+    const int64_t first = (int64_t)group * strides[0] + (int64_t)row * strides[1];
+    float largest = 1e-30F;
+
+    for (size_t tap = 0, i = 0; tap < layer->taps; tap++)
+        for (size_t c = 0; c < m->channels; c++, i++) {
+            const int64_t at = first + (int64_t)tap * strides[2] + (int64_t)c * strides[3];
+
+            weights[i] = (float)ptq_tensor_real(layer->weights->constant, (size_t)at) /
+                         model->ties[m->ties[c]].factor;
+            largest = PTQ_MAX(largest, fabsf(weights[i]));
+        }
+    for (size_t tap = 0; tap < layer->taps; tap++, weights += m->channels)
+        for (size_t c = 0; c < m->channels; c++) {
+            const double square = (double)(weights[c] / largest) * (weights[c] / largest);
+            const double power = square * square * (m->power == FINE_POWER ? square * square : 1);
+
+            powers[c] += (float)PTQ_MAX(power, least_power);
+        }
+    return largest;
+}
+
+static ptq_status add_group(ptq_noise_model *model, const ptq_noisy_layer *noisy, size_t group,
+                            ptq_error *err)
+{
+    const ptq_layer *layer = noisy->layer;
+    const size_t first = group * layer->group_inputs, outputs = layer->group_outputs;
+    ptq_noisy_matrix m = {
+        PTQ_MIN(outputs, (size_t)MOST_ROWS), layer->group_inputs, noisy->ties + first,
+        .power = noisy->weight_steps < FEWEST_FINE_STEPS ? COARSE_POWER : FINE_POWER};
+    float *weights;
+
+    PTQ_NEW(m.powers, model->arena, m.rows * m.channels, err);
+    PTQ_NEW(m.row_gains, model->arena, m.rows, err);
+    PTQ_NEW(m.variances, model->arena, m.channels, err);
+    PTQ_NEW(weights, model->arena, layer->columns, err);
+    for (size_t i = 0; i < m.rows; i++) {
+        const size_t row = i * outputs / m.rows;
+        const double step =
+            step_per_norm(noisy, m.power) *
+            read_powers(model, layer, group, row, &m, weights, m.powers + i * m.channels);
+
+        m.row_gains[i] = noisy->gains->outputs[group * outputs + row] * (double)outputs /
+                         (double)m.rows * noisy->share * step * step / 12;
+    }
+    for (size_t c = 0; c < m.channels; c++) {
+        const double factor = model->ties[m.ties[c]].factor;
+        const double plain = ptq_channel_variance(noisy->input, first + c);
+        const float *weighed = noisy->gains->variances;
+
+        m.variances[c] = (weighed ? weighed[first + c] + plain_share * plain : plain) * factor *
+                         factor * (double)layer->taps;
+    }
+    PTQ_PUSH(model->matrices, model->arena, err, m);
+    return PTQ_OK;
+}
+
+ptq_status ptq_noise_model_add(ptq_noise_model *model, const ptq_noisy_layer *noisy, ptq_error *err)
+{
+    /* A depthwise filter's own scale takes up its channel's factor. */
+    for (size_t group = 0; noisy->layer->group_inputs > 1 && group < noisy->layer->groups; group++)
+        PTQ_TRY(add_group(model, noisy, group, err));
+    ptq_tensor_release(noisy->layer->weights->constant);
+    return PTQ_OK;
+}
+
+static void add_matrix(const ptq_noisy_matrix *m, slopes *s)
+{
+    double steps = 0, energy = 0;
+
+    for (size_t c = 0; c < m->channels; c++) {
+        s->inverses[c] = (float)exp(-m->power * s->moves[m->ties[c]]);
+        s->shares[c] = m->variances[c] * exp(2 * s->moves[m->ties[c]]);
+        s->sums[c] = 0;
+        energy += s->shares[c];
+    }
+
+    double *row_shares = s->shares + m->channels;
+    for (size_t row = 0; row < m->rows; row++) {
+        const double sum = ptq_row_dot(m->powers + row * m->channels, s->inverses, m->channels);
+        const double noise = m->row_gains[row] * pow(sum, 2 / m->power);
+
+        steps += noise;
+        row_shares[row] = noise / sum;
+    }
+    for (size_t row = 0; steps > 0 && row < m->rows; row++) {
+        const float share = (float)PTQ_MAX(row_shares[row] / steps, 1e-15);
+        const float *powers = m->powers + row * m->channels;
+
+        for (size_t c = 0; c < m->channels; c++)
+            s->sums[c] += share * powers[c];
+    }
+    for (size_t c = 0; c < m->channels; c++) {
+        s->fall[m->ties[c]] += steps * energy * s->sums[c] * s->inverses[c];
+        s->rise[m->ties[c]] += steps * s->shares[c];
+    }
+    s->noise += steps * energy;
+}
+
+/* One end of the range. `shares` has each channel's own, and gets its part in that end. */
+static double soft_end(double *shares, size_t count)
+{
+    double largest = 1e-30, sum = 1e-30;
+
+    for (size_t c = 0; c < count; c++)
+        largest = fmax(largest, shares[c]);
+    for (size_t c = 0; c < count; c++) {
+        shares[c] = shares[c] > 1e-4 * largest ? pow(shares[c] / largest, RANGE_POWER) : 0;
+        sum += shares[c];
+    }
+
+    const double end = largest * pow(sum, 1.0 / RANGE_POWER);
+    for (size_t c = 0; c < count; c++)
+        shares[c] *= end / sum;
+    return end;
+}
+
+static void add_tensor(const ptq_noise_model *model, const ptq_noisy_tensor *t, slopes *s)
+{
+    const ptq_noisy_channel *channels = t->channels.items;
+    const size_t count = t->channels.count;
+    double *highs = s->shares, *lows = highs + count, *factors = lows + count, gain = 0;
+
+    for (size_t c = 0; c < count; c++) {
+        const double reach = fmaxf(channels[c].high, -channels[c].low);
+
+        factors[c] = model->ties[channels[c].tie].factor * exp(s->moves[channels[c].tie]);
+        highs[c] = factors[c] * (t->symmetric ? reach : channels[c].high);
+        lows[c] = factors[c] * (t->symmetric ? reach : -channels[c].low);
+        gain += channels[c].gain / (factors[c] * factors[c]);
+    }
+
+    const double range = soft_end(highs, count) + soft_end(lows, count) + 1e-30;
+    const double noise = range * range / (12 * t->steps * t->steps);
+    for (size_t c = 0; c < count; c++) {
+        s->fall[channels[c].tie] += noise * channels[c].gain / (factors[c] * factors[c]);
+        s->rise[channels[c].tie] += noise * gain * (highs[c] + lows[c]) / range;
+    }
+    s->noise += noise * gain;
+}
+
+static void find_slopes(const ptq_noise_model *model, slopes *s)
+{
+    s->noise = 0;
+    for (size_t tie = 0; tie < model->tie_count; tie++)
+        s->fall[tie] = s->rise[tie] = 1e-200;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        add_tensor(model, &model->tensors.items[i], s);
+    for (size_t i = 0; i < model->matrices.count; i++)
+        add_matrix(&model->matrices.items[i], s);
+}
+
+static ptq_status make_room(const ptq_noise_model *model, slopes *s, ptq_error *err)
+{
+    size_t longest = MOST_ROWS;
+
+    for (size_t i = 0; i < model->tensors.count; i++)
+        longest = PTQ_MAX(longest, model->tensors.items[i].channels.count);
+    for (size_t i = 0; i < model->matrices.count; i++)
+        longest = PTQ_MAX(longest, model->matrices.items[i].channels);
+    PTQ_NEW(s->moves, model->arena, model->tie_count, err);
+    PTQ_NEW(s->fall, model->arena, model->tie_count, err);
+    PTQ_NEW(s->rise, model->arena, model->tie_count, err);
+    PTQ_NEW(s->shares, model->arena, 3 * longest, err);
+    PTQ_NEW(s->inverses, model->arena, longest, err);
+    PTQ_NEW(s->sums, model->arena, longest, err);
+    return PTQ_OK;
+}
+
+ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *result, ptq_error *err)
+{
+    /* No longer step is sure to descend. */
+    const double rate = 1.0 / (2 + (model->tensors.count ? RANGE_POWER : FINE_POWER));
+    slopes s = {0};
+
+    PTQ_TRY(make_room(model, &s, err));
+    find_slopes(model, &s);
+
+    const double before = s.noise;
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < model->tie_count; i++) {
+            const ptq_tie *tie = &model->ties[i];
+            const double least = logf(fmaxf(tie->least / tie->factor, 1 / longest_move));
+            const double most = logf(fminf(tie->most / tie->factor, longest_move));
+
+            s.moves[i] = fmin(fmax(s.moves[i] + rate * log(s.fall[i] / s.rise[i]), least), most);
+        }
+        find_slopes(model, &s);
+    }
+    const bool gained = s.noise < before;
+    *result = (ptq_least_noise){.noise = gained ? s.noise : before, .start_noise = before};
+    PTQ_NEW(result->factors, model->arena, model->tie_count, err);
+    for (size_t i = 0; i < model->tie_count; i++)
+        result->factors[i] = model->ties[i].factor * (gained ? (float)exp(s.moves[i]) : 1);
+    return PTQ_OK;
+}
