@@ -149,6 +149,8 @@ static const double ptq_usual_head_share = 0.5, ptq_usual_embedding_share = 0.1;
  * 3e10 in a second; and for `auto`, in passes over the samples. */
 static const double ptq_sensitivity_work[] = {5e11, 1e11, 2e12}, ptq_least_sensitivity_work = 3e9;
 static const double ptq_sensitivity_passes[] = {2, 1, 8};
+/* Where gradients predict a larger share of noise at the outputs, a layer is measured instead. */
+static const double ptq_most_predicted_noise = 0.1;
 
 /* The verdict. Beyond any of these, the job warns that the model may be unusable. */
 static const double ptq_poor_db = 15, ptq_poor_nats = 0.3, ptq_poor_agreement = 0.7;

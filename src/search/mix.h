@@ -62,6 +62,7 @@ typedef struct ptq_mix_problem {
     ptq_names by_name;                /* see ptq_mix_unit_named */
     size_t *tensor_of;                /* by value id, from 1; 0 for none */
     size_t measure_count;
+    bool adds_outputs; /* under a budget: only the sum of their noise in the task's view counts */
     double float_time, float_bytes;
     double source_bytes; /* the float file's, where it stores its weights in fewer */
     ptq_mix *tried;      /* that of the space's plan, where it has one */

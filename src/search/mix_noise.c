@@ -21,6 +21,8 @@ static ptq_status measure_parts(measuring *m, ptq_error *err)
     size_t samples;
 
     m->task.parts = &m->parts;
+    if (m->problem->adds_outputs)
+        return ptq_sensitivity_predict(&m->task, m->engine, &m->arena, &m->found, err);
     return ptq_sensitivity_measure(&m->task, m->engine, &m->arena, &m->found, &samples, err);
 }
 

@@ -478,8 +478,10 @@ ptq_status ptq_mix_problem_make(const ptq_mix_space *space, ptq_mix_problem *pro
 {
     builder b = {space, .problem = problem};
 
-    *problem = (ptq_mix_problem){
-        .graph = space->graph, .measure_count = space->measure_count, .float_bytes = 1};
+    *problem = (ptq_mix_problem){.graph = space->graph,
+                                 .measure_count = space->measure_count,
+                                 .adds_outputs = space->budgeted_count > 0,
+                                 .float_bytes = 1};
 
     const ptq_status status = build(&b, err);
     problem->source_bytes = fmin(problem->float_bytes, (double)space->file_bytes + 1);

@@ -118,6 +118,17 @@ static void take_reading(const run *r, const ptq_part *part, const ptq_tensor *w
                                     type ? reading->output.high : INFINITY);
 }
 
+static ptq_status keep_error(const run *r, size_t index, const ptq_tensor *want, float *got,
+                             ptq_error *err)
+{
+    const float *wanted = want->data;
+
+    for (size_t i = 0, count = ptq_tensor_count(want); i < count; i++)
+        got[i] -= wanted[i];
+    return ptq_activations_put(r->partial->errors, index,
+                               &(ptq_tensor){PTQ_F32, want->shape, want->layout, .data = got}, err);
+}
+
 static ptq_status run_part(run *r, size_t index, ptq_runner *runner, const ptq_tensor *want,
                            ptq_error *err)
 {
@@ -138,6 +149,8 @@ static ptq_status run_part(run *r, size_t index, ptq_runner *runner, const ptq_t
     if (!ptq_shape_equal(&ptq_runner_outputs(runner)->shape, &want->shape))
         return PTQ_OK;
     PTQ_TRY(decode(&part->result, ptq_runner_outputs(runner), want, &r->scratch, &got, err));
+    if (r->partial->errors)
+        return keep_error(r, index, want, got, err);
     if (r->partial->readings)
         take_reading(r, part, want, got, &r->partial->readings[index]);
     else if (ptq_tensor_count(want))

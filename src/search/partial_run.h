@@ -3,6 +3,7 @@
 #define PTQ_SEARCH_PARTIAL_RUN_H
 
 #include "base/energy.h"
+#include "calibration/activation_store.h"
 #include "check/spread.h"
 #include "exec/runner.h"
 #include "search/parts.h"
@@ -19,10 +20,11 @@ typedef struct ptq_partial_run {
     const ptq_padding *padding;
     const ptq_tensor *inputs;
     size_t first, end; /* the parts that run */
-    /* One for each part. With NULL, their results replace the float model's instead. */
+    /* Either has a place for each part. With neither, their results replace the float model's. */
     ptq_part_reading *readings;
-    size_t *steps; /* by value id: gets the runner's step that computes it, plus 1 */
-    bool reruns;   /* as ptq_runner_rerun does, from the first step that the parts need */
+    ptq_activations *errors; /* a layer's result less the float model's */
+    size_t *steps;           /* by value id: gets the runner's step that computes it, plus 1 */
+    bool reruns;             /* as ptq_runner_rerun does, from the first step that the parts need */
 } ptq_partial_run;
 
 /* `runner` is of the reference, with taps that were never narrowed. It then has the outputs. */

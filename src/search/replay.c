@@ -36,7 +36,8 @@ static ptq_status run_float(ptq_replay *r, size_t index, ptq_part_reading *readi
 {
     const ptq_graph *graph = r->trial->reference.graph;
     ptq_frame *frame = &r->frames[index];
-    ptq_partial_run partial = partial_run(r, r->inputs, 0, readings ? r->parts->list.count : 0);
+    ptq_partial_run partial =
+        partial_run(r, r->inputs, 0, readings || r->errors ? r->parts->list.count : 0);
 
     PTQ_NEW(frame->inputs, &r->arena, graph->inputs.count, err);
     PTQ_NEW(frame->outputs, &r->arena, graph->outputs.count, err);
@@ -45,6 +46,7 @@ static ptq_status run_float(ptq_replay *r, size_t index, ptq_part_reading *readi
     for (size_t i = 0; i < graph->inputs.count; i++)
         PTQ_TRY(copy_tensor(&frame->inputs[i], &r->arena, &r->inputs[i], err));
     partial.readings = readings;
+    partial.errors = r->errors;
     PTQ_TRY(ptq_run_partly_quantized(&partial, r->runner, err));
     for (size_t i = 0; i < graph->outputs.count; i++) {
         ptq_tensor output;

@@ -10,12 +10,13 @@ typedef struct ptq_frame {
         *outputs; /* the float model's; the latter as float32, with NaN for padding */
 } ptq_frame;
 
-/* Set the first four, and zero the rest. */
+/* Set the first five, and zero the rest. */
 typedef struct ptq_replay {
     const ptq_trial *trial;
     const ptq_parts *parts;
     const ptq_padding *padding;
-    ptq_runner *runner; /* of the reference, with taps that were never narrowed */
+    ptq_runner *runner;      /* of the reference, with taps that were never narrowed */
+    ptq_activations *errors; /* NULL, or gets the layers' as a replay of one frame starts */
 
     ptq_arena arena, scratch;
     ptq_frame *frames;

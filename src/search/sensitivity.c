@@ -1,5 +1,6 @@
 #include "search/sensitivity.h"
 
+#include "search/gradients/first_order.h"
 #include "search/replay.h"
 
 #include <math.h>
@@ -278,4 +279,49 @@ ptq_status ptq_sensitivity_measure(const ptq_sensitivity_task *task, const ptq_e
         ptq_arena_free(&s.picks[i].arena);
     ptq_arena_free(&s.arena);
     return status;
+}
+
+static ptq_status list_unpredicted(const ptq_sensitivity_task *task, const double *predicted,
+                                   ptq_arena *arena, ptq_parts *rest, ptq_error *err)
+{
+    *rest = (ptq_parts){.work = task->parts->work};
+    PTQ_NEW(rest->giving, arena, ptq_program_value_count(task->trial->reference.program), err);
+    for (size_t i = 0; i < task->parts->list.count; i++) {
+        const ptq_part *part = &task->parts->list.items[i];
+
+        if (predicted[i] > 0)
+            continue;
+        PTQ_PUSH(rest->list, arena, err, *part);
+        rest->giving[part->result.original->id] = rest->list.count;
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_sensitivity_predict(const ptq_sensitivity_task *task, const ptq_engine *engine,
+                                   ptq_arena *arena, ptq_sensitivity **found, ptq_error *err)
+{
+    const size_t count = task->parts->list.count;
+    ptq_sensitivity_task of_rest = *task;
+    ptq_sensitivity *measured;
+    ptq_parts rest;
+    double *predicted;
+    size_t samples;
+
+    PTQ_TRY(ptq_predict_noise(task, engine, arena, &predicted, err));
+    PTQ_TRY(list_unpredicted(task, predicted, arena, &rest, err));
+    of_rest.parts = &rest;
+    of_rest.most_work *= (double)rest.list.count / fmax((double)count, 1);
+    PTQ_TRY(ptq_sensitivity_measure(&of_rest, engine, arena, &measured, &samples, err));
+    PTQ_NEW(*found, arena, count, err);
+    for (size_t i = 0; i < count; i++) {
+        if (predicted[i] == 0) {
+            (*found)[i].noise = measured++->noise;
+            continue;
+        }
+        PTQ_NEW((*found)[i].noise, arena, task->measure_count, err);
+        for (size_t m = 0; m < task->measure_count; m++)
+            (*found)[i].noise[m] =
+                predicted[i] / (double)task->trial->reference.graph->outputs.count;
+    }
+    return PTQ_OK;
 }

@@ -24,6 +24,7 @@ typedef struct ptq_sensitivity_task {
     double most_work;  /* in the parts' unit; a model too large for it still gets a few runs */
     double least_runs; /* of the whole model, whatever work those are */
     bool takes_many;   /* samples, where the work allows */
+    size_t memory;     /* for the tensors of backward passes; the rest go to temporary files */
 } ptq_sensitivity_task;
 
 typedef struct ptq_sensitivity {
@@ -39,5 +40,11 @@ typedef struct ptq_sensitivity {
 ptq_status ptq_sensitivity_measure(const ptq_sensitivity_task *task, const ptq_engine *engine,
                                    ptq_arena *arena, ptq_sensitivity **found, size_t *sample_count,
                                    ptq_error *err);
+
+/* For layers, where only the sum of the outputs' noise in the task's view counts. Gradients give
+ * that where they can, and every measure then gets an even share of it. The other layers are
+ * measured. It fills in only `noise`. */
+ptq_status ptq_sensitivity_predict(const ptq_sensitivity_task *task, const ptq_engine *engine,
+                                   ptq_arena *arena, ptq_sensitivity **found, ptq_error *err);
 
 #endif
