@@ -3,6 +3,8 @@
 #ifndef PTQ_CONFIG_TUNING_H
 #define PTQ_CONFIG_TUNING_H
 
+#include <stddef.h>
+
 /* Ranges. Of 8 bits, an output's concatenated parts may lose 3 to the widest. Its channels always
  * differ somewhat, and may lose 6. */
 enum { PTQ_MOST_PART_RATIO = 8, PTQ_MOST_CHANNEL_RATIO = 64 };

@@ -12,6 +12,7 @@ typedef struct refining {
     const ptq_plan *plan;
     ptq_gains gains;
     ptq_noise_model model;
+    bool *flipped;               /* for each tie: its factor is to be negative */
     PTQ_LIST(const void *) keys; /* for each of the model's tensors: its type, or its one value */
 } refining;
 
@@ -74,6 +75,25 @@ static void limit_factors(const refining *r, const ptq_value *value)
         keep_factors(r, value);
 }
 
+/* Between two layers with no activation, a channel may change its sign. With the longer tails all
+ * on one side, the range is shorter. */
+static void flip_channels(const refining *r, const ptq_value *value)
+{
+    const size_t *ties = r->spec->ties->of[value->id];
+
+    if (!ties || r->spec->loose[value->id] || !ptq_layer_use(value->producer) ||
+        value->producer->fusion.clamps || !r->gains.values[value->id])
+        return;
+    for (size_t i = 0; i < value->uses.count; i++)
+        if (!ptq_layer_use(value->uses.items[i].node))
+            return;
+
+    const ptq_tensor_stats *stats = r->spec->statistics->of[value->id];
+    for (size_t c = 0; c < stats->channel_count; c++)
+        r->flipped[ties[c]] =
+            ties[c] != PTQ_PINNED && -stats->channels[c].min > stats->channels[c].max;
+}
+
 static ptq_status find_tensor(refining *r, const void *key, const ptq_scheme *scheme,
                               ptq_noisy_tensor **tensor, ptq_error *err)
 {
@@ -108,6 +128,8 @@ static ptq_status add_channels(refining *r, const void *key, const ptq_node *nod
 
         channel.tie = tie_of(r, value, c);
         channel.gain = gains ? gains[c] : 0;
+        if (r->flipped[channel.tie])
+            channel = (ptq_noisy_channel){channel.tie, -channel.high, -channel.low, channel.gain};
         PTQ_PUSH(tensor->channels, r->model.arena, err, channel);
     }
     return PTQ_OK;
@@ -170,11 +192,14 @@ ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_c
     ptq_least_noise least;
 
     PTQ_TRY(ptq_gains_measure(r.plan, call->probed, call->engine, arena, &r.gains, err));
+    PTQ_NEW(r.flipped, arena, r.model.tie_count, err);
     PTQ_NEW(r.model.ties, arena, r.model.tie_count, err);
     for (size_t tie = 0; tie < r.model.tie_count; tie++)
         r.model.ties[tie] = (ptq_tie){factors[tie], 1, tie == PTQ_PINNED ? 1 : largest_factor};
-    for (size_t id = 0; id < spec->fused->values.count; id++)
+    for (size_t id = 0; id < spec->fused->values.count; id++) {
         limit_factors(&r, spec->fused->values.items[id]);
+        flip_channels(&r, spec->fused->values.items[id]);
+    }
     PTQ_EACH_NODE (node, r.plan->graph) {
         if (ptq_layer_find(node, &layer))
             PTQ_TRY(add_layer(&r, &layer, err));
@@ -183,6 +208,6 @@ ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_c
     }
     PTQ_TRY(ptq_noise_model_minimize(&r.model, &least, err));
     for (size_t tie = 0; tie < r.model.tie_count; tie++)
-        factors[tie] = least.factors[tie];
+        factors[tie] = r.flipped[tie] ? -least.factors[tie] : least.factors[tie];
     return PTQ_OK;
 }
