@@ -92,6 +92,13 @@ static const double ptq_measured_clipping_weight = 2;
 /* A tensor whose extremes need more than this margin has too few positions to show its tails. If
  * the halves of the samples also disagree by more than this, its channels fire for few inputs. */
 static const double ptq_most_sure_margin = 0.025, ptq_most_sure_doubt = 1.2;
+/* A channel on whose extreme they disagree by more than this was idle in one half. */
+static const double ptq_most_channel_doubt = 4;
+/* A factor moves while its channel has this share of the noise of an average one. */
+static const double ptq_least_noise_to_move = 0.02;
+/* Channels that fill the range at both ends clip twice as often, so the margin must be under this.
+ */
+static const double ptq_most_margin_to_align = 0.15;
 /* Equalization keeps this much room for new samples in any tensor. */
 static const double ptq_least_margin = 0.05;
 /* A token counts at least this share of the mean. One pass measures its weight only roughly, so

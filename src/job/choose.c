@@ -131,8 +131,8 @@ static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *er
     return record_step(r, name, &s, true, err);
 }
 
-/* Leaves no rival where the transform changes nothing. */
-static ptq_status make_rival(refining *r, ptq_transform *method, ptq_error *err)
+/* Leaves no rival where equalization changes nothing. */
+static ptq_status make_equalized_rival(refining *r, ptq_error *err)
 {
     const ptq_calibrated *source = r->source;
     ptq_calibrated *start = &r->choice->transformed;
@@ -146,7 +146,7 @@ static ptq_status make_rival(refining *r, ptq_transform *method, ptq_error *err)
     ptq_status status = ptq_plan_modes(&plan, source->graph, r->job->options,
                                        r->data->model->target, source->known, err);
     if (status == PTQ_OK)
-        status = method(&call, err);
+        status = ptq_cle(&call, err);
     ptq_arena_free(&plan.arena);
     if (status != PTQ_OK || !call.graph)
         return status;
@@ -158,9 +158,9 @@ static ptq_status make_rival(refining *r, ptq_transform *method, ptq_error *err)
     return ptq_candidate_make(r->job, r->data, start, 0, r->choice, &r->rival, err);
 }
 
-/* The best candidate anew, with one more step that goes by gradients. Leaves no rival where that
- * found nothing to change. */
-static ptq_status try_guided(refining *r, const char *name, int step, double bar, ptq_error *err)
+/* The best candidate anew, with one more step that goes by gradients. Such a step may clip more, so
+ * it has to win. Nothing is tried where it found nothing to change. */
+static ptq_status try_guided(refining *r, const char *name, int step, ptq_error *err)
 {
     const ptq_candidate *best = &r->choice->best;
 
@@ -168,7 +168,7 @@ static ptq_status try_guided(refining *r, const char *name, int step, double bar
                                &r->rival, err));
     if (!(r->rival.guided & step))
         ptq_candidate_free(&r->rival);
-    return try_rival(r, name, bar, err);
+    return try_rival(r, name, 0, err);
 }
 
 /* Whether a pass over the samples is short enough to fit the layers once for each rival. */
@@ -208,17 +208,16 @@ static ptq_status refine(refining *r, ptq_error *err)
     r->refits = small || has_int4(&candidate->plan);
     r->fits_each = small;
     PTQ_TRY(judge_step(r, "statistics alone", &candidate->plan, 0, &kept, err));
-    PTQ_TRY(make_rival(r, ptq_cle, err));
+    PTQ_TRY(make_equalized_rival(r, err));
     if (r->fits_each && !best)
         PTQ_TRY(take_clear_winner(r, "equalization", err));
     if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
     PTQ_TRY(try_rival(r, "equalization", ptq_usual_step_bar, err));
     if (best || candidate->is_smoothed)
-        PTQ_TRY(
-            try_guided(r, "smoothing by gradients", PTQ_GUIDED_SMOOTHING, ptq_usual_step_bar, err));
+        PTQ_TRY(try_guided(r, "smoothing by gradients", PTQ_GUIDED_SMOOTHING, err));
     if (best && ptq_plan_has_static_node(&candidate->plan))
-        PTQ_TRY(try_guided(r, "ranges by gradients", PTQ_GUIDED_RANGES, 0, err));
+        PTQ_TRY(try_guided(r, "ranges by gradients", PTQ_GUIDED_RANGES, err));
     if (best || !r->fits_each)
         PTQ_TRY(try_fitting(r, best ? "fitting layers thoroughly" : "fitting layers", best, err));
     return PTQ_OK;

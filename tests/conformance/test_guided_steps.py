@@ -107,6 +107,37 @@ def test_smoothing_lets_lopsided_channels_fill_the_range(job):
     assert gain > 2
 
 
+def behind_a_clamp(*bounds):
+    net = Network(8, 10, 10)
+    weights = net.normal(16, 8, 1, 1) / 4
+    weights[:4], weights[4:, :4] = np.eye(4, 8)[..., None, None], 0
+    hidden = net("Conv", "x", weights, np.repeat([-0.1, 0.3], [4, 12]))
+    net.conv(net("Clip", hidden, *bounds), 16, 8)
+    return net
+
+
+def before_a_matrix():
+    net = Network(8, 10, 16)
+    tokens = net("Transpose", "x", perm=[0, 2, 3, 1])
+    uneven = net("Mul", tokens, np.geomspace(1, 30, 8))
+    net("Add", net("MatMul", uneven, net.normal(8, 32) / 8), net.normal(32))
+    return net
+
+
+@pytest.mark.parametrize("level", [0, 1e-4])
+@pytest.mark.parametrize(
+    "make", [partial(behind_a_clamp, 0.0, 6.0), partial(behind_a_clamp, 0.0), before_a_matrix]
+)
+def test_a_channel_that_was_idle_in_the_samples_keeps_its_room(job, make, level):
+    def draw(net, count, seed):
+        values = normal(net, count, seed).clip(-2, 2)
+        values[:, :4] *= level if seed == 1 else 0.08
+        return values
+
+    gain, _ = gain_of_gradients(job, make(), draw, effort="standard")
+    assert gain > -1
+
+
 def with_a_loud_corner(net, count, seed):
     pictures = normal(net, count, seed).clip(-1, 1)
     pictures[..., 0, 0] *= 1.5

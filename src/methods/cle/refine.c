@@ -1,4 +1,5 @@
 /* Moves equalization's factors to the least noise at the model's outputs. */
+#include "base/hash.h"
 #include "config/tuning.h"
 #include "methods/cle/equalize.h"
 #include "methods/curvature/noise_model.h"
@@ -7,13 +8,20 @@
 
 static const float largest_factor = 64;
 
+/* Finds one of the model's tensors by its type, or by its one value. */
+typedef struct entry {
+    const void *key;
+    size_t tensor;
+} entry;
+
 typedef struct refining {
     const ptq_equalizing *spec;
     const ptq_plan *plan;
     ptq_gains gains;
     ptq_noise_model model;
-    bool *flipped;               /* for each tie: its factor is to be negative */
-    PTQ_LIST(const void *) keys; /* for each of the model's tensors: its type, or its one value */
+    bool *flipped; /* for each tie: its factor is to be negative */
+    entry *slots;
+    size_t slot_count;
 } refining;
 
 static size_t tie_of(const refining *r, const ptq_value *value, size_t channel)
@@ -65,6 +73,7 @@ static void limit_factors(const refining *r, const ptq_value *value)
         ptq_tie *tie = &r->model.ties[ties[c]];
         const float high = fmaxf(reach_of(stats, c, margin).high, 1e-30F);
 
+        *tie = ptq_tie_for_channel(*tie, stats, c);
         if (is_unsure)
             tie->most = tie->factor;
         else if (!is_loose && fused->fusion.clamps)
@@ -97,20 +106,18 @@ static void flip_channels(const refining *r, const ptq_value *value)
 static ptq_status find_tensor(refining *r, const void *key, const ptq_scheme *scheme,
                               ptq_noisy_tensor **tensor, ptq_error *err)
 {
-    size_t index = r->keys.count;
+    const bool is_wide = scheme->activations.type == PTQ_ACTIVATIONS_INT16;
+    size_t at = ptq_hash_pair((uintptr_t)key, 0) % r->slot_count;
 
-    while (index && r->keys.items[index - 1] != key)
-        index--;
-    if (!index) {
-        const bool is_wide = scheme->activations.type == PTQ_ACTIVATIONS_INT16;
-
-        PTQ_PUSH(r->keys, r->model.arena, err, key);
+    while (r->slots[at].key && r->slots[at].key != key)
+        at = (at + 1) % r->slot_count;
+    if (!r->slots[at].key) {
+        r->slots[at] = (entry){key, r->model.tensors.count};
         PTQ_PUSH(r->model.tensors, r->model.arena, err,
                  (ptq_noisy_tensor){is_wide ? 65535 : 255,
                                     .symmetric = is_wide || scheme->activations.symmetric});
-        index = r->keys.count;
     }
-    *tensor = &r->model.tensors.items[index - 1];
+    *tensor = &r->model.tensors.items[r->slots[at].tensor];
     return PTQ_OK;
 }
 
@@ -192,6 +199,8 @@ ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_c
     ptq_least_noise least;
 
     PTQ_TRY(ptq_gains_measure(r.plan, call->probed, call->engine, arena, &r.gains, err));
+    r.slot_count = 4 * r.plan->graph->values.count;
+    PTQ_NEW(r.slots, arena, r.slot_count, err);
     PTQ_NEW(r.flipped, arena, r.model.tie_count, err);
     PTQ_NEW(r.model.ties, arena, r.model.tie_count, err);
     for (size_t tie = 0; tie < r.model.tie_count; tie++)

@@ -11,7 +11,6 @@ enum { PASSED, MEANS, SQUARES, OUTPUTS };
 typedef struct measuring {
     const ptq_plan *plan;
     ptq_arena *arena;
-    ptq_gains *gains;
     float **sums; /* of all the probes */
     size_t *lengths;
 } measuring;
@@ -131,7 +130,7 @@ ptq_status ptq_gains_measure(const ptq_plan *plan, const ptq_split *split, const
                              ptq_arena *arena, ptq_gains *gains, ptq_error *err)
 {
     const ptq_values *values = &plan->graph->values;
-    measuring m = {plan, arena, .gains = gains};
+    measuring m = {plan, .arena = arena};
     ptq_layer layer;
     bool *watched;
 

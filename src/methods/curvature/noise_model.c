@@ -2,6 +2,8 @@
  * moves every factor by the ratio of the noise that would fall with it to that which would rise. */
 #include "methods/curvature/noise_model.h"
 
+#include "config/tuning.h"
+
 #include <math.h>
 
 enum { ROUNDS = 48, MOST_ROWS = 192, RANGE_POWER = 48 };
@@ -25,6 +27,7 @@ typedef struct ptq_noisy_matrix {
 typedef struct slopes {
     double *moves;       /* the logarithm of each factor over its start */
     double *fall, *rise; /* of the noise, with those */
+    double *usual;       /* the noise of an average channel beside it */
     double *shares;      /* room for three runs of the longest tensor or matrix */
     float *inverses, *sums;
     double noise;
@@ -36,6 +39,15 @@ double ptq_weight_steps(const ptq_plan *plan, const ptq_node_plan *chosen)
     if (chosen->scheme.weights.type == PTQ_WEIGHTS_INT4)
         return 8;
     return plan->options->saturation == PTQ_SATURATION_AVOID ? 100 : 127;
+}
+
+ptq_tie ptq_tie_for_channel(ptq_tie tie, const ptq_tensor_stats *stats, size_t channel)
+{
+    const ptq_channel_stats *seen = &stats->channels[channel];
+
+    if (seen->min == seen->max || ptq_channel_doubt(seen) > ptq_most_channel_doubt)
+        tie.most = tie.factor;
+    return tie;
 }
 
 /* A row's step over its norm, if its weights were Gaussian. */
@@ -104,6 +116,12 @@ static ptq_status add_group(ptq_noise_model *model, const ptq_noisy_layer *noisy
         m.variances[c] = (weighed ? weighed[first + c] + plain_share * plain : plain) * factor *
                          factor * (double)layer->taps;
     }
+
+    double mean = 0;
+    for (size_t c = 0; c < m.channels; c++)
+        mean += m.variances[c] / (double)m.channels;
+    for (size_t c = 0; c < m.channels; c++)
+        m.variances[c] += ptq_importance_floor * mean;
     PTQ_PUSH(model->matrices, model->arena, err, m);
     return PTQ_OK;
 }
@@ -146,6 +164,7 @@ static void add_matrix(const ptq_noisy_matrix *m, slopes *s)
     for (size_t c = 0; c < m->channels; c++) {
         s->fall[m->ties[c]] += steps * energy * s->sums[c] * s->inverses[c];
         s->rise[m->ties[c]] += steps * s->shares[c];
+        s->usual[m->ties[c]] += steps * energy / (double)m->channels;
     }
     s->noise += steps * energy;
 }
@@ -188,6 +207,7 @@ static void add_tensor(const ptq_noise_model *model, const ptq_noisy_tensor *t, 
     for (size_t c = 0; c < count; c++) {
         s->fall[channels[c].tie] += noise * channels[c].gain / (factors[c] * factors[c]);
         s->rise[channels[c].tie] += noise * gain * (highs[c] + lows[c]) / range;
+        s->usual[channels[c].tie] += noise * gain / (double)count;
     }
     s->noise += noise * gain;
 }
@@ -196,7 +216,7 @@ static void find_slopes(const ptq_noise_model *model, slopes *s)
 {
     s->noise = 0;
     for (size_t tie = 0; tie < model->tie_count; tie++)
-        s->fall[tie] = s->rise[tie] = 1e-200;
+        s->fall[tie] = s->rise[tie] = s->usual[tie] = 1e-200;
     for (size_t i = 0; i < model->tensors.count; i++)
         add_tensor(model, &model->tensors.items[i], s);
     for (size_t i = 0; i < model->matrices.count; i++)
@@ -214,10 +234,20 @@ static ptq_status make_room(const ptq_noise_model *model, slopes *s, ptq_error *
     PTQ_NEW(s->moves, model->arena, model->tie_count, err);
     PTQ_NEW(s->fall, model->arena, model->tie_count, err);
     PTQ_NEW(s->rise, model->arena, model->tie_count, err);
+    PTQ_NEW(s->usual, model->arena, model->tie_count, err);
     PTQ_NEW(s->shares, model->arena, 3 * longest, err);
     PTQ_NEW(s->inverses, model->arena, longest, err);
     PTQ_NEW(s->sums, model->arena, longest, err);
     return PTQ_OK;
+}
+
+/* Any move risks what the samples did not show, so a channel with next to no noise stays. */
+static double pull_on(const slopes *s, size_t tie)
+{
+    const double friction = ptq_least_noise_to_move * s->usual[tie];
+    const double side = tanh(4 * s->moves[tie]);
+
+    return log((s->fall[tie] + friction * (1 - side)) / (s->rise[tie] + friction * (1 + side)));
 }
 
 ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *result, ptq_error *err)
@@ -236,7 +266,7 @@ ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *res
             const double least = logf(fmaxf(tie->least / tie->factor, 1 / longest_move));
             const double most = logf(fminf(tie->most / tie->factor, longest_move));
 
-            s.moves[i] = fmin(fmax(s.moves[i] + rate * log(s.fall[i] / s.rise[i]), least), most);
+            s.moves[i] = fmin(fmax(s.moves[i] + rate * pull_on(&s, i), least), most);
         }
         find_slopes(model, &s);
     }

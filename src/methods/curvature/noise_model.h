@@ -24,6 +24,10 @@ typedef struct ptq_tie {
     float factor, least, most;
 } ptq_tie;
 
+/* A channel that was idle in the samples, or in half of them, may go anywhere on new ones. Its
+ * factor may then not rise. */
+ptq_tie ptq_tie_for_channel(ptq_tie tie, const ptq_tensor_stats *stats, size_t channel);
+
 typedef struct ptq_noise_model {
     ptq_arena *arena;
     ptq_tie *ties; /* with the factors to start from, before any layer is added */

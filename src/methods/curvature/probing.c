@@ -72,7 +72,8 @@ static void seed(void *user, size_t pass, size_t output, const ptq_tensor *tenso
         if (row < skipped || !ptq_row_is_real(mask, row))
             memset(values + row * width, 0, width * sizeof *values);
         else if (predicts)
-            seed_token(&p->engine->kernels, values + row * width, width, key * MOST_TOKENS + row);
+            seed_token(&p->engine->kernels, values + row * width, width,
+                       key * PTQ_MAX(rows, MOST_TOKENS) + row);
     probe->tokens = predicts ? rows - skipped : 1;
 }
 

@@ -89,7 +89,9 @@ ptq_status ptq_smooth_refine(const ptq_smooth_problem *problem, ptq_arena *arena
     PTQ_NEW(model.ties, arena, model.tie_count, err);
     PTQ_NEW(ties, arena, model.tie_count, err);
     for (size_t c = 0; c < model.tie_count; c++) {
-        model.ties[c] = (ptq_tie){map->factors ? map->factors[c] : 1, 0, INFINITY};
+        const ptq_tie start = {map->factors ? map->factors[c] : 1, 0, INFINITY};
+
+        model.ties[c] = ptq_tie_for_channel(start, problem->stats, c);
         ties[c] = c;
     }
     PTQ_TRY(add_tensor(problem, map->shifts, &model, err));
@@ -101,7 +103,8 @@ ptq_status ptq_smooth_refine(const ptq_smooth_problem *problem, ptq_arena *arena
                                                        problem->settings->weight_share},
                                     err));
     PTQ_TRY(ptq_noise_model_minimize(&model, &least, err));
-    if (problem->may_shift && model.tensors.count && !is_rectified(problem->stats))
+    if (problem->may_shift && model.tensors.count && !is_rectified(problem->stats) &&
+        ptq_tensor_margin(problem->stats) < ptq_most_margin_to_align)
         PTQ_TRY(try_shifts(problem, &model, &least, map, err));
     if (map->factors ||
         least.noise < (model.tensors.count ? ptq_smoothing_error_share : ptq_guided_weight_share) *

@@ -50,14 +50,18 @@ ptq_interval ptq_narrow_by_gradients(const ptq_plan *plan, const ptq_values *ten
             ptq_traits_of(reader)->response || ptq_node_has(reader, PTQ_OP_SATURATES))
             return range;
     }
+
+    double least = cost_at_outputs(plan, tensors, range, levels);
     for (int low = 0; low <= TRIES; low++)
         for (int high = 0; high <= TRIES; high++) {
             const ptq_interval tried = {range.low * (1 - low / (2.0 * TRIES)),
                                         range.high * (1 - high / (2.0 * TRIES))};
+            const double cost = cost_at_outputs(plan, tensors, tried, levels);
 
-            if (cost_at_outputs(plan, tensors, tried, levels) <
-                cost_at_outputs(plan, tensors, best, levels))
+            if (cost < least) {
+                least = cost;
                 best = tried;
+            }
         }
     return best;
 }
