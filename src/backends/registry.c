@@ -7,9 +7,16 @@
 
 /* One for each choice of the key `target`. The first for a format is its usual one. */
 static const ptq_target *const targets[] = {
-    &ptq_target_onnxruntime,        &ptq_target_litert,
-    &ptq_target_litert_reference,   &ptq_target_litert_micro,
-    &ptq_target_compressed_tensors, &ptq_target_gguf,
+    &ptq_target_onnxruntime,
+    &ptq_target_litert,
+    &ptq_target_litert_reference,
+    &ptq_target_litert_micro,
+    &ptq_target_compressed_tensors,
+    &ptq_target_gguf,
+    &ptq_target_openvino,
+    &ptq_target_qnn,
+    &ptq_target_ethos_u,
+    &ptq_target_tensorrt,
 };
 
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,

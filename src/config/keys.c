@@ -29,14 +29,19 @@ const ptq_key ptq_keys[] = {
      .help = "The float model: a file, or a checkpoint's folder."},
     {"output", PTQ_KEY_PATH, OPTION(output), .example = "out/model-int8.onnx",
      .help = "The quantized model."},
+    {"c_array", PTQ_KEY_PATH, OPTION(c_array), .example = "out/model.h",
+     .help = "For a microcontroller: a C header with a TFLite model's bytes, and the scales of its "
+             "inputs and outputs."},
     {"target", PTQ_KEY_CHOICE, OPTION(target),
      .choices = WORDS("auto", "onnxruntime", "litert", "litert-reference", "litert-micro",
-                      "compressed-tensors", "gguf"),
+                      "compressed-tensors", "gguf", "openvino", "qnn", "ethos-u", "tensorrt"),
      .help = "The runtime that will run the output; auto goes by the file format, and for a "
              "checkpoint by whether the output ends in .gguf."},
     {"cpu", PTQ_KEY_CHOICE, OPTION(cpu), .choices = WORDS("auto", "avx2", "vnni", "arm", "native"),
      .help = "The CPU whose costs are weighed; auto is arm for LiteRT and else avx2, and native is "
              "this machine's."},
+    {"npu", PTQ_KEY_CHOICE, OPTION(npu), .choices = WORDS("ethos-u55", "ethos-u65", "ethos-u85"),
+     .help = "The NPU of the target ethos-u."},
     {"effort", PTQ_KEY_CHOICE, OPTION(effort), .choices = WORDS("standard", "fast", "best"),
      .help =
          "Fast makes one pass over the samples. Standard fits each layer; best searches wider."},
@@ -307,7 +312,8 @@ void ptq_key_set_path(const ptq_key *key, ptq_options *options, const char *path
 bool ptq_key_is_written(const ptq_key *key)
 {
     return key->kind == PTQ_KEY_PATH &&
-           (strcmp(key->name, "output") == 0 || ptq_key_in_section(key, "report"));
+           (strcmp(key->name, "output") == 0 || strcmp(key->name, "c_array") == 0 ||
+            ptq_key_in_section(key, "report"));
 }
 
 void ptq_key_copy(const ptq_key *key, void *to, const void *from)

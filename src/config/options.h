@@ -16,7 +16,13 @@ typedef enum ptq_target_name {
     PTQ_TARGET_LITERT_MICRO,
     PTQ_TARGET_COMPRESSED_TENSORS,
     PTQ_TARGET_GGUF,
+    PTQ_TARGET_OPENVINO,
+    PTQ_TARGET_QNN,
+    PTQ_TARGET_ETHOS_U,
+    PTQ_TARGET_TENSORRT,
 } ptq_target_name;
+
+typedef enum ptq_npu { PTQ_NPU_U55, PTQ_NPU_U65, PTQ_NPU_U85 } ptq_npu;
 
 typedef enum ptq_cpu {
     PTQ_CPU_AUTO,
@@ -181,9 +187,10 @@ typedef struct ptq_tolerances {
 typedef struct ptq_options {
     ptq_arena arena;
     const char *source; /* the config file */
-    const char *model, *output;
+    const char *model, *output, *c_array;
     ptq_target_name target;
     ptq_cpu cpu;
+    ptq_npu npu;
     ptq_effort effort;
     ptq_scheme scheme;
     uint64_t named; /* which of its keys are not left to `auto`, as in a rule's `given` */

@@ -176,11 +176,11 @@ static ptq_status run_step(ptq_runner *runner, const ptq_step *step, ptq_binding
     return binding->chained ? PTQ_OK : run_binding(binding, tap, err);
 }
 
-static ptq_status show(const ptq_binding *binding, const ptq_tap *tap, ptq_error *err)
+static const ptq_tensor *results_of(const ptq_binding *binding)
 {
     for (size_t slot = 0; slot < binding->call.out_count; slot++)
         binding->shown[slot] = binding->results[slot]->tensor;
-    return tap->after_node(tap->user, binding->step->node, binding->shown, err);
+    return binding->shown;
 }
 
 static ptq_status run_steps(ptq_runner *runner, size_t first, size_t end, const ptq_tap *tap,
@@ -202,7 +202,7 @@ static ptq_status run_steps(ptq_runner *runner, size_t first, size_t end, const 
         }
         PTQ_TRY(ptq_step_locate(step, run_step(runner, step, &runner->bindings[i], tap, err), err));
         if (tap && !step->delivers)
-            PTQ_TRY(show(&runner->bindings[i], tap, err));
+            PTQ_TRY(tap->after_node(tap->user, step->node, results_of(&runner->bindings[i]), err));
         ptq_late_memory_after(&runner->late, i);
     }
     return PTQ_OK;
@@ -239,6 +239,22 @@ ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const pt
     PTQ_TRY(start(runner, inputs, tap, err));
     runner->resumes_at = 0;
     return finish(runner, 0, tap, err);
+}
+
+ptq_status ptq_runner_show_plan(ptq_runner *runner, const ptq_tensor *inputs,
+                                ptq_plan_visitor *visit, void *user, ptq_error *err)
+{
+    runner->chains = false;
+    PTQ_TRY(plan(runner, inputs, err));
+    for (size_t i = 0; i < runner->program->steps.count; i++) {
+        const ptq_step *step = &runner->program->steps.items[i];
+
+        if (!step->delivers)
+            PTQ_TRY(visit(user, step->node,
+                          step->timing == PTQ_AS_REACHED ? NULL : results_of(&runner->bindings[i]),
+                          step->timing == PTQ_WHILE_PLANNING, err));
+    }
+    return PTQ_OK;
 }
 
 size_t ptq_runner_step(const ptq_runner *runner)

@@ -30,6 +30,15 @@ void ptq_runner_narrow_taps(ptq_runner *runner, const bool *tapped);
 ptq_status ptq_runner_run(ptq_runner *runner, const ptq_tensor *inputs, const ptq_tap *tap,
                           ptq_error *err);
 
+/* Sees a node's outputs before any run. They are NULL where their shapes depend on the data, and
+ * have their values only if `is_computed`, as those that follow from shapes alone are. */
+typedef ptq_status ptq_plan_visitor(void *user, const ptq_node *node, const ptq_tensor *outputs,
+                                    bool is_computed, ptq_error *err);
+
+/* Plans for the types and shapes of `inputs`, and shows each node in turn. */
+ptq_status ptq_runner_show_plan(ptq_runner *runner, const ptq_tensor *inputs,
+                                ptq_plan_visitor *visit, void *user, ptq_error *err);
+
 /* For a tap: the number of the step that it is shown. A subgraph's nodes have their owner's. */
 size_t ptq_runner_step(const ptq_runner *runner);
 

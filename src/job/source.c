@@ -237,8 +237,12 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
     PTQ_TRY(refuse_subgraphs(loaded, err));
     if (loaded->model->left_out)
         PTQ_TRY(ptq_warn(job->report, false, err, "%s", loaded->model->left_out));
+    if (loaded->target->fixed_shapes)
+        PTQ_TRY(ptq_source_fix_shapes(job, source, err));
     PTQ_TRY((loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err));
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
+    if (loaded->target->rewrite)
+        PTQ_TRY(loaded->target->rewrite(loaded->model->graph, options, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));
     PTQ_TRY(outline_in_float32(job, source, err));
     if (!loaded->model->cannot_run && !data->has_importance)

@@ -131,6 +131,9 @@ ptq_status ptq_data_open(const ptq_job *job, const ptq_loaded *model, ptq_data *
 void ptq_source_free(ptq_source *source);
 void ptq_data_free(ptq_data *data);
 
+/* Gives a model that takes several shapes those of its first sample. */
+ptq_status ptq_source_fix_shapes(const ptq_job *job, ptq_source *source, ptq_error *err);
+
 /* Both of those for a model to quantize, with all that can be refused before calibration. */
 ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, ptq_error *err);
 

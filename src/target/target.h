@@ -80,6 +80,7 @@ typedef struct ptq_target {
     enum { PTQ_INT16_FAKE_QUANTIZED, PTQ_INT16_SYMMETRIC } int16;
     bool prefers_integers;          /* wherever it has a kernel, and not only between layers */
     bool integer_only;              /* an operator left in float is an error */
+    bool fixed_shapes;              /* it compiles a model for one shape of each input */
     bool fixed_biases;              /* its files have no place for a corrected bias */
     bool takes_folded_scales;       /* in its norms and biases */
     bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
@@ -95,6 +96,9 @@ typedef struct ptq_target {
     const char *(*refusal)(const ptq_kernel_query *query);
     /* Whether an integer kernel with that output type takes the clamp. By default all do. */
     bool (*fuses_clamp)(const ptq_qtype *output, float min, float max);
+
+    /* Turns what the runtime lacks into operators that it has, in a float graph. */
+    ptq_status (*rewrite)(ptq_graph *graph, const ptq_options *options, ptq_error *err);
 
     /* Planning. This one replaces plan/modes.c, and refuses rules that it cannot follow. */
     ptq_status (*choose_modes)(struct ptq_plan *plan, ptq_error *err);

@@ -122,15 +122,26 @@ static void write_shape(ptq_emitter *out, const ptq_value *value)
     ptq_emit_close(out, shape);
 }
 
-/* The value's element type, with all the rest as `info` has it. */
+static bool has_new_shape(const ptq_value *value)
+{
+    const ptq_onnx_value *source = value->source;
+
+    return source && value->has_shape &&
+           !(source->has_shape && ptq_shape_equal(&value->shape, &source->shape));
+}
+
+/* The value's element type and any new shape, with all the rest as `info` has it. */
 static void write_type(ptq_emitter *out, const ptq_value *value, ptq_bytes info)
 {
+    const bool shaped = info.size ? has_new_shape(value) : value->has_shape;
     const size_t type = ptq_emit_open(out, ONNX_INFO_TYPE);
     const size_t tensor = ptq_emit_open(out, ONNX_TYPE_TENSOR);
 
     ptq_emit_int(out, ONNX_TENSOR_TYPE_ELEMENT, ptq_onnx_types[value->type].code);
-    ptq_emit_others(out, ptq_onnx_tensor_type(info), PTQ_FIELD(ONNX_TENSOR_TYPE_ELEMENT));
-    if (!info.size && value->has_shape)
+    ptq_emit_others(out, ptq_onnx_tensor_type(info),
+                    PTQ_FIELD(ONNX_TENSOR_TYPE_ELEMENT) |
+                        (shaped ? PTQ_FIELD(ONNX_TENSOR_TYPE_SHAPE) : 0));
+    if (shaped)
         write_shape(out, value);
     ptq_emit_close(out, tensor);
     ptq_emit_others(out, ptq_wire_get(info, ONNX_INFO_TYPE).bytes, PTQ_FIELD(ONNX_TYPE_TENSOR));
