@@ -18,7 +18,7 @@ typedef struct candidate {
 
 static bool is_activation_type(const ptq_qtype *type)
 {
-    return type && type->kind == PTQ_PER_TENSOR &&
+    return type && type->kind == PTQ_PER_TENSOR && type->expressed == PTQ_F32 &&
            (type->storage == PTQ_U8 || type->storage == PTQ_I16);
 }
 
@@ -83,6 +83,13 @@ static ptq_status find_results(candidate *c, bool *found, ptq_error *err)
     return PTQ_OK;
 }
 
+static bool has_float_bias(const candidate *c)
+{
+    const size_t slot = c->op->traits.weights.bias;
+
+    return slot && ptq_node_input(&c->node, slot) && !c->node.fusion.inputs[slot];
+}
+
 static bool keeps_one_type(const ptq_node *node)
 {
     for (size_t slot = 0; slot < node->inputs.count; slot++)
@@ -122,7 +129,8 @@ static ptq_status is_runnable(candidate *c, bool *runnable, ptq_error *err)
     const ptq_op *integer;
     ptq_error refusal;
 
-    *runnable = ptq_op_for(&c->node, &integer, &refusal) == PTQ_OK;
+    *runnable = ptq_op_for(&c->node, &integer, &refusal) == PTQ_OK &&
+                (c->node.fusion.output || c->target->finishes_in_float || !has_float_bias(c));
     if (*runnable || !only_moves_codes(c) || !keeps_one_type(&c->node))
         return PTQ_OK;
     c->node.fusion.inputs = NULL; /* the ordinary operator moves the codes */

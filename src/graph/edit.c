@@ -92,6 +92,19 @@ ptq_status ptq_node_insert_call(ptq_graph *graph, ptq_node *before, const char *
     return PTQ_OK;
 }
 
+ptq_status ptq_node_become(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,
+                            ptq_error *err)
+{
+    node->op = op;
+    node->source = NULL;
+    node->attributes.count = node->inputs.count = 0;
+    while (count > 0 && !inputs[count - 1])
+        count--;
+    for (size_t slot = 0; slot < count; slot++)
+        PTQ_TRY(ptq_node_set_input(node, slot, inputs[slot], err));
+    return PTQ_OK;
+}
+
 void ptq_node_remove(ptq_node *node)
 {
     *(node->previous ? &node->previous->next : &node->graph->first) = node->next;

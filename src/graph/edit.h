@@ -35,6 +35,10 @@ ptq_status ptq_node_insert_call(ptq_graph *graph, ptq_node *before, const char *
                                 ptq_value *const *inputs, size_t input_count, ptq_value *output,
                                 ptq_node **node, ptq_error *err);
 
+/* Makes `node` another operator, with its outputs and no attributes. */
+ptq_status ptq_node_become(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,
+                           ptq_error *err);
+
 /* The node keeps its own links, so that a walk can go on from it. */
 void ptq_node_remove(ptq_node *node);
 

@@ -121,3 +121,8 @@ bool ptq_node_clamp(const ptq_node *node, float *min, float *max)
     return rectifies ||
            (clips && clip_bound(node, 1, min) && clip_bound(node, 2, max) && *min <= *max);
 }
+
+bool ptq_resize_picks_nearest(const ptq_node *resize)
+{
+    return strcmp(ptq_attr_text(resize, "mode", "nearest"), "nearest") == 0;
+}

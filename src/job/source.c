@@ -259,7 +259,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
         !has_statistics && !writes_text && !source->qat && needs_calibration(&source->outline);
     if (source->lacks_samples && !options->named && !ptq_model_is_decoder(loaded->model) &&
         !source->qat && options->scheme.activations.type == PTQ_ACTIVATIONS_INT8 &&
-        options->interface == PTQ_INTERFACE_FLOAT && !loaded->target->integer_only)
+        options->interface == PTQ_INTERFACE_FLOAT && !ptq_target_shuns_floats(loaded->target))
         return PTQ_OK;
     if (source->lacks_samples)
         return ptq_fail(err, PTQ_ERR_CONFIG,

@@ -230,19 +230,33 @@ static void widen_ranges(const grouping *g)
     }
 }
 
+static void fix_type(const ptq_target *target, const ptq_integer_rule *rule, const ptq_qtype *type)
+{
+    const int64_t above_least = rule->fixed_zero - ptq_dtypes[target->activation_storage].min;
+    const int finer = (int)ptq_dtypes[type->storage].bits - 8;
+    const bool centred = type->storage == PTQ_I16;
+
+    type->scales[0] = centred ? rule->fixed_scale16 : ldexpf(rule->fixed_scale, -finer);
+    type->zeros[0] = centred ? 0 : (int32_t)(ptq_dtypes[type->storage].min + (above_least << finer));
+}
+
 static ptq_status type_group(ptq_plan *plan, member *group, ptq_error *err)
 {
-    const ptq_integer_rule *fixed = group->fixed;
-    const bool wide = ptq_dtypes[group->form.storage].bits == 16;
-
     PTQ_TRY(ptq_activation_type_make(plan, group->form, group->range, group->learned, &group->type,
                                      err));
-    if (fixed) {
-        group->type->scales[0] = wide ? fixed->fixed_scale16 : fixed->fixed_scale;
-        group->type->zeros[0] = wide ? 0 : fixed->fixed_zero;
+    if (group->fixed) {
+        fix_type(plan->target, group->fixed, group->type);
         group->range = ptq_range_of_type(group->type);
     }
     return PTQ_OK;
+}
+
+static ptq_code_form input_form(const ptq_plan *plan, const ptq_node_plan *chosen, size_t slot)
+{
+    if (slot == 1 && chosen->rule->symmetric_operand &&
+        chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16)
+        return (ptq_code_form){PTQ_I16, true};
+    return ptq_code_form_for(plan->target, &chosen->scheme);
 }
 
 /* An input whose own type does not suit the node gets another, and is converted on the way. */
@@ -250,10 +264,10 @@ static ptq_status type_inputs(const grouping *g, const ptq_node *node, ptq_error
 {
     ptq_plan *plan = g->plan;
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
-    const ptq_code_form wanted = ptq_code_form_for(plan->target, &chosen->scheme);
 
     PTQ_NEW(chosen->inputs, &plan->arena, node->inputs.count, err);
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_code_form wanted = input_form(plan, chosen, slot);
         const ptq_value *input = node->inputs.items[slot];
         const ptq_qtype **type = &chosen->inputs[slot];
 

@@ -21,6 +21,37 @@ static void settle_granularity(ptq_node_plan *chosen, const ptq_layer *layer, co
     }
 }
 
+void ptq_plan_settle_for_int8(ptq_node_plan *chosen, const char *note)
+{
+    chosen->note = note;
+    chosen->scheme.weights.type = PTQ_WEIGHTS_INT8;
+    chosen->scheme.weights.granularity = PTQ_BY_CHANNEL;
+    chosen->scheme.weights.symmetric = PTQ_SYMMETRIC;
+}
+
+void ptq_plan_settle_table(ptq_node_plan *chosen)
+{
+    if (chosen->scheme.weights.type != PTQ_WEIGHTS_INT8 ||
+        chosen->scheme.weights.granularity == PTQ_BY_BLOCK ||
+        chosen->scheme.weights.symmetric == PTQ_ASYMMETRIC)
+        ptq_plan_settle_for_int8(chosen, "the runtime looks up rows of symmetric int8 only");
+    chosen->scheme.weights.symmetric = PTQ_SYMMETRIC;
+}
+
+bool ptq_plan_settle_whole_blocks(ptq_node_plan *chosen, const ptq_layer *layer, int64_t shortest)
+{
+    int64_t size = chosen->scheme.weights.block_size;
+
+    while ((int64_t)layer->columns % size && size / 2 >= shortest)
+        size /= 2;
+    if ((int64_t)layer->columns % size)
+        return false;
+    if (size < chosen->scheme.weights.block_size)
+        chosen->note = "the runtime takes no short last block, so the blocks are shorter than asked";
+    chosen->scheme.weights.block_size = size;
+    return true;
+}
+
 void ptq_plan_settle_weights(ptq_node_plan *chosen, const ptq_layer *layer, const char *no_blocks,
                              const char *no_zero_points)
 {

@@ -161,14 +161,16 @@ static bool computes_floats(const ptq_plan *plan, const ptq_node *node)
                       (plan->statistics && ptq_statistics_of(plan->statistics, output)));
 }
 
-/* Such as BERT's -10,000, which is small enough to pass for an activation. Micro has no float to
- * fall back on, and a Softmax's range cuts the mask off there. */
+/* Such as BERT's -10,000, which is small enough to pass for an activation. A Softmax's range cuts
+ * the mask off where there is no float to fall back on, or int16 serves instead. */
 static const char *mask_problem(const ptq_plan *plan, const ptq_node *node)
 {
     const ptq_value *const values[] = {ptq_node_input(node, 0), ptq_node_output(node, 0)};
+    const bool wide = ptq_plan_of(plan, node)->scheme.activations.type == PTQ_ACTIVATIONS_INT16;
 
-    for (size_t i = 0; plan->statistics && !plan->target->integer_only && i < PTQ_COUNT(values);
-         i++)
+    if (!plan->statistics || plan->target->integer_only || (wide && plan->target->prefers_int16))
+        return NULL;
+    for (size_t i = 0; i < PTQ_COUNT(values); i++)
         if (values[i] && !values[i]->learned &&
             ptq_holds_mask(ptq_statistics_of(plan->statistics, values[i])))
             return "its values include a mask's constant";
@@ -185,7 +187,8 @@ static const char *obstacle_at(const ptq_plan *plan, ptq_value *value)
 
     if (made && made->mode == PTQ_ABSORBED)
         made = ptq_plan_of(plan, origin->inputs.items[0]->producer);
-    return made && made->mode == PTQ_STATIC && !made->rule->float_output
+    return made && made->mode == PTQ_STATIC && !made->rule->float_output &&
+                   made->scheme.activations.type == PTQ_ACTIVATIONS_INT8
                ? NULL
                : ptq_obstacle_text(plan->obstacles[value->id]);
 }
@@ -204,6 +207,29 @@ static const char *obstacle_problem(const ptq_plan *plan, const ptq_node *node)
     for (size_t slot = 0; !problem && slot < results->count; slot++)
         problem = obstacle_at(plan, results->items[slot]);
     return problem;
+}
+
+/* Why 8 bits cannot hold the node's values, or NULL. */
+static const char *value_problem(const ptq_plan *plan, const ptq_node *node)
+{
+    const char *problem = obstacle_problem(plan, node);
+
+    return problem ? problem : mask_problem(plan, node);
+}
+
+/* For a runtime on which int16 stands in for float. Only a named type gets a warning. */
+static ptq_status widen_at_obstacle(ptq_plan *plan, const ptq_node *node, ptq_error *err)
+{
+    ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    const char *problem = chosen->rule && chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT8
+                              ? value_problem(plan, node)
+                              : NULL;
+
+    if (problem)
+        chosen->scheme.activations.type = PTQ_ACTIVATIONS_INT16;
+    if (problem && !ptq_options_are_auto(plan->options))
+        PTQ_TRY_MEMORY(chosen->note = ptq_arena_printf(&plan->arena, "%s, so it takes int16", problem), err);
+    return PTQ_OK;
 }
 
 static const char *operand_problem(const ptq_plan *plan, const ptq_node *node)
@@ -242,6 +268,36 @@ static const ptq_node_plan *float_source(const ptq_plan *plan, const ptq_node *n
     return source;
 }
 
+/* How many nodes lead to `value` from the last tensor that has several readers. */
+static size_t branch_length(const ptq_value *value)
+{
+    size_t length = 0;
+
+    for (; value && value->producer && ptq_sole_consumer(value); length++)
+        value = ptq_node_input(value->producer, 0);
+    return length;
+}
+
+/* From 1: the input that a static convolution computes for this node alone. Of two such, the
+ * shorter branch is the skip connection. */
+static uint8_t find_unrounded(const ptq_plan *plan, const ptq_node *node)
+{
+    size_t longest = 0;
+    uint8_t found = 0;
+
+    for (size_t slot = 0; slot < 2; slot++) {
+        const ptq_value *input = ptq_node_input(node, slot);
+        const ptq_node *layer = input && !input->learned ? input->producer : NULL;
+
+        if (ptq_layer_use(layer) != PTQ_AS_FILTER || layer->graph != node->graph ||
+            ptq_plan_of(plan, layer)->mode != PTQ_STATIC || branch_length(input) <= longest)
+            continue;
+        longest = branch_length(input);
+        found = (uint8_t)(slot + 1);
+    }
+    return found;
+}
+
 static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_error *err)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, node);
@@ -262,6 +318,11 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
                    : PTQ_OK;
     if (support.runs == PTQ_FAKE_QUANTIZED)
         return PTQ_OK; /* it would run in float anyway, and only gain noise */
+    if (chosen->rule && chosen->rule->ends_convolution) {
+        chosen->unrounded = find_unrounded(plan, node);
+        if (!chosen->unrounded)
+            return PTQ_OK;
+    }
     if (chosen->rule && !plan->target->prefers_integers)
         chosen->reason = problem; /* others of this operator do run on integers */
     if (!problem && ptq_op_for(node, &op, &refusal) != PTQ_OK)
@@ -269,8 +330,7 @@ static ptq_status choose_for_other(ptq_plan *plan, const ptq_node *node, ptq_err
     if (!problem && ptq_node_multiplies(node) && !ptq_plan_multiplies_activations(plan, node))
         problem = "its second input is not a constant matrix or filter";
     if (!problem) {
-        problem = obstacle_problem(plan, node);
-        problem = problem ? problem : mask_problem(plan, node);
+        problem = value_problem(plan, node);
         chosen->keeps_float = problem;
     }
     if (!problem)
@@ -416,10 +476,13 @@ static ptq_status choose_for_node(ptq_plan *plan, ptq_node *node, ptq_error *err
 
     if (ptq_table_find(node, &layer) && !gathers_activation_codes(plan, &layer))
         return choose_for_table(plan, &layer, err);
-    if (!ptq_layer_find(node, &layer))
-        return chosen->mode == PTQ_ABSORBED || ptq_is_learned_copy(node)
-                   ? PTQ_OK
-                   : choose_for_other(plan, node, err);
+    if (chosen->mode == PTQ_ABSORBED || ptq_is_learned_copy(node))
+        return PTQ_OK;
+    if (!ptq_layer_find(node, &layer)) {
+        if (plan->target->prefers_int16)
+            PTQ_TRY(widen_at_obstacle(plan, node, err));
+        return choose_for_other(plan, node, err);
+    }
     PTQ_TRY(choose_for_layer(plan, &layer, err));
     return chosen->mode == PTQ_LEFT_FLOAT ? PTQ_OK : ptq_plan_form(plan, &layer, err);
 }

@@ -60,17 +60,20 @@ ptq_value *ptq_plan_result(const ptq_plan *plan, const ptq_node *node, size_t sl
 
 bool ptq_plan_multiplies_activations(const ptq_plan *plan, const ptq_node *node)
 {
-    return plan->target->prefers_integers && ptq_layer_use(node) == PTQ_AS_MATRIX &&
-           !ptq_layer_find_any(node, &(ptq_layer){0});
+    return (plan->target->prefers_integers || plan->target->multiplies_activations) &&
+           ptq_layer_use(node) == PTQ_AS_MATRIX && !ptq_layer_find_any(node, &(ptq_layer){0});
 }
 
 bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t slot)
 {
-    const ptq_integer_rule *rule = ptq_plan_of(plan, node)->rule;
+    const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+    const ptq_integer_rule *rule = chosen->rule;
     const ptq_op *op = ptq_op_find(node->op);
 
-    if (!ptq_node_input(node, slot) || !rule || !op)
+    if (!ptq_node_input(node, slot) || !rule || !op || slot + 1 == chosen->unrounded)
         return false;
+    if (rule->codes_constants && ptq_node_constant(node, slot))
+        return true;
     return rule->role == PTQ_WEIGHTED && !ptq_plan_multiplies_activations(plan, node)
                ? slot == 0
                : ptq_op_is_data_input(op, slot);

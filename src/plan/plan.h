@@ -29,6 +29,7 @@ typedef struct ptq_node_plan {
     bool float_output;  /* of a static layer */
     bool packed;        /* its codes are in blocks that the runtime's own operator reads */
     bool only_if_named; /* one of the target's runtimes cannot load it, so no search takes it */
+    uint8_t unrounded;  /* from 1: the input that the convolution which it ends hands over */
     ptq_node *tied;     /* for a layer the table that holds its weights, and the other way round */
 
     /* Where the runtime rounds a weight-only layer's input, or an attention's keys and values. */

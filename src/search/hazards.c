@@ -33,7 +33,7 @@ static bool needs_wide_layers(const ptq_plan *plan, ptq_obstacle obstacle)
     case PTQ_FEEDS_DIVISOR:
     case PTQ_AWAITS_NORMALIZATION:
     case PTQ_OUTLIER_CHANNELS:
-        return plan->target->integer_only;
+        return ptq_target_shuns_floats(plan->target);
     default:
         return true;
     }

@@ -72,6 +72,8 @@ static const ptq_node *leader_of(const builder *b, ptq_node *node)
 
     if (chosen->mode == PTQ_ABSORBED)
         return node->inputs.items[0]->producer;
+    if (chosen->mode == PTQ_STATIC && chosen->unrounded)
+        return node->inputs.items[chosen->unrounded - 1]->producer;
     if (chosen->tied && !ptq_table_find(node, &(ptq_layer){0}))
         return chosen->tied;
     return target->fused_layers ? target->fused_layers(node).nodes[0] : NULL;
@@ -229,7 +231,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
         hides_quiet_samples(b, chosen, main_node(unit)) ||
         (asked.activations != own.activations &&
          rounds_input_in_vain(b, chosen, main_node(unit))) ||
-        (plan->target->integer_only && chosen->mode != PTQ_STATIC))
+        (ptq_target_shuns_floats(plan->target) && chosen->mode != PTQ_STATIC))
         return false;
     return find_option(unit, option) == unit->options.count;
 }
@@ -313,7 +315,7 @@ static ptq_status list_options(const builder *b, ptq_error *err)
     };
     static const ptq_node_precision on_integers[] = {{.activations = PTQ_ACTIVATIONS_INT8},
                                                      {.activations = PTQ_ACTIVATIONS_INT16}};
-    const bool integer_only = b->space->target->integer_only;
+    const bool integer_only = ptq_target_shuns_floats(b->space->target);
     const ptq_activation_type own = b->space->options->scheme.activations.type;
 
     PTQ_TRY(add_options_in(b, &b->own, (ptq_node_precision){0}, err));

@@ -50,7 +50,7 @@ static ptq_status suggest(const ptq_plan *plan, const ptq_graph *own, const ptq_
     ptq_scheme scheme;
 
     if (!node || !find_node(own, layer) || is_suggested(report, layer) ||
-        !promote_scheme(ptq_plan_of(plan, node), plan->target->integer_only, &scheme))
+        !promote_scheme(ptq_plan_of(plan, node), ptq_target_shuns_floats(plan->target), &scheme))
         return PTQ_OK;
 
     const ptq_layer_group group = plan->target->fused_layers ? plan->target->fused_layers(node)

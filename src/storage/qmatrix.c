@@ -14,7 +14,7 @@ static void complete_grid(ptq_qmatrix *matrix)
     grid->levels = own->levels;
     grid->is_e4m3 = own->is_e4m3;
     grid->min = grid->min ? grid->min : own->min;
-    grid->max = own->max;
+    grid->max = grid->max ? grid->max : own->max;
     grid->signed_scales = own->signed_scales && !grid->asymmetric;
 }
 

@@ -94,8 +94,8 @@ typedef struct ptq_arithmetic {
     void (*quantize)(const ptq_vector_kernels *kernels, const ptq_encoding *encoding, void *y,
                      const float *x, size_t count);
     ptq_product_rounding (*product)(ptq_product_kind kind);
+    /* Where NULL, a Sub, a PRelu or a function is computed in float32 and quantized. */
     ptq_combiner *combine[PTQ_BINARY_COUNT];
-    /* Where NULL, a function is computed in float32 and quantized. */
     ptq_mapper *map[PTQ_UNARY_COUNT];
 
     /* The steps of a sum of steps, or of their mean. */

@@ -38,11 +38,12 @@ ptq_support ptq_target_support(const ptq_target *target, ptq_kernel_query query)
 
 bool ptq_target_runs_codes(const ptq_target *target, const ptq_node *node, const ptq_qtype *type)
 {
-    const ptq_kernel_query query = {node, .activations = type->storage == PTQ_I16
-                                                             ? PTQ_ACTIVATIONS_INT16
-                                                             : PTQ_ACTIVATIONS_INT8};
+    const bool wide = type->storage == PTQ_I16;
+    const ptq_kernel_query query = {node, .activations =
+                                              wide ? PTQ_ACTIVATIONS_INT16 : PTQ_ACTIVATIONS_INT8};
 
-    return ptq_target_support(target, query).runs == PTQ_ON_INTEGERS;
+    return (!wide || target->int16 == PTQ_INT16_SYMMETRIC) &&
+           ptq_target_support(target, query).runs == PTQ_ON_INTEGERS;
 }
 
 ptq_cpu ptq_target_cpu(const ptq_target *target, const ptq_options *options)

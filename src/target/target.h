@@ -25,12 +25,16 @@ typedef struct ptq_integer_rule {
     ptq_integer_role role;
     bool absent;       /* this runtime lacks a kernel that the shared rules list */
     bool float_output; /* its integer kernel can also give a float result */
+    /* Only as the last step of a convolution's kernel, whose result it takes before any rounding. */
+    bool ends_convolution;
     /* The output type that the kernel demands, whatever the data. A scale of 0 leaves it free. */
-    float fixed_scale; /* at 8 bits */
+    float fixed_scale; /* at 8 bits, in the target's storage; unsigned 16 bits span the same range */
     int32_t fixed_zero;
-    float fixed_scale16;     /* at 16 bits, where the zero point is 0 */
+    float fixed_scale16;     /* at signed 16 bits, where the zero point is 0 */
+    bool codes_constants;    /* it takes its float constants, such as gains, as codes too */
     bool per_tensor_weights; /* it takes no scale for each channel */
     bool per_tensor_int4;    /* or none for int4 weights */
+    bool symmetric_operand;  /* at 16 bits, a second activation must be signed and symmetric */
     bool lacks_int16;        /* it has no kernel for 16-bit activations */
     /* Where set, the kernel takes only the nodes that pass. */
     bool (*suits)(const ptq_node *node);
@@ -77,9 +81,14 @@ typedef struct ptq_target {
 
     /* Capabilities */
     ptq_dtype activation_storage; /* at 8 bits */
-    enum { PTQ_INT16_FAKE_QUANTIZED, PTQ_INT16_SYMMETRIC } int16;
+    /* The check has integer kernels only for the symmetric form, and runs the others in float. */
+    enum { PTQ_INT16_FAKE_QUANTIZED, PTQ_INT16_SYMMETRIC, PTQ_INT16_ASYMMETRIC } int16;
+    bool lacks_signed_codes;        /* so a symmetric range has its zero point in the middle */
     bool prefers_integers;          /* wherever it has a kernel, and not only between layers */
     bool integer_only;              /* an operator left in float is an error */
+    bool prefers_int16;             /* to floats, where 8 bits are too few */
+    bool multiplies_activations;    /* on integers, as in attention; implied by prefers_integers */
+    bool finishes_in_float;         /* an integer layer takes a float bias and any clamp after it */
     bool fixed_shapes;              /* it compiles a model for one shape of each input */
     bool fixed_biases;              /* its files have no place for a corrected bias */
     bool takes_folded_scales;       /* in its norms and biases */
@@ -149,6 +158,12 @@ ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_
 /* The key `target`, or where that is not set the target that the output's extension implies. */
 ptq_target_name ptq_target_asked(const ptq_options *options);
 
+/* Whether more precision than int8 means int16 there, and not floats. */
+static inline bool ptq_target_shuns_floats(const ptq_target *target)
+{
+    return target->integer_only || target->prefers_int16;
+}
+
 /* The key `cpu` as one of AVX2, VNNI and Arm. */
 ptq_cpu ptq_target_cpu(const ptq_target *target, const ptq_options *options);
 
@@ -158,7 +173,7 @@ const ptq_integer_rule *ptq_target_rule(const ptq_target *target, const ptq_node
 /* How the runtime runs a node between QDQ pairs. The planner, the fuser and writers ask this. */
 ptq_support ptq_target_support(const ptq_target *target, ptq_kernel_query query);
 
-/* The same, as whether it runs on integers with activations of that type. */
+/* The same, as whether the check runs it on integers with activations of that type. */
 bool ptq_target_runs_codes(const ptq_target *target, const ptq_node *node, const ptq_qtype *type);
 
 #endif

@@ -1,8 +1,9 @@
-"""Fits the cost models to ONNX Runtime and LiteRT, and writes src/backends/*/rates.h.
+"""Fits the cost models to ONNX Runtime, LiteRT and OpenVINO, and writes src/backends/*/rates.h.
 
 It quantizes small seeded graphs in several schemes, times the files on one thread, has count_work
 list the work that the cost model finds in each, and solves for the rates. It needs an x86 CPU with
-AVX-512 VNNI and cpuid_fault. What the folder holds already is not made or timed again.
+AVX-512 VNNI and cpuid_fault; on one with AVX2 alone, the rates for VNNI are derived. What the
+folder holds already is not made or timed again.
 """
 
 import argparse
@@ -24,8 +25,14 @@ import cost_graphs  # noqa: E402
 from clock import best_ms  # noqa: E402
 
 from networks import session  # noqa: E402
+from vendor_runtimes import openvino_model  # noqa: E402
 
-BACK_ENDS = {"onnxruntime": cost_graphs.Onnx, "litert": cost_graphs.Tflite}
+BACK_ENDS = {
+    "onnxruntime": cost_graphs.Onnx,
+    "litert": cost_graphs.Tflite,
+    "openvino": cost_graphs.Onnx,
+}
+HAS_VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 CPUS = ("avx2", "vnni")
 AMOUNTS = ("calls", "products", "results", "inputs", "weights", "rows")
 PASSES = 3
@@ -39,18 +46,21 @@ def scheme(weights, activations, rounding="auto", granularity="channel", **more)
     } | more
 
 
-def schemes_for(graph):
+def schemes_for(graph, target):
     some_in_float = [{"match": {"name": "some*"}, "activations": {"type": "float"}}]
     schemes = {"int8": scheme("int8", "int8")}
     if len({name[0] for name in graph.layers}) > 1:
         schemes["mixed"] = scheme("int8", "int8", rules=some_in_float)
+    if not graph.convolves:
+        schemes["weights"] = scheme("int8", "float")
+        schemes["weights4"] = scheme("int4", "float", granularity="block")
+    if target == "openvino":
+        return schemes
     if graph.suffix == ".tflite" or not graph.convolves:
         schemes["dynamic"] = scheme("int8", "dynamic")
     if graph.products < SLOW_PRODUCTS:
         schemes["int16"] = scheme("int8", "int16")
     if not graph.convolves:
-        schemes["weights"] = scheme("int8", "float")
-        schemes["weights4"] = scheme("int4", "float", granularity="block")
         schemes["blocks4"] = scheme("int4", "dynamic", granularity="block")
     if graph.suffix == ".onnx" and not graph.convolves:
         schemes["blocks"] = scheme("int8", "float", "none", "block")
@@ -60,20 +70,24 @@ def schemes_for(graph):
     return schemes
 
 
-def make_files(folder, kind, index, build):
-    graph = cost_graphs.make(kind, index)
+def make_files(folder, target, index, build):
+    graph = cost_graphs.make(BACK_ENDS[target], index)
     folder.mkdir(parents=True)
     graph.save(folder / f"float{graph.suffix}")
     np.save(folder / "x.npy", graph.random.standard_normal(graph.input_shape, np.float32))
-    for name, settings in schemes_for(graph).items():
+    for name, settings in schemes_for(graph, target).items():
         job = {"model": f"float{graph.suffix}", "output": name + graph.suffix, "effort": "fast"}
-        job["calibration"] = {"data": "x.npy", "trust_scale": True}
+        job |= {"target": target, "calibration": {"data": "x.npy", "trust_scale": True}}
         (folder / f"{name}.yaml").write_text(json.dumps(job | settings))
     command = [build / "quantize", "run", "--quiet", "--no-cache", *sorted(folder.glob("*.yaml"))]
     subprocess.run(command, check=True, capture_output=True)
 
 
 def open_file(path, x):
+    if path.parents[1].name == "openvino":
+        request = openvino_model(path, x.shape if int(path.parent.name) % 2 else None)
+        request = request.create_infer_request()
+        return lambda: request.infer(x, share_inputs=True, share_outputs=True)
     if path.suffix == ".onnx":
         loaded = session(path)
         return lambda: loaded.run(None, {"x": x})
@@ -107,7 +121,7 @@ def time_files(folder, cpu):
 
 def time_on(folder, cpu):
     environment = dict(os.environ)
-    if cpu == "avx2":
+    if cpu == "avx2" and HAS_VNNI:
         environment["LD_PRELOAD"] = str(folder / "hide_avx512.so")
         source = Path(__file__).with_name("hide_avx512.c")
         subprocess.run(
@@ -191,7 +205,14 @@ def on_arm(avx2, kind, form):
     return rates
 
 
-def write_rates(path, avx2, vnni):
+def on_vnni(avx2, kind, form):
+    """Not measured. AVX-512 has twice the lanes, and VNNI needs half the instructions or fewer."""
+    gain = 4 if form == "INT8" and "DEPTHWISE" not in kind and "POOL" not in kind else 2
+    return avx2[kind, form] | {"products": avx2[kind, form].get("products", 0) / gain}
+
+
+def write_rates(path, avx2, vnni=None):
+    vnni = vnni or {key: on_vnni(avx2, *key) for key in avx2}
     lines = [
         "/* Written by tests/bench/fit_costs.py. For each kernel, on AVX2, VNNI and Arm, the",
         " * nanoseconds for a call, a product, a result, an input, a weight and a row. */",
@@ -213,17 +234,19 @@ def main():
     parser.add_argument("folder", type=Path, help="for the graphs and their times")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--graphs", type=int, default=880)
+    parser.add_argument("--only", choices=BACK_ENDS, action="append")
     parser.add_argument("--only-time", choices=CPUS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.only_time:
         return time_files(args.folder, args.only_time)
-    for name, kind in BACK_ENDS.items():
+    for name in args.only or BACK_ENDS:
         folder = args.folder.resolve() / name
         for index in range(args.graphs):
             if not (folder / str(index)).exists():
-                make_files(folder / str(index), kind, index, args.build)
+                make_files(folder / str(index), name, index, args.build)
         work = count_work(folder, args.build)
-        rates = [fit(work[cpu], time_on(folder, cpu), f"{name} {cpu}") for cpu in CPUS]
+        timed = CPUS if HAS_VNNI else CPUS[:1]
+        rates = [fit(work[cpu], time_on(folder, cpu), f"{name} {cpu}") for cpu in timed]
         write_rates(ROOT / "src/backends" / name / "rates.h", *rates)
     return None
 

@@ -5,13 +5,6 @@
 #include "ops/recurrent/recurrent.h"
 #include "tensor/convert.h"
 
-#include <string.h>
-
-static bool picks_nearest(const ptq_node *resize)
-{
-    return strcmp(ptq_attr_text(resize, "mode", "nearest"), "nearest") == 0;
-}
-
 /* What it fuses between DequantizeLinear and QuantizeLinear. */
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
@@ -34,7 +27,7 @@ static const ptq_integer_rule rules[] = {
     {.op = "MaxPool", .role = PTQ_SAME_SCALE},
     {.op = "ReduceMax", .role = PTQ_SAME_SCALE},
     {.op = "Reshape", .role = PTQ_SAME_SCALE},
-    {.op = "Resize", .role = PTQ_SAME_SCALE, .suits = picks_nearest},
+    {.op = "Resize", .role = PTQ_SAME_SCALE, .suits = ptq_resize_picks_nearest},
     {.op = "Slice", .role = PTQ_SAME_SCALE},
     {.op = "Split", .role = PTQ_SAME_SCALE},
     {.op = "Squeeze", .role = PTQ_SAME_SCALE},

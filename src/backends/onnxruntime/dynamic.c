@@ -117,7 +117,7 @@ ptq_status ptq_ort_lower_dynamic(ptq_applying *a, const ptq_layer *planned, ptq_
     scales = quantize->outputs.items[1];
     PTQ_TRY(ptq_apply_step(node, "Mul", constants->scales, &scales, err));
     if (!bias)
-        return ptq_apply_become(node, "Mul", (ptq_value *[]){result, scales}, 2, err);
+        return ptq_node_become(node, "Mul", (ptq_value *[]){result, scales}, 2, err);
     if (planned->convolves) {
         ptq_tensor by_channel = *bias->constant;
 
@@ -125,5 +125,5 @@ ptq_status ptq_ort_lower_dynamic(ptq_applying *a, const ptq_layer *planned, ptq_
         PTQ_TRY(ptq_apply_new_constant(a, planned, "_b", by_channel, &bias, err));
     }
     PTQ_TRY(ptq_apply_step(node, "Mul", scales, &result, err));
-    return ptq_apply_become(node, "Add", (ptq_value *[]){result, bias}, 2, err);
+    return ptq_node_become(node, "Add", (ptq_value *[]){result, bias}, 2, err);
 }

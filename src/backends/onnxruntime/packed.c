@@ -141,7 +141,7 @@ ptq_status ptq_ort_lower_packed(ptq_applying *a, const ptq_layer *planned, ptq_n
     }
     PTQ_TRY(bias_as_list(a, planned, &inputs[5], err));
     node->name = ptq_node_label(node);
-    PTQ_TRY(ptq_apply_become(node, "com.microsoft.MatMulNBits", inputs, PTQ_COUNT(inputs), err));
+    PTQ_TRY(ptq_node_become(node, "com.microsoft.MatMulNBits", inputs, PTQ_COUNT(inputs), err));
     PTQ_TRY(ptq_nbits_set_sizes(node, source.rows, source.columns, p.bits, p.block, err));
     return ptq_attr_set_int(node, "accuracy_level",
                             chosen->scheme.activations.rounding == PTQ_ROUNDING_INT8

@@ -16,7 +16,7 @@ static ptq_status gather_blocks(const ptq_layer *table, const ptq_node_plan *cho
         while (block < (int64_t)table->columns)
             block *= 2;
     node->name = ptq_node_label(node);
-    PTQ_TRY(ptq_apply_become(node, "com.microsoft.GatherBlockQuantized", inputs, 4, err));
+    PTQ_TRY(ptq_node_become(node, "com.microsoft.GatherBlockQuantized", inputs, 4, err));
     if (constants->codes->type == PTQ_U8)
         PTQ_TRY(ptq_attr_set_int(node, "bits", 8, err));
     return ptq_attr_set_int(node, "block_size", block, err);

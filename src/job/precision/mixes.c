@@ -204,7 +204,7 @@ static ptq_status measure_noise(describing *d, const ptq_candidate *made,
 {
     const ptq_node_precision roundings[] = {{.activations = PTQ_ACTIVATIONS_DYNAMIC},
                                             {.activations = PTQ_ACTIVATIONS_FLOAT}};
-    const bool integer_only = made->plan.target->integer_only;
+    const bool integer_only = ptq_target_shuns_floats(made->plan.target);
     ptq_trial trial = checked->evidence_trial;
     double *interest;
 
@@ -265,6 +265,8 @@ ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const pt
 
     if (is_named || target->integer_only || options->interface == PTQ_INTERFACE_INTEGER)
         return (ptq_node_precision){.activations = options->scheme.activations.type};
+    if (target->prefers_int16)
+        return (ptq_node_precision){.activations = PTQ_ACTIVATIONS_INT16};
     return (ptq_node_precision){
         .activations = PTQ_ACTIVATIONS_FLOAT,
         .rounding = options->scheme.activations.rounding ? PTQ_ROUNDING_AUTO : PTQ_ROUNDING_NONE};

@@ -41,7 +41,7 @@ ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq
                              ptq_mix_problem *problem, ptq_error *err);
 
 /* The activations that a budget gives: the job's own where they are named or the target has no
- * floats, and otherwise float. */
+ * floats, and otherwise the most precise that it prefers. */
 ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const ptq_target *target);
 
 /* The problem under a budget, and then its noise. */

@@ -261,6 +261,19 @@ typedef struct codes_job {
     ptq_combiner *combine;
 } codes_job;
 
+static void combine_in_float(const ptq_pair *p, void *y, const void *a, const void *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const float left = p->a.scale * (float)ptq_steps_at(&p->a, a, i);
+        const float right = p->b.scale * (float)ptq_steps_at(&p->b, b, i);
+        const float result = p->kind == PTQ_BINARY_SUB ? left - right
+                             : left < 0                ? left * right
+                                                       : left;
+
+        ptq_store_steps(&p->y, y, i, ptq_whole_steps(rintf(result / p->y.scale)));
+    }
+}
+
 static ptq_status codes_infer(ptq_call *call, ptq_error *err)
 {
     const ptq_binary kind = *(const ptq_binary *)ptq_variant(call->node);
@@ -270,6 +283,7 @@ static ptq_status codes_infer(ptq_call *call, ptq_error *err)
     PTQ_TRY(ptq_broadcast_infer(call, call->out->type, err));
     PTQ_NEW_STATE(job, call, err);
     job->combine = call->target->arithmetic->combine[kind];
+    job->combine = job->combine ? job->combine : combine_in_float;
     job->pair = (ptq_pair){
         .kernels = &call->kernels->vector,
         .kind = kind,

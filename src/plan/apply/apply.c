@@ -152,8 +152,8 @@ static ptq_status store_output(ptq_applying *a, ptq_node *node, size_t slot, con
 }
 
 /* A clamp that the type implies goes, except before a conversion that runtimes may drop. Another
- * stays within its node where the source had them as one, and otherwise gets that type on both
- * sides, so that the node before it still fuses. */
+ * stays with its node where the source or the runtime has them as one, and otherwise gets that type
+ * on both sides, so that the node before it still fuses. */
 static ptq_status settle_clamp(ptq_applying *a, ptq_node **clamp, ptq_error *err)
 {
     ptq_value *input = (*clamp)->inputs.items[0], *result = (*clamp)->outputs.items[0];
@@ -172,7 +172,7 @@ static ptq_status settle_clamp(ptq_applying *a, ptq_node **clamp, ptq_error *err
         *clamp = node;
         return ptq_node_set_output(node, 0, result, err);
     }
-    if (node->source && node->source == (*clamp)->source)
+    if (a->plan->target->finishes_in_float || (node->source && node->source == (*clamp)->source))
         return PTQ_OK;
     PTQ_TRY(store_output(a, node, 0, type, &view, err));
     return ptq_node_set_input(*clamp, 0, view->real, err);

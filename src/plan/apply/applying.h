@@ -86,10 +86,6 @@ ptq_status ptq_apply_step(ptq_node *node, const char *op, ptq_value *operand, pt
                           ptq_error *err);
 ptq_status ptq_apply_cast(ptq_node *node, ptq_dtype type, ptq_value **value, ptq_error *err);
 
-/* Makes `node` another operator, with its outputs and no attributes. */
-ptq_status ptq_apply_become(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,
-                            ptq_error *err);
-
 /* Gives `codes`, whose shape is set, the weights' codes at those strides: see ptq_uniform_unpack.
  */
 ptq_status ptq_apply_reorder(ptq_applying *a, const ptq_qmatrix *weights, ptq_strides strides,

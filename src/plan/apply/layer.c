@@ -107,10 +107,11 @@ ptq_status ptq_apply_bias(ptq_applying *a, const ptq_layer *planned, ptq_node *n
 ptq_status ptq_apply_layer(ptq_applying *a, const ptq_layer *planned, ptq_node *node,
                            ptq_error *err)
 {
-    const bool is_static = ptq_plan_of(a->plan, planned->node)->mode == PTQ_STATIC;
+    const bool as_int32 = ptq_plan_of(a->plan, planned->node)->mode == PTQ_STATIC &&
+                          !a->plan->target->finishes_in_float;
 
-    if (!is_static)
+    if (!as_int32)
         PTQ_TRY(ptq_apply_bias(a, planned, node, false, err));
     PTQ_TRY(ptq_apply_weights(a, planned, node, false, err));
-    return is_static ? ptq_apply_bias(a, planned, node, true, err) : PTQ_OK;
+    return as_int32 ? ptq_apply_bias(a, planned, node, true, err) : PTQ_OK;
 }

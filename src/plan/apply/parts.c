@@ -50,19 +50,6 @@ ptq_status ptq_apply_cast(ptq_node *node, ptq_dtype type, ptq_value **value, ptq
     return ptq_cast_insert(node->graph, node, input, type, *value, err);
 }
 
-ptq_status ptq_apply_become(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,
-                            ptq_error *err)
-{
-    node->op = op;
-    node->source = NULL;
-    node->attributes.count = node->inputs.count = 0;
-    while (count > 0 && !inputs[count - 1])
-        count--;
-    for (size_t slot = 0; slot < count; slot++)
-        PTQ_TRY(ptq_node_set_input(node, slot, inputs[slot], err));
-    return PTQ_OK;
-}
-
 ptq_status ptq_apply_reorder(ptq_applying *a, const ptq_qmatrix *weights, ptq_strides strides,
                              ptq_tensor *codes, ptq_error *err)
 {

@@ -56,7 +56,7 @@ ptq_status ptq_apply_scale_rows(const ptq_constants *constants, ptq_node *node, 
     ptq_value *scales = constants->scales;
 
     PTQ_TRY(ptq_apply_step(node, "Gather", node->inputs.items[1], &scales, err));
-    return ptq_apply_become(node, "Mul", (ptq_value *[]){rows, scales}, 2, err);
+    return ptq_node_become(node, "Mul", (ptq_value *[]){rows, scales}, 2, err);
 }
 
 ptq_status ptq_apply_table(ptq_applying *a, const ptq_layer *table, ptq_node *node, ptq_error *err)

@@ -152,8 +152,7 @@ static ptq_kernel_kind kind_by_operator(const ptq_node *node)
     };
 
     if (ptq_node_has(node, PTQ_OP_INTERPOLATES))
-        return strcmp(ptq_attr_text(node, "mode", "nearest"), "nearest") == 0 ? PTQ_NEAREST
-                                                                              : PTQ_BILINEAR;
+        return ptq_resize_picks_nearest(node) ? PTQ_NEAREST : PTQ_BILINEAR;
     for (size_t i = 0; i < PTQ_COUNT(kinds); i++)
         if ((kinds[i].op && ptq_node_is(node, kinds[i].op)) || ptq_node_has(node, kinds[i].traits))
             return kinds[i].kind;

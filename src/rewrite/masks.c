@@ -1,0 +1,68 @@
+#include "rewrite/masks.h"
+
+#include "graph/edit.h"
+#include "rewrite/layer_edit.h"
+
+#include <math.h>
+
+static const float shallow = -10000, least_half = -65504;
+
+/* A value of 0 stays so, and a very low one stays very low. */
+static bool carries_mask(const ptq_node *node, size_t slot)
+{
+    return ptq_node_operation(node) == PTQ_ADDITION ||
+           (ptq_node_has(node, PTQ_OP_SELECTS) && slot > 0) ||
+           (ptq_node_has(node, PTQ_OP_MOVES | PTQ_OP_CASTS) && slot == 0);
+}
+
+/* By value id: whether nothing but softmaxes depends on it. */
+static void find_logits(const ptq_graph *graph, bool *is_logit)
+{
+    for (const ptq_node *node = graph->last; node; node = node->previous) {
+        const ptq_value *value = node->outputs.count == 1 ? node->outputs.items[0] : NULL;
+        bool all = value && !value->is_output;
+
+        for (size_t i = 0; all && i < value->uses.count; i++) {
+            const ptq_use use = value->uses.items[i];
+            const ptq_value *result = ptq_node_output(use.node, 0);
+
+            all = ptq_node_is(use.node, "Softmax") ||
+                  (result && is_logit[result->id] && carries_mask(use.node, use.slot));
+        }
+        if (all)
+            is_logit[value->id] = true;
+    }
+}
+
+static ptq_status raise_constant(ptq_node *node, size_t slot, ptq_error *err)
+{
+    const ptq_tensor *given = ptq_node_constant(node, slot);
+    ptq_tensor raised = {.type = PTQ_F32, .shape = given->shape};
+    bool is_deep = false;
+
+    for (size_t i = 0; i < ptq_tensor_count(given); i++)
+        is_deep |= ptq_tensor_real(given, i) <= least_half;
+    if (!is_deep)
+        return PTQ_OK;
+    PTQ_TRY(ptq_tensor_alloc(&raised, node->graph->arena, err));
+    for (size_t i = 0; i < ptq_tensor_count(given); i++)
+        ((float *)raised.data)[i] = fmaxf((float)ptq_tensor_real(given, i), shallow);
+    return ptq_replace_constant(node, slot, &raised, err);
+}
+
+ptq_status ptq_rewrite_deep_masks(ptq_graph *graph, ptq_error *err)
+{
+    bool *is_logit;
+
+    PTQ_NEW(is_logit, graph->arena, graph->values.count, err);
+    find_logits(graph, is_logit);
+    PTQ_EACH_NODE (node, graph) {
+        const ptq_value *result = ptq_node_output(node, 0);
+
+        for (size_t slot = 0; result && is_logit[result->id] && slot < node->inputs.count; slot++)
+            if ((carries_mask(node, slot) || ptq_node_operation(node) == PTQ_MULTIPLICATION) &&
+                ptq_node_constant(node, slot) && ptq_node_constant(node, slot)->type == PTQ_F32)
+                PTQ_TRY(raise_constant(node, slot, err));
+    }
+    return ptq_graph_prune(graph, err);
+}
