@@ -122,6 +122,11 @@ bool ptq_node_clamp(const ptq_node *node, float *min, float *max)
            (clips && clip_bound(node, 1, min) && clip_bound(node, 2, max) && *min <= *max);
 }
 
+bool ptq_convolution_has_groups(const ptq_node *convolution)
+{
+    return ptq_attr_int(convolution, "group", 1) > 1;
+}
+
 bool ptq_resize_picks_nearest(const ptq_node *resize)
 {
     return strcmp(ptq_attr_text(resize, "mode", "nearest"), "nearest") == 0;

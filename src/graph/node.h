@@ -37,6 +37,8 @@ ptq_ints ptq_attr_ints(const ptq_node *node, const char *name); /* empty when ab
 /* The bounds of a Relu, or of a Clip whose bounds are constants. False for any other node. */
 bool ptq_node_clamp(const ptq_node *node, float *min, float *max);
 
+bool ptq_convolution_has_groups(const ptq_node *convolution);
+
 /* Whether a Resize only repeats or drops values. */
 bool ptq_resize_picks_nearest(const ptq_node *resize);
 

@@ -30,7 +30,7 @@ double ptq_conversion_time(const ptq_plan *plan, const ptq_value *value,
 double ptq_plan_time(const ptq_plan *plan, const ptq_run_sizes *sizes);
 
 /* How many times as fast as the float model a call of it is expected to be. NAN without sizes, and
- * for a target without a cost model, whose times are plain counts of products and results. */
+ * for a target without measured rates, whose times are plain counts of products and results. */
 double ptq_plan_speedup(const ptq_plan *plan, const ptq_run_sizes *sizes);
 
 #endif

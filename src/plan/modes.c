@@ -130,6 +130,11 @@ static ptq_status choose_for_layer(ptq_plan *plan, const ptq_layer *layer, ptq_e
     }
     if (!chosen->reason)
         chosen->reason = range_problem(plan, node->inputs.items[0]);
+    if (!chosen->reason && activations == PTQ_ACTIVATIONS_FP8) {
+        chosen->input.type = PTQ_F8E4M3;
+        chosen->needs_ranges = true;
+        return PTQ_OK;
+    }
     if (!chosen->reason && !chosen->rule->float_output)
         chosen->reason = result_problem(plan, node);
     if (!chosen->reason)

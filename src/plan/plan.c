@@ -79,12 +79,11 @@ bool ptq_plan_is_activation(const ptq_plan *plan, const ptq_node *node, size_t s
                : ptq_op_is_data_input(op, slot);
 }
 
-/* The parts of an integer output are compared, whatever computes them. */
-static void mark_parts(const ptq_node *concat, bool *touched)
+static void mark_all(const ptq_values *values, bool constants_too, bool *touched)
 {
-    for (size_t slot = 0; slot < concat->inputs.count; slot++)
-        if (ptq_node_input(concat, slot))
-            touched[ptq_node_input(concat, slot)->id] = true;
+    for (size_t slot = 0; slot < values->count; slot++)
+        if (values->items[slot] && (constants_too || !values->items[slot]->constant))
+            touched[values->items[slot]->id] = true;
 }
 
 void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
@@ -93,11 +92,13 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
         const ptq_node *node = plan->order.items[i];
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
 
+        /* The parts of an integer output are compared, whatever computes them. */
         if (plan->options->interface == PTQ_INTERFACE_INTEGER && ptq_node_has(node, PTQ_OP_JOINS))
-            mark_parts(node, touched);
-        for (size_t slot = 0; chosen->needs_ranges && slot < node->inputs.count; slot++)
-            if (node->inputs.items[slot] && !node->inputs.items[slot]->constant)
-                touched[node->inputs.items[slot]->id] = true;
+            mark_all(&node->inputs, true, touched);
+        if (chosen->needs_ranges || plan->target->narrow_floats)
+            mark_all(&node->inputs, false, touched);
+        if (plan->target->narrow_floats)
+            mark_all(&node->outputs, false, touched);
         if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
             chosen->mode == PTQ_TABLE || chosen->tied)
             continue;

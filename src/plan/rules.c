@@ -59,20 +59,23 @@ ptq_scheme ptq_scheme_before_rules(const ptq_plan *plan, ptq_node *node)
     return scheme;
 }
 
-static ptq_status refuse_fp8(const ptq_plan *plan, ptq_error *err)
+static ptq_status refuse_small_floats(const ptq_plan *plan, ptq_error *err)
 {
     static const char advice[] = "that is for checkpoints, with the target compressed-tensors";
+    const ptq_target *target = plan->target;
 
-    if (plan->options->kv_cache == PTQ_CACHE_FP8)
+    if (plan->options->kv_cache == PTQ_CACHE_FP8 && !target->has_fp8_cache)
         return ptq_plan_refuse(plan, &(ptq_node_plan){0}, err, "takes no kv_cache; %s", advice);
     PTQ_EACH_NODE_DEEP (node, plan->graph) {
         const ptq_node_plan *chosen = ptq_plan_of(plan, node);
         const ptq_weight_type type = chosen->scheme.weights.type;
 
-        if (type == PTQ_WEIGHTS_FP8 || type == PTQ_WEIGHTS_NVFP4 ||
-            chosen->scheme.activations.type == PTQ_ACTIVATIONS_FP8)
-            return ptq_plan_refuse(plan, chosen, err, "has no %s; %s",
-                                   type == PTQ_WEIGHTS_NVFP4 ? "nvfp4" : "fp8", advice);
+        if (type == PTQ_WEIGHTS_NVFP4 && !target->has_nvfp4)
+            return ptq_plan_refuse(plan, chosen, err, "has no nvfp4; %s", advice);
+        if ((type == PTQ_WEIGHTS_FP8 || chosen->scheme.activations.type == PTQ_ACTIVATIONS_FP8) &&
+            !target->has_fp8)
+            return ptq_plan_refuse(plan, chosen, err, "has no fp8; %s, or for ONNX with tensorrt",
+                                   advice);
     }
     return PTQ_OK;
 }
@@ -99,5 +102,5 @@ ptq_status ptq_plan_schemes(ptq_plan *plan, ptq_error *err)
         if (!matched)
             return refuse_unmatched(plan, rule, err);
     }
-    return plan->target->has_fp8 ? PTQ_OK : refuse_fp8(plan, err);
+    return refuse_small_floats(plan, err);
 }

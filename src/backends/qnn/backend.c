@@ -6,17 +6,12 @@
 #include "rewrite/masks.h"
 #include "rewrite/patterns.h"
 
-static bool has_groups(const ptq_node *convolution)
-{
-    return ptq_attr_int(convolution, "group", 1) > 1;
-}
-
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
 
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
-    {.op = "ConvTranspose", .role = PTQ_WEIGHTED, .per_tensor_weights = true, .suits = has_groups},
+    {.op = "ConvTranspose", .role = PTQ_WEIGHTED, .per_tensor_weights = true, .suits = ptq_convolution_has_groups},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED},
     {.op = "Gemm", .role = PTQ_WEIGHTED},
     /* The provider would round an unsigned one to 8 bits. */

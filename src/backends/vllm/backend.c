@@ -328,6 +328,8 @@ const ptq_target ptq_target_compressed_tensors = {
     .choose_scales = ptq_vllm_choose_scales,
     .lower_node = lower_node,
     .has_fp8 = true,
+    .has_nvfp4 = true,
+    .has_fp8_cache = true,
     .takes_folded_scales = true,
     .budgeted_types = (const char *const[]){"int4", "MXFP4", "nvfp4", NULL},
     PTQ_DECODER_RUNTIME,

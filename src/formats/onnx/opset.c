@@ -46,7 +46,9 @@ static int conversion_opset(const ptq_node *node, bool quantizes)
         ptq_dtypes[input_type(node, quantizes ? 2 : 0)].bits == 16 ||
         ptq_dtypes[input_type(node, 2)].bits == 16)
         return 21;
-    return ptq_dtypes[input_type(node, 1)].bits == 16 ? 19 : ONNX_GRAPH_OPSET;
+    return ptq_dtypes[input_type(node, 1)].bits == 16 || ptq_dtypes[input_type(node, 2)].is_float
+               ? 19
+               : ONNX_GRAPH_OPSET;
 }
 
 static int node_opset(const ptq_node *node)

@@ -200,7 +200,7 @@ double ptq_plan_speedup(const ptq_plan *plan, const ptq_run_sizes *sizes)
 {
     ptq_meter quantized = ptq_meter_for(plan, sizes), in_float = quantized;
 
-    if (!plan->target->cost || !sizes->count)
+    if (!plan->target->cost || !plan->target->cost->rates || !sizes->count)
         return NAN;
     in_float.in_float = true;
     ptq_meter_add_run(&in_float);
