@@ -3,7 +3,7 @@
 import functools
 import os
 
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["NNCF_CI"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime as ort
@@ -49,5 +49,16 @@ def htp_session(path):
     options.log_severity_level = 3
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     settings = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": SNAPDRAGON_8_GEN_3}
-    options.add_provider_for_devices(qnn_devices(), settings | {"offload_graph_io_quantization": "0"})
+    options.add_provider_for_devices(
+        qnn_devices(), settings | {"offload_graph_io_quantization": "0"}
+    )
     return ort.InferenceSession(path, options)
+
+
+def plain_session(path):
+    """ONNX Runtime with each node as it is written, which stands in for TensorRT."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,159 @@
+"""The target qnn, judged by Qualcomm's library for the HTP with no fallback to the CPU."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from networks import Network
+from vendor_jobs import Job, mobile_block, residual_blocks
+from vendor_runtimes import htp_session
+
+pytest.importorskip("onnxruntime_qnn")
+
+GAINS, OFFSETS = np.linspace(0.5, 2, 8), np.linspace(-1, 1, 8)
+PLAIN = """Abs Cos Elu Exp Flatten GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish LeakyRelu
+LogSoftmax LpNormalization Neg Sigmoid Sin Softmax Tanh"""
+
+
+def judge(job, least_db, within_db=3):
+    job.assert_report_holds(partial(htp_session(job.path).run, None), least_db, within_db)
+
+
+def every_operator():
+    """Each follows a layer of its own, which the HTP may fuse it with, and gives an output."""
+    net = Network(8, 8, 8)
+
+    def after_layer(op, *inputs, **attributes):
+        return net(op, net.conv("x", 8, 8, 1), *inputs, **attributes)
+
+    positive, other = net("Add", after_layer("Abs"), 0.5), net.conv("x", 8, 8, 1)
+    outputs = [after_layer(op) for op in PLAIN.split()]
+    outputs += [net(op, positive) for op in ("Log", "Sqrt", "Reciprocal")]
+    outputs += [after_layer(op, other) for op in ("Add", "Sub", "Mul", "Max", "Min", "MatMul")]
+    outputs += [after_layer("Clip", *bounds) for bounds in ((0.2, 1.0), (-1.0, -0.2), (-1.0, 0.5))]
+    outputs += [
+        after_layer(op, GAINS, OFFSETS) for op in ("LayerNormalization", "InstanceNormalization")
+    ]
+    outputs += [
+        after_layer("Resize", "", [1.0, 1, 2, 2], mode=mode) for mode in ("nearest", "linear")
+    ]
+    outputs += [after_layer("ConvTranspose", net.normal(8, 2, 2, 2), group=n) for n in (1, 2)]
+    outputs += [
+        after_layer("Div", positive),
+        after_layer("Pow", 2.0),
+        after_layer("PRelu", OFFSETS.reshape(8, 1, 1)),
+        after_layer("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
+        after_layer("ReduceMean", axes=[2]),
+        after_layer("ReduceSum", [1]),
+        after_layer("ReduceMax", axes=[3]),
+        after_layer("Pad", [0, 0, 1, 1] * 2, 1.0),
+        after_layer("DepthToSpace", blocksize=2),
+        after_layer("Gather", [1, 3], axis=1),
+        after_layer("Tile", [1, 2, 1, 1]),
+        after_layer("MatMul", net.normal(8, 5)),
+    ]
+    return net, outputs
+
+
+@pytest.mark.parametrize(("activations", "least_db"), [("int8", 25), ("int16", 38)])
+def test_every_operator_runs_on_the_htp(quantize, tmp_path, activations, least_db):
+    net, outputs = every_operator()
+    job = Job(
+        quantize, tmp_path, "qnn", f"activations.type={activations}", network=net, outputs=outputs
+    )
+    judge(job, least_db)
+    assert "CPU" not in job.printed
+
+
+@pytest.mark.parametrize(
+    ("setting", "least_db"),
+    [("weights.type=int8", 25), ("activations.symmetric=true", 22), ("weights.type=int4", 8)],
+)
+def test_a_spelled_out_hard_swish_is_rounded_once(quantize, tmp_path, setting, least_db):
+    job = Job(quantize, tmp_path, "qnn", setting, "activations.type=int8", network=mobile_block())
+    assert job.activation_types() == {"uint8"}
+    assert (job.operators["HardSwish"], job.operators["Clip"], job.operators["Div"]) == (1, 0, 0)
+    judge(job, least_db)
+
+
+def test_auto_mixes_8_and_16_bits(quantize, tmp_path):
+    job = Job(quantize, tmp_path, "qnn", "check.require.sqnr_db=33", network=residual_blocks())
+    assert job.activation_types() == {"uint8", "uint16"}
+    assert not [layer for layer in job.report["layers"] if layer["reason"]]
+    judge(job, 32)
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_a_transformer_gets_the_shapes_of_its_samples(quantize, tmp_path, inverted):
+    job = Job(
+        quantize, tmp_path, "qnn", "activations.type=int16", norm="spelled", inverted=inverted
+    )
+    shapes = [
+        [d.dim_value for d in v.type.tensor_type.shape.dim]
+        for v in (*job.graph.input, *job.graph.output)
+    ]
+    assert shapes == [[1, 12], [1, 12], [1, 10]]
+    assert "input 'ids' is now [1, 12]" in job.printed
+    assert (job.operators["LayerNormalization"], job.operators["Gelu"]) == (2, 1)
+    judge(job, 14)
+
+
+@pytest.mark.parametrize("depth", [-1e4, np.finfo(np.float32).min])
+def test_a_mask_takes_16_bits(quantize, tmp_path, depth):
+    """The HTP's 8-bit Add loses its other input beside a mask."""
+    net = Network(8, 8, 8)
+    hidden = net("Cast", net("Greater", net("Slice", "x", [0], [1], [1]), 1.5), to=1)
+    net("Softmax", net("Add", net.conv("x", 8, 8, 1), net("Mul", hidden, depth)))
+    samples = net.samples(32)
+    samples[:, 0] = 2 * (samples[:, 0] > 1)
+    job = Job(quantize, tmp_path, "qnn", "weights.type=int8", network=net, samples=samples)
+    assert "a mask's constant, so it takes int16" in job.printed
+    judge(job, 33)
+
+
+def test_arithmetic_on_shapes_is_folded_away(quantize, tmp_path):
+    net = Network(4, 6, 6)
+    y = net.conv("x", 4, 4)
+    batch = net("Slice", net("Shape", y), [0], [1])
+    net("Gemm", net("Reshape", y, net("Concat", batch, [-1], axis=0)), net.normal(144, 5))
+    job = Job(quantize, tmp_path, "qnn", "weights.type=int8", network=net)
+    assert not job.operators.keys() & {"Shape", "Slice", "Concat"}
+    judge(job, 25)
+
+
+def test_a_budget_gives_16_bit_activations(quantize, tmp_path):
+    job = Job(quantize, tmp_path, "qnn", "budget.bits_per_weight=6.5", network=residual_blocks())
+    assert job.report["size"]["bits_per_weight"] <= 6.5
+    assert job.activation_types() == {"uint16"}
+    judge(job, 12)
+
+
+def test_an_operator_that_the_htp_lacks_is_named(quantize, tmp_path):
+    net = Network(4, 6, 6)
+    net("Erf", net.conv("x", 4, 4), name="odd")
+    job = Job(quantize, tmp_path, "qnn", "weights.type=int8", network=net)
+    assert "'odd': the HTP lacks this operator" in job.printed
+    with pytest.raises(Exception, match="fallback to CPU"):
+        htp_session(job.path)
+
+
+def test_a_shape_that_depends_on_the_data_is_refused(quantize, tmp_path):
+    net = Network(4, 6, 6)
+    net("NonZero", net("Relu", net.conv("x", 4, 4)), name="found")
+    job = Job(quantize, tmp_path, "qnn", network=net, expect=2)
+    assert "NonZero node 'found' gives depends on the data" in job.printed
+
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [
+        ("activations.type=float", "set activations.type to int16"),
+        ("activations.type=dynamic", "set activations.type to int16"),
+        ("weights={type: int4, granularity: block}", "set weights.granularity to channel"),
+        ("weights={type: int4, granularity: tensor}", "set weights.granularity to channel"),
+    ],
+)
+def test_a_scheme_that_it_cannot_run_is_refused(quantize, tmp_path, setting, remedy):
+    job = Job(quantize, tmp_path, "qnn", setting, network=mobile_block(), expect=2)
+    assert remedy in job.printed
