@@ -45,35 +45,23 @@ ptq_status ptq_batch_add_yaml(ptq_context *context, ptq_batch *batch, const char
 
 ptq_status ptq_batch_add_model(ptq_context *context, ptq_batch *batch, const char *model)
 {
-    ptq_batch_job *job;
-
     PTQ_NEED(context, batch && model);
-    PTQ_TRY(ptq_api_end(context, ptq_batch_new_job(batch, model, &job, &context->err)));
-    return ptq_api_end(context, ptq_options_set(&job->options, "model", model, &context->err));
-}
-
-typedef ptq_status (*setter)(ptq_options *, const char *, const char *, ptq_error *);
-
-static ptq_status set_all(ptq_batch *batch, setter set, const char *key, const char *value,
-                          ptq_error *err)
-{
-    batch->prepared = false;
-    for (size_t i = 0; i < batch->jobs.count; i++)
-        PTQ_TRY(set(&batch->jobs.items[i]->options, key, value, err));
-    return PTQ_OK;
+    return ptq_api_end(context, ptq_batch_read_model(batch, model, &context->err));
 }
 
 ptq_status ptq_batch_set(ptq_context *context, ptq_batch *batch, const char *key, const char *value)
 {
     PTQ_NEED(context, batch && key && value);
-    return ptq_api_end(context, set_all(batch, ptq_options_set, key, value, &context->err));
+    return ptq_api_end(context,
+                       ptq_batch_set_all(batch, ptq_options_set, key, value, &context->err));
 }
 
 ptq_status ptq_batch_set_yaml(ptq_context *context, ptq_batch *batch, const char *key,
                               const char *yaml)
 {
     PTQ_NEED(context, batch && key && yaml);
-    return ptq_api_end(context, set_all(batch, ptq_options_set_yaml, key, yaml, &context->err));
+    return ptq_api_end(context,
+                       ptq_batch_set_all(batch, ptq_options_set_yaml, key, yaml, &context->err));
 }
 
 ptq_status ptq_batch_set_cache(ptq_context *context, ptq_batch *batch, const char *folder,

@@ -51,6 +51,10 @@ ptq_status ptq_api_end_with_text(ptq_context *context, ptq_status status, ptq_bu
 ptq_status ptq_api_read_options(const ptq_job_options *options, bool *dry_run, ptq_error *err);
 ptq_status ptq_api_require_model(const ptq_config *config, ptq_error *err);
 
+/* The config's options for a call that takes one target. They point into `arena` too. */
+ptq_status ptq_api_own_options(const ptq_config *config, ptq_arena *arena, ptq_options *own,
+                               ptq_error *err);
+
 /* Also lets the call be cancelled, until it ends. */
 ptq_status ptq_api_start_threads(ptq_context *context);
 ptq_status ptq_api_log(ptq_context *context, const ptq_warning *warnings, size_t count);

@@ -2,6 +2,7 @@
 
 #include "api/arguments.h"
 #include "base/files/mapping.h"
+#include "batch/targets.h"
 #include "job/job.h"
 #include "job/report_files.h"
 #include "tools/tools.h"
@@ -33,11 +34,21 @@ ptq_status ptq_api_require_model(const ptq_config *config, ptq_error *err)
     return config->options.model ? PTQ_OK : ptq_options_require_paths(&config->options, err);
 }
 
-static ptq_status check_description(const ptq_config *config, ptq_style style, ptq_error *err)
+ptq_status ptq_api_own_options(const ptq_config *config, ptq_arena *arena, ptq_options *own,
+                               ptq_error *err)
+{
+    PTQ_TRY(ptq_options_require_one_target(
+        &config->options, "choose one with --target NAME, or set target to it", err));
+    return ptq_options_for_target(&config->options, 0, arena, own, err);
+}
+
+static ptq_status read_description(const ptq_config *config, ptq_style style, ptq_arena *arena,
+                                   ptq_options *own, ptq_error *err)
 {
     if (style != PTQ_STYLE_TEXT && style != PTQ_STYLE_JSON)
         return ptq_fail(err, PTQ_ERR_USAGE, "the style must be PTQ_STYLE_TEXT or PTQ_STYLE_JSON");
-    return ptq_api_require_model(config, err);
+    PTQ_TRY(ptq_api_require_model(config, err));
+    return ptq_api_own_options(config, arena, own, err);
 }
 
 static ptq_status keep_output(const char *path, ptq_report *report, ptq_error *err)
@@ -62,8 +73,12 @@ typedef struct job_call {
 
 static ptq_status read_call(job_call *call, const ptq_job_options *given, ptq_error *err)
 {
+    static const char remedy[] = "run the config as a batch, with ptq.run_batch or "
+                                 "ptq.check_batch in Python and ptq_batch_run in C";
     uint64_t flags;
 
+    PTQ_TRY(ptq_options_require_one_target(&call->options, remedy, err));
+    PTQ_TRY(ptq_options_for_target(&call->options, 0, &call->guard.arena, &call->options, err));
     if (call->only_checks)
         return ptq_api_read_options(given, &call->dry_run, err);
     PTQ_TRY(read_flags(given, &flags, err));
@@ -138,12 +153,14 @@ static ptq_status infer(ptq_context *context, const ptq_config *config,
                         ptq_report *report)
 {
     ptq_error *err = &context->err;
+    ptq_options own;
     bool dry_run;
 
     PTQ_TRY(ptq_api_read_options(options, &dry_run, err));
     PTQ_TRY(ptq_api_require_model(config, err));
+    PTQ_TRY(ptq_api_own_options(config, &report->arena, &own, err));
     PTQ_TRY(ptq_api_start_threads(context));
-    PTQ_TRY(ptq_job_infer(&context->engine, &config->options, data, output, dry_run, report, err));
+    PTQ_TRY(ptq_job_infer(&context->engine, &own, data, output, dry_run, report, err));
     return ptq_api_log(context, report->warnings.items, report->warnings.count);
 }
 
@@ -162,26 +179,32 @@ ptq_status ptq_bench(ptq_context *context, const ptq_config *config, const char 
                      ptq_style style, char **text)
 {
     ptq_buffer made = {0};
+    ptq_arena arena = {0};
+    ptq_options own;
 
     PTQ_NEED(context, config && text);
-    ptq_status status = check_description(config, style, &context->err);
+    ptq_status status = read_description(config, style, &arena, &own, &context->err);
     if (status == PTQ_OK)
         status = ptq_api_start_threads(context);
     if (status == PTQ_OK)
-        status = ptq_job_bench(&context->engine, &config->options, data, style == PTQ_STYLE_JSON,
-                               &made, &context->err);
+        status = ptq_job_bench(&context->engine, &own, data, style == PTQ_STYLE_JSON, &made,
+                               &context->err);
+    ptq_arena_free(&arena);
     return ptq_api_end_with_text(context, status, &made, text);
 }
 
 ptq_status ptq_inspect(ptq_context *context, const ptq_config *config, ptq_style style, char **text)
 {
     ptq_buffer made = {0};
+    ptq_arena arena = {0};
+    ptq_options own;
 
     PTQ_NEED(context, config && text);
-    ptq_status status = check_description(config, style, &context->err);
+    ptq_status status = read_description(config, style, &arena, &own, &context->err);
     if (status == PTQ_OK)
-        status = ptq_job_inspect(&context->engine, &config->options, style == PTQ_STYLE_JSON, &made,
-                                 &context->err);
+        status =
+            ptq_job_inspect(&context->engine, &own, style == PTQ_STYLE_JSON, &made, &context->err);
+    ptq_arena_free(&arena);
     return ptq_api_end_with_text(context, status, &made, text);
 }
 

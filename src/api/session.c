@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 #include "api/handles.h"
 
+#include "batch/targets.h"
 #include "data/pushed.h"
 #include "job/stream.h"
 
@@ -25,6 +26,8 @@ static ptq_status start(ptq_context *context, const ptq_config *config, ptq_sess
     for (size_t i = 0; i < PTQ_COUNT(session->pushed); i++)
         session->pushed[i] =
             (ptq_pushed){names[i], &session->inputs, options->check.labels, .room = &session->room};
+    PTQ_TRY(ptq_options_require_one_target(
+        options, "save the samples to a file, and run the config as a batch", &context->err));
     PTQ_TRY(ptq_specs_read(context, config, &session->specs));
 
     ptq_model *model = session->specs->model;

@@ -6,12 +6,14 @@ static ptq_status calibrate(ptq_context *context, const ptq_config *config,
                             const ptq_job_options *options, ptq_shard shard, const char *output,
                             ptq_report *report)
 {
+    ptq_options own;
     bool dry_run;
 
     PTQ_TRY(ptq_api_read_options(options, &dry_run, &context->err));
+    PTQ_TRY(ptq_api_own_options(config, &report->arena, &own, &context->err));
     PTQ_TRY(ptq_api_start_threads(context));
-    PTQ_TRY(ptq_job_calibrate(&context->engine, &config->options, shard, output, dry_run, report,
-                              &context->err));
+    PTQ_TRY(
+        ptq_job_calibrate(&context->engine, &own, shard, output, dry_run, report, &context->err));
     return ptq_api_log(context, report->warnings.items, report->warnings.count);
 }
 

@@ -1,18 +1,23 @@
 #include "batch/batch.h"
 
+#include "batch/targets.h"
 #include "job/report_files.h"
 #include "report/json.h"
 #include "report/text.h"
 
 #include <libgen.h>
+#include <string.h>
 
 void ptq_batch_clear(ptq_batch *batch)
 {
-    for (size_t i = 0; i < batch->jobs.count; i++) {
-        ptq_options_free(&batch->jobs.items[i]->options);
-        ptq_arena_free(&batch->jobs.items[i]->report.arena);
+    for (size_t i = 0; i < batch->entries.count; i++) {
+        ptq_batch_entry *entry = batch->entries.items[i];
+
+        for (size_t j = 0; j < entry->jobs.count; j++)
+            ptq_arena_free(&entry->jobs.items[j]->report.arena);
+        ptq_options_free(&entry->options);
     }
-    ptq_arena_free(&batch->cache.contents.arena);
+    ptq_cache_free(&batch->cache);
     ptq_arena_free(&batch->arena);
     *batch = (ptq_batch){0};
 }
@@ -24,17 +29,80 @@ static void forget_outcome(ptq_batch_job *job)
     job->outcome = (ptq_outcome){.name = job->outcome.name};
 }
 
-void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,
-                              const ptq_error *err)
+ptq_outcome ptq_batch_failure(ptq_batch *batch, ptq_status status, const ptq_error *err)
 {
     ptq_buffer line = {0};
 
-    forget_outcome(job);
     ptq_text_escape(&line, err->message);
     const char *error = line.failed ? NULL : ptq_arena_text(&batch->arena, line.data, line.size);
     ptq_buffer_free(&line);
-    job->outcome.status = error ? status : PTQ_ERR_MEMORY;
-    job->outcome.error = error ? error : "out of memory";
+    return (ptq_outcome){.status = error ? status : PTQ_ERR_MEMORY,
+                         .error = error ? error : "out of memory"};
+}
+
+static void replace_outcome(ptq_batch_job *job, const char *name, ptq_outcome outcome)
+{
+    forget_outcome(job);
+    job->outcome = outcome;
+    job->outcome.name = name;
+}
+
+void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,
+                              const ptq_error *err)
+{
+    replace_outcome(job, job->outcome.name, ptq_batch_failure(batch, status, err));
+}
+
+/* As "job.yaml[resnet, openvino]"; NULL when memory runs out. */
+static const char *name_job(const ptq_batch_entry *entry, ptq_target_name target, ptq_arena *arena)
+{
+    const char *last = entry->options.more_targets.count ? ptq_target_word(target) : "";
+
+    if (!*entry->labels && !*last)
+        return entry->origin;
+    return ptq_arena_printf(arena, "%s[%s%s%s]", entry->origin, entry->labels,
+                            *entry->labels && *last ? ", " : "", last);
+}
+
+ptq_status ptq_batch_list_jobs(ptq_batch *batch, ptq_batch_entry *entry, ptq_batch_jobs *jobs,
+                               ptq_error *err)
+{
+    const size_t count = ptq_options_target_count(&entry->options);
+    ptq_arena *arena = &batch->arena;
+
+    batch->prepared = false;
+    for (size_t i = 0; i < count; i++) {
+        ptq_batch_job *job;
+
+        if (i == entry->jobs.count) {
+            PTQ_NEW(job, arena, 1, err);
+            PTQ_PUSH(entry->jobs, arena, err, job);
+        }
+        job = entry->jobs.items[i];
+        PTQ_TRY(ptq_options_for_target(&entry->options, i, arena, &job->options, err));
+        job->unreadable = entry->failure.error;
+        job->among_targets = count > 1 || entry->has_target_axis;
+
+        const char *name = name_job(entry, job->options.target, arena);
+        PTQ_TRY_MEMORY(name, err);
+        if (!job->outcome.name || strcmp(name, job->outcome.name) != 0)
+            replace_outcome(job, name, entry->failure);
+        PTQ_PUSH(*jobs, arena, err, job);
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_batch_set_all(ptq_batch *batch, ptq_setter *set, const char *key, const char *value,
+                             ptq_error *err)
+{
+    ptq_batch_jobs jobs = {0};
+
+    for (size_t i = 0; i < batch->entries.count; i++) {
+        PTQ_TRY(set(&batch->entries.items[i]->options, key, value, err));
+        PTQ_TRY(ptq_batch_list_jobs(batch, batch->entries.items[i], &jobs, err));
+    }
+    batch->jobs = jobs;
+    return PTQ_OK;
 }
 
 /* The user has asked for files there, and cleaning the outputs cleans the cache too. */
@@ -101,8 +169,9 @@ static ptq_status run_job(ptq_batch *batch, ptq_batch_job *job, const ptq_engine
         PTQ_TRY(ptq_guard_sweep(guard, &batch->swept, &batch->arena, err));
     if (batch->only_checks)
         return ptq_job_check(engine, &own, dry_run, &job->report, err);
-    if (batch->cache.folder.most_bytes && !dry_run)
-        return ptq_cache_quantize(&batch->cache, engine, &own, &job->report, err);
+    if ((batch->cache.folder.most_bytes || job->among_targets) && !dry_run)
+        return ptq_cache_quantize(&batch->cache, engine, &own, job->among_targets, &job->report,
+                                  err);
     return ptq_job_quantize(engine, &own, dry_run, &job->report, err);
 }
 

@@ -7,17 +7,31 @@
 #include "report/outcome.h"
 
 typedef struct ptq_batch_job {
-    ptq_options options;
-    bool unreadable; /* its config is broken, so it failed as it was added */
+    ptq_options options; /* of one target; they point into its entry's */
+    bool unreadable;     /* its config is broken, so it failed as it was added */
+    bool among_targets;  /* other jobs differ from it in their target */
     ptq_report report;
     ptq_outcome outcome;
 } ptq_batch_job;
+
+typedef PTQ_LIST(ptq_batch_job *) ptq_batch_jobs;
+
+/* What was added: a config, or one combination of its matrix. It has a job for each target. */
+typedef struct ptq_batch_entry {
+    const char *origin; /* the config's name */
+    const char *labels; /* of its choices, as "resnet, int4"; empty without a matrix */
+    bool has_target_axis;
+    ptq_options options;
+    ptq_outcome failure; /* of reading it; without an error where that went well */
+    ptq_batch_jobs jobs; /* there may be more than it has targets, from an earlier list */
+} ptq_batch_entry;
 
 /* A zeroed one is empty, and has no cache. */
 typedef struct ptq_batch {
     ptq_arena arena;
     bool only_checks;
-    PTQ_LIST(ptq_batch_job *) jobs;
+    PTQ_LIST(ptq_batch_entry *) entries;
+    ptq_batch_jobs jobs; /* those of the entries, in order */
     bool prepared;
     ptq_names swept; /* the folders of outputs that are free of what killed runs left */
     ptq_cache cache; /* a folder without a path goes beside the first job's output */
@@ -33,9 +47,22 @@ ptq_status ptq_batch_read_path(ptq_batch *batch, const char *path, ptq_error *er
 ptq_status ptq_batch_read_text(ptq_batch *batch, const char *name, const char *source,
                                ptq_bytes text, ptq_error *err);
 
-/* A job with default options. */
-ptq_status ptq_batch_new_job(ptq_batch *batch, const char *name, ptq_batch_job **job,
+/* An entry that has only its `model` set. */
+ptq_status ptq_batch_read_model(ptq_batch *batch, const char *model, ptq_error *err);
+
+/* Appends the entry's jobs to `jobs`, as its options now give them. A job whose name stays keeps
+ * its outcome. */
+ptq_status ptq_batch_list_jobs(ptq_batch *batch, ptq_batch_entry *entry, ptq_batch_jobs *jobs,
+                               ptq_error *err);
+
+/* Changes a setting of every entry, and with `target` perhaps the number of jobs. */
+typedef ptq_status ptq_setter(ptq_options *options, const char *key, const char *value,
+                              ptq_error *err);
+ptq_status ptq_batch_set_all(ptq_batch *batch, ptq_setter *set, const char *key, const char *value,
                              ptq_error *err);
+
+/* The failure that `err` holds, without a name. */
+ptq_outcome ptq_batch_failure(ptq_batch *batch, ptq_status status, const ptq_error *err);
 
 /* Makes the failure that `err` holds the job's outcome. */
 void ptq_batch_record_failure(ptq_batch *batch, ptq_batch_job *job, ptq_status status,

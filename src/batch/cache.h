@@ -37,15 +37,31 @@ ptq_status ptq_result_restore(const ptq_cache_folder *folder, const ptq_job_keys
                               const ptq_options *options, ptq_staging *staging, ptq_report *report,
                               ptq_error *err);
 
-/* Set the folder, and leave the rest zero. Free the arena of `contents` at the end. */
+/* No format has more targets than this. */
+enum { PTQ_RECENT_STATISTICS = 4 };
+
+/* The latest statistics of jobs for several targets, which share them without a folder too. */
+typedef struct ptq_recent_statistics {
+    ptq_digest keys[PTQ_RECENT_STATISTICS];
+    ptq_buffer entries[PTQ_RECENT_STATISTICS];
+    size_t oldest;
+} ptq_recent_statistics;
+
+/* Set the folder, and leave the rest zero. */
 typedef struct ptq_cache {
     ptq_cache_folder folder;
     ptq_contents contents;
+    /* Apart, so that the many tries of a search do not push a source's out. */
+    ptq_recent_statistics of_sources, of_transforms;
     ptq_error trouble; /* set when a job's work cannot be kept */
 } ptq_cache;
 
-/* As ptq_job_quantize, with the same files and the same report but for `cached` and `seconds`. */
+void ptq_cache_free(ptq_cache *cache);
+
+/* As ptq_job_quantize, with the same files and the same report but for `cached` and `seconds`.
+ * With `among_targets`, the job shares its statistics with those for other targets. */
 ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
-                              const ptq_options *options, ptq_report *report, ptq_error *err);
+                              const ptq_options *options, bool among_targets, ptq_report *report,
+                              ptq_error *err);
 
 #endif

@@ -18,6 +18,7 @@ static bool is_among(const ptq_key *key, const char *const *names)
 
 /* What effort and interface change in the statistics, the job itself adds to their key. */
 static const char *const not_in_statistics[] = {"output",
+                                                "c_array",
                                                 "cpu",
                                                 "effort",
                                                 "weights",

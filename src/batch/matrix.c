@@ -128,15 +128,22 @@ static ptq_entry choice_of(const ptq_job_matrix *matrix, size_t job, size_t axis
     return choices->items[job % choices->count];
 }
 
-const char *ptq_matrix_job_name(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena)
+bool ptq_matrix_has_axis(const ptq_job_matrix *matrix, const char *name)
 {
-    const char *name = ptq_arena_printf(arena, "%s", matrix->document.origin);
+    for (size_t axis = 0; axis < matrix->axes.count; axis++)
+        if (strcmp(matrix->axes.items[axis].name, name) == 0)
+            return true;
+    return false;
+}
 
-    for (size_t axis = 0; name && axis < matrix->axes.count; axis++)
-        name = ptq_arena_printf(arena, "%s%s%s%s", name, axis ? ", " : "[",
-                                choice_of(matrix, job, axis).name,
-                                axis + 1 < matrix->axes.count ? "" : "]");
-    return name;
+const char *ptq_matrix_job_labels(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena)
+{
+    const char *labels = "";
+
+    for (size_t axis = 0; labels && axis < matrix->axes.count; axis++)
+        labels = ptq_arena_printf(arena, "%s%s%s", labels, axis ? ", " : "",
+                                  choice_of(matrix, job, axis).name);
+    return labels;
 }
 
 /* The axis whose name `text` starts with, in braces; past the last where there is none. */

@@ -21,8 +21,10 @@ typedef struct ptq_job_matrix {
 
 ptq_status ptq_matrix_parse(ptq_job_matrix *matrix, ptq_bytes text, ptq_error *err);
 
-/* As "job.yaml[resnet, int4]"; NULL when memory runs out. The last axis varies fastest. */
-const char *ptq_matrix_job_name(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena);
+bool ptq_matrix_has_axis(const ptq_job_matrix *matrix, const char *name);
+
+/* As "resnet, int4"; NULL when memory runs out. The last axis varies fastest. */
+const char *ptq_matrix_job_labels(const ptq_job_matrix *matrix, size_t job, ptq_arena *arena);
 
 /* Onto default options. After a failure they hold the paths that could be read, so that the job
  * can write its error into its reports. */

@@ -18,7 +18,8 @@ static const struct {
     [FLAG_DATA] = {"--data", "PATH",
                    "Samples: arrays, images, sound or text, in a file or a folder"},
     [FLAG_OUTPUT] = {"--output", "FILE", "The result; for check, the quantized model"},
-    [FLAG_TARGET] = {"--target", "NAME", "The runtime, such as onnxruntime"},
+    [FLAG_TARGET] = {"--target", "NAME",
+                     "The runtime; run and check take several, as onnxruntime,openvino"},
     [FLAG_TYPE] = {"--type", "TYPE",
                    "The weights' type, such as int8; by default each layer gets what it needs"},
     [FLAG_SIZE] = {"--size", "SIZE", "The most accurate model within that size, such as 4.5MB"},
@@ -55,7 +56,7 @@ static const struct {
                        "Checks the config's output, whoever made it, against its model",
                        EVERYWHERE | WRITING | REPORTING, 0},
     [COMMAND_INIT] = {"init", "model", "init MODEL", "Prints a starter config for a model",
-                      EVERYWHERE, 0},
+                      EVERYWHERE | BIT(FLAG_TARGET), 0},
     [COMMAND_INSPECT] = {"inspect", "model", "inspect MODEL",
                          "Lists a model's inputs, outputs, operators and quantized types",
                          EVERYWHERE | BIT(FLAG_JSON), 0},
@@ -89,6 +90,11 @@ void cli_print_help(cli_command command)
         if (commands[command].allowed & BIT(flag))
             printf("  %s %-*s%s\n", flags[flag].name, 17 - (int)strlen(flags[flag].name),
                    flags[flag].value ? flags[flag].value : "", flags[flag].help);
+    if (command == COMMAND_NONE || commands[command].allowed & BIT(FLAG_TARGET))
+        puts("\nTargets:\n"
+             "  ONNX         onnxruntime, openvino, qnn, tensorrt\n"
+             "  TFLite       litert, litert-reference, litert-micro, ethos-u\n"
+             "  Checkpoints  compressed-tensors, gguf");
     if (command == COMMAND_NONE)
         puts("\nTo start:\n"
              "  quantize run model.onnx --data samples.npz --output model-int8.onnx\n"
@@ -116,8 +122,21 @@ static bool read_count(const char *text, char end, size_t *count)
     return digits && text[digits] == end;
 }
 
+/* A repeated flag makes a list, as commas do. */
+static bool add_target(cli_arguments *arguments, const char *value)
+{
+    const size_t length = strlen(arguments->targets), room = sizeof arguments->targets - length;
+
+    arguments->flags[FLAG_TARGET] = arguments->targets;
+    return (size_t)snprintf(arguments->targets + length, room, "%s%s", length ? "," : "", value) <
+               room ||
+           refuse(arguments, "--target takes the names of runtimes, not", value);
+}
+
 static bool take_value(cli_arguments *arguments, cli_flag flag, char *value)
 {
+    if (flag == FLAG_TARGET)
+        return add_target(arguments, value);
     arguments->flags[flag] = value;
     if (flag == FLAG_SET) {
         char *equals = strchr(value, '=');

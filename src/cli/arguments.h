@@ -49,6 +49,7 @@ typedef struct cli_arguments {
     cli_command command;
     /* Each flag's last value; "" for one that takes none, and NULL for one not given. */
     const char *flags[FLAG_COUNT];
+    char targets[256]; /* those of every --target, with commas; its flag points here */
     size_t threads;
     size_t shard, shards;
     size_t cache_mib; /* 0 if not given */

@@ -26,7 +26,7 @@ typedef struct cli_invocation {
     cli_progress progress;
     bool quiet;
     bool reports; /* the command is run or check */
-    bool alone;   /* it has one job, which no folder or matrix gave */
+    bool alone;   /* it has one job, which no folder, matrix or list of targets gave */
 } cli_invocation;
 
 cli_exit cli_exit_for(ptq_status status);

@@ -73,21 +73,29 @@ static cli_exit run_alone(cli_invocation *call, ptq_batch *batch)
         status == PTQ_OK ? show_report(call, path, report) : cli_conclude(call, status);
 
     /* No job began, so the batch writes the error into the reports. */
-    if (configured != PTQ_OK) {
-        cli_apply_settings(call, NULL, batch);
+    if (configured != PTQ_OK)
         give_up(call, batch, configured);
-    }
     ptq_report_free(report);
     ptq_config_free(config);
     return outcome;
+}
+
+/* And no folder or matrix, though it may have several targets. */
+static bool is_one_config(const cli_invocation *call)
+{
+    ptq_config *config = NULL;
+    const bool is_one = call->arguments->file_count == 1 &&
+                        cli_configure(call, call->arguments->files[0], &config) == PTQ_OK;
+
+    ptq_config_free(config);
+    return is_one;
 }
 
 static ptq_status set_up(const cli_invocation *call, ptq_batch *batch)
 {
     const cli_arguments *arguments = call->arguments;
 
-    TRY(cli_apply_settings(call, NULL, batch));
-    if (!arguments->flags[FLAG_NO_CACHE])
+    if (!arguments->flags[FLAG_NO_CACHE] && (arguments->flags[FLAG_CACHE] || !is_one_config(call)))
         TRY(ptq_batch_set_cache(call->context, batch, arguments->flags[FLAG_CACHE],
                                 (uint64_t)arguments->cache_mib << 20));
     return ptq_batch_prepare(call->context, batch);
@@ -111,9 +119,9 @@ static cli_exit worse(cli_exit a, cli_exit b)
 }
 
 /* Prints a line as each job ends, so that a long batch shows its results as it goes. */
-static cli_exit run_batch(cli_invocation *call, ptq_batch *batch)
+static cli_exit run_batch(cli_invocation *call, ptq_batch *batch, ptq_status settled)
 {
-    ptq_status status = set_up(call, batch);
+    ptq_status status = settled == PTQ_OK ? set_up(call, batch) : settled;
     cli_exit worst = cli_conclude(call, status);
 
     if (status != PTQ_OK) {
@@ -149,17 +157,18 @@ static ptq_status add_files(const cli_invocation *call, ptq_batch **batch)
 static cli_exit run_added(cli_invocation *call, ptq_batch *batch)
 {
     const cli_arguments *arguments = call->arguments;
+    /* First, since the targets decide how many jobs there are. */
+    const ptq_status settled = cli_apply_settings(call, NULL, batch);
 
     call->alone =
         ptq_batch_count(batch) == 1 && strcmp(ptq_batch_name(batch, 0), arguments->files[0]) == 0;
     if (call->alone && ptq_batch_error(batch, 0)) {
-        cli_apply_settings(call, NULL, batch);
         give_up(call, batch, ptq_batch_status(batch, 0));
         return show_outcome(call, batch, 0);
     }
     /* A job by itself is often timed or debugged, so it is cached only on request. */
     return call->alone && !arguments->flags[FLAG_CACHE] ? run_alone(call, batch)
-                                                        : run_batch(call, batch);
+                                                        : run_batch(call, batch, settled);
 }
 
 static cli_exit run_files(cli_invocation *call)

@@ -45,6 +45,7 @@ static void add_value(const ptq_key *key, const void *owner, ptq_digest *digest)
         ptq_digest_add_text(digest, *(const char *const *)field);
         break;
     case PTQ_KEY_CHOICE:
+    case PTQ_KEY_TARGETS: /* a job has one */
     case PTQ_KEY_FLAG:
     case PTQ_KEY_COUNT:
     case PTQ_KEY_REAL:

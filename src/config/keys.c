@@ -32,11 +32,11 @@ const ptq_key ptq_keys[] = {
     {"c_array", PTQ_KEY_PATH, OPTION(c_array), .example = "out/model.h",
      .help = "For a microcontroller: a C header with a TFLite model's bytes, and the scales of its "
              "inputs and outputs."},
-    {"target", PTQ_KEY_CHOICE, OPTION(target),
+    {"target", PTQ_KEY_TARGETS, OPTION(target),
      .choices = WORDS("auto", "onnxruntime", "litert", "litert-reference", "litert-micro",
                       "compressed-tensors", "gguf", "openvino", "qnn", "ethos-u", "tensorrt"),
      .help = "The runtime that will run the output; auto goes by the file format, and for a "
-             "checkpoint by whether the output ends in .gguf."},
+             "checkpoint by whether the output ends in .gguf. A list gives an output for each."},
     {"cpu", PTQ_KEY_CHOICE, OPTION(cpu), .choices = WORDS("auto", "avx2", "vnni", "arm", "native"),
      .help = "The CPU whose costs are weighed; auto is arm for LiteRT and else avx2, and native is "
              "this machine's."},

@@ -9,6 +9,7 @@ typedef enum ptq_key_kind {
     PTQ_KEY_TEXT,
     PTQ_KEY_LABELS, /* kept both as text and as a path */
     PTQ_KEY_CHOICE,
+    PTQ_KEY_TARGETS, /* a choice, or a list whose rest goes into `more_targets` */
     PTQ_KEY_FLAG,
     PTQ_KEY_COUNT,
     PTQ_KEY_REAL,

@@ -112,10 +112,10 @@ static ptq_status read_rules(ptq_document *document, const ptq_setting *setting,
 }
 
 /* As the text "[1, 2]", which is how the setters take a list. */
-static ptq_status read_numbers(ptq_document *document, const ptq_setting *setting,
-                               const ptq_key *key, ptq_entry entry, ptq_error *err)
+static ptq_status read_list(ptq_document *document, const ptq_setting *setting, const ptq_key *key,
+                            ptq_entry entry, ptq_error *err)
 {
-    enum { MOST_SHOWN = 8 };
+    enum { MOST_SHOWN = 16 }; /* more than any key takes */
     const yaml_node_item_t *items = entry.value->data.sequence.items.start;
     const size_t count = (size_t)(entry.value->data.sequence.items.top - items);
     ptq_buffer text = {0};
@@ -336,9 +336,10 @@ static ptq_status read_value(ptq_document *document, const ptq_setting *setting,
         return read_section(document, setting, entry, err);
     if (key->kind == PTQ_KEY_RULES)
         return read_rules(document, setting, entry, err);
-    if ((key->kind == PTQ_KEY_SIDES || key->kind == PTQ_KEY_CHANNELS) &&
+    if ((key->kind == PTQ_KEY_SIDES || key->kind == PTQ_KEY_CHANNELS ||
+         key->kind == PTQ_KEY_TARGETS) &&
         entry.value->type == YAML_SEQUENCE_NODE)
-        return read_numbers(document, setting, key, entry, err);
+        return read_list(document, setting, key, entry, err);
     if (ptq_key_has_own_names(key) && entry.value->type == YAML_MAPPING_NODE)
         return read_all_named(document, setting, key, entry, err);
     if (!text)

@@ -189,6 +189,7 @@ typedef struct ptq_options {
     const char *source; /* the config file */
     const char *model, *output, *c_array;
     ptq_target_name target;
+    PTQ_LIST(ptq_target_name) more_targets; /* the rest of a list: see batch/targets.h */
     ptq_cpu cpu;
     ptq_npu npu;
     ptq_effort effort;

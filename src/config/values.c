@@ -51,6 +51,7 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
         [PTQ_KEY_TEXT] = "text",
         [PTQ_KEY_LABELS] = "a name or path",
         [PTQ_KEY_CHOICE] = "",
+        [PTQ_KEY_TARGETS] = "",
         [PTQ_KEY_FLAG] = "true or false",
         [PTQ_KEY_COUNT] = "a whole number",
         [PTQ_KEY_REAL] = "a number",
@@ -71,6 +72,8 @@ void ptq_key_describe(const ptq_key *key, ptq_buffer *out)
                           : choice[1]            ? ", "
                                                  : " or ",
                           *choice);
+    if (key->kind == PTQ_KEY_TARGETS)
+        ptq_buffer_printf(out, ", or a list of them");
     if (key->min < key->max)
         ptq_buffer_printf(out, " from %.10g to %.10g", key->min, key->max);
     if (key->zero_word)
@@ -155,6 +158,47 @@ static ptq_status parse_choice(const ptq_setting *setting, const ptq_key *key, c
     if (choice < 0)
         return refuse_text(setting, key, text, err);
     store(setting, key, &choice, sizeof choice);
+    return PTQ_OK;
+}
+
+/* Takes the word at the start of `*text`, and moves on to the next. NULL when memory runs out. */
+static const char *take_word(const char **text, ptq_arena *arena)
+{
+    static const char separators[] = "[], \t";
+    const char *start = *text + strspn(*text, separators);
+    const size_t length = strcspn(start, separators);
+
+    *text = start + length + strspn(start + length, separators);
+    return ptq_arena_text(arena, start, length);
+}
+
+/* From "a", "a,b" or "[a, b]". */
+static ptq_status parse_targets(const ptq_setting *setting, const ptq_key *key, const char *text,
+                                ptq_error *err)
+{
+    ptq_options *options = setting->options;
+    PTQ_LIST(ptq_target_name) all = {0};
+
+    while (*text) {
+        const char *word = take_word(&text, &options->arena);
+
+        PTQ_TRY_MEMORY(word, err);
+        const int choice = index_of(word, key->choices);
+        if (choice < 0)
+            return *word ? refuse_text(setting, key, word, err)
+                         : ptq_setting_refuse(setting, key->name, "an empty list", err);
+        if (choice == PTQ_TARGET_FROM_FORMAT && (all.count || *text))
+            return ptq_fail(err, PTQ_ERR_CONFIG,
+                            "target cannot have auto in a list; name each runtime");
+        for (size_t i = 0; i < all.count; i++)
+            if (all.items[i] == (ptq_target_name)choice)
+                return ptq_fail(err, PTQ_ERR_CONFIG, "target lists %s twice; keep one",
+                                key->choices[choice]);
+        PTQ_PUSH(all, &options->arena, err, (ptq_target_name)choice);
+    }
+    options->target = all.items[0];
+    options->more_targets.items = all.items + 1;
+    options->more_targets.count = all.count - 1;
     return PTQ_OK;
 }
 
@@ -248,6 +292,8 @@ ptq_status ptq_setting_parse(const ptq_setting *setting, const ptq_key *key, con
         return parse_text(setting, key, text, err);
     case PTQ_KEY_CHOICE:
         return parse_choice(setting, key, text, err);
+    case PTQ_KEY_TARGETS:
+        return parse_targets(setting, key, text, err);
     case PTQ_KEY_FLAG:
         return parse_flag(setting, key, text, err);
     case PTQ_KEY_COUNT:
@@ -278,6 +324,8 @@ void ptq_setting_reset(const ptq_setting *setting, const char *name)
             setting->options->named &= ~ptq_key_bit(key);
         if (key->kind == PTQ_KEY_LABELS)
             setting->options->check.labels_path = NULL;
+        if (key->kind == PTQ_KEY_TARGETS)
+            setting->options->more_targets.count = 0;
     }
 }
 

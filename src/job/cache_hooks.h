@@ -4,17 +4,32 @@
 #define PTQ_JOB_CACHE_HOOKS_H
 
 #include "base/files/output.h"
+#include "calibration/collect.h"
 #include "calibration/named_statistics.h"
 #include "report/report.h"
+
+/* A pass over the samples that a job is about to make. */
+typedef struct ptq_float_pass {
+    ptq_collection collection;
+    const ptq_graph *fused; /* which its program runs */
+    const ptq_engine *engine;
+    bool is_transformed; /* the graph is not the source's */
+    /* Stands for what the settings do not show: the graph, and the samples that are held back. */
+    ptq_digest variant;
+} ptq_float_pass;
 
 typedef struct ptq_cache_hooks ptq_cache_hooks;
 
 struct ptq_cache_hooks {
-    /* `variant` stands for what only the job knows: its graph, and the samples that it holds back.
-     * A set of named statistics that is not found is left empty. */
-    bool (*find_statistics)(ptq_cache_hooks *hooks, ptq_digest variant,
-                            ptq_named_statistics *named);
-    void (*keep_statistics)(ptq_cache_hooks *hooks, ptq_digest variant,
+    /* The job shares statistics with those for other targets. Only then is a transformed graph's
+     * pass looked for. */
+    bool among_targets;
+
+    /* Leaves `named` empty where it has none. Fails only when the job is cancelled. */
+    ptq_status (*find_statistics)(ptq_cache_hooks *hooks, const ptq_float_pass *pass,
+                                  ptq_named_statistics *named, ptq_error *err);
+    /* For the pass that it has just not found. */
+    void (*keep_statistics)(ptq_cache_hooks *hooks, const ptq_float_pass *pass,
                             const ptq_named_statistics *named);
 
     /* Just before the staged files are published. */

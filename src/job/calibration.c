@@ -78,20 +78,26 @@ static ptq_collection collection_of(const ptq_source *source, ptq_data *data)
                             data->reused ? NULL : &data->output_cache};
 }
 
+static ptq_status observe_all(const ptq_job *job, const ptq_collection *collection,
+                              ptq_named_statistics *named, ptq_error *err)
+{
+    ptq_statistics all = {0};
+    ptq_status status = ptq_statistics_create(&all, collection->graph, NULL, err);
+
+    if (status == PTQ_OK)
+        status = ptq_collect(&all, collection, job->engine, err);
+    ptq_arena_adopt(&named->arena, &all.arena);
+    PTQ_TRY(status);
+    named->provenance.samples = all.samples;
+    return ptq_named_statistics_list(named, &all, collection->graph, err);
+}
+
 ptq_status ptq_observe_all(const ptq_job *job, const ptq_source *source, ptq_data *data,
                            ptq_error *err)
 {
     const ptq_collection collection = collection_of(source, data);
-    ptq_named_statistics *named = &data->all_statistics;
-    ptq_statistics all = {0};
-    ptq_status status = ptq_statistics_create(&all, source->graph, NULL, err);
 
-    if (status == PTQ_OK)
-        status = ptq_collect(&all, &collection, job->engine, err);
-    ptq_arena_adopt(&named->arena, &all.arena);
-    PTQ_TRY(status);
-    named->provenance.samples = all.samples;
-    return ptq_named_statistics_list(named, &all, source->graph, err);
+    return observe_all(job, &collection, &data->all_statistics, err);
 }
 
 static ptq_status read_statistics_file(const ptq_job *job, const ptq_source *source,
@@ -121,21 +127,31 @@ ptq_status ptq_calibrated_fill(ptq_calibrated *calibrated, const ptq_named_stati
     return ptq_refuse_constant_data(&calibrated->statistics, calibrated->graph, err);
 }
 
-static ptq_status observe_through_cache(const ptq_job *job, const ptq_source *source,
-                                        ptq_data *data, ptq_error *err)
+static ptq_status observe_through_cache(const ptq_job *job, const ptq_float_pass *pass,
+                                        ptq_named_statistics *named, ptq_error *err)
 {
     ptq_cache_hooks *hooks = job->options->hooks;
-    ptq_digest variant = ptq_running_digest(job->options, source);
 
-    ptq_digest_add(&variant, data->skipped, ptq_samples_count(data->calibration));
-    PTQ_EACH_NODE_DEEP (node, source->graph)
-        ptq_digest_add_text(&variant, node->op);
-    if (hooks && hooks->find_statistics(hooks, variant, &data->all_statistics))
-        return PTQ_OK;
-    PTQ_TRY(ptq_observe_all(job, source, data, err));
     if (hooks)
-        hooks->keep_statistics(hooks, variant, &data->all_statistics);
+        PTQ_TRY(hooks->find_statistics(hooks, pass, named, err));
+    if (named->entries.count)
+        return PTQ_OK;
+    PTQ_TRY(observe_all(job, &pass->collection, named, err));
+    if (hooks)
+        hooks->keep_statistics(hooks, pass, named);
     return PTQ_OK;
+}
+
+static ptq_status observe_source(const ptq_job *job, const ptq_source *source, ptq_data *data,
+                                 ptq_error *err)
+{
+    ptq_float_pass pass = {collection_of(source, data), source->loaded.fused, job->engine,
+                           .variant = ptq_running_digest(job->options, source)};
+
+    ptq_digest_add(&pass.variant, data->skipped, ptq_samples_count(data->calibration));
+    PTQ_EACH_NODE_DEEP (node, source->graph)
+        ptq_digest_add_text(&pass.variant, node->op);
+    return observe_through_cache(job, &pass, &data->all_statistics, err);
 }
 
 static bool may_try_again(const ptq_job *job, const ptq_data *data)
@@ -180,7 +196,7 @@ static ptq_status fill_from_samples(const ptq_job *job, const ptq_source *source
         if (wanted[id] && !data->observed[id])
             forget_statistics(data);
     if (!data->all_statistics.entries.count)
-        PTQ_TRY(observe_through_cache(job, source, data, err));
+        PTQ_TRY(observe_source(job, source, data, err));
     return ptq_calibrated_fill(calibrated, &data->all_statistics, err);
 }
 
@@ -222,6 +238,22 @@ ptq_status ptq_calibrate_source(const ptq_job *job, const ptq_source *source, pt
     return PTQ_OK;
 }
 
+/* A transform often gives other targets the same graph. */
+static ptq_status observe_transformed(const ptq_job *job, const ptq_float_pass *pass,
+                                      ptq_calibrated *calibrated, ptq_error *err)
+{
+    ptq_named_statistics named = {0};
+
+    if (!job->options->hooks || !job->options->hooks->among_targets)
+        return collect(job, &pass->collection, calibrated, err);
+
+    ptq_status status = observe_through_cache(job, pass, &named, err);
+    if (status == PTQ_OK)
+        status = ptq_calibrated_fill(calibrated, &named, err);
+    ptq_arena_free(&named.arena);
+    return status;
+}
+
 ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_calibrated *calibrated,
                                ptq_error *err)
 {
@@ -235,10 +267,13 @@ ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_cal
 
     ptq_status status =
         ptq_make_runnable(graph, data->model->target, job->engine, &scratch, &fused, &program, err);
-    if (status == PTQ_OK)
-        status =
-            collect(job, &(ptq_collection){graph, program, data->calibration, data->skipped, NULL},
-                    calibrated, err);
+    if (status == PTQ_OK) {
+        const ptq_collection collection = {graph, program, data->calibration, data->skipped, NULL};
+
+        status = observe_transformed(
+            job, &(ptq_float_pass){collection, fused, job->engine, .is_transformed = true},
+            calibrated, err);
+    }
     ptq_program_free(program);
     ptq_arena_free(&scratch);
     PTQ_TRY_AT(status, err, "calibrating on %s", data->calibration_path);

@@ -38,10 +38,11 @@ static void append_text(ptq_buffer *out, const char *before, const char *text, c
 static void append_row(ptq_buffer *out, const ptq_outcome *outcome)
 {
     const ptq_report *report = outcome->report;
+    const ptq_outcome_types types = ptq_outcome_list_types(outcome);
 
     if (!report) {
         append_text(out, outcome->error ? "| ❌ ERROR | " : "| NOT RUN | ", outcome->name,
-                    " | | | |\n");
+                    " | | | | | |\n");
         return;
     }
     ptq_buffer_printf(out, "| %s %s", report->passed ? "✅" : "❌", ptq_report_verdict(report));
@@ -52,7 +53,8 @@ static void append_row(ptq_buffer *out, const ptq_outcome *outcome)
     if (!isnan(report->accuracy.of_float))
         ptq_buffer_printf(out, " %s → %s", ptq_percent_figure(report->accuracy.of_float).text,
                           ptq_percent_figure(report->accuracy.of_quantized).text);
-    ptq_buffer_printf(out, " |\n");
+    append_text(out, " | ", types.weights.text, " | ");
+    append_text(out, "", types.activations.text, " |\n");
 }
 
 static void append_requirements(ptq_buffer *out, const ptq_report *report)
@@ -153,8 +155,9 @@ ptq_status ptq_outcomes_markdown(const ptq_outcome *outcomes, size_t count, ptq_
 {
     ptq_buffer_printf(out, "## Quantization, ");
     PTQ_TRY(ptq_outcomes_line(outcomes, count, out, err));
-    ptq_buffer_printf(out, "\n| Verdict | Job | Size | Lowest SQNR | Accuracy |\n"
-                           "|---|---|--:|--:|--:|\n");
+    ptq_buffer_printf(
+        out, "\n| Verdict | Job | Size | Lowest SQNR | Accuracy | Weights | Activations |\n"
+             "|---|---|--:|--:|--:|---|---|\n");
     append_jobs(out, outcomes, count, false);
     append_jobs(out, outcomes, count, true);
     return ptq_buffer_check(out, err);

@@ -1,9 +1,11 @@
 #include "report/outcome.h"
 
 #include "report/findings.h"
-#include "report/text.h"
 
-#define ROW "%-9s %9s %8s %9s %9s %9s %8s  %s"
+#include <stdio.h>
+#include <string.h>
+
+#define ROW "%-9s %9s %8s %9s %9s %9s  %-*s  %-*s %8s  %s"
 
 ptq_outcome_tally ptq_outcomes_tally(const ptq_outcome *outcomes, size_t count)
 {
@@ -22,14 +24,61 @@ ptq_outcome_tally ptq_outcomes_tally(const ptq_outcome *outcomes, size_t count)
     return tally;
 }
 
-static void print_row(const ptq_outcome *outcome, ptq_buffer *out)
+/* Of "int8" in "int8 per channel", and of "dynamic int8" in "dynamic int8 in blocks". */
+static size_t type_length(const char *text)
+{
+    const size_t start = strncmp(text, "dynamic ", strlen("dynamic ")) ? 0 : strlen("dynamic ");
+
+    return start + strcspn(text + start, " ,<");
+}
+
+static ptq_figure list_types(const ptq_report *report, bool of_weights)
+{
+    enum { MOST_SHOWN = 3 };
+    const char *seen[MOST_SHOWN];
+    ptq_figure list = {"-"};
+    size_t count = 0;
+
+    for (size_t i = 0; report && i < report->layers.count; i++) {
+        const ptq_layer_report *layer = &report->layers.items[i];
+        const char *type = of_weights || !layer->weights ? layer->weights : layer->input;
+        const size_t length = type ? type_length(type) : 0, end = count ? strlen(list.text) : 0;
+        bool is_new = type;
+
+        for (size_t j = 0; is_new && j < count; j++)
+            is_new = type_length(seen[j]) != length || strncmp(seen[j], type, length) != 0;
+        if (!is_new)
+            continue;
+        if (count == MOST_SHOWN) {
+            snprintf(list.text + end, sizeof list.text - end, "+...");
+            break;
+        }
+        snprintf(list.text + end, sizeof list.text - end, "%s%.*s", count ? "+" : "", (int)length,
+                 type);
+        seen[count++] = type;
+    }
+    return list;
+}
+
+ptq_outcome_types ptq_outcome_list_types(const ptq_outcome *outcome)
+{
+    return (ptq_outcome_types){list_types(outcome->report, true),
+                               list_types(outcome->report, false)};
+}
+
+typedef struct widths {
+    int weights, activations;
+} widths;
+
+static void print_row(const ptq_outcome *outcome, widths width, ptq_buffer *out)
 {
     const ptq_figure none = {"-"};
     const ptq_report *report = outcome->report;
+    const ptq_outcome_types types = ptq_outcome_list_types(outcome);
 
     if (!report) {
-        ptq_text_line(out, ROW, outcome->error ? "ERROR" : "NOT RUN", "-", "-", "-", "-", "-", "-",
-                      outcome->name);
+        ptq_text_line(out, ROW, outcome->error ? "ERROR" : "NOT RUN", "-", "-", "-", "-", "-",
+                      width.weights, "-", width.activations, "-", "-", outcome->name);
         return;
     }
     const uint64_t bytes = report->size.quantized_bytes;
@@ -41,17 +90,26 @@ static void print_row(const ptq_outcome *outcome, ptq_buffer *out)
         (bytes ? ptq_real_figure(share, 0, "%") : none).text,
         ptq_real_figure(ptq_report_lowest_sqnr(report), 1, " dB").text,
         ptq_real_figure(100 * report->accuracy.of_quantized, 2, "%").text,
-        ptq_real_figure(100 * drop, 2, "%").text,
+        ptq_real_figure(100 * drop, 2, "%").text, width.weights, types.weights.text,
+        width.activations, types.activations.text,
         report->cached ? "cached" : ptq_real_figure(report->seconds, 1, " s").text, outcome->name);
 }
 
 ptq_status ptq_outcomes_table(const ptq_outcome *outcomes, size_t count, ptq_buffer *out,
                               ptq_error *err)
 {
-    ptq_text_line(out, ROW, "verdict", "size", "of float", "SQNR", "accuracy", "drop", "time",
-                  "job");
+    widths width = {sizeof "weights" - 1, sizeof "activations" - 1};
+
+    for (size_t i = 0; i < count; i++) {
+        const ptq_outcome_types types = ptq_outcome_list_types(&outcomes[i]);
+
+        width.weights = PTQ_MAX(width.weights, (int)strlen(types.weights.text));
+        width.activations = PTQ_MAX(width.activations, (int)strlen(types.activations.text));
+    }
+    ptq_text_line(out, ROW, "verdict", "size", "of float", "SQNR", "accuracy", "drop",
+                  width.weights, "weights", width.activations, "activations", "time", "job");
     for (size_t i = 0; i < count; i++)
-        print_row(&outcomes[i], out);
+        print_row(&outcomes[i], width, out);
     ptq_buffer_printf(out, "\n");
     return ptq_outcomes_line(outcomes, count, out, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "report/report.h"
+#include "report/text.h"
 
 /* With neither a report nor an error, the job has not run. */
 typedef struct ptq_outcome {
@@ -12,6 +13,13 @@ typedef struct ptq_outcome {
     ptq_status status;
     const char *error;
 } ptq_outcome;
+
+/* Of the layers that have weights, as "int8+int4"; "-" where there are none. */
+typedef struct ptq_outcome_types {
+    ptq_figure weights, activations;
+} ptq_outcome_types;
+
+ptq_outcome_types ptq_outcome_list_types(const ptq_outcome *outcome);
 
 typedef struct ptq_outcome_tally {
     size_t passed, missed, failed, waiting;

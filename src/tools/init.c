@@ -197,7 +197,39 @@ static void print_key_for_roles(ptq_key key, int indent, const char *value,
     ptq_buffer_free(&text);
 }
 
-static const char *output_path(ptq_model *model)
+/* It offers the targets that run this model, and sets those that were asked for. */
+static void print_target(const ptq_key *key, const ptq_model *model, const ptq_options *asked,
+                         ptq_buffer *out)
+{
+    const size_t more = asked->more_targets.count;
+    const char *joint = "  # ";
+    const ptq_target *target;
+
+    ptq_buffer_printf(out, "## %s\n%starget: %s%s", key->help, asked->target ? "" : "# ",
+                      more ? "[" : "", key->choices[asked->target]);
+    for (size_t i = 0; i < more; i++)
+        ptq_buffer_printf(out, ", %s", key->choices[asked->more_targets.items[i]]);
+    ptq_buffer_printf(out, "%s", more ? "]" : "");
+    for (ptq_target_name name = 0; key->choices[name]; name++) {
+        if (ptq_target_choose(name, model->format, &target, &(ptq_error){0}) != PTQ_OK)
+            continue;
+        ptq_buffer_printf(out, "%s%s", joint, key->choices[name]);
+        joint = ", ";
+    }
+    ptq_buffer_printf(out, ", or a list of them\n");
+}
+
+static ptq_status check_targets(const ptq_model *model, const ptq_options *asked, ptq_error *err)
+{
+    const ptq_target *target;
+
+    PTQ_TRY(ptq_target_choose(asked->target, model->format, &target, err));
+    for (size_t i = 0; i < asked->more_targets.count; i++)
+        PTQ_TRY(ptq_target_choose(asked->more_targets.items[i], model->format, &target, err));
+    return PTQ_OK;
+}
+
+static const char *output_path(ptq_model *model, ptq_target_name target)
 {
     const char *path = ptq_path_without_slash(model->path, &model->arena);
     const char *name = ptq_path_name(path ? path : ""), *dot = strrchr(name, '.');
@@ -207,23 +239,25 @@ static const char *output_path(ptq_model *model)
         return NULL;
     if (!extension)
         return ptq_arena_printf(&model->arena, "out/%s-int8%s", name,
-                                ptq_checkpoint_accepts(model, &(ptq_error){0}) == PTQ_OK ? ""
-                                                                                         : ".gguf");
+                                target != PTQ_TARGET_GGUF &&
+                                        ptq_checkpoint_accepts(model, &(ptq_error){0}) == PTQ_OK
+                                    ? ""
+                                    : ".gguf");
     return ptq_arena_printf(&model->arena, "out/%.*s-int8.%s",
                             (int)(dot ? (size_t)(dot - name) : strlen(name)), name, extension);
 }
 
-static ptq_status print_config(ptq_model *model, const char *signature, ptq_buffer *out,
+static ptq_status print_config(ptq_model *model, const ptq_options *asked, ptq_buffer *out,
                                ptq_error *err)
 {
     const bool is_decoder = ptq_model_is_decoder(model);
     const bool has_tokens = ptq_token_ids_input(&model->graph->inputs);
     const ptq_options starter = {
         .model = model->path,
-        .output = output_path(model),
+        .output = output_path(model, asked->target),
         .calibration = {.data = is_decoder ? "notes.txt"
                                            : ptq_key_find("calibration.data", false)->example,
-                        .signature = signature},
+                        .signature = asked->calibration.signature},
         .text.tokenizer = has_tokens && !is_decoder ? find_tokenizer(model) : NULL,
     };
     const char *previous = "";
@@ -233,6 +267,7 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
         model->graph->inputs.count == 1 && ptq_image_port_find(&model->graph->inputs, &image);
 
     PTQ_TRY_MEMORY(starter.output, err);
+    PTQ_TRY_AT(check_targets(model, asked, err), err, "%s", model->path);
     PTQ_TRY(ptq_input_roles_guess(model->graph, &model->arena, &roles, err));
     ptq_text_line(out, "# A job for `quantize run`. Paths are relative to this file.");
     ptq_text_line(out, "#");
@@ -266,7 +301,9 @@ static ptq_status print_config(ptq_model *model, const char *signature, ptq_buff
             value = *(const char *const *)((const char *)&starter + key->offset);
 
         const int indent = open_sections(key->name, previous, out);
-        if (of_images)
+        if (key->kind == PTQ_KEY_TARGETS)
+            print_target(key, model, asked, out);
+        else if (of_images)
             print_image_key(*key, indent, &image.form, out);
         else
             print_key_for_roles(*key, indent, value, &roles, out);
@@ -280,7 +317,7 @@ ptq_status ptq_job_init(const ptq_options *options, ptq_buffer *out, ptq_error *
     ptq_model *model;
 
     PTQ_TRY(ptq_model_read(options->model, options->calibration.signature, &model, err));
-    const ptq_status status = print_config(model, options->calibration.signature, out, err);
+    const ptq_status status = print_config(model, options, out, err);
     ptq_model_free(model);
     return status;
 }

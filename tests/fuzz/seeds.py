@@ -293,6 +293,12 @@ def configs(_):
 matrix: {model: [a.onnx, b/], weights: {type: [int8, int4]}, kind: {x: {}, y: {effort: fast}}}
 output: out/{model}-{weights.type}-{kind}
 """
+    yield b"""
+target: [onnxruntime, qnn]
+matrix: {kind: {x: {}, y: {target: "gguf, compressed-tensors"}}}
+output: out/{kind}.gguf
+report: {json: "{target}/{kind}.json", html: page.html, junit: all.xml}
+"""
     yield from (path.read_bytes() for path in sorted(ROOT.glob("configs/*.yaml")))
     yield b"""
 audio: {rate: 16e3, length: 576, hop: 512}

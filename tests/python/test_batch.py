@@ -111,3 +111,18 @@ def test_a_bad_row_of_the_batches_is_named():
 def test_ray_is_optional():
     code = "import sys, ptq; sys.exit('ray' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_list_of_targets_is_a_batch_that_calibrates_once():
+    targets, stages = ["onnxruntime", "openvino"], []
+    batch = ptq.run_batch(
+        JOB, target=targets, output="q.onnx", cache=False, progress=lambda *step: stages.append(step)
+    )
+    assert [job.name for job in batch.jobs] == [f"config 1[{target}]" for target in targets]
+    assert stages.count(("calibrating", 0, 40)) == 1
+    for target in targets:
+        assert Path(f"q-{target}.onnx").read_bytes() == ptq.run(JOB, target=target).model
+    with pytest.raises(ptq.ConfigError, match=r"ptq\.run_batch"):
+        ptq.run(JOB, target=targets)
+    with pytest.raises(ptq.ConfigError, match="save the samples to a file"):
+        ptq.run(model="m.onnx", data=[random_rows(4, 8)], target=targets)

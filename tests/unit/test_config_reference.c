@@ -16,7 +16,7 @@ static void print_default(const ptq_key *key, ptq_buffer *out)
     const void *owner = key->owner == PTQ_OF_SCHEME ? (const void *)&defaults.scheme : &defaults;
     const void *field = (const char *)owner + key->offset;
 
-    if (key->kind == PTQ_KEY_CHOICE)
+    if (key->choices)
         ptq_buffer_printf(out, "%s",
                           key->zero_word ? key->zero_word : key->choices[*(const int *)field]);
     else if (key->kind == PTQ_KEY_FLAG)
