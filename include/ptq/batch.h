@@ -22,7 +22,8 @@ ptq_status ptq_batch_create(ptq_context *context, ptq_batch_kind kind, ptq_batch
 void ptq_batch_free(ptq_batch *batch);
 
 /* Adds a config's job, one for each combination of its `matrix`, or those of every .yaml and .yml
- * file in a folder. A config that cannot be read is no failure of the call, but a failed job. */
+ * file in a folder. A list under `target` makes each once for every target. A config that cannot be
+ * read is no failure of the call, but a failed job. */
 ptq_status ptq_batch_add(ptq_context *context, ptq_batch *batch, const char *path);
 
 /* The same for a config's text, which messages call `name`. Its paths are relative to the working
@@ -33,7 +34,7 @@ ptq_status ptq_batch_add_yaml(ptq_context *context, ptq_batch *batch, const char
 /* Adds a job that has only its `model` set. */
 ptq_status ptq_batch_add_model(ptq_context *context, ptq_batch *batch, const char *model);
 
-/* As ptq_config_set, for every job added so far. */
+/* As ptq_config_set, for every job added so far. Setting `target` may change their number. */
 ptq_status ptq_batch_set(ptq_context *context, ptq_batch *batch, const char *key,
                          const char *value);
 
@@ -66,7 +67,8 @@ ptq_status ptq_batch_finish(ptq_context *context, ptq_batch *batch, const ptq_jo
 /* The number of jobs. */
 size_t ptq_batch_count(const ptq_batch *batch);
 
-/* The config's path, then any choices of its matrix in brackets. NULL past the last job. */
+/* The config's path, then any choices of its matrix and of its targets in brackets. NULL past the
+ * last job. */
 const char *ptq_batch_name(const ptq_batch *batch, size_t index);
 
 /* How the job failed; PTQ_OK if it has not. */

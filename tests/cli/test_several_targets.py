@@ -92,7 +92,9 @@ def test_a_target_that_reads_the_images_at_another_size_gets_its_own_statistics(
     for number, side in enumerate([8, 12, 16]):
         pixels = np.random.default_rng(number).integers(0, 256, (side, side, 3), "u1")
         Image.fromarray(pixels).save(f"photos/{number}.png")
-    shared_passes("m.onnx", ["onnxruntime", "qnn"], "--data=photos", "--set=images.divide=255", *FAST)
+    shared_passes(
+        "m.onnx", ["onnxruntime", "qnn"], "--data=photos", "--set=images.divide=255", *FAST
+    )
 
 
 @pytest.mark.parametrize("differs", ["model", "data"])
@@ -227,7 +229,9 @@ def test_a_command_for_one_target_refuses_a_list(quantize, command):
 
 
 def test_init_and_the_help_offer_every_target(quantize):
-    every = re.search(r"takes auto, (.*), or a list", quantize("init", "m", "--target=x", expect=2).stderr)
+    every = re.search(
+        r"takes auto, (.*), or a list", quantize("init", "m", "--target=x", expect=2).stderr
+    )
     shown = quantize("run", "--help").stdout.split("Targets:")[1].replace(",", "").split()
     assert set(re.split(", | or ", every[1])) <= set(shown)
 

@@ -116,7 +116,11 @@ def test_ray_is_optional():
 def test_a_list_of_targets_is_a_batch_that_calibrates_once():
     targets, stages = ["onnxruntime", "openvino"], []
     batch = ptq.run_batch(
-        JOB, target=targets, output="q.onnx", cache=False, progress=lambda *step: stages.append(step)
+        JOB,
+        target=targets,
+        output="q.onnx",
+        cache=False,
+        progress=lambda *step: stages.append(step),
     )
     assert [job.name for job in batch.jobs] == [f"config 1[{target}]" for target in targets]
     assert stages.count(("calibrating", 0, 40)) == 1

@@ -103,8 +103,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
         np.savez("d.npz", **{name: np.concatenate([rows] * 2) for name, rows in demo.items()})
     matrix = {"weights.type": ["int8", "int4", "int3"], "check.require.sqnr_db": [0, 90]}
     config = JOB | {"matrix": matrix, "output": "out/{weights.type}-{check.require.sqnr_db}.onnx"}
+    several = JOB | {"target": ["onnxruntime", "openvino"], "output": "out/q.onnx"}
     ptq.calibrate(JOB, output="here.stats")
-    here = ptq.run_batch(config, cache=False)
+    here = ptq.run_batch(several, config, cache=False)
     os.rename("out", "here")
 
     # The cluster ends first, which frees a driver that still waits for it.
@@ -120,7 +121,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
         work.result(timeout=PATIENCE_SECONDS)
         assert Path("there.stats").read_bytes() == Path("here.stats").read_bytes()
 
-        work = driver.submit(on_ray.run_batch, config, junit="junit.xml", cache=False)
+        work = driver.submit(on_ray.run_batch, several, config, junit="junit.xml", cache=False)
         os.kill(halted_worker(tmp_path / "_run_job", work), signal.SIGKILL)
         cluster.remove_node(second, allow_graceful=False)
         there = work.result(timeout=PATIENCE_SECONDS)
@@ -129,12 +130,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
         with pytest.raises(ptq.DataError, match="NaN"):
             on_ray.calibrate(JOB, output="never.stats")
 
-    assert len(models_in("out")) == 4
+    assert len(models_in("out")) == 6
     assert models_in("out") == models_in("here")
-    assert [job.exit_status for job in there.jobs] == [0, 1, 0, 1, 2, 2]
+    assert sorted(os.listdir("out")) == sorted(os.listdir("here"))
+    assert [job.exit_status for job in there.jobs] == [0, 0, 0, 1, 0, 1, 2, 2]
     for ours, theirs in zip(here.jobs, there.jobs, strict=True):
         assert str(ours.error) == str(theirs.error)
         assert ours.error or ours.report["layers"] == theirs.report["layers"]
-    assert 'tests="6" failures="2" errors="2"' in Path("junit.xml").read_text()
+    assert 'tests="8" failures="2" errors="2"' in Path("junit.xml").read_text()
     with pytest.raises(ptq.UsageError, match=r"ray\.init"):
         on_ray.run_batch(config)
