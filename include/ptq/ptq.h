@@ -9,6 +9,7 @@
 #include <ptq/batch.h>
 #include <ptq/config.h>
 #include <ptq/context.h>
+#include <ptq/estimator.h>
 #include <ptq/fields.h>
 #include <ptq/jobs.h>
 #include <ptq/metric.h>

@@ -11,14 +11,17 @@ typedef struct stage_run {
     atomic_size_t done;
 } stage_run;
 
-static ptq_status report(const stage_run *run, size_t done, ptq_error *err)
+ptq_status ptq_progress_report(const ptq_progress *progress, const char *stage, size_t done,
+                               size_t total, ptq_error *err)
 {
-    const ptq_progress *progress = run->progress;
-
-    if (!progress || !progress->report ||
-        progress->report(progress->user, run->stage, done, run->count))
+    if (!progress || !progress->report || progress->report(progress->user, stage, done, total))
         return PTQ_OK;
     return ptq_fail(err, PTQ_ERR_CANCELLED, "cancelled");
+}
+
+static ptq_status report(const stage_run *run, size_t done, ptq_error *err)
+{
+    return ptq_progress_report(run->progress, run->stage, done, run->count, err);
 }
 
 static ptq_status run_and_report(void *context, size_t index, size_t worker, ptq_error *err)

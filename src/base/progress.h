@@ -10,6 +10,10 @@ typedef struct ptq_progress {
     void *user;
 } ptq_progress;
 
+/* Reports one step, for work that is no loop of tasks. Fails where that cancels it. */
+ptq_status ptq_progress_report(const ptq_progress *progress, const char *stage, size_t done,
+                               size_t total, ptq_error *err);
+
 /* ptq_pool_run, reporting as `stage`. `progress` may be NULL. */
 ptq_status ptq_progress_run(const ptq_progress *progress, const char *stage, ptq_pool *pool,
                             size_t count, ptq_task task, void *context, ptq_error *err);

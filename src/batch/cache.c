@@ -204,18 +204,22 @@ static ptq_status restore(const cached_job *job, double started, ptq_staging *st
 }
 
 /* Without keys a job runs as ever, and a broken one gives its own message. */
-static ptq_status make_keys(cached_job *job, ptq_pool *pool, ptq_error *err)
+static ptq_status make_keys(cached_job *job, const ptq_engine *engine, ptq_error *err)
 {
+    static const char stage[] = "looking in the cache";
     ptq_cache *cache = job->cache;
 
-    cache->contents.pool = pool;
+    cache->contents.pool = engine->pool;
+    PTQ_TRY(ptq_progress_report(&engine->progress, stage, 0, 1, err));
 
     const ptq_status status =
         ptq_job_keys_make(job->options, job->engine, &cache->contents, &job->keys, err);
+    if (status == PTQ_ERR_CANCELLED)
+        return status;
     job->uses_folder = status == PTQ_OK;
-    if (status != PTQ_OK && status != PTQ_ERR_CANCELLED)
+    if (status != PTQ_OK)
         cache->trouble = *err;
-    return status == PTQ_ERR_CANCELLED ? status : PTQ_OK;
+    return ptq_progress_report(&engine->progress, stage, 1, 1, err);
 }
 
 ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
@@ -229,9 +233,9 @@ ptq_status ptq_cache_quantize(ptq_cache *cache, const ptq_engine *engine,
                       .engine = ptq_engine_digest(engine)};
     ptq_options with_hooks = *options;
     ptq_staging staging = {0};
-    ptq_status status = cache->folder.most_bytes ? make_keys(&job, engine->pool, err) : PTQ_OK;
+    ptq_status status = cache->folder.most_bytes ? make_keys(&job, engine, err) : PTQ_OK;
 
-    if (has_reusable_result(&job))
+    if (status == PTQ_OK && has_reusable_result(&job))
         status = restore(&job, started, &staging, report, err);
     ptq_staging_close(&staging);
     with_hooks.hooks = job.uses_folder || among_targets ? &job.hooks : NULL;

@@ -137,6 +137,16 @@ static cli_exit run_on_model(cli_invocation *call)
     return outcome;
 }
 
+static cli_exit run_command(cli_invocation *call)
+{
+    const cli_arguments *arguments = call->arguments;
+
+    if (arguments->command == COMMAND_MERGE)
+        return cli_conclude(call, ptq_merge(call->context, &call->options, arguments->files,
+                                            arguments->file_count, arguments->flags[FLAG_OUTPUT]));
+    return call->reports ? cli_run_jobs(call) : run_on_model(call);
+}
+
 cli_exit cli_execute(ptq_context *context, const cli_arguments *arguments)
 {
     const char *isa = getenv("PTQ_ISA");
@@ -160,8 +170,8 @@ cli_exit cli_execute(ptq_context *context, const cli_arguments *arguments)
         call.options.flags |= PTQ_JOB_DRY_RUN;
     cli_progress_attach(&call.progress, context, call.quiet || arguments->flags[FLAG_JSON]);
     ptq_context_set_log(context, on_log, &call);
-    if (arguments->command == COMMAND_MERGE)
-        return cli_conclude(&call, ptq_merge(context, &call.options, arguments->files,
-                                             arguments->file_count, arguments->flags[FLAG_OUTPUT]));
-    return call.reports ? cli_run_jobs(&call) : run_on_model(&call);
+
+    const cli_exit outcome = run_command(&call);
+    cli_progress_free(&call.progress);
+    return outcome;
 }

@@ -129,6 +129,8 @@ static cli_exit run_batch(cli_invocation *call, ptq_batch *batch, ptq_status set
         return worst;
     }
     for (size_t i = 0; i < ptq_batch_count(batch) && status == PTQ_OK; i++) {
+        call->progress.job = i + 1;
+        call->progress.jobs = ptq_batch_count(batch);
         status = ptq_batch_run_job(call->context, batch, &call->options, i);
         worst = worse(worst,
                       status == PTQ_OK ? show_outcome(call, batch, i) : cli_conclude(call, status));

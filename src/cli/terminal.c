@@ -1,5 +1,6 @@
 #include "terminal.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -45,51 +46,117 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void print_time_left(char *text, size_t size, double elapsed, size_t done, size_t total)
-{
-    const long left = done ? (long)(elapsed * (double)(total - done) / (double)done + 0.999) : 0;
+typedef struct phrase {
+    char text[64];
+} phrase;
 
-    snprintf(text, size, "%zu/%zu", done, total);
-    if (done)
-        snprintf(text + strlen(text), size - strlen(text), ", %ld:%02ld left", left / 60,
-                 left % 60);
+/* No finer than an estimate deserves, so that the text seldom changes. */
+static phrase time_left(double seconds)
+{
+    const long whole = (long)(seconds + 0.999), fives = 5 * (long)(seconds / 300 + 0.5);
+    phrase left = {""};
+
+    if (seconds >= 3570)
+        snprintf(left.text, sizeof left.text, ", about %ld h %ld min left", fives / 60, fives % 60);
+    else if (seconds > 55)
+        snprintf(left.text, sizeof left.text, ", about %ld min left", (whole + 29) / 60);
+    else if (seconds > 0)
+        snprintf(left.text, sizeof left.text, ", about %ld s left",
+                 whole > 10 ? (whole + 4) / 5 * 5 : whole);
+    return left;
 }
 
-static void draw_bar(cli_progress *progress, const char *stage, double fraction, const char *left)
+static phrase time_so_far(double seconds)
 {
-    static const char full[] = "########################", empty[] = "........................";
-    const int length = sizeof full - 1, filled = (int)(fraction * length);
-    struct winsize window = {0};
-    char line[256];
+    const long whole = (long)seconds;
+    phrase so_far;
 
-    snprintf(line, sizeof line, "%s [%.*s%.*s] %s", stage, filled, full, length - filled, empty,
-             left);
+    if (whole < 3600)
+        snprintf(so_far.text, sizeof so_far.text, ", %ld:%02ld so far", whole / 60, whole % 60);
+    else
+        snprintf(so_far.text, sizeof so_far.text, ", %ld:%02ld:%02ld so far", whole / 3600,
+                 whole / 60 % 60, whole % 60);
+    return so_far;
+}
+
+/* What stands between the stage and its times. */
+static phrase steps(const cli_progress *progress)
+{
+    static const char full[] = "####################", empty[] = "....................";
+    const int length = sizeof full - 1;
+    phrase count = {""};
+
+    if (!*progress->stage)
+        return count;
+
+    const int filled = (int)(length * (double)progress->done / (double)progress->total);
+    if (progress->style == PROGRESS_BAR)
+        snprintf(count.text, sizeof count.text, " [%.*s%.*s] %zu/%zu", filled, full,
+                 length - filled, empty, progress->done, progress->total);
+    else
+        snprintf(count.text, sizeof count.text, ": %zu/%zu", progress->done, progress->total);
+    return count;
+}
+
+static void show(cli_progress *progress, double time, double left)
+{
+    struct winsize window = {0};
+    phrase job = {""};
+    char line[5 * sizeof(phrase)];
+
+    if (progress->jobs > 1)
+        snprintf(job.text, sizeof job.text, "job %zu/%zu, ", progress->job, progress->jobs);
+    snprintf(line, sizeof line, "%s%s%s%s%s", job.text,
+             *progress->stage ? progress->stage : "working", steps(progress).text,
+             time_left(left).text, time_so_far(time - progress->started).text);
+    progress->shown = time;
+    progress->step_is_shown = true;
+    if (progress->style == PROGRESS_LINES) {
+        fprintf(stderr, "%s\n", line);
+        return;
+    }
     /* A line that wraps cannot be redrawn. */
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
     progress->bar_visible = true;
 }
 
-static void show(cli_progress *progress, const char *stage, size_t done, size_t total)
+/* A bar shows each stage at once, and a log only that a long job goes on. It repeats a step just
+ * often enough that CI does not take the job for dead. */
+static double seconds_between_showings(const cli_progress *progress)
 {
-    const double time = now(), interval = progress->style == PROGRESS_BAR ? 0.1 : 10;
-    char left[96];
+    if (progress->style == PROGRESS_LINES)
+        return !*progress->stage ? INFINITY : progress->step_is_shown ? 300 : 10;
+    if (progress->step_is_shown || !*progress->stage)
+        return 1;
+    return progress->done ? 0.1 : 0;
+}
+
+static void refresh(cli_progress *progress, double time)
+{
+    const double left = *progress->stage ? ptq_estimator_update(progress->estimator, time,
+                                                                progress->done, progress->total)
+                                         : -1;
+
+    if (time - progress->shown >= seconds_between_showings(progress))
+        show(progress, time, left);
+}
+
+static void take_step(cli_progress *progress, const char *stage, size_t done, size_t total)
+{
+    const double time = now();
 
     if (done >= total) {
         cli_progress_clear(progress);
         return;
     }
     if (done == 0)
-        progress->started = time;
-    /* A bar shows each stage at once, and a log only that a long job goes on. */
-    if (time - progress->shown < interval && (done || progress->style != PROGRESS_BAR))
-        return;
-    progress->shown = time;
-    print_time_left(left, sizeof left, time - progress->started, done, total);
-    if (progress->style == PROGRESS_BAR)
-        draw_bar(progress, stage, (double)done / (double)total, left);
-    else
-        fprintf(stderr, "%s: %s\n", stage, left);
+        ptq_estimator_start(progress->estimator, time);
+    snprintf(progress->stage, sizeof progress->stage, "%s", stage);
+    progress->done = done;
+    progress->total = total;
+    progress->step_is_shown = false;
+    refresh(progress, time);
 }
 
 static bool on_progress(void *user, const char *stage, size_t done, size_t total)
@@ -97,13 +164,18 @@ static bool on_progress(void *user, const char *stage, size_t done, size_t total
     cli_progress *progress = user;
 
     if (progress->style != PROGRESS_HIDDEN)
-        show(progress, stage, done, total);
+        take_step(progress, stage, done, total);
     return !stop_signal;
 }
 
-static bool was_signalled(void *user)
+/* It is asked within a long step too, so the time goes on counting down. */
+static bool on_poll(void *user)
 {
-    (void)user;
+    enum { POLLS_FOR_A_REFRESH = 8 }; /* of up to 50 a second */
+    cli_progress *progress = user;
+
+    if (progress->style != PROGRESS_HIDDEN && ++progress->polls % POLLS_FOR_A_REFRESH == 0)
+        refresh(progress, now());
     return stop_signal;
 }
 
@@ -129,11 +201,13 @@ void cli_progress_attach(cli_progress *progress, ptq_context *context, bool quie
     const char *terminal = getenv("TERM");
     const bool redraws = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
 
-    *progress = (cli_progress){.style = redraws ? PROGRESS_BAR : PROGRESS_LINES, .shown = now()};
+    *progress = (cli_progress){.style = redraws ? PROGRESS_BAR : PROGRESS_LINES,
+                               .estimator = ptq_estimator_create()};
+    progress->started = progress->shown = now();
     if (quiet)
         progress->style = PROGRESS_HIDDEN;
     ptq_context_set_progress(context, on_progress, progress);
-    ptq_context_set_cancel(context, was_signalled, NULL);
+    ptq_context_set_cancel(context, on_poll, progress);
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
     catch_signal(SIGHUP);
@@ -141,11 +215,17 @@ void cli_progress_attach(cli_progress *progress, ptq_context *context, bool quie
     signal(SIGXFSZ, SIG_IGN);
 }
 
+void cli_progress_free(cli_progress *progress)
+{
+    ptq_estimator_free(progress->estimator);
+}
+
 void cli_progress_clear(cli_progress *progress)
 {
     if (progress->bar_visible)
         fputs("\r\033[K", stderr);
     progress->bar_visible = false;
+    progress->stage[0] = 0;
 }
 
 int cli_stop_signal(void)

@@ -2,7 +2,7 @@
 #ifndef PTQ_CLI_TERMINAL_H
 #define PTQ_CLI_TERMINAL_H
 
-#include <ptq/context.h>
+#include <ptq/estimator.h>
 
 #include <stdio.h>
 
@@ -20,12 +20,17 @@ typedef enum cli_progress_style {
 
 typedef struct cli_progress {
     cli_progress_style style;
-    double started, shown; /* in seconds */
-    bool bar_visible;
+    ptq_estimator *estimator;
+    double started, shown; /* in seconds: when the command began, and last showed anything */
+    size_t job, jobs;      /* in a batch: which of how many is running, from 1 */
+    char stage[64];        /* empty between stages */
+    size_t done, total, polls;
+    bool step_is_shown, bar_visible;
 } cli_progress;
 
 /* Shows the context's progress, and cancels its jobs on SIGINT, SIGTERM and SIGHUP. */
 void cli_progress_attach(cli_progress *progress, ptq_context *context, bool quiet);
+void cli_progress_free(cli_progress *progress);
 
 /* Call it before printing anything else. */
 void cli_progress_clear(cli_progress *progress);

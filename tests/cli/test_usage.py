@@ -102,6 +102,20 @@ def test_a_log_shows_the_progress_of_long_jobs_alone(quantize, tmp_path):
     assert all(line.startswith("running: ") for line in lines("1"))
 
 
+def test_a_log_gives_the_job_the_stage_and_a_falling_time_unless_it_is_quiet(quantize, tmp_path):
+    save_linear(tmp_path / "m.onnx")
+    np.save(tmp_path / "d.npy", random_rows(200, 8))
+    command = "run", "m.onnx", "--data=d.npy", "--output=q.onnx", "--threads=1", "--type=int8"
+    command += "--set=effort=fast", "--target=onnxruntime,openvino"
+    options = {"env": interposed(CLOCK_STEP="1"), "cwd": tmp_path}
+    line = r"^job 1/2, calibrating: \d+/200, about (\d+) (min|s) left, \d+:\d\d so far$"
+    shown = re.findall(line, quantize(*command, **options).stderr, re.MULTILINE)
+    left = [int(count) * (60 if unit == "min" else 1) for count, unit in shown]
+    assert left[0] > 300 > 60 > left[-1]
+    assert left[len(left) // 4 :] == sorted(left[len(left) // 4 :], reverse=True)
+    assert not quantize(*command, "--quiet", **options).stderr
+
+
 def test_verbose_gives_each_job_of_a_batch_its_summary(quantize, tmp_path):
     save_linear(tmp_path / "m.onnx")
     np.save(tmp_path / "d.npy", random_rows(8, 8))

@@ -1,11 +1,14 @@
 """Whole jobs from Python."""
 
+import itertools
 import json
 import os
 import pickle
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -119,6 +122,15 @@ def test_progress_is_shown_or_told(demo, capsys):
     shown = capsys.readouterr().err
     assert "calibrating [...." in shown
     assert shown.endswith(" \r")
+
+
+def test_a_log_gets_lines_with_the_time_left(demo, capsys, monkeypatch):
+    clock = itertools.count(step=10)
+    monkeypatch.setattr("ptq._progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    fast(demo, progress="lines", threads=1)
+    shown = capsys.readouterr().err
+    assert re.search(r"^calibrating: 20/40, about \d+ min left$", shown, re.MULTILINE)
+    assert "\r" not in shown
 
 
 @pytest.mark.parametrize("stage", ["calibrating", "rounding weights", "fitting layers", "checking"])

@@ -14,7 +14,7 @@ from . import _metric
 from ._errors import BY_STATUS, Error, OutOfMemory, QuantizationWarning, UsageError
 from ._metric import Metric
 from ._native import Handle, encode, fallible, function
-from ._progress import Progress, progress_callback
+from ._progress import Display, Progress, progress_callback
 
 _ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_char_p, c_size_t, c_size_t)
 _CancelCallback = ctypes.CFUNCTYPE(c_bool, c_void_p)
@@ -120,7 +120,7 @@ class _Work:
 
     def _serve(self, call: Callable[[], int]) -> None:
         progress, log = _ProgressCallback(self._on_progress), _LogCallback(self._on_log)
-        cancel = _CancelCallback(lambda _: self._failure is not None)
+        cancel = _CancelCallback(self._on_poll)
         metric = _metric.Callback(self._on_metric)
         try:
             _set_progress(self._context, progress, None)
@@ -143,6 +143,14 @@ class _Work:
         except BaseException as failure:
             self._failure = failure
             return False
+
+    def _on_poll(self, _: None) -> bool:
+        try:
+            if isinstance(self._progress, Display):
+                self._progress.refresh()
+        except BaseException as failure:
+            self._failure = failure
+        return self._failure is not None
 
     def _on_metric(self, _: None, given: Any, result: Any) -> int:
         try:
