@@ -32,30 +32,35 @@ static size_t type_length(const char *text)
     return start + strcspn(text + start, " ,<");
 }
 
+static bool is_among(const char *type, const char *const *others, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (type_length(others[i]) == type_length(type) &&
+            strncmp(others[i], type, type_length(type)) == 0)
+            return true;
+    return false;
+}
+
 static ptq_figure list_types(const ptq_report *report, bool of_weights)
 {
     enum { MOST_SHOWN = 3 };
-    const char *seen[MOST_SHOWN];
+    const char *types[MOST_SHOWN + 1];
     ptq_figure list = {"-"};
     size_t count = 0;
 
-    for (size_t i = 0; report && i < report->layers.count; i++) {
+    for (size_t i = 0; report && i < report->layers.count && count <= MOST_SHOWN; i++) {
         const ptq_layer_report *layer = &report->layers.items[i];
-        const char *type = of_weights || !layer->weights ? layer->weights : layer->input;
-        const size_t length = type ? type_length(type) : 0, end = count ? strlen(list.text) : 0;
-        bool is_new = type;
+        const char *type = of_weights ? layer->weights : layer->input;
 
-        for (size_t j = 0; is_new && j < count; j++)
-            is_new = type_length(seen[j]) != length || strncmp(seen[j], type, length) != 0;
-        if (!is_new)
-            continue;
-        if (count == MOST_SHOWN) {
-            snprintf(list.text + end, sizeof list.text - end, "+...");
-            break;
-        }
-        snprintf(list.text + end, sizeof list.text - end, "%s%.*s", count ? "+" : "", (int)length,
-                 type);
-        seen[count++] = type;
+        if (layer->weights && !is_among(type, types, count))
+            types[count++] = type;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *type = i < MOST_SHOWN ? types[i] : "...";
+        const size_t end = i ? strlen(list.text) : 0;
+
+        snprintf(list.text + end, sizeof list.text - end, "%s%.*s", i ? "+" : "",
+                 (int)type_length(type), type);
     }
     return list;
 }

@@ -92,9 +92,8 @@ def test_a_target_that_reads_the_images_at_another_size_gets_its_own_statistics(
     for number, side in enumerate([8, 12, 16]):
         pixels = np.random.default_rng(number).integers(0, 256, (side, side, 3), "u1")
         Image.fromarray(pixels).save(f"photos/{number}.png")
-    shared_passes(
-        "m.onnx", ["onnxruntime", "qnn"], "--data=photos", "--set=images.divide=255", *FAST
-    )
+    flags = "--data=photos", "--set=images.divide=255", *FAST
+    assert shared_passes("m.onnx", ["onnxruntime", "qnn"], *flags) == 2
 
 
 @pytest.mark.parametrize("differs", ["model", "data"])
