@@ -99,5 +99,5 @@ void ptq_key_digest(const ptq_key *key, const ptq_options *options, ptq_digest *
 {
     add_value(key, key->owner == PTQ_OF_SCHEME ? (const void *)&options->scheme : options, digest);
     if (key->owner == PTQ_OF_SCHEME)
-        ptq_digest_add_number(digest, options->named & ptq_key_bit(key));
+        ptq_digest_add_number(digest, (options->named | options->given) & ptq_key_bit(key));
 }

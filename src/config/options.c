@@ -40,6 +40,11 @@ bool ptq_options_have_budget(const ptq_options *options)
     return !isnan(options->budget.size) || !isnan(options->budget.bits_per_weight);
 }
 
+bool ptq_options_name(const ptq_options *options, const char *key)
+{
+    return (options->named | options->given) & ptq_key_bit(ptq_key_find(key, true));
+}
+
 bool ptq_options_are_auto(const ptq_options *options)
 {
     return !options->named && !ptq_options_have_budget(options);

@@ -194,7 +194,8 @@ typedef struct ptq_options {
     ptq_npu npu;
     ptq_effort effort;
     ptq_scheme scheme;
-    uint64_t named; /* which of its keys are not left to `auto`, as in a rule's `given` */
+    uint64_t named; /* which of its two types are not left to `auto`, as in a rule's `given` */
+    uint64_t given; /* which of its other keys were set */
     ptq_cache_type kv_cache;
     ptq_interface interface;
     ptq_saturation saturation;
@@ -246,6 +247,9 @@ ptq_options ptq_options_default(void);
 void ptq_options_free(ptq_options *options);
 
 bool ptq_options_have_budget(const ptq_options *options);
+
+/* Whether that key of the scheme was set, and not to `auto`. */
+bool ptq_options_name(const ptq_options *options, const char *key);
 
 /* Whether there is no budget and neither type is named, so that the floor decides the precision. */
 bool ptq_options_are_auto(const ptq_options *options);

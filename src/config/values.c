@@ -133,8 +133,9 @@ static void store(const ptq_setting *setting, const ptq_key *key, const void *va
     memcpy(owner + key->offset, value, size);
     if (setting->rule && key->owner == PTQ_OF_SCHEME)
         setting->rule->given |= ptq_key_bit(key);
-    else if (key->owner == PTQ_OF_SCHEME && key->choices && key->zero_word)
-        setting->options->named |= ptq_key_bit(key);
+    else if (key->owner == PTQ_OF_SCHEME)
+        *(key->choices && key->zero_word ? &setting->options->named : &setting->options->given) |=
+            ptq_key_bit(key);
 }
 
 /* -1 where it is absent. */

@@ -122,7 +122,7 @@ static ptq_status write_texts(const ptq_generation *generation, const ptq_tensor
 
     spec.batch = g.batch = PTQ_MIN(generation->count, (size_t)PTQ_GENERATED_BATCH);
     PTQ_TRY(ptq_decoding_create(&spec, work, &g.decoding, err));
-    return ptq_progress_run(&spec.engine->progress, "writing text", NULL,
+    return ptq_progress_run(&spec.engine->progress, "generating samples", NULL,
                             ptq_divide_up(generation->count, g.batch) * spec.length, write_tokens,
                             &g, err);
 }

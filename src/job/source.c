@@ -22,8 +22,10 @@ ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *er
     ptq_report *report = job->report;
 
     PTQ_TRY(ptq_options_require_paths(options, err));
+    PTQ_TRY(ptq_progress_report(&job->engine->progress, "reading the model", 0, 1, err));
     PTQ_TRY(ptq_loaded_read_floats(loaded, job->engine, options->model,
                                    options->calibration.signature, ptq_target_asked(options), err));
+    PTQ_TRY(ptq_progress_report(&job->engine->progress, "reading the model", 1, 1, err));
     loaded->model->graph->streams_weights |=
         ptq_exceeds_memory(job, loaded->model, PTQ_STREAMING_FACTOR);
     report->model = ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model));

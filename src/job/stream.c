@@ -314,7 +314,7 @@ static ptq_status record(recording *r, ptq_error *err)
         PTQ_TRY(ptq_make_runnable(graph, s->from->model->target, engine, &r->arena, &fused,
                                   &r->program, err));
     PTQ_TRY(ptq_runner_create(model.program ? model.program : r->program, &r->runner, err));
-    return ptq_progress_run(&engine->progress, "streaming", NULL,
+    return ptq_progress_run(&engine->progress, "running the stream", NULL,
                             PTQ_MAX(r->samples->share.end, 1) - 1, record_sample, r, err);
 }
 

@@ -90,8 +90,8 @@ static ptq_status read_parts(void *context, size_t index, size_t worker, ptq_err
 
 static ptq_status measure_own_errors(study *s, ptq_sensitivity *found, ptq_error *err)
 {
-    PTQ_TRY(ptq_progress_run(&s->engine->progress, "explaining", s->engine->pool, s->pick_count,
-                             read_parts, s, err));
+    PTQ_TRY(ptq_progress_run(&s->engine->progress, "running for reference", s->engine->pool,
+                             s->pick_count, read_parts, s, err));
     for (size_t i = 0; i < s->task->parts->list.count; i++) {
         ptq_energy total = {0};
 
@@ -164,7 +164,7 @@ static ptq_status measure_groups(study *s, ptq_sensitivity *found, ptq_error *er
 {
     s->shares =
         PTQ_MIN(ptq_divide_up(ptq_pool_size(s->engine->pool), s->pick_count), s->group_count);
-    PTQ_TRY(ptq_progress_run(&s->engine->progress, "blaming", s->engine->pool,
+    PTQ_TRY(ptq_progress_run(&s->engine->progress, "trying each layer", s->engine->pool,
                              s->shares * s->pick_count, try_groups, s, err));
     for (size_t g = 0; g < s->group_count; g++) {
         const group *own = &s->groups[g];

@@ -45,7 +45,7 @@ def choose(tmp_path):
         )
         layers = json.loads((tmp_path / "r.json").read_text())["layers"]
         (raised,) = (each["name"] for each in layers if "int8" in (each["weights"] or ""))
-        return raised, "blaming" in stages
+        return raised, "trying each layer" in stages
 
     return run
 

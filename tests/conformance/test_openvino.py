@@ -33,7 +33,7 @@ def test_only_what_layers_read_is_rounded(quantize, tmp_path):
     job = Job(quantize, tmp_path, "openvino", INT8, network=residual_blocks())
     rounded = [n.input[0] for n in job.graph.node if n.op_type == "QuantizeLinear"]
     makers = {job.producers[name].name for name in rounded if name != "x"}
-    assert makers == {"stem", "pool", "projection", "a1", "b1", "c1", "a_sum", "b_sum", "c_sum"}
+    assert makers == {"stem", "pool", "projection", "a1", "b1", "d1", "a_sum", "b_sum", "d_sum"}
 
 
 def test_symmetric_activations_survive_a_concat(quantize, tmp_path):

@@ -78,10 +78,10 @@ def test_a_spelled_out_hard_swish_is_rounded_once(quantize, tmp_path, setting, l
 
 
 def test_auto_mixes_8_and_16_bits(quantize, tmp_path):
-    job = Job(quantize, tmp_path, "qnn", "check.require.sqnr_db=33", network=residual_blocks())
+    job = Job(quantize, tmp_path, "qnn", "check.require.sqnr_db=38", network=residual_blocks())
     assert job.activation_types() == {"uint8", "uint16"}
     assert not [layer for layer in job.report["layers"] if layer["reason"]]
-    judge(job, 32)
+    judge(job, 37)
 
 
 @pytest.mark.parametrize("inverted", [False, True])

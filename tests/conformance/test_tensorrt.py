@@ -86,7 +86,7 @@ def test_layers_take_codes_and_a_float16_bias(quantize, tmp_path, make, kind, le
 def test_a_transformer_keeps_the_reported_accuracy(quantize, tmp_path, kind, least_db, effort):
     settings = f"weights.type={kind}", f"effort={effort}"
     job = Job(quantize, tmp_path, "tensorrt", *settings, norm="spelled", width=128)
-    judge(job, least_db)
+    judge(job, least_db, 2)
     assert job.operators["LayerNormalization"] == 2
     weights = job.producers[next(n for n in job.graph.node if n.name == "up").input[1]]
     assert job.constants[weights.input[0]].data_type == CODES[kind]
@@ -101,9 +101,9 @@ def test_attention_multiplies_codes(quantize, tmp_path):
 
 def test_auto_leaves_narrow_layers_in_float16(quantize, tmp_path):
     net = Network(32, 16, 16)
-    narrow = net.conv(net("Relu", net.conv("x", 32, 32, name="wide")), 32, 6, name="narrow")
+    narrow = net.conv(net("Relu", net.conv("x", 32, 6, name="wide")), 6, 6, name="narrow")
     net("Gemm", net("Flatten", narrow), net.normal(6 * 256, 32), name="one_row")
-    job = Job(quantize, tmp_path, "tensorrt", network=net)
+    job = Job(quantize, tmp_path, "tensorrt", "outputs={one_row: {kind: signal}}", network=net)
     assert [name for name, slot in dequantized_inputs(job.path) if slot == 0] == ["wide"]
     assert float_types(job)["narrow"] == TensorProto.FLOAT16
     assert job.report["speed"] is None

@@ -21,7 +21,7 @@ class Job:
             arrays = {"x": options.get("samples", network.samples(32))}
         else:
             onnx.save(transformer(**options), self.model)
-            arrays = sentences(1, 32)
+            arrays = sentences(1, 32, options.get("inverted", False))
         np.savez(folder / "data.npz", **arrays)
         np.savez(folder / "test.npz", **{name: rows[:8] for name, rows in arrays.items()})
         self.samples = [{name: rows[i : i + 1] for name, rows in arrays.items()} for i in range(8)]
@@ -58,7 +58,7 @@ class Job:
         for want, got, claim in zip(wanted, given, self.report["outputs"], strict=True):
             measured = sqnr_db(np.array(want), np.array(got))
             assert measured > least_db, claim["name"]
-            assert abs(measured - claim["sqnr_db"]) < within_db, (claim["name"], measured)
+            assert abs(measured - claim["sqnr_db"]) < within_db, (claim["name"], measured, claim["sqnr_db"])
 
 
 def residual_blocks(width=32):
@@ -66,7 +66,7 @@ def residual_blocks(width=32):
     net = Network(3, 16, 16)
     stem = net("Relu", net.conv("x", 3, width, name="stem"))
     x = net("MaxPool", stem, kernel_shape=[2, 2], strides=[2, 2], name="pool")
-    for block in ("a", "b", "c"):
+    for block in ("a", "b", "d"):
         y = net("Relu", net.conv(x, width, width, name=f"{block}1"))
         y = net.conv(y, width, width, 1, name=f"{block}2")
         skip = net.conv(x, width, width, 1, name="projection") if block == "a" else x

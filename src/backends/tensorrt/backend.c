@@ -3,7 +3,6 @@
 #include "backends/tensorrt/backend.h"
 
 #include "backends/registry.h"
-#include "config/keys.h"
 #include "ops/table.h"
 #include "plan/cost/work.h"
 #include "plan/layer_form.h"
@@ -43,27 +42,22 @@ static ptq_status rewrite(ptq_graph *graph, const ptq_options *options, ptq_erro
     return ptq_rewrite_deep_masks(graph, err);
 }
 
-static bool is_named(const ptq_plan *plan, const char *key)
-{
-    return plan->options->named & ptq_key_bit(ptq_key_find(key, true));
-}
-
 /* What is left out becomes the one choice that goes with the rest. */
 static void start_scheme(const ptq_plan *plan, const ptq_node *node, ptq_scheme *scheme)
 {
     const ptq_weight_type type = scheme->weights.type;
 
-    scheme->activations.symmetric |= !is_named(plan, "activations.symmetric");
-    if (!is_named(plan, "weights.block_size"))
+    scheme->activations.symmetric |= !ptq_options_name(plan->options, "activations.symmetric");
+    if (!ptq_options_name(plan->options, "weights.block_size"))
         scheme->weights.block_size = LONG_BLOCK;
-    if (type == PTQ_WEIGHTS_INT4 && !is_named(plan, "weights.granularity"))
+    if (type == PTQ_WEIGHTS_INT4 && !ptq_options_name(plan->options, "weights.granularity"))
         scheme->weights.granularity = PTQ_BY_BLOCK;
-    if (scheme->activations.type == PTQ_ACTIVATIONS_FP8 && !is_named(plan, "weights.type") &&
+    if (scheme->activations.type == PTQ_ACTIVATIONS_FP8 && !ptq_options_name(plan->options, "weights.type") &&
         !ptq_node_looks_up(node))
         scheme->weights.type = PTQ_WEIGHTS_FP8;
 
     const ptq_weight_type asked = plan->options->scheme.weights.type;
-    if (!is_named(plan, "activations.type") && (asked == PTQ_WEIGHTS_INT4 || asked == PTQ_WEIGHTS_FP8))
+    if (!ptq_options_name(plan->options, "activations.type") && (asked == PTQ_WEIGHTS_INT4 || asked == PTQ_WEIGHTS_FP8))
         scheme->activations.type = asked == PTQ_WEIGHTS_FP8 ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_FLOAT;
 }
 
@@ -170,5 +164,5 @@ const ptq_target ptq_target_tensorrt = {
     .fit_layer = fit_layer,
     .lower_layer = lower_layer,
     .narrow_floats = ptq_tensorrt_narrow_floats,
-    .cost = &(const ptq_cost_model){add_node},
+    .cost = &(const ptq_cost_model){.add_node = add_node},
 };

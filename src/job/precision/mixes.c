@@ -1,5 +1,4 @@
 /* A job's choice of precision as a problem: what its nodes could be, and the noise of each. */
-#include "config/keys.h"
 #include "config/tuning.h"
 #include "job/check/check.h"
 #include "job/precision/precision.h"
@@ -261,7 +260,7 @@ ptq_status ptq_measure_mixes(const ptq_job *job, const ptq_data *data, const ptq
 
 ptq_node_precision ptq_budgeted_activations(const ptq_options *options, const ptq_target *target)
 {
-    const bool is_named = options->named & ptq_key_bit(ptq_key_find("activations.type", true));
+    const bool is_named = ptq_options_name(options, "activations.type");
 
     if (is_named || target->integer_only || options->interface == PTQ_INTERFACE_INTEGER)
         return (ptq_node_precision){.activations = options->scheme.activations.type};
@@ -285,7 +284,7 @@ static size_t list_precisions(const ptq_options *options, const ptq_target *targ
 
     for (size_t i = 0; i < MOST_BUDGETED; i++)
         list[i] = ptq_budgeted_activations(options, target);
-    if (options->named & ptq_key_bit(ptq_key_find("weights.type", true)))
+    if (ptq_options_name(options, "weights.type"))
         return count;
     for (const char *const *name = target->budgeted_types ? target->budgeted_types : usual; *name;
          name++) {

@@ -131,7 +131,7 @@ static ptq_status treat_all(folding *f, ptq_error *err)
     PTQ_TRY(ptq_graph_copy(call->plan->graph, call->arena, &f->copy, err));
     if (call->few)
         PTQ_TRY(ptq_layer_pass_start(&f->pass, call->plan, call->few, call->engine, err));
-    return ptq_progress_run(&call->engine->progress, "folding scales", NULL,
+    return ptq_progress_run(&call->engine->progress, "scaling channels", NULL,
                             call->few ? f->pass.layers.count : call->plan->order.count, treat, f,
                             err);
 }
