@@ -184,6 +184,8 @@ ptq_status ptq_guard_add_job(ptq_guard *guard, const char *name, const ptq_optio
         PTQ_TRY(add_read(guard, job, READS_MODEL, options->output, err));
     else if (options->output && !ptq_path_in_memory(options->output))
         PTQ_TRY(add_output(guard, job, err));
+    if (!only_checks && options->c_array)
+        PTQ_TRY(add_write(guard, job, WRITES_FILE, options->c_array, "c_array", err));
     for (const ptq_key *key = ptq_keys; key->name; key++)
         if (ptq_key_in_section(key, "report") && ptq_key_path(key, options))
             PTQ_TRY(add_write(guard, job, ptq_key_is_shared(key) ? SHARES_REPORT : WRITES_REPORT,

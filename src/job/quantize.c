@@ -3,6 +3,8 @@
 #include "data/scratch.h"
 #include "job/check/check.h"
 #include "job/job.h"
+#include "job/micro/c_array.h"
+#include "job/micro/flash.h"
 #include "job/pipeline.h"
 
 #include <malloc.h>
@@ -104,6 +106,12 @@ static ptq_status restart_with_copy(ptq_pipeline *p, const ptq_options *changed,
     return options ? ptq_pipeline_restart(p, options, err) : ptq_no_memory(err);
 }
 
+static ptq_status choose(ptq_pipeline *p, ptq_error *err)
+{
+    PTQ_TRY(ptq_pipeline_choose(p, err));
+    return ptq_pipeline_save_flash(p, err);
+}
+
 /* Only running the job shows what it would choose, so a dry run does that in the folder for
  * temporary files, and keeps the size, the types and the rules. */
 static ptq_status rehearse(ptq_pipeline *p, ptq_error *err)
@@ -123,10 +131,11 @@ static ptq_status rehearse(ptq_pipeline *p, ptq_error *err)
     options.output = p->rehearsal.path;
     report->dry_run = p->prepared.dry_run = false;
     PTQ_TRY_MEMORY(p->job.options = ptq_arena_copy(&p->arena, &options, sizeof options), err);
-    PTQ_TRY(ptq_pipeline_choose(p, err));
+    PTQ_TRY(choose(p, err));
     ptq_staging_close(&p->result.staging);
     dry.arena = report->arena;
     dry.size = report->size;
+    dry.footprint = report->footprint;
     dry.layers = report->layers;
     dry.rules = report->rules;
     *report = dry;
@@ -153,9 +162,10 @@ static ptq_status run(ptq_pipeline *p, ptq_error *err)
     if (p->source.lacks_samples)
         PTQ_TRY(restart_with_copy(p, &weights_only, err));
     PTQ_TRY(ptq_model_may_write(model->model, model->target, job->options->output, err));
+    PTQ_TRY(ptq_c_array_may_write(job->options, model->model, err));
     if (job->report->dry_run)
         return run_dry(p, err);
-    PTQ_TRY(ptq_pipeline_choose(p, err));
+    PTQ_TRY(choose(p, err));
     PTQ_TRY(ptq_explain(job, &p->data, &p->result.choice.best, &p->result.checked, err));
     return job->report->passed ? PTQ_OK : reject(p, err);
 }
@@ -164,9 +174,11 @@ ptq_status ptq_job_quantize(const ptq_engine *engine, const ptq_options *options
                             ptq_report *report, ptq_error *err)
 {
     const double started = ptq_seconds();
-    ptq_pipeline p = {.job = {engine, options, report}};
+    ptq_options settled = *options;
+    ptq_pipeline p = {.job = {engine, &settled, report}};
 
     report->dry_run = dry_run;
+    PTQ_TRY(ptq_target_settle_options(&settled, err));
 
     ptq_status status = run(&p, err);
     if (status == PTQ_OK)

@@ -2,6 +2,7 @@
 
 #include "base/files/memory_file.h"
 #include "base/files/output.h"
+#include "job/micro/c_array.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/junit.h"
@@ -27,8 +28,8 @@ ptq_status ptq_report_file_write(const char *path, ptq_outcomes_renderer render,
     return path ? save(path, render(outcomes, count, &text, err), &text, err) : PTQ_OK;
 }
 
-ptq_status ptq_report_files_write(const ptq_options *options, const ptq_report *report,
-                                  ptq_error *err)
+static ptq_status write_reports(const ptq_options *options, const ptq_report *report,
+                                ptq_error *err)
 {
     const ptq_outcome outcome = {.name = report->model, .report = report};
     ptq_buffer json = {0}, html = {0};
@@ -40,6 +41,33 @@ ptq_status ptq_report_files_write(const ptq_options *options, const ptq_report *
     PTQ_TRY(
         ptq_report_file_write(options->report.markdown, ptq_outcomes_markdown, &outcome, 1, err));
     return ptq_report_file_write(options->report.junit, ptq_outcomes_junit, &outcome, 1, err);
+}
+
+/* The model goes after all that is written, so a job that fails leaves the earlier one in place. */
+static ptq_status publish(const ptq_options *options, ptq_report *report, ptq_staging *model,
+                          ptq_staging *c_array, ptq_error *err)
+{
+    const bool has_c_array = options->c_array && model->path[0];
+
+    if (has_c_array && report->passed)
+        PTQ_TRY(ptq_c_array_stage(options->c_array, model->path, report, c_array, err));
+    PTQ_TRY(write_reports(options, report, err));
+    if (model->folder[0])
+        PTQ_TRY(ptq_staging_publish(model, err));
+    if (!has_c_array)
+        return PTQ_OK;
+    return report->passed ? ptq_staging_publish(c_array, err)
+                          : ptq_c_array_remove(options->c_array, err);
+}
+
+ptq_status ptq_result_files_publish(const ptq_options *options, ptq_report *report,
+                                    ptq_staging *model, ptq_error *err)
+{
+    ptq_staging c_array = {0};
+    const ptq_status status = publish(options, report, model, &c_array, err);
+
+    ptq_staging_close(&c_array);
+    return status;
 }
 
 void ptq_report_files_remove(const ptq_guard *guard, const ptq_options *options)

@@ -1,13 +1,15 @@
-/* The files that a job's options name under `report`. */
+/* The files that a job's options name under `report`, and publishing them with its model. */
 #ifndef PTQ_JOB_REPORT_FILES_H
 #define PTQ_JOB_REPORT_FILES_H
 
+#include "base/files/output.h"
 #include "job/guard.h"
 #include "report/outcome.h"
 
-/* From the report alone: a job that comes from the cache has nothing else. */
-ptq_status ptq_report_files_write(const ptq_options *options, const ptq_report *report,
-                                  ptq_error *err);
+/* The reports, and any staged model with its C array. A job that comes from the cache has nothing
+ * but the report and that model. */
+ptq_status ptq_result_files_publish(const ptq_options *options, ptq_report *report,
+                                    ptq_staging *model, ptq_error *err);
 
 /* Removes those of an earlier run, as far as the guard allows. */
 void ptq_report_files_remove(const ptq_guard *guard, const ptq_options *options);

@@ -58,8 +58,6 @@ ptq_status ptq_publish(const ptq_job *job, double started, ptq_staging *staging,
     job->report->seconds = ptq_seconds() - started;
     if (staging->folder[0] && hooks)
         hooks->keep_result(hooks, staging, job->report);
-    if (!job->report->dry_run)
-        PTQ_TRY(ptq_report_files_write(job->options, job->report, err));
-    /* The model goes last, so that a job that fails leaves the earlier one in place. */
-    return staging->folder[0] ? ptq_staging_publish(staging, err) : PTQ_OK;
+    return job->report->dry_run ? PTQ_OK
+                                : ptq_result_files_publish(job->options, job->report, staging, err);
 }

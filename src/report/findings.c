@@ -162,6 +162,8 @@ void ptq_rule_describe(const ptq_rule_report *rule, ptq_buffer *out)
     ptq_buffer_printf(out, ", op: ");
     ptq_text_escape(out, rule->op);
     ptq_buffer_printf(out, "}, weights: {type: %s", rule->weights);
+    if (rule->one_scale)
+        ptq_buffer_printf(out, ", granularity: tensor");
     if (rule->block)
         ptq_buffer_printf(out, ", granularity: block, block_size: %zu", (size_t)rule->block);
     ptq_text_line(out, "}, activations: {type: %s%s%s}}", rule->activations,

@@ -38,6 +38,8 @@ static json_t *rule_weights(const void *record)
 {
     const ptq_rule_report *rule = record;
 
+    if (rule->one_scale)
+        return json_pack("{ssss}", "type", rule->weights, "granularity", "tensor");
     if (!rule->block)
         return json_pack("{ss}", "type", rule->weights);
     return json_pack("{sssssI}", "type", rule->weights, "granularity", "block", "block_size",
@@ -49,6 +51,13 @@ static json_t *rule_activations(const void *record)
     const ptq_rule_report *rule = record;
 
     return json_pack("{ssss*}", "type", rule->activations, "rounding", rule->rounding);
+}
+
+static json_t *arena_bytes(const void *record)
+{
+    const ptq_footprint_report *footprint = record;
+
+    return footprint->arena_bytes ? json_integer((json_int_t)footprint->arena_bytes) : json_null();
 }
 
 static json_t *role(const void *port)
@@ -146,6 +155,7 @@ static const ptq_field_row rule[] = {
     {"weights", JSON, .compute = rule_weights},
     {"weights", HIDDEN, PTQ_MEMBER(ptq_rule_report, weights)},
     {"block", HIDDEN, PTQ_MEMBER(ptq_rule_report, block)},
+    {"one_scale", HIDDEN, PTQ_MEMBER(ptq_rule_report, one_scale)},
     {"activations", JSON, .compute = rule_activations},
     {"activations", HIDDEN, PTQ_MEMBER(ptq_rule_report, activations)},
     {"rounding", HIDDEN, PTQ_MEMBER(ptq_rule_report, rounding)},
@@ -243,6 +253,14 @@ static const ptq_field_row trace[] = {
     {0},
 };
 
+static const ptq_field_row footprint[] = {
+    {"flash_bytes", JSON, PTQ_MEMBER(ptq_footprint_report, flash_bytes)},
+    {"arena_bytes", JSON, .compute = arena_bytes},
+    {"arena", HIDDEN, PTQ_MEMBER(ptq_footprint_report, arena_bytes)},
+    {"compiler", JSON, PTQ_MEMBER(ptq_footprint_report, compiler)},
+    {0},
+};
+
 const ptq_field_row ptq_report_rows[] = {
     {"schema_version", JSON, .compute = schema_version},
     {"passed", JSON, PTQ_MEMBER(ptq_report, passed)},
@@ -257,6 +275,7 @@ const ptq_field_row ptq_report_rows[] = {
     {"cached", JSON, PTQ_MEMBER(ptq_report, cached)},
     {"model", JSON, PTQ_MEMBER(ptq_report, model)},
     {"output", JSON, PTQ_MEMBER(ptq_report, output)},
+    {"c_array", JSON, PTQ_MEMBER(ptq_report, c_array)},
     {"target", JSON, PTQ_MEMBER(ptq_report, target)},
     {"seconds", JSON, PTQ_MEMBER(ptq_report, seconds)},
     {"calibration", JSON,
@@ -271,6 +290,7 @@ const ptq_field_row ptq_report_rows[] = {
      PTQ_GROUP({"float_bytes", JSON, PTQ_MEMBER(ptq_report, size.float_bytes)},
                {"quantized_bytes", JSON, PTQ_MEMBER(ptq_report, size.quantized_bytes)},
                {"bits_per_weight", JSON, PTQ_MEMBER(ptq_report, size.bits_per_weight)})},
+    {"footprint", JSON, PTQ_OBJECT(ptq_report, footprint, footprint), .optional = true},
     {"accuracy", JSON, PTQ_OBJECT(ptq_report, accuracy, accuracy), .optional = true},
     {"top5_accuracy", JSON, PTQ_OBJECT(ptq_report, top5_accuracy, accuracy), .optional = true},
     {"detector", JSON,

@@ -84,6 +84,13 @@ typedef struct ptq_runtime_report {
     bool needs_xnnpack;
 } ptq_runtime_report;
 
+/* On a microcontroller: see formats/footprint.h. */
+typedef struct ptq_footprint_report {
+    uint64_t flash_bytes; /* 0 for any other target */
+    uint64_t arena_bytes; /* 0 where it is not known */
+    const char *compiler;
+} ptq_footprint_report;
+
 typedef struct ptq_layer_report {
     const char *name, *op;
     /* Short forms of the quantized types, such as "int8 per channel"; "float" where there is none.
@@ -121,6 +128,7 @@ typedef struct ptq_rule_report {
     const char *name, *op, *weights, *activations;
     const char *rounding; /* NULL where it is not set */
     int64_t block;        /* 0 likewise */
+    bool one_scale;       /* for all of a layer's weights */
 } ptq_rule_report;
 
 /* A mix of precisions that was considered. */
@@ -173,6 +181,7 @@ typedef struct ptq_report {
     const char *model, *target;
     const char *output;     /* where the model went: NAME.rejected.EXT after a miss */
     ptq_bytes output_bytes; /* the model itself, where the caller wants no file */
+    const char *c_array;    /* the header that was written with it, or NULL */
     bool passed;
     bool dry_run; /* nothing was written or measured; `layers` shows what would be done */
     bool cached;  /* an earlier job's result was restored, in `seconds` */
@@ -197,6 +206,7 @@ typedef struct ptq_report {
     ptq_latency_report latency;
     ptq_speed_report speed;
     ptq_runtime_report runtime;
+    ptq_footprint_report footprint;
     PTQ_LIST(ptq_output_report) outputs;
     PTQ_LIST(ptq_port_report) ports;
     PTQ_LIST(ptq_layer_report) layers;

@@ -49,6 +49,8 @@ static void print_job(const ptq_report *report, ptq_buffer *out)
 
     ptq_text_line(out, "Model        %s", report->model);
     ptq_text_line(out, "Output       %s, for %s", report->output, report->target);
+    if (report->c_array)
+        ptq_text_line(out, "C array      %s", report->c_array);
     if (report->runtime.package)
         ptq_text_line(out, "Needs        %s %s or later%s", report->runtime.package,
                       report->runtime.version,
@@ -269,6 +271,20 @@ static void print_loss(const ptq_report *report, ptq_buffer *out)
     }
 }
 
+static void print_footprint(const ptq_footprint_report *footprint, ptq_buffer *out)
+{
+    if (!footprint->flash_bytes)
+        return;
+    ptq_buffer_printf(out, "Memory       %" PRIu64 " bytes of flash, and ", footprint->flash_bytes);
+    if (footprint->arena_bytes)
+        ptq_buffer_printf(out, "an arena of %" PRIu64 " bytes", footprint->arena_bytes);
+    else
+        ptq_buffer_printf(out, "an arena of unknown size");
+    if (footprint->compiler)
+        ptq_buffer_printf(out, ", before %s, which gives its own figures", footprint->compiler);
+    blank_line(out);
+}
+
 static void print_size(const ptq_report *report, ptq_buffer *out)
 {
     ptq_buffer_printf(out, "Size         ");
@@ -280,6 +296,7 @@ static void print_size(const ptq_report *report, ptq_buffer *out)
     if (report->size.bits_per_weight > 0)
         ptq_buffer_printf(out, ", %.2f bits per weight", report->size.bits_per_weight);
     blank_line(out);
+    print_footprint(&report->footprint, out);
 }
 
 static void print_ending(const ptq_report *report, ptq_buffer *out)

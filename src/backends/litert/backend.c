@@ -9,7 +9,7 @@
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
 
-static const ptq_integer_rule shared_rules[] = {
+const ptq_integer_rule ptq_litert_rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED},
     {.op = "Gemm", .role = PTQ_WEIGHTED},
@@ -55,11 +55,13 @@ static const ptq_integer_rule shared_rules[] = {
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
 
+_Static_assert(PTQ_COUNT(ptq_litert_rules) == PTQ_LITERT_RULE_COUNT, "backend.h has their number");
+
 static const ptq_integer_rule reference_rules[] = {
     {.op = "ReduceSum", .absent = true}, /* it accepts integers, but gives wrong results */
 };
 
-static bool is_relu6(const ptq_node *clip)
+bool ptq_litert_is_relu6(const ptq_node *clip)
 {
     float min, max;
 
@@ -89,7 +91,7 @@ static bool has_int16_operand(const ptq_node *product)
 #define MOVES_INT8_ONLY .role = PTQ_SAME_SCALE, .lacks_int16 = true
 
 static const ptq_integer_rule micro_rules[] = {
-    {.op = "Clip", .role = PTQ_SAME_SCALE, .suits = is_relu6}, /* it does not rescale */
+    {.op = "Clip", .role = PTQ_SAME_SCALE, .suits = ptq_litert_is_relu6}, /* it does not rescale */
     {.op = "Clip", .absent = true},
     {.op = "Gather", MOVES_INT8_ONLY},
     {.op = "Gemm", .role = PTQ_WEIGHTED, .per_tensor_int4 = true},
@@ -163,10 +165,10 @@ static int32_t newest_version(int32_t code)
 static const ptq_tflite_dialect interpreter = {.newest_version = newest_version};
 static const ptq_tflite_dialect micro = {.unsupported_form = ptq_micro_unsupported_form};
 
-#define LITERT_FILES                                                                          \
-    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .int16 = PTQ_INT16_SYMMETRIC,  \
-    .prefers_integers = true, .choose_storage = choose_storage, .shared_rules = shared_rules, \
-    .shared_rule_count = PTQ_COUNT(shared_rules), .lower_node = mark_node,                    \
+#define LITERT_FILES                                                                              \
+    .format = PTQ_FORMAT_TFLITE, .activation_storage = PTQ_I8, .int16 = PTQ_INT16_SYMMETRIC,      \
+    .prefers_integers = true, .choose_storage = choose_storage, .shared_rules = ptq_litert_rules, \
+    .shared_rule_count = PTQ_LITERT_RULE_COUNT, .lower_node = mark_node,                          \
     .lower_layer = lower_layer, .usually_on_arm = true
 
 /* The default interpreter, which hands most operators to XNNPACK. */
@@ -197,5 +199,6 @@ const ptq_target ptq_target_litert_micro = {
     .rule_count = PTQ_COUNT(micro_rules),
     .integer_only = true,
     .dialect = &micro,
+    .footprint = ptq_micro_footprint,
     LITERT_FILES,
 };

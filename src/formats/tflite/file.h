@@ -134,6 +134,7 @@ typedef struct ptq_tflite_dialect {
     /* What the operator has that the kernel does not run, or NULL. */
     const char *(*unsupported_form)(const ptq_tflite_subgraph *subgraph,
                                     const ptq_tflite_operator *op);
+    bool arg_max_reads_codes; /* and needs no DEQUANTIZE before it */
 } ptq_tflite_dialect;
 
 #endif

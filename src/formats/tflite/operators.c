@@ -3,6 +3,7 @@
 #include "formats/tflite/import/importing.h"
 
 #include <math.h>
+#include <string.h>
 
 #define VERSIONS(int8, int16) .int8_version = (int8), .int16_version = (int16)
 #define FUSES(field) .fuses = true, .fused_field = (field)
@@ -41,7 +42,7 @@ static const ptq_tflite_builtin builtins[] = {
     [44] = {"UNIDIRECTIONAL_SEQUENCE_LSTM", ptq_import_lstm, "tflite.SequenceLSTM", "0",
             VERSIONS(1, 1)},
     [45] = {"STRIDED_SLICE", ptq_import_strided_slice, "Slice", "0", VERSIONS(2, 2)},
-    [47] = {"EXP", ptq_import_plain, "Exp", "0", VERSIONS(1, 1)},
+    [47] = {"EXP", ptq_import_plain, "Exp", "0", VERSIONS(2, 2)},
     [49] = {"SPLIT", ptq_import_split, "Split", "-0", VERSIONS(2, 4), .any_results = true},
     [50] = {"LOG_SOFTMAX", ptq_import_plain, "LogSoftmax", "0", VERSIONS(2, 1)},
     [53] = {"CAST", ptq_import_cast, "Cast", "0", VERSIONS(1, 1)},
@@ -60,11 +61,11 @@ static const ptq_tflite_builtin builtins[] = {
     [66] = {"SIN", ptq_import_plain, "Sin", "0", VERSIONS(1, 1)},
     [67] = {"TRANSPOSE_CONV", ptq_import_transpose_conv, "ConvTranspose", "-102", VERSIONS(2, 1),
             FUSES(3)},
-    [69] = {"TILE", ptq_import_with_parameter, "Tile", "0", VERSIONS(1, 1)},
+    [69] = {"TILE", ptq_import_with_parameter, "Tile", "0", VERSIONS(3, 1)},
     [70] = {"EXPAND_DIMS", ptq_import_with_parameter, "Unsqueeze", "0", VERSIONS(1, 1)},
     [71] = {"EQUAL", ptq_import_plain, "Equal", "01", VERSIONS(1, 1)},
     [72] = {"NOT_EQUAL", ptq_import_inverted, "Equal", "01", VERSIONS(1, 1)},
-    [73] = {"LOG", ptq_import_plain, "Log", "0", VERSIONS(1, 1)},
+    [73] = {"LOG", ptq_import_plain, "Log", "0", VERSIONS(2, 2)},
     [74] = {"SUM", ptq_import_reduce, "ReduceSum", "0", VERSIONS(2, 2)},
     [75] = {"SQRT", ptq_import_plain, "Sqrt", "0", VERSIONS(1, 1)},
     [76] = {"RSQRT", ptq_import_inverted, "Sqrt", "0", VERSIONS(1, 1)},
@@ -90,7 +91,7 @@ static const ptq_tflite_builtin builtins[] = {
     [98] = {"LEAKY_RELU", ptq_import_leaky_relu, "LeakyRelu", "0", VERSIONS(1, 2)},
     [99] = {"SQUARED_DIFFERENCE", ptq_import_square, NULL, NULL, VERSIONS(1, 1)},
     [100] = {"MIRROR_PAD", ptq_import_pad, "Pad", "0", VERSIONS(2, 3)},
-    [101] = {"ABS", ptq_import_plain, "Abs", "0", VERSIONS(1, 1)},
+    [101] = {"ABS", ptq_import_plain, "Abs", "0", VERSIONS(2, 3)},
     [102] = {"SPLIT_V", ptq_import_split_v, "Split", "0", VERSIONS(2, 2), .any_results = true},
     [104] = {"CEIL", ptq_import_plain, "Ceil", "0", VERSIONS(1, 1)},
     [105] = {"REVERSE_V2", ptq_import_reverse, "Slice", "0", VERSIONS(3, 1)},
@@ -106,7 +107,7 @@ static const ptq_tflite_builtin builtins[] = {
     [123] = {"SELECT_V2", ptq_import_plain, "Where", "012", VERSIONS(1, 1)},
     [126] = {"BATCH_MATMUL", ptq_import_batch_matmul, "MatMul", "01", VERSIONS(2, 3)},
     [130] = {"BROADCAST_TO", ptq_import_with_parameter, "Expand", "0", VERSIONS(1, 1)},
-    [150] = {"GELU", ptq_import_gelu, "Gelu", "0", VERSIONS(1, 1)},
+    [150] = {"GELU", ptq_import_gelu, "Gelu", "0", VERSIONS(2, 1)},
     [152] = {"RELU_0_TO_1", ptq_import_clamp, NULL, "0", VERSIONS(1, 1)},
     [158] = {"SIGN", ptq_import_plain, "Sign", "0", VERSIONS(1, 1)},
 
@@ -187,6 +188,16 @@ const ptq_tflite_builtin *ptq_tflite_builtin_of(int32_t code)
     static const ptq_tflite_builtin unknown = {0};
 
     return (size_t)code < PTQ_COUNT(builtins) ? &builtins[code] : &unknown;
+}
+
+bool ptq_tflite_is_one_of(int32_t code, const char *const *names)
+{
+    const char *name = ptq_tflite_builtin_of(code)->name;
+
+    for (; name && *names; names++)
+        if (strcmp(name, *names) == 0)
+            return true;
+    return false;
 }
 
 ptq_tflite_order ptq_tflite_operand_order(const ptq_tflite_operator *op, size_t slot)

@@ -23,6 +23,9 @@ typedef struct ptq_tflite_builtin {
 /* An unknown code gives a row without a name. */
 const ptq_tflite_builtin *ptq_tflite_builtin_of(int32_t code);
 
+/* `names` ends with NULL. */
+bool ptq_tflite_is_one_of(int32_t code, const char *const *names);
+
 /* filter.c: filters between TFLite's order of axes and the graph's. */
 typedef enum ptq_tflite_order {
     PTQ_TFLITE_AS_STORED,

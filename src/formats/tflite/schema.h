@@ -3,6 +3,7 @@
 #define PTQ_FORMATS_TFLITE_SCHEMA_H
 
 #define TFL_IDENTIFIER "TFL3"
+#define TFL_MEMORY_PLAN "OfflineMemoryAllocation" /* the name of Micro's metadata */
 enum { TFL_VERSION = 3 };
 
 enum {
@@ -72,11 +73,13 @@ enum {
     TFL_OPTIONS_ADD = 11,
     TFL_OPTIONS_RESHAPE = 17,
     TFL_OPTIONS_MUL = 21,
+    TFL_OPTIONS_PAD = 22,
     TFL_OPTIONS_GATHER = 23,
     TFL_OPTIONS_REDUCER = 27,
     TFL_OPTIONS_SUB = 28,
     TFL_OPTIONS_DIV = 29,
     TFL_OPTIONS_SQUEEZE = 30,
+    TFL_OPTIONS_MAXIMUM_MINIMUM = 39,
     TFL_OPTIONS_TRANSPOSE_CONV = 49,
     TFL_OPTIONS_IF = 92,
     TFL_OPTIONS_WHILE = 93,
@@ -131,20 +134,25 @@ enum {
     TFL_RESIZE_BILINEAR = 23,
     TFL_SOFTMAX = 25,
     TFL_CUSTOM = 32,
+    TFL_PAD = 34,
     TFL_GATHER = 36,
     TFL_MEAN = 40,
     TFL_SUB = 41,
     TFL_DIV = 42,
     TFL_STRIDED_SLICE = 45,
     TFL_CAST = 53,
+    TFL_MAXIMUM = 55,
     TFL_ARG_MAX = 56,
     TFL_PADV2 = 60,
     TFL_TRANSPOSE_CONV = 67,
     TFL_SUM = 74,
     TFL_SHAPE = 77,
     TFL_ARG_MIN = 79,
+    TFL_REDUCE_MAX = 82,
     TFL_PACK = 83,
+    TFL_REDUCE_MIN = 89,
     TFL_MIRROR_PAD = 100,
+    TFL_REVERSE_V2 = 105,
     TFL_QUANTIZE = 114,
     TFL_IF = 118,
     TFL_WHILE = 119,

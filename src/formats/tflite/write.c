@@ -28,10 +28,12 @@ static ptq_status export_inputs(ptq_exporting *e, ptq_error *err)
 
     PTQ_NEW(inputs, e->arena, values->count, err);
     for (size_t i = 0; i < values->count; i++) {
-        const ptq_tflite_tensor record =
+        ptq_tflite_tensor record =
             e->original->tensors.items[ptq_flat_int_at(e->original->inputs, i)];
         const ptq_qtype *type;
 
+        if (e->target->fixed_shapes)
+            PTQ_TRY(ptq_export_fix_shape(e, &values->items[i]->shape, &record, err));
         PTQ_TRY(input_type(values->items[i], &type, err));
         if (type)
             PTQ_TRY(ptq_export_activation(e, record, type, &inputs[i], err));
@@ -184,7 +186,7 @@ static ptq_status assemble(ptq_exporting *e, ptq_error *err)
     /* Micro's memory plan gives an offset for each of the old tensors, and would corrupt the new.
      */
     for (size_t i = 0; i < old->metadata.count; i++)
-        if (strcmp(old->metadata.items[i].name, "OfflineMemoryAllocation") != 0)
+        if (strcmp(old->metadata.items[i].name, TFL_MEMORY_PLAN) != 0)
             PTQ_PUSH(file->metadata, e->arena, err, old->metadata.items[i]);
     return PTQ_OK;
 }

@@ -2,6 +2,7 @@
 #include "check/ports.h"
 #include "config/keys.h"
 #include "formats/decoder/folded.h"
+#include "formats/footprint.h"
 #include "formats/needs.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
@@ -122,6 +123,16 @@ static ptq_status report_needs(const ptq_job *job, const ptq_loaded *file, ptq_e
     return PTQ_OK;
 }
 
+static ptq_status report_footprint(ptq_report *report, const ptq_loaded *file, ptq_error *err)
+{
+    ptq_footprint found;
+
+    PTQ_TRY(ptq_model_footprint(file->model, file->target, &found, err));
+    report->footprint =
+        (ptq_footprint_report){found.flash_bytes, found.arena_bytes, found.compiler};
+    return PTQ_OK;
+}
+
 static ptq_speed_report expected_speed(const ptq_plan *plan, const ptq_run_sizes *sizes)
 {
     const double times_faster = ptq_plan_speedup(plan, sizes);
@@ -227,6 +238,10 @@ ptq_status ptq_check_file(const ptq_job *job, ptq_data *data, const ptq_candidat
 
     PTQ_TRY(ptq_loaded_read(file, job->engine, path, options->calibration.signature,
                             options->target, err));
+    if (file->target->admit_file)
+        PTQ_TRY_AT(file->target->admit_file(file->model, options, err), err, "%s",
+                   made ? options->model : options->output);
+    PTQ_TRY(report_footprint(report, file, err));
     PTQ_TRY(ptq_decoder_detect_folded(file->model, data->model->model, err));
     report->size.quantized_bytes = ptq_model_bytes(file->model);
     if (file->totals.weights)

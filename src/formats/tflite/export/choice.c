@@ -14,7 +14,8 @@ static const struct {
     {"Add", TFL_ADD, TFL_OPTIONS_ADD},          {"Div", TFL_DIV, TFL_OPTIONS_DIV},
     {"Mul", TFL_MUL, TFL_OPTIONS_MUL},          {"ReduceMean", TFL_MEAN, TFL_OPTIONS_REDUCER},
     {"Sub", TFL_SUB, TFL_OPTIONS_SUB},          {"Cast", TFL_CAST, 0},
-    {"Gather", TFL_GATHER, TFL_OPTIONS_GATHER},
+    {"Gather", TFL_GATHER, TFL_OPTIONS_GATHER}, {"Max", TFL_MAXIMUM, TFL_OPTIONS_MAXIMUM_MINIMUM},
+    {"Pad", TFL_PAD, TFL_OPTIONS_PAD},          {"ReduceSum", TFL_SUM, TFL_OPTIONS_REDUCER},
 };
 
 static void give_options(ptq_tflite_operator *op, uint8_t type)
@@ -57,7 +58,7 @@ static ptq_status choose_operator(ptq_tflite_layer *l, ptq_error *err)
         if (ptq_node_is(l->node, standalone[i].op)) {
             l->op.code = standalone[i].code;
             give_options(&l->op, standalone[i].options);
-            if (l->op.code == TFL_MEAN)
+            if (standalone[i].options == TFL_OPTIONS_REDUCER)
                 set_byte(&l->op, 0, ptq_attr_int(l->node, "keepdims", 1) != 0);
             return PTQ_OK;
         }
@@ -151,6 +152,9 @@ static void set_options(ptq_tflite_layer *l)
     if (has_fused_field(l))
         set_byte(&l->op, ptq_tflite_builtin_of(code)->fused_field,
                  fuses_clamp(l) ? l->bounds->fused : TFL_FUSED_NONE);
+    if (code == TFL_CONV_2D && strcmp(ptq_attr_text(l->node, "auto_pad", ""), "VALID") == 0 &&
+        ptq_tflite_byte(&l->op, TFL_WINDOW_PADDING) != TFL_PADDING_VALID) /* a PAD took over */
+        set_byte(&l->op, TFL_WINDOW_PADDING, TFL_PADDING_VALID);
     if (code == TFL_SOFTMAX && !l->is_opaque) /* the graph has any other beta as a Mul */
         l->op.options.fields[0] = ptq_flat_number(4, FLOAT_ONE_BITS);
     if (dynamic && (code == TFL_FULLY_CONNECTED || code == TFL_BATCH_MATMUL)) {
@@ -168,7 +172,8 @@ static void set_options(ptq_tflite_layer *l)
 
 static void list_operands(ptq_tflite_layer *l)
 {
-    const size_t given = l->original ? l->original->inputs.count : l->op.code == TFL_MEAN ? 2 : 0;
+    const bool has_parameter = l->op.options.type == TFL_OPTIONS_REDUCER || l->op.code == TFL_PAD;
+    const size_t given = l->original ? l->original->inputs.count : has_parameter ? 2 : 0;
 
     l->operands = l->is_opaque ? "" : ptq_tflite_builtin_of(l->op.code)->operands;
     l->operand_count = l->operands ? PTQ_MAX(strlen(l->operands), given) : l->node->inputs.count;

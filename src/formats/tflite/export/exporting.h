@@ -93,6 +93,10 @@ ptq_status ptq_export_activation(ptq_exporting *e, ptq_tflite_tensor record, con
 ptq_status ptq_export_tensor(ptq_exporting *e, ptq_tflite_tensor record, int32_t *index,
                              ptq_error *err);
 
+/* Leaves the record no dynamic dimension. With NULL it keeps the lengths that it has. */
+ptq_status ptq_export_fix_shape(ptq_exporting *e, const ptq_shape *shape, ptq_tflite_tensor *record,
+                                ptq_error *err);
+
 /* Appends an operator without options, whose result is like its input but for its type. */
 ptq_status ptq_export_unary(ptq_exporting *e, int32_t code, int32_t input, const ptq_qtype *type,
                             int32_t *output, ptq_error *err);

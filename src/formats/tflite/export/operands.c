@@ -24,13 +24,30 @@ static ptq_status export_axes(ptq_exporting *e, const ptq_node *mean, int32_t *i
     return ptq_export_constant(e, axes, NULL, "axes", &(ptq_constant_need){0}, index, err);
 }
 
+/* The graph lists all the beginnings and then all the ends; TFLite pairs them. */
+static ptq_status export_paddings(ptq_exporting *e, const ptq_node *pad, int32_t *index,
+                                  ptq_error *err)
+{
+    const ptq_tensor *amounts = ptq_node_constant(pad, 1);
+
+    if (!amounts)
+        return ptq_fail(err, PTQ_ERR_MODEL, "PAD needs constant amounts");
+
+    const size_t rank = ptq_tensor_count(amounts) / 2;
+    ptq_tensor pairs = {.type = PTQ_I32, .shape = {2, {(int64_t)rank, 2}}};
+    PTQ_TRY(ptq_tensor_alloc(&pairs, e->arena, err));
+    for (size_t i = 0; i < 2 * rank; i++)
+        ((int32_t *)pairs.data)[i] = (int32_t)ptq_tensor_int(amounts, i % 2 * rank + i / 2);
+    return ptq_export_constant(e, pairs, NULL, "paddings", &(ptq_constant_need){0}, index, err);
+}
+
 static ptq_status export_parameter(ptq_exporting *e, const ptq_tflite_layer *l, size_t operand,
                                    int32_t *index, ptq_error *err)
 {
     const ptq_tflite_tensor *record = original_operand(e, l, operand);
 
     if (!l->original)
-        return export_axes(e, l->node, index, err);
+        return (l->op.code == TFL_PAD ? export_paddings : export_axes)(e, l->node, index, err);
     if (!record)
         return PTQ_OK;
     const int32_t original = ptq_tflite_input(l->original, operand);
@@ -103,9 +120,13 @@ static ptq_status export_absent(ptq_exporting *e, const ptq_tflite_layer *l, con
 }
 
 /* Whether a float operator reads this input's codes as they are. */
-static bool reads_codes(const ptq_tflite_layer *l, int slot, const ptq_qtype *type)
+static bool reads_codes(const ptq_exporting *e, const ptq_tflite_layer *l, int slot,
+                        const ptq_qtype *type)
 {
-    if (l->op.code == TFL_SHAPE)
+    const ptq_tflite_dialect *dialect = e->target->dialect;
+
+    if (l->op.code == TFL_SHAPE ||
+        (l->op.code == TFL_ARG_MAX && dialect && dialect->arg_max_reads_codes))
         return true;
     return l->is_weighted && slot == PTQ_WEIGHTS_SLOT &&
            (ptq_attr_int(l->node, PTQ_DYNAMIC_INPUT, 0) ||
@@ -162,7 +183,7 @@ static ptq_status export_operand(ptq_exporting *e, const ptq_tflite_layer *l, si
     if (l->output && value->constant && ptq_export_is_extra(l, slot))
         return export_extra(e, l, *value->constant, value->name, &need, index, err);
     PTQ_TRY(ptq_export_type_behind(value, &type, err));
-    if (!type || (!l->output && !reads_codes(l, slot, type)))
+    if (!type || (!l->output && !reads_codes(e, l, slot, type)))
         return ptq_export_value(e, value, &need, index, err);
     if (l->rule && l->rule->per_tensor_weights && type->kind != PTQ_PER_TENSOR)
         return ptq_fail(err, PTQ_ERR_CONFIG,

@@ -78,6 +78,38 @@ static ptq_status describe_result(ptq_exporting *e, const ptq_tflite_layer *l, s
     return PTQ_OK;
 }
 
+/* The node that makes another form of the same result: a conversion, or an adapter of the layer. */
+static const ptq_node *next_form(const ptq_tflite_layer *l, const ptq_value *value)
+{
+    const ptq_node *next = value->uses.count ? value->uses.items[0].node : NULL;
+    const ptq_tflite_origin *origin = next ? next->source : NULL;
+    const bool adapts = origin && origin->role == PTQ_TFLITE_ADAPTER && origin->op == l->original;
+
+    return adapts || ptq_node_is(next, PTQ_QUANTIZE) || ptq_node_is(next, PTQ_DEQUANTIZE) ? next
+                                                                                          : NULL;
+}
+
+/* In a graph with fixed shapes. NULL for a value that a transform has made, whose record is its
+ * input's. */
+static const ptq_shape *result_shape(const ptq_exporting *e, const ptq_tflite_layer *l, size_t slot,
+                                     const ptq_value *value)
+{
+    const ptq_value *shaped = NULL;
+
+    if (l->original) {
+        const int32_t original = ptq_flat_int_at(l->original->outputs, slot);
+
+        shaped = e->graph->root->values.items[e->source->value_ids[ptq_export_place(e)][original]];
+    }
+    while (value) {
+        const ptq_node *next = next_form(l, value);
+
+        shaped = value->has_shape ? value : shaped;
+        value = next ? next->outputs.items[0] : NULL;
+    }
+    return shaped && shaped->has_shape && ptq_shape_valid(&shaped->shape) ? &shaped->shape : NULL;
+}
+
 static ptq_status export_outputs(ptq_exporting *e, ptq_tflite_layer *l, const ptq_node *last,
                                  ptq_error *err)
 {
@@ -89,6 +121,8 @@ static ptq_status export_outputs(ptq_exporting *e, ptq_tflite_layer *l, const pt
         ptq_tflite_tensor record;
 
         PTQ_TRY(describe_result(e, l, slot, value, &record, err));
+        if (e->target->fixed_shapes)
+            PTQ_TRY(ptq_export_fix_shape(e, result_shape(e, l, slot, value), &record, err));
         if (l->is_opaque)
             PTQ_TRY(ptq_export_tensor(e, record, &outputs[slot], err));
         else

@@ -166,6 +166,20 @@ ptq_status ptq_export_activation(ptq_exporting *e, ptq_tflite_tensor record, con
     return ptq_export_tensor(e, record, index, err);
 }
 
+ptq_status ptq_export_fix_shape(ptq_exporting *e, const ptq_shape *shape, ptq_tflite_tensor *record,
+                                ptq_error *err)
+{
+    int32_t *dims;
+
+    record->signature = (ptq_flat_vector){0};
+    if (!shape)
+        return PTQ_OK;
+    PTQ_NEW(dims, e->arena, PTQ_MAX_RANK, err);
+    ptq_convert(dims, PTQ_I32, shape->dims, PTQ_I64, (size_t)shape->rank);
+    record->shape = (ptq_flat_vector){dims, (size_t)shape->rank};
+    return PTQ_OK;
+}
+
 ptq_status ptq_export_unary(ptq_exporting *e, int32_t code, int32_t input, const ptq_qtype *type,
                             int32_t *output, ptq_error *err)
 {
