@@ -1,5 +1,5 @@
 /* Ethos-U runs LiteRT's integer operators, and rounds as Micro's kernels do. It has no cost model:
- * its only choice is int16, which halves the rate of its products, as the plain counts assume. */
+ * the plain counts take int16 to be half as fast, and Vela's estimates are near enough to that. */
 #include "backends/ethos_u/backend.h"
 
 #include "backends/litert/backend.h"

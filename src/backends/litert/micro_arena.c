@@ -198,8 +198,8 @@ static ptq_status add_operator(sizing *s, const ptq_tflite_operator *op, int64_t
                                ptq_error *err)
 {
     const scratch_sizes scratch = scratch_of(s, op);
-    /* Some kernels load their operands twice. */
-    const size_t operands = 2 * (full_records(s, op->inputs) + full_records(s, op->outputs));
+    const size_t loads = op->code == TFL_FULLY_CONNECTED ? 1 : 2; /* of its operands, at most */
+    const size_t operands = loads * (full_records(s, op->inputs) + full_records(s, op->outputs));
 
     s->tail += OPERATOR_RECORD + own_data(op) + data_by_tensors(s, op);
     s->preparing = PTQ_MAX(s->preparing, operands);

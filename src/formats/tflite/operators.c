@@ -61,7 +61,7 @@ static const ptq_tflite_builtin builtins[] = {
     [66] = {"SIN", ptq_import_plain, "Sin", "0", VERSIONS(1, 1)},
     [67] = {"TRANSPOSE_CONV", ptq_import_transpose_conv, "ConvTranspose", "-102", VERSIONS(2, 1),
             FUSES(3)},
-    [69] = {"TILE", ptq_import_with_parameter, "Tile", "0", VERSIONS(3, 1)},
+    [69] = {"TILE", ptq_import_with_parameter, "Tile", "0", VERSIONS(1, 1)},
     [70] = {"EXPAND_DIMS", ptq_import_with_parameter, "Unsqueeze", "0", VERSIONS(1, 1)},
     [71] = {"EQUAL", ptq_import_plain, "Equal", "01", VERSIONS(1, 1)},
     [72] = {"NOT_EQUAL", ptq_import_inverted, "Equal", "01", VERSIONS(1, 1)},

@@ -114,6 +114,15 @@ static ptq_status refuse_unmeasured(const ptq_data *data, const char *output,
                     output, ptq_figure_names[figure].key);
 }
 
+/* Its range may clip on purpose, and the other outputs show what that costs. */
+static bool is_integer_state(const ptq_report *report, const ptq_output_report *output)
+{
+    for (size_t i = 0; output->is_state && i < report->ports.count; i++)
+        if (strcmp(report->ports.items[i].name, output->name) == 0)
+            return true;
+    return false;
+}
+
 /* A requirement on all outputs is recorded for the worst of them. */
 static ptq_status judge_outputs(const ptq_job *job, const ptq_data *data, ptq_output_figure figure,
                                 ptq_error *err)
@@ -148,7 +157,7 @@ static ptq_status judge_outputs(const ptq_job *job, const ptq_data *data, ptq_ou
                 ptq_short_name(output->name).text));
         any_counts = true;
         PTQ_TRY(record(job, of_output(name->key, output, figure, own), err));
-        if (isnan(own))
+        if (isnan(own) && !is_integer_state(job->report, output))
             keep_worse(&worst, of_output(name->key, output, figure, least));
     }
     if (unmeasured && !any_counts && !isnan(least))
