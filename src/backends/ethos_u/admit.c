@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#define USE_THE_CPU "use the target litert-micro or litert, whose files Vela shares with the CPU"
+#define USE_THE_CPU "use the target litert, for Vela to leave it to the CPU"
 
 static const char change_the_model[] = "change the model, or " USE_THE_CPU;
 static const char use_u85[] = "change the model, or set npu: ethos-u85, which runs it";
@@ -35,7 +35,7 @@ static const char *name_of(int32_t code)
     return name ? name : "the operator";
 }
 
-/* The operator that the node will be written as; NULL for a node that is not the file's. */
+/* The operator that the node will be written as; NULL for one that stands alone. */
 static const ptq_tflite_operator *own_operator(const ptq_node *node)
 {
     const ptq_tflite_origin *origin = node->source;
@@ -78,18 +78,10 @@ static bool lacks_operator(const ptq_node *node, ptq_npu npu)
 {
     const ptq_tflite_operator *op = own_operator(node);
 
-    /* A table's lookup is a GATHER by now, on the NPU that has one. */
+    /* It is rewritten as a GATHER for the NPU that has one. */
     if (op && op->code == TFL_EMBEDDING_LOOKUP)
         return npu != PTQ_NPU_U85;
     return op && !ptq_ethos_u_has_operator(npu, op->code);
-}
-
-/* These two have no 16-bit form. */
-static bool is_narrow_clamp(const ptq_node *node)
-{
-    float min, max;
-
-    return ptq_node_clamp(node, &min, &max) && max == 1;
 }
 
 /* ARG_MAX has no type of its own, and takes the codes that it is given. */
@@ -123,7 +115,7 @@ static ptq_status admit_node(const ptq_plan *plan, const ptq_node *node, ptq_err
     if (result && result->type && !ptq_dtypes[result->type].is_float)
         return refuse(s, "it computes on plain integers, which have no scale", change_the_model,
                       err);
-    if (is_int16 && (chosen->rule->lacks_int16 || is_narrow_clamp(node)))
+    if (is_int16 && chosen->rule->lacks_int16)
         return refuse(s, "ptq has no int16 form of it", use_int8, err);
     return chosen->reason ? refuse(s, chosen->reason, change_the_model, err) : PTQ_OK;
 }

@@ -2,6 +2,7 @@
 #include "backends/ethos_u/backend.h"
 #include "formats/tflite/operators.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { LONGEST_AXIS = 1 << 16, LONGEST_STRIDE = 3 };
@@ -314,26 +315,46 @@ static const char *slice_limit(const use *u)
     return NULL;
 }
 
+/* The most elements that any two axes leave. */
+static double largest_rest(const ptq_shape *shape)
+{
+    double least_pair = INFINITY;
+
+    for (int a = 0; a < shape->rank; a++)
+        for (int b = 0; b < a; b++)
+            least_pair = fmin(least_pair, (double)shape->dims[a] * (double)shape->dims[b]);
+    return (double)ptq_shape_count(shape) / least_pair;
+}
+
 /* The older NPUs transpose three axes at once, and other tensors one pair of axes at a time. */
 static const char *transpose_limit(const use *u)
 {
     const ptq_ints order = ptq_attr_ints(u->node, "perm");
     const ptq_shape *input = &u->input;
     bool moves = false, is_image = true;
-    size_t longest = 0, largest_rest = 0;
+    double longest = 0;
 
-    if (u->is_u85 || order.count != (size_t)input->rank || !ptq_shape_count(input))
+    if (u->is_u85 || order.count != (size_t)input->rank)
         return NULL;
     for (int a = 0; a < input->rank; a++) {
         moves |= order.items[a] != a;
         is_image &= axis_of(input, a) < BATCH || (input->dims[a] == 1 && order.items[a] == a);
-        longest = PTQ_MAX(longest, (size_t)input->dims[a]);
-        for (int b = 0; b < a; b++)
-            largest_rest = PTQ_MAX(largest_rest, ptq_shape_count(input) /
-                                                     (size_t)(input->dims[a] * input->dims[b]));
+        longest = fmax(longest, (double)input->dims[a]);
     }
-    return moves && (is_image ? longest : largest_rest) > LONGEST_AXIS
+    return moves && (is_image ? longest : largest_rest(input)) > LONGEST_AXIS
                ? "an axis, or the product of all axes but two, is over 65,536"
+               : NULL;
+}
+
+/* RELU_N1_TO_1 and RELU_0_TO_1, unless the first is a part of the operator before it. */
+static const char *clamp_limit(const use *u)
+{
+    const ptq_tflite_origin *origin = u->node->source;
+    const bool is_fused = origin && origin->role == PTQ_TFLITE_PRINCIPAL;
+    float min, max;
+
+    return u->is_int16 && !is_fused && ptq_node_clamp(u->node, &min, &max) && max == 1
+               ? "TFLite has no int16 form of it"
                : NULL;
 }
 
@@ -363,6 +384,7 @@ static const struct {
 } limits[] = {
     {"ArgMax", arg_max_limit},
     {"AveragePool", window_limit},
+    {"Clip", clamp_limit},
     {"Conv", window_limit},
     {"ConvTranspose", transposed_conv_limit},
     {"Gather", gather_limit},

@@ -247,7 +247,8 @@ static size_t head_bytes(const sizing *s)
     const size_t requests = SCRATCH_REQUEST * (scratch_count + SPARE_SCRATCH_REQUESTS);
     size_t planned = 0, count = 0;
 
-    qsort(s->buffers.items, s->buffers.count, sizeof *s->buffers.items, by_planning_order);
+    if (s->buffers.items)
+        qsort(s->buffers.items, s->buffers.count, sizeof *s->buffers.items, by_planning_order);
     for (; count < s->buffers.count && s->buffers.items[count].bytes; count++) {
         const size_t end = place(s->buffers.items, count);
 
@@ -288,7 +289,7 @@ static ptq_status size_arena(sizing *s, uint64_t *bytes, ptq_error *err)
 static bool is_covered(const ptq_tflite_file *file)
 {
     const ptq_tflite_subgraph *subgraph = file->subgraphs.items;
-    bool covered = file->subgraphs.count == 1 && subgraph->tensors.count;
+    bool covered = file->subgraphs.count == 1;
 
     for (size_t i = 0; i < file->metadata.count; i++)
         covered &= strcmp(file->metadata.items[i].name, TFL_MEMORY_PLAN) != 0;

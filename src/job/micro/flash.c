@@ -33,7 +33,7 @@ static ptq_status compare_codes(const ptq_layer *layer, const ptq_qtype *type, p
     for (size_t i = 0; i < type->count; i++)
         largest = fmaxf(largest, type->scales[i]);
     for (size_t i = 0; i < count; i++) {
-        by_channel[i] = code_of(rows[i], type->scales[i / layer->columns % type->count]);
+        by_channel[i] = code_of(rows[i], type->scales[i / layer->columns]);
         by_layer[i] = code_of(rows[i], largest);
     }
     *saved = ptq_entropy_bytes((ptq_bytes){(const uint8_t *)by_channel, count}) -
@@ -41,7 +41,7 @@ static ptq_status compare_codes(const ptq_layer *layer, const ptq_qtype *type, p
     return PTQ_OK;
 }
 
-/* In bytes; 0 for a node that is no layer. */
+/* In bytes; 0 for a node that is no layer with a scale for each channel. */
 static ptq_status predict_saving(const ptq_plan *plan, ptq_node *node, double *saved,
                                  ptq_error *err)
 {
@@ -50,7 +50,7 @@ static ptq_status predict_saving(const ptq_plan *plan, ptq_node *node, double *s
     ptq_layer layer;
 
     *saved = 0;
-    if (!weights || !ptq_layer_find(node, &layer))
+    if (!weights || !ptq_layer_find(node, &layer) || weights->type.count != layer.rows)
         return PTQ_OK;
 
     const ptq_status status = compare_codes(&layer, &weights->type, &scratch, saved, err);
