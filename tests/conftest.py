@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # The module ptq comes from the checkout, in the processes that tests start too.
 os.environ["PTQ_LIBRARY"] = os.path.abspath(os.environ.get("PTQ_LIBRARY", ROOT / "build/libptq.so"))
 os.environ["PYTHONPATH"] = str(ROOT / "src/python")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -46,3 +46,13 @@ ptq_target_name ptq_target_asked(const ptq_options *options)
 
     return implied ? PTQ_TARGET_GGUF : options->target;
 }
+
+ptq_status ptq_target_settle_options(ptq_options *options, ptq_error *err)
+{
+    const char *word = ptq_key_find("target", false)->choices[options->target];
+
+    for (size_t i = 0; i < PTQ_COUNT(targets); i++)
+        if (strcmp(targets[i]->name, word) == 0 && targets[i]->settle_options)
+            return targets[i]->settle_options(options, err);
+    return PTQ_OK;
+}

@@ -199,8 +199,7 @@ static ptq_status restore(const cached_job *job, double started, ptq_staging *st
     if (!report->cached)
         return PTQ_OK;
     report->seconds = ptq_seconds() - started;
-    PTQ_TRY(ptq_report_files_write(job->options, report, err));
-    return ptq_staging_publish(staging, err);
+    return ptq_result_files_publish(job->options, report, staging, err);
 }
 
 /* Without keys a job runs as ever, and a broken one gives its own message. */

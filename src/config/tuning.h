@@ -140,12 +140,20 @@ static const double ptq_floor_db = 20, ptq_floor_of_frames_db = 10, ptq_floor_sh
 static const double ptq_spare_db = 1, ptq_most_margin_db = 4;
 static const double ptq_least_margin_of_loss = 1.6, ptq_most_margin_of_loss = 2.5;
 
+/* An integer state's LSTM cells are clipped here. DTLN's reach 1,100, and rounding only its state
+ * to 16 bits leaves 19 dB without a clip and 47 with this one. */
+static const double ptq_cell_clip = 16;
+
 /* Mixed precision. All of the float model's bytes cost as much as half of its time. Integers must
  * be predicted to gain a tenth, which is the cost model's usual error. */
 static const double ptq_cost_of_size = 0.5, ptq_integer_time_margin = 1.1;
 /* After `auto` has found a mix, another try has to save this share of the float model's time,
  * or of the mix's own bytes. */
 static const double ptq_least_saving = 0.12;
+/* One scale for a layer is tried where it saves this share of the compressed weights. It cost the
+ * MLPerf Tiny autoencoder 2 dB and its keyword model 4, so less room over the floor is not worth a
+ * try. */
+static const double ptq_least_saving_of_a_layer = 0.005, ptq_margin_for_one_scale_db = 3;
 /* Sensitivity is measured on weights that are rounded to nearest, and fitting leaves about this
  * much. */
 static const double ptq_fitted_noise_share = 0.4;

@@ -93,7 +93,7 @@ ptq_status ptq_node_insert_call(ptq_graph *graph, ptq_node *before, const char *
 }
 
 ptq_status ptq_node_become(ptq_node *node, const char *op, ptq_value *const *inputs, size_t count,
-                            ptq_error *err)
+                           ptq_error *err)
 {
     node->op = op;
     node->source = NULL;

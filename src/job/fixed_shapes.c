@@ -2,6 +2,7 @@
 #include "rewrite/fixed_shapes.h"
 #include "job/stages.h"
 #include "job/stream.h"
+#include "report/text.h"
 
 static bool is_fixed(const ptq_value *input)
 {
@@ -37,6 +38,23 @@ static ptq_status take_declared(const ptq_loaded *loaded, const ptq_value *input
                     loaded->model->path, loaded->target->name, input->name);
 }
 
+static ptq_status warn_of_shapes(const ptq_job *job, ptq_source *source, const ptq_tensor *inputs,
+                                 ptq_error *err)
+{
+    const ptq_values *ports = &source->loaded.model->graph->inputs;
+    const char *list = "";
+
+    for (size_t i = 0; i < ports->count; i++)
+        if (!is_fixed(ports->items[i]))
+            PTQ_TRY_MEMORY(list = ptq_arena_printf(&source->arena, "%s%s input '%s' is now %s",
+                                                   list, *list ? "," : "",
+                                                   ptq_short_name(ports->items[i]->name).text,
+                                                   ptq_shape_print(&inputs[i].shape).text),
+                           err);
+    return ptq_warn(job->report, false, err, "%s takes fixed shapes, so%s",
+                    source->loaded.target->name, list);
+}
+
 ptq_status ptq_source_fix_shapes(const ptq_job *job, ptq_source *source, ptq_error *err)
 {
     const ptq_options *options = job->options;
@@ -51,16 +69,10 @@ ptq_status ptq_source_fix_shapes(const ptq_job *job, ptq_source *source, ptq_err
         varies |= !is_fixed(graph->inputs.items[i]);
     if (varies && path)
         PTQ_TRY(read_first(job, source, path, inputs, err));
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        const ptq_value *input = graph->inputs.items[i];
-
-        if (!varies || !path)
-            PTQ_TRY(take_declared(loaded, input, &inputs[i], err));
-        if (!is_fixed(input))
-            PTQ_TRY(ptq_warn(job->report, false, err,
-                             "%s takes fixed shapes, so input '%s' is now %s", loaded->target->name,
-                             input->name, ptq_shape_print(&inputs[i].shape).text));
-    }
+    for (size_t i = 0; !(varies && path) && i < graph->inputs.count; i++)
+        PTQ_TRY(take_declared(loaded, graph->inputs.items[i], &inputs[i], err));
+    if (varies)
+        PTQ_TRY(warn_of_shapes(job, source, inputs, err));
     PTQ_TRY_AT(ptq_rewrite_with_fixed_shapes(graph, inputs, loaded->target, job->engine, err), err,
                "%s", loaded->model->path);
     return PTQ_OK;

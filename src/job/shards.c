@@ -86,6 +86,7 @@ ptq_status ptq_job_calibrate(const ptq_engine *engine, const ptq_options *option
     /* The config may name the very file that is being made. */
     narrowed.calibration.statistics = NULL;
     PTQ_TRY(ptq_guard_command(&(ptq_command){&narrowed, .output = path, .dry_run = dry_run}, err));
+    PTQ_TRY(ptq_target_settle_options(&narrowed, err));
     narrowed.output = path;
     narrowed.effort = PTQ_EFFORT_FAST;
     narrowed.check = defaults.check;

@@ -247,6 +247,9 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
         PTQ_TRY(loaded->target->rewrite(loaded->model->graph, options, err));
     PTQ_TRY(choose_graph(job, source, has_statistics, err));
     PTQ_TRY(outline_in_float32(job, source, err));
+    if (loaded->target->admit_plan)
+        PTQ_TRY_AT(loaded->target->admit_plan(loaded->model, &source->outline, err), err, "%s",
+                   options->model);
     if (!loaded->model->cannot_run && !data->has_importance)
         PTQ_TRY(ptq_data_generate(job, source, data, err));
     if (data->fits_once)

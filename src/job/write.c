@@ -32,13 +32,16 @@ static ptq_status write_in(const ptq_job *job, const ptq_loaded *model, const pt
 {
     ptq_graph *lowered;
 
+    PTQ_TRY(ptq_progress_report(&job->engine->progress, "writing the model", 0, 1, err));
     PTQ_TRY(ptq_graph_copy(plan->graph, scratch, &lowered, err));
     PTQ_TRY(ptq_plan_apply(plan, lowered, err));
+    if (model->target->narrow_floats)
+        PTQ_TRY(model->target->narrow_floats(plan, lowered, err));
     PTQ_TRY(ptq_pool_poll(job->engine->pool, err));
     PTQ_TRY(open_staging(model, destination, &job->report->arena, staging, err));
     PTQ_TRY_AT(ptq_model_write(model->model, lowered, model->target, staging->path, err), err, "%s",
                destination);
-    return PTQ_OK;
+    return ptq_progress_report(&job->engine->progress, "writing the model", 1, 1, err);
 }
 
 ptq_status ptq_write(const ptq_job *job, const ptq_loaded *model, const ptq_plan *plan,

@@ -10,7 +10,8 @@ ptq_code_form ptq_code_form_for(const ptq_target *target, const ptq_scheme *sche
     const bool wide = scheme->activations.type == PTQ_ACTIVATIONS_INT16;
     const bool symmetric =
         scheme->activations.symmetric || (wide && target->int16 == PTQ_INT16_SYMMETRIC);
-    const bool is_signed = (symmetric && !target->lacks_signed_codes) || ptq_dtypes[target->activation_storage].is_signed;
+    const bool is_signed = (symmetric && !target->lacks_signed_codes) ||
+                           ptq_dtypes[target->activation_storage].is_signed;
 
     if (wide)
         return (ptq_code_form){is_signed ? PTQ_I16 : PTQ_U16, symmetric};

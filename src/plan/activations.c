@@ -237,7 +237,8 @@ static void fix_type(const ptq_target *target, const ptq_integer_rule *rule, con
     const bool centred = type->storage == PTQ_I16;
 
     type->scales[0] = centred ? rule->fixed_scale16 : ldexpf(rule->fixed_scale, -finer);
-    type->zeros[0] = centred ? 0 : (int32_t)(ptq_dtypes[type->storage].min + (above_least << finer));
+    type->zeros[0] =
+        centred ? 0 : (int32_t)(ptq_dtypes[type->storage].min + (above_least << finer));
 }
 
 static ptq_status type_group(ptq_plan *plan, member *group, ptq_error *err)

@@ -47,7 +47,8 @@ bool ptq_plan_settle_whole_blocks(ptq_node_plan *chosen, const ptq_layer *layer,
     if ((int64_t)layer->columns % size)
         return false;
     if (size < chosen->scheme.weights.block_size)
-        chosen->note = "the runtime takes no short last block, so the blocks are shorter than asked";
+        chosen->note =
+            "the runtime takes no short last block, so the blocks are shorter than asked";
     chosen->scheme.weights.block_size = size;
     return true;
 }
@@ -84,7 +85,8 @@ ptq_status ptq_plan_form(const ptq_plan *plan, const ptq_layer *layer, ptq_error
     ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     ptq_rounding *rounding = &chosen->scheme.activations.rounding;
 
-    if (chosen->scheme.weights.type != PTQ_WEIGHTS_FP8) /* which only some targets get this far with */
+    if (chosen->scheme.weights.type !=
+        PTQ_WEIGHTS_FP8) /* which only some targets get this far with */
         PTQ_TRY(ptq_plan_expect_4_or_8_bits(plan, chosen, err));
     /* For float inputs there are fast 4-bit kernels, but 8 bits are dequantized in every run. */
     if (*rounding == PTQ_ROUNDING_AUTO)

@@ -5,7 +5,8 @@
 #include "plan/plan.h"
 
 #define PTQ_NO_ZERO_POINTS "the runtime takes no zero points for weights, so they are symmetric"
-#define PTQ_NO_SHORT_BLOCKS "the runtime takes no short last block, so the weights have a scale for each channel"
+#define PTQ_NO_SHORT_BLOCKS \
+    "the runtime takes no short last block, so the weights have a scale for each channel"
 
 /* For a layer or table whose mode is chosen: changes what the target cannot do in its scheme, with
  * a note. A target without `fit_layer` takes symmetric weights, and no blocks. */
@@ -17,7 +18,8 @@ ptq_status ptq_plan_expect_4_or_8_bits(const ptq_plan *plan, const ptq_node_plan
 /* For `fit_layer`: gives the node int8 weights with a scale for each channel. */
 void ptq_plan_settle_for_int8(ptq_node_plan *chosen, const char *note);
 
-/* The same for a table that a plain Gather reads, with a note where another scheme was asked for. */
+/* The same for a table that a plain Gather reads, with a note where another scheme was asked for.
+ */
 void ptq_plan_settle_table(ptq_node_plan *chosen);
 
 /* For `fit_layer`, where the runtime takes no short last block: halves the blocks until they fill

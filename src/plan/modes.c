@@ -233,7 +233,8 @@ static ptq_status widen_at_obstacle(ptq_plan *plan, const ptq_node *node, ptq_er
     if (problem)
         chosen->scheme.activations.type = PTQ_ACTIVATIONS_INT16;
     if (problem && !ptq_options_are_auto(plan->options))
-        PTQ_TRY_MEMORY(chosen->note = ptq_arena_printf(&plan->arena, "%s, so it takes int16", problem), err);
+        PTQ_TRY_MEMORY(
+            chosen->note = ptq_arena_printf(&plan->arena, "%s, so it takes int16", problem), err);
     return PTQ_OK;
 }
 

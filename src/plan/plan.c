@@ -36,7 +36,8 @@ ptq_kernel_query ptq_plan_query(const ptq_plan *plan, const ptq_node *node)
         plan->statistics && input ? ptq_statistics_of(plan->statistics, input) : NULL;
 
     return (ptq_kernel_query){node, ptq_plan_of(plan, node)->scheme.activations.type,
-                              stats ? &stats->shape : NULL, !has_fixed_sizes(plan->graph)};
+                              stats ? &stats->shape : NULL, !has_fixed_sizes(plan->graph),
+                              plan->options};
 }
 
 bool ptq_plan_forbids_integers(const ptq_plan *plan, const ptq_node *node)

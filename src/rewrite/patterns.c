@@ -89,9 +89,8 @@ static ptq_node *gated_product(const ptq_node *gate, const ptq_value *x, double 
 static ptq_status find_gelu(const ptq_node *erf, ptq_error *err)
 {
     ptq_value *x = input_mapped_by(node_before(erf, 0), sqrt(0.5), 0);
-    ptq_node *last = x && input_mapped_by(next_node(erf), 1, 1)
-                         ? gated_product(next_node(erf), x, 0.5)
-                         : NULL;
+    ptq_node *last =
+        x && input_mapped_by(next_node(erf), 1, 1) ? gated_product(next_node(erf), x, 0.5) : NULL;
 
     return last ? ptq_node_become(last, "Gelu", &x, 1, err) : PTQ_OK;
 }
@@ -160,7 +159,8 @@ static ptq_status find_layer_normalization(const ptq_node *division, ptq_error *
         ptq_node_input(centring, 0) != x || !ptq_node_is(root, "Sqrt"))
         return PTQ_OK;
     const ptq_value *variance = mapped_input(node_before(root, 0), &sum);
-    const ptq_value *square = variance && sum.factor == 1 ? averaged_rows(variance->producer) : NULL;
+    const ptq_value *square =
+        variance && sum.factor == 1 ? averaged_rows(variance->producer) : NULL;
     if (!square || !squares(square->producer, centring->outputs.items[0]))
         return PTQ_OK;
 

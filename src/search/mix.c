@@ -5,7 +5,7 @@
 bool ptq_same_precision(ptq_node_precision a, ptq_node_precision b)
 {
     return a.weights == b.weights && a.activations == b.activations && a.rounding == b.rounding &&
-           a.block == b.block;
+           a.block == b.block && a.one_scale == b.one_scale;
 }
 
 static void add_noise(const ptq_mix_problem *problem, const double *noise, ptq_mix_totals *totals)

@@ -11,6 +11,7 @@ typedef struct ptq_node_precision {
     ptq_weight_type weights;
     ptq_activation_type activations;
     ptq_rounding rounding; /* auto leaves it as it is */
+    bool one_scale;        /* for all of a layer's weights; false leaves that as it is */
     int64_t block;         /* of weights that share a scale; 0 leaves that as it is */
 } ptq_node_precision;
 

@@ -166,7 +166,8 @@ static void give_to_options(const ptq_mix_problem *problem, const ptq_mix_unit *
              o++)
             if (!only)
                 o->noise[k] = found->noise[k] * weight_share(o->precision.weights, found->type);
-            else if (only->block && o->precision.block == only->block)
+            else if (only->one_scale ? o->precision.one_scale
+                                     : only->block && o->precision.block == only->block)
                 o->noise[k] = found->noise[k];
             else if (!only->block && o->rounds_input &&
                      o->precision.activations == only->activations)

@@ -129,10 +129,11 @@ static ptq_mix_option option_in(const builder *b, const ptq_plan *plan, const pt
 {
     const ptq_node_plan *chosen = ptq_plan_of(plan, main_node(unit));
     const ptq_scheme *scheme = &chosen->scheme;
-    ptq_mix_option option = {
-        {scheme->weights.type, scheme->activations.type, asked.rounding, asked.block},
-        .narrow = chosen->mode == PTQ_STATIC && scheme->activations.type == PTQ_ACTIVATIONS_INT8,
-        .rounds_input = rounds_input(chosen)};
+    ptq_mix_option option = {{scheme->weights.type, scheme->activations.type, asked.rounding,
+                              asked.one_scale, asked.block},
+                             .narrow = chosen->mode == PTQ_STATIC &&
+                                       scheme->activations.type == PTQ_ACTIVATIONS_INT8,
+                             .rounds_input = rounds_input(chosen)};
     ptq_layer matrix;
 
     for (size_t i = 0; i < unit->nodes.count; i++) {
@@ -222,6 +223,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
     if (!has_codes || (asked.weights != own.weights && (fixed & bit_of("weights.type"))) ||
         (asked.activations != own.activations && (fixed & bit_of("activations.type"))) ||
         (asked.block && (fixed & (bit_of("weights.granularity") | bit_of("weights.block_size")))) ||
+        (asked.one_scale && (fixed & bit_of("weights.granularity"))) ||
         (asked.rounding && (fixed & bit_of("activations.rounding"))))
         return false;
     if (asked.activations < own.activations ||
@@ -426,8 +428,9 @@ static ptq_status add_tensor(const builder *b, const ptq_value *value, ptq_error
     const ptq_node *reader = ptq_sole_consumer(value);
     const bool is_port = value->is_input || value->is_output;
     const bool as_codes = b->space->options->interface == PTQ_INTERFACE_INTEGER;
+    const bool follows_units = b->space->target->integer_only; /* into int16 */
     ptq_mix_tensor t = {value, .float_source = PTQ_NO_UNIT,
-                        .held_narrow = value->learned || (is_port && as_codes),
+                        .held_narrow = value->learned || (is_port && as_codes && !follows_units),
                         .held_wide = is_port && !as_codes,
                         .hazard = b->space->hazards ? b->space->hazards[value->id] : NULL};
     bool matters = t.held_narrow || (value->producer && can_be_narrow(b, value->producer));

@@ -11,17 +11,20 @@ ptq_rule ptq_precision_rule(const char *name, const char *op, ptq_node_precision
 {
     const uint64_t types = ptq_key_bit(ptq_key_find("weights.type", true)) |
                            ptq_key_bit(ptq_key_find("activations.type", true));
-    const uint64_t blocks = ptq_key_bit(ptq_key_find("weights.granularity", true)) |
-                            ptq_key_bit(ptq_key_find("weights.block_size", true));
+    const uint64_t granularity = ptq_key_bit(ptq_key_find("weights.granularity", true));
+    const uint64_t blocks = granularity | ptq_key_bit(ptq_key_find("weights.block_size", true));
     const uint64_t rounding = ptq_key_bit(ptq_key_find("activations.rounding", true));
 
-    return (ptq_rule){name,
-                      op,
-                      "the choice of precision",
-                      {.weights = {precision.weights, PTQ_BY_BLOCK, .block_size = precision.block},
-                       .activations = {precision.activations, .rounding = precision.rounding}},
-                      types | (precision.rounding ? rounding : 0) | (precision.block ? blocks : 0),
-                      .is_chosen = true};
+    return (ptq_rule){
+        name,
+        op,
+        "the choice of precision",
+        {.weights = {precision.weights, precision.one_scale ? PTQ_BY_TENSOR : PTQ_BY_BLOCK,
+                     .block_size = precision.block},
+         .activations = {precision.activations, .rounding = precision.rounding}},
+        types | (precision.rounding ? rounding : 0) | (precision.block ? blocks : 0) |
+            (precision.one_scale ? granularity : 0),
+        .is_chosen = true};
 }
 
 /* All the nodes of one operator. */
@@ -186,6 +189,7 @@ ptq_status ptq_rule_to_report(const ptq_rule *rule, ptq_report *report, ptq_rule
         word_for("activations.type", rule->scheme.activations.type),
         rounding ? word_for("activations.rounding", rounding) : NULL,
         rule->scheme.weights.block_size,
+        rule->scheme.weights.granularity == PTQ_BY_TENSOR,
     };
     return entry->name && entry->op ? PTQ_OK : ptq_no_memory(err);
 }

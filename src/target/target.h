@@ -25,10 +25,12 @@ typedef struct ptq_integer_rule {
     ptq_integer_role role;
     bool absent;       /* this runtime lacks a kernel that the shared rules list */
     bool float_output; /* its integer kernel can also give a float result */
-    /* Only as the last step of a convolution's kernel, whose result it takes before any rounding. */
+    /* Only as the last step of a convolution's kernel, whose result it takes before any rounding.
+     */
     bool ends_convolution;
     /* The output type that the kernel demands, whatever the data. A scale of 0 leaves it free. */
-    float fixed_scale; /* at 8 bits, in the target's storage; unsigned 16 bits span the same range */
+    float
+        fixed_scale; /* at 8 bits, in the target's storage; unsigned 16 bits span the same range */
     int32_t fixed_zero;
     float fixed_scale16;     /* at signed 16 bits, where the zero point is 0 */
     bool codes_constants;    /* it takes its float constants, such as gains, as codes too */
@@ -44,8 +46,9 @@ typedef struct ptq_integer_rule {
 typedef struct ptq_kernel_query {
     const ptq_node *node;
     ptq_activation_type activations;
-    const ptq_shape *input; /* of input 0 in the samples, or NULL */
-    bool sizes_vary;        /* the model accepts inputs of other sizes too */
+    const ptq_shape *input;     /* of input 0 in the samples, or NULL */
+    bool sizes_vary;            /* the model accepts inputs of other sizes too */
+    const ptq_options *options; /* of the job that plans; NULL for a file that is written or run */
 } ptq_kernel_query;
 
 typedef struct ptq_support {
@@ -55,6 +58,7 @@ typedef struct ptq_support {
 
 /* The arguments of the hooks, which the layers above define. */
 struct ptq_applying;
+struct ptq_footprint;
 struct ptq_layer;
 struct ptq_model;
 struct ptq_plan;
@@ -98,6 +102,7 @@ typedef struct ptq_target {
     bool has_fp8;                   /* for weights and activations */
     bool has_nvfp4, has_fp8_cache;  /* the latter for a language model's keys and values */
     bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
+    bool compresses_weights; /* so one scale for a layer, with its smaller codes, saves flash */
 
     /* Kernels. Its own rules come before those that it shares with related runtimes. */
     const ptq_integer_rule *rules, *shared_rules;
@@ -106,6 +111,14 @@ typedef struct ptq_target {
     const char *(*refusal)(const ptq_kernel_query *query);
     /* Whether an integer kernel with that output type takes the clamp. By default all do. */
     bool (*fuses_clamp)(const ptq_qtype *output, float min, float max);
+
+    /* Before the model is read: refuses settings that it cannot follow, and sets implied ones. */
+    ptq_status (*settle_options)(ptq_options *options, ptq_error *err);
+    /* Each refuses what the runtime cannot run: a plan before calibration, and anyone's file. */
+    ptq_status (*admit_plan)(const struct ptq_model *model, const struct ptq_plan *plan,
+                             ptq_error *err);
+    ptq_status (*admit_file)(const struct ptq_model *model, const ptq_options *options,
+                             ptq_error *err);
 
     /* Turns what the runtime lacks into operators that it has, in a float graph. */
     ptq_status (*rewrite)(ptq_graph *graph, const ptq_options *options, ptq_error *err);
@@ -147,6 +160,9 @@ typedef struct ptq_target {
     ptq_status (*narrow_floats)(const struct ptq_plan *plan, ptq_graph *lowered, ptq_error *err);
     const struct ptq_cost_model *cost;                                /* see plan/cost/work.h */
     struct ptq_runtime_needs (*needs)(const struct ptq_model *model); /* see formats/needs.h */
+    /* What it takes of a microcontroller's memory: see formats/footprint.h. */
+    ptq_status (*footprint)(const struct ptq_model *model, struct ptq_footprint *footprint,
+                            ptq_error *err);
     /* Sets `warning` where the runtime will run the file worse than the check does. */
     ptq_status (*warn)(const struct ptq_weight_totals *totals, ptq_arena *arena,
                        const char **warning, ptq_error *err);
@@ -165,6 +181,9 @@ static inline bool ptq_target_shuns_floats(const ptq_target *target)
 {
     return target->integer_only || target->prefers_int16;
 }
+
+/* Calls `settle_options` of the target that the options name. */
+ptq_status ptq_target_settle_options(ptq_options *options, ptq_error *err);
 
 /* The key `cpu` as one of AVX2, VNNI and Arm. */
 ptq_cpu ptq_target_cpu(const ptq_target *target, const ptq_options *options);

@@ -58,7 +58,11 @@ class Job:
         for want, got, claim in zip(wanted, given, self.report["outputs"], strict=True):
             measured = sqnr_db(np.array(want), np.array(got))
             assert measured > least_db, claim["name"]
-            assert abs(measured - claim["sqnr_db"]) < within_db, (claim["name"], measured, claim["sqnr_db"])
+            assert abs(measured - claim["sqnr_db"]) < within_db, (
+                claim["name"],
+                measured,
+                claim["sqnr_db"],
+            )
 
 
 def residual_blocks(width=32):

@@ -13,8 +13,9 @@ enum { MOST_OPERATORS = 1024 };
 
 static const char page_path[] = PTQ_SOURCE_DIR "/docs/operators.md";
 static const char heading[] = "\n## All operators\n";
-static const ptq_target *const targets[] = {&ptq_target_onnxruntime, &ptq_target_litert,
-                                            &ptq_target_litert_micro};
+static const ptq_target *const targets[] = {
+    &ptq_target_onnxruntime, &ptq_target_openvino,     &ptq_target_qnn,    &ptq_target_tensorrt,
+    &ptq_target_litert,      &ptq_target_litert_micro, &ptq_target_ethos_u};
 
 static bool runs_on_integers(const char *name, const ptq_target *target)
 {

@@ -11,7 +11,10 @@
 
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED},
-    {.op = "ConvTranspose", .role = PTQ_WEIGHTED, .per_tensor_weights = true, .suits = ptq_convolution_has_groups},
+    {.op = "ConvTranspose",
+     .role = PTQ_WEIGHTED,
+     .per_tensor_weights = true,
+     .suits = ptq_convolution_has_groups},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED},
     {.op = "Gemm", .role = PTQ_WEIGHTED},
     /* The provider would round an unsigned one to 8 bits. */
@@ -79,9 +82,50 @@ static const ptq_integer_rule rules[] = {
 
 /* What else the provider hands to the HTP. */
 static const char *const float_operators[] = {
-    "And", "ArgMax", "ArgMin", "Asin", "Atan", "BatchNormalization", "Cast", "Ceil", "CumSum", "Einsum", "Equal", "Floor", "GatherElements", "GatherND",
-    "Greater", "GreaterOrEqual", "GridSample", "GroupNormalization", "GRU", "Identity", "IsNaN", "Less", "LessOrEqual", "LRN", "LSTM", "Mean", "Mod", "Not", "Or",
-    "ReduceL2", "ReduceProd", "RMSNormalization", "RoiAlign", "Round", "ScatterElements", "ScatterND", "Selu", "Sign", "Softplus", "STFT", "Sum", "Tan", "ThresholdedRelu", "TopK",
+    "And",
+    "ArgMax",
+    "ArgMin",
+    "Asin",
+    "Atan",
+    "BatchNormalization",
+    "Cast",
+    "Ceil",
+    "CumSum",
+    "Einsum",
+    "Equal",
+    "Floor",
+    "GatherElements",
+    "GatherND",
+    "Greater",
+    "GreaterOrEqual",
+    "GridSample",
+    "GroupNormalization",
+    "GRU",
+    "Identity",
+    "IsNaN",
+    "Less",
+    "LessOrEqual",
+    "LRN",
+    "LSTM",
+    "Mean",
+    "Mod",
+    "Not",
+    "Or",
+    "ReduceL2",
+    "ReduceProd",
+    "RMSNormalization",
+    "RoiAlign",
+    "Round",
+    "ScatterElements",
+    "ScatterND",
+    "Selu",
+    "Sign",
+    "Softplus",
+    "STFT",
+    "Sum",
+    "Tan",
+    "ThresholdedRelu",
+    "TopK",
 };
 
 /* The HTP drops a Clip after a layer unless its bounds have 0 between them. */
@@ -122,15 +166,18 @@ static ptq_status fit_layer(const ptq_plan *plan, const ptq_layer *layer, ptq_er
         return PTQ_OK;
     }
     if (chosen->scheme.activations.type > PTQ_ACTIVATIONS_INT16)
-        return ptq_plan_refuse(plan, chosen, err,
-                               "multiplies quantized weights only by activations with fixed scales; "
-                               "set activations.type to int16, or weights.type to float");
+        return ptq_plan_refuse(
+            plan, chosen, err,
+            "multiplies quantized weights only by activations with fixed scales; "
+            "set activations.type to int16, or weights.type to float");
     if (chosen->scheme.weights.granularity == PTQ_BY_BLOCK)
         return ptq_plan_refuse(plan, chosen, err,
                                "leaves blocks of weights to the CPU; set weights.granularity to "
                                "channel");
     if (is_int4 && chosen->scheme.weights.granularity == PTQ_BY_TENSOR)
-        return ptq_plan_refuse(plan, chosen, err, "takes int4 only with a scale for each channel; set weights.granularity to channel");
+        return ptq_plan_refuse(
+            plan, chosen, err,
+            "takes int4 only with a scale for each channel; set weights.granularity to channel");
     if (is_int4 && chosen->rule->per_tensor_weights)
         ptq_plan_settle_for_int8(chosen, "it takes one scale only, and so int8 weights");
     ptq_plan_settle_weights(chosen, layer, NULL, PTQ_NO_ZERO_POINTS);

@@ -14,7 +14,10 @@ enum { TILE = 16 }; /* the fewest inputs and outputs for 8 bits on tensor cores 
 
 static const ptq_integer_rule rules[] = {
     {.op = "Conv", .role = PTQ_WEIGHTED, .float_output = true},
-    {.op = "ConvTranspose", .role = PTQ_WEIGHTED, .float_output = true, .per_tensor_weights = true,
+    {.op = "ConvTranspose",
+     .role = PTQ_WEIGHTED,
+     .float_output = true,
+     .per_tensor_weights = true,
      .suits = ptq_convolution_has_groups},
     {.op = "ConvTranspose", .role = PTQ_WEIGHTED, .float_output = true},
     {.op = "Gemm", .role = PTQ_WEIGHTED, .float_output = true},
@@ -52,13 +55,15 @@ static void start_scheme(const ptq_plan *plan, const ptq_node *node, ptq_scheme 
         scheme->weights.block_size = LONG_BLOCK;
     if (type == PTQ_WEIGHTS_INT4 && !ptq_options_name(plan->options, "weights.granularity"))
         scheme->weights.granularity = PTQ_BY_BLOCK;
-    if (scheme->activations.type == PTQ_ACTIVATIONS_FP8 && !ptq_options_name(plan->options, "weights.type") &&
-        !ptq_node_looks_up(node))
+    if (scheme->activations.type == PTQ_ACTIVATIONS_FP8 &&
+        !ptq_options_name(plan->options, "weights.type") && !ptq_node_looks_up(node))
         scheme->weights.type = PTQ_WEIGHTS_FP8;
 
     const ptq_weight_type asked = plan->options->scheme.weights.type;
-    if (!ptq_options_name(plan->options, "activations.type") && (asked == PTQ_WEIGHTS_INT4 || asked == PTQ_WEIGHTS_FP8))
-        scheme->activations.type = asked == PTQ_WEIGHTS_FP8 ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_FLOAT;
+    if (!ptq_options_name(plan->options, "activations.type") &&
+        (asked == PTQ_WEIGHTS_INT4 || asked == PTQ_WEIGHTS_FP8))
+        scheme->activations.type =
+            asked == PTQ_WEIGHTS_FP8 ? PTQ_ACTIVATIONS_FP8 : PTQ_ACTIVATIONS_FLOAT;
 }
 
 /* What it cannot run, and the nearest that it can; or NULL. */
@@ -112,7 +117,8 @@ static ptq_status fit_layer(const ptq_plan *plan, const ptq_layer *layer, ptq_er
         ptq_plan_settle_for_int8(chosen, "int4 is only for a matrix whose rows are several blocks "
                                          "of 64 and even in number, so the weights are int8");
     if (type == PTQ_WEIGHTS_FP8 && chosen->rule->per_tensor_weights)
-        ptq_plan_settle_for_int8(chosen, "it has no axis for fp8's scales, so the weights are int8");
+        ptq_plan_settle_for_int8(chosen,
+                                 "it has no axis for fp8's scales, so the weights are int8");
     ptq_plan_settle_weights(chosen, layer, NULL, PTQ_NO_ZERO_POINTS);
     return PTQ_OK;
 }

@@ -32,9 +32,9 @@ static bool suits_halves(const ptq_node *node)
                            PTQ_OP_GIVES_PROBABILITY | PTQ_OP_NORMALIZES | PTQ_OP_SELECTS;
 
     return !strchr(node->op, '.') &&
-           (ptq_node_operation(node) || ptq_node_has(node, kinds) || ptq_traits_of(node)->response ||
-            ptq_node_is(node, "Gelu") || ptq_node_is(node, "Softmax") ||
-            ptq_node_is(node, "BatchNormalization"));
+           (ptq_node_operation(node) || ptq_node_has(node, kinds) ||
+            ptq_traits_of(node)->response || ptq_node_is(node, "Gelu") ||
+            ptq_node_is(node, "Softmax") || ptq_node_is(node, "BatchNormalization"));
 }
 
 /* Whether that input has the float type of the node, and is no index, shape or Resize's scale. */
@@ -147,7 +147,8 @@ static ptq_status feed(const narrowing *n, ptq_node *top, ptq_node *node, size_t
     if (!*twin && input->constant) {
         PTQ_TRY(narrow_constant(n->graph, input, is_conversion(node), twin, err));
     } else if (!*twin) {
-        PTQ_TRY(ptq_value_derive(n->graph, input->name, type == PTQ_F16 ? "_h" : "_f32", twin, err));
+        PTQ_TRY(
+            ptq_value_derive(n->graph, input->name, type == PTQ_F16 ? "_h" : "_f32", twin, err));
         PTQ_TRY(ptq_cast_insert(n->graph, top, input, type, *twin, err));
     }
     return ptq_node_set_input(node, slot, *twin, err);
@@ -178,7 +179,8 @@ static ptq_status feed_inputs(const narrowing *n, ptq_node *top, ptq_node *node,
 
 static ptq_status narrow_results(const narrowing *n, ptq_node *node, ptq_error *err)
 {
-    for (size_t slot = 0; !ptq_node_has(node, PTQ_OP_QUANTIZES) && slot < node->outputs.count; slot++) {
+    for (size_t slot = 0; !ptq_node_has(node, PTQ_OP_QUANTIZES) && slot < node->outputs.count;
+         slot++) {
         ptq_value *result = node->outputs.items[slot];
 
         if (result && !result->is_output)

@@ -49,8 +49,9 @@ static ptq_status make_weights(ptq_applying *a, const ptq_layer *layer, const pt
     const ptq_weight_order *order = &weights->order;
     const ptq_strides by_rows = ptq_tensor_strides(&(ptq_tensor){.shape = order->parts});
 
-    PTQ_TRY(ptq_apply_new_constant(
-        a, layer, "_q", (ptq_tensor){.type = PTQ_F8E4M3, .shape = order->shape}, &made->codes, err));
+    PTQ_TRY(ptq_apply_new_constant(a, layer, "_q",
+                                   (ptq_tensor){.type = PTQ_F8E4M3, .shape = order->shape},
+                                   &made->codes, err));
     ptq_copy_strided(made->codes->constant->data, &order->strides, weights->codes.data, &by_rows,
                      &order->parts, 1);
     return make_steps(a, layer, weights->scales.data, weights->scales.type,

@@ -87,6 +87,15 @@ static uint64_t count_bytes(const ptq_stored *stored)
     return bytes;
 }
 
+/* The check computes some layers in float that the runtime fuses, such as those on fp8. */
+static bool is_fused_by_runtime(const ptq_target *target, const ptq_node *node)
+{
+    const bool is_simulated = target->finishes_in_float || target->int16 == PTQ_INT16_ASYMMETRIC;
+
+    return is_simulated && ptq_target_rule(target, node) &&
+           ptq_producer_with(ptq_node_input(node, 0), PTQ_OP_DEQUANTIZES);
+}
+
 /* The layer as the file stores it, before a dequantize of its weights was computed away. */
 static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_report *entry,
                                    ptq_error *err)
@@ -103,7 +112,8 @@ static ptq_status describe_weights(const lister *l, ptq_node *fused, ptq_layer_r
     entry->rounds_by_setting = asks_for_rounding(node);
     if (!stored.as_codes)
         entry->reason = fused->fusion.output ? NULL : stored_as_floats;
-    else if (stored.dequantize && !fused->fusion.inputs && !fused->fusion.output)
+    else if (stored.dequantize && !fused->fusion.inputs && !fused->fusion.output &&
+             !is_fused_by_runtime(l->checked->loaded.target, node))
         entry->reason = "its weights are dequantized and it runs in float";
     return ptq_stored_summary(&stored, &l->job->report->arena, &entry->weights, err);
 }
@@ -141,6 +151,8 @@ static const char *planned_activations(const ptq_node_plan *chosen, bool output)
         return rounded_input;
     if (chosen->mode == PTQ_DYNAMIC && !output)
         return "dynamic int8";
+    if (chosen->input.type && !output)
+        return ptq_input_rounding_name(&chosen->input);
     if (chosen->mode != PTQ_STATIC || (output && chosen->float_output))
         return "float";
     return chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT16 ? "int16" : "int8";
@@ -157,9 +169,11 @@ static ptq_status list_node(const lister *l, ptq_node *node, ptq_error *err)
     PTQ_TRY(describe_weights(l, node, &entry, err));
     if (chosen && chosen->weights && entry.weight_count)
         entry.weight_sqnr_db = chosen->weights->sqnr_db;
-    if (chosen && chosen->weights && ptq_qmatrix_is_uniform(chosen->weights) &&
-        entry.weight_count) {
-        entry.weights = ptq_qtype_summary(&chosen->weights->type, arena);
+    if (chosen && chosen->weights && entry.weight_count &&
+        !ptq_qmatrix_find(node, &(ptq_qmatrix){0})) {
+        entry.weights = ptq_qmatrix_is_uniform(chosen->weights)
+                            ? ptq_qtype_summary(&chosen->weights->type, arena)
+                            : ptq_qmatrix_summary(chosen->weights, arena);
         if (chosen->mode != PTQ_STATIC)
             entry.reason = NULL;
         if (!node->fusion.inputs) {

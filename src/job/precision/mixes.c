@@ -299,6 +299,8 @@ static size_t list_precisions(const ptq_options *options, const ptq_target *targ
             (!target->has_fp8 || list->activations == PTQ_ACTIVATIONS_FLOAT))
             list[count++].weights = type;
     }
+    if (target->compresses_weights)
+        list[count++].one_scale = true;
     list[count] = (ptq_node_precision){PTQ_WEIGHTS_FLOAT, .activations = PTQ_ACTIVATIONS_FLOAT};
     return count + (list->activations == PTQ_ACTIVATIONS_FLOAT);
 }
@@ -335,6 +337,10 @@ static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, p
         if (list[i].weights == PTQ_WEIGHTS_INT4 &&
             (!list[i].block || has_option(d->problem, list[i])))
             PTQ_TRY(measure_variant(d, start, list[i], list[i].block ? &list[i] : NULL, task, err));
+    if (list[count - 1].one_scale) {
+        PTQ_TRY(measure_variant(d, start, list[0], NULL, task, err));
+        PTQ_TRY(measure_variant(d, start, list[count - 1], &list[count - 1], task, err));
+    }
     ptq_add_unseen_noise(d->problem);
     return PTQ_OK;
 }

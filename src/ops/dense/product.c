@@ -33,8 +33,8 @@ static ptq_status accept_bias(const ptq_node *node, ptq_error *err)
 
     if (!ptq_node_input(node, PTQ_LAYER_BIAS))
         return PTQ_OK;
-    if (!type && !(ptq_node_constant(node, PTQ_LAYER_BIAS) && node->fusion.output))
-        return ptq_fail(err, PTQ_ERR_MODEL, "a float bias needs to be constant, before a quantize");
+    if (!type && !ptq_node_constant(node, PTQ_LAYER_BIAS))
+        return ptq_fail(err, PTQ_ERR_MODEL, "a float bias needs to be constant");
     if (type && type->storage != PTQ_I32)
         return ptq_fail(err, PTQ_ERR_MODEL, "its bias is not int32");
     return PTQ_OK;

@@ -2,6 +2,7 @@
 
 #include "calibration/gate.h"
 #include "config/tuning.h"
+#include "plan/ranges/cell_state.h"
 #include "plan/ranges/clipping_cost.h"
 #include "plan/ranges/logit_range.h"
 #include "plan/ranges/saturation.h"
@@ -120,7 +121,7 @@ static ptq_interval choose_by_error(const ptq_plan *plan, const ptq_values *tens
         range = ptq_narrow_by_gradients(plan, tensors, ptq_interval_within(range, bounds), levels);
     }
     ptq_fit_range_to_threshold(plan, tensors, all, levels, &range);
-    return range;
+    return ptq_interval_within(range, ptq_cell_state_range(plan, tensors));
 }
 
 ptq_interval ptq_choose_range(const ptq_plan *plan, const ptq_values *tensors, ptq_levels levels)
