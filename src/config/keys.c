@@ -52,7 +52,8 @@ const ptq_key ptq_keys[] = {
                       "Q5_K", "Q5_K_S", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0",
                       "IQ3_XXS", "IQ3_S", "IQ3_M", "IQ4_XS", "IQ4_NL", "MXFP4"),
      .zero_word = "auto",
-     .help = "How weights are stored. fp8 and nvfp4 are for compressed-tensors, MXFP4 for that and "
+     .help = "How weights are stored. fp8 is for compressed-tensors and tensorrt, nvfp4 for the "
+             "former, MXFP4 for that and "
              "GGUF, and "
              "the rest after float for GGUF. With both types "
              "auto, each layer gets what it needs. With one named, the other is int8."},
@@ -66,7 +67,7 @@ const ptq_key ptq_keys[] = {
     {"activations.type", PTQ_KEY_CHOICE, SCHEME(activations.type),
      .choices = WORDS("int8", "int16", "dynamic", "float", "fp8"), .zero_word = "auto",
      .help = "How activations are stored; float quantizes the weights alone, and fp8 is for "
-             "compressed-tensors."},
+             "compressed-tensors and tensorrt."},
     {"activations.symmetric", PTQ_KEY_FLAG, SCHEME(activations.symmetric), .example = "false",
      .help = "Centres each activation's range on zero."},
     {"activations.rounding", PTQ_KEY_CHOICE, SCHEME(activations.rounding),

@@ -67,9 +67,10 @@ ptq_status ptq_source_fix_shapes(const ptq_job *job, ptq_source *source, ptq_err
     PTQ_NEW(inputs, &source->arena, graph->inputs.count, err);
     for (size_t i = 0; i < graph->inputs.count; i++)
         varies |= !is_fixed(graph->inputs.items[i]);
-    if (varies && path)
+    source->has_sampled_shapes = varies && path;
+    if (source->has_sampled_shapes)
         PTQ_TRY(read_first(job, source, path, inputs, err));
-    for (size_t i = 0; !(varies && path) && i < graph->inputs.count; i++)
+    for (size_t i = 0; !source->has_sampled_shapes && i < graph->inputs.count; i++)
         PTQ_TRY(take_declared(loaded, graph->inputs.items[i], &inputs[i], err));
     if (varies)
         PTQ_TRY(warn_of_shapes(job, source, inputs, err));

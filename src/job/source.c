@@ -202,6 +202,18 @@ static ptq_status open_no_samples(const ptq_job *job, const ptq_loaded *loaded, 
     return ptq_data_open(&(ptq_job){job->engine, &without, job->report}, loaded, data, err);
 }
 
+static ptq_status open_data(const ptq_job *job, const ptq_source *source, ptq_data *data,
+                            ptq_error *err)
+{
+    const ptq_loaded *loaded = &source->loaded;
+    const ptq_status status =
+        (loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err);
+
+    if (status == PTQ_ERR_DATA && source->has_sampled_shapes)
+        ptq_error_locate(err, "%s takes the shapes of the first sample", loaded->target->name);
+    return status;
+}
+
 /* What goes into a subgraph and comes out of it is float. */
 static ptq_status refuse_subgraphs(const ptq_loaded *loaded, ptq_error *err)
 {
@@ -241,7 +253,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
         PTQ_TRY(ptq_warn(job->report, false, err, "%s", loaded->model->left_out));
     if (loaded->target->fixed_shapes)
         PTQ_TRY(ptq_source_fix_shapes(job, source, err));
-    PTQ_TRY((loaded->model->cannot_run ? open_no_samples : ptq_data_open)(job, loaded, data, err));
+    PTQ_TRY(open_data(job, source, data, err));
     PTQ_TRY(ptq_rewrite_global_pools(loaded->model->graph, loaded->target, err));
     if (loaded->target->rewrite)
         PTQ_TRY(loaded->target->rewrite(loaded->model->graph, options, err));

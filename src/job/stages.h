@@ -35,11 +35,12 @@ static inline bool ptq_exceeds_memory(const ptq_job *job, const ptq_model *model
 typedef struct ptq_source {
     ptq_loaded loaded; /* as the check runs it */
     ptq_arena arena;
-    ptq_graph *graph;   /* to quantize: the model's own, or without QAT's fake quantization */
-    bool qat;           /* its ranges come from training, and no method may depart from them */
-    bool lacks_samples; /* under `auto`, for the activations that it would quantize */
-    bool widened;       /* it was rewritten to compute in float32 */
-    ptq_plan outline;   /* the modes, before any statistics */
+    ptq_graph *graph;        /* to quantize: the model's own, or without QAT's fake quantization */
+    bool qat;                /* its ranges come from training, and no method may depart from them */
+    bool lacks_samples;      /* under `auto`, for the activations that it would quantize */
+    bool widened;            /* it was rewritten to compute in float32 */
+    bool has_sampled_shapes; /* its inputs took several, and the first sample has fixed them */
+    ptq_plan outline;        /* the modes, before any statistics */
 } ptq_source;
 
 enum { PTQ_FEW_SAMPLES = 32, PTQ_HELD_EVERY = 8 };

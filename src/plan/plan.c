@@ -96,9 +96,9 @@ void ptq_plan_mark_touched(const ptq_plan *plan, bool *touched)
         /* The parts of an integer output are compared, whatever computes them. */
         if (plan->options->interface == PTQ_INTERFACE_INTEGER && ptq_node_has(node, PTQ_OP_JOINS))
             mark_all(&node->inputs, true, touched);
-        if (chosen->needs_ranges || plan->target->narrow_floats)
+        if (chosen->needs_ranges || plan->target->has_float16)
             mark_all(&node->inputs, false, touched);
-        if (plan->target->narrow_floats)
+        if (plan->target->has_float16)
             mark_all(&node->outputs, false, touched);
         if (chosen->mode == PTQ_LEFT_FLOAT || chosen->mode == PTQ_ABSORBED ||
             chosen->mode == PTQ_TABLE || chosen->tied)

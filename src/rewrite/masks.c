@@ -34,6 +34,27 @@ static void find_logits(const ptq_graph *graph, bool *is_logit)
     }
 }
 
+/* Whether it is made of truth values or integers, or is 1 less some flags. */
+static bool is_flag(ptq_value *value)
+{
+    const ptq_node *maker = value ? ptq_value_before(value, PTQ_OP_MOVES)->producer : NULL;
+    const ptq_tensor *first = maker ? ptq_node_constant(maker, 0) : NULL;
+
+    if (ptq_node_operation(maker) == PTQ_SUBTRACTION)
+        return first && ptq_tensor_count(first) == 1 && ptq_tensor_real(first, 0) == 1;
+    return ptq_node_is(maker, "Cast") &&
+           !ptq_dtypes[ptq_value_before(maker->inputs.items[0], PTQ_OP_MOVES)->type].is_float;
+}
+
+static bool may_be_mask(const ptq_node *node, size_t slot)
+{
+    const ptq_tensor *constant = ptq_node_constant(node, slot);
+
+    return constant && constant->type == PTQ_F32 &&
+           (ptq_node_operation(node) == PTQ_MULTIPLICATION ? is_flag(ptq_node_input(node, !slot))
+                                                           : carries_mask(node, slot));
+}
+
 static ptq_status raise_constant(ptq_node *node, size_t slot, ptq_error *err)
 {
     const ptq_tensor *given = ptq_node_constant(node, slot);
@@ -60,8 +81,7 @@ ptq_status ptq_rewrite_deep_masks(ptq_graph *graph, ptq_error *err)
         const ptq_value *result = ptq_node_output(node, 0);
 
         for (size_t slot = 0; result && is_logit[result->id] && slot < node->inputs.count; slot++)
-            if ((carries_mask(node, slot) || ptq_node_operation(node) == PTQ_MULTIPLICATION) &&
-                ptq_node_constant(node, slot) && ptq_node_constant(node, slot)->type == PTQ_F32)
+            if (may_be_mask(node, slot))
                 PTQ_TRY(raise_constant(node, slot, err));
     }
     return ptq_graph_prune(graph, err);

@@ -233,7 +233,7 @@ static bool is_new(const builder *b, const ptq_plan *plan, const ptq_mix_unit *u
         hides_quiet_samples(b, chosen, main_node(unit)) ||
         (asked.activations != own.activations &&
          rounds_input_in_vain(b, chosen, main_node(unit))) ||
-        (ptq_target_shuns_floats(plan->target) && chosen->mode != PTQ_STATIC))
+        (plan->target->integer_only && chosen->mode != PTQ_STATIC))
         return false;
     return find_option(unit, option) == unit->options.count;
 }

@@ -99,6 +99,7 @@ typedef struct ptq_target {
     bool saturates_pairs;           /* on some CPUs it adds neighbouring products in 16 bits */
     bool dynamic_scale_spans_batch; /* dynamic range finds one for a whole tensor */
     bool slow_dynamic_filters;      /* a convolution gains no speed from dynamic range */
+    bool has_float16;               /* for its float nodes, so every tensor needs statistics */
     bool has_fp8;                   /* for weights and activations */
     bool has_nvfp4, has_fp8_cache;  /* the latter for a language model's keys and values */
     bool takes_unsigned_weights;    /* with a zero point; their products never saturate */
@@ -156,7 +157,7 @@ typedef struct ptq_target {
     /* Holds the codes of `quantize` to the type's bounds. Without it types fill their storage. */
     ptq_status (*narrow_codes)(ptq_node *quantize, const ptq_qtype *type, ptq_error *err);
 
-    /* The written file. The first changes its float types, by the statistics of every tensor. */
+    /* The written file. The first changes its float types. */
     ptq_status (*narrow_floats)(const struct ptq_plan *plan, ptq_graph *lowered, ptq_error *err);
     const struct ptq_cost_model *cost;                                /* see plan/cost/work.h */
     struct ptq_runtime_needs (*needs)(const struct ptq_model *model); /* see formats/needs.h */

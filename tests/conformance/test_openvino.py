@@ -46,6 +46,25 @@ def test_symmetric_activations_survive_a_concat(quantize, tmp_path):
     judge(job, 24)
 
 
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("ReduceMax", {"axes": [2]}),
+        ("ReduceMin", {"axes": [3]}),
+        ("GlobalMaxPool", {}),
+        ("MaxPool", {"kernel_shape": [2, 2]}),
+    ],
+)
+@pytest.mark.parametrize("after_layer", [False, True])
+def test_an_extreme_is_not_rounded_to_a_whole_number(
+    quantize, tmp_path, op, attributes, after_layer
+):
+    net = Network(8, 8, 8)
+    y = net.conv("x", 8, 8)
+    net.conv(net(op, y if after_layer else net("Sin", y), **attributes), 8, 8, 1)
+    judge(Job(quantize, tmp_path, "openvino", INT8, network=net), 30)
+
+
 @pytest.mark.parametrize("channels", [1, 3, 5, 8])
 def test_bright_pixels_do_not_saturate(quantize, tmp_path, channels):
     net = Network(channels, 8, 8)

@@ -39,7 +39,13 @@ def every_operator():
         after_layer("Resize", "", [1.0, 1, 2, 2], mode=mode) for mode in ("nearest", "linear")
     ]
     outputs += [after_layer("ConvTranspose", net.normal(8, 2, 2, 2), group=n) for n in (1, 2)]
+    outputs += [after_layer("Resize", "", [1.0, 1, scale, scale]) for scale in (0.5, 0.7, 1.5)]
     outputs += [
+        net("Reciprocal", net("Mul", positive, 0.02)),
+        net("Neg", net("Log", positive)),
+        net("Neg", after_layer("LRN", size=3)),
+        after_layer("LayerNormalization", GAINS),
+        after_layer("AveragePool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
         after_layer("Div", positive),
         after_layer("Pow", 2.0),
         after_layer("PRelu", OFFSETS.reshape(8, 1, 1)),
@@ -129,13 +135,45 @@ def test_a_budget_gives_16_bit_activations(quantize, tmp_path):
     judge(job, 12)
 
 
-def test_an_operator_that_the_htp_lacks_is_named(quantize, tmp_path):
+@pytest.mark.parametrize(
+    ("op", "attributes"), [("Erf", {}), ("MaxPool", {"kernel_shape": [2, 2], "dilations": [2, 2]})]
+)
+def test_a_node_that_the_cpu_runs_is_named(quantize, tmp_path, op, attributes):
     net = Network(4, 6, 6)
-    net("Erf", net.conv("x", 4, 4), name="odd")
+    net(op, net.conv("x", 4, 4), name="odd", **attributes)
     job = Job(quantize, tmp_path, "qnn", "weights.type=int8", network=net)
-    assert "'odd': the HTP lacks this operator" in job.printed
+    assert "'odd': the HTP" in job.printed
     with pytest.raises(Exception, match="fallback to CPU"):
         htp_session(job.path)
+
+
+def test_a_float_layer_keeps_its_weights(quantize, tmp_path):
+    """Between conversions, ONNX Runtime would round them to one scale."""
+    net = Network(8, 8, 8)
+    weights = net.normal(8, 8, 1, 1) * np.float32([1000, 1, 1, 1, 1, 1, 1, 1]).reshape(8, 1, 1, 1)
+    kept = net("Conv", net.conv("x", 8, 8), weights, name="kept")
+    net.conv(net("Tanh", kept), 8, 8)
+    rule = "rules=[{match: {name: kept}, weights: {type: float}, activations: {type: float}}]"
+    judge(Job(quantize, tmp_path, "qnn", "activations.type=int16", rule, network=net), 20)
+
+
+def test_a_large_factor_before_a_softmax_is_no_mask(quantize, tmp_path):
+    net = Network(16)
+    net("Softmax", net("Mul", net("Abs", net("MatMul", "x", net.normal(16, 16) * 1e-5)), -1e5))
+    judge(Job(quantize, tmp_path, "qnn", "activations.type=int16", network=net), 25)
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        (lambda net, y: net("Sum", y, net("Mul", y, 1e5), y), "would run in float16"),
+        (lambda net, y: net("Resize", y, "", [1.0, 1, 0.7, 0.7], mode="linear"), "no whole sizes"),
+    ],
+)
+def test_what_the_htp_would_get_wrong_is_refused(quantize, tmp_path, last, cause):
+    net = Network(4, 6, 6)
+    last(net, net.conv("x", 4, 4))
+    assert cause in Job(quantize, tmp_path, "qnn", network=net, expect=2).printed
 
 
 def test_a_shape_that_depends_on_the_data_is_refused(quantize, tmp_path):

@@ -69,9 +69,12 @@ def test_pairs_stand_where_model_optimizer_puts_them(quantize, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "least_db"), [("int8", 24), ("fp8", 18)])
-@pytest.mark.parametrize("make", [residual_blocks, mobile_block])
-def test_layers_take_codes_and_a_float16_bias(quantize, tmp_path, make, kind, least_db):
-    job = Job(quantize, tmp_path, "tensorrt", f"weights.type={kind}", network=make())
+@pytest.mark.parametrize(
+    ("make", "effort"), [(residual_blocks, "fast"), (mobile_block, "standard")]
+)
+def test_layers_take_codes_and_a_float16_bias(quantize, tmp_path, make, effort, kind, least_db):
+    settings = f"weights.type={kind}", f"effort={effort}"
+    job = Job(quantize, tmp_path, "tensorrt", *settings, network=make())
     judge(job, least_db)
     for layer in [node for node in job.graph.node if node.op_type in LAYERS]:
         assert job.constants[job.producers[layer.input[1]].input[0]].data_type == CODES[kind]
@@ -138,6 +141,13 @@ def test_a_float16_model_keeps_its_interface(quantize, tmp_path, kind):
     job = Job(quantize, tmp_path, "tensorrt", f"weights.type={kind}", dtype=np.float16, width=128)
     assert job.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT16
     judge(job, 5, 2)
+
+
+def test_an_output_that_a_layer_reads_leaves_names_unique(quantize, tmp_path):
+    net = Network(16, 8, 8)
+    first = net.conv("x", 16, 16)
+    outputs = first, net.conv(first, 16, 16)
+    judge(Job(quantize, tmp_path, "tensorrt", INT8, network=net, outputs=outputs), 30)
 
 
 def test_a_branch_reads_float32(quantize, tmp_path):

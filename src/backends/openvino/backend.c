@@ -27,6 +27,28 @@ static const ptq_integer_rule rules[] = {
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
 
+/* It fuses the rounding of a reduction's result, and then keeps the extreme so far as a whole
+ * number. The larger of a tensor and itself is the same, and is not fused. */
+static ptq_status separate_extreme(ptq_node *reduction, ptq_error *err)
+{
+    ptq_value *result = reduction->outputs.items[0], *reduced;
+
+    PTQ_TRY(ptq_value_derive(reduction->graph, result->name, "_r", &reduced, err));
+    ptq_value_take_producer(reduced, result);
+    return ptq_node_insert_call(reduction->graph, reduction->next, "Max",
+                                (ptq_value *[]){reduced, reduced}, 2, result, NULL, err);
+}
+
+static ptq_status rewrite(ptq_graph *graph, const ptq_options *options, ptq_error *err)
+{
+    (void)options;
+    PTQ_EACH_NODE_DEEP (node, graph)
+        if (ptq_node_has(node, PTQ_OP_PICKS_EXTREME) && !ptq_node_is(node, "MaxPool") &&
+            ptq_node_output(node, 0) && node->outputs.items[0]->uses.count)
+            PTQ_TRY(separate_extreme(node, err));
+    return ptq_graph_link(graph, err);
+}
+
 static ptq_status fit_layer(const ptq_plan *plan, const ptq_layer *layer, ptq_error *err)
 {
     ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
@@ -88,6 +110,7 @@ const ptq_target ptq_target_openvino = {
     .saturates_pairs = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),
+    .rewrite = rewrite,
     .choose_storage = choose_storage,
     .fit_layer = fit_layer,
     .lower_layer = lower_layer,

@@ -1,10 +1,9 @@
 /* Qualcomm's HTP, through ONNX Runtime's QNN provider. A node runs on integers where each input is
  * dequantized and its result is quantized, and any other in float16. */
+#include "backends/qnn/backend.h"
+
 #include "backends/registry.h"
-#include "plan/apply/applying.h"
 #include "plan/layer_form.h"
-#include "rewrite/masks.h"
-#include "rewrite/patterns.h"
 
 #define FIXED_OUTPUT(scale, zero) \
     .role = PTQ_RESCALES, .fixed_scale = (scale), .fixed_zero = (zero), .fixed_scale16 = 0x1p-15F
@@ -42,7 +41,6 @@ static const ptq_integer_rule rules[] = {
     {.op = "Mul", .role = PTQ_RESCALES},
     {.op = "Neg", .role = PTQ_RESCALES},
     {.op = "PRelu", .role = PTQ_RESCALES},
-    {.op = "Reciprocal", .role = PTQ_RESCALES},
     {.op = "ReduceMean", .role = PTQ_RESCALES},
     {.op = "ReduceSum", .role = PTQ_RESCALES},
     {.op = "Relu", .role = PTQ_RESCALES},
@@ -79,82 +77,6 @@ static const ptq_integer_rule rules[] = {
     {.op = "Transpose", .role = PTQ_SAME_SCALE},
     {.op = "Unsqueeze", .role = PTQ_SAME_SCALE},
 };
-
-/* What else the provider hands to the HTP. */
-static const char *const float_operators[] = {
-    "And",
-    "ArgMax",
-    "ArgMin",
-    "Asin",
-    "Atan",
-    "BatchNormalization",
-    "Cast",
-    "Ceil",
-    "CumSum",
-    "Einsum",
-    "Equal",
-    "Floor",
-    "GatherElements",
-    "GatherND",
-    "Greater",
-    "GreaterOrEqual",
-    "GridSample",
-    "GroupNormalization",
-    "GRU",
-    "Identity",
-    "IsNaN",
-    "Less",
-    "LessOrEqual",
-    "LRN",
-    "LSTM",
-    "Mean",
-    "Mod",
-    "Not",
-    "Or",
-    "ReduceL2",
-    "ReduceProd",
-    "RMSNormalization",
-    "RoiAlign",
-    "Round",
-    "ScatterElements",
-    "ScatterND",
-    "Selu",
-    "Sign",
-    "Softplus",
-    "STFT",
-    "Sum",
-    "Tan",
-    "ThresholdedRelu",
-    "TopK",
-};
-
-/* The HTP drops a Clip after a layer unless its bounds have 0 between them. */
-static ptq_status split_clip(ptq_node *clip, ptq_error *err)
-{
-    ptq_value *inputs[] = {ptq_node_input(clip, 0), ptq_node_input(clip, 1)};
-    ptq_value *most = ptq_node_input(clip, 2), *raised = inputs[0];
-
-    if (!most)
-        return ptq_node_become(clip, "Max", inputs, 2, err);
-    if (inputs[1]) {
-        PTQ_TRY(ptq_value_derive(clip->graph, clip->outputs.items[0]->name, "_max", &raised, err));
-        PTQ_TRY(ptq_node_insert_call(clip->graph, clip, "Max", inputs, 2, raised, NULL, err));
-    }
-    return ptq_node_become(clip, "Min", (ptq_value *[]){raised, most}, 2, err);
-}
-
-static ptq_status rewrite(ptq_graph *graph, const ptq_options *options, ptq_error *err)
-{
-    float min, max;
-
-    (void)options;
-    PTQ_TRY(ptq_rewrite_spelled_out_operators(graph, err));
-    PTQ_TRY(ptq_rewrite_deep_masks(graph, err));
-    PTQ_EACH_NODE (node, graph)
-        if (ptq_node_clamp(node, &min, &max) && (min > 0 || max < 0) && ptq_node_output(node, 0))
-            PTQ_TRY(split_clip(node, err));
-    return ptq_graph_link(graph, err);
-}
 
 static ptq_status fit_layer(const ptq_plan *plan, const ptq_layer *layer, ptq_error *err)
 {
@@ -217,27 +139,18 @@ static ptq_status lower_table(ptq_applying *a, const ptq_layer *table, ptq_node 
     return ptq_apply_scale_rows(constants, node, rows, err);
 }
 
-static bool has_operator(const ptq_plan *plan, const ptq_node *node)
+/* Between conversions, ONNX Runtime would round a float layer's weights, and the provider would
+ * take a 16-bit kernel that is wrong or missing. */
+static ptq_status keep_in_float(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
 {
-    for (size_t i = 0; i < PTQ_COUNT(float_operators); i++)
-        if (ptq_node_is(node, float_operators[i]))
-            return true;
-    return ptq_plan_of(plan, node)->rule;
-}
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned);
+    ptq_value *input = ptq_node_input(node, 0);
 
-static void note_what_the_cpu_runs(const ptq_plan *plan)
-{
-    enum { MOST_AXES = 5 };
-
-    PTQ_EACH_NODE (node, plan->graph) {
-        const ptq_value *result = ptq_node_output(node, 0);
-
-        if (!has_operator(plan, node))
-            ptq_plan_of(plan, node)->note = "the HTP lacks this operator, so the CPU will run it";
-        else if (result && result->has_shape && result->shape.rank > MOST_AXES)
-            ptq_plan_of(plan, node)->note =
-                "the HTP takes up to 5 axes, so the CPU may have to run it";
-    }
+    if (chosen->mode != PTQ_LEFT_FLOAT || !ptq_producer_with(input, PTQ_OP_DEQUANTIZES) ||
+        !(ptq_node_multiplies(node) || ptq_node_is(node, "Log") || ptq_node_is(node, "LRN")))
+        return PTQ_OK;
+    PTQ_TRY(ptq_apply_step(node, "Max", input, &input, err));
+    return ptq_node_set_input(node, 0, input, err);
 }
 
 const ptq_target ptq_target_qnn = {
@@ -250,11 +163,14 @@ const ptq_target ptq_target_qnn = {
     .prefers_integers = true,
     .prefers_int16 = true,
     .fixed_shapes = true,
+    .has_float16 = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),
     .fuses_clamp = ptq_qtype_implies,
-    .rewrite = rewrite,
+    .rewrite = ptq_qnn_rewrite,
+    .choose_scales = ptq_qnn_refuse_overflows,
+    .lower_node = keep_in_float,
     .fit_layer = fit_layer,
     .lower_table = lower_table,
-    .finish_plan = note_what_the_cpu_runs,
+    .finish_plan = ptq_qnn_note_what_the_cpu_runs,
 };

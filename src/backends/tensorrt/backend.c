@@ -160,6 +160,7 @@ const ptq_target ptq_target_tensorrt = {
     .activation_storage = PTQ_I8,
     .multiplies_activations = true,
     .finishes_in_float = true,
+    .has_float16 = true,
     .has_fp8 = true,
     .rules = rules,
     .rule_count = PTQ_COUNT(rules),

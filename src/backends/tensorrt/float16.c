@@ -188,7 +188,9 @@ static ptq_status narrow_results(const narrowing *n, ptq_node *node, ptq_error *
         if (!result || !result->is_output)
             continue;
         PTQ_TRY(ptq_value_derive(n->graph, result->name, "_h", &n->twins[result->id], err));
-        ptq_value_take_producer(n->twins[result->id], result);
+        if (!is_conversion(node)) /* whose label may be the name of the node before it */
+            node->name = ptq_node_label(node);
+        PTQ_TRY(ptq_node_set_output(node, slot, n->twins[result->id], err));
         PTQ_TRY(ptq_cast_insert(n->graph, node->next, n->twins[result->id], PTQ_F32, result, err));
     }
     return PTQ_OK;

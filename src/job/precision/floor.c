@@ -270,8 +270,6 @@ ptq_status ptq_warn_of_failed_search(const ptq_job *job, const ptq_data *data, p
 
     if (data->model->target->integer_only)
         rest = " in int8 or int16, and the target has no floats; relax check.require";
-    else if (data->model->target->prefers_int16)
-        rest = " in int8 or int16; keep layers in float with rules, or relax check.require";
     else if (job->options->interface == PTQ_INTERFACE_INTEGER)
         rest = " with integer inputs and outputs, which add an error of their own; set interface: "
                "float, or relax check.require";
