@@ -155,7 +155,10 @@ static ptq_status choose_for_table(ptq_plan *plan, const ptq_layer *table, ptq_e
         chosen->reason = "its values include NaN, infinity or a mask's constant";
     else
         chosen->mode = PTQ_TABLE;
-    return chosen->reason ? PTQ_OK : ptq_plan_form(plan, table, err);
+    if (chosen->reason)
+        return PTQ_OK;
+    PTQ_PUSH(plan->tables, &plan->arena, err, table->node);
+    return ptq_plan_form(plan, table, err);
 }
 
 static bool computes_floats(const ptq_plan *plan, const ptq_node *node)

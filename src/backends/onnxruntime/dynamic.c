@@ -10,19 +10,16 @@ static ptq_status quantize_input(ptq_applying *a, ptq_node *node, ptq_node **qua
     static const char *const suffixes[] = {"_q", "_s", "_z"};
     ptq_value *input = node->inputs.items[0], *output;
 
-    for (size_t i = a->shared_nodes.count; i-- > 0;) {
-        *quantize = a->shared_nodes.items[i];
-        if ((*quantize)->inputs.items[0] == input && (*quantize)->graph == node->graph)
-            return PTQ_OK;
-    }
+    *quantize = ptq_pointer_map_get(&a->shared_nodes, input);
+    if (*quantize && (*quantize)->graph == node->graph)
+        return PTQ_OK;
     PTQ_TRY(ptq_node_insert(node->graph, node, "DynamicQuantizeLinear", quantize, err));
     PTQ_TRY(ptq_node_set_input(*quantize, 0, input, err));
     for (size_t slot = 0; slot < PTQ_COUNT(suffixes); slot++) {
         PTQ_TRY(ptq_value_derive(a->graph, input->name, suffixes[slot], &output, err));
         PTQ_TRY(ptq_node_set_output(*quantize, slot, output, err));
     }
-    PTQ_PUSH(a->shared_nodes, a->graph->arena, err, *quantize);
-    return PTQ_OK;
+    return ptq_pointer_map_set(&a->shared_nodes, a->graph->arena, input, *quantize, err);
 }
 
 /* One value for each channel, or one for all, as it broadcasts over the layer's result. */

@@ -11,13 +11,13 @@ bool ptq_ort_tie_layer(const ptq_plan *plan, const ptq_layer *layer)
 
     if (!int8_rows && !ptq_same_weights(&chosen->scheme, &plan->options->scheme))
         return false;
-    for (size_t i = 0; i < plan->order.count; i++) {
-        ptq_node_plan *other = ptq_plan_of(plan, plan->order.items[i]);
+    for (size_t i = 0; i < plan->tables.count; i++) {
+        ptq_node_plan *other = ptq_plan_of(plan, plan->tables.items[i]);
         ptq_layer table;
 
-        if (other->mode != PTQ_TABLE || other->packed ||
+        if (other->packed ||
             other->scheme.weights.granularity != PTQ_BY_CHANNEL ||
-            !ptq_table_find(plan->order.items[i], &table) || !ptq_table_is_tied(&table, layer))
+            !ptq_table_find(plan->tables.items[i], &table) || !ptq_table_is_tied(&table, layer))
             continue;
         if (!int8_rows || chosen->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT)
             chosen->note =

@@ -10,18 +10,14 @@ static ptq_status convert(ptq_applying *a, const char *op, const ptq_qtype *type
                           ptq_node *before, ptq_value *input, ptq_value *output, const char *stem,
                           ptq_error *err)
 {
-    size_t at = a->conversions.count;
-    ptq_conversion conversion;
+    ptq_conversion *conversion = ptq_pointer_map_get(&a->conversions, type);
 
-    while (at > 0 && a->conversions.items[at - 1].type != type)
-        at--;
-    if (at) {
-        conversion = a->conversions.items[at - 1];
-    } else {
-        PTQ_TRY(ptq_conversion_create(a->graph, stem, type, &conversion, err));
-        PTQ_PUSH(a->conversions, a->graph->arena, err, conversion);
+    if (!conversion) {
+        PTQ_NEW(conversion, a->graph->arena, 1, err);
+        PTQ_TRY(ptq_conversion_create(a->graph, stem, type, conversion, err));
+        PTQ_TRY(ptq_pointer_map_set(&a->conversions, a->graph->arena, type, conversion, err));
     }
-    return ptq_conversion_insert(graph, before, op, &conversion, input, output, err);
+    return ptq_conversion_insert(graph, before, op, conversion, input, output, err);
 }
 
 static ptq_status list_view(ptq_applying *a, const ptq_value *original, ptq_dequantized wanted,

@@ -2,6 +2,7 @@
 #ifndef PTQ_PLAN_APPLY_APPLYING_H
 #define PTQ_PLAN_APPLY_APPLYING_H
 
+#include "base/pointer_map.h"
 #include "graph/qdq.h"
 #include "plan/plan.h"
 
@@ -35,9 +36,9 @@ typedef struct ptq_applying {
     ptq_graph *graph;
     ptq_dequantized **views;  /* by the id of a value of the plan's graph */
     ptq_dequantized **stored; /* likewise: the view that has taken the value's place */
-    PTQ_LIST(ptq_conversion) conversions;
-    PTQ_LIST(ptq_node *) shared_nodes; /* the back end's own, for later layers to reuse */
-    ptq_constants *constants;
+    ptq_pointer_map conversions;  /* by type */
+    ptq_pointer_map shared_nodes; /* the back end's own, for later layers to reuse */
+    ptq_pointer_map constants;    /* by weights: the list of their forms */
 } ptq_applying;
 
 /* Puts a DequantizeLinear of `codes` before `user`, and lists it among the views of `original`. */

@@ -6,13 +6,14 @@
 ptq_status ptq_apply_constants(ptq_applying *a, const ptq_qmatrix *weights, ptq_constants_kind kind,
                                ptq_constants **constants, ptq_error *err)
 {
-    for (*constants = a->constants; *constants; *constants = (*constants)->next)
-        if ((*constants)->weights == weights && (*constants)->kind == kind)
+    ptq_constants *first = ptq_pointer_map_get(&a->constants, weights);
+
+    for (*constants = first; *constants; *constants = (*constants)->next)
+        if ((*constants)->kind == kind)
             return PTQ_OK;
     PTQ_NEW(*constants, a->graph->arena, 1, err);
-    **constants = (ptq_constants){.weights = weights, .kind = kind, .next = a->constants};
-    a->constants = *constants;
-    return PTQ_OK;
+    **constants = (ptq_constants){weights, kind, .next = first};
+    return ptq_pointer_map_set(&a->constants, a->graph->arena, weights, *constants, err);
 }
 
 ptq_status ptq_apply_new_constant(ptq_applying *a, const ptq_layer *planned, const char *suffix,
