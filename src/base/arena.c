@@ -40,14 +40,14 @@ static void ask_for_huge_pages(uint8_t *memory, size_t bytes)
         madvise(memory + before, (bytes - before) / huge * huge, MADV_HUGEPAGE);
 }
 
-static struct ptq_arena_block *new_block(size_t bytes)
+static struct ptq_arena_block *new_block(size_t bytes, bool zeroed)
 {
     struct ptq_arena_block *block;
     size_t total;
 
     if (!ptq_size_add(bytes, sizeof *block + PTQ_ALIGNMENT, &total) || total > PTRDIFF_MAX)
         return NULL;
-    block = calloc(1, total);
+    block = zeroed ? calloc(1, total) : malloc(total);
     if (block) {
         ask_for_huge_pages((uint8_t *)block, total);
         block->free = (uint8_t *)(block + 1);
@@ -56,7 +56,7 @@ static struct ptq_arena_block *new_block(size_t bytes)
     return block;
 }
 
-void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
+static void *allocate(ptq_arena *arena, size_t count, size_t size, bool zeroed)
 {
     size_t bytes;
 
@@ -68,19 +68,32 @@ void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
 
     const bool alone = bytes + 1 > BLOCK_BYTES / 4;
     const size_t shared = arena->blocks ? BLOCK_BYTES : PTQ_MAX(bytes, (size_t)FIRST_BLOCK_BYTES);
-    struct ptq_arena_block *block = new_block(alone ? bytes : shared);
+    struct ptq_arena_block *block = new_block(alone ? bytes : shared, zeroed || !alone);
     if (!block)
         return NULL;
     /* A large allocation goes behind the first block, whose free room stays in use. */
     struct ptq_arena_block **link = alone && arena->blocks ? &arena->blocks->next : &arena->blocks;
     block->next = *link;
     *link = block;
-    return take(block, bytes);
+    memory = take(block, bytes);
+    if (alone) /* what is left of it may not be zeroed */
+        block->end = block->free;
+    return memory;
+}
+
+void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size)
+{
+    return allocate(arena, count, size, true);
+}
+
+void *ptq_arena_reserve(ptq_arena *arena, size_t count, size_t size)
+{
+    return allocate(arena, count, size, false);
 }
 
 void *ptq_arena_copy(ptq_arena *arena, const void *data, size_t bytes)
 {
-    void *copy = ptq_arena_alloc(arena, bytes, 1);
+    void *copy = ptq_arena_reserve(arena, bytes, 1);
 
     if (copy && bytes)
         memcpy(copy, data, bytes);

@@ -14,6 +14,8 @@ enum { PTQ_ALIGNMENT = 64 };
 /* Zeroed memory, or NULL when it runs out or the size overflows. A count of zero is fine.
  * Sizes from PTQ_ALIGNMENT up are aligned to it, and smaller ones for any scalar. */
 void *ptq_arena_alloc(ptq_arena *arena, size_t count, size_t size);
+/* The same without the zeros, for what is about to be overwritten. */
+void *ptq_arena_reserve(ptq_arena *arena, size_t count, size_t size);
 void *ptq_arena_copy(ptq_arena *arena, const void *data, size_t bytes);
 
 /* A terminated copy of `length` characters. */
@@ -40,6 +42,10 @@ void ptq_arena_free(ptq_arena *arena);
         if (!(pointer))                                                   \
             return ptq_no_memory(err);                                    \
     } while (0)
+
+/* The same for elements that are about to be overwritten. */
+#define PTQ_RESERVE(pointer, arena, count, err) \
+    PTQ_TRY_MEMORY((pointer) = ptq_arena_reserve((arena), (count), sizeof *(pointer)), err)
 
 /* A growing array in an arena. Growing moves the items. */
 #define PTQ_LIST(type)                                        \

@@ -30,6 +30,19 @@ static void arena_memory_is_zeroed_aligned_and_apart(void **state)
     ptq_arena_free(&arena);
 }
 
+static void memory_after_a_reservation_is_zeroed_too(void **state)
+{
+    enum { LARGE = 20000 };
+    ptq_arena arena = {0};
+
+    (void)state;
+    for (size_t bytes = LARGE + PTQ_ALIGNMENT; bytes > LARGE; bytes--) {
+        memset(ptq_arena_reserve(&arena, bytes, 1), 0xff, bytes);
+        assert_int_equal(*(uint8_t *)ptq_arena_alloc(&arena, 1, 1), 0);
+        ptq_arena_free(&arena);
+    }
+}
+
 static void a_sum_holds_any_one_float(void **state)
 {
     const float terms[] = {0, FLT_TRUE_MIN, -FLT_MIN, 0.1F, -16777215, FLT_MAX};
@@ -209,6 +222,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arena_memory_is_zeroed_aligned_and_apart),
+        cmocka_unit_test(memory_after_a_reservation_is_zeroed_too),
         cmocka_unit_test(a_sum_holds_any_one_float),
         cmocka_unit_test(a_sum_loses_nothing_to_large_terms),
         cmocka_unit_test(the_pool_runs_each_task_once_and_blames_the_first),
