@@ -293,7 +293,18 @@ static ptq_status seed_output(const pass *p, size_t probe, size_t index, ptq_err
     return status;
 }
 
-static ptq_status go_back(const pass *p, ptq_error *err)
+/* The way back has passed the node and all that reads its results. */
+static void forget_node(const pass *p, const ptq_node *node)
+{
+    for (size_t slot = 0; slot < node->outputs.count; slot++)
+        if (node->outputs.items[slot])
+            ptq_activations_drop(p->tape.tensors, node->outputs.items[slot]->id);
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        if (ptq_node_constant(node, slot))
+            ptq_tensor_release(ptq_node_constant(node, slot));
+}
+
+static ptq_status go_back(const pass *p, bool is_last, ptq_error *err)
 {
     ptq_status status = PTQ_OK;
     ptq_arena scratch = {0};
@@ -306,6 +317,8 @@ static ptq_status go_back(const pass *p, ptq_error *err)
             free(s.parts[slot]);
         ptq_arena_free(&s.scratch);
         drop_gradients(p, &s.step->node->outputs);
+        if (is_last)
+            forget_node(p, s.step->node);
     }
     if (status == PTQ_OK)
         status = visit_values(p, &p->task->graph->inputs, &scratch, err);
@@ -325,7 +338,7 @@ static ptq_status run_both_ways(pass *p, const ptq_tensor *inputs, ptq_error *er
             PTQ_TRY(seed_output(p, probe, i, err));
         if (probe + 1 == probes)
             ptq_tape_drop_outputs(&p->tape);
-        PTQ_TRY(go_back(p, err));
+        PTQ_TRY(go_back(p, probe + 1 == probes, err));
     }
     return PTQ_OK;
 }

@@ -4,6 +4,8 @@
 #include "methods/curvature/probing.h"
 #include "plan/layer_problem.h"
 
+#include <string.h>
+
 /* A layer's sums have these runs, the first three for each input. A probe keeps them under the
  * layer's weights, since its output may have sums of its own. */
 enum { PASSED, MEANS, SQUARES, OUTPUTS };
@@ -29,9 +31,14 @@ static void add_squares(float *restrict sums, const float *restrict gradient,
                         const float *restrict values, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const float square = gradient[i] * gradient[i];
+        float square = gradient[i] * gradient[i];
+        uint32_t bits;
 
-        sums[i] += values[i] != 0 ? square : 0;
+        /* A branch would be mispredicted after a Relu, and keep the loop from being vectorized. */
+        memcpy(&bits, &square, sizeof bits);
+        bits &= -(uint32_t)(values[i] != 0);
+        memcpy(&square, &bits, sizeof bits);
+        sums[i] += square;
     }
 }
 
