@@ -13,6 +13,7 @@ typedef struct refining {
     const ptq_calibrated *source;
     ptq_choice *choice;
     const double *best_db; /* of the best candidate, for each held sample */
+    ptq_breadth breadth;   /* of a fit that is not thorough */
     bool refits;
     bool fits_each; /* fitting removes most of the weights' noise, so rivals compare better after it
                      */
@@ -82,7 +83,7 @@ static ptq_status try_fitting(refining *r, const char *name, bool thorough, ptq_
     bool kept;
 
     PTQ_TRY_MEMORY(before, err);
-    PTQ_TRY(fit(r, plan, thorough ? PTQ_SEARCH_THOROUGH : PTQ_SEARCH_USUAL, err));
+    PTQ_TRY(fit(r, plan, thorough ? PTQ_SEARCH_THOROUGH : r->breadth, err));
     PTQ_TRY(judge_step(r, name, plan, ptq_usual_step_bar, &kept, err));
     for (size_t id = 0; id < plan->graph->values.count; id++)
         before[id].underdetermined = plan->nodes[id].underdetermined;
@@ -109,14 +110,15 @@ static ptq_status try_rival(refining *r, const char *name, double bar, ptq_error
     if (!r->rival.start)
         return PTQ_OK;
     if (r->fits_each)
-        PTQ_TRY(fit(r, &r->rival.plan, PTQ_SEARCH_USUAL, err));
+        PTQ_TRY(fit(r, &r->rival.plan, r->breadth, err));
     PTQ_TRY(judge_step(r, name, &r->rival.plan, bar, &kept, err));
     dismiss_loser(r, kept);
     return PTQ_OK;
 }
 
 /* Fitting is most of the job's time. A rival that is well ahead without it stays ahead, so the
- * plain candidate need not be fitted. */
+ * plain candidate need not be fitted. Before a light search, a rival only has to be worth keeping.
+ */
 static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *err)
 {
     score s;
@@ -125,7 +127,12 @@ static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *er
         return PTQ_OK;
 
     PTQ_TRY(score_plan(r, &r->rival.plan, &s, err));
-    if (!(s.gain > fmax(ptq_clear_lead_db, ptq_clear_lead_standard_errors * s.standard_error)))
+
+    const double bar =
+        r->breadth == PTQ_SEARCH_LIGHT
+            ? ptq_usual_step_bar * s.standard_error
+            : fmax(ptq_clear_lead_db, ptq_clear_lead_standard_errors * s.standard_error);
+    if (!(s.gain > bar))
         return PTQ_OK;
     dismiss_loser(r, true);
     return record_step(r, name, &s, true, err);
@@ -166,7 +173,7 @@ static ptq_status try_guided(refining *r, const char *name, int step, ptq_error 
 
     PTQ_TRY(ptq_candidate_make(r->job, r->data, best->start, best->guided | step, r->choice,
                                &r->rival, err));
-    if (!(r->rival.guided & step))
+    if (r->rival.guided != (best->guided | step))
         ptq_candidate_free(&r->rival);
     return try_rival(r, name, 0, err);
 }
@@ -197,6 +204,29 @@ static bool has_int4(const ptq_plan *plan)
     return false;
 }
 
+/* Whether the weights are all int8 without blocks, and mostly meet activations that are rounded as
+ * coarsely. Their own errors are then the smaller part, and a light search removes about as much as
+ * any. */
+static bool is_mostly_int8(const ptq_plan *plan)
+{
+    size_t layers = 0, static_layers = 0;
+
+    PTQ_EACH_NODE (node, plan->graph) {
+        const ptq_node_plan *chosen = ptq_plan_of(plan, node);
+        const ptq_qmatrix *weights = chosen->weights;
+
+        if (!weights || chosen->mode == PTQ_TABLE)
+            continue;
+        if (weights->storage->bits != 8 || weights->grid.levels ||
+            weights->grid.block < weights->columns)
+            return false;
+        layers++;
+        static_layers +=
+            chosen->mode == PTQ_STATIC && chosen->scheme.activations.type == PTQ_ACTIVATIONS_INT8;
+    }
+    return 2 * static_layers > layers;
+}
+
 static ptq_status refine(refining *r, ptq_error *err)
 {
     const bool best = r->job->options->effort == PTQ_EFFORT_BEST;
@@ -207,6 +237,7 @@ static ptq_status refine(refining *r, ptq_error *err)
     /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
     r->refits = small || has_int4(&candidate->plan);
     r->fits_each = small;
+    r->breadth = !best && is_mostly_int8(&candidate->plan) ? PTQ_SEARCH_LIGHT : PTQ_SEARCH_USUAL;
     PTQ_TRY(judge_step(r, "statistics alone", &candidate->plan, 0, &kept, err));
     PTQ_TRY(make_equalized_rival(r, err));
     if (r->fits_each && !best)

@@ -16,6 +16,9 @@ typedef struct ptq_layer_inputs {
     const float *targets;
     /* What each row was multiplied by, the root of its weight; NULL where they count alike. */
     const float *roots;
+    /* Where over 1, for a layer with one group and one step in each row: a matrix for each of so
+     * many runs of `part_channels`, whose correlations with the other runs do not count. */
+    size_t parts, part_channels;
     /* Where the weights are an embedding too: what their own error counts, in mean energies. */
     float own_error_share;
     bool has_shortcut; /* the layer is in a branch that an Add joins to an earlier tensor */
@@ -32,6 +35,7 @@ enum { PTQ_ENOUGH_ROWS_FOR_EACH_INPUT = 2 };
 
 typedef enum ptq_breadth {
     PTQ_SEARCH_BRIEF, /* given enough rows, its first try is taken */
+    PTQ_SEARCH_LIGHT, /* for int8 without blocks, whose small errors need fewer rows */
     PTQ_SEARCH_USUAL,
     PTQ_SEARCH_THOROUGH,
 } ptq_breadth;

@@ -172,6 +172,45 @@ def test_fitted_weights_keep_the_pair_limit(job):
     assert 120 < np.abs(rows[:, ::2] + rows[:, 1::2]).max() <= 128
 
 
+def test_int8_is_fitted_in_parts_where_a_layer_is_wide(job):
+    net = Network(192, 6, 6)
+    net("Conv", "x", net.normal(8, 192, 3, 3))
+    mixed = np.einsum("nkyx,kc->ncyx", net.normal(160, 8, 6, 6), net.normal(8, 192))
+    whole = np.round(16 * mixed).clip(-128, 127).astype(np.float32)  # so nothing is refitted
+    samples, patches = whole[:96], whole[96:, :, 3:, 3:].reshape(64, -1)
+    errors = {}
+    for effort in "fast", "standard":
+        # Integer inputs leave equalization no place for a factor.
+        written = job(net, samples=samples, effort=effort, interface="integer")
+        codes, scales = written.operand("Conv0", 1)[:2]
+        misses = codes.reshape(8, -1) * scales.reshape(8, 1) - net.constants["c0"].reshape(8, -1)
+        errors[effort] = np.var(patches @ misses.T, axis=0).sum()
+    assert errors["standard"] < errors["fast"] / 2
+    assert not written.report["notes"]  # it has more rows than a part has inputs, though not 1,728
+    rows = np.moveaxis(codes.astype(int), 1, -1).reshape(8, -1)
+    assert 120 < np.abs(rows[:, ::2] + rows[:, 1::2]).max() <= 128
+
+
+def test_samples_join_the_fit_where_large_images_have_become_small(quantize, job, tmp_path):
+    """All the samples' first activations are too many to keep. The last layer needs each sample's
+    four rows, which come through a float node and a shortcut."""
+    net = Network(4, 48, 48)
+    wide = net("Conv", "x", net.normal(64, 4, 1, 1))
+    small = net("Conv", wide, net.normal(16, 64, 1, 1) / 8, strides=[24, 24])
+    gated = net("Softsign", small)
+    joined = net("Add", gated, net("Conv", gated, net.normal(16, 16, 1, 1) / 4))
+    net.conv(joined, 16, 8)
+    clipping = {"method": "percentile", "percentile": 90}  # gives the refit an error to undo
+    fast, _ = score(job, net, "fast", calibration=clipping)
+    standard, written = score(job, net, "standard", calibration=clipping)
+    assert steps_of(written)["fitting layers"]["gain_db"] > 1
+    assert standard > fast + 1
+    assert not written.report["notes"]  # 144 inputs, for which the first samples had too few rows
+    first = written.path.read_bytes()
+    quantize("run", tmp_path / "job.yaml", "--threads", 3, "--set", "memory_mib=1")
+    assert written.path.read_bytes() == first
+
+
 def test_threads_and_the_memory_cap_leave_the_bytes_alone(quantize, job, tmp_path):
     net = Network(4, 24, 24)
     wide = net("Relu", net.conv(undoing_depthwise(net, *through_relu(net)), 8, 72))

@@ -188,6 +188,10 @@ static dampings dampings_for(const ptq_rounding_task *task)
 {
     if (task->breadth == PTQ_SEARCH_THOROUGH)
         return thorough_dampings;
+    /* More damping helps where rows are few. */
+    if (task->breadth == PTQ_SEARCH_LIGHT &&
+        2 * task->inputs->fitted > PTQ_LIGHT_ROWS_FOR_EACH_INPUT * task->fits->problem.columns)
+        return usual_dampings;
     if (task->fits->problem.columns <= PTQ_NARROW_LAYER && !takes_first_try(task))
         return narrow_dampings;
     return task->breadth == PTQ_SEARCH_BRIEF ? brief_dampings : usual_dampings;
@@ -237,7 +241,9 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, task->pool, arena,
                               &g->means, err));
     g->hessian = (ptq_hessian){task->kernels, .size = columns};
-    if (inputs->has_outliers) { /* its damping is large beside the errors of 8 bits */
+    /* The damping of these is large beside the errors of 8 bits. */
+    if (inputs->has_outliers ||
+        (task->breadth == PTQ_SEARCH_LIGHT && columns >= PTQ_NARROWEST_INTEGER_HESSIAN)) {
         g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
         PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
                                   err));
@@ -258,9 +264,9 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     return try_dampings(g, damping, arena, err);
 }
 
-static ptq_status fit_group(const void *context, size_t group, ptq_arena *scratch, ptq_error *err)
+ptq_status ptq_fit_group(const void *task, size_t group, ptq_arena *scratch, ptq_error *err)
 {
-    ptq_group_fit g = {.task = context};
+    ptq_group_fit g = {.task = task};
     const ptq_status status = solve_group(&g, group, scratch, err);
 
     for (size_t i = 0; i < g.slices.count; i++)
@@ -268,14 +274,14 @@ static ptq_status fit_group(const void *context, size_t group, ptq_arena *scratc
     return status;
 }
 
-/* Each slice makes its own first solution, unless they must all agree on one scale. */
-static ptq_status make_room(ptq_fit *fit, ptq_arena *arena, ptq_error *err)
+/* Each slice makes its own first solution, unless they or the parts must agree on scales. */
+static ptq_status make_room(ptq_fit *fit, bool in_parts, ptq_arena *arena, ptq_error *err)
 {
     const ptq_problem *problem = &fit->problem;
 
     PTQ_NEW(fit->shifts, arena, problem->rows, err);
-    return (problem->one_scale ? ptq_round_to_grid : ptq_rounded_alloc)(problem, arena,
-                                                                        &fit->rounded, err);
+    return (problem->one_scale || in_parts ? ptq_round_to_grid
+                                           : ptq_rounded_alloc)(problem, arena, &fit->rounded, err);
 }
 
 ptq_status ptq_round_gptq(const ptq_rounding_task *task, ptq_arena *arena, ptq_error *err)
@@ -286,7 +292,9 @@ ptq_status ptq_round_gptq(const ptq_rounding_task *task, ptq_arena *arena, ptq_e
     each.pool = groups == 1 ? task->pool : NULL;
     ptq_blas_use_one_thread();
     for (size_t i = 0; i < task->count; i++)
-        PTQ_TRY(make_room(&task->fits[i], arena, err));
-    return ptq_run_tasks(groups == 1 ? NULL : task->pool, groups, (ptq_tasks){fit_group, &each},
+        PTQ_TRY(make_room(&task->fits[i], task->inputs->parts > 1, arena, err));
+    if (task->inputs->parts > 1)
+        return ptq_fit_parts(task, err);
+    return ptq_run_tasks(groups == 1 ? NULL : task->pool, groups, (ptq_tasks){ptq_fit_group, &each},
                          err);
 }

@@ -55,6 +55,12 @@ static inline double ptq_dot(const float *a, const float *b, size_t count)
     return cblas_sdot((int)count, a, 1, b, 1);
 }
 
+/* One group of a ptq_rounding_task, whose fits have room for their results. */
+ptq_status ptq_fit_group(const void *task, size_t group, ptq_arena *scratch, ptq_error *err);
+
+/* For inputs in parts, and fits that hold the nearest rounding. */
+ptq_status ptq_fit_parts(const ptq_rounding_task *task, ptq_error *err);
+
 /* Takes the mean of the fitted rows from all the rows. Without a bias, the means are 0. */
 ptq_status ptq_centre_inputs(const ptq_layer_inputs *inputs, float *rows, size_t width,
                              ptq_pool *pool, ptq_arena *arena, float **means, ptq_error *err);

@@ -5,10 +5,12 @@
 #include "config/tuning.h"
 #include "exec/tasks.h"
 #include "formats/decoder/decoder.h"
+#include "gradient/tensors.h"
 #include "methods/sequential/residual_target.h"
 #include "ops/window.h"
 
 #include <cblas.h>
+#include <string.h>
 
 /* A sample's input seen as [batch, channels, depth, height, width], under the layer's window. */
 typedef struct geometry {
@@ -74,7 +76,7 @@ static ptq_strides input_strides(const ptq_layer *layer, const ptq_tensor *input
     ptq_strides strides = {{own.of[0], own.of[first_spatial == 1 ? rank - 1 : 1]}};
 
     if (!layer->convolves)
-        return (ptq_strides){{(int64_t)layer->columns, 1}};
+        return (ptq_strides){{(int64_t)(layer->groups * layer->columns), 1}};
     for (int i = 0; i < rank - 2; i++)
         strides.of[2 + PTQ_WINDOW_AXES - (rank - 2) + i] = own.of[first_spatial + i];
     return strides;
@@ -124,45 +126,57 @@ static void find_taps(const gathering *g, const ptq_window *window, const ptq_st
             }
 }
 
-/* The padding stays 0. */
 static void copy_taps(float *restrict to, const float *restrict from, const int64_t *offsets,
                       size_t count, size_t width, int64_t step)
 {
-    if (width == 1) {
-        for (size_t tap = 0; tap < count; tap++)
-            to[tap] = offsets[tap] < 0 ? 0 : ptq_finite_or_zero(from[offsets[tap]]);
-        return;
-    }
     for (size_t tap = 0; tap < count; tap++, to += width)
-        if (offsets[tap] >= 0 && step == 1)
+        if (offsets[tap] < 0)
+            memset(to, 0, width * sizeof *to);
+        else if (step == 1)
             for (size_t i = 0; i < width; i++)
                 to[i] = ptq_finite_or_zero(from[offsets[tap] + (int64_t)i]);
-        else if (offsets[tap] >= 0)
+        else
             for (size_t i = 0; i < width; i++)
                 to[i] = ptq_finite_or_zero(from[offsets[tap] + (int64_t)i * step]);
 }
 
-/* A group at a time, since the groups' matrices lie far apart. */
-static ptq_status copy_rows(const gathering *g, size_t sample, const size_t *positions,
-                            const ptq_tensor *input, float *rows, ptq_arena *scratch,
-                            ptq_error *err)
+/* Fills `patches` with the channels of all the groups, for each tap at each of the positions. */
+static ptq_status copy_patches(const gathering *g, size_t sample, ptq_model_copy copy,
+                               const size_t *positions, float *patches, ptq_arena *scratch,
+                               ptq_error *err)
 {
     const ptq_layer *layer = g->layer;
-    const geometry *shape = &g->geometries[sample];
-    const ptq_strides strides = input_strides(layer, input);
-    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
-    const size_t group_rows = g->first_rows[g->pass->store.samples], width = layer->group_inputs;
+    const size_t count = g->first_rows[sample + 1] - g->first_rows[sample];
+    ptq_tensor input;
     int64_t *offsets;
 
-    PTQ_NEW(offsets, scratch, count * layer->taps, err);
+    PTQ_TRY(ptq_layer_pass_input(g->pass, g->index, copy, sample, scratch, &input, err));
+    PTQ_TRY(ptq_tensor_load(&input, PTQ_F32, scratch, &input, err));
+    if (!layer->convolves)
+        PTQ_TRY(ptq_change_layout(&input, PTQ_PLAIN, scratch, err));
+
+    const ptq_strides strides = input_strides(layer, &input);
+    PTQ_RESERVE(offsets, scratch, count * layer->taps, err);
     for (size_t row = 0; row < count; row++)
-        find_taps(g, &shape->window, &strides, (int64_t)positions[row],
+        find_taps(g, &g->geometries[sample].window, &strides, (int64_t)positions[row],
                   offsets + row * layer->taps);
-    for (size_t group = 0; count && group < layer->groups; group++)
-        copy_taps(rows + (group * group_rows + first) * layer->columns,
-                  (const float *)input->data + (int64_t)(group * width) * strides.of[1], offsets,
-                  count * layer->taps, width, strides.of[1]);
+    copy_taps(patches, input.data, offsets, count * layer->taps,
+              layer->groups * layer->group_inputs, strides.of[1]);
     return PTQ_OK;
+}
+
+/* Deals a sample's patches out to the groups' matrices. */
+static void split_groups(const gathering *g, size_t sample, const float *patches, float *rows)
+{
+    const ptq_layer *layer = g->layer;
+    const size_t first = g->first_rows[sample], count = g->first_rows[sample + 1] - first;
+    const int64_t groups = (int64_t)layer->groups, width = (int64_t)layer->group_inputs;
+    const size_t group_size = g->first_rows[g->pass->store.samples] * layer->columns;
+
+    ptq_copy_strided(rows + first * layer->columns, &(ptq_strides){{(int64_t)group_size, width, 1}},
+                     patches, &(ptq_strides){{width, groups * width, 1}},
+                     &(ptq_shape){3, {groups, (int64_t)(count * layer->taps), width}},
+                     sizeof *rows);
 }
 
 static bool takes_drift(const gathering *g)
@@ -175,34 +189,29 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
 {
     const gathering *g = context;
     const ptq_layer *layer = g->layer;
-    const size_t group_size = g->first_rows[g->pass->store.samples] * layer->columns;
     const size_t first = g->first_rows[sample], end = g->first_rows[sample + 1];
+    const size_t size = (end - first) * layer->groups * layer->columns;
+    float *patches[PTQ_COPIES] = {0};
     size_t *positions;
 
+    if (first == end)
+        return PTQ_OK;
     PTQ_NEW(positions, scratch, end - first, err);
     pick_positions(&g->geometries[sample], sample, end - first, positions);
-    if (g->gives_keys && end > first)
+    if (g->gives_keys)
         positions[0] = 0;
     for (ptq_model_copy copy = g->first_copy; copy < g->pass->copies; copy++) {
-        ptq_tensor input, plain;
-
-        PTQ_TRY(ptq_layer_pass_input(g->pass, g->index, copy, sample, scratch, &input, err));
-        PTQ_TRY(ptq_tensor_load(&input, PTQ_F32, scratch, &input, err));
-        if (!layer->convolves && input.layout != PTQ_PLAIN) {
-            plain = (ptq_tensor){.type = PTQ_F32, .shape = input.shape};
-            PTQ_TRY(ptq_tensor_alloc(&plain, scratch, err));
-            ptq_tensor_copy(&plain, &input);
-            input = plain;
-        }
-        PTQ_TRY(copy_rows(g, sample, positions, &input, g->rows[copy], scratch, err));
+        patches[copy] = g->rows[copy] + first * layer->columns;
+        if (layer->groups > 1)
+            PTQ_RESERVE(patches[copy], scratch, size, err);
+        PTQ_TRY(copy_patches(g, sample, copy, positions, patches[copy], scratch, err));
     }
-    for (size_t group = 0; takes_drift(g) && group < layer->groups; group++) {
-        float *restrict drift = g->rows[PTQ_FLOAT_COPY] + group * group_size;
-        const float *restrict seen = g->rows[PTQ_FAKE_QUANT_COPY] + group * group_size;
-
-        for (size_t i = first * layer->columns; i < end * layer->columns; i++)
-            drift[i] -= seen[i];
-    }
+    if (takes_drift(g))
+        g->pass->engine->kernels.vector.binary(patches[PTQ_FLOAT_COPY], patches[PTQ_FLOAT_COPY],
+                                               patches[PTQ_FAKE_QUANT_COPY], size, PTQ_BINARY_SUB,
+                                               PTQ_UNBOUNDED);
+    for (ptq_model_copy copy = g->first_copy; layer->groups > 1 && copy < g->pass->copies; copy++)
+        split_groups(g, sample, patches[copy], g->rows[copy]);
     for (size_t row = first; g->roots && row < end; row++) {
         g->roots[row] = ptq_token_root(&g->token_weights[sample], positions[row - first]);
         for (ptq_model_copy copy = g->first_copy; !g->targets && copy < g->pass->copies; copy++)
@@ -242,15 +251,29 @@ static void weigh_sinks(const gathering *g, float *rows)
     }
 }
 
+static size_t light_rows_wanted(const ptq_layer *layer, bool refits)
+{
+    const size_t least = layer->groups > 1 ? PTQ_LIGHT_ROWS / 2 : PTQ_LIGHT_ROWS;
+    const size_t most_values = refits ? PTQ_LIGHT_REFIT_VALUES : PTQ_LIGHT_VALUES;
+    const size_t wanted = PTQ_MAX(PTQ_LIGHT_ROWS_FOR_EACH_INPUT * layer->columns, least);
+    const size_t enough =
+        PTQ_MAX(PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * layer->columns, (size_t)PTQ_FEWEST_LIGHT_ROWS);
+
+    return PTQ_MIN(wanted, PTQ_MAX(most_values / (layer->groups * layer->columns), enough));
+}
+
 /* Many rows for each input, within a fixed size or twice the weights: the result must not depend on
  * the memory cap. Without a refit, a wide filter gains little from its last rows, and its Hessian
  * is the largest cost in the job. */
-static size_t rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
+size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
 {
     const bool thorough = fitting.breadth == PTQ_SEARCH_THOROUGH;
     const size_t millions = thorough ? 64 : layer->convolves && !fitting.refits ? 14 : 24;
     const size_t most_values = PTQ_MAX(millions << 20, 2 * layer->rows * layer->columns);
-    const size_t wanted = PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
+    const size_t wanted =
+        fitting.breadth == PTQ_SEARCH_LIGHT
+            ? light_rows_wanted(layer, fitting.refits)
+            : PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
     const size_t least = fitting.decoder ? 3 * layer->columns : 0; /* however wide it is */
 
     return PTQ_MAX(PTQ_MIN(wanted, most_values / (layer->groups * layer->columns)), least);
@@ -262,14 +285,21 @@ static ptq_status share_out_rows(gathering *g, ptq_fitting fitting, ptq_arena *a
     const ptq_layer_pass *pass = g->pass;
     const size_t id = g->layer->node->inputs.items[0]->id;
     const size_t samples = pass->store.samples;
-    size_t quota = ptq_divide_up(rows_wanted(g->layer, fitting), samples);
+    size_t present = 1; /* the first is in any share */
 
+    for (size_t sample = 1; sample < samples; sample++)
+        present += ptq_layer_pass_has_sample(pass, sample);
+
+    size_t quota = ptq_divide_up(ptq_rows_wanted(g->layer, fitting), present);
     PTQ_NEW(g->geometries, arena, samples, err);
     PTQ_NEW(g->first_rows, arena, samples + 1, err);
     for (size_t sample = 0; sample < samples; sample++) {
         const ptq_shape *shape =
             ptq_activations_shape(pass->activations[PTQ_FLOAT_COPY][id], sample);
 
+        g->first_rows[sample + 1] = g->first_rows[sample];
+        if (!ptq_layer_pass_has_sample(pass, sample))
+            continue;
         if (sample == pass->split->fitted && fitting.breadth == PTQ_SEARCH_BRIEF)
             quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, pass->split->held));
         PTQ_TRY(read_geometry(g->layer, shape, &g->geometries[sample], err));
@@ -279,16 +309,38 @@ static ptq_status share_out_rows(gathering *g, ptq_fitting fitting, ptq_arena *a
         if (!ptq_shape_equal(
                 shape, ptq_activations_shape(pass->activations[pass->copies - 1][id], sample)))
             g->geometries[sample].positions = 0;
-        g->first_rows[sample + 1] =
-            g->first_rows[sample] + PTQ_MIN(quota, g->geometries[sample].positions);
+        g->first_rows[sample + 1] += PTQ_MIN(quota, g->geometries[sample].positions);
     }
     return PTQ_OK;
+}
+
+/* A Hessian's cost grows with the square of its width, and 8-bit weights gain nearly as much from
+ * its parts. Each pair of neighbouring channels stays together, since a limit may tie their codes.
+ */
+static size_t count_parts(const ptq_layer *layer, ptq_fitting fitting)
+{
+    const size_t fewest = ptq_divide_up(layer->columns, PTQ_WIDEST_LIGHT_HESSIAN);
+
+    if (fitting.breadth != PTQ_SEARCH_LIGHT || layer->groups > 1)
+        return 1;
+    for (size_t parts = fewest; fewest > 1 && parts <= 2 * fewest; parts++)
+        if (layer->group_inputs % (2 * parts) == 0)
+            return parts;
+    return 1;
 }
 
 ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
                                    ptq_fitting fitting, ptq_arena *arena,
                                    ptq_layer_inputs *layer_inputs, ptq_error *err)
 {
+    const size_t parts = count_parts(layer, fitting);
+    ptq_layer grouped = *layer; /* each part is gathered as a group is */
+
+    grouped.groups *= parts;
+    grouped.group_inputs /= parts;
+    grouped.columns /= parts;
+    layer = &grouped;
+
     gathering g = {
         pass, layer, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
         .gives_keys = fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
@@ -308,7 +360,7 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
     if (g.targets)
         g.first_copy = pass->copies - 1;
     for (ptq_model_copy copy = g.first_copy; copy < pass->copies; copy++)
-        PTQ_NEW(g.rows[copy], arena, rows * layer->groups * layer->columns, err);
+        PTQ_RESERVE(g.rows[copy], arena, rows * layer->groups * layer->columns, err);
     PTQ_TRY(ptq_run_tasks(pass->engine->pool, pass->store.samples, (ptq_tasks){gather_sample, &g},
                           err));
     for (ptq_model_copy copy = g.first_copy; g.gives_keys && !g.roots && copy < pass->copies;
@@ -317,6 +369,8 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
     *layer_inputs = (ptq_layer_inputs){
         .fitted = fitted,
         .held = rows - fitted,
+        .parts = parts,
+        .part_channels = layer->group_inputs,
         .inputs = g.rows[pass->copies - 1],
         .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_COPY] : NULL,
         .targets = g.targets,

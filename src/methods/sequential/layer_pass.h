@@ -30,6 +30,9 @@ typedef struct ptq_layer_pass {
     const ptq_split *split;
     ptq_model_copy copies; /* how many run: without the fake-quantized copy, 1 */
     bool takes_head;       /* a layer that is planned as a table is among `layers` too */
+    /* It starts without samples, and compresses the tensors that the plan rounds to 8 bits. */
+    bool is_light;
+    double share; /* of the samples, that have joined it */
     /* As in ptq_loss_weights; NULL where all tokens count alike. */
     struct ptq_token_weights *const *token_weights;
     ptq_arena arena;
@@ -42,11 +45,11 @@ typedef struct ptq_layer_pass {
     size_t next_layer[PTQ_COPIES];
     size_t *last_segment;         /* by value id: the last one that reads it */
     const ptq_qtype **rounded_to; /* by value id: its type in the fake-quantized copy */
-    bool rounds_results;          /* any of them */
+    bool *is_rounded;             /* by value id: whether it has such a type */
 } ptq_layer_pass;
 
-/* Starts a pass that is zeroed but for `copies` and `takes_head`, and is to be freed whatever the
- * status. */
+/* Starts a pass that is zeroed but for `copies`, `takes_head` and `is_light`, and is to be freed
+ * whatever the status. */
 ptq_status ptq_layer_pass_start(ptq_layer_pass *pass, const ptq_plan *plan, const ptq_split *split,
                                 const ptq_engine *engine, ptq_error *err);
 void ptq_layer_pass_free(ptq_layer_pass *pass);
@@ -54,6 +57,13 @@ void ptq_layer_pass_free(ptq_layer_pass *pass);
 /* Runs the nodes before layer `index`. Indices must rise, and one may be skipped where its layer
  * takes the same input as the one before. */
 ptq_status ptq_layer_pass_to(ptq_layer_pass *pass, size_t index, ptq_error *err);
+
+/* Raises the share of the samples. The new ones run from the start to the layer just reached, so
+ * the copies must still have the weights of all the layers before it. */
+ptq_status ptq_layer_pass_admit(ptq_layer_pass *pass, double share, ptq_error *err);
+
+/* Any share has an even spread of the fitted samples, and of the held ones. */
+bool ptq_layer_pass_has_sample(const ptq_layer_pass *pass, size_t sample);
 
 /* Takes the float copy alone past the layer just reached, as far as the next or the end, and has it
  * keep `value` from that segment. */

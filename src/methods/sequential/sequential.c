@@ -22,7 +22,8 @@ typedef struct sequence {
     ptq_layer_inputs inputs; /* of the layers being fitted */
     ptq_loss_weights loss_weights;
     ptq_rounder rounder;
-    ptq_arena fake_quant_weights; /* of the layers that run next */
+    double *shares;               /* of the samples, for each layer; NULL where all take all */
+    ptq_arena fake_quant_weights; /* of the layers that a sample has yet to run */
     /* The errors of 8-bit inputs are then small, and the fake-quantized copy runs faster on such.
      */
     bool is_coarse;
@@ -116,7 +117,8 @@ static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_a
     s->inputs.has_bias = has_bias(s->plan, first);
     s->inputs.many_outputs = s->fitting.decoder || outputs > first->columns;
     for (size_t i = 0; i < siblings; i++)
-        ptq_plan_of(s->plan, layers[i].node)->underdetermined = s->inputs.fitted < first->columns;
+        ptq_plan_of(s->plan, layers[i].node)->underdetermined =
+            s->inputs.fitted < first->columns / s->inputs.parts;
     if (s->inputs.fitted < 2 || !s->inputs.held)
         return PTQ_OK;
     return ptq_weights_round(&s->rounder, missing, count, err);
@@ -199,7 +201,10 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
     ptq_layer_find(s->pass.layers.items[index].planned, &layer);
     if (!runs_with_the_one_before(s, index, &layer)) {
         PTQ_TRY(ptq_layer_pass_to(&s->pass, index, err));
-        ptq_arena_free(&s->fake_quant_weights);
+        if (s->shares)
+            PTQ_TRY(ptq_layer_pass_admit(&s->pass, s->shares[index], err));
+        if (!s->shares || s->shares[index] == s->shares[s->pass.layers.count - 1])
+            ptq_arena_free(&s->fake_quant_weights);
     }
     if (ptq_node_is_router(layer.node))
         return ptq_fit_experts(&s->pass, index, s->fitting, s->rounder, err);
@@ -272,7 +277,10 @@ static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine 
     s->pass.token_weights = s->loss_weights.tokens;
     s->rounder.output_hessians = s->loss_weights.outputs;
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
+    s->pass.is_light = s->fitting.breadth == PTQ_SEARCH_LIGHT;
     PTQ_TRY(ptq_layer_pass_start(&s->pass, s->plan, split, engine, err));
+    if (s->pass.is_light)
+        PTQ_TRY(ptq_sample_shares(&s->pass, s->fitting, &s->pass.arena, &s->shares, err));
     s->is_coarse = ptq_plan_is_coarse(s->plan);
     if (s->fitting.decoder)
         PTQ_TRY(round_embedding(s, err));

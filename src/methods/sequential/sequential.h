@@ -33,6 +33,13 @@ bool ptq_plan_is_coarse(const ptq_plan *plan);
 /* For the layer's inputs; 0 unless its weights are an embedding too. */
 float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node);
 
+/* Over all the samples, the held ones too. */
+size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting);
+
+/* For each layer of a light pass: the share of the samples to fit it to, which never falls. */
+ptq_status ptq_sample_shares(const ptq_layer_pass *pass, ptq_fitting fitting, ptq_arena *arena,
+                             double **shares, ptq_error *err);
+
 /* For the layer that the pass has reached, in `arena`. Leaves `has_bias` and `many_outputs` to the
  * caller. May take the float copy ahead. */
 ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
