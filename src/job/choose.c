@@ -227,6 +227,23 @@ static bool is_mostly_int8(const ptq_plan *plan)
     return 2 * static_layers > layers;
 }
 
+/* Whether a matrix sees so few tokens, as in short sentences, that none can be left out. */
+static bool lacks_tokens(const ptq_plan *plan)
+{
+    PTQ_EACH_NODE (node, plan->graph) {
+        ptq_layer layer;
+        const ptq_tensor_stats *input =
+            ptq_layer_find(node, &layer) && !layer.convolves
+                ? ptq_statistics_of(plan->statistics, node->inputs.items[0])
+                : NULL;
+
+        if (input && input->positions > plan->statistics->samples &&
+            input->positions < PTQ_ENOUGH_ROWS_FOR_EACH_INPUT * layer.columns)
+            return true;
+    }
+    return false;
+}
+
 static ptq_status refine(refining *r, ptq_error *err)
 {
     const bool best = r->job->options->effort == PTQ_EFFORT_BEST;
@@ -237,7 +254,9 @@ static ptq_status refine(refining *r, ptq_error *err)
     /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
     r->refits = small || has_int4(&candidate->plan);
     r->fits_each = small;
-    r->breadth = !best && is_mostly_int8(&candidate->plan) ? PTQ_SEARCH_LIGHT : PTQ_SEARCH_USUAL;
+    r->breadth = !best && is_mostly_int8(&candidate->plan) && !lacks_tokens(&candidate->plan)
+                     ? PTQ_SEARCH_LIGHT
+                     : PTQ_SEARCH_USUAL;
     PTQ_TRY(judge_step(r, "statistics alone", &candidate->plan, 0, &kept, err));
     PTQ_TRY(make_equalized_rival(r, err));
     if (r->fits_each && !best)

@@ -251,6 +251,12 @@ static void weigh_sinks(const gathering *g, float *rows)
     }
 }
 
+/* A large transformer's matrices keep their rows and one Hessian. DistilBERT would lose 0.7 dB. */
+static bool is_fitted_lightly(const ptq_layer *layer, ptq_fitting fitting)
+{
+    return fitting.breadth == PTQ_SEARCH_LIGHT && (layer->convolves || fitting.refits);
+}
+
 static size_t light_rows_wanted(const ptq_layer *layer, bool refits)
 {
     const size_t least = layer->groups > 1 ? PTQ_LIGHT_ROWS / 2 : PTQ_LIGHT_ROWS;
@@ -271,7 +277,7 @@ size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
     const size_t millions = thorough ? 64 : layer->convolves && !fitting.refits ? 14 : 24;
     const size_t most_values = PTQ_MAX(millions << 20, 2 * layer->rows * layer->columns);
     const size_t wanted =
-        fitting.breadth == PTQ_SEARCH_LIGHT
+        is_fitted_lightly(layer, fitting)
             ? light_rows_wanted(layer, fitting.refits)
             : PTQ_MIN(PTQ_MAX(layer->columns * 32, 4096), 12288) * (thorough ? 4 : 1);
     const size_t least = fitting.decoder ? 3 * layer->columns : 0; /* however wide it is */
@@ -319,9 +325,10 @@ static ptq_status share_out_rows(gathering *g, ptq_fitting fitting, ptq_arena *a
  */
 static size_t count_parts(const ptq_layer *layer, ptq_fitting fitting)
 {
-    const size_t fewest = ptq_divide_up(layer->columns, PTQ_WIDEST_LIGHT_HESSIAN);
+    const size_t widest = PTQ_WIDEST_LIGHT_HESSIAN / (fitting.refits ? 2 : 1);
+    const size_t fewest = ptq_divide_up(layer->columns, widest);
 
-    if (fitting.breadth != PTQ_SEARCH_LIGHT || layer->groups > 1)
+    if (!is_fitted_lightly(layer, fitting) || layer->groups > 1)
         return 1;
     for (size_t parts = fewest; fewest > 1 && parts <= 2 * fewest; parts++)
         if (layer->group_inputs % (2 * parts) == 0)
