@@ -84,6 +84,21 @@ static const float ptq_tied_damping = 0.4F, ptq_shallow_blocks = 10;
 /* The share of the mean energy that an input's importance gains, so that a rare one counts. */
 static const float ptq_importance_floor = 0.01F;
 
+/* A light search, for weights of 8 bits, as accurate on average as a full one. A layer takes so
+ * many rows for each input and at least so many, or half that in groups. They hold up to so many
+ * values, with a refit and without, unless that would leave under the fewest rows. */
+enum { PTQ_LIGHT_ROWS_FOR_EACH_INPUT = 8, PTQ_LIGHT_ROWS = 2048, PTQ_FEWEST_LIGHT_ROWS = 256 };
+enum { PTQ_LIGHT_REFIT_VALUES = 5 << 18, PTQ_LIGHT_VALUES = 8 << 20 };
+/* The rows come from at least so many samples, or where those would give a layer more input values
+ * than these, from down to the fewest. A model without a refit is large, and can spare more. */
+enum { PTQ_LIGHT_SAMPLES = 32, PTQ_FEWEST_LIGHT_SAMPLES = 8 };
+enum { PTQ_LIGHT_REFIT_PASS_VALUES = 4000000, PTQ_LIGHT_PASS_VALUES = 16000000 };
+/* Without a refit, more samples than these gain little once each layer has enough rows. */
+enum { PTQ_SAMPLES_WITHOUT_REFIT = 48 };
+/* A wider Hessian is cut into parts, or one half as wide with a refit, whose rows take twice the
+ * memory. A narrower one does not repay rounding its rows. */
+enum { PTQ_WIDEST_LIGHT_HESSIAN = 1536, PTQ_NARROWEST_INTEGER_HESSIAN = 128 };
+
 /* Gradients. The samples that show each channel's gain, at efforts standard and best, and those
  * that show what clipping costs, which falls on few of them. */
 static const size_t ptq_gain_samples[] = {16, 64}, ptq_clipping_samples = 128;

@@ -135,6 +135,8 @@ ptq_status ptq_candidate_make(const ptq_job *job, const ptq_data *data, const pt
     ptq_plan *plan = &candidate->plan;
 
     PTQ_TRY(ptq_candidate_plan(job, data, start, guided, choice, candidate, err));
+    if (guided & ~candidate->guided) /* a step changed nothing, so it will not be tried */
+        return PTQ_OK;
     PTQ_TRY_AT(ptq_plan_learned_weights(plan, err), err, "%s", options->model);
     if (data->fits_once)
         PTQ_TRY_AT(fit_decoder(job, data, plan, cache, err), err, "fitting %s to %s",

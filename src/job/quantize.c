@@ -73,11 +73,12 @@ ptq_status ptq_pipeline_make_result(ptq_pipeline *p, ptq_error *err)
 
     if (p->data.chooses)
         PTQ_TRY(ptq_view_outputs(job, &p->data, &p->data.evidence, err));
-    if (!p->data.split.samples)
-        drop_float_program(p);
     if (p->data.split.held && !p->data.fits_once)
         PTQ_TRY(ptq_view_outputs(job, &p->data, &p->data.held, err));
     p->data.split.views = p->data.held.views;
+    if (!p->data.split.samples ||
+        ptq_output_cache_holds(&p->data.output_cache, p->data.held.chosen, p->data.split.held))
+        drop_float_program(p);
     PTQ_TRY(ptq_choose(job, &p->data, &r->calibrated, &r->choice, err));
     drop_float_program(p);
     PTQ_TRY(ptq_write(job, &p->source.loaded, &r->choice.best.plan, job->options->output,

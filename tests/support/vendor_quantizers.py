@@ -3,7 +3,9 @@
 Each takes a float model's path, a list of samples by input, and the path to write.
 """
 
-import logging
+import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -41,18 +43,21 @@ def by_qnn_config(source, samples, out, bits=8):
     quantization.quantize(source, out, config)
 
 
-def by_model_optimizer(source, samples, out, **options):
-    from modelopt.onnx.quantization import quantize
+MODEL_OPTIMIZER = """
+import json, sys
+import numpy as np
+from modelopt.onnx.quantization import quantize
 
+source, samples, out, options = sys.argv[1:]
+options = json.loads(options) | {"calibration_eps": ["cpu"], "output_path": out}
+quantize(source, calibration_data=dict(np.load(samples)), **options)
+"""
+
+
+def by_model_optimizer(source, samples, out, **options):
+    """In a process of its own, since it patches ONNX Runtime's quantizer."""
     arrays = {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
-    logging.disable(logging.INFO)
-    try:
-        quantize(
-            str(source),
-            calibration_data=arrays,
-            calibration_eps=["cpu"],
-            output_path=str(out),
-            **options,
-        )
-    finally:
-        logging.disable(logging.NOTSET)
+    np.savez(data := out.with_suffix(".npz"), **arrays)
+    command = [sys.executable, "-c", MODEL_OPTIMIZER, source, data, out, json.dumps(options)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr

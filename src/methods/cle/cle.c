@@ -98,21 +98,38 @@ static bool has_free_layer(const ptq_equalizing *spec)
     return false;
 }
 
+/* The job may have freed the float model's program, which is as large as its weights. */
+static ptq_status find_ties(const ptq_transform_call *call, ptq_arena *scratch,
+                            ptq_channel_ties *ties, ptq_error *err)
+{
+    const ptq_plan *plan = call->plan;
+    const ptq_runnable *model = &call->model;
+    ptq_program *own = NULL;
+    ptq_tensor *inputs;
+
+    PTQ_NEW(inputs, scratch, plan->graph->inputs.count, err);
+    PTQ_TRY(ptq_samples_read(call->samples, 0, scratch, inputs, err));
+    if (!model->program)
+        PTQ_TRY(ptq_program_create(model->fused, NULL, plan->target, call->engine, &own, err));
+
+    const ptq_status status =
+        ptq_channel_ties_find(plan->graph, model->fused, own ? own : model->program,
+                              plan->statistics, inputs, scratch, ties, err);
+    ptq_program_free(own);
+    return status;
+}
+
 static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_plan *plan = call->plan;
     const ptq_graph *graph = plan->graph;
     ptq_layer_noise *noise;
     ptq_channel_ties ties;
-    ptq_tensor *inputs;
     ptq_graph *copy;
     float *factors;
     bool *loose;
 
-    PTQ_NEW(inputs, scratch, graph->inputs.count, err);
-    PTQ_TRY(ptq_samples_read(call->samples, 0, scratch, inputs, err));
-    PTQ_TRY(ptq_channel_ties_find(graph, call->model.fused, call->model.program, plan->statistics,
-                                  inputs, scratch, &ties, err));
+    PTQ_TRY(find_ties(call, scratch, &ties, err));
     PTQ_NEW(loose, scratch, ties.value_count, err);
     PTQ_TRY(loosen_inputs(plan, &ties, loose, scratch, err));
 

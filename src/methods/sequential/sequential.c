@@ -131,23 +131,42 @@ static ptq_status set_fake_quant_constant(ptq_node *node, size_t slot, ptq_tenso
     return ptq_replace_constant(node, slot, &values, err);
 }
 
+/* In the order of the float weights. */
+static ptq_status dequantize(const ptq_qmatrix *matrix, ptq_arena *arena, ptq_tensor *reals,
+                             ptq_error *err)
+{
+    const ptq_weight_order *order = &matrix->order;
+    const ptq_strides by_rows = ptq_tensor_strides(&(ptq_tensor){.shape = order->parts});
+    float *rows;
+
+    *reals = (ptq_tensor){.type = PTQ_F32, .shape = order->shape};
+    PTQ_TRY(ptq_tensor_alloc(reals, arena, err));
+    if (ptq_qmatrix_is_uniform(matrix)) {
+        ptq_dequantize_tensor(&matrix->codes, &matrix->type, reals);
+        return PTQ_OK;
+    }
+    PTQ_NEW(rows, arena, matrix->rows * matrix->columns, err);
+    PTQ_TRY(ptq_qmatrix_decode(matrix, (ptq_band){0, matrix->rows}, arena, rows, err));
+    ptq_copy_strided(reals->data, &order->strides, rows, &by_rows, &order->parts, sizeof *rows);
+    return PTQ_OK;
+}
+
 static ptq_status set_fake_quant_weights(sequence *s, ptq_node *node, const ptq_qmatrix *matrix,
                                          ptq_error *err)
 {
     ptq_arena *arena = &s->fake_quant_weights;
-    ptq_tensor reals = {.type = PTQ_F32, .shape = matrix->codes.shape};
+    ptq_tensor reals;
 
-    if (!ptq_qmatrix_is_uniform(matrix)) {
+    if (ptq_formats[s->plan->target->format].is_decoder) {
         const ptq_input_blocks blocks = s->is_coarse ? PTQ_SHORT_BLOCKS : PTQ_FLOAT_INPUT;
 
         PTQ_TRY(ptq_gemm_take_band(node, matrix, (ptq_band){0, matrix->rows}, blocks, arena, err));
         ptq_qmatrix_release(matrix);
         return PTQ_OK;
     }
-    PTQ_TRY(ptq_tensor_alloc(&reals, arena, err));
-    ptq_dequantize_tensor(&matrix->codes, &matrix->type, &reals);
+    PTQ_TRY(dequantize(matrix, arena, &reals, err));
     ptq_qmatrix_release(matrix);
-    return set_fake_quant_constant(node, 1, reals, matrix->type.expressed, arena, err);
+    return set_fake_quant_constant(node, 1, reals, matrix->order.type, arena, err);
 }
 
 static ptq_status update_fake_quant(sequence *s, size_t index, const ptq_layer *layer,
