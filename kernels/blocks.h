@@ -1,4 +1,4 @@
-/* Products with weights of 4 or 8 bits that have a scale for each block along the depth. */
+/* Products with weights of 4 to 8 bits that have a scale for each block along the depth. */
 #ifndef PTQ_KERNELS_BLOCKS_H
 #define PTQ_KERNELS_BLOCKS_H
 
@@ -10,9 +10,16 @@
 /* A block's length is a power of two between these. Sums over the longest stay exact in a float. */
 enum { PTQ_SHORTEST_BLOCK = 16, PTQ_LONGEST_BLOCK = 256 };
 
+/* Codes have 4, 5, 6 or 8 bits. The fewer, the more of their products add up in 16 bits. */
 typedef struct ptq_block_format {
     size_t bits, length;
 } ptq_block_format;
+
+/* A code takes a nibble or a byte. */
+static inline size_t ptq_block_stored_bits(ptq_block_format format)
+{
+    return format.bits == 4 ? 4 : 8;
+}
 
 /* A panel holds a kernel's columns, block after block. A block is rows of one 32-bit word for each
  * column: the float scales, the float zero points, and then the unsigned codes, each word filled
@@ -21,7 +28,7 @@ enum { PTQ_SCALE_ROW, PTQ_ZERO_ROW, PTQ_FIRST_CODE_ROW };
 
 static inline size_t ptq_block_rows(ptq_block_format format)
 {
-    return PTQ_FIRST_CODE_ROW + format.length * format.bits / 32;
+    return PTQ_FIRST_CODE_ROW + format.length * ptq_block_stored_bits(format) / 32;
 }
 
 /* Where activation `i` of a row goes. Against 4 bits, every eight have their even members first, to
@@ -59,6 +66,9 @@ typedef struct ptq_block_kernels {
     /* Multiplies each block by 127 over its largest magnitude, and rounds to nearest even. */
     void (*round)(ptq_block_input out, const float *x, size_t blocks, ptq_block_format format);
     void (*multiply)(const ptq_block_product *product);
+    /* The same for one row of floats, `x`. Of the product's input it reads only each block's sum.
+     * Codes at the same place in each half of a word have a partial sum of their own. */
+    void (*multiply_floats)(const ptq_block_product *product, const float *x);
     /* Writes a panel's real weights as [depth][columns]. */
     void (*expand)(float *out, const uint32_t *panel, size_t blocks, ptq_block_format format);
 } ptq_block_kernels;

@@ -1,9 +1,9 @@
 /* The block products, written once for any vector width.
  *
  * The file that includes this has included its code_lanes.h. It supplies the tile's size in ROWS
- * and VECTORS, and `partials`: sums that `add_products` can give RUN weights before `widen` makes
- * ints of them. Unless it has WHOLE_BYTES, 8-bit weights are multiplied a nibble at a time, so that
- * they cannot saturate. */
+ * and VECTORS, and two multiplications. `add_products` gives `partials` a run of weights of up to
+ * 6 bits before `widen` makes ints of them, and RUN is that run's length at 4 bits.
+ * `add_byte_products` takes weights of 8 bits, less CENTRE. */
 #ifndef PTQ_KERNELS_BLOCKS_SIMD_H
 #define PTQ_KERNELS_BLOCKS_SIMD_H
 
@@ -19,50 +19,93 @@ INLINE words load(const void *row, int vector)
     return (words)load_bytes((const char *)row + vector * BYTES);
 }
 
-/* Adds some bits of every byte in a row of codes, times four activations of each input row. */
-INLINE void add_codes(partials sums[ROWS][VECTORS], const uint32_t *codes, int shift, uint32_t mask,
-                      const int8_t *input, size_t stride, int rows)
+INLINE void fetch_ahead(const uint32_t *row)
 {
-    words weights[VECTORS];
-
     UNROLLED
-    for (int v = 0; v < VECTORS; v++)
-        weights[v] = load(codes, v) >> shift & mask;
-    EACH_IN_TILE (r, v, rows)
-        sums[r][v] = add_products(sums[r][v], weights[v], splat_word(input + r * stride));
+    for (int word = 0; word < COLUMNS; word += 16)
+        __builtin_prefetch((const char *)(row + word) + FETCH_AHEAD);
 }
 
-/* Adds up to RUN weights to `totals`: all their bits, or of a byte the half at `shift`. */
-INLINE void add_run(ints totals[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
-                    size_t length, size_t stride, int rows, int bits, int shift)
+/* Adds a row of codes, times the activations of each input row that meet them. */
+INLINE void add_codes(partials sums[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
+                      size_t stride, int rows, int bits)
 {
-    const uint32_t mask = bits == 8 && WHOLE_BYTES ? UINT32_MAX : 0x0f0f0f0f;
-    const int8_t *end = input + length;
+    fetch_ahead(codes);
+    UNROLLED
+    for (int shift = 0; shift < 8; shift += bits == 4 ? 4 : 8) {
+        words weights[VECTORS];
+
+        UNROLLED
+        for (int v = 0; v < VECTORS; v++)
+            weights[v] = bits == 4 ? load(codes, v) >> shift & 0x0f0f0f0f : load(codes, v);
+        EACH_IN_TILE (r, v, rows)
+            sums[r][v] =
+                add_products(sums[r][v], weights[v], splat_word(input + r * stride + shift));
+    }
+}
+
+/* The first row of codes is apart, which saves adding its products to zeros. */
+INLINE void add_run(ints totals[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
+                    size_t length, size_t stride, int rows, int bits)
+{
+    const size_t per_word = bits == 4 ? 8 : 4;
+    size_t done = per_word;
     partials sums[ROWS][VECTORS];
 
     EACH_IN_TILE (r, v, rows)
         sums[r][v] = (partials){0};
+    add_codes(sums, codes, input, stride, rows, bits);
     ROLLED
     do {
-        UNROLLED
-        for (int word = 0; word < COLUMNS; word += 16)
-            if (shift == 0)
-                __builtin_prefetch((const char *)(codes + word) + FETCH_AHEAD);
-        add_codes(sums, codes, shift, mask, input, stride, rows);
-        if (bits == 4)
-            add_codes(sums, codes, 4, mask, input + 4, stride, rows);
         codes += COLUMNS;
-        input += 32 / bits;
-    } while (input < end);
+        add_codes(sums, codes, input + done, stride, rows, bits);
+        done += per_word;
+    } while (done < length);
     EACH_IN_TILE (r, v, rows)
-        totals[r][v] += widen(sums[r][v], 1 << shift);
+        totals[r][v] += widen(sums[r][v]);
+}
+
+INLINE void add_bytes(ints totals[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
+                      size_t length, size_t stride, int rows)
+{
+    const int8_t *end = input + length;
+
+    ROLLED
+    do {
+        words weights[VECTORS];
+
+        fetch_ahead(codes);
+        UNROLLED
+        for (int v = 0; v < VECTORS; v++)
+            weights[v] = load(codes, v) ^ CENTRE * 0x01010101U;
+        EACH_IN_TILE (r, v, rows)
+            totals[r][v] =
+                add_byte_products(totals[r][v], weights[v], splat_word(input + r * stride));
+        codes += COLUMNS;
+        input += 4;
+    } while (input < end);
+}
+
+INLINE void add_block(ints totals[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
+                      size_t length, size_t stride, int rows, int bits, bool one_run)
+{
+    const size_t run = one_run ? length : (size_t)RUN >> (bits - 4);
+
+    if (bits == 8) {
+        add_bytes(totals, codes, input, length, stride, rows);
+        return;
+    }
+    add_run(totals, codes, input, run, stride, rows, bits);
+    for (size_t done = run; done < length; done += run)
+        add_run(totals, codes + done / (bits == 4 ? 8 : 4) * COLUMNS, input + done, run, stride,
+                rows, bits);
 }
 
 INLINE void multiply_tile(const ptq_block_product *p, size_t first, int rows, int bits,
                           bool one_run)
 {
     const size_t length = p->format.length, stride = p->blocks * length;
-    const size_t run = length < RUN ? length : RUN;
+    const size_t block_words = ptq_block_rows((ptq_block_format){bits, length}) * COLUMNS;
     const ptq_block_summary *summaries = p->input.summaries + first * p->blocks;
     const int8_t *input = p->input.codes + first * stride;
     const uint32_t *block = p->panel;
@@ -70,21 +113,14 @@ INLINE void multiply_tile(const ptq_block_product *p, size_t first, int rows, in
 
     EACH_IN_TILE (r, v, rows)
         out[r][v] = (floats)load(p->bias, v);
-    for (size_t b = 0; b < p->blocks; b++) {
-        const uint32_t *row = block + PTQ_FIRST_CODE_ROW * COLUMNS;
+    for (size_t b = 0; b < p->blocks; b++, block += block_words, input += length) {
         ints totals[ROWS][VECTORS];
-        size_t left = length;
 
         EACH_IN_TILE (r, v, rows)
-            totals[r][v] = (ints){0};
-        do {
-            add_run(totals, row, input, run, stride, rows, bits, 0);
-            if (bits == 8 && !WHOLE_BYTES)
-                add_run(totals, row, input, run, stride, rows, bits, 4);
-            row += run * bits / 32 * COLUMNS;
-            input += run;
-            left -= run;
-        } while (!one_run && left);
+            totals[r][v] =
+                (ints){0} + (bits == 8 ? CENTRE * (int32_t)summaries[r * p->blocks + b].sum : 0);
+        add_block(totals, block + PTQ_FIRST_CODE_ROW * COLUMNS, input, length, stride, rows, bits,
+                  one_run);
         EACH_IN_TILE (r, v, rows) {
             const ptq_block_summary summary = summaries[r * p->blocks + b];
             const floats zeros = (floats)load(block + PTQ_ZERO_ROW * COLUMNS, v);
@@ -92,7 +128,6 @@ INLINE void multiply_tile(const ptq_block_product *p, size_t first, int rows, in
 
             out[r][v] = multiply_add(dot, (floats)load(block, v) * summary.scale, out[r][v]);
         }
-        block = row;
     }
     for (int r = 0; r < rows; r++)
         memcpy(p->out + (first + r) * p->out_stride, out[r], p->columns * sizeof(float));
@@ -109,16 +144,80 @@ INLINE void multiply_tiles(ptq_block_product p, int bits, bool one_run)
         multiply_tile(&p, first, 1, bits, one_run);
 }
 
+/* Where any block is one run, codes in bytes gain nothing by having fewer bits. */
 static void multiply(const ptq_block_product *product)
 {
     const bool any_block_fits = (int)RUN == PTQ_LONGEST_BLOCK;
+    const ptq_block_format format = product->format;
 
-    if (product->format.bits == 8)
-        multiply_tiles(*product, 8, any_block_fits);
-    else if (!any_block_fits && product->format.length > RUN)
-        multiply_tiles(*product, 4, false);
-    else
+    if (format.bits == 4 && (any_block_fits || format.length <= RUN))
         multiply_tiles(*product, 4, true);
+    else if (any_block_fits || format.bits == 8)
+        multiply_tiles(*product, 8, true);
+    else if (format.bits == 4)
+        multiply_tiles(*product, 4, false);
+    else if (format.bits == 5)
+        multiply_tiles(*product, 5, false);
+    else
+        multiply_tiles(*product, 6, false);
+}
+
+/* A code is masked where it lies in its half of a word, so its sum is a power of two too large. */
+INLINE void add_float_products(floats sums[][VECTORS], const uint32_t *codes, const float *x,
+                               int bits)
+{
+    const int places = 16 / bits;
+
+    fetch_ahead(codes);
+    UNROLLED
+    for (int i = 0; i < 2 * places; i++) {
+        const uint32_t mask = ((1U << bits) - 1) << i % places * bits;
+
+        UNROLLED
+        for (int v = 0; v < VECTORS; v++)
+            sums[i % places][v] =
+                multiply_add(to_floats((ints)(load(codes, v) >> i / places * 16 & mask)),
+                             splat(x[i]), sums[i % places][v]);
+    }
+}
+
+INLINE void multiply_float_row(ptq_block_product p, const float *x, int bits)
+{
+    const uint32_t *block = p.panel;
+    floats out[VECTORS];
+
+    memcpy(out, p.bias, sizeof out);
+    for (size_t b = 0; b < p.blocks; b++) {
+        const uint32_t *row = block + PTQ_FIRST_CODE_ROW * COLUMNS;
+        floats sums[4][VECTORS];
+
+        fetch_ahead(block);
+        fetch_ahead(block + COLUMNS);
+        EACH_IN_TILE (place, v, 16 / bits)
+            sums[place][v] = splat(0);
+        for (const float *end = x + p.format.length; x < end; x += 32 / bits, row += COLUMNS)
+            add_float_products(sums, row, x, bits);
+        UNROLLED
+        for (int v = 0; v < VECTORS; v++) {
+            floats dot =
+                (floats)load(block + PTQ_ZERO_ROW * COLUMNS, v) * -p.input.summaries[b].sum;
+
+            UNROLLED
+            for (int place = 0; place < 16 / bits; place++)
+                dot = multiply_add(sums[place][v], splat(1 / (float)(1 << place * bits)), dot);
+            out[v] = multiply_add(dot, (floats)load(block, v), out[v]);
+        }
+        block = row;
+    }
+    memcpy(p.out, out, p.columns * sizeof(float));
+}
+
+static void multiply_floats(const ptq_block_product *product, const float *x)
+{
+    if (product->format.bits == 4)
+        multiply_float_row(*product, x, 4);
+    else
+        multiply_float_row(*product, x, 8);
 }
 
 INLINE void expand_block(float *out, const uint32_t *block, size_t length, int bits)

@@ -1,7 +1,7 @@
 #include "kernels/avx2/code_lanes.h"
 
 /* Eight pairs of products with nibbles fit in 16 bits. */
-enum { ROWS = 4, VECTORS = 2, RUN = 32, WHOLE_BYTES = false };
+enum { ROWS = 4, VECTORS = 2, RUN = 32, CENTRE = 128 };
 
 typedef shorts partials;
 
@@ -13,9 +13,19 @@ INLINE partials add_products(partials sums, words weights, words inputs)
     return sums;
 }
 
-INLINE ints widen(partials sums, int factor)
+INLINE ints widen(partials sums)
 {
-    return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16((int16_t)factor));
+    return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}
+
+/* The weights' signs move to the inputs, so that a pair of products fits in 16 bits. */
+INLINE ints add_byte_products(ints sums, words weights, words inputs)
+{
+    const __m256i turned = _mm256_sign_epi8((__m256i)inputs, (__m256i)weights);
+
+    sums += widen((partials)_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights), turned));
+    __asm__ volatile("" : "+v"(sums));
+    return sums;
 }
 
 #include "kernels/blocks_simd.h"
@@ -66,4 +76,5 @@ void ptq_avx2_round_blocks(ptq_block_input out, const float *x, size_t blocks,
     }
 }
 
-const ptq_block_kernels ptq_blocks_avx2 = {COLUMNS, ptq_avx2_round_blocks, multiply, expand};
+const ptq_block_kernels ptq_blocks_avx2 = {COLUMNS, ptq_avx2_round_blocks, multiply,
+                                           multiply_floats, expand};

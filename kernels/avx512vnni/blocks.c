@@ -1,7 +1,7 @@
 #include "kernels/blocks.h"
 #include "kernels/avx512/code_lanes.h"
 
-enum { ROWS = 5, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = true };
+enum { ROWS = 5, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, CENTRE = 0 };
 
 typedef ints partials;
 
@@ -10,11 +10,14 @@ INLINE partials add_products(partials sums, words weights, words inputs)
     return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
 }
 
-INLINE ints widen(partials sums, int factor)
+INLINE ints widen(partials sums)
 {
-    return sums * factor;
+    return sums;
 }
+
+#define add_byte_products add_products
 
 #include "kernels/blocks_simd.h"
 
-const ptq_block_kernels ptq_blocks_avx512_vnni = {COLUMNS, ptq_avx2_round_blocks, multiply, expand};
+const ptq_block_kernels ptq_blocks_avx512_vnni = {COLUMNS, ptq_avx2_round_blocks, multiply,
+                                                  multiply_floats, expand};

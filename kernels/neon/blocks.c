@@ -2,7 +2,7 @@
 #include "kernels/neon/code_lanes.h"
 
 /* The dot product takes signed weights, which nibbles can pass for. */
-enum { ROWS = 4, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, WHOLE_BYTES = false };
+enum { ROWS = 4, VECTORS = 4, RUN = PTQ_LONGEST_BLOCK, CENTRE = 128 };
 
 typedef ints partials;
 
@@ -11,10 +11,12 @@ INLINE partials add_products(partials sums, words weights, words inputs)
     return (ints)vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)inputs);
 }
 
-INLINE ints widen(partials sums, int factor)
+INLINE ints widen(partials sums)
 {
-    return sums * factor;
+    return sums;
 }
+
+#define add_byte_products add_products
 
 #include "kernels/blocks_simd.h"
 
@@ -62,4 +64,5 @@ static void round_blocks(ptq_block_input out, const float *x, size_t blocks,
     }
 }
 
-const ptq_block_kernels ptq_blocks_neon = {COLUMNS, round_blocks, multiply, expand};
+const ptq_block_kernels ptq_blocks_neon = {COLUMNS, round_blocks, multiply, multiply_floats,
+                                           expand};

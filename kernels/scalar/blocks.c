@@ -13,8 +13,9 @@ static float parameter(const uint32_t *block, size_t row, size_t column)
     return value;
 }
 
-static int32_t weight(const uint32_t *block, size_t bits, size_t k, size_t column)
+static int32_t weight(const uint32_t *block, ptq_block_format format, size_t k, size_t column)
 {
+    const size_t bits = ptq_block_stored_bits(format);
     const uint32_t word = block[(PTQ_FIRST_CODE_ROW + k * bits / 32) * COLUMNS + column];
 
     return (int32_t)(word >> k * bits % 32 & ((1U << bits) - 1));
@@ -54,7 +55,7 @@ static void multiply_row(const ptq_block_product *p, size_t row)
 
         for (size_t k = 0; k < format.length; k++)
             for (size_t c = 0; c < COLUMNS; c++)
-                totals[c] += codes[ptq_block_place(format, k)] * weight(block, format.bits, k, c);
+                totals[c] += codes[ptq_block_place(format, k)] * weight(block, format, k, c);
         for (size_t c = 0; c < p->columns; c++) {
             const float dot = (float)totals[c] - parameter(block, PTQ_ZERO_ROW, c) * summary.sum;
 
@@ -69,14 +70,34 @@ static void multiply(const ptq_block_product *product)
         multiply_row(product, row);
 }
 
+static void multiply_floats(const ptq_block_product *p, const float *x)
+{
+    const size_t places = 16 / ptq_block_stored_bits(p->format), length = p->format.length;
+
+    memcpy(p->out, p->bias, p->columns * sizeof *p->out);
+    for (size_t b = 0; b < p->blocks; b++, x += length)
+        for (size_t c = 0; c < p->columns; c++) {
+            const uint32_t *block = p->panel + b * ptq_block_rows(p->format) * COLUMNS;
+            float sums[4] = {0};
+            float dot = -parameter(block, PTQ_ZERO_ROW, c) * p->input.summaries[b].sum;
+
+            for (size_t k = 0; k < length; k++)
+                sums[k % places] =
+                    fmaf((float)weight(block, p->format, k, c), x[k], sums[k % places]);
+            for (size_t place = 0; place < places; place++)
+                dot += sums[place];
+            p->out[c] = fmaf(dot, parameter(block, PTQ_SCALE_ROW, c), p->out[c]);
+        }
+}
+
 static void expand(float *out, const uint32_t *panel, size_t blocks, ptq_block_format format)
 {
     for (; blocks--; panel += ptq_block_rows(format) * COLUMNS)
         for (size_t k = 0; k < format.length; k++)
             for (size_t c = 0; c < COLUMNS; c++)
-                *out++ =
-                    ((float)weight(panel, format.bits, k, c) - parameter(panel, PTQ_ZERO_ROW, c)) *
-                    parameter(panel, PTQ_SCALE_ROW, c);
+                *out++ = ((float)weight(panel, format, k, c) - parameter(panel, PTQ_ZERO_ROW, c)) *
+                         parameter(panel, PTQ_SCALE_ROW, c);
 }
 
-const ptq_block_kernels ptq_blocks_scalar = {COLUMNS, round_blocks, multiply, expand};
+const ptq_block_kernels ptq_blocks_scalar = {COLUMNS, round_blocks, multiply, multiply_floats,
+                                             expand};

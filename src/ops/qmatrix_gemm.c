@@ -21,11 +21,14 @@ static block_operands operands_for(const ptq_qmatrix *matrix, size_t rows)
     const bool nibbles =
         matrix->storage->bits <= 4 && !matrix->grid.levels && matrix->codes.type != PTQ_I8;
     block_operands o = {.block = PTQ_LONGEST_BLOCK / 2, .bits = nibbles ? 4 : 8};
+    /* Codes of 5 or 6 bits leave the top of their bytes clear, which the kernels make use of. */
+    const unsigned used =
+        matrix->storage->bits > 4 && !matrix->grid.levels ? matrix->storage->bits : o.bits;
 
     while (o.block > PTQ_SHORTEST_BLOCK && matrix->grid.block % o.block)
         o.block /= 2;
     o.blocks = ptq_divide_up(matrix->columns, o.block);
-    o.offset = ptq_grid_level(&matrix->grid, matrix->grid.min) == 0 ? 0 : 1 << (o.bits - 1);
+    o.offset = ptq_grid_level(&matrix->grid, matrix->grid.min) == 0 ? 0 : 1 << (used - 1);
     o.scales = ptq_matrix_tensor(PTQ_F32, rows, o.blocks);
     o.zeros = o.scales;
     o.codes = (ptq_tensor){
@@ -43,7 +46,8 @@ static void store_row(const block_operands *o, size_t grid_block, size_t row, in
     float *zeros = (float *)o->zeros.data + row * o->blocks;
 
     for (size_t block = 0; block < o->blocks; block++) {
-        const ptq_affine step = steps[block * o->block / grid_block];
+        const ptq_affine step =
+            steps[o->block == grid_block ? block : block * o->block / grid_block];
         const bool constant = step.scale == 0; /* then its offset serves as the scale of a 1 */
 
         if (constant)

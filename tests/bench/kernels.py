@@ -50,7 +50,8 @@ class Layer:
         return Model(self.name, path, samples, samples, self.schemes)
 
 
-EVERY_SCHEME = ("float", "int8", "int4, int8 activations", "int4 blocks")
+ROUNDED_INPUT = "int4 blocks, input rounded to int8"  # as llama.cpp runs them
+EVERY_SCHEME = ("float", "int8", "int4, int8 activations", "int4 blocks", ROUNDED_INPUT)
 LAYERS = [
     Layer("Matrix, 128 by 768 by 3072", "MatMul", (1, 128, 768), (768, 3072), EVERY_SCHEME),
     Layer("Vector by matrix, 2048 square", "MatMul", (1, 1, 2048), (2048, 2048), EVERY_SCHEME),
@@ -81,6 +82,16 @@ def openblas_ms(rows: int, columns: int, depth: int) -> float:
     return best_ms(lambda: blas.cblas_sgemm(*sizes, one, a, depth, b, columns, zero, c, columns))
 
 
+def file_for(model: Model, scheme: str) -> Path:
+    if scheme == "float":
+        return model.path
+    if scheme != ROUNDED_INPUT:
+        return ours.quantized(model, scheme, "fast")
+    job = ours.job(model, "int4 blocks", "fast", out := FOLDER / "ours.onnx")
+    subprocess.run([*job, "--set", "activations.rounding=int8"], check=True)
+    return out
+
+
 def table() -> Iterator[list[str]]:
     peak = peaks()
     yield ["Layer", "Scheme", "GOP/s", "Of the peak", "Times OpenBLAS's float"]
@@ -90,7 +101,7 @@ def table() -> Iterator[list[str]]:
         model = layer.model()
         theirs = openblas_ms(*layer.product) if layer.groups == 1 else None
         for scheme in layer.schemes:
-            path = model.path if scheme == "float" else ours.quantized(model, scheme, "fast")
+            path = file_for(model, scheme)
             ms = max(
                 op["ms"]
                 for op in ours.timings(path, model.test)["operators"]

@@ -28,16 +28,17 @@ static void *allocate(size_t count, size_t size)
 }
 
 /* An extreme problem has the largest products throughout, which would overflow a careless sum. */
-static void fill(problem *p, uint64_t *seed, bool extreme)
+static void fill(problem *p, uint64_t *seed, size_t bits, bool extreme)
 {
-    p->format = (ptq_block_format){4 << random_int(seed, 0, 1), 16 << random_int(seed, 0, 4)};
+    p->format = (ptq_block_format){bits, 16 << random_int(seed, 0, 4)};
     p->rows = random_int(seed, 1, MOST_ROWS);
     p->columns = random_int(seed, 1, MOST_COLUMNS);
     p->blocks = random_int(seed, 1, MOST_BLOCKS);
 
     const int top = (1 << p->format.bits) - 1;
+    const float sign = random_int(seed, 0, 1) ? 1 : -1;
     for (size_t i = 0; i < MOST_ROWS * MOST_DEPTH; i++)
-        p->input[i] = extreme ? -1 : i < PTQ_SHORTEST_BLOCK ? 0 : random_float(seed, -1, 1);
+        p->input[i] = extreme ? sign : i < PTQ_SHORTEST_BLOCK ? 0 : random_float(seed, -1, 1);
     for (size_t c = 0; c < p->columns; c++) {
         p->bias[c] = random_float(seed, -1, 1);
         for (size_t b = 0; b < p->blocks; b++) {
@@ -45,7 +46,7 @@ static void fill(problem *p, uint64_t *seed, bool extreme)
             p->zeros[c][b] = (float)random_int(seed, 0, top);
         }
         for (size_t k = 0; k < MOST_DEPTH; k++)
-            p->codes[c][k] = (uint8_t)(extreme ? top : random_int(seed, 0, top));
+            p->codes[c][k] = (uint8_t)(extreme ? (c % 3 == 2 ? 0 : top) : random_int(seed, 0, top));
     }
 }
 
@@ -67,7 +68,7 @@ static uint32_t *pack(const problem *p, size_t width, size_t first)
 
             memcpy(block + PTQ_SCALE_ROW * width, &p->scales[c][b], sizeof *block);
             memcpy(block + PTQ_ZERO_ROW * width, &p->zeros[c][b], sizeof *block);
-            for (size_t k = 0, bit = 0; k < length; k++, bit += p->format.bits)
+            for (size_t k = 0, bit = 0; k < length; k++, bit += ptq_block_stored_bits(p->format))
                 block[(PTQ_FIRST_CODE_ROW + bit / 32) * width] |=
                     (uint32_t)p->codes[c][b * length + k] << bit % 32;
         }
@@ -87,6 +88,20 @@ static void check_expanded(const problem *p, const ptq_block_kernels *kernels,
     free(weights);
 }
 
+/* The first row once more, without rounding it. */
+static void multiply_unrounded(const problem *p, const ptq_block_kernels *kernels,
+                               ptq_block_product product)
+{
+    ptq_block_summary summaries[MOST_BLOCKS] = {{0}};
+
+    for (size_t k = 0; k < p->blocks * p->format.length; k++)
+        summaries[k / p->format.length].sum += p->input[k];
+    product.input = (ptq_block_input){NULL, summaries};
+    product.out += MOST_ROWS * STRIDE;
+    kernels->multiply_floats(&product, p->input);
+}
+
+/* The row after the most that a problem has is for `multiply_unrounded`. */
 static void solve(const problem *p, const ptq_block_kernels *kernels, float *out)
 {
     const size_t blocks = p->rows * p->blocks;
@@ -110,6 +125,7 @@ static void solve(const problem *p, const ptq_block_kernels *kernels, float *out
         };
 
         kernels->multiply(&product);
+        multiply_unrounded(p, kernels, product);
         check_expanded(p, kernels, &product, first);
         free(panel);
     }
@@ -131,19 +147,21 @@ static void check_near_float(const problem *p, const float *out)
                 slack += fabsf(real_weight(p, k, c)) / 254;
             }
             assert_true(fabs(out[r * STRIDE + c] - sum) <= slack);
+            assert_true(r || fabs(out[MOST_ROWS * STRIDE + c] - sum) <= 1e-4);
         }
 }
 
 static void every_instruction_set_gives_the_same_bits(void **state)
 {
+    static const size_t widths[] = {4, 5, 6, 8};
     problem *p = allocate(1, sizeof *p);
     uint64_t seed = 0;
 
     (void)state;
-    for (int round = 0; round < 60; round++) {
-        float out[PTQ_ISA_COUNT][MOST_ROWS * STRIDE] = {{0}};
+    for (int round = 0; round < 80; round++) {
+        float out[PTQ_ISA_COUNT][(MOST_ROWS + 1) * STRIDE] = {{0}};
 
-        fill(p, &seed, round % 4 == 0);
+        fill(p, &seed, widths[round / 4 % 4], round % 4 == 0);
         for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
             const ptq_block_kernels kernels = ptq_kernels_for(isa).blocks;
 

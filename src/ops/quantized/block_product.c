@@ -19,6 +19,8 @@ enum {
     BATCH_ROWS = 256,
     /* How much of a panel is expanded to floats at once: whole blocks, within the first level. */
     EXPANDED_DEPTH = PTQ_LONGEST_BLOCK,
+    /* For so few rows, expanding the weights would take longer than the product. */
+    FEW_ROWS = 3,
 };
 
 typedef struct block_weights {
@@ -31,6 +33,7 @@ typedef struct block_weights {
 
 typedef struct block_plan {
     const block_weights *weights;
+    bool by_rows; /* each row of floats meets the codes themselves */
     size_t bias_at, codes_at, summaries_at, floats_at; /* in the scratch */
     ptrdiff_t rows[BATCH_ROWS], steps[EXPANDED_DEPTH];
 } block_plan;
@@ -74,7 +77,9 @@ static float zero_point(const block_weights *w, const ptq_tensor *zeros, size_t 
     const size_t first = column * zeros_per_column(w, zeros);
     if (zeros->type == PTQ_U8 && w->format.bits == 4)
         return (float)ptq_element_int(zeros->data, PTQ_U4, 2 * first + block);
-    return (float)ptq_tensor_real(zeros, first + block);
+    if (zeros->type == PTQ_U8)
+        return ((const uint8_t *)zeros->data)[first + block];
+    return ((const float *)zeros->data)[first + block];
 }
 
 static void pack_column(const ptq_call *call, const block_weights *w, size_t column)
@@ -94,6 +99,18 @@ static void pack_column(const ptq_call *call, const block_weights *w, size_t col
         for (size_t row = PTQ_FIRST_CODE_ROW; row < rows; row++, codes += sizeof *to)
             memcpy(to + row * width, codes, sizeof *to);
     }
+}
+
+/* Bytes that hold codes of 5 or 6 bits have quicker kernels. */
+static size_t bits_in_use(const ptq_tensor *bytes)
+{
+    const size_t count = ptq_tensor_count(bytes);
+    const uint8_t *codes = bytes->data;
+    uint8_t all = 0;
+
+    for (size_t i = 0; i < count; i++)
+        all |= codes[i];
+    return all < 1 << 5 ? 5 : (all < 1 << 6 ? 6 : 8);
 }
 
 static ptq_status check_weights(const ptq_call *call, const block_weights *w, ptq_error *err)
@@ -133,6 +150,8 @@ static ptq_status pack_weights(ptq_call *call, const block_weights **packed, ptq
     PTQ_NEW(w->panels, call->arena, ptq_divide_up(w->columns, width) * w->panel_words, err);
     for (size_t column = 0; column < w->columns; column++)
         pack_column(call, w, column);
+    if (w->format.bits == 8 && w->input_block)
+        w->format.bits = bits_in_use(call->in[CODES]);
     *packed = w;
     return PTQ_OK;
 }
@@ -165,6 +184,11 @@ static ptq_status plan_scratch(ptq_call *call, block_plan *plan, ptq_error *err)
     if (w->input_block) {
         PTQ_TRY(reserve(call, rows * padded, sizeof(int8_t), &plan->codes_at, err));
         return reserve(call, rows * w->blocks, sizeof(ptq_block_summary), &plan->summaries_at, err);
+    }
+    plan->by_rows = rows <= FEW_ROWS;
+    if (plan->by_rows) {
+        PTQ_TRY(reserve(call, padded, sizeof(float), &plan->floats_at, err));
+        return reserve(call, w->blocks, sizeof(ptq_block_summary), &plan->summaries_at, err);
     }
     for (size_t row = 0; row < rows; row++)
         plan->rows[row] = (ptrdiff_t)(row * w->depth * sizeof(float));
@@ -271,6 +295,23 @@ static void multiply_expanded(const ptq_call *call, const float *x, const ptq_bl
     }
 }
 
+/* Fills the row out to whole blocks, and sums each. */
+static void stage_row(const block_weights *w, const float *x, float *padded,
+                      ptq_block_summary *summaries)
+{
+    const size_t length = w->format.length;
+
+    memcpy(padded, x, w->depth * sizeof *x);
+    memset(padded + w->depth, 0, (w->blocks * length - w->depth) * sizeof *x);
+    for (size_t block = 0; block < w->blocks; block++) {
+        double sum = 0;
+
+        for (size_t i = 0; i < length; i++)
+            sum += *padded++;
+        summaries[block].sum = (float)sum;
+    }
+}
+
 static void multiply_batch(const ptq_call *call, size_t first, size_t rows)
 {
     const block_plan *plan = call->state;
@@ -289,6 +330,8 @@ static void multiply_batch(const ptq_call *call, size_t first, size_t rows)
         round_long_blocks(call, x, rows, product.input);
     else if (w->input_block)
         round_rows(call, x, rows, product.input);
+    else if (plan->by_rows)
+        stage_row(w, x, scratch_at(call, plan->floats_at), product.input.summaries);
     for (size_t column = 0; column < w->columns; column += width) {
         product.columns = PTQ_MIN(width, w->columns - column);
         product.panel = w->panels + column / width * w->panel_words;
@@ -296,6 +339,8 @@ static void multiply_batch(const ptq_call *call, size_t first, size_t rows)
         product.out = (float *)call->out->data + first * w->columns + column;
         if (w->input_block)
             call->kernels->blocks.multiply(&product);
+        else if (plan->by_rows)
+            call->kernels->blocks.multiply_floats(&product, scratch_at(call, plan->floats_at));
         else
             multiply_expanded(call, x, &product);
     }
@@ -305,14 +350,15 @@ static ptq_status block_product_run(ptq_call *call, ptq_error *err)
 {
     const block_plan *plan = call->state;
     const size_t columns = plan->weights->columns, rows = ptq_tensor_count(call->out) / columns;
+    const size_t batch = plan->by_rows ? 1 : BATCH_ROWS;
     float *bias = scratch_at(call, plan->bias_at);
 
     (void)err;
     memset(bias, 0, ptq_round_up(columns, call->kernels->blocks.columns) * sizeof *bias);
     if (call->in[BIAS])
         memcpy(bias, call->in[BIAS]->data, columns * sizeof *bias);
-    for (size_t first = 0; first < rows; first += BATCH_ROWS)
-        multiply_batch(call, first, PTQ_MIN(BATCH_ROWS, rows - first));
+    for (size_t first = 0; first < rows; first += batch)
+        multiply_batch(call, first, PTQ_MIN(batch, rows - first));
     ptq_clamp_output(call);
     return PTQ_OK;
 }
