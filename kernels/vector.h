@@ -105,6 +105,20 @@ typedef struct ptq_taps {
     size_t count, channels;
 } ptq_taps;
 
+/* For each of `count` steps, the squared error of rounding the weights to the nearest
+ * (code - zero) * scale, with each term times its importance.
+ *
+ * Every instruction set gives the same bits: term `i` goes to partial sum `i % PTQ_ERROR_PARTS`,
+ * and those are added in order to the terms that are left over. */
+enum { PTQ_ERROR_PARTS = 8 };
+typedef struct ptq_step_errors {
+    const float *weights, *importance; /* the second may be NULL */
+    size_t length;
+    const float *scales, *zeros;
+    size_t count;
+    ptq_bounds codes;
+} ptq_step_errors;
+
 typedef struct ptq_vector_kernels {
     void (*unary)(float *y, const float *x, size_t count, ptq_function function);
     void (*binary)(float *y, const float *a, const float *b, size_t count, ptq_binary kind,
@@ -121,6 +135,8 @@ typedef struct ptq_vector_kernels {
     ptq_moments (*moments)(const float *x, size_t count);
     /* Adds each element to its own sum, and its square to its own in `squares` unless NULL. */
     void (*accumulate)(double *sums, double *squares, const float *x, size_t count);
+
+    void (*step_errors)(float *errors, const ptq_step_errors *steps);
 
     void (*max_pool)(float *y, const ptq_taps *taps); /* leaves NaN out */
     void (*average_pool)(float *y, const ptq_taps *taps, float divisor);
@@ -162,6 +178,9 @@ void ptq_avx2_enter_codes(ptq_vector_kernels *kernels);
 void ptq_avx512_enter_codes(ptq_vector_kernels *kernels);
 void ptq_neon_enter_floats(ptq_vector_kernels *kernels);
 void ptq_neon_enter_codes(ptq_vector_kernels *kernels);
+
+/* For callers that have no table. */
+void ptq_scalar_step_errors(float *errors, const ptq_step_errors *steps);
 
 /* For fewer channels than fill a vector. */
 void ptq_scalar_max_pool_codes(uint8_t *y, const ptq_taps *taps, uint8_t flip);

@@ -51,6 +51,7 @@ INLINE float sum_of_lanes(floats x)
 }
 
 #include "kernels/functions_simd.h"
+#include "kernels/step_errors_simd.h"
 
 INLINE __m256 binary_lanes(__m256 a, __m256 b, ptq_binary kind)
 {
@@ -223,6 +224,7 @@ void ptq_avx2_enter_floats(ptq_vector_kernels *kernels)
 {
     kernels->unary = unary;
     kernels->softmax = softmax;
+    kernels->step_errors = step_errors;
     kernels->binary = binary;
     kernels->multiply_add = multiply_add;
     kernels->extremes = extremes;

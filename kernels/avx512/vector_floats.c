@@ -43,9 +43,11 @@ INLINE bool any_above(floats x, floats limit)
 }
 
 #include "kernels/functions_simd.h"
+#include "kernels/step_errors_simd.h"
 
 void ptq_avx512_enter_floats(ptq_vector_kernels *kernels)
 {
     kernels->unary = unary;
     kernels->softmax = softmax;
+    kernels->step_errors = step_errors;
 }

@@ -158,10 +158,52 @@ static void average_pool(float *y, const ptq_taps *taps, float divisor)
     }
 }
 
+/* To nearest even, in a form that vectorizes. */
+static float nearest_whole(float x)
+{
+    return (x + 0x1.8p23F) - 0x1.8p23F;
+}
+
+static inline float squared_miss(float weight, float per_scale, float part, ptq_bounds codes)
+{
+    const float steps = weight * per_scale + part, above = steps > codes.min ? steps : codes.min;
+    const float miss = steps - nearest_whole(above < codes.max ? above : codes.max);
+
+    return miss * miss;
+}
+
+static float step_error(const ptq_step_errors *e, float scale, float zero)
+{
+    const float whole = nearest_whole(zero), part = zero - whole, per_scale = 1 / scale;
+    const ptq_bounds codes = {e->codes.min - whole, e->codes.max - whole};
+    const float *w = e->weights, *importance = e->importance;
+    float partial[PTQ_ERROR_PARTS] = {0}, total = 0;
+    size_t i = 0;
+
+    for (; importance && i + PTQ_ERROR_PARTS <= e->length; i += PTQ_ERROR_PARTS)
+        for (size_t j = 0; j < PTQ_ERROR_PARTS; j++)
+            partial[j] += importance[i + j] * squared_miss(w[i + j], per_scale, part, codes);
+    for (; !importance && i + PTQ_ERROR_PARTS <= e->length; i += PTQ_ERROR_PARTS)
+        for (size_t j = 0; j < PTQ_ERROR_PARTS; j++)
+            partial[j] += squared_miss(w[i + j], per_scale, part, codes);
+    for (; i < e->length; i++)
+        total += (importance ? importance[i] : 1) * squared_miss(w[i], per_scale, part, codes);
+    for (size_t j = 0; j < PTQ_ERROR_PARTS; j++)
+        total += partial[j];
+    return total * scale * scale;
+}
+
+void ptq_scalar_step_errors(float *errors, const ptq_step_errors *steps)
+{
+    for (size_t i = 0; i < steps->count; i++)
+        errors[i] = step_error(steps, steps->scales[i], steps->zeros[i]);
+}
+
 void ptq_scalar_enter_floats(ptq_vector_kernels *kernels)
 {
     kernels->unary = unary;
     kernels->softmax = softmax;
+    kernels->step_errors = ptq_scalar_step_errors;
     kernels->binary = binary;
     kernels->multiply_add = multiply_add;
     kernels->extremes = extremes;

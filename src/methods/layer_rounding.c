@@ -114,6 +114,7 @@ static ptq_status round_band(const void *context, size_t index, ptq_arena *scrat
         fits[i].problem = m->problem;
         fits[i].outputs = r->output_hessians ? &r->output_hessians[m->entry.number] : NULL;
         fits[i].problem.pool = r->pool;
+        fits[i].problem.kernels = r->kernels ? &r->kernels->vector : NULL;
         PTQ_TRY(ptq_layer_read_band(m->layer, band, scratch, &fits[i].problem, err));
     }
     PTQ_TRY(r->method(&task, scratch, err));

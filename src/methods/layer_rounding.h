@@ -20,7 +20,7 @@ typedef struct ptq_rounder {
     ptq_rounding_method *method;
     const ptq_layer_inputs *inputs;
     ptq_breadth breadth;
-    const ptq_kernels *kernels;                /* with inputs */
+    const ptq_kernels *kernels;                /* may be NULL without inputs */
     const ptq_output_hessian *output_hessians; /* by the id of a layer's output; may be NULL */
 } ptq_rounder;
 

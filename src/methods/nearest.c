@@ -101,7 +101,8 @@ ptq_status ptq_plan_blank_weights(ptq_plan *plan, ptq_error *err)
 ptq_status ptq_plan_round_nearest(ptq_plan *plan, ptq_weight_cache *cache, const ptq_engine *engine,
                                   ptq_error *err)
 {
-    pass p = {.rounder = {plan, NULL, cache, engine->pool, .method = ptq_round_nearest}};
+    pass p = {.rounder = {plan, NULL, cache, engine->pool, .method = ptq_round_nearest,
+                          .kernels = &engine->kernels}};
 
     PTQ_NEW(p.results, &plan->arena, ptq_pool_size(engine->pool), err);
     PTQ_EACH_NODE_DEEP (node, plan->graph) {

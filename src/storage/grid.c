@@ -1,5 +1,6 @@
 #include "storage/grid.h"
 
+#include "storage/clipping.h"
 #include "storage/storage.h"
 #include "tensor/convert.h"
 #include "tensor/minifloat.h"
@@ -9,10 +10,13 @@
 
 enum { LANES = 8 }; /* partial sums, so that the loops vectorize */
 
+/* An all-zero filter still needs a scale that runtimes accept. */
+static const float least_scale = 1e-12F;
+
 float ptq_grid_storable(const ptq_grid *grid, float scale, float least)
 {
-    /* An all-zero filter still needs a scale that runtimes accept. */
-    float size = fmaxf(grid->signed_scales ? fabsf(scale) : scale, fmaxf(least, 1e-12F));
+    const float given = grid->signed_scales ? fabsf(scale) : scale;
+    float size = PTQ_MAX(given, PTQ_MAX(least, least_scale));
     uint16_t stored;
 
     if (grid->matrix_scale != 0)
@@ -21,12 +25,30 @@ float ptq_grid_storable(const ptq_grid *grid, float scale, float least)
     if (grid->power_scales)
         return ldexpf(1, ilogbf(fminf(size, 0x1p120F) * (float)M_SQRT2));
     if (grid->scale_type == PTQ_F16 && !grid->joint)
-        size = ptq_f16_to_f32(ptq_f32_to_f16(fminf(fmaxf(size, 0x1p-24F), 65504)));
+        size = ptq_round_to_half(size, 0x1p-24F);
     if (grid->scale_type == PTQ_BF16) {
         ptq_element_set_real(&stored, PTQ_BF16, 0, size);
         size = (float)ptq_element_real(&stored, PTQ_BF16, 0);
     }
     return grid->signed_scales && scale < 0 ? -size : size;
+}
+
+void ptq_grid_make_storable(const ptq_grid *grid, float *scales, size_t count)
+{
+    const bool halves = grid->scale_type == PTQ_F16 && !grid->joint;
+
+    if (grid->matrix_scale != 0 || grid->power_scales || grid->scale_type == PTQ_BF16) {
+        for (size_t i = 0; i < count; i++)
+            scales[i] = ptq_grid_storable(grid, scales[i], 0);
+        return;
+    }
+    for (size_t i = 0; !grid->signed_scales && i < count; i++)
+        scales[i] = PTQ_MAX(scales[i], 0);
+    /* Adding 0 makes -0 positive. */
+    for (size_t i = 0; halves && i < count; i++)
+        scales[i] = copysignf(ptq_round_to_half(fabsf(scales[i]), 0x1p-24F), scales[i] + 0);
+    for (size_t i = 0; !halves && i < count; i++)
+        scales[i] = copysignf(PTQ_MAX(fabsf(scales[i]), least_scale), scales[i] + 0);
 }
 
 void ptq_grid_join(const ptq_grid *grid, ptq_grid_step *steps, size_t count)
@@ -90,60 +112,6 @@ void ptq_grid_round_vectors(const ptq_grid *grid, const float *steps, const floa
                          importance ? importance + i : NULL, codes + i);
 }
 
-typedef struct extremes {
-    float min, max, pair;
-} extremes;
-
-static extremes find_extremes(const float *w, size_t count)
-{
-    float min[LANES] = {0}, max[LANES] = {0}, pair[LANES] = {0};
-    extremes found = {0};
-    size_t i = 0;
-
-    for (; i + 2 * LANES <= count; i += 2 * LANES)
-        for (size_t lane = 0; lane < LANES; lane++) {
-            const float a = w[i + 2 * lane], b = w[i + 2 * lane + 1];
-            const float lower = PTQ_MIN(a, b), higher = PTQ_MAX(a, b), sum = fabsf(a + b);
-
-            min[lane] = PTQ_MIN(min[lane], lower);
-            max[lane] = PTQ_MAX(max[lane], higher);
-            pair[lane] = PTQ_MAX(pair[lane], sum);
-        }
-    for (size_t lane = 0; lane < LANES; lane++)
-        found = (extremes){PTQ_MIN(found.min, min[lane]), PTQ_MAX(found.max, max[lane]),
-                           PTQ_MAX(found.pair, pair[lane])};
-    for (; i < count; i++)
-        found = (extremes){PTQ_MIN(found.min, w[i]), PTQ_MAX(found.max, w[i]),
-                           PTQ_MAX(found.pair, i % 2 ? fabsf(w[i - 1] + w[i]) : 0)};
-    return found;
-}
-
-static ptq_grid_step step_for(const ptq_grid *grid, extremes e, float fraction)
-{
-    const float min = ptq_grid_level(grid, grid->min), max = ptq_grid_level(grid, grid->max);
-
-    if (grid->asymmetric) {
-        const float scale = ptq_grid_storable(grid, fraction * (e.max - e.min) / (max - min), 0);
-        const float zero = (min + max - (e.min + e.max) / scale) / 2;
-
-        return (ptq_grid_step){scale, grid->joint ? fmaxf(zero, 0) : ptq_grid_round(grid, zero, 0)};
-    }
-    if (grid->signed_scales && e.max > -e.min)
-        return (ptq_grid_step){
-            ptq_grid_storable(grid, fraction * fminf(e.max / min, e.min / max), 0), 0};
-    const float pair = grid->pair_limit ? e.pair / (PTQ_PAIR_LIMIT - 0.5F) : 0;
-    const float scale = fmaxf(fmaxf(e.max / max, e.min / min), pair);
-    return (ptq_grid_step){ptq_grid_storable(grid, fraction * scale, 0), 0};
-}
-
-static inline float squared_miss(float weight, float per_scale, float part, float least, float most)
-{
-    const float steps = weight * per_scale + part, above = PTQ_MAX(steps, least);
-    const float miss = steps - ptq_round_small(PTQ_MIN(above, most));
-
-    return miss * miss;
-}
-
 /* The weights that share a step in a codebook or a joint grid, which are few. */
 enum { SHORT_BLOCK = 32 };
 typedef struct short_block {
@@ -174,17 +142,20 @@ static void find_levels(const ptq_grid *grid, ptq_grid_step step, const short_bl
     }
 }
 
-/* The sum of a[i] * b[i] * importance[i]. */
+/* The sum of a[i] * b[i] * importance[i]. The compiler maps these vectors to the registers of any
+ * architecture. */
 static inline float weighted_dot(const short_block *block, const float *a, const float *b)
 {
-    float partial[LANES] = {0}, total = 0;
+    typedef float half_lanes __attribute__((vector_size(LANES / 2 * sizeof(float)), aligned(4)));
+    const half_lanes *x = (const half_lanes *)a, *y = (const half_lanes *)b;
+    const half_lanes *importance = (const half_lanes *)block->importance;
+    half_lanes low = {0}, high = {0};
 
-    for (size_t i = 0; i < SHORT_BLOCK; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++)
-            partial[lane] += block->importance[i + lane] * a[i + lane] * b[i + lane];
-    for (size_t lane = 0; lane < LANES; lane++)
-        total += partial[lane];
-    return total;
+    for (size_t i = 0; i * (LANES / 2) < block->count; i += 2) {
+        low += importance[i] * x[i] * y[i];
+        high += importance[i + 1] * x[i + 1] * y[i + 1];
+    }
+    return low[0] + low[1] + low[2] + low[3] + high[0] + high[1] + high[2] + high[3];
 }
 
 /* The step that fits those levels best, by least squares; or `step`, if the grid has no such one.
@@ -215,7 +186,7 @@ static ptq_grid_step regress(const ptq_grid *grid, ptq_grid_step step, const sho
 
 /* The steps to try, around the one that clips nothing. Gives their number. */
 enum { MOST_TRIES = 36 };
-static size_t list_tries(const ptq_grid *grid, extremes e, ptq_grid_step *tries)
+static size_t list_tries(const ptq_grid *grid, ptq_extremes e, ptq_grid_step *tries)
 {
     const float per_code = PTQ_MIN(1 / (float)(grid->max - grid->min + 1), 0.13F);
     const bool few = grid->vectors || grid->power_scales; /* a try is slow, or few scales exist */
@@ -231,11 +202,11 @@ static size_t list_tries(const ptq_grid *grid, extremes e, ptq_grid_step *tries)
     const float code = per_code * (e.max - e.min);
 
     for (int i = 0; i < count; i++) {
-        const extremes trimmed = {e.min + trims[i % ends] * code, e.max - trims[i / ends] * code,
-                                  0};
+        const ptq_extremes trimmed = {e.min + trims[i % ends] * code,
+                                      e.max - trims[i / ends] * code, 0};
 
-        tries[i] = grid->asymmetric ? step_for(grid, trimmed, 1)
-                                    : step_for(grid, e, 1 + stride * (float)(i - middle));
+        tries[i] = grid->asymmetric ? ptq_clipped_step(grid, trimmed, 1)
+                                    : ptq_clipped_step(grid, e, 1 + stride * (float)(i - middle));
     }
     if (finer == 1 || !grid->levels || !grid->signed_scales || grid->vectors)
         return (size_t)count;
@@ -273,21 +244,23 @@ static ptq_grid_step fit_short_block(const ptq_grid *grid, const float *weights,
                                      const float *importance, size_t count)
 {
     ptq_grid_step tries[MOST_TRIES];
-    const size_t try_count = list_tries(grid, find_extremes(weights, count), tries);
+    const size_t try_count = list_tries(grid, ptq_find_extremes(weights, count), tries);
     const short_block b = load_block(weights, importance, count);
     ptq_grid_step best = tries[try_count / 2];
-    float least = INFINITY, levels[SHORT_BLOCK];
+    float least = INFINITY, levels[MOST_TRIES][SHORT_BLOCK], errors[MOST_TRIES];
 
-    for (size_t i = 0; i < try_count; i++) {
-        find_levels(grid, tries[i], &b, levels);
-
-        const ptq_grid_step step = regress(grid, tries[i], &b, levels);
-        const float error = error_at_levels(&b, step, levels);
-        if (error < least) {
-            least = error;
-            best = step;
+    /* In stages, so that no try waits for its own sums. */
+    for (size_t i = 0; i < try_count; i++)
+        find_levels(grid, tries[i], &b, levels[i]);
+    for (size_t i = 0; i < try_count; i++)
+        tries[i] = regress(grid, tries[i], &b, levels[i]);
+    for (size_t i = 0; i < try_count; i++)
+        errors[i] = error_at_levels(&b, tries[i], levels[i]);
+    for (size_t i = 0; i < try_count; i++)
+        if (errors[i] < least) {
+            least = errors[i];
+            best = tries[i];
         }
-    }
     return best;
 }
 
@@ -361,54 +334,46 @@ void ptq_grid_refine_joint(const ptq_grid *grid, const float *weights, const flo
     ptq_grid_join(grid, steps, count);
 }
 
-static float uniform_error(const ptq_grid *grid, ptq_grid_step step, const float *w,
-                           const float *importance, size_t count)
+static void fit_run(const ptq_grid *grid, ptq_block_run run, const ptq_vector_kernels *kernels,
+                    ptq_grid_step *steps)
 {
-    const float whole = ptq_round_small(step.zero), part = step.zero - whole;
-    const float least = (float)grid->min - whole, most = (float)grid->max - whole;
-    const float per_scale = 1 / step.scale;
-    float partial[LANES] = {0}, total = 0;
-    size_t i = 0;
+    const bool regresses =
+        !grid->is_e4m3 &&
+        (grid->levels || grid->joint ||
+         (grid->searches_finely && !grid->asymmetric && run.length <= SHORT_BLOCK));
 
-    for (; importance && i + LANES <= count; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++)
-            partial[lane] +=
-                importance[i + lane] * squared_miss(w[i + lane], per_scale, part, least, most);
-    for (; !importance && i + LANES <= count; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++)
-            partial[lane] += squared_miss(w[i + lane], per_scale, part, least, most);
-    for (; i < count; i++)
-        total +=
-            (importance ? importance[i] : 1) * squared_miss(w[i], per_scale, part, least, most);
-    for (size_t lane = 0; lane < LANES; lane++)
-        total += partial[lane];
-    return total * step.scale * step.scale;
+    if (!regresses && !grid->is_e4m3 && grid->max - grid->min < 64) {
+        ptq_search_clipping(grid, run, kernels, steps);
+        return;
+    }
+    for (size_t b = 0, at = 0; b < run.count; b++, at += run.length)
+        steps[b] = regresses
+                       ? fit_short_block(grid, run.weights + at,
+                                         run.importance ? run.importance + at : NULL, run.length)
+                       : ptq_clipped_step(grid, ptq_find_extremes(run.weights + at, run.length), 1);
 }
 
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count)
 {
-    if (grid->is_e4m3)
-        return step_for(grid, find_extremes(weights, count), 1);
-    if (grid->levels || grid->joint ||
-        (grid->searches_finely && !grid->asymmetric && count <= SHORT_BLOCK))
-        return fit_short_block(grid, weights, importance, count);
+    ptq_grid_step step;
 
-    const extremes e = find_extremes(weights, count);
-    /* In twentieths. A long row has outliers that are worth clipping; a short block has none. */
-    const int codes = grid->max - grid->min + 1;
-    const int narrowest = codes > 16 ? 19 : (count > 128 ? 6 : 14), widest = count > 128 ? 20 : 21;
-    ptq_grid_step best = step_for(grid, e, 1);
-    float least = INFINITY;
+    fit_run(grid, (ptq_block_run){weights, importance, count, 1}, NULL, &step);
+    return step;
+}
 
-    for (int share = widest; codes <= 64 && share >= narrowest; share--) {
-        const ptq_grid_step step = step_for(grid, e, (float)share / 20);
-        const float error = uniform_error(grid, step, weights, importance, count);
+void ptq_grid_fit_row(const ptq_grid *grid, const float *weights, const float *importance,
+                      size_t columns, const ptq_vector_kernels *kernels, ptq_grid_step *steps)
+{
+    for (size_t first = 0; first < columns;) {
+        const size_t length = PTQ_MIN(grid->block, columns - first);
+        const size_t count = PTQ_MIN((columns - first) / length, (size_t)PTQ_BLOCKS_TOGETHER);
 
-        if (error < least) {
-            least = error;
-            best = step;
-        }
+        fit_run(
+            grid,
+            (ptq_block_run){weights + first, importance ? importance + first : NULL, length, count},
+            kernels, steps);
+        first += count * length;
+        steps += count;
     }
-    return best;
 }

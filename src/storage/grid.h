@@ -3,6 +3,7 @@
 #define PTQ_STORAGE_GRID_H
 
 #include "kernels/integer.h"
+#include "kernels/vector.h"
 #include "storage/vector_codebook.h"
 #include "tensor/tensor.h"
 
@@ -49,8 +50,15 @@ static inline ptq_affine ptq_step_affine(ptq_grid_step step)
 ptq_grid_step ptq_grid_fit(const ptq_grid *grid, const float *weights, const float *importance,
                            size_t count);
 
+/* The same for each block of a row. `kernels` may be NULL, which is only slower. */
+void ptq_grid_fit_row(const ptq_grid *grid, const float *weights, const float *importance,
+                      size_t columns, const ptq_vector_kernels *kernels, ptq_grid_step *steps);
+
 /* The nearest scale that the grid can store, with a magnitude from `least` up. */
 float ptq_grid_storable(const ptq_grid *grid, float scale, float least);
+
+/* The same for many scales, in place and with no least magnitude. */
+void ptq_grid_make_storable(const ptq_grid *grid, float *scales, size_t count);
 
 /* Moves the steps of a row to the nearest that a joint grid can store. */
 void ptq_grid_join(const ptq_grid *grid, ptq_grid_step *steps, size_t count);
@@ -63,6 +71,22 @@ void ptq_grid_refine_joint(const ptq_grid *grid, const float *weights, const flo
 static inline float ptq_round_small(float x)
 {
     return (x + 0x1.8p23F) - 0x1.8p23F;
+}
+
+/* The nearest finite float16 to a magnitude, from `least` up. With no branch, it vectorizes. */
+static inline float ptq_round_to_half(float size, float least)
+{
+    typedef union {
+        float real;
+        uint32_t bits;
+    } word;
+    const word given = {size}, subnormal = {(size + 0.5F) - 0.5F};
+    const uint32_t normal = (given.bits + 0xfff + (given.bits >> 13 & 1)) & ~0x1fffU;
+    const uint32_t is_small = -(uint32_t)(size < 0x1p-14F);
+    const word nearest = {.bits = (subnormal.bits & is_small) | (normal & ~is_small)};
+    const float above = PTQ_MAX(nearest.real, least);
+
+    return PTQ_MIN(above, 65504);
 }
 
 static inline float ptq_grid_level(const ptq_grid *grid, int code)

@@ -69,19 +69,14 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
 
     PTQ_TRY(ptq_rounded_alloc(problem, arena, rounded, err));
     for (size_t row = 0; row < problem->rows; row++) {
-        const float *importance = importance_of(problem, row);
+        const float least = problem->least_scales ? problem->least_scales[row] : 0;
+        ptq_grid_step *steps = rounded->steps + row * rounded->blocks;
 
         PTQ_TRY(ptq_pool_poll(problem->pool, err));
-        for (size_t block = 0; block < rounded->blocks; block++) {
-            const size_t first = block * grid->block;
-            ptq_grid_step *step = &rounded->steps[row * rounded->blocks + block];
-
-            *step = ptq_grid_fit(grid, problem->weights + row * columns + first,
-                                 importance ? importance + first : NULL,
-                                 PTQ_MIN(grid->block, columns - first));
-            if (problem->least_scales)
-                step->scale = ptq_grid_storable(grid, step->scale, problem->least_scales[row]);
-        }
+        ptq_grid_fit_row(grid, problem->weights + row * columns, importance_of(problem, row),
+                         columns, problem->kernels, steps);
+        for (size_t block = 0; least > 0 && block < rounded->blocks; block++)
+            steps[block].scale = ptq_grid_storable(grid, steps[block].scale, least);
     }
     ptq_grid_join(grid, rounded->steps, problem->rows * rounded->blocks);
     if (grid->searches_finely && grid->joint && grid->joint->length > grid->block)
@@ -124,6 +119,18 @@ static void diffuse_row(const ptq_problem *problem, float *steps, float *misses,
     }
 }
 
+static void round_row(const ptq_grid *grid, const float *steps, size_t count,
+                      int8_t *restrict codes)
+{
+    const float least = (float)grid->min, most = (float)grid->max;
+
+    for (size_t i = 0; i < count; i++) {
+        const float above = PTQ_MAX(steps[i], least);
+
+        codes[i] = (int8_t)(int32_t)ptq_round_small(PTQ_MIN(above, most));
+    }
+}
+
 ptq_status ptq_round_to_grid(const ptq_problem *problem, ptq_arena *arena, ptq_rounded *rounded,
                              ptq_error *err)
 {
@@ -148,6 +155,8 @@ ptq_status ptq_round_to_grid(const ptq_problem *problem, ptq_arena *arena, ptq_r
         if (problem->grid.vectors)
             ptq_grid_round_vectors(&problem->grid, steps, importance_of(problem, row), columns,
                                    codes);
+        else if (problem->taps == 1 && !problem->grid.levels && !problem->grid.pair_limit)
+            round_row(&problem->grid, steps, columns, codes);
         else
             diffuse_row(problem, steps, misses, codes);
     }

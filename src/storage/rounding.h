@@ -15,9 +15,10 @@ typedef struct ptq_problem {
     size_t tile_rows;  /* 0 where there are no tiles */
     /* A row is `taps` runs of channels, for a kernel that is `kernel_width` wide. */
     size_t taps, kernel_width;
-    const float *importance;   /* for each group and column; may be NULL */
-    const float *least_scales; /* for each row; may be NULL */
-    ptq_pool *pool;            /* only to learn of a cancellation; may be NULL */
+    const float *importance;           /* for each group and column; may be NULL */
+    const float *least_scales;         /* for each row; may be NULL */
+    ptq_pool *pool;                    /* only to learn of a cancellation; may be NULL */
+    const ptq_vector_kernels *kernels; /* may be NULL, which is only slower */
 } ptq_problem;
 
 typedef struct ptq_rounded {

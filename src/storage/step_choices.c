@@ -3,7 +3,6 @@
 #include "storage/storage.h"
 
 #include <math.h>
-#include <string.h>
 
 /* How far the grid reaches beyond the weights at each end, in codes. Less than 0 clips them. */
 typedef struct margins {
@@ -77,21 +76,10 @@ static void round_to_multiples(const ptq_grid *grid, const ptq_step_choices *c,
     }
 }
 
-/* As ptq_grid_storable does for float16, in a form that vectorizes. */
 static void round_to_halves(float *values, size_t count, float least)
 {
-    for (size_t i = 0; i < count; i++) {
-        const float above = PTQ_MAX(fabsf(values[i]), least), size = PTQ_MIN(above, 65504);
-        uint32_t bits;
-        float power;
-
-        memcpy(&bits, &size, sizeof bits);
-        bits &= 0x7f800000;
-        memcpy(&power, &bits, sizeof power);
-
-        const float large = PTQ_MAX(power, 0x1p-14F) * 0x1p13F;
-        values[i] = copysignf((size + large) - large, values[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        values[i] = copysignf(ptq_round_to_half(fabsf(values[i]), least), values[i]);
 }
 
 static void make_storable(const ptq_grid *grid, const ptq_step_choices *c, float *scales,

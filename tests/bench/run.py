@@ -6,11 +6,13 @@ import accuracy
 import jobs
 import kernels
 import latency
+import rounding
 from models import FOLDER
 
 TABLES = {
     "accuracy": accuracy.table,
     "jobs": jobs.table,
+    "rounding": rounding.table,
     "latency": latency.table,
     "kernels": kernels.table,
 }

@@ -1,6 +1,7 @@
 #include "support/testing.h"
 
 #include "storage/rounding.h"
+#include "tensor/convert.h"
 
 #include <math.h>
 
@@ -146,9 +147,59 @@ static void scales_are_positive_storable_and_above_their_floor(void **state)
     assert_true(ptq_grid_storable(&problem.grid, 1e9F, 0) == 65504);
 }
 
+static void a_row_gets_the_steps_of_its_blocks(void **state)
+{
+    const ptq_vector_kernels kernels = ptq_vector_kernels_for(ptq_isa_within(PTQ_ISA_COUNT));
+    enum { COLUMNS = 300, SHORTEST = 16 };
+    float row[COLUMNS], importance[COLUMNS];
+    ptq_grid_step steps[COLUMNS / SHORTEST + 1];
+    uint64_t seed = 1;
+
+    (void)state;
+    for (unsigned form = 0; form < 48; form++) {
+        const ptq_grid grid = {.min = -8,
+                               .max = 7,
+                               .block = SHORTEST << form % 4 * 4 / 3,
+                               .signed_scales = form % 3 == 1,
+                               .asymmetric = form % 3 == 2,
+                               .scale_type = form / 12 % 2 ? PTQ_F16 : PTQ_F32};
+
+        for (size_t i = 0; i < COLUMNS; i++) {
+            row[i] = i < SHORTEST ? 0 : random_float(&seed, -1, 1);
+            importance[i] = random_float(&seed, 0, 1);
+        }
+        ptq_grid_fit_row(&grid, row, form < 24 ? NULL : importance, COLUMNS, &kernels, steps);
+        for (size_t first = 0; first < COLUMNS; first += grid.block) {
+            const ptq_grid_step want =
+                ptq_grid_fit(&grid, row + first, form < 24 ? NULL : importance + first,
+                             PTQ_MIN(grid.block, COLUMNS - first));
+
+            assert_memory_equal(&steps[first / grid.block], &want, sizeof want);
+            assert_true(want.scale == ptq_grid_storable(&grid, want.scale, 0));
+        }
+    }
+}
+
+static void halves_round_as_a_cast_does(void **state)
+{
+    (void)state;
+    for (uint16_t half = 0; half < 0x7bff; half++) {
+        const float tie = (ptq_f16_to_f32(half) + ptq_f16_to_f32(half + 1)) / 2;
+        const float sizes[] = {ptq_f16_to_f32(half), nextafterf(tie, 0), tie,
+                               nextafterf(tie, INFINITY)};
+
+        for (size_t i = 0; i < PTQ_COUNT(sizes); i++)
+            assert_true(ptq_round_to_half(sizes[i], 0) == ptq_f16_to_f32(ptq_f32_to_f16(sizes[i])));
+    }
+    assert_true(ptq_round_to_half(INFINITY, 0) == 65504);
+    assert_true(ptq_round_to_half(NAN, 0x1p-24F) == 0x1p-24F);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_row_gets_the_steps_of_its_blocks),
+        cmocka_unit_test(halves_round_as_a_cast_does),
         cmocka_unit_test(a_matrix_rounds_to_nearest_and_clips_nothing),
         cmocka_unit_test(pairs_reach_their_limit_and_never_pass_it),
         cmocka_unit_test(diffusion_serves_smooth_inputs_better_than_nearest),

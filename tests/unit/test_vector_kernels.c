@@ -264,6 +264,27 @@ static void code_pools(trial *t)
     assert_same_bytes(t);
 }
 
+static void step_errors(trial *t)
+{
+    const size_t count = 1 + (t->count - 1) % 19;
+
+    for (size_t i = 0; i < t->count; i++) {
+        t->reals[0][i] = random_float(&t->seed, -1, 1);
+        t->reals[1][i] = random_float(&t->seed, 0, 3);
+        t->reals[2][i] = random_float(&t->seed, 0.02F, 0.2F) * (i % 3 ? 1.0F : -1.0F);
+        t->reals[3][i] = random_float(&t->seed, -2, 2);
+    }
+    for (int weighted = 0; weighted < 2; weighted++) {
+        const ptq_step_errors steps = {
+            t->reals[0], weighted ? t->reals[1] : NULL, t->count, t->reals[2], t->reals[3], count,
+            {-8, 7}};
+
+        for (int k = 0; k < 2; k++)
+            t->kernels[k].step_errors(t->out[k], &steps);
+        assert_same_bytes(t);
+    }
+}
+
 #define TRIALS(function)                              \
     {                                                 \
 #function, run_trials, NULL, NULL, &(check *) \
@@ -278,6 +299,7 @@ int main(void)
         TRIALS(unary),       TRIALS(binary),      TRIALS(sums),
         TRIALS(float_pools), TRIALS(conversions), TRIALS(code_arithmetic),
         TRIALS(code_pools),  TRIALS(softmax),     TRIALS(wide_conversions),
+        TRIALS(step_errors),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

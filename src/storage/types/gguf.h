@@ -22,12 +22,12 @@ static inline float ptq_load_half(const uint8_t *at)
 /* Keeps the magnitude finite and from `least` up. Gives what was stored. */
 static inline float ptq_store_half(uint8_t *at, float value, float least)
 {
-    const uint16_t half =
-        ptq_f32_to_f16(copysignf(fminf(fmaxf(fabsf(value), least), 65504), value));
+    const float stored = copysignf(ptq_round_to_half(fabsf(value), least), value);
+    const uint16_t half = ptq_f32_to_f16(stored);
 
     at[0] = (uint8_t)half;
     at[1] = (uint8_t)(half >> 8);
-    return ptq_f16_to_f32(half);
+    return stored;
 }
 
 static inline float ptq_store_scale(uint8_t *at, float scale)
@@ -60,12 +60,41 @@ typedef struct ptq_bit_field {
     size_t span;
 } ptq_bit_field;
 
+/* Where a byte has one bit of each of eight neighbouring codes, a product moves them all at once.
+ */
+#define PTQ_EACH_BYTE UINT64_C(0x0101010101010101)
+
+static inline void ptq_spread_bits(int8_t *codes, uint8_t bits, unsigned shift)
+{
+    const uint64_t apart = bits * PTQ_EACH_BYTE & 0x8040201008040201;
+    const uint64_t ones = (apart + 0x7f * PTQ_EACH_BYTE) >> 7 & PTQ_EACH_BYTE;
+    const uint64_t tops = 0x80 * PTQ_EACH_BYTE;
+    uint64_t eight;
+
+    memcpy(&eight, codes, sizeof eight);
+    eight = ((eight & ~tops) + (ones << shift)) ^ (eight & tops); /* no carry leaves its byte */
+    memcpy(codes, &eight, sizeof eight);
+}
+
+static inline uint8_t ptq_gather_bits(const int8_t *codes, unsigned shift, int min)
+{
+    uint64_t eight;
+
+    ptq_offset_codes(&eight, codes, sizeof eight, -min);
+    return (uint8_t)((eight >> shift & PTQ_EACH_BYTE) * 0x0102040810204080 >> 56);
+}
+
 /* Adds the field's value to each of `count` codes. */
 static inline void ptq_load_bits(int8_t *restrict codes, const uint8_t *restrict bytes,
                                  size_t count, ptq_bit_field f)
 {
     const size_t layers = 8 / f.width;
 
+    if (f.span == 1 && f.width == 1) {
+        for (size_t i = 0; i < count / 8; i++)
+            ptq_spread_bits(codes + 8 * i, bytes[i], f.shift);
+        return;
+    }
     for (size_t run = 0; run < count / f.span; run++, codes += f.span) {
         const uint8_t *from = bytes + run / layers * f.span;
         const unsigned at = run % layers * f.width;
@@ -81,6 +110,11 @@ static inline void ptq_store_bits(uint8_t *restrict bytes, const int8_t *restric
 {
     const size_t layers = 8 / f.width;
 
+    if (f.span == 1 && f.width == 1) {
+        for (size_t i = 0; i < count / 8; i++)
+            bytes[i] = ptq_gather_bits(codes + 8 * i, f.shift, min);
+        return;
+    }
     memset(bytes, 0, count / layers);
     for (size_t run = 0; run < count / f.span; run++, codes += f.span) {
         uint8_t *to = bytes + run / layers * f.span;
