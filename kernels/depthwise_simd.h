@@ -3,12 +3,13 @@
 #ifndef PTQ_KERNELS_DEPTHWISE_SIMD_H
 #define PTQ_KERNELS_DEPTHWISE_SIMD_H
 
-enum { TILE_PIXELS = 8, MOST_TAPS = 5 };
+enum { MOST_PIXELS = 8, MOST_TAPS = 5 };
 
-/* All constants. Only a tile at an edge checks its pixels against the ends of the line. */
+/* All constants. A tile that fits lies within the line of output, and each of its windows meets the
+ * input, so only its outermost inputs can fall on pads. */
 typedef struct line_tile {
     int taps, stride, pixels;
-    bool at_edge;
+    bool fits;
 } line_tile;
 
 INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t first, size_t channel,
@@ -16,7 +17,7 @@ INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t fir
 {
     const size_t left = first * (size_t)tile.stride - l->pad; /* wraps, within the pad */
     const float *input = l->input + channel, *weights = l->weights + channel;
-    floats sums[TILE_PIXELS], taps[MOST_TAPS];
+    floats sums[MOST_PIXELS], taps[MOST_TAPS];
 
     UNROLLED
     for (int p = 0; p < tile.pixels; p++)
@@ -29,7 +30,10 @@ INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t fir
             taps[t] = load(weights, lanes);
         UNROLLED
         for (int x = 0; x < (tile.pixels - 1) * tile.stride + tile.taps; x++, at += l->channels) {
-            if (tile.at_edge && left + (size_t)x >= l->in_width)
+            const bool inner =
+                tile.fits && x >= tile.taps - 1 && x <= (tile.pixels - 1) * tile.stride;
+
+            if (!inner && left + (size_t)x >= l->in_width)
                 continue;
             const floats value = load(input + at, lanes);
 
@@ -43,11 +47,18 @@ INLINE void filter_lanes(const ptq_depthwise_line *l, line_tile tile, size_t fir
         }
     }
 
+    /* On some CPUs a bound takes a multiplier's turn, and many layers lack the upper one. */
+    if (l->max < INFINITY) {
+        UNROLLED
+        for (int p = 0; p < tile.pixels; p++)
+            sums[p] = smaller(splat(l->max), sums[p]);
+    }
+
     size_t at = first * l->channels + channel;
     UNROLLED
     for (int p = 0; p < tile.pixels; p++, at += l->channels)
-        if (!tile.at_edge || first + (size_t)p < l->out_width)
-            store(l->out + at, clamp(sums[p], l->min, l->max), lanes);
+        if (tile.fits || first + (size_t)p < l->out_width)
+            store(l->out + at, larger(splat(l->min), sums[p]), lanes);
 }
 
 /* The last vector overlaps the one before it, so only one wider than the channels is masked. */
@@ -61,21 +72,36 @@ INLINE void filter_tile(const ptq_depthwise_line *l, line_tile tile, size_t firs
                      lanes);
 }
 
+/* Where tiles fit, the last overlaps the one before it. */
+INLINE void filter_tiles(const ptq_depthwise_line *l, line_tile tile)
+{
+    const size_t pixels = (size_t)tile.pixels;
+
+    for (size_t first = 0; first < l->out_width; first += pixels)
+        filter_tile(l, tile,
+                    tile.fits && first + pixels > l->out_width ? l->out_width - pixels : first);
+}
+
+/* A tile's own work counts for two pixels. */
+INLINE size_t work_in_tiles(size_t width, size_t pixels)
+{
+    return width < pixels ? SIZE_MAX : (width + pixels - 1) / pixels * (pixels + 2);
+}
+
 INLINE void filter_line(ptq_depthwise_line l, int taps, int stride)
 {
-    const size_t reach = (TILE_PIXELS - 1) * (size_t)stride + (size_t)taps;
+    const size_t eights = work_in_tiles(l.out_width, 8), sevens = work_in_tiles(l.out_width, 7);
+    const size_t fives = work_in_tiles(l.out_width, 5);
 
-    for (size_t first = 0; first < l.out_width; first += TILE_PIXELS) {
-        const size_t start = first * (size_t)stride;
-
-        if (first + TILE_PIXELS / 2 >= l.out_width)
-            filter_tile(&l, (line_tile){taps, stride, TILE_PIXELS / 2, true}, first);
-        else if (first + TILE_PIXELS > l.out_width || start < l.pad ||
-                 start + reach > l.pad + l.in_width)
-            filter_tile(&l, (line_tile){taps, stride, TILE_PIXELS, true}, first);
-        else
-            filter_tile(&l, (line_tile){taps, stride, TILE_PIXELS, false}, first);
-    }
+    if (l.out_width < 5 || l.pad >= (size_t)taps ||
+        (l.out_width - 1) * (size_t)stride >= l.pad + l.in_width)
+        filter_tiles(&l, (line_tile){taps, stride, 4, false});
+    else if (eights <= sevens && eights <= fives)
+        filter_tiles(&l, (line_tile){taps, stride, 8, true});
+    else if (sevens <= fives)
+        filter_tiles(&l, (line_tile){taps, stride, 7, true});
+    else
+        filter_tiles(&l, (line_tile){taps, stride, 5, true});
 }
 
 static void depthwise_line(const ptq_depthwise_line *line)

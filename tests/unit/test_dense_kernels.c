@@ -137,7 +137,7 @@ static void check_line(bench *b, size_t taps, size_t stride, size_t width, size_
         .channels = channels,
         .weight_stride = channels + GAP,
         .min = -100,
-        .max = 150,
+        .max = channels % 2 ? 150 : INFINITY,
     };
     float *want = zeroed(b, width * channels, sizeof *want);
     float *got = zeroed(b, width * channels, sizeof *got);

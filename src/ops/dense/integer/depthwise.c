@@ -1,13 +1,19 @@
 /* The lines under a line of output are interleaved, so that one word holds a channel's codes down a
  * column of the filter. The product kernels then take a step for each such column. A band of lines
- * is done at a time, within the first-level cache. */
+ * is done at a time, within the cache. */
 #include "ops/dense/conv.h"
 
 #include "ops/dense/code_matrix.h"
 
 #include <string.h>
 
-enum { BAND_BYTES = 16 << 10, LONGEST_SPAN = 16, LONGEST_WORD = 4 };
+enum {
+    BAND_BYTES = 16 << 10,
+    FEWEST_SHARING_LINES =
+        8, /* since each band does the groups that it shares with the next again */
+    LONGEST_SPAN = 16,
+    LONGEST_WORD = 4,
+};
 
 struct ptq_code_depthwise {
     size_t channels, multiplier, taps; /* the channels are the output's */
@@ -24,7 +30,11 @@ struct ptq_code_depthwise_plan {
     size_t span;
     /* The filter's lines come in groups, one to a word. */
     size_t filter_lines, groups;
-    size_t line_words, band_lines;
+    /* The band has a slot for each group of each line of output. Where a line's later groups are
+     * the first of later lines, they share those slots. */
+    bool shares_groups;
+    size_t line_slots, group_slots; /* from one to the next */
+    size_t line_words, band_lines, band_slots;
     ptq_code_matrix matrix;
     ptq_finish finish;
     ptrdiff_t *rows, *steps;
@@ -146,7 +156,24 @@ static ptq_status lay_out_weights(ptq_code_depthwise_plan *plan, ptq_arena *aren
     return PTQ_OK;
 }
 
-/* The band is [line of output][group][padded pixel][channel]. */
+static void arrange_slots(ptq_code_depthwise_plan *plan, size_t all_lines, size_t slot_words)
+{
+    const ptq_window_axis *y = &plan->window.axes[PTQ_HEIGHT];
+    const size_t length = ptq_word_length(plan->matrix.kernel->word);
+    const size_t room = BAND_BYTES / PTQ_STEP_BYTES / PTQ_MAX(slot_words, 1);
+
+    plan->shares_groups = plan->window.rank == 2 && plan->groups > 1 && y->dilation == 1 &&
+                          length % (size_t)y->stride == 0;
+    plan->line_slots = plan->shares_groups ? 1 : plan->groups;
+    plan->group_slots = plan->shares_groups ? length / (size_t)y->stride : 1;
+    plan->band_lines = plan->shares_groups
+                           ? PTQ_MIN((size_t)y->out, PTQ_MAX(room, FEWEST_SHARING_LINES))
+                           : PTQ_MIN(all_lines, PTQ_MAX(room / plan->groups, 1));
+    plan->band_slots =
+        (plan->band_lines - 1) * plan->line_slots + (plan->groups - 1) * plan->group_slots + 1;
+}
+
+/* The band is [slot][padded pixel][channel]. */
 static ptq_status plan_band(ptq_call *call, ptq_code_depthwise_plan *plan, ptq_error *err)
 {
     const ptq_window_axis *x = &plan->window.axes[PTQ_WIDTH];
@@ -154,31 +181,31 @@ static ptq_status plan_band(ptq_call *call, ptq_code_depthwise_plan *plan, ptq_e
     const size_t per_line = (size_t)x->out / plan->span;
     const size_t lines = ptq_tensor_count(call->out) / channels / (size_t)x->out;
     const int64_t width = x->before + x->in + x->after;
-    ptq_shape band = {4, {1, (int64_t)plan->groups, width, (int64_t)channels}};
+    ptq_shape band = {3, {1, width, (int64_t)channels}};
 
-    if (ptq_shape_valid(&band) && ptq_shape_count(&band))
-        band.dims[0] = (int64_t)PTQ_MIN(
-            lines, PTQ_MAX(BAND_BYTES / PTQ_STEP_BYTES / ptq_shape_count(&band), 1));
+    arrange_slots(plan, lines, ptq_shape_valid(&band) ? ptq_shape_count(&band) : SIZE_MAX);
+    band.dims[0] = (int64_t)plan->band_slots;
     PTQ_TRY(ptq_reserve_scratch(call, band, PTQ_STEP_BYTES, &plan->band_at, err));
     call->scratch_bytes += PTQ_ALIGNMENT; /* the last vector of a row may be part-filled */
-    plan->band_lines = (size_t)band.dims[0];
     plan->line_words = (size_t)width * channels;
     PTQ_TRY(ptq_reserve_scratch(call, (ptq_shape){2, {x->in, (int64_t)channels}}, 1, &plan->pad_at,
                                 err));
     if (plan->finish.scaler)
         PTQ_TRY(ptq_reserve_scratch(
-            call, (ptq_shape){3, {band.dims[0], (int64_t)per_line, PTQ_MOST_CODE_COLUMNS}},
+            call,
+            (ptq_shape){3, {(int64_t)plan->band_lines, (int64_t)per_line, PTQ_MOST_CODE_COLUMNS}},
             sizeof(int32_t), &plan->sums_at, err));
 
     const size_t group_bytes = plan->line_words * PTQ_STEP_BYTES, across = (size_t)x->kernel;
     PTQ_NEW(plan->rows, call->arena, plan->band_lines * per_line, err);
     PTQ_NEW(plan->steps, call->arena, plan->matrix.step_count, err);
     for (size_t row = 0; row < plan->band_lines * per_line; row++)
-        plan->rows[row] = (ptrdiff_t)(row / per_line * plan->groups * group_bytes +
+        plan->rows[row] = (ptrdiff_t)(row / per_line * plan->line_slots * group_bytes +
                                       row % per_line * plan->span * (size_t)x->stride * pixel);
     for (size_t step = 0; step < plan->matrix.step_count; step++)
-        plan->steps[step] = (ptrdiff_t)(step / across % plan->groups * group_bytes +
-                                        step % across * (size_t)x->dilation * pixel);
+        plan->steps[step] =
+            (ptrdiff_t)(step / across % plan->groups * plan->group_slots * group_bytes +
+                        step % across * (size_t)x->dilation * pixel);
     return PTQ_OK;
 }
 
@@ -219,7 +246,7 @@ static void fill_pads(const ptq_code_depthwise_plan *plan, uint32_t *band, uint8
         packed->input_zero * (plan->matrix.kernel->word == PTQ_INT16_WORD ? 0x10001U : 0x1010101U);
 
     memset(pad_line, packed->input_zero, end - start);
-    for (size_t left = plan->band_lines * plan->groups; left; left--, band += words) {
+    for (size_t left = plan->band_slots; left; left--, band += words) {
         for (size_t i = 0; i < start; i++)
             band[i] = zeros;
         for (size_t i = end; i < words; i++)
@@ -240,7 +267,7 @@ static void interleave_group(const ptq_call *call, const ptq_code_depthwise *pac
             to[i * packed->multiplier + copy] = to[i];
 }
 
-/* Fills the groups for one line of output. */
+/* Fills the groups for one line of output, or only its first where they are shared. */
 static void interleave_lines(const ptq_call *call, const ptq_code_depthwise_plan *plan,
                              line_place at, uint32_t *to)
 {
@@ -266,6 +293,8 @@ static void interleave_lines(const ptq_call *call, const ptq_code_depthwise_plan
             if (--left && taken < length)
                 continue;
             interleave_group(call, plan->packed, lines, count, to);
+            if (plan->shares_groups)
+                return;
             to += plan->line_words;
             taken = 0;
         }
@@ -279,6 +308,25 @@ static void advance(line_place *at, const ptq_window_axis *axes)
         at->z = 0, at->image++;
 }
 
+/* Gives how many lines of output the band serves. One with shared groups ends with its image. */
+static size_t fill_band(const ptq_call *call, const ptq_code_depthwise_plan *plan, line_place *at,
+                        uint32_t *band)
+{
+    const line_place first = *at;
+    const int64_t end = plan->shares_groups ? at->image + 1 : call->out->shape.dims[0];
+    const size_t trailing = plan->shares_groups ? plan->band_slots - plan->band_lines : 0;
+    size_t lines = 0;
+
+    for (; lines < plan->band_lines && at->image < end; lines++) {
+        interleave_lines(call, plan, *at, band + lines * plan->line_slots * plan->line_words);
+        advance(at, plan->window.axes);
+    }
+    for (size_t slot = lines; slot < lines + trailing; slot++)
+        interleave_lines(call, plan, (line_place){first.image, 0, first.y + (int64_t)slot},
+                         band + slot * plan->line_words);
+    return lines;
+}
+
 void ptq_code_depthwise_run(const ptq_call *call, const ptq_code_depthwise_plan *plan)
 {
     const size_t per_line = (size_t)plan->window.axes[PTQ_WIDTH].out / plan->span;
@@ -289,13 +337,7 @@ void ptq_code_depthwise_run(const ptq_call *call, const ptq_code_depthwise_plan 
 
     fill_pads(plan, band, scratch + plan->pad_at);
     while (at.image < call->out->shape.dims[0]) {
-        size_t lines = 0;
-
-        for (; lines < plan->band_lines && at.image < call->out->shape.dims[0]; lines++) {
-            interleave_lines(call, plan, at, band + lines * plan->groups * plan->line_words);
-            advance(&at, plan->window.axes);
-        }
-        block.row_count = lines * per_line;
+        block.row_count = fill_band(call, plan, &at, band) * per_line;
         ptq_code_multiply_rows(&plan->matrix, &plan->finish, &block, out,
                                (int32_t *)(scratch + plan->sums_at));
         out += block.row_count * plan->matrix.columns * plan->finish.out_size;
