@@ -98,9 +98,8 @@ INLINE size_t multiply_rows(const ptq_code_block *b, size_t done, size_t least, 
 INLINE void multiply_vectors(const ptq_code_block *b, int vectors, form f)
 {
     /* A depthwise tile has few steps, so it needs many sums to pay for its start and its end. */
-    const int rows = f.depthwise && vectors == 2
-                         ? 6
-                         : (f.depthwise && vectors > 2 ? FEW_ROWS : tile_rows(vectors));
+    const int depthwise_rows = vectors == 2 ? 6 : FEW_ROWS;
+    const int rows = f.depthwise && vectors > 1 ? depthwise_rows : tile_rows(vectors);
     size_t done = 0;
 
     if (rows > FEW_ROWS)
