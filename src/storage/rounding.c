@@ -86,6 +86,31 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
     return PTQ_OK;
 }
 
+static bool passes_pair_limit(int8_t first, int8_t second)
+{
+    return (uint16_t)(first + second + PTQ_PAIR_LIMIT) > 2 * PTQ_PAIR_LIMIT;
+}
+
+/* Rounds the columns from `first` to `end` onto a uniform grid. */
+static void round_uniform(const ptq_grid *grid, const float *steps, size_t first, size_t end,
+                          int8_t *restrict codes)
+{
+    const float least = (float)grid->min, most = (float)grid->max;
+    uint8_t passed = 0;
+
+    for (size_t i = first; i < end; i++) {
+        const float above = PTQ_MAX(steps[i], least);
+
+        codes[i] = (int8_t)(int32_t)ptq_round_small(PTQ_MIN(above, most));
+    }
+    /* Few rows have such a pair, and looking for one vectorizes. */
+    for (size_t pair = first / 2; grid->pair_limit && pair < end / 2; pair++)
+        passed |= passes_pair_limit(codes[2 * pair], codes[2 * pair + 1]);
+    for (size_t i = first | 1; passed && i < end; i += 2)
+        if (passes_pair_limit(codes[i - 1], codes[i]))
+            codes[i] = (int8_t)ptq_grid_round(grid, steps[i], codes[i - 1]);
+}
+
 /* How alike neighbouring pixels are taken to be. */
 static const float correlation = 0.6F;
 
@@ -108,26 +133,10 @@ static void diffuse_row(const ptq_problem *problem, float *steps, float *misses,
 
         for (size_t i = first; grid.levels && i < end; i++)
             codes[i] = (int8_t)ptq_grid_search(&grid, steps[i]);
-        for (size_t i = first; !grid.levels && i < end; i++)
-            codes[i] = (int8_t)ptq_grid_round(&grid, steps[i], 0);
-        for (size_t i = first | 1; grid.pair_limit && i < end; i += 2)
-            if (codes[i - 1] + codes[i] > PTQ_PAIR_LIMIT ||
-                codes[i - 1] + codes[i] < -PTQ_PAIR_LIMIT)
-                codes[i] = (int8_t)ptq_grid_round(&grid, steps[i], codes[i - 1]);
-        for (size_t i = first; i < end; i++)
+        if (!grid.levels)
+            round_uniform(&grid, steps, first, end, codes);
+        for (size_t i = first; tap + 1 < problem->taps && i < end; i++)
             misses[i] = steps[i] - ptq_grid_level(&grid, codes[i]);
-    }
-}
-
-static void round_row(const ptq_grid *grid, const float *steps, size_t count,
-                      int8_t *restrict codes)
-{
-    const float least = (float)grid->min, most = (float)grid->max;
-
-    for (size_t i = 0; i < count; i++) {
-        const float above = PTQ_MAX(steps[i], least);
-
-        codes[i] = (int8_t)(int32_t)ptq_round_small(PTQ_MIN(above, most));
     }
 }
 
@@ -155,8 +164,6 @@ ptq_status ptq_round_to_grid(const ptq_problem *problem, ptq_arena *arena, ptq_r
         if (problem->grid.vectors)
             ptq_grid_round_vectors(&problem->grid, steps, importance_of(problem, row), columns,
                                    codes);
-        else if (problem->taps == 1 && !problem->grid.levels && !problem->grid.pair_limit)
-            round_row(&problem->grid, steps, columns, codes);
         else
             diffuse_row(problem, steps, misses, codes);
     }

@@ -60,10 +60,9 @@ typedef struct ptq_bit_field {
     size_t span;
 } ptq_bit_field;
 
-/* Where a byte has one bit of each of eight neighbouring codes, a product moves them all at once.
- */
 #define PTQ_EACH_BYTE UINT64_C(0x0101010101010101)
 
+/* Where a byte has one bit of each of eight codes, a product moves them all at once. */
 static inline void ptq_spread_bits(int8_t *codes, uint8_t bits, unsigned shift)
 {
     const uint64_t apart = bits * PTQ_EACH_BYTE & 0x8040201008040201;
