@@ -69,19 +69,14 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
 
     PTQ_TRY(ptq_rounded_alloc(problem, arena, rounded, err));
     for (size_t row = 0; row < problem->rows; row++) {
-        const float *importance = importance_of(problem, row);
+        const float least = problem->least_scales ? problem->least_scales[row] : 0;
+        ptq_grid_step *steps = rounded->steps + row * rounded->blocks;
 
         PTQ_TRY(ptq_pool_poll(problem->pool, err));
-        for (size_t block = 0; block < rounded->blocks; block++) {
-            const size_t first = block * grid->block;
-            ptq_grid_step *step = &rounded->steps[row * rounded->blocks + block];
-
-            *step = ptq_grid_fit(grid, problem->weights + row * columns + first,
-                                 importance ? importance + first : NULL,
-                                 PTQ_MIN(grid->block, columns - first));
-            if (problem->least_scales)
-                step->scale = ptq_grid_storable(grid, step->scale, problem->least_scales[row]);
-        }
+        ptq_grid_fit_row(grid, problem->weights + row * columns, importance_of(problem, row),
+                         columns, problem->kernels, steps);
+        for (size_t block = 0; least > 0 && block < rounded->blocks; block++)
+            steps[block].scale = ptq_grid_storable(grid, steps[block].scale, least);
     }
     ptq_grid_join(grid, rounded->steps, problem->rows * rounded->blocks);
     if (grid->searches_finely && grid->joint && grid->joint->length > grid->block)
@@ -89,6 +84,31 @@ ptq_status ptq_fit_steps(const ptq_problem *problem, ptq_arena *arena, ptq_round
     if (problem->one_scale)
         (problem->tile_rows ? share_steps_in_tiles : share_one_step)(problem, rounded);
     return PTQ_OK;
+}
+
+static bool passes_pair_limit(int8_t first, int8_t second)
+{
+    return (uint16_t)(first + second + PTQ_PAIR_LIMIT) > 2 * PTQ_PAIR_LIMIT;
+}
+
+/* Rounds the columns from `first` to `end` onto a uniform grid. */
+static void round_uniform(const ptq_grid *grid, const float *steps, size_t first, size_t end,
+                          int8_t *restrict codes)
+{
+    const float least = (float)grid->min, most = (float)grid->max;
+    uint8_t passed = 0;
+
+    for (size_t i = first; i < end; i++) {
+        const float above = PTQ_MAX(steps[i], least);
+
+        codes[i] = (int8_t)(int32_t)ptq_round_small(PTQ_MIN(above, most));
+    }
+    /* Few rows have such a pair, and looking for one vectorizes. */
+    for (size_t pair = first / 2; grid->pair_limit && pair < end / 2; pair++)
+        passed |= passes_pair_limit(codes[2 * pair], codes[2 * pair + 1]);
+    for (size_t i = first | 1; passed && i < end; i += 2)
+        if (passes_pair_limit(codes[i - 1], codes[i]))
+            codes[i] = (int8_t)ptq_grid_round(grid, steps[i], codes[i - 1]);
 }
 
 /* How alike neighbouring pixels are taken to be. */
@@ -113,13 +133,9 @@ static void diffuse_row(const ptq_problem *problem, float *steps, float *misses,
 
         for (size_t i = first; grid.levels && i < end; i++)
             codes[i] = (int8_t)ptq_grid_search(&grid, steps[i]);
-        for (size_t i = first; !grid.levels && i < end; i++)
-            codes[i] = (int8_t)ptq_grid_round(&grid, steps[i], 0);
-        for (size_t i = first | 1; grid.pair_limit && i < end; i += 2)
-            if (codes[i - 1] + codes[i] > PTQ_PAIR_LIMIT ||
-                codes[i - 1] + codes[i] < -PTQ_PAIR_LIMIT)
-                codes[i] = (int8_t)ptq_grid_round(&grid, steps[i], codes[i - 1]);
-        for (size_t i = first; i < end; i++)
+        if (!grid.levels)
+            round_uniform(&grid, steps, first, end, codes);
+        for (size_t i = first; tap + 1 < problem->taps && i < end; i++)
             misses[i] = steps[i] - ptq_grid_level(&grid, codes[i]);
     }
 }
