@@ -41,8 +41,11 @@ typedef struct ptq_results {
 typedef struct ptq_code_block {
     const uint8_t *input;
     const ptrdiff_t *rows, *steps;
-    const uint32_t *repeats; /* steps to take once more, with the weights after the last step's */
-    size_t row_count, step_count, repeat_count, columns;
+    /* For int8: more steps by their numbers, whose weights follow the others'. The first of them go
+     * in couples. In each pair's place, the positive weights of a couple's two steps add up to at
+     * most PTQ_PAIR_LIMIT, and so do the sizes of the negative ones. */
+    const uint32_t *listed;
+    size_t row_count, step_count, listed_count, couple_count, columns;
     const void *weights;  /* [step][columns, rounded up to the kernel's lanes] */
     const void *upcoming; /* the weights of the next block, to be fetched meanwhile */
     const int32_t *bias;
@@ -60,7 +63,7 @@ typedef enum ptq_word {
 typedef struct ptq_code_kernel {
     ptq_word word;
     /* Each column has an input of its own: column `c` reads `c` words further on, as far as the
-     * columns rounded up to the lanes. It takes no repeats. */
+     * columns rounded up to the lanes. It takes no listed steps. */
     bool depthwise;
     bool limits_pairs; /* to PTQ_PAIR_LIMIT */
     int32_t centre;    /* what it takes off each uint8 input */

@@ -2,7 +2,7 @@
  *
  * The file that includes this has included its code_lanes.h. It supplies the widest tile in
  * VECTORS, `tile_rows` for each width, the two multiplications, and what they make of the kernels:
- * LIMITS_PAIRS and CENTRE. */
+ * LIMITS_PAIRS and CENTRE. With that limit it also has a multiplication for couples of steps. */
 #ifndef PTQ_KERNELS_INTEGER_SIMD_H
 #define PTQ_KERNELS_INTEGER_SIMD_H
 
@@ -15,7 +15,7 @@ enum { CACHE_LINE = 64, FEW_ROWS = 4 };
 
 typedef struct form {
     ptq_word word;
-    bool depthwise, sums_only;
+    bool depthwise, sums_only, lists, couples;
 } form;
 
 /* The packed bytes behind one vector of weights. */
@@ -43,12 +43,41 @@ INLINE void add_step(ints sums[MOST_ROWS][MOST_VECTORS], const uint8_t *const *i
     }
 }
 
+#ifndef HAS_COUPLED_PRODUCTS
+INLINE ints add_coupled_products(ints sums, const words inputs[2], const words weights[2])
+{
+    return add_byte_products(add_byte_products(sums, inputs[0], weights[0]), inputs[1], weights[1]);
+}
+#endif
+
+INLINE void add_couple(ints sums[MOST_ROWS][MOST_VECTORS], const uint8_t *const *input,
+                       const ptrdiff_t steps[2], const uint8_t *packed, tile t)
+{
+    words weights[MOST_VECTORS][2];
+
+    EACH_VECTOR(v, t)
+    {
+        weights[v][0] = load_vector(packed, v);
+        weights[v][1] = load_vector(packed, t.vectors + v);
+    }
+    EACH_ROW(r, t)
+    {
+        const words x[] = {splat_word(input[r] + steps[0]), splat_word(input[r] + steps[1])};
+
+        EACH_VECTOR(v, t)
+        sums[r][v] = add_coupled_products(sums[r][v], x, weights[v]);
+    }
+}
+
 /* Fetches `pace` bytes from `upcoming` on with each step. */
 INLINE void multiply_tile(const ptq_code_block *b, size_t first, const char *upcoming, size_t pace,
                           tile t, form f)
 {
     const size_t step_bytes = (size_t)t.vectors * vector_bytes(f);
-    const size_t repeats = f.word == PTQ_INT8_WORD && !f.depthwise ? b->repeat_count : 0;
+    /* A single row is short of loads, and reads too fast for fetching to help. */
+    const bool fetches = !f.depthwise && t.rows > 1;
+    const size_t couples = f.couples ? b->couple_count : 0;
+    const uint32_t *listed = b->listed;
     const ptrdiff_t *steps = b->steps;
     const uint8_t *weights = b->weights, *input[MOST_ROWS];
     ints sums[MOST_ROWS][MOST_VECTORS];
@@ -62,13 +91,23 @@ INLINE void multiply_tile(const ptq_code_block *b, size_t first, const char *upc
     ROLLED
     for (const ptrdiff_t *step = steps, *end = step + b->step_count; step < end;
          step++, weights += step_bytes, upcoming += pace) {
-        if (!f.depthwise)
+        if (fetches)
             __builtin_prefetch(upcoming, 0, 2);
         add_step(sums, input, *step, weights, t, f);
     }
     ROLLED
-    for (size_t i = 0; i < repeats; i++, weights += step_bytes)
-        add_step(sums, input, steps[b->repeats[i]], weights, t, f);
+    for (size_t left = couples; left;
+         left--, listed += 2, weights += 2 * step_bytes, upcoming += 2 * pace) {
+        if (fetches) {
+            __builtin_prefetch(upcoming, 0, 2);
+            __builtin_prefetch(upcoming + pace, 0, 2);
+        }
+        add_couple(sums, input, (ptrdiff_t[]){steps[listed[0]], steps[listed[1]]}, weights, t);
+    }
+    ROLLED
+    for (size_t left = f.lists ? b->listed_count - 2 * couples : 0; left;
+         left--, listed++, weights += step_bytes)
+        add_step(sums, input, steps[*listed], weights, t, f);
     if (f.sums_only)
         store_as_sums(&b->results, first, t, sums);
     else
@@ -88,7 +127,7 @@ INLINE size_t multiply_rows(const ptq_code_block *b, size_t done, size_t least, 
     const char *upcoming = b->upcoming;
 
     for (; tiles && done + least <= b->row_count;
-         done += t.rows, upcoming += pace * b->step_count) {
+         done += t.rows, upcoming += pace * (b->step_count + 2 * b->couple_count)) {
         done = done + t.rows <= b->row_count ? done : b->row_count - t.rows;
         multiply_tile(b, done, upcoming, pace, t, f);
     }
@@ -123,7 +162,7 @@ INLINE void multiply(const ptq_code_block *b, form f)
 
 static void multiply_int8(const ptq_code_block *restrict block)
 {
-    multiply(block, (form){.word = PTQ_INT8_WORD});
+    multiply(block, (form){PTQ_INT8_WORD, .lists = true, .couples = LIMITS_PAIRS});
 }
 
 static void multiply_int4(const ptq_code_block *restrict block)

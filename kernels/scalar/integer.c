@@ -71,8 +71,8 @@ INLINE void multiply(const ptq_code_kernel *kernel, const ptq_code_block *b)
         uint32_t sums[PTQ_MOST_CODE_COLUMNS];
 
         memcpy(sums, b->bias, b->columns * sizeof *sums);
-        for (size_t s = 0; s < b->step_count + b->repeat_count; s++, packed += step_bytes) {
-            const size_t step = s < b->step_count ? s : b->repeats[s - b->step_count];
+        for (size_t s = 0; s < b->step_count + b->listed_count; s++, packed += step_bytes) {
+            const size_t step = s < b->step_count ? s : b->listed[s - b->step_count];
             const uint8_t *x = b->input + b->rows[r] + b->steps[step];
             int8_t unpacked[PTQ_MOST_CODE_COLUMNS * WORD];
             const int8_t *w = kernel->word == PTQ_INT4_WORD ? unpacked : (const int8_t *)packed;

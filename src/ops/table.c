@@ -51,20 +51,37 @@ bool ptq_table_is_bounded(const ptq_layer *table)
     return bounded;
 }
 
-/* In bands of rows, since the layer's may be the columns of its matrix. */
-static inline bool same_rows(const ptq_layer *table, const ptq_layer *layer, size_t size)
+enum { TILE_ROWS = 64, TILE_BYTES = 256 };
+
+static bool same_tile(const ptq_layer *table, const ptq_layer *layer, size_t first, size_t column)
 {
-    enum { BAND = 32 };
+    const size_t size = ptq_dtype_size(table->weights->constant->type);
+    const size_t rows = PTQ_MIN((size_t)TILE_ROWS, table->rows - first);
+    const size_t columns = PTQ_MIN(TILE_BYTES / size, table->columns - column);
+    const ptq_strides strides = {{layer->strides.of[1], layer->strides.of[3]}};
     const char *a = table->weights->constant->data, *b = layer->weights->constant->data;
-    const size_t row_step = (size_t)layer->strides.of[1], step = (size_t)layer->strides.of[3];
+    char tile[TILE_ROWS][TILE_BYTES];
     bool same = true;
 
-    for (size_t first = 0; same && first < table->rows; first += BAND)
-        for (size_t column = 0; column < table->columns; column++)
-            for (size_t row = first; row < PTQ_MIN(first + BAND, table->rows); row++)
-                same &= memcmp(a + (row * table->columns + column) * size,
-                               b + (row * row_step + column * step) * size, size) == 0;
+    ptq_copy_strided(tile, &(ptq_strides){{(int64_t)(TILE_BYTES / size), 1}},
+                     b + (first * (size_t)strides.of[0] + column * (size_t)strides.of[1]) * size,
+                     &strides, &(ptq_shape){2, {(int64_t)rows, (int64_t)columns}}, size);
+    for (size_t row = 0; same && row < rows; row++)
+        same = memcmp(tile[row], a + ((first + row) * table->columns + column) * size,
+                      columns * size) == 0;
     return same;
+}
+
+/* A tile at a time, since the layer's rows may be the columns of its matrix. */
+static bool same_rows(const ptq_layer *table, const ptq_layer *layer)
+{
+    const size_t width = TILE_BYTES / ptq_dtype_size(table->weights->constant->type);
+
+    for (size_t first = 0; first < table->rows; first += TILE_ROWS)
+        for (size_t column = 0; column < table->columns; column += width)
+            if (!same_tile(table, layer, first, column))
+                return false;
+    return true;
 }
 
 bool ptq_table_is_tied(const ptq_layer *table, const ptq_layer *layer)
@@ -77,8 +94,7 @@ bool ptq_table_is_tied(const ptq_layer *table, const ptq_layer *layer)
     if (a->data == b->data && layer->axis == 0)
         return true;
     /* Exporters write the transposed matrix out, and so does folding. */
-    const bool same = a->type == PTQ_F32 ? same_rows(table, layer, sizeof(float))
-                                         : same_rows(table, layer, ptq_dtype_size(a->type));
+    const bool same = same_rows(table, layer);
     ptq_tensor_release(a);
     ptq_tensor_release(b);
     return same;

@@ -334,6 +334,42 @@ static void winograd_on_codes_is_exact(void **state)
     }
 }
 
+/* Four weights of one sign lie around the limit, and inputs of 255 saturate any couple beyond it.
+ */
+static void coupled_steps_are_exact(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed < 32; seed += 2) {
+        trial t = trial_new(seed);
+        const int sign = seed % 4 == 1 ? 1 : -1;
+        const conv_case c = {.rank = 1,
+                             .batch = 1,
+                             .groups = 1,
+                             .inputs = pick(&t, 8, 600),
+                             .outputs = pick(&t, 1, 40),
+                             .in = {7},
+                             .out = {7},
+                             .kernel = {1},
+                             .strides = {1},
+                             .dilations = {1}};
+        const ptq_shape shape = conv_shape(&c, c.outputs, c.inputs, c.kernel);
+        int8_t *weights = zeroed(&t, ptq_shape_count(&shape), 1);
+
+        add_operand(&t, conv_shape(&c, c.batch, c.inputs, c.in), false, -1);
+        add_operand(&t, shape, true, 0);
+        for (size_t i = 0; i < ptq_tensor_bytes(&t.operands[0]); i++)
+            ((uint8_t *)t.operands[0].data)[i] |= one_in(&t, 8) ? 0 : UINT8_MAX;
+        for (size_t i = 0; i < ptq_shape_count(&shape); i++)
+            weights[i] =
+                (int8_t)(sign * (one_in(&t, 2000) ? 127 : 32 + one_in(&t, 200) - one_in(&t, 3)));
+        t.operands[1] = graph_tensor(t.g, PTQ_I8, shape, weights);
+        t.values[1] = graph_constant(t.g, PTQ_I8, shape, weights);
+        t.types[1] = random_type(&t, PTQ_I8, 0, 1);
+        t.types[1]->zeros[0] = 0;
+        check_conv(&t, &c);
+    }
+}
+
 static void depthwise_sums_stay_exact_beyond_a_floats_digits(void **state)
 {
     const conv_case c = {false, 1, 1, 8, 1, 1, {9003}, {4}, {9000}, {1}, {1}, {0}};
@@ -499,6 +535,7 @@ int main(void)
         cmocka_unit_test(conv_matches_plain_loops),
         cmocka_unit_test(conv_transpose_matches_plain_loops),
         cmocka_unit_test(winograd_on_codes_is_exact),
+        cmocka_unit_test(coupled_steps_are_exact),
         cmocka_unit_test(depthwise_sums_stay_exact_beyond_a_floats_digits),
         cmocka_unit_test(gemm_matches_plain_loops),
         cmocka_unit_test(matmul_broadcasts_as_numpy_does),

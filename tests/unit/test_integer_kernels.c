@@ -42,6 +42,19 @@ static void *random_weights(bench *b, const ptq_code_kernel *kernel, size_t byte
     return weights;
 }
 
+/* Shrinks the weights of a couple's second step until they fit beside those of its first. */
+static void make_couple(int8_t *first, size_t step_bytes)
+{
+    for (size_t i = 0; i < step_bytes; i++) {
+        int8_t *weight = first + step_bytes + i;
+        const int sign = *weight < 0 ? -1 : 1;
+        const int taken = PTQ_MAX(sign * first[i], 0) + PTQ_MAX(sign * first[i ^ 1], 0) +
+                          (i % 2 ? PTQ_MAX(sign * weight[-1], 0) : 0);
+
+        *weight = (int8_t)(sign * PTQ_MIN(sign * *weight, PTQ_PAIR_LIMIT - taken));
+    }
+}
+
 /* Powers of two make ties, and infinity makes NaN of a zero sum. */
 static ptq_results random_results(bench *b, unsigned kind, size_t columns)
 {
@@ -71,19 +84,27 @@ static void check_product(bench *b, const ptq_code_kernel *kernel, unsigned kind
                           size_t columns)
 {
     const size_t steps = random_bits(&b->seed) % 4, width = ptq_round_up(columns, kernel->lanes);
-    const size_t repeats = kernel == &b->kernels.integer.int8 && steps ? rows % 3 : 0;
-    const uint32_t repeated[] = {(uint32_t)steps - 1, 0};
+    const size_t listed =
+        kernel == &b->kernels.integer.int8 && steps ? random_bits(&b->seed) % 6 : 0;
+    const size_t couples = kernel->limits_pairs ? random_bits(&b->seed) % (listed / 2 + 1) : 0;
+    const size_t step_bytes = ptq_code_step_bytes(kernel, columns);
+    const uint32_t last = (uint32_t)steps - 1, numbers[] = {last, 0, last / 2, last, 0};
+    int8_t *weights = random_weights(b, kernel, (steps + listed) * step_bytes);
+
+    for (size_t i = 0; i < couples; i++)
+        make_couple(weights + (steps + 2 * i) * step_bytes, step_bytes);
+
     ptq_code_block block = {
         .input = random_bytes(b, 2 * REACH + (kernel->depthwise ? width : 1) * sizeof(uint32_t)),
         .rows = random_offsets(b, rows, REACH, 1),
         .steps = random_offsets(b, steps, REACH, 1),
-        .repeats = repeated,
+        .listed = numbers,
         .row_count = rows,
         .step_count = steps,
-        .repeat_count = repeats,
+        .listed_count = listed,
+        .couple_count = couples,
         .columns = columns,
-        .weights =
-            random_weights(b, kernel, (steps + repeats) * ptq_code_step_bytes(kernel, columns)),
+        .weights = weights,
         .bias = random_sums(b, columns + PTQ_SPARE_COLUMNS, columns % 5 ? 300 : INT32_MAX),
         .results = random_results(b, kind, columns),
     };

@@ -24,6 +24,12 @@ static inline uint32_t ptq_code_bias(const ptq_product *layer, const ptq_code_ke
 ptq_status ptq_code_matrix_pack(const ptq_matrix_source *source, const ptq_integer_kernels *kernels,
                                 ptq_arena *arena, ptq_code_matrix *matrix, ptq_error *err);
 
+/* Orders a panel's shares, which are its steps and then those that it lists, so that as many as
+ * possible go in couples. Fills `weights` and `listed`, each with an entry for every share. Where
+ * too few do, it gives false and leaves the panel as it is. */
+bool ptq_couple_steps(const int8_t *shares, size_t step_count, size_t step_bytes, uint8_t *weights,
+                      uint32_t *listed, ptq_panel *panel);
+
 /* How much of the start of the scratch a product of codes needs. */
 size_t ptq_code_multiply_bytes(void);
 

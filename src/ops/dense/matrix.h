@@ -62,9 +62,10 @@ typedef struct ptq_panel {
     size_t first_column, columns;
     size_t input_offset; /* of its group's channels, in bytes */
     const uint8_t *weights;
-    /* Codes too large for one step, alone or as a pair, are shared with repeats of that step. */
-    const uint32_t *repeats;
-    size_t repeat_count;
+    /* As in ptq_code_block. Codes too large for one step, alone or as a pair, are shared with
+     * repeats of that step, which are listed. A panel with couples lists all its steps. */
+    const uint32_t *listed;
+    size_t listed_count, couple_count;
 } ptq_panel;
 
 typedef struct ptq_code_matrix ptq_code_matrix;

@@ -128,6 +128,7 @@ static ptq_status read_codes(const ptq_call *call, size_t channels, ptq_arena *a
     *layer = (ptq_product){
         .integer = true,
         .fits_int4 = fits_int4(type, &bytes),
+        .constant = call->absorbed,
         .weights = bytes.data,
         .sign_bit = sign_bit,
         .input_zero = call->node->fusion.inputs[PTQ_LAYER_INPUT]->zeros[0],

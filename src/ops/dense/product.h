@@ -23,6 +23,7 @@ bool ptq_product_will_run(const ptq_call *call);
 typedef struct ptq_product {
     bool integer;
     bool fits_int4;      /* every weight's distance from its zero point does */
+    bool constant;       /* so the packed weights serve many runs */
     const void *weights; /* floats or bytes */
     uint8_t sign_bit;    /* flipping it makes a byte unsigned */
     int32_t input_zero;

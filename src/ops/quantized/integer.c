@@ -91,6 +91,7 @@ ptq_status ptq_integer_read(const ptq_call *call, size_t columns, ptq_arena *are
         zeros[column] = ptq_integer_zero(call, PTQ_RIGHT, column);
     *layer = (ptq_product){
         .integer = true,
+        .constant = call->absorbed,
         .weights = weights->data,
         .sign_bit = weights->type == PTQ_I8 ? 0x80 : 0,
         .weight_zeros = zeros,

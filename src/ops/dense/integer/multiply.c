@@ -27,13 +27,14 @@ void ptq_code_multiply_rows(const ptq_code_matrix *matrix, const ptq_finish *fin
     const ptq_panel *end = matrix->panels + matrix->panel_count;
     const uint8_t *input = block->input;
 
-    block->step_count = matrix->step_count;
     for (const ptq_panel *panel = matrix->panels; panel < end; panel++) {
         void *to = (uint8_t *)out + panel->first_column * finish->out_size;
 
         block->input = input + panel->input_offset;
-        block->repeats = panel->repeats;
-        block->repeat_count = panel->repeat_count;
+        block->step_count = panel->couple_count ? 0 : matrix->step_count;
+        block->listed = panel->listed;
+        block->listed_count = panel->listed_count;
+        block->couple_count = panel->couple_count;
         block->columns = panel->columns;
         block->weights = panel->weights;
         block->upcoming = (panel + 1 < end ? panel + 1 : matrix->panels)->weights;

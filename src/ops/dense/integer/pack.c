@@ -126,26 +126,32 @@ static void share_step(const packer *p, step_tables *t, size_t step, ptq_panel *
         t->totals[i] += (uint32_t)t->weights[i];
     }
     for (size_t at = step; take_share(t->weights, p->shares + at * size, size / 2, limit);) {
-        at = p->step_count + panel->repeat_count;
-        p->repeats[panel->repeat_count++] = (uint32_t)step;
+        at = p->step_count + panel->listed_count;
+        p->repeats[panel->listed_count++] = (uint32_t)step;
     }
 }
 
 static ptq_status keep_shares(const packer *p, ptq_panel *panel, ptq_error *err)
 {
-    const size_t bytes =
-        (p->step_count + panel->repeat_count) * ptq_code_step_bytes(p->kernel, panel->columns);
+    const size_t count = p->step_count + panel->listed_count;
+    const size_t step_bytes = ptq_code_step_bytes(p->kernel, panel->columns);
+    const size_t bytes = count * step_bytes;
     const int64_t vector = (int64_t)p->kernel->lanes * PTQ_STEP_BYTES;
+    const bool couples = p->kernel->limits_pairs && p->source->layer->constant;
+    uint32_t *listed;
     uint8_t *kept;
 
     PTQ_NEW(kept, p->arena, bytes, err);
+    PTQ_NEW(listed, p->arena, couples ? count : panel->listed_count, err);
+    panel->weights = kept;
+    panel->listed = p->repeats;
+    if (couples && ptq_couple_steps(p->shares, p->step_count, step_bytes, kept, listed, panel))
+        return PTQ_OK;
+    panel->listed = memcpy(listed, p->repeats, panel->listed_count * sizeof *listed);
     if (p->kernel->word == PTQ_INT4_WORD)
         ptq_pack_halves(kept, p->shares, &(ptq_shape){2, {2 * (int64_t)bytes / vector, vector}}, 1);
     else
         memcpy(kept, p->shares, bytes);
-    panel->weights = kept;
-    panel->repeats = ptq_arena_copy(p->arena, p->repeats, panel->repeat_count * sizeof *p->repeats);
-    PTQ_TRY_MEMORY(panel->repeats, err);
     return PTQ_OK;
 }
 
