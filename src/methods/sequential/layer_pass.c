@@ -53,7 +53,8 @@ static ptq_status make_live(ptq_layer_pass *pass, ptq_model_copy copy, size_t id
     if (pass->activations[copy][id])
         return PTQ_OK;
     PTQ_TRY(ptq_activations_create(&pass->store, &pass->activations[copy][id], err));
-    if (!type)
+    /* The float copy's 16 bits span a sample's range, which its padding must not widen. */
+    if (!type || (copy == PTQ_FLOAT_COPY && pass->padding.count))
         return PTQ_OK;
 
     const ptq_coding coding = {type->scales[0], type->zeros[0] - (int32_t)type->min,
@@ -432,13 +433,13 @@ ptq_status ptq_layer_pass_start(ptq_layer_pass *pass, const ptq_plan *plan, cons
     PTQ_NEW(pass->last_segment, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->is_rounded, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->rounded_to, &pass->arena, graph->values.count, err);
+    PTQ_TRY(ptq_padding_find(graph, &pass->arena, &pass->padding, err));
     for (ptq_model_copy copy = 0; copy < PTQ_COPIES; copy++)
         PTQ_TRY(ptq_graph_copy(graph, &pass->arena, &pass->graphs[copy], err));
     for (ptq_model_copy copy = 0; copy < pass->copies; copy++) {
         PTQ_NEW(pass->activations[copy], &pass->arena, graph->values.count, err);
         PTQ_TRY(make_inputs_live(pass, copy, err));
     }
-    PTQ_TRY(ptq_padding_find(graph, &pass->arena, &pass->padding, err));
     PTQ_NEW(pass->inputs, &pass->arena, graph->inputs.count, err);
     for (size_t i = 0; pass->padding.count && i < graph->inputs.count; i++)
         PTQ_TRY(ptq_activations_create(&pass->store, &pass->inputs[i], err));
