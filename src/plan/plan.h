@@ -52,11 +52,11 @@ typedef struct ptq_plan {
     const ptq_target *target;
     const ptq_statistics *statistics;
 
-    PTQ_LIST(ptq_node *) order; /* every node, subgraphs included */
+    PTQ_LIST(ptq_node *) order;  /* every node, subgraphs included */
     PTQ_LIST(ptq_node *) tables; /* those whose mode is PTQ_TABLE */
-    ptq_node_plan *nodes;       /* by the id of a node's first output */
-    const ptq_qtype **stored;   /* by value id: set where all consumers get it quantized */
-    ptq_obstacle *obstacles;    /* by value id */
+    ptq_node_plan *nodes;        /* by the id of a node's first output */
+    const ptq_qtype **stored;    /* by value id: set where all consumers get it quantized */
+    ptq_obstacle *obstacles;     /* by value id */
 } ptq_plan;
 
 /* Starts a zeroed plan by choosing each node's mode. Without statistics it assumes the best of

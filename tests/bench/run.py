@@ -7,10 +7,12 @@ import jobs
 import kernels
 import latency
 import rounding
+import vendors
 from models import FOLDER
 
 TABLES = {
     "accuracy": accuracy.table,
+    "vendors": vendors.table,
     "jobs": jobs.table,
     "rounding": rounding.table,
     "latency": latency.table,

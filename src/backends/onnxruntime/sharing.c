@@ -15,8 +15,7 @@ bool ptq_ort_tie_layer(const ptq_plan *plan, const ptq_layer *layer)
         ptq_node_plan *other = ptq_plan_of(plan, plan->tables.items[i]);
         ptq_layer table;
 
-        if (other->packed ||
-            other->scheme.weights.granularity != PTQ_BY_CHANNEL ||
+        if (other->packed || other->scheme.weights.granularity != PTQ_BY_CHANNEL ||
             !ptq_table_find(plan->tables.items[i], &table) || !ptq_table_is_tied(&table, layer))
             continue;
         if (!int8_rows || chosen->scheme.activations.type != PTQ_ACTIVATIONS_FLOAT)

@@ -34,8 +34,8 @@ typedef struct ptq_constants {
 typedef struct ptq_applying {
     const ptq_plan *plan;
     ptq_graph *graph;
-    ptq_dequantized **views;  /* by the id of a value of the plan's graph */
-    ptq_dequantized **stored; /* likewise: the view that has taken the value's place */
+    ptq_dequantized **views;      /* by the id of a value of the plan's graph */
+    ptq_dequantized **stored;     /* likewise: the view that has taken the value's place */
     ptq_pointer_map conversions;  /* by type */
     ptq_pointer_map shared_nodes; /* the back end's own, for later layers to reuse */
     ptq_pointer_map constants;    /* by weights: the list of their forms */
