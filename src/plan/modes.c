@@ -298,7 +298,7 @@ static uint8_t find_unrounded(const ptq_plan *plan, const ptq_node *node)
         const ptq_value *input = ptq_node_input(node, slot);
         const ptq_node *layer = input && !input->learned ? input->producer : NULL;
 
-        if (ptq_layer_use(layer) != PTQ_AS_FILTER || layer->graph != node->graph ||
+        if (!layer || ptq_layer_use(layer) != PTQ_AS_FILTER || layer->graph != node->graph ||
             ptq_plan_of(plan, layer)->mode != PTQ_STATIC || branch_length(input) <= longest)
             continue;
         longest = branch_length(input);

@@ -63,8 +63,9 @@ static ptq_status fix_node(void *user, const ptq_node *node, const ptq_tensor *o
 
     const bool folds = is_computed && follows_from_shapes(f, node);
     for (size_t slot = 0; slot < node->outputs.count; slot++) {
-        if (node->outputs.items[slot])
-            set_shape(node->outputs.items[slot], &outputs[slot].shape);
+        if (!node->outputs.items[slot])
+            continue;
+        set_shape(node->outputs.items[slot], &outputs[slot].shape);
         if (folds)
             PTQ_TRY(fold_result(f, node->outputs.items[slot], &outputs[slot], err));
     }

@@ -42,7 +42,7 @@ static bool is_flag(ptq_value *value)
 
     if (ptq_node_operation(maker) == PTQ_SUBTRACTION)
         return first && ptq_tensor_count(first) == 1 && ptq_tensor_real(first, 0) == 1;
-    return ptq_node_is(maker, "Cast") &&
+    return maker && ptq_node_is(maker, "Cast") &&
            !ptq_dtypes[ptq_value_before(maker->inputs.items[0], PTQ_OP_MOVES)->type].is_float;
 }
 

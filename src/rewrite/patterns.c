@@ -58,7 +58,7 @@ static ptq_node *node_before(const ptq_node *node, size_t slot)
 /* The factor by which a Mul or a Div scales `x` to give `value`, or NAN. */
 static double multiple_of(const ptq_value *value, const ptq_value *x)
 {
-    ptq_scalar_map map;
+    ptq_scalar_map map = {.factor = NAN};
 
     if (value == x)
         return 1;

@@ -25,15 +25,13 @@ typedef struct ptq_integer_rule {
     ptq_integer_role role;
     bool absent;       /* this runtime lacks a kernel that the shared rules list */
     bool float_output; /* its integer kernel can also give a float result */
-    /* Only as the last step of a convolution's kernel, whose result it takes before any rounding.
-     */
+    /* Only as the last step of a convolution's kernel, whose result it takes unrounded. */
     bool ends_convolution;
+    bool codes_constants; /* it takes its float constants, such as gains, as codes too */
     /* The output type that the kernel demands, whatever the data. A scale of 0 leaves it free. */
-    float
-        fixed_scale; /* at 8 bits, in the target's storage; unsigned 16 bits span the same range */
+    float fixed_scale; /* at 8 bits, in the target's storage; unsigned 16 bits span as much */
     int32_t fixed_zero;
     float fixed_scale16;     /* at signed 16 bits, where the zero point is 0 */
-    bool codes_constants;    /* it takes its float constants, such as gains, as codes too */
     bool per_tensor_weights; /* it takes no scale for each channel */
     bool per_tensor_int4;    /* or none for int4 weights */
     bool symmetric_operand;  /* at 16 bits, a second activation must be signed and symmetric */

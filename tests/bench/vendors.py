@@ -33,6 +33,11 @@ def runner(target: str, path: Path) -> Runner:
     return partial((htp_session if target == "qnn" else plain_session)(path).run, None)
 
 
+def lenient_runner(target: str, path: Path) -> Runner:
+    """For a vendor's file. NNCF's saturates without VNNI, and QNN's may leave nodes to the CPU."""
+    return partial((htp_session(path, False) if target == "qnn" else plain_session(path)).run, None)
+
+
 def fixed_source(model: Model) -> Path:
     """With the shapes of the samples, which QNN demands."""
     source = onnx.load(path := prepared(model, 21, FOLDER))
@@ -83,8 +88,7 @@ def compare(model: Model, source: Path, target: str, activations: str) -> list[s
     exact = plain_session(source)
     want = [exact.run(None, each) for each in samples]
     theirs, own = (make(model, source, target, activations) for make in (by_vendor, by_ptq))
-    # NNCF's weights saturate on x86 without VNNI, and are spared that.
-    their_db = sqnr(want, runner("" if target == "openvino" else target, theirs), samples)
+    their_db = sqnr(want, lenient_runner(target, theirs), samples)
     own_db = sqnr(want, runner(target, own), samples)
     speed = ""
     if target == "openvino":

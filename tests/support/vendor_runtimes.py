@@ -41,13 +41,13 @@ def qnn_devices():
     return [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
 
 
-def htp_session(path):
-    """Fails where any node would be left to the CPU."""
+def htp_session(path, whole=True):
+    """With `whole`, fails where any node would be left to the CPU."""
     import onnxruntime_qnn as qnn
 
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(whole)))
     settings = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": SNAPDRAGON_8_GEN_3}
     options.add_provider_for_devices(
         qnn_devices(), settings | {"offload_graph_io_quantization": "0"}
