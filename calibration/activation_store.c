@@ -129,7 +129,8 @@ ptq_status ptq_activations_put(ptq_activations *activations, size_t sample,
     slot->tensor.data = fits || slot->scale ? malloc(bytes) : NULL;
     if (!slot->tensor.data) {
         store->used -= bytes;
-        return slot->scale ? ptq_no_memory(err) : spill(activations, slot, tensor->data, err);
+        return slot->scale ? ptq_no_memory_for(err, bytes, 1)
+                           : spill(activations, slot, tensor->data, err);
     }
     encode(activations, slot, tensor);
     if (fits)

@@ -35,17 +35,21 @@ void ptq_arena_free(ptq_arena *arena);
             return ptq_no_memory(err);  \
     } while (0)
 
-/* Points `pointer` at `count` zeroed elements, or returns from the enclosing function. */
-#define PTQ_NEW(pointer, arena, count, err)                               \
-    do {                                                                  \
-        (pointer) = ptq_arena_alloc((arena), (count), sizeof *(pointer)); \
-        if (!(pointer))                                                   \
-            return ptq_no_memory(err);                                    \
+#define PTQ_ALLOCATE_WITH(allocate, pointer, arena, count, err)         \
+    do {                                                                \
+        const size_t count_ = (count);                                  \
+        (pointer) = allocate((arena), count_, sizeof *(pointer));       \
+        if (!(pointer))                                                 \
+            return ptq_no_memory_for((err), count_, sizeof *(pointer)); \
     } while (0)
+
+/* Points `pointer` at `count` zeroed elements, or returns from the enclosing function. */
+#define PTQ_NEW(pointer, arena, count, err) \
+    PTQ_ALLOCATE_WITH(ptq_arena_alloc, pointer, arena, count, err)
 
 /* The same for elements that are about to be overwritten. */
 #define PTQ_RESERVE(pointer, arena, count, err) \
-    PTQ_TRY_MEMORY((pointer) = ptq_arena_reserve((arena), (count), sizeof *(pointer)), err)
+    PTQ_ALLOCATE_WITH(ptq_arena_reserve, pointer, arena, count, err)
 
 /* A growing array in an arena. Growing moves the items. */
 #define PTQ_LIST(type)                                        \
