@@ -38,7 +38,7 @@ ptq_dtype ptq_step_input_type(const ptq_step *step, ptq_dtype type)
 
 ptq_status ptq_step_locate(const ptq_step *step, ptq_status status, ptq_error *err)
 {
-    if (status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA)
+    if (status == PTQ_ERR_MODEL || status == PTQ_ERR_DATA || status == PTQ_ERR_MEMORY)
         ptq_error_locate(err, "%s node '%s'", step->node->op, ptq_node_label(step->node));
     return status;
 }
@@ -88,31 +88,87 @@ static ptq_status add_delivery(ptq_program *program, const ptq_op *delivery, ptq
     return PTQ_OK;
 }
 
+static int by_id(const void *first, const void *second)
+{
+    const size_t a = *(const size_t *)first, b = *(const size_t *)second;
+
+    return (a > b) - (a < b);
+}
+
+size_t ptq_program_entry(const ptq_program *program, const ptq_value *value)
+{
+    const size_t *ids = program->ids.items;
+
+    if (!ids)
+        return value->id;
+
+    const size_t *found = bsearch(&value->id, ids, program->ids.count, sizeof *ids, by_id);
+    return found ? (size_t)(found - ids) : program->ids.count;
+}
+
+static ptq_status add_ids(ptq_program *program, ptq_value *const *values, size_t count,
+                          ptq_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (values[i])
+            PTQ_PUSH(program->ids, &program->arena, err, values[i]->id);
+    return PTQ_OK;
+}
+
+/* Includes those that the deliveries will get. */
+static ptq_status list_ids(ptq_program *program, const ptq_range *range, ptq_error *err)
+{
+    size_t count = 0;
+
+    PTQ_TRY(add_ids(program, range->inputs, range->input_count, err));
+    PTQ_TRY(add_ids(program, range->outputs, range->output_count, err));
+    for (const ptq_node *node = range->first; node != range->last->next; node = node->next) {
+        ptq_values reads;
+
+        PTQ_TRY(ptq_node_reads(node, &program->arena, &reads, err));
+        PTQ_TRY(add_ids(program, reads.items, reads.count, err));
+        PTQ_TRY(add_ids(program, node->outputs.items, node->outputs.count, err));
+    }
+    for (size_t i = 0; i < range->output_count; i++)
+        PTQ_PUSH(program->ids, &program->arena, err, program->value_count + i);
+
+    size_t *ids = program->ids.items;
+    if (!ids)
+        return PTQ_OK;
+    qsort(ids, program->ids.count, sizeof *ids, by_id);
+    for (size_t i = 0; i < program->ids.count; i++)
+        if (!count || ids[i] != ids[count - 1])
+            ids[count++] = ids[i];
+    program->ids.count = count;
+    return PTQ_OK;
+}
+
 typedef struct value_facts {
     bool given, needed, available;
     ptq_timing timing;
 } value_facts;
 
-static bool is_needed(const ptq_node *node, const value_facts *facts)
+static bool is_needed(const ptq_program *program, const ptq_node *node, const value_facts *facts)
 {
     for (size_t slot = 0; slot < node->outputs.count; slot++) {
         const ptq_value *output = node->outputs.items[slot];
 
-        if (output && facts[output->id].needed && !facts[output->id].given)
+        if (output && facts[ptq_program_entry(program, output)].needed &&
+            !facts[ptq_program_entry(program, output)].given)
             return true;
     }
     return false;
 }
 
-static ptq_status mark_needed(const ptq_node *node, value_facts *facts, ptq_arena *arena,
+static ptq_status mark_needed(ptq_program *program, const ptq_node *node, value_facts *facts,
                               ptq_error *err)
 {
     ptq_values reads;
 
-    PTQ_TRY(ptq_node_reads(node, arena, &reads, err));
+    PTQ_TRY(ptq_node_reads(node, &program->arena, &reads, err));
     for (size_t i = 0; i < reads.count; i++)
         if (reads.items[i])
-            facts[reads.items[i]->id].needed = true;
+            facts[ptq_program_entry(program, reads.items[i])].needed = true;
     return PTQ_OK;
 }
 
@@ -124,21 +180,24 @@ static bool is_whole_model(const ptq_graph *graph, const ptq_range *range)
 static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
                                value_facts *facts, ptq_error *err)
 {
+    const ptq_node *first = range->first ? range->first : graph->first;
+    const ptq_node *last = range->first ? range->last : graph->last;
+
     for (size_t i = 0; i < range->input_count; i++) {
-        facts[range->inputs[i]->id] =
+        facts[ptq_program_entry(program, range->inputs[i])] =
             (value_facts){.given = true, .available = true, .timing = PTQ_PLANNED};
         PTQ_PUSH(program->inputs, &program->arena, err, range->inputs[i]);
     }
     for (size_t i = 0; i < range->output_count; i++)
-        facts[range->outputs[i]->id].needed = true;
-    for (const ptq_node *node = graph->last; node; node = node->previous)
-        if (is_needed(node, facts))
-            PTQ_TRY(mark_needed(node, facts, &program->arena, err));
+        facts[ptq_program_entry(program, range->outputs[i])].needed = true;
+    for (const ptq_node *node = last; first && node != first->previous; node = node->previous)
+        if (is_needed(program, node, facts))
+            PTQ_TRY(mark_needed(program, node, facts, err));
 
-    PTQ_EACH_NODE (node, graph) {
+    for (const ptq_node *node = first; last && node != last->next; node = node->next) {
         ptq_step step = {.node = node};
 
-        if (!is_needed(node, facts))
+        if (!is_needed(program, node, facts))
             continue;
         PTQ_TRY(ptq_step_locate(&step, ptq_op_for(node, &step.op, err), err));
         PTQ_PUSH(program->steps, &program->arena, err, step);
@@ -160,7 +219,8 @@ static ptq_status expect_tensors(const ptq_values *ports, ptq_error *err)
     return PTQ_OK;
 }
 
-static ptq_status time_step(ptq_step *step, value_facts *facts, ptq_error *err)
+static ptq_status time_step(const ptq_program *program, ptq_step *step, value_facts *facts,
+                            ptq_error *err)
 {
     const ptq_node *node = step->node;
 
@@ -169,10 +229,10 @@ static ptq_status time_step(ptq_step *step, value_facts *facts, ptq_error *err)
 
         if (!input || input->constant)
             continue;
-        if (!facts[input->id].available)
+        if (!facts[ptq_program_entry(program, input)].available)
             return ptq_fail(err, PTQ_ERR_MODEL, "nothing computes its input '%s'", input->name);
 
-        ptq_timing timing = facts[input->id].timing;
+        ptq_timing timing = facts[ptq_program_entry(program, input)].timing;
         if (timing == PTQ_PLANNED && step->op->reads_shapes_only)
             timing = PTQ_WHILE_PLANNING;
         else if (timing == PTQ_PLANNED && step->op->shape_inputs & PTQ_INPUT(slot))
@@ -180,8 +240,9 @@ static ptq_status time_step(ptq_step *step, value_facts *facts, ptq_error *err)
         step->timing = PTQ_MAX(step->timing, timing);
     }
     for (size_t slot = 0; slot < node->outputs.count; slot++)
-        if (node->outputs.items[slot] && !facts[node->outputs.items[slot]->id].given)
-            facts[node->outputs.items[slot]->id] =
+        if (node->outputs.items[slot] &&
+            !facts[ptq_program_entry(program, node->outputs.items[slot])].given)
+            facts[ptq_program_entry(program, node->outputs.items[slot])] =
                 (value_facts){.available = true, .timing = step->timing};
     return PTQ_OK;
 }
@@ -271,7 +332,11 @@ static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_
     value_facts *facts;
 
     program->value_count = graph->root->values.count;
-    PTQ_NEW(facts, &program->arena, program->value_count + range->output_count, err);
+    if (range->first)
+        PTQ_TRY(list_ids(program, range, err));
+    program->entry_count =
+        program->ids.items ? program->ids.count + 1 : program->value_count + range->output_count;
+    PTQ_NEW(facts, &program->arena, program->entry_count, err);
     PTQ_TRY(choose_steps(program, graph, range, facts, err));
     if (is_whole_model(graph, range)) {
         PTQ_TRY(expect_tensors(&graph->inputs, err));
@@ -285,7 +350,7 @@ static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_
         if (ptq_node_has_subgraphs(step->node))
             PTQ_TRY(
                 ptq_step_locate(step, ptq_flow_create(step, program->target, engine, err), err));
-        PTQ_TRY(ptq_step_locate(step, time_step(step, facts, err), err));
+        PTQ_TRY(ptq_step_locate(step, time_step(program, step, facts, err), err));
     }
     return ptq_run_tasks(engine->pool, program->steps.count, (ptq_tasks){pack_step, program}, err);
 }
@@ -295,7 +360,7 @@ ptq_status ptq_program_create(const ptq_graph *graph, const ptq_range *range,
                               ptq_program **program, ptq_error *err)
 {
     const ptq_range whole = {graph->inputs.items, graph->outputs.items, graph->inputs.count,
-                             graph->outputs.count, false};
+                             graph->outputs.count, .keeps_layouts = false};
     ptq_program *made = calloc(1, sizeof *made);
 
     PTQ_TRY_MEMORY(made, err);

@@ -15,7 +15,7 @@ struct ptq_runner {
     bool narrowed; /* taps need only the values in `tapped` */
     const bool *tapped;
     ptq_cell *inputs;
-    ptq_cell **cells; /* by value id */
+    ptq_cell **cells; /* by ptq_program_entry */
     ptq_binding *bindings;
     ptq_tensor *outputs;
     ptq_block buffers, checkpoint; /* the latter as they stood before step `resumes_at` */
@@ -57,7 +57,7 @@ static void keep_inputs(const ptq_binder *binder, const ptq_node *node)
 {
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const ptq_value *input = node->inputs.items[slot];
-        const ptq_cell *cell = input ? binder->cells[input->id] : NULL;
+        const ptq_cell *cell = input ? *ptq_cell_of(binder, input) : NULL;
 
         if (cell && cell->lifetime)
             cell->lifetime->last = SIZE_MAX;
@@ -91,12 +91,12 @@ static ptq_status plan(ptq_runner *runner, const ptq_tensor *inputs, ptq_error *
     ptq_arena_free(arena);
     PTQ_TRY(ptq_late_memory_plan(&runner->late, program, arena, err));
     PTQ_NEW(runner->inputs, arena, program->inputs.count, err);
-    PTQ_NEW(runner->cells, arena, program->value_count, err);
+    PTQ_NEW(runner->cells, arena, program->entry_count, err);
     PTQ_NEW(runner->bindings, arena, program->steps.count, err);
     PTQ_NEW(runner->outputs, arena, program->outputs.count, err);
     for (size_t i = 0; i < program->inputs.count; i++) {
         runner->inputs[i].tensor = inputs[i];
-        runner->cells[program->inputs.items[i]->id] = &runner->inputs[i];
+        runner->cells[ptq_program_entry(program, program->inputs.items[i])] = &runner->inputs[i];
     }
 
     ptq_binder binder = {.program = program, .cells = runner->cells, .arena = arena};
@@ -229,7 +229,8 @@ static ptq_status finish(ptq_runner *runner, size_t first, const ptq_tap *tap, p
 
     PTQ_TRY(run_steps(runner, first, program->steps.count, tap, err));
     for (size_t i = 0; i < program->outputs.count; i++)
-        runner->outputs[i] = runner->cells[program->outputs.items[i]->id]->tensor;
+        runner->outputs[i] =
+            runner->cells[ptq_program_entry(program, program->outputs.items[i])]->tensor;
     return PTQ_OK;
 }
 
@@ -298,6 +299,6 @@ const ptq_tensor *ptq_runner_peek(const ptq_runner *runner, const ptq_value *inp
     while (runner->flow && runner->flow->running)
         runner = runner->flow->running;
 
-    const ptq_cell *cell = runner->cells[input->id];
+    const ptq_cell *cell = runner->cells[ptq_program_entry(runner->program, input)];
     return cell ? &cell->tensor : NULL;
 }

@@ -33,7 +33,12 @@ struct ptq_program {
     PTQ_LIST(ptq_step) steps;
     size_t value_count; /* above every id that a step names */
     ptq_values inputs, outputs;
+    PTQ_LIST(size_t) ids; /* of its values, sorted; empty unless the range bounds its nodes */
+    size_t entry_count;   /* of a table with an entry for each of its values */
 };
+
+/* The value's place in such a table. Values that the program does not name share a spare one. */
+size_t ptq_program_entry(const ptq_program *program, const ptq_value *value);
 
 /* A call with room for the step's inputs and outputs. `*in` is its `in`, for the caller to fill. */
 ptq_status ptq_step_call(const ptq_program *program, const ptq_step *step, ptq_arena *arena,
