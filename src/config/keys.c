@@ -87,9 +87,10 @@ const ptq_key ptq_keys[] = {
      .help = "Integer makes the model take and return quantized tensors."},
     {"saturation", PTQ_KEY_CHOICE, OPTION(saturation), .choices = WORDS("avoid", "allow"),
      .help = "Allow gives full-range weights, which ONNX Runtime gets wrong on x86 without VNNI."},
-    {"memory_mib", PTQ_KEY_COUNT, OPTION(memory_mib), .min = 1, .max = INT32_MAX, .example = "512",
-     .help = "The most activations that the higher efforts keep in memory; the rest go to $TMPDIR. "
-             "A larger model can resume, and one over four times as large streams its weights."},
+    {"memory_mib", PTQ_KEY_COUNT, OPTION(memory_mib), .min = 1, .max = INT32_MAX,
+     .zero_word = "auto", .example = "512",
+     .help = "A cap on what a job holds beside the model, even if a layer then gets a cheaper fit. "
+             "Auto keeps 512 MiB of activations, and gives each layer what it needs."},
 
     {"calibration.data", PTQ_KEY_PATH, OPTION(calibration.data), .example = "calibration.npz",
      .help = "Typical inputs: an .npz, an .npy, WAV or FLAC sound, text, or a folder of them or of "

@@ -16,7 +16,6 @@ ptq_options ptq_options_default(void)
 {
     ptq_options options = {
         .scheme.weights.block_size = 32,
-        .memory_mib = 512,
         .calibration.percentile = 99.99,
         .images = {.pad = 114, .divide = 1},
         .report.pictures = 6,

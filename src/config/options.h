@@ -199,7 +199,7 @@ typedef struct ptq_options {
     ptq_cache_type kv_cache;
     ptq_interface interface;
     ptq_saturation saturation;
-    int64_t memory_mib;
+    int64_t memory_mib; /* 0: auto. Read it through ptq_memory_of */
     struct {
         double size, bits_per_weight; /* NAN for none */
     } budget;

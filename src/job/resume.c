@@ -8,11 +8,13 @@
 
 #include <string.h>
 
-/* Inputs count by their content, and not by their paths. */
-static bool shapes_weights(const ptq_key *key)
+/* Inputs count by their content, and not by their paths. Only a fit depends on the memory. */
+static bool shapes_weights(const ptq_key *key, const ptq_options *options)
 {
+    if (strcmp(key->name, "memory_mib") == 0)
+        return options->effort != PTQ_EFFORT_FAST;
     return key->kind != PTQ_KEY_PATH && ptq_key_allowed(key, false) &&
-           !ptq_key_in_section(key, "check") && strcmp(key->name, "memory_mib") != 0;
+           !ptq_key_in_section(key, "check");
 }
 
 ptq_status ptq_resume_open(const ptq_job *job, const ptq_data *data, ptq_weight_cache *cache,
@@ -29,7 +31,7 @@ ptq_status ptq_resume_open(const ptq_job *job, const ptq_data *data, ptq_weight_
     ptq_digest_add_text(&cache->key, PTQ_VERSION_TEXT);
     ptq_digest_add_text(&cache->key, data->model->target->name);
     for (const ptq_key *key = ptq_keys; key->name; key++)
-        if (shapes_weights(key))
+        if (shapes_weights(key, options))
             ptq_key_digest(key, options, &cache->key);
     for (size_t i = 0; data->calibration && i < ptq_samples_count(ptq_data_all(data)); i++)
         PTQ_TRY(ptq_data_survey(data, i, &cache->key, &(size_t){0}, err));

@@ -16,8 +16,8 @@ typedef struct ptq_layer_inputs {
     const float *targets;
     /* What each row was multiplied by, the root of its weight; NULL where they count alike. */
     const float *roots;
-    /* Where over 1, for a layer with one group and one step in each row: a matrix for each of so
-     * many runs of `part_channels`, whose correlations with the other runs do not count. */
+    /* Where over 1, for a layer with one group: a matrix for each of so many runs of
+     * `part_channels`, whose correlations with the other runs do not count. */
     size_t parts, part_channels;
     /* Where the weights are an embedding too: what their own error counts, in mean energies. */
     float own_error_share;
@@ -28,6 +28,7 @@ typedef struct ptq_layer_inputs {
     /* All the layers that see these rows have more outputs than inputs. A method must go by this
      * and not by the task, which may lack layers that an earlier run finished. */
     bool many_outputs;
+    bool low_rank; /* the rows are so few that they are to stand for their Hessian */
 } ptq_layer_inputs;
 
 /* With fewer, the correlations between inputs are mostly noise. */
@@ -58,6 +59,9 @@ typedef struct ptq_fit {
 
 /* Whether GPTQ takes the columns of the two grids in one order. */
 bool ptq_can_share_hessian(const ptq_grid *a, const ptq_grid *b, size_t columns);
+
+/* Whether GPTQ can round a matrix on that grid in so many parts of its channels. */
+bool ptq_can_round_in_parts(const ptq_grid *grid, size_t columns, size_t taps, size_t parts);
 
 /* Layers that read the same inputs in the same groups, and can share a Hessian. */
 typedef struct ptq_rounding_task {

@@ -20,6 +20,7 @@ typedef struct mixture {
     size_t index;
     ptq_fitting fitting;
     ptq_rounder rounder;
+    ptq_savings *savings;
     ptq_layer router;
     ptq_arena arena;
     ptq_layer_inputs inputs; /* of all tokens, once an expert needs them */
@@ -101,6 +102,22 @@ static ptq_status pass_to_experts(mixture *m, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status note_fewer_tokens(mixture *m, ptq_fitting fitting, ptq_error *err)
+{
+    ptq_gptq_sizes usual;
+
+    PTQ_TRY(ptq_layer_sizes(m->pass, &(ptq_readers){.items = &m->router}, fitting, &m->arena,
+                            &usual, err));
+    if (m->inputs.fitted + m->inputs.held == usual.rows)
+        return PTQ_OK;
+
+    const size_t bytes = usual.rows * PTQ_COPIES * usual.columns * sizeof(float);
+    ptq_savings_add(m->savings, PTQ_SAVED_BY_FEWER_ROWS, ptq_node_label(m->router.node));
+    ptq_savings_need(m->savings,
+                     ptq_mib_for_layer(m->pass->plan->options, PTQ_SHARE_OF_COPIED_ROWS * bytes));
+    return PTQ_OK;
+}
+
 /* As the quantized model routes them. */
 static ptq_status gather_tokens(mixture *m, ptq_error *err)
 {
@@ -111,6 +128,7 @@ static ptq_status gather_tokens(mixture *m, ptq_error *err)
     wide.breadth = PTQ_SEARCH_THOROUGH; /* since each expert is given only some of the rows */
     PTQ_TRY(
         ptq_gather_layer_inputs(m->pass, m->index, &m->router, wide, &m->arena, &m->inputs, err));
+    PTQ_TRY(note_fewer_tokens(m, wide, err));
     *r = (ptq_routing){m->router.rows, m->inputs.fitted, .held = m->inputs.held};
 
     const size_t count = r->fitted + r->held;
@@ -179,6 +197,33 @@ static ptq_status round_to_nearest(ptq_rounder rounder, const ptq_readers *layer
     return PTQ_OK;
 }
 
+/* The tokens of all the experts may have half of a layer's memory. */
+static ptq_gptq_form choose_form(const mixture *m, const expert *e, const ptq_readers *layers,
+                                 size_t count)
+{
+    const ptq_options *options = m->pass->plan->options;
+    const bool is_down = layers->items == &e->layers[DOWN];
+    const ptq_gptq_sizes sizes = {
+        e->tokens.fitted + e->tokens.held,
+        .parts = 1,
+        .groups = 1,
+        layers->items->columns,
+        .taps = 1,
+        .outputs = is_down ? e->layers[DOWN].rows : e->layers[GATE].rows + e->layers[UP].rows,
+        .other_values = is_down ? PTQ_COPIES * e->layers[GATE].columns : 0,
+        m->fitting.breadth,
+        .refits = true,
+        .many_outputs = true,
+        .rounds_columns = true};
+    const ptq_gptq_form form = ptq_gptq_form_within(&sizes, ptq_memory_of(options).layer / 2);
+    const size_t usual_bytes = ptq_gptq_bytes(&sizes, ptq_gptq_usual_form(&sizes));
+
+    for (size_t i = 0; i < count; i++)
+        if (ptq_gptq_note_savings(&sizes, form, ptq_node_label(layers[i].items->node), m->savings))
+            ptq_savings_need(m->savings, ptq_mib_for_layer(options, 2 * usual_bytes));
+    return form;
+}
+
 /* `count` of the expert's layers that have one input. */
 static ptq_status solve(mixture *m, expert *e, const ptq_readers *layers, size_t count,
                         ptq_arena *scratch, ptq_error *err)
@@ -197,17 +242,24 @@ static ptq_status solve(mixture *m, expert *e, const ptq_readers *layers, size_t
         PTQ_TRY(ptq_expert_tokens_choose(&m->routing, e->number,
                                          PTQ_MAX(e->layers[GATE].columns, e->layers[DOWN].columns),
                                          &e->arena, &e->tokens, err));
-    PTQ_TRY(pick_rows(e, m->inputs.inputs, scratch, &seen, err));
-    PTQ_TRY(pick_rows(e, m->inputs.drift, scratch, &drift, err));
+
+    const ptq_gptq_form form = choose_form(m, e, layers, count);
+    expert thinned = *e;
+    if (!form.rows)
+        return round_to_nearest(rounder, layers, count, err);
+    PTQ_TRY(ptq_expert_tokens_thin(&thinned.tokens, form.rows, scratch, err));
+    PTQ_TRY(pick_rows(&thinned, m->inputs.inputs, scratch, &seen, err));
+    PTQ_TRY(pick_rows(&thinned, m->inputs.drift, scratch, &drift, err));
     if (layers->items == &e->layers[DOWN])
-        PTQ_TRY(pass_to_down(m, e, scratch, &seen, &drift, err));
-    weigh_rows(&e->tokens, width, seen, drift);
+        PTQ_TRY(pass_to_down(m, &thinned, scratch, &seen, &drift, err));
+    weigh_rows(&thinned.tokens, width, seen, drift);
     for (size_t i = 0; i < count; i++)
         ptq_plan_of(rounder.plan, layers[i].items->node)->underdetermined =
-            e->tokens.fitted < width;
+            thinned.tokens.fitted < width;
 
-    const ptq_layer_inputs inputs = {e->tokens.fitted,     e->tokens.held,      seen, drift,
-                                     .has_outliers = true, .many_outputs = true};
+    const ptq_layer_inputs inputs = {
+        thinned.tokens.fitted, thinned.tokens.held,      seen, drift, .has_outliers = true,
+        .many_outputs = true,  .low_rank = form.low_rank};
     rounder.inputs = &inputs;
     return ptq_weights_round(&rounder, layers, count, err);
 }
@@ -273,9 +325,9 @@ size_t ptq_rows_to_fit_experts(ptq_node *router)
 }
 
 ptq_status ptq_fit_experts(ptq_layer_pass *pass, size_t index, ptq_fitting fitting,
-                           ptq_rounder rounder, ptq_error *err)
+                           ptq_rounder rounder, ptq_savings *savings, ptq_error *err)
 {
-    mixture m = {pass, index, fitting, .rounder = rounder};
+    mixture m = {pass, index, fitting, rounder, .savings = savings};
     ptq_node *node = pass->layers.items[index].planned;
     ptq_status status = PTQ_OK;
 

@@ -11,6 +11,6 @@ size_t ptq_rows_to_fit_experts(ptq_node *router);
 /* For a pass that has reached a router, which is its layer `index`. The experts are none of the
  * pass's layers. Their rounded weights go into the plan and the fake-quantized copy. */
 ptq_status ptq_fit_experts(ptq_layer_pass *pass, size_t index, ptq_fitting fitting,
-                           ptq_rounder rounder, ptq_error *err);
+                           ptq_rounder rounder, ptq_savings *savings, ptq_error *err);
 
 #endif

@@ -80,3 +80,23 @@ ptq_status ptq_expert_tokens_choose(const ptq_routing *routing, size_t expert, s
     }
     return PTQ_OK;
 }
+
+ptq_status ptq_expert_tokens_thin(ptq_expert_tokens *tokens, size_t most, ptq_arena *arena,
+                                  ptq_error *err)
+{
+    const ptq_expert_tokens all = *tokens;
+
+    if (all.fitted + all.held <= most)
+        return PTQ_OK;
+    tokens->fitted = all.fitted * most / (all.fitted + all.held);
+    tokens->held = most - tokens->fitted;
+    PTQ_NEW(tokens->indices, arena, most, err);
+    PTQ_NEW(tokens->weights, arena, most, err);
+    for (size_t i = 0; i < most; i++) {
+        const size_t from = i < tokens->fitted ? i : all.fitted + i - tokens->fitted;
+
+        tokens->indices[i] = all.indices[from];
+        tokens->weights[i] = all.weights[from];
+    }
+    return PTQ_OK;
+}

@@ -22,4 +22,8 @@ typedef struct ptq_expert_tokens {
 ptq_status ptq_expert_tokens_choose(const ptq_routing *routing, size_t expert, size_t columns,
                                     ptq_arena *arena, ptq_expert_tokens *tokens, ptq_error *err);
 
+/* Keeps the `most` that the router ranks highest, fitted and held in the same shares. */
+ptq_status ptq_expert_tokens_thin(ptq_expert_tokens *tokens, size_t most, ptq_arena *arena,
+                                  ptq_error *err);
+
 #endif

@@ -87,15 +87,15 @@ void ptq_choose_steps(ptq_step_chooser *c, size_t first, const float *targets, f
     const ptq_grid *grid = &c->problem->grid;
     const ptq_hessian *h = c->hessian;
     const size_t rows = c->problem->rows, length = grid->block;
-    const float *lower = h->lower + first * h->size + first;
+    const float *lower = h->lower + first * h->stride + first;
 
     c->choices.factors = c->factors + h->column_at[first] / length * rows;
     for (size_t place = 0; place < length; place++) {
-        const float root = lower[place * h->size + place];
+        const float root = lower[place * h->stride + place];
 
         c->pivots[place] = root * root / h->mean_energy;
         for (size_t later = place + 1; later < length; later++)
-            c->shares[place * length + later] = lower[later * h->size + place] / root;
+            c->shares[place * length + later] = lower[later * h->stride + place] / root;
     }
     find_extremes(targets, length, rows, c->mins, c->maxes);
 

@@ -95,7 +95,7 @@ ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *e
 
     if (inputs->targets)
         c = (crossing){g, inputs->targets, g->task->fits->problem.rows, c.tile};
-    else if (!g->drift || inputs->has_bias || !inputs->many_outputs)
+    else if (!g->drift || inputs->has_bias || !inputs->many_outputs || inputs->low_rank)
         return PTQ_OK;
     PTQ_NEW(g->cross, arena, columns * c.width, err);
     if (!g->hessian.rounded)
@@ -151,7 +151,7 @@ static ptq_status find_step(const ptq_group_fit *g, const ptq_slice *s, ptq_aren
         for (size_t row = 0; row < rows; row++)
             solved[place_of[column] * rows + row] +=
                 g->hessian.damping * weights[row * columns + column];
-    PTQ_TRY(ptq_hessian_solve(&g->hessian, solved, rows, err));
+    PTQ_TRY(ptq_hessian_solve(&g->hessian, solved, rows, scratch, err));
     for (size_t column = 0; column < columns; column++)
         for (size_t row = 0; row < rows; row++)
             step[row * columns + column] = solved[place_of[column] * rows + row];

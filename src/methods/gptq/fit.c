@@ -5,6 +5,7 @@
 #include "base/blas.h"
 #include "config/tuning.h"
 #include "exec/tasks.h"
+#include "methods/gptq/low_rank.h"
 
 #include <math.h>
 #include <string.h>
@@ -223,6 +224,27 @@ static ptq_status try_dampings(ptq_group_fit *g, float usual, ptq_arena *arena, 
     return PTQ_OK;
 }
 
+static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_rounding_task *task = g->task;
+    const ptq_layer_inputs *inputs = task->inputs;
+    const size_t columns = task->fits->problem.columns;
+    const ptq_runs runs = ptq_gptq_runs(&task->fits->problem.grid, columns);
+
+    g->hessian = (ptq_hessian){task->kernels, .size = columns};
+    if (inputs->low_rank)
+        return ptq_low_rank_build(&g->hessian, g->inputs, inputs->fitted, runs, arena, err);
+    /* The damping of these is large beside the errors of 8 bits. */
+    if (inputs->has_outliers ||
+        (task->breadth == PTQ_SEARCH_LIGHT && columns >= PTQ_NARROWEST_INTEGER_HESSIAN)) {
+        g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
+        PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
+                                  err));
+        g->hessian.rounded = &g->rounded;
+    }
+    return ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, runs, task->pool, arena, err);
+}
+
 static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
 {
     const ptq_rounding_task *task = g->task;
@@ -240,18 +262,7 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     g->drift = inputs->drift ? inputs->drift + offset : NULL;
     PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, task->pool, arena,
                               &g->means, err));
-    g->hessian = (ptq_hessian){task->kernels, .size = columns};
-    /* The damping of these is large beside the errors of 8 bits. */
-    if (inputs->has_outliers ||
-        (task->breadth == PTQ_SEARCH_LIGHT && columns >= PTQ_NARROWEST_INTEGER_HESSIAN)) {
-        g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
-        PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
-                                  err));
-        g->hessian.rounded = &g->rounded;
-    }
-    PTQ_TRY(ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted,
-                              ptq_gptq_runs(&task->fits->problem.grid, columns), task->pool, arena,
-                              err));
+    PTQ_TRY(build_hessian(g, arena, err));
     if (inputs->has_outliers)
         damping *= g->hessian.typical_energy / g->hessian.mean_energy;
     for (size_t i = 0; i < task->count; i++)

@@ -1,5 +1,6 @@
 /* Rounding that makes up for each weight's error with the weights that are still free. */
 #include "methods/gptq/fit.h"
+#include "methods/gptq/low_rank.h"
 #include "methods/gptq/panel.h"
 
 #include <math.h>
@@ -18,6 +19,8 @@ static ptq_status panel_create(ptq_panel *p, ptq_arena *arena, ptq_error *err)
     PTQ_NEW(p->targets, arena, p->batch * p->width, err);
     PTQ_NEW(p->losses, arena, p->width, err);
     PTQ_NEW(p->none, arena, p->width, err);
+    if (p->hessian->low_rank)
+        PTQ_NEW(p->sums, arena, p->hessian->low_rank->rank * p->width, err);
     return PTQ_OK;
 }
 
@@ -66,12 +69,12 @@ static void add_scaled(float *restrict to, const float *restrict from, float fac
 /* For `count` places from `first` on: the weights that would cancel their `feedback`. */
 static void find_targets(const ptq_panel *p, size_t first, size_t count, const float *feedback)
 {
-    const size_t size = p->hessian->size, width = p->width;
-    const float *lower = p->hessian->lower + first * size + first;
+    const size_t stride = p->hessian->stride, width = p->width;
+    const float *lower = p->hessian->lower + first * stride + first;
 
     memcpy(p->targets, feedback, count * width * sizeof(float));
     cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, CblasTrans, CblasNonUnit, (int)count,
-                (int)width, 1, lower, (int)size, p->targets, (int)width);
+                (int)width, 1, lower, (int)stride, p->targets, (int)width);
     add_scaled(p->targets, p->weights + first * width, 1, count * width);
 }
 
@@ -88,15 +91,15 @@ static void choose_steps(const ptq_panel *p, size_t first, const float *feedback
 static void round_run(const ptq_panel *p, size_t first, const float *feedback)
 {
     const ptq_grid *grid = &p->problem->grid;
-    const size_t size = p->hessian->size, width = p->width, run = grid->vectors->run;
-    const float *lower = p->hessian->lower + first * size + first;
+    const size_t stride = p->hessian->stride, width = p->width, run = grid->vectors->run;
+    const float *lower = p->hessian->lower + first * stride + first;
     const float *scales = p->scales + p->hessian->column_at[first] / grid->block * width;
     float importance[PTQ_LONGEST_RUN], steps[PTQ_LONGEST_RUN];
     int8_t codes[PTQ_LONGEST_RUN];
 
     find_targets(p, first, run, feedback);
     for (size_t j = 0; j < run; j++)
-        importance[j] = ptq_row_dot(lower + j * size, lower + j * size, j + 1);
+        importance[j] = ptq_row_dot(lower + j * stride, lower + j * stride, j + 1);
     for (size_t trial = 0; trial < width; trial++) {
         const size_t at = first * width + trial;
 
@@ -123,6 +126,43 @@ static ptq_status multiply_runs(const ptq_panel *p, ptq_operand left, size_t row
         err);
 }
 
+/* Keeps the sums of a low-rank Hessian in step with the errors. */
+static ptq_status project_errors(const ptq_panel *p, size_t first, size_t end, ptq_accumulation how,
+                                 ptq_error *err)
+{
+    const ptq_projection errors = {p->hessian, p->width, p->errors, p->sums};
+
+    return p->sums ? ptq_low_rank_project(&errors, (ptq_places){first, end - first}, how, err)
+                   : PTQ_OK;
+}
+
+/* For a batch: lowerᵀ times the errors of all the later places. */
+static ptq_status find_feedback(const ptq_panel *p, size_t first, size_t end, ptq_error *err)
+{
+    const size_t size = p->hessian->size;
+    const ptq_projection errors = {p->hessian, p->width, p->errors, p->sums};
+
+    memset(p->feedback, 0, p->batch * p->width * sizeof(float));
+    if (end == size)
+        return PTQ_OK;
+    if (p->sums)
+        return ptq_low_rank_feedback(&errors, (ptq_places){first, end - first}, p->feedback, err);
+    return multiply_runs(p, ptq_columns_at(p->hessian->lower + end * size + first, size),
+                         end - first, p->errors, end, p->feedback, err);
+}
+
+/* out = those rows of the matrix, times the runs. */
+static ptq_status multiply_matrix(const ptq_projection *runs, const ptq_panel *p, ptq_places places,
+                                  float *out, ptq_error *err)
+{
+    const size_t size = p->hessian->size;
+
+    if (p->sums)
+        return ptq_low_rank_multiply(runs, places, out, err);
+    return multiply_runs(p, ptq_rows_at(p->hessian->matrix + places.first * size, size),
+                         places.count, runs->runs, 0, out, err);
+}
+
 /* The loss is |lowerᵀ · errors|². From the last place down, each code makes one term smallest. */
 static ptq_status round_panel(const ptq_panel *p, ptq_error *err)
 {
@@ -133,12 +173,10 @@ static ptq_status round_panel(const ptq_panel *p, ptq_error *err)
     for (size_t end = size, first; end > 0; end = first) {
         PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
         first = end - PTQ_MIN(end, p->batch);
-        memset(p->feedback, 0, p->batch * width * sizeof(float));
-        if (end < size)
-            PTQ_TRY(multiply_runs(p, ptq_columns_at(lower + end * size + first, size), end - first,
-                                  p->errors, end, p->feedback, err));
+        PTQ_TRY(find_feedback(p, first, end, err));
         for (size_t place = end; place-- > first;) {
-            const float *row = lower + place * size, *errors = p->errors + place * width;
+            const float *row = lower + place * p->hessian->stride,
+                        *errors = p->errors + place * width;
             const float *feedback = p->feedback + (place - first) * width;
 
             if (p->chooser && (place + 1) % length == 0)
@@ -152,6 +190,7 @@ static ptq_status round_panel(const ptq_panel *p, ptq_error *err)
             for (size_t i = 0; i < width; i++)
                 p->losses[i] += feedback[i] * feedback[i];
         }
+        PTQ_TRY(project_errors(p, first, end, PTQ_ADD_TO, err));
     }
     return PTQ_OK;
 }
@@ -160,14 +199,17 @@ static ptq_status round_panel(const ptq_panel *p, ptq_error *err)
 static ptq_status sweep(const ptq_panel *p, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
+    const ptq_projection all_errors = {p->hessian, width, p->errors, p->sums};
 
+    PTQ_TRY(project_errors(p, 0, size, PTQ_OVERWRITE, err));
     for (size_t end = size, first; end > 0; end = first) {
         PTQ_TRY(ptq_pool_poll(p->problem->pool, err));
         first = end - PTQ_MIN(end, p->batch);
-        PTQ_TRY(multiply_runs(p, ptq_rows_at(p->hessian->matrix + first * size, size), end - first,
-                              p->errors, 0, p->feedback, err));
+        PTQ_TRY(
+            multiply_matrix(&all_errors, p, (ptq_places){first, end - first}, p->feedback, err));
+        PTQ_TRY(project_errors(p, first, end, PTQ_SUBTRACT_FROM, err));
         for (size_t place = end; place-- > first;) {
-            const float *row = p->hessian->matrix + place * size,
+            const float *row = p->hessian->matrix + place * p->hessian->stride,
                         *errors = p->errors + place * width;
             float *feedback = p->feedback + (place - first) * width, *change = p->losses;
 
@@ -179,6 +221,7 @@ static ptq_status sweep(const ptq_panel *p, ptq_error *err)
             for (size_t earlier = first; earlier < place; earlier++)
                 add_scaled(p->feedback + (earlier - first) * width, change, row[earlier], width);
         }
+        PTQ_TRY(project_errors(p, first, end, PTQ_ADD_TO, err));
     }
     return PTQ_OK;
 }
@@ -187,11 +230,14 @@ static ptq_status sweep(const ptq_panel *p, ptq_error *err)
 static ptq_status refit_scales(const ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t size = p->hessian->size, width = p->width;
+    const ptq_projection codes = {p->hessian, width, p->codes, p->sums};
+    const ptq_places all = {0, size};
     float *weighted;
 
     PTQ_NEW(weighted, arena, size * width, err);
-    PTQ_TRY(
-        multiply_runs(p, ptq_rows_at(p->hessian->matrix, size), size, p->codes, 0, weighted, err));
+    if (p->sums)
+        PTQ_TRY(ptq_low_rank_project(&codes, all, PTQ_OVERWRITE, err));
+    PTQ_TRY(multiply_matrix(&codes, p, all, weighted, err));
     for (size_t trial = 0; trial < width; trial++) {
         const float along =
             cblas_sdot((int)size, weighted + trial, (int)width, p->weights + trial, (int)width);

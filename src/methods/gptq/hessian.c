@@ -1,5 +1,7 @@
 #include "methods/gptq/hessian.h"
 
+#include "methods/gptq/low_rank.h"
+
 #include <cblas.h>
 #include <math.h>
 #include <stdlib.h>
@@ -107,8 +109,7 @@ static int by_energy(const void *a, const void *b, void *context)
     return (i > j) - (i < j);
 }
 
-static ptq_status order_inputs(const ptq_hessian *h, ptq_runs runs, ptq_arena *arena,
-                               ptq_error *err)
+static ptq_status sort_inputs(const ptq_hessian *h, ptq_runs runs, ptq_arena *arena, ptq_error *err)
 {
     float *energies;
 
@@ -164,29 +165,38 @@ static ptq_status sort_band(void *context, size_t band, size_t worker, ptq_error
 
 ptq_status ptq_hessian_create(ptq_hessian *h, ptq_arena *arena, ptq_error *err)
 {
-    PTQ_NEW(h->column_at, arena, h->size, err);
-    PTQ_NEW(h->place_of, arena, h->size, err);
+    h->stride = h->size;
     PTQ_NEW(h->energy, arena, h->size, err);
     PTQ_NEW(h->matrix, arena, h->size * h->size, err);
     PTQ_NEW(h->lower, arena, h->size * h->size, err);
     return PTQ_OK;
 }
 
+ptq_status ptq_hessian_order_inputs(ptq_hessian *h, ptq_runs runs, ptq_arena *arena, ptq_error *err)
+{
+    double total = 0;
+
+    PTQ_NEW(h->column_at, arena, h->size, err);
+    PTQ_NEW(h->place_of, arena, h->size, err);
+    for (size_t i = 0; i < h->size; i++) {
+        h->column_at[i] = i;
+        h->energy[i] = isfinite(h->energy[i]) ? h->energy[i] : 0;
+        total += h->energy[i];
+    }
+    h->mean_energy = (float)(total / (double)h->size + 1e-20);
+    h->typical_energy = typical_energy(h);
+    return sort_inputs(h, runs, arena, err);
+}
+
 ptq_status ptq_hessian_order(ptq_hessian *h, ptq_runs runs, ptq_pool *pool, ptq_arena *arena,
                              ptq_error *err)
 {
     const size_t size = h->size;
-    double total = 0;
 
     PTQ_TRY(ptq_pool_run(pool, ptq_divide_up(size, BAND), mirror_band, h, err));
-    for (size_t i = 0; i < size; i++) {
-        h->column_at[i] = i;
-        h->energy[i] = isfinite(h->lower[i * size + i]) ? h->lower[i * size + i] : 0;
-        total += h->energy[i];
-    }
-    h->mean_energy = (float)(total / (double)size + 1e-20);
-    h->typical_energy = typical_energy(h);
-    PTQ_TRY(order_inputs(h, runs, arena, err));
+    for (size_t i = 0; i < size; i++)
+        h->energy[i] = h->lower[i * size + i];
+    PTQ_TRY(ptq_hessian_order_inputs(h, runs, arena, err));
     return ptq_pool_run(pool, ptq_divide_up(size, BAND), sort_band, h, err);
 }
 
@@ -229,26 +239,34 @@ static ptq_status divide_tile(void *context, size_t index, size_t worker, ptq_er
     return PTQ_OK;
 }
 
+bool ptq_hessian_factor_tile(const ptq_hessian *hessian, size_t first, size_t count)
+{
+    const int size = (int)count, stride = (int)hessian->stride;
+    int failed;
+
+    /* Fortran's upper is our lower. */
+    spotrf_("U", &size, hessian->lower + first * (hessian->stride + 1), &stride, &failed);
+    return !failed;
+}
+
 ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *pool, bool *definite,
                               ptq_error *err)
 {
     const size_t size = hessian->size;
-    const int stride = (int)size;
 
     hessian->damping = damping * hessian->mean_energy;
+    if (hessian->low_rank)
+        return ptq_low_rank_factor(hessian, pool, definite, err);
     for (size_t i = 0; i < size; i++) {
         hessian->matrix[i * size + i] = hessian->energy[hessian->column_at[i]] + hessian->damping;
         memcpy(hessian->lower + i * size, hessian->matrix + i * size, (i + 1) * sizeof(float));
     }
     for (size_t first = 0; first < size; first += TILE) {
         float *diagonal = hessian->lower + first * size + first;
-        const int width = (int)PTQ_MIN((size_t)TILE, size - first);
-        const size_t rest = size - first - (size_t)width;
-        int failed;
+        const size_t width = PTQ_MIN((size_t)TILE, size - first), rest = size - first - width;
 
-        spotrf_("U", &width, diagonal, &stride, &failed); /* Fortran's upper is our lower */
-        *definite = !failed;
-        if (failed || !rest)
+        *definite = ptq_hessian_factor_tile(hessian, first, width);
+        if (!*definite || !rest)
             break;
 
         strip below = {hessian, diagonal, diagonal + TILE * size, rest};
@@ -288,10 +306,13 @@ static ptq_status solve_block(const ptq_hessian *h, size_t first, bool transpose
     return PTQ_OK;
 }
 
-ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width, ptq_error *err)
+ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width,
+                             ptq_arena *scratch, ptq_error *err)
 {
     const size_t blocks = ptq_divide_up(hessian->size, BLOCK);
 
+    if (hessian->low_rank)
+        return ptq_low_rank_solve(hessian, right, width, scratch, err);
     for (size_t block = 0; block < blocks; block++)
         PTQ_TRY(solve_block(hessian, block * BLOCK, false, right, width, err));
     for (size_t block = blocks; block-- > 0;)

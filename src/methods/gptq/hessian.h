@@ -21,6 +21,9 @@ typedef struct ptq_hessian {
     float damping;        /* what was last added to the diagonal */
     float *matrix;        /* symmetric, with the latest damping */
     float *lower;         /* lower · lowerᵀ = matrix */
+    size_t stride;        /* between the rows of those two */
+    /* NULL, or the two have only their tiles on the diagonal, and this stands for the rest. */
+    struct ptq_low_rank *low_rank;
 } ptq_hessian;
 
 /* Lengths of neighbouring inputs that stay together in that order, each a multiple of the next. The
@@ -38,6 +41,10 @@ ptq_status ptq_hessian_create(ptq_hessian *hessian, ptq_arena *arena, ptq_error 
 ptq_status ptq_hessian_order(ptq_hessian *hessian, ptq_runs runs, ptq_pool *pool, ptq_arena *arena,
                              ptq_error *err);
 
+/* Orders the inputs by their `energy`. */
+ptq_status ptq_hessian_order_inputs(ptq_hessian *hessian, ptq_runs runs, ptq_arena *arena,
+                                    ptq_error *err);
+
 /* For the inputs of a filter, of which it saw so many rows. Its order and mean energy stay. */
 ptq_status ptq_hessian_add_filter_prior(ptq_hessian *hessian, size_t taps, size_t rows,
                                         ptq_arena *arena, ptq_error *err);
@@ -48,8 +55,12 @@ ptq_status ptq_hessian_add_filter_prior(ptq_hessian *hessian, size_t taps, size_
 ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *pool, bool *definite,
                               ptq_error *err);
 
+/* Factors the tile of `lower` that has `count` places from `first` on. False where it is singular.
+ */
+bool ptq_hessian_factor_tile(const ptq_hessian *hessian, size_t first, size_t count);
+
 /* Replaces `right`, which has `size` rows of `width`, by matrix⁻¹ · right. */
 ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width,
-                             ptq_error *err);
+                             ptq_arena *scratch, ptq_error *err);
 
 #endif

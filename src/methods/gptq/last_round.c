@@ -47,7 +47,7 @@ ptq_status ptq_round_last(ptq_group_fit *g, size_t fit, float damping, ptq_arena
         first++;
     while (end[-1].fit != fit)
         end--;
-    if (taps > 1 && g->hessian.size / taps >= FEWEST_CHANNELS) {
+    if (taps > 1 && !g->hessian.low_rank && g->hessian.size / taps >= FEWEST_CHANNELS) {
         PTQ_TRY(
             ptq_hessian_add_filter_prior(&g->hessian, taps, g->task->inputs->fitted, arena, err));
         damping *= ptq_damping_beside_prior;

@@ -22,6 +22,7 @@ typedef struct ptq_panel {
     float *feedback, *targets; /* for one batch */
     float *losses;             /* one run */
     float *none;               /* one run of zeros */
+    float *sums;               /* for a low-rank Hessian: a run for each of its rows */
 } ptq_panel;
 
 static inline float ptq_storable_scale(const ptq_problem *problem, size_t row, float scale)

@@ -1,11 +1,40 @@
-/* GPTQ with a block-diagonal Hessian: each part of a wide layer's channels is rounded by itself, on
- * the steps of nearest rounding. */
+/* GPTQ with a block-diagonal Hessian: each part of a wide layer's channels is rounded by itself. A
+ * step that parts share is that of nearest rounding. */
 #include "methods/gptq/fit.h"
 
 #include "exec/tasks.h"
+#include "storage/storage.h"
 #include "tensor/strided.h"
 
-/* Between a matrix and one of its parts, in the direction that `takes` says. */
+#include <string.h>
+
+/* Each pair of neighbouring channels stays together, since a limit may tie their codes. */
+bool ptq_can_round_in_parts(const ptq_grid *grid, size_t columns, size_t taps, size_t parts)
+{
+    const size_t width = columns / parts;
+
+    if (columns / taps % (2 * parts))
+        return false;
+    return grid->block >= columns ||
+           (taps == 1 && width > grid->block &&
+            width % (grid->joint ? grid->joint->length : grid->block) == 0);
+}
+
+/* Between a matrix with steps in blocks and one of its parts, in the direction that `takes` says.
+ */
+static void copy_steps(const ptq_fit *whole, const ptq_fit *part, size_t index, bool takes)
+{
+    const size_t blocks = part->rounded.blocks;
+
+    for (size_t row = 0; row < whole->problem.rows; row++) {
+        ptq_grid_step *own = part->rounded.steps + row * blocks;
+        ptq_grid_step *place = whole->rounded.steps + row * whole->rounded.blocks + index * blocks;
+
+        memcpy(takes ? own : place, takes ? place : own, blocks * sizeof *own);
+    }
+}
+
+/* The same for weights or codes. */
 static void copy_part(const ptq_layer_inputs *inputs, const ptq_problem *part, size_t index,
                       bool takes, void *matrix, void *values, size_t element_size)
 {
@@ -28,9 +57,16 @@ static ptq_status take_part(const ptq_layer_inputs *inputs, const ptq_fit *whole
     float *weights;
 
     *part = *whole;
-    problem->grid.block = problem->columns /= inputs->parts;
+    problem->columns /= inputs->parts;
     problem->importance = NULL;
-    problem->one_scale = true; /* so that the steps stay */
+    if (whole->rounded.blocks == 1) {
+        problem->grid.block = problem->columns;
+        problem->one_scale = true; /* so that the steps stay */
+    } else {
+        part->rounded.blocks /= inputs->parts;
+        PTQ_RESERVE(part->rounded.steps, arena, problem->rows * part->rounded.blocks, err);
+        copy_steps(whole, part, index, true);
+    }
     PTQ_RESERVE(weights, arena, problem->rows * problem->columns, err);
     PTQ_RESERVE(part->rounded.codes, arena, problem->rows * problem->columns, err);
     PTQ_NEW(part->shifts, arena, problem->rows, err);
@@ -61,6 +97,8 @@ static ptq_status fit_part(const void *context, size_t index, ptq_arena *scratch
 
         copy_part(&inputs, &task.fits[i].problem, index, false, fit->rounded.codes,
                   task.fits[i].rounded.codes, 1);
+        if (fit->rounded.blocks > 1)
+            copy_steps(fit, &task.fits[i], index, false);
         cblas_saxpy((int)fit->problem.rows, 1, task.fits[i].shifts, 1, fit->shifts, 1);
     }
     return PTQ_OK;

@@ -43,7 +43,8 @@ ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *t
             count == 1 ? 1
                        : s->narrowest + (s->widest - s->narrowest) * (float)i / (float)(count - 1);
     const bool is_plain = !problem->grid.levels && !problem->grid.vectors && !problem->grid.joint;
-    const bool has_beam = thorough && few_codes && is_plain && !in_blocks && !problem->one_scale;
+    const bool has_beam = thorough && few_codes && is_plain && !in_blocks && !problem->one_scale &&
+                          !task->inputs->low_rank;
     const bool polishes = thorough || (chooses && task->inputs->is_fine && is_last);
     return (ptq_search){widenings, count,    2 * is_last * (sweeps + polishes),
                         chooses,   polishes, has_beam};
@@ -56,7 +57,7 @@ static float importance_of(const ptq_group_fit *g, size_t column)
     const ptq_hessian *h = &g->hessian;
     const float least_share = ptq_importance_floor + g->task->inputs->own_error_share;
     const float energy = h->energy[column] + least_share * h->mean_energy;
-    const float root_of_pivot = h->lower[h->place_of[column] * (h->size + 1)];
+    const float root_of_pivot = h->lower[h->place_of[column] * (h->stride + 1)];
 
     return g->task->inputs->has_outliers ? sqrtf(energy) * root_of_pivot : energy;
 }

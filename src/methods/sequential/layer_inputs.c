@@ -8,6 +8,7 @@
 #include "gradient/tensors.h"
 #include "methods/sequential/residual_target.h"
 #include "ops/window.h"
+#include "plan/layer_problem.h"
 
 #include <cblas.h>
 #include <string.h>
@@ -190,7 +191,7 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
     const gathering *g = context;
     const ptq_layer *layer = g->layer;
     const size_t first = g->first_rows[sample], end = g->first_rows[sample + 1];
-    const size_t size = (end - first) * layer->groups * layer->columns;
+    const size_t width = layer->groups * layer->columns, size = (end - first) * width;
     float *patches[PTQ_COPIES] = {0};
     size_t *positions;
 
@@ -210,14 +211,13 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
         g->pass->engine->kernels.vector.binary(patches[PTQ_FLOAT_COPY], patches[PTQ_FLOAT_COPY],
                                                patches[PTQ_FAKE_QUANT_COPY], size, PTQ_BINARY_SUB,
                                                PTQ_UNBOUNDED);
-    for (ptq_model_copy copy = g->first_copy; layer->groups > 1 && copy < g->pass->copies; copy++)
-        split_groups(g, sample, patches[copy], g->rows[copy]);
     for (size_t row = first; g->roots && row < end; row++) {
         g->roots[row] = ptq_token_root(&g->token_weights[sample], positions[row - first]);
         for (ptq_model_copy copy = g->first_copy; !g->targets && copy < g->pass->copies; copy++)
-            cblas_sscal((int)layer->columns, g->roots[row], g->rows[copy] + row * layer->columns,
-                        1);
+            cblas_sscal((int)width, g->roots[row], patches[copy] + (row - first) * width, 1);
     }
+    for (ptq_model_copy copy = g->first_copy; layer->groups > 1 && copy < g->pass->copies; copy++)
+        split_groups(g, sample, patches[copy], g->rows[copy]);
     if (!g->targets)
         return PTQ_OK;
 
@@ -268,9 +268,8 @@ static size_t light_rows_wanted(const ptq_layer *layer, bool refits)
     return PTQ_MIN(wanted, PTQ_MAX(most_values / (layer->groups * layer->columns), enough));
 }
 
-/* Many rows for each input, within a fixed size or twice the weights: the result must not depend on
- * the memory cap. Without a refit, a wide filter gains little from its last rows, and its Hessian
- * is the largest cost in the job. */
+/* Many rows for each input, within a fixed size or twice the weights. Without a refit, a wide
+ * filter gains little from its last rows, and its Hessian is the largest cost in the job. */
 size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
 {
     const bool thorough = fitting.breadth == PTQ_SEARCH_THOROUGH;
@@ -283,41 +282,6 @@ size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting)
     const size_t least = fitting.decoder ? 3 * layer->columns : 0; /* however wide it is */
 
     return PTQ_MAX(PTQ_MIN(wanted, most_values / (layer->groups * layer->columns)), least);
-}
-
-static ptq_status share_out_rows(gathering *g, ptq_fitting fitting, ptq_arena *arena,
-                                 ptq_error *err)
-{
-    const ptq_layer_pass *pass = g->pass;
-    const size_t id = g->layer->node->inputs.items[0]->id;
-    const size_t samples = pass->store.samples;
-    size_t present = 1; /* the first is in any share */
-
-    for (size_t sample = 1; sample < samples; sample++)
-        present += ptq_layer_pass_has_sample(pass, sample);
-
-    size_t quota = ptq_divide_up(ptq_rows_wanted(g->layer, fitting), present);
-    PTQ_NEW(g->geometries, arena, samples, err);
-    PTQ_NEW(g->first_rows, arena, samples + 1, err);
-    for (size_t sample = 0; sample < samples; sample++) {
-        const ptq_shape *shape =
-            ptq_activations_shape(pass->activations[PTQ_FLOAT_COPY][id], sample);
-
-        g->first_rows[sample + 1] = g->first_rows[sample];
-        if (!ptq_layer_pass_has_sample(pass, sample))
-            continue;
-        if (sample == pass->split->fitted && fitting.breadth == PTQ_SEARCH_BRIEF)
-            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, pass->split->held));
-        PTQ_TRY(read_geometry(g->layer, shape, &g->geometries[sample], err));
-        if (pass->padding.count && !g->layer->convolves)
-            PTQ_TRY(skip_padding(pass, sample, shape, arena, &g->geometries[sample], err));
-        /* Where rounding has changed a shape that depends on the data, the rows do not pair up. */
-        if (!ptq_shape_equal(
-                shape, ptq_activations_shape(pass->activations[pass->copies - 1][id], sample)))
-            g->geometries[sample].positions = 0;
-        g->first_rows[sample + 1] += PTQ_MIN(quota, g->geometries[sample].positions);
-    }
-    return PTQ_OK;
 }
 
 /* A Hessian's cost grows with the square of its width, and 8-bit weights gain nearly as much from
@@ -336,27 +300,117 @@ static size_t count_parts(const ptq_layer *layer, ptq_fitting fitting)
     return 1;
 }
 
+/* Each part is gathered as a group is. */
+static ptq_layer in_parts(ptq_layer layer, size_t parts)
+{
+    layer.groups *= parts;
+    layer.group_inputs /= parts;
+    layer.columns /= parts;
+    return layer;
+}
+
+static ptq_status share_out_rows(gathering *g, const ptq_layer *layer, ptq_fitting fitting,
+                                 ptq_arena *arena, ptq_error *err)
+{
+    const ptq_layer_pass *pass = g->pass;
+    const ptq_layer usual = in_parts(*layer, count_parts(layer, fitting));
+    const size_t id = layer->node->inputs.items[0]->id;
+    const size_t samples = pass->store.samples;
+    size_t present = 1; /* the first is in any share */
+
+    for (size_t sample = 1; sample < samples; sample++)
+        present += ptq_layer_pass_has_sample(pass, sample);
+
+    size_t quota = ptq_divide_up(ptq_rows_wanted(&usual, fitting), present);
+    PTQ_NEW(g->geometries, arena, samples, err);
+    PTQ_NEW(g->first_rows, arena, samples + 1, err);
+    for (size_t sample = 0; sample < samples; sample++) {
+        const ptq_shape *shape =
+            ptq_activations_shape(pass->activations[PTQ_FLOAT_COPY][id], sample);
+
+        g->first_rows[sample + 1] = g->first_rows[sample];
+        if (!ptq_layer_pass_has_sample(pass, sample))
+            continue;
+        if (sample == pass->split->fitted && fitting.breadth == PTQ_SEARCH_BRIEF)
+            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, pass->split->held));
+        PTQ_TRY(read_geometry(layer, shape, &g->geometries[sample], err));
+        if (pass->padding.count && !layer->convolves)
+            PTQ_TRY(skip_padding(pass, sample, shape, arena, &g->geometries[sample], err));
+        /* Where rounding has changed a shape that depends on the data, the rows do not pair up. */
+        if (!ptq_shape_equal(
+                shape, ptq_activations_shape(pass->activations[pass->copies - 1][id], sample)))
+            g->geometries[sample].positions = 0;
+        g->first_rows[sample + 1] += PTQ_MIN(quota, g->geometries[sample].positions);
+    }
+    return PTQ_OK;
+}
+
+/* Takes the same share from each sample. */
+static void thin_rows(const gathering *g, size_t most)
+{
+    const size_t samples = g->pass->store.samples, all = g->first_rows[samples];
+
+    for (size_t sample = 0; all > most && sample <= samples; sample++)
+        g->first_rows[sample] = g->first_rows[sample] * most / all;
+}
+
+ptq_status ptq_layer_sizes(const ptq_layer_pass *pass, const ptq_readers *layers,
+                           ptq_fitting fitting, ptq_arena *scratch, ptq_gptq_sizes *sizes,
+                           ptq_error *err)
+{
+    const ptq_layer *first = layers->items;
+    gathering g = {.pass = pass};
+
+    PTQ_TRY(share_out_rows(&g, first, fitting, scratch, err));
+    *sizes = (ptq_gptq_sizes){
+        g.first_rows[pass->store.samples],
+        count_parts(first, fitting),
+        first->groups,
+        first->columns,
+        first->taps,
+        .breadth = fitting.breadth,
+        .refits = fitting.refits,
+        .has_targets = fitting.decoder && ptq_ends_residual_branch(pass, first),
+        .rounds_columns = fitting.breadth != PTQ_SEARCH_USUAL,
+        .grid_count = layers->count,
+    };
+    for (size_t i = 0; i < layers->count; i++) {
+        sizes->grids[i] = ptq_layer_storage(pass->plan, &first[i]).grid;
+        sizes->outputs += first[i].group_outputs;
+    }
+    sizes->many_outputs = fitting.decoder || sizes->outputs > first->columns;
+    if (ptq_plan_of(pass->plan, first->node)->mode == PTQ_TABLE) /* it goes in bands */
+        sizes->outputs = PTQ_MIN(sizes->outputs, 4 * first->columns);
+    return PTQ_OK;
+}
+
 ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
                                    ptq_fitting fitting, ptq_arena *arena,
                                    ptq_layer_inputs *layer_inputs, ptq_error *err)
 {
-    const size_t parts = count_parts(layer, fitting);
-    ptq_layer grouped = *layer; /* each part is gathered as a group is */
+    const size_t limit = ptq_memory_of(pass->plan->options).layer;
+    const size_t row_bytes = pass->copies * layer->groups * layer->columns * sizeof(float);
+    const ptq_gptq_form form = {limit / PTQ_SHARE_OF_COPIED_ROWS / row_bytes, 1,
+                                !ptq_hessian_fits(layer->columns, limit)};
 
-    grouped.groups *= parts;
-    grouped.group_inputs /= parts;
-    grouped.columns /= parts;
-    layer = &grouped;
+    return ptq_gather_in_form(pass, index, layer, fitting, form, arena, layer_inputs, err);
+}
 
+ptq_status ptq_gather_in_form(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
+                              ptq_fitting fitting, ptq_gptq_form form, ptq_arena *arena,
+                              ptq_layer_inputs *layer_inputs, ptq_error *err)
+{
+    const ptq_layer grouped = in_parts(*layer, form.parts);
     gathering g = {
-        pass, layer, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
+        pass, &grouped, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
         .gives_keys = fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
 
-    PTQ_TRY(share_out_rows(&g, fitting, arena, err));
+    PTQ_TRY(share_out_rows(&g, layer, fitting, arena, err));
+    thin_rows(&g, form.rows);
 
     const size_t rows = g.first_rows[pass->store.samples],
                  fitted = g.first_rows[pass->split->fitted];
-    if (fitting.decoder)
+    if (fitting.decoder && form.parts == 1) /* a part gives only some of the sum */
         PTQ_TRY(ptq_residual_find(pass, layer, arena, &g.residual, err));
     if (g.residual.sums)
         PTQ_NEW(g.targets, arena, rows * layer->rows, err);
@@ -372,12 +426,14 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
                           err));
     for (ptq_model_copy copy = g.first_copy; g.gives_keys && !g.roots && copy < pass->copies;
          copy++)
-        weigh_sinks(&g, g.rows[copy]);
+        for (size_t part = 0; part < form.parts; part++)
+            weigh_sinks(&g, g.rows[copy] + part * rows * grouped.columns);
     *layer_inputs = (ptq_layer_inputs){
         .fitted = fitted,
         .held = rows - fitted,
-        .parts = parts,
-        .part_channels = layer->group_inputs,
+        .parts = form.parts,
+        .part_channels = grouped.group_inputs,
+        .low_rank = form.low_rank,
         .inputs = g.rows[pass->copies - 1],
         .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_COPY] : NULL,
         .targets = g.targets,

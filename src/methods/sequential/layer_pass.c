@@ -1,5 +1,7 @@
 #include "methods/sequential/layer_pass.h"
 
+#include "base/pointer_map.h"
+#include "config/memory.h"
 #include "exec/fuse.h"
 #include "exec/runner.h"
 #include "graph/edit.h"
@@ -52,6 +54,7 @@ static ptq_status make_live(ptq_layer_pass *pass, ptq_model_copy copy, size_t id
 
     if (pass->activations[copy][id])
         return PTQ_OK;
+    PTQ_PUSH(pass->live[copy], &pass->arena, err, id);
     PTQ_TRY(ptq_activations_create(&pass->store, &pass->activations[copy][id], err));
     if (!type)
         return PTQ_OK;
@@ -113,6 +116,7 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
 typedef struct segment {
     ptq_model_copy copy;
     size_t first, last; /* from layer `first - 1` to just before layer `last` */
+    const ptq_node *first_node, *last_node;
     ptq_values inputs, outputs;
     ptq_program *program; /* NULL without outputs */
     ptq_runner **runners;
@@ -217,20 +221,20 @@ static ptq_status find_ends(route *r, segment *s, ptq_error *err)
         s->first ? pass->layers.items[s->first - 1].nodes[s->copy] : pass->graphs[s->copy]->first;
     const ptq_node *end =
         s->last < pass->layers.count ? pass->layers.items[s->last].nodes[s->copy] : NULL;
-    bool *listed;
+    ptq_pointer_map listed = {0};
 
-    PTQ_NEW(listed, &r->arena, pass->graphs[s->copy]->values.count, err);
-    for (; node != end; node = node->next) {
+    for (s->first_node = node; node != end; node = node->next) {
         ptq_values reads;
 
+        s->last_node = node;
         PTQ_TRY(ptq_node_reads(node, &r->arena, &reads, err));
         for (size_t i = 0; i < reads.count; i++) {
             ptq_value *input = reads.items[i];
 
-            if (!input || input->constant || listed[input->id] ||
+            if (!input || input->constant || ptq_pointer_map_get(&listed, input) ||
                 !pass->activations[s->copy][input->id])
                 continue;
-            listed[input->id] = true;
+            PTQ_TRY(ptq_pointer_map_set(&listed, &r->arena, input, input, err));
             PTQ_TRY(ptq_values_add(&s->inputs, &r->arena, input, err));
         }
         for (size_t slot = 0; slot < node->outputs.count; slot++) {
@@ -238,7 +242,7 @@ static ptq_status find_ends(route *r, segment *s, ptq_error *err)
 
             if (!output || pass->last_segment[output->id] <= s->last)
                 continue;
-            listed[output->id] = true;
+            PTQ_TRY(ptq_pointer_map_set(&listed, &r->arena, output, output, err));
             PTQ_TRY(ptq_values_add(&s->outputs, &r->arena, output, err));
             PTQ_TRY(make_live(pass, s->copy, output->id, err));
         }
@@ -259,10 +263,25 @@ static ptq_status add_segment(route *r, ptq_model_copy copy, size_t first, size_
     if (!s->outputs.count)
         return PTQ_OK;
 
-    const ptq_range range = {s->inputs.items, s->outputs.items, s->inputs.count, s->outputs.count,
-                             .keeps_layouts = true};
+    const ptq_range range = {s->inputs.items,  s->outputs.items,      s->inputs.count,
+                             s->outputs.count, .keeps_layouts = true, s->first_node,
+                             s->last_node};
     return ptq_program_create(pass->graphs[copy], &range, pass->plan->target, pass->engine,
                               &s->program, err);
+}
+
+static void free_dead_values(ptq_layer_pass *pass, ptq_model_copy copy)
+{
+    size_t *ids = pass->live[copy].items, kept = 0;
+
+    for (size_t i = 0; i < pass->live[copy].count; i++)
+        if (pass->last_segment[ids[i]] < pass->next_layer[copy]) {
+            ptq_activations_free(pass->activations[copy][ids[i]]);
+            pass->activations[copy][ids[i]] = NULL;
+        } else {
+            ids[kept++] = ids[i];
+        }
+    pass->live[copy].count = kept;
 }
 
 /* Runs the route, if `status` says that it was made, and frees it and all that is no longer live.
@@ -279,11 +298,7 @@ static ptq_status take_route(route *r, ptq_status status, ptq_error *err)
         ptq_program_free(s->program);
     }
     for (ptq_model_copy copy = 0; copy < pass->copies; copy++)
-        for (size_t id = 0; id < pass->plan->graph->values.count; id++)
-            if (pass->last_segment[id] < pass->next_layer[copy]) {
-                ptq_activations_free(pass->activations[copy][id]);
-                pass->activations[copy][id] = NULL;
-            }
+        free_dead_values(pass, copy);
     ptq_arena_free(&r->arena);
     return status;
 }
@@ -353,13 +368,14 @@ ptq_status ptq_layer_pass_ahead(ptq_layer_pass *pass, const ptq_value *value, pt
 
 bool ptq_layer_pass_has_shortcut(const ptq_layer_pass *pass)
 {
-    const ptq_values *values = &pass->plan->graph->values;
+    for (size_t i = 0; i < pass->live[PTQ_FLOAT_COPY].count; i++) {
+        const ptq_value *value =
+            pass->plan->graph->values.items[pass->live[PTQ_FLOAT_COPY].items[i]];
 
-    for (size_t id = 0; id < values->count; id++)
-        for (size_t i = 0;
-             pass->activations[PTQ_FLOAT_COPY][id] && i < values->items[id]->uses.count; i++)
-            if (ptq_node_operation(values->items[id]->uses.items[i].node) == PTQ_ADDITION)
+        for (size_t use = 0; use < value->uses.count; use++)
+            if (ptq_node_operation(value->uses.items[use].node) == PTQ_ADDITION)
                 return true;
+    }
     return false;
 }
 
@@ -428,7 +444,7 @@ ptq_status ptq_layer_pass_start(ptq_layer_pass *pass, const ptq_plan *plan, cons
     pass->engine = engine;
     pass->split = split;
     pass->store.samples = split->fitted + split->held;
-    pass->store.cap = (size_t)plan->options->memory_mib << 20;
+    pass->store.cap = ptq_memory_of(plan->options).activations;
     PTQ_NEW(pass->last_segment, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->is_rounded, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->rounded_to, &pass->arena, graph->values.count, err);

@@ -42,6 +42,7 @@ typedef struct ptq_layer_pass {
     ptq_graph *graphs[PTQ_COPIES];
     PTQ_LIST(ptq_pass_layer) layers;           /* those with weights to round */
     ptq_activations **activations[PTQ_COPIES]; /* by value id, for the values that are live */
+    PTQ_LIST(size_t) live[PTQ_COPIES];         /* the ids of those */
     size_t next_layer[PTQ_COPIES];
     size_t *last_segment;         /* by value id: the last one that reads it */
     const ptq_qtype **rounded_to; /* by value id: its type in the fake-quantized copy */

@@ -18,18 +18,32 @@ static const ptq_value *end_of_branch(const ptq_layer *layer, float *multiplier)
     return scaled ? next->outputs.items[0] : output;
 }
 
+/* What is added to the branch's output, if the pass has that. */
+static const ptq_value *shortcut_of(const ptq_layer_pass *pass, const ptq_value *output)
+{
+    const ptq_node *add = ptq_sole_consumer(output);
+    const ptq_value *shortcut = ptq_node_operation(add) == PTQ_ADDITION
+                                    ? add->inputs.items[!output->uses.items[0].slot]
+                                    : NULL;
+
+    return shortcut && pass->activations[PTQ_FAKE_QUANT_COPY][shortcut->id] ? shortcut : NULL;
+}
+
+bool ptq_ends_residual_branch(const ptq_layer_pass *pass, const ptq_layer *layer)
+{
+    return shortcut_of(pass, end_of_branch(layer, &(float){0}));
+}
+
 ptq_status ptq_residual_find(ptq_layer_pass *pass, const ptq_layer *layer, ptq_arena *arena,
                              ptq_residual *residual, ptq_error *err)
 {
     float multiplier;
     const ptq_value *output = end_of_branch(layer, &multiplier);
     const ptq_node *add = ptq_sole_consumer(output);
-    const ptq_value *shortcut = ptq_node_operation(add) == PTQ_ADDITION
-                                    ? add->inputs.items[!output->uses.items[0].slot]
-                                    : NULL;
+    const ptq_value *shortcut = shortcut_of(pass, output);
 
     *residual = (ptq_residual){.layer = layer, .multiplier = multiplier};
-    if (!shortcut || !pass->activations[PTQ_FAKE_QUANT_COPY][shortcut->id])
+    if (!shortcut)
         return PTQ_OK;
     PTQ_TRY(ptq_layer_pass_ahead(pass, add->outputs.items[0], err));
     residual->sums = pass->activations[PTQ_FLOAT_COPY][add->outputs.items[0]->id];

@@ -21,6 +21,9 @@ typedef struct ptq_residual {
     float multiplier; /* of the branch, before the sum */
 } ptq_residual;
 
+/* Whether the layer that the pass has reached has its output added to an earlier tensor. */
+bool ptq_ends_residual_branch(const ptq_layer_pass *pass, const ptq_layer *layer);
+
 /* For the layer that the pass has reached. Where its output is added to an earlier tensor, this
  * takes the float copy ahead to that sum. */
 ptq_status ptq_residual_find(ptq_layer_pass *pass, const ptq_layer *layer, ptq_arena *arena,

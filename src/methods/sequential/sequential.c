@@ -55,10 +55,11 @@ static bool see_the_same_rows(const ptq_plan *plan, const ptq_layer *a, const pt
 /* Adds the later layers that see the same rows as the first, as attention's projections do. */
 static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
 {
+    const size_t end = PTQ_MIN(s->pass.last_segment[layers->node->inputs.items[0]->id],
+                               s->pass.layers.count); /* no later layer reads that input */
     size_t count = 1;
 
-    for (size_t later = index + 1;
-         later < s->pass.layers.count && count < PTQ_MOST_ROUNDED_TOGETHER; later++) {
+    for (size_t later = index + 1; later < end && count < PTQ_MOST_ROUNDED_TOGETHER; later++) {
         ptq_layer *layer = &layers[count];
 
         if (s->pass.layers.items[later].finished ||
@@ -91,31 +92,53 @@ float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node)
     return tied_damping(PTQ_MAX(decoder->blocks, FEWEST_BLOCKS));
 }
 
+/* It goes by all the layers, so a resumed job chooses and warns as a whole one does. */
+static ptq_status choose_form(const sequence *s, const ptq_readers *layers, ptq_arena *scratch,
+                              ptq_gptq_sizes *sizes, ptq_gptq_form *form, ptq_error *err)
+{
+    const ptq_options *options = s->plan->options;
+    ptq_savings *savings = &s->plan->savings;
+
+    PTQ_TRY(ptq_layer_sizes(&s->pass, layers, s->fitting, scratch, sizes, err));
+    *form = ptq_gptq_form_within(sizes, ptq_memory_of(options).layer);
+
+    const size_t usual_bytes = ptq_gptq_bytes(sizes, ptq_gptq_usual_form(sizes));
+    for (size_t i = 0; i < layers->count; i++)
+        if (ptq_gptq_note_savings(sizes, *form, ptq_node_label(layers->items[i].node), savings))
+            ptq_savings_need(savings, ptq_mib_for_layer(options, usual_bytes));
+    return PTQ_OK;
+}
+
 static ptq_status solve(sequence *s, size_t index, const ptq_layer *first, ptq_arena *scratch,
                         ptq_error *err)
 {
     ptq_layer layers[PTQ_MOST_ROUNDED_TOGETHER] = {*first};
     ptq_readers missing[PTQ_MOST_ROUNDED_TOGETHER];
     const size_t siblings = claim_siblings(s, index, layers);
-    size_t count = 0, outputs = 0;
+    ptq_gptq_sizes sizes;
+    ptq_gptq_form form;
+    size_t count = 0;
 
+    PTQ_TRY(choose_form(s, &(ptq_readers){.items = layers, .count = siblings}, scratch, &sizes,
+                        &form, err));
+    if (sizes.rows && !form.rows)
+        return PTQ_OK;
     for (size_t i = 0; i < siblings; i++) {
         bool found;
 
         missing[count] = (ptq_readers){.items = &layers[i], .count = 1};
         PTQ_TRY(ptq_weights_resume(&s->rounder, &missing[count], &found, err));
         count += !found;
-        outputs += layers[i].group_outputs;
     }
     if (!count)
         return PTQ_OK;
-    PTQ_TRY(ptq_gather_layer_inputs(&s->pass, index, first, s->fitting, scratch, &s->inputs, err));
+    PTQ_TRY(ptq_gather_in_form(&s->pass, index, first, s->fitting, form, scratch, &s->inputs, err));
     s->inputs.own_error_share = ptq_own_error_share(s->plan, first->node);
     if (s->inputs.own_error_share > 0) /* a refit would change the embedding too */
         s->inputs.drift = NULL;
     s->inputs.is_fine = s->fitting.decoder && !s->is_coarse;
     s->inputs.has_bias = has_bias(s->plan, first);
-    s->inputs.many_outputs = s->fitting.decoder || outputs > first->columns;
+    s->inputs.many_outputs = sizes.many_outputs;
     for (size_t i = 0; i < siblings; i++)
         ptq_plan_of(s->plan, layers[i].node)->underdetermined =
             s->inputs.fitted < first->columns / s->inputs.parts;
@@ -210,13 +233,11 @@ static ptq_status round_to_nearest(const sequence *s, ptq_layer *layer, ptq_erro
     return found ? PTQ_OK : ptq_weights_round(&nearest, &alone, 1, err);
 }
 
-static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_error *err)
+static ptq_status fit_layer(sequence *s, size_t index, ptq_error *err)
 {
-    sequence *s = context;
     ptq_arena scratch = {0};
     ptq_layer layer;
 
-    (void)worker;
     ptq_layer_find(s->pass.layers.items[index].planned, &layer);
     if (!runs_with_the_one_before(s, index, &layer)) {
         PTQ_TRY(ptq_layer_pass_to(&s->pass, index, err));
@@ -226,7 +247,7 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
             ptq_arena_free(&s->fake_quant_weights);
     }
     if (ptq_node_is_router(layer.node))
-        return ptq_fit_experts(&s->pass, index, s->fitting, s->rounder, err);
+        return ptq_fit_experts(&s->pass, index, s->fitting, s->rounder, &s->plan->savings, err);
 
     const ptq_status status =
         !s->pass.layers.items[index].finished && can_be_fitted(s->plan, &layer)
@@ -238,6 +259,17 @@ static ptq_status fit_layer(void *context, size_t index, size_t worker, ptq_erro
 
     PTQ_TRY(round_to_nearest(s, &layer, err));
     return update_fake_quant(s, index, &layer, err);
+}
+
+static ptq_status fit_named_layer(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    sequence *s = context;
+    const ptq_status status = fit_layer(s, index, err);
+
+    (void)worker;
+    if (status == PTQ_ERR_MEMORY)
+        ptq_error_locate(err, "layer '%s'", ptq_node_label(s->pass.layers.items[index].planned));
+    return status;
 }
 
 /* Floats of 4 bits are not counted, since they gain over half a dB from the longer fit. */
@@ -286,13 +318,27 @@ static ptq_status round_embedding(sequence *s, ptq_error *err)
     return PTQ_OK;
 }
 
+static ptq_status measure_loss_weights(sequence *s, const ptq_split *split,
+                                       const ptq_engine *engine, ptq_error *err)
+{
+    ptq_savings *savings = &s->plan->savings;
+
+    PTQ_TRY(ptq_loss_weights_measure(&s->loss_weights, s->plan, split, engine, err));
+    savings->has_smaller_output_hessians =
+        s->loss_weights.usual_bytes > ptq_memory_of(s->plan->options).output_hessians;
+    if (savings->has_smaller_output_hessians)
+        ptq_savings_need(savings, ptq_mib_for_output_hessians(s->loss_weights.usual_bytes));
+    return PTQ_OK;
+}
+
 static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine *engine,
                           ptq_error *err)
 {
     const ptq_node *last = ptq_last_layer(s->plan->graph); /* of a decoder, the head */
 
+    s->plan->savings = (ptq_savings){0};
     if (s->fitting.weighs_by_loss)
-        PTQ_TRY(ptq_loss_weights_measure(&s->loss_weights, s->plan, split, engine, err));
+        PTQ_TRY(measure_loss_weights(s, split, engine, err));
     s->pass.token_weights = s->loss_weights.tokens;
     s->rounder.output_hessians = s->loss_weights.outputs;
     s->pass.takes_head = s->fitting.decoder && is_table(s->plan, last);
@@ -304,7 +350,7 @@ static ptq_status fit_all(sequence *s, const ptq_split *split, const ptq_engine 
     if (s->fitting.decoder)
         PTQ_TRY(round_embedding(s, err));
     PTQ_TRY(ptq_progress_run(&engine->progress, "fitting layers", NULL, s->pass.layers.count,
-                             fit_layer, s, err));
+                             fit_named_layer, s, err));
     if (s->pass.takes_head && ptq_plan_of(s->plan, last)->tied)
         ptq_plan_of(s->plan, ptq_plan_of(s->plan, last)->tied)->weights =
             ptq_plan_of(s->plan, last)->weights;

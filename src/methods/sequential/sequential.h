@@ -3,6 +3,7 @@
 #define PTQ_METHODS_SEQUENTIAL_SEQUENTIAL_H
 
 #include "methods/curvature/loss_weights.h"
+#include "methods/gptq/footprint.h"
 #include "methods/rounding.h"
 #include "methods/sequential/layer_pass.h"
 #include "plan/weight_cache.h"
@@ -23,7 +24,8 @@ typedef struct ptq_fitting {
 } ptq_fitting;
 
 /* Fits each layer's weights and bias to its inputs. A layer whose weights are shared, or that has
- * too many inputs or too few rows, keeps the weights that it has. */
+ * too many inputs or too few rows, keeps the weights that it has. What `memory_mib` costs the
+ * fit goes into the plan's `savings`. */
 ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fitting fitting,
                                  const ptq_engine *engine, ptq_error *err);
 
@@ -40,8 +42,21 @@ size_t ptq_rows_wanted(const ptq_layer *layer, ptq_fitting fitting);
 ptq_status ptq_sample_shares(const ptq_layer_pass *pass, ptq_fitting fitting, ptq_arena *arena,
                              double **shares, ptq_error *err);
 
+/* Of the layers that share the input which the pass has reached. */
+ptq_status ptq_layer_sizes(const ptq_layer_pass *pass, const ptq_readers *layers,
+                           ptq_fitting fitting, ptq_arena *scratch, ptq_gptq_sizes *sizes,
+                           ptq_error *err);
+
 /* For the layer that the pass has reached, in `arena`. Leaves `has_bias` and `many_outputs` to the
  * caller. May take the float copy ahead. */
+ptq_status ptq_gather_in_form(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
+                              ptq_fitting fitting, ptq_gptq_form form, ptq_arena *arena,
+                              ptq_layer_inputs *layer_inputs, ptq_error *err);
+
+/* For a caller that makes copies of the rows, they get one in so many of a layer's bytes. */
+enum { PTQ_SHARE_OF_COPIED_ROWS = 4 };
+
+/* The same in one part, and within that share. */
 ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq_layer *layer,
                                    ptq_fitting fitting, ptq_arena *arena,
                                    ptq_layer_inputs *layer_inputs, ptq_error *err);
