@@ -1,3 +1,4 @@
+#include "base/pointer_map.h"
 #include "exec/flow.h"
 #include "exec/tasks.h"
 #include "graph/subgraphs.h"
@@ -88,6 +89,67 @@ static ptq_status add_delivery(ptq_program *program, const ptq_op *delivery, ptq
     return PTQ_OK;
 }
 
+/* Consecutive nodes. */
+typedef struct span {
+    const ptq_node *first, *last;
+} span;
+
+/* A walk back from a range's outputs, which ends once it has passed all their producers. */
+typedef struct tracing {
+    const ptq_graph *graph;
+    ptq_arena *arena;
+    ptq_pointer_map given, needed; /* sets of the graph's own values */
+} tracing;
+
+static ptq_status trace(tracing *t, ptq_value *const *values, size_t count, bool given,
+                        ptq_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        ptq_value *value = values[i] ? t->graph->root->values.items[values[i]->id] : NULL;
+
+        if (!value || value->constant || ptq_pointer_map_get(&t->given, value) ||
+            ptq_pointer_map_get(&t->needed, value))
+            continue;
+        PTQ_TRY(ptq_pointer_map_set(given ? &t->given : &t->needed, t->arena, value, value, err));
+    }
+    return PTQ_OK;
+}
+
+/* Moves the span's first node up to the earliest that the range needs. */
+static ptq_status narrow_span(const ptq_graph *graph, const ptq_range *range, ptq_arena *arena,
+                              span *nodes, ptq_error *err)
+{
+    tracing t = {graph, .arena = arena};
+    size_t produced = 0;
+
+    PTQ_TRY(trace(&t, range->inputs, range->input_count, true, err));
+    PTQ_TRY(trace(&t, range->outputs, range->output_count, false, err));
+    for (nodes->first = nodes->last;; nodes->first = nodes->first->previous) {
+        const ptq_node *node = nodes->first;
+        const size_t before = produced;
+        ptq_values reads = {0};
+
+        for (size_t slot = 0; slot < node->outputs.count; slot++)
+            produced += node->outputs.items[slot] &&
+                        ptq_pointer_map_get(&t.needed, node->outputs.items[slot]);
+        if (produced > before)
+            PTQ_TRY(ptq_node_reads(node, arena, &reads, err));
+        PTQ_TRY(trace(&t, reads.items, reads.count, false, err));
+        if (produced == t.needed.count || !node->previous)
+            return PTQ_OK;
+    }
+}
+
+/* NULL where it may be any. */
+static const ptq_node *last_needed(const ptq_graph *graph, const ptq_range *range)
+{
+    if (range->last || range->output_count != 1 || range->outputs == graph->outputs.items)
+        return range->last;
+
+    const ptq_node *producer = range->outputs[0]->producer;
+    return producer && producer->graph == graph ? producer : NULL;
+}
+
 static int by_id(const void *first, const void *second)
 {
     const size_t a = *(const size_t *)first, b = *(const size_t *)second;
@@ -116,13 +178,13 @@ static ptq_status add_ids(ptq_program *program, ptq_value *const *values, size_t
 }
 
 /* Includes those that the deliveries will get. */
-static ptq_status list_ids(ptq_program *program, const ptq_range *range, ptq_error *err)
+static ptq_status list_ids(ptq_program *program, const ptq_range *range, span nodes, ptq_error *err)
 {
     size_t count = 0;
 
     PTQ_TRY(add_ids(program, range->inputs, range->input_count, err));
     PTQ_TRY(add_ids(program, range->outputs, range->output_count, err));
-    for (const ptq_node *node = range->first; node != range->last->next; node = node->next) {
+    for (const ptq_node *node = nodes.first; node != nodes.last->next; node = node->next) {
         ptq_values reads;
 
         PTQ_TRY(ptq_node_reads(node, &program->arena, &reads, err));
@@ -178,10 +240,9 @@ static bool is_whole_model(const ptq_graph *graph, const ptq_range *range)
 }
 
 static ptq_status choose_steps(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
-                               value_facts *facts, ptq_error *err)
+                               span nodes, value_facts *facts, ptq_error *err)
 {
-    const ptq_node *first = range->first ? range->first : graph->first;
-    const ptq_node *last = range->first ? range->last : graph->last;
+    const ptq_node *first = nodes.first, *last = nodes.last;
 
     for (size_t i = 0; i < range->input_count; i++) {
         facts[ptq_program_entry(program, range->inputs[i])] =
@@ -329,15 +390,19 @@ static void stream_weights(const ptq_program *program, bool whole)
 static ptq_status build(ptq_program *program, const ptq_graph *graph, const ptq_range *range,
                         const ptq_engine *engine, ptq_error *err)
 {
+    const ptq_node *last = last_needed(graph, range);
+    span nodes = {graph->first, last ? last : graph->last};
     value_facts *facts;
 
     program->value_count = graph->root->values.count;
-    if (range->first)
-        PTQ_TRY(list_ids(program, range, err));
+    if (last) {
+        PTQ_TRY(narrow_span(graph, range, &program->arena, &nodes, err));
+        PTQ_TRY(list_ids(program, range, nodes, err));
+    }
     program->entry_count =
         program->ids.items ? program->ids.count + 1 : program->value_count + range->output_count;
     PTQ_NEW(facts, &program->arena, program->entry_count, err);
-    PTQ_TRY(choose_steps(program, graph, range, facts, err));
+    PTQ_TRY(choose_steps(program, graph, range, nodes, facts, err));
     if (is_whole_model(graph, range)) {
         PTQ_TRY(expect_tensors(&graph->inputs, err));
         PTQ_TRY(expect_tensors(&graph->outputs, err));

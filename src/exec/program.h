@@ -19,9 +19,9 @@ typedef struct ptq_range {
     ptq_value *const *inputs, *const *outputs;
     size_t input_count, output_count;
     bool keeps_layouts; /* its outputs need not be plain */
-    /* Optional: it needs no node but those from `first` to `last`. Its time and memory then do not
-     * grow with the rest of the graph. */
-    const ptq_node *first, *last;
+    /* Optional: it needs no node after this one. With that, or with a single output, its time and
+     * memory do not grow with the rest of the graph. */
+    const ptq_node *last;
 } ptq_range;
 
 /* A NULL range is the whole graph. The graph is linked, and outlives the program unchanged. */

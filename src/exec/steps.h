@@ -33,7 +33,7 @@ struct ptq_program {
     PTQ_LIST(ptq_step) steps;
     size_t value_count; /* above every id that a step names */
     ptq_values inputs, outputs;
-    PTQ_LIST(size_t) ids; /* of its values, sorted; empty unless the range bounds its nodes */
+    PTQ_LIST(size_t) ids; /* of its values, sorted; empty where it may need any node */
     size_t entry_count;   /* of a table with an entry for each of its values */
 };
 

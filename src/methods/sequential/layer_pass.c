@@ -116,7 +116,7 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
 typedef struct segment {
     ptq_model_copy copy;
     size_t first, last; /* from layer `first - 1` to just before layer `last` */
-    const ptq_node *first_node, *last_node;
+    const ptq_node *last_node;
     ptq_values inputs, outputs;
     ptq_program *program; /* NULL without outputs */
     ptq_runner **runners;
@@ -223,7 +223,7 @@ static ptq_status find_ends(route *r, segment *s, ptq_error *err)
         s->last < pass->layers.count ? pass->layers.items[s->last].nodes[s->copy] : NULL;
     ptq_pointer_map listed = {0};
 
-    for (s->first_node = node; node != end; node = node->next) {
+    for (; node != end; node = node->next) {
         ptq_values reads;
 
         s->last_node = node;
@@ -264,8 +264,7 @@ static ptq_status add_segment(route *r, ptq_model_copy copy, size_t first, size_
         return PTQ_OK;
 
     const ptq_range range = {s->inputs.items,  s->outputs.items,      s->inputs.count,
-                             s->outputs.count, .keeps_layouts = true, s->first_node,
-                             s->last_node};
+                             s->outputs.count, .keeps_layouts = true, s->last_node};
     return ptq_program_create(pass->graphs[copy], &range, pass->plan->target, pass->engine,
                               &s->program, err);
 }
