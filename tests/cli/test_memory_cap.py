@@ -83,6 +83,16 @@ def test_the_cap_that_the_warning_names_gives_the_bytes_of_auto(quantize):
     assert Path("q.onnx").read_bytes() == whole
 
 
+def test_effort_best_keeps_the_hessians_of_the_outputs_within_the_cap(quantize, tmp_path):
+    tiny.save(tmp_path / "float", intermediate_size=2048, num_hidden_layers=1, hidden_size=32)
+    tiny.save_tokens(tmp_path / "tokens.npz", 8, 16)
+    tiny.save_job(tmp_path, "out", calibration={"data": "tokens.npz"}, effort="best")
+    quantize(*RUN, *CAP)
+    assert "the outputs' Hessians got smaller blocks" in json.dumps(report()["warnings"])
+    quantize(*RUN, "--set", f"memory_mib={enough_mib()}")
+    assert "memory_mib" not in str(report()["warnings"])
+
+
 def test_layers_fitted_under_another_cap_are_not_resumed(quantize):
     save_job(2560, 64, outputs=256, memory_mib=1)
     stop_before_the_check("q.onnx", "job.yaml")

@@ -211,7 +211,7 @@ static ptq_gptq_form choose_form(const mixture *m, const expert *e, const ptq_re
         .taps = 1,
         .outputs = is_down ? e->layers[DOWN].rows : e->layers[GATE].rows + e->layers[UP].rows,
         .other_values = is_down ? PTQ_COPIES * e->layers[GATE].columns : 0,
-        m->fitting.breadth,
+        .breadth = m->fitting.breadth,
         .refits = true,
         .many_outputs = true,
         .rounds_columns = true};

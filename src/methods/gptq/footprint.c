@@ -6,9 +6,8 @@ enum { FEWEST_ROWS = 32, NARROWEST_PART = 32 };
 enum { WIDEST_WHOLE_HESSIAN = 8192 };
 /* With so many inputs for each row, the low-rank form is also the quicker. */
 enum { INPUTS_FOR_EACH_ROW = 4 };
-/* The most that a slice of fit.c, a tile of a low-rank Hessian and an output Hessian's block have.
- */
-enum { SLICE_ROWS = 128, TILE = 128, OUTPUT_BLOCK = 1024 };
+/* The most that a slice of fit.c and a tile of a low-rank Hessian have. */
+enum { SLICE_ROWS = 128, TILE = 128 };
 /* For each weight of a slice: three for each of four trials, and four for its refit and errors. */
 enum { VALUES_IN_A_SLICE = 16 };
 
@@ -37,7 +36,7 @@ static size_t values_of_rows(const ptq_gptq_sizes *s, ptq_gptq_form form)
 {
     const size_t inputs = s->groups * s->columns;
     const size_t drift = takes_targets(s, form) ? s->outputs : s->refits * inputs;
-    const size_t held_drift = ptq_divide_up(s->outputs, 4); /* at most so many rows are held */
+    const size_t held_drift = ptq_divide_up(s->outputs, 4); /* a quarter of the rows may be held */
 
     return form.rows * (inputs + drift + held_drift + SLICE_ROWS + s->other_values);
 }
@@ -58,13 +57,11 @@ static size_t values_of_weights(const ptq_gptq_sizes *s, ptq_gptq_form form)
 {
     const size_t width = s->columns / form.parts;
     const bool thorough = s->breadth == PTQ_SEARCH_THOROUGH;
-    /* A part's weights and codes; the correlation; the refit, and both sides' targets and errors.
-     */
+    /* A part's weights and codes; the correlation; and the last round's three copies. */
     const size_t copies = 2 * (form.parts > 1) + s->refits + 3 * thorough;
     const size_t slice = PTQ_MIN(s->outputs, (size_t)SLICE_ROWS) * width * VALUES_IN_A_SLICE;
 
-    return copies * width * s->outputs + slice +
-           thorough * (slice + 2 * s->outputs * PTQ_MIN(s->outputs, (size_t)OUTPUT_BLOCK));
+    return copies * width * s->outputs + (1 + thorough) * slice + 2 * s->output_hessian_values;
 }
 
 size_t ptq_gptq_bytes(const ptq_gptq_sizes *s, ptq_gptq_form form)

@@ -9,8 +9,9 @@
 typedef struct ptq_gptq_sizes {
     size_t rows, parts; /* given any amount of memory */
     size_t groups, columns, taps;
-    size_t outputs;      /* of one group, in all the layers */
-    size_t other_values; /* that the caller holds for each row */
+    size_t outputs;               /* of one group, in all the layers */
+    size_t other_values;          /* that the caller holds for each row */
+    size_t output_hessian_values; /* of the layer with the most */
     ptq_breadth breadth;
     bool refits, many_outputs;
     bool has_targets;    /* in place of a drift, unless it is in parts */

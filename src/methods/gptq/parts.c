@@ -20,8 +20,7 @@ bool ptq_can_round_in_parts(const ptq_grid *grid, size_t columns, size_t taps, s
             width % (grid->joint ? grid->joint->length : grid->block) == 0);
 }
 
-/* Between a matrix with steps in blocks and one of its parts, in the direction that `takes` says.
- */
+/* Between a matrix with steps in blocks and one of its parts, the way that `takes` says. */
 static void copy_steps(const ptq_fit *whole, const ptq_fit *part, size_t index, bool takes)
 {
     const size_t blocks = part->rounded.blocks;

@@ -55,8 +55,9 @@ static bool see_the_same_rows(const ptq_plan *plan, const ptq_layer *a, const pt
 /* Adds the later layers that see the same rows as the first, as attention's projections do. */
 static size_t claim_siblings(const sequence *s, size_t index, ptq_layer *layers)
 {
-    const size_t end = PTQ_MIN(s->pass.last_segment[layers->node->inputs.items[0]->id],
-                               s->pass.layers.count); /* no later layer reads that input */
+    const ptq_value *input = s->pass.layers.items[index].planned->inputs.items[0];
+    /* No layer reads it from there on. */
+    const size_t end = PTQ_MIN(s->pass.last_segment[input->id], s->pass.layers.count);
     size_t count = 1;
 
     for (size_t later = index + 1; later < end && count < PTQ_MOST_ROUNDED_TOGETHER; later++) {
@@ -92,6 +93,22 @@ float ptq_own_error_share(const ptq_plan *plan, const ptq_node *node)
     return tied_damping(PTQ_MAX(decoder->blocks, FEWEST_BLOCKS));
 }
 
+/* Of the layer with the most; with `widest`, no fewer than any amount of memory would give. */
+static size_t output_hessian_values(const sequence *s, const ptq_readers *layers, bool widest)
+{
+    size_t most = 0;
+
+    for (size_t i = 0; s->loss_weights.outputs && i < layers->count; i++) {
+        const ptq_layer *layer = &layers->items[i];
+        const size_t block = widest
+                                 ? PTQ_MIN(layer->rows, (size_t)PTQ_LARGEST_OUTPUT_BLOCK)
+                                 : s->loss_weights.outputs[layer->node->outputs.items[0]->id].block;
+
+        most = PTQ_MAX(most, layer->group_outputs * block);
+    }
+    return most;
+}
+
 /* It goes by all the layers, so a resumed job chooses and warns as a whole one does. */
 static ptq_status choose_form(const sequence *s, const ptq_readers *layers, ptq_arena *scratch,
                               ptq_gptq_sizes *sizes, ptq_gptq_form *form, ptq_error *err)
@@ -100,12 +117,20 @@ static ptq_status choose_form(const sequence *s, const ptq_readers *layers, ptq_
     ptq_savings *savings = &s->plan->savings;
 
     PTQ_TRY(ptq_layer_sizes(&s->pass, layers, s->fitting, scratch, sizes, err));
+    sizes->output_hessian_values = output_hessian_values(s, layers, false);
     *form = ptq_gptq_form_within(sizes, ptq_memory_of(options).layer);
 
-    const size_t usual_bytes = ptq_gptq_bytes(sizes, ptq_gptq_usual_form(sizes));
+    ptq_gptq_sizes usual = *sizes;
+    bool saves = savings->has_smaller_output_hessians;
+
+    usual.output_hessian_values = output_hessian_values(s, layers, saves);
     for (size_t i = 0; i < layers->count; i++)
-        if (ptq_gptq_note_savings(sizes, *form, ptq_node_label(layers->items[i].node), savings))
-            ptq_savings_need(savings, ptq_mib_for_layer(options, usual_bytes));
+        saves |=
+            ptq_gptq_note_savings(sizes, *form, ptq_node_label(layers->items[i].node), savings);
+    if (saves)
+        ptq_savings_need(
+            savings,
+            ptq_mib_for_layer(options, ptq_gptq_bytes(&usual, ptq_gptq_usual_form(&usual))));
     return PTQ_OK;
 }
 
