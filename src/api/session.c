@@ -2,6 +2,7 @@
 #include "api/handles.h"
 
 #include "batch/targets.h"
+#include "config/memory.h"
 #include "data/pushed.h"
 #include "job/stream.h"
 
@@ -22,7 +23,7 @@ static ptq_status start(ptq_context *context, const ptq_config *config, ptq_sess
 
     PTQ_TRY_MEMORY(session, &context->err);
     session->options = options;
-    session->room = (size_t)options->memory_mib << 20;
+    session->room = ptq_memory_of(options).whole;
     for (size_t i = 0; i < PTQ_COUNT(session->pushed); i++)
         session->pushed[i] =
             (ptq_pushed){names[i], &session->inputs, options->check.labels, .room = &session->room};

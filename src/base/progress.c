@@ -41,6 +41,9 @@ ptq_status ptq_progress_run(const ptq_progress *progress, const char *stage, ptq
     if (!count)
         return PTQ_OK;
     PTQ_TRY(report(&run, 0, err));
-    PTQ_TRY(ptq_pool_run(pool, count, run_and_report, &run, err));
-    return report(&run, count, err);
+
+    const ptq_status status = ptq_pool_run(pool, count, run_and_report, &run, err);
+    if (status == PTQ_ERR_MEMORY)
+        ptq_error_locate(err, "%s", stage);
+    return status == PTQ_OK ? report(&run, count, err) : status;
 }

@@ -21,7 +21,7 @@ static ptq_status reserve(ptq_binder *binder, bool now, void **data, size_t byte
 {
     if (now) {
         *data = ptq_arena_alloc(binder->arena, PTQ_MAX(bytes, PTQ_ALIGNMENT), 1);
-        return *data ? PTQ_OK : ptq_no_memory(err);
+        return *data ? PTQ_OK : ptq_no_memory_for(err, bytes, 1);
     }
     PTQ_NEW(*lifetime, binder->arena, 1, err);
     **lifetime = (ptq_lifetime){
@@ -124,7 +124,7 @@ static ptq_status bind_input(ptq_binder *binder, ptq_binding *binding, size_t sl
         PTQ_NEW(*cell, binder->arena, 1, err);
         **cell = (ptq_cell){.tensor = *step->constants[slot], .ready = true};
     } else {
-        *cell = binder->cells[step->node->inputs.items[slot]->id];
+        *cell = *ptq_cell_of(binder, step->node->inputs.items[slot]);
     }
     if (step->op->reads_shapes_only || step->absorbed & PTQ_INPUT(slot))
         return PTQ_OK;
@@ -156,7 +156,7 @@ static ptq_dtype narrow_type(const ptq_binder *binder, const ptq_step *step)
         if (!input)
             continue;
         const ptq_dtype type =
-            input->constant ? input->constant->type : binder->cells[input->id]->tensor.type;
+            input->constant ? input->constant->type : (*ptq_cell_of(binder, input))->tensor.type;
         /* A checkpoint's layers have float32 inputs, whatever their weights. */
         if (ptq_step_input_type(step, type) != type || ptq_node_is(step->node, "Gemm"))
             return ptq_dtypes[type].is_float ? type : PTQ_F32;
@@ -195,7 +195,7 @@ static ptq_status bind_output(ptq_binder *binder, ptq_binding *binding, size_t s
     binding->results[slot] = cell;
     /* An input of the range holds even where a step computes it beside another output. */
     if (value && !ptq_values_hold(&binder->program->inputs, value))
-        binder->cells[value->id] = cell;
+        *ptq_cell_of(binder, value) = cell;
     return PTQ_OK;
 }
 

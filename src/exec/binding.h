@@ -34,13 +34,18 @@ typedef struct ptq_binding {
 
 typedef struct ptq_binder {
     const ptq_program *program;
-    ptq_cell **cells; /* by value id */
+    ptq_cell **cells; /* by ptq_program_entry */
     ptq_arena *arena;
     size_t step_index;
     bool at_once; /* every input's data is there: allocate now, instead of planning */
     void *state;  /* what the call starts with */
     PTQ_LIST(ptq_lifetime *) buffers;
 } ptq_binder;
+
+static inline ptq_cell **ptq_cell_of(const ptq_binder *binder, const ptq_value *value)
+{
+    return &binder->cells[ptq_program_entry(binder->program, value)];
+}
 
 /* Infers the step's outputs, and enters them in `cells`. */
 ptq_status ptq_bind(ptq_binder *binder, const ptq_step *step, ptq_binding *binding, ptq_error *err);

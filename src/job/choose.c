@@ -333,6 +333,19 @@ static ptq_status note_gaps(const ptq_job *job, const ptq_data *data, const ptq_
                        err);
 }
 
+static ptq_status warn_of_savings(const ptq_job *job, const ptq_plan *plan, ptq_error *err)
+{
+    ptq_buffer text = {0};
+
+    ptq_savings_describe(&plan->savings, job->options, &text);
+
+    ptq_status status = ptq_buffer_check(&text, err);
+    if (status == PTQ_OK && text.size)
+        status = ptq_warn(job->report, false, err, "%s", text.data);
+    ptq_buffer_free(&text);
+    return status;
+}
+
 ptq_status ptq_choose(const ptq_job *job, const ptq_data *data, const ptq_calibrated *calibrated,
                       ptq_choice *choice, ptq_error *err)
 {
@@ -346,6 +359,7 @@ ptq_status ptq_choose(const ptq_job *job, const ptq_data *data, const ptq_calibr
     const ptq_status status = refines ? refine(&r, err) : PTQ_OK;
     ptq_candidate_free(&r.rival);
     PTQ_TRY(status);
+    PTQ_TRY(warn_of_savings(job, &choice->best.plan, err));
     if (cache->resumed)
         PTQ_TRY(ptq_warn(job->report, false, err, "resumed with %zu layer%s from %s",
                          cache->resumed, ptq_plural(cache->resumed), cache->folder));

@@ -28,7 +28,7 @@ static inline const char *ptq_config_name(const ptq_options *options)
 /* Whether the model's files are larger than that many times `memory_mib`. */
 static inline bool ptq_exceeds_memory(const ptq_job *job, const ptq_model *model, uint64_t times)
 {
-    return ptq_model_bytes(model) > times * ((uint64_t)job->options->memory_mib << 20);
+    return ptq_model_bytes(model) > times * ptq_memory_of(job->options).whole;
 }
 
 /* The float model. */

@@ -4,6 +4,7 @@
 #define PTQ_PLAN_PLAN_H
 
 #include "calibration/statistics.h"
+#include "config/memory.h"
 #include "exec/program.h"
 #include "ops/layer.h"
 #include "plan/obstacles.h"
@@ -57,6 +58,7 @@ typedef struct ptq_plan {
     ptq_node_plan *nodes;        /* by the id of a node's first output */
     const ptq_qtype **stored;    /* by value id: set where all consumers get it quantized */
     ptq_obstacle *obstacles;     /* by value id */
+    ptq_savings savings;         /* of its last fit */
 } ptq_plan;
 
 /* Starts a zeroed plan by choosing each node's mode. Without statistics it assumes the best of

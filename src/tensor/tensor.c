@@ -119,7 +119,7 @@ ptq_status ptq_tensor_alloc(ptq_tensor *tensor, ptq_arena *arena, ptq_error *err
 {
     tensor->mapped = false;
     tensor->data = ptq_arena_alloc(arena, ptq_tensor_bytes(tensor), 1);
-    return tensor->data ? PTQ_OK : ptq_no_memory(err);
+    return tensor->data ? PTQ_OK : ptq_no_memory_for(err, ptq_tensor_bytes(tensor), 1);
 }
 
 ptq_status ptq_tensor_load(const ptq_tensor *source, ptq_dtype type, ptq_arena *arena,

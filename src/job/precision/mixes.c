@@ -327,7 +327,7 @@ static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, p
     ptq_trial trial = d->data->evidence;
     ptq_sensitivity_task task = {trial.samples ? &trial : NULL,
                                  .most_work = ptq_sensitivity_work[options->effort],
-                                 .takes_many = true, .memory = (size_t)options->memory_mib << 20};
+                                 .takes_many = true, .memory = ptq_memory_of(options).activations};
 
     PTQ_TRY(list_measures(d, &task, err));
     if (trial.samples)

@@ -2,6 +2,7 @@
 #include "config/tuning.h"
 #include "methods/awq/survey.h"
 #include "methods/excerpt.h"
+#include "methods/gptq/footprint.h"
 #include "plan/layer_problem.h"
 
 #include <math.h>
@@ -137,7 +138,9 @@ ptq_status ptq_noise_after_fit(const ptq_survey *v, ptq_basis_change change,
 {
     const ptq_qmatrix matrix = ptq_layer_storage(v->plan, v->site->readers);
     const size_t width = v->width, rows = ptq_surveyed_rows(v->site->readers);
-    ptq_layer_inputs inputs = {v->inputs.seen, v->inputs.held, .has_outliers = true};
+    ptq_layer_inputs inputs = {v->inputs.seen, v->inputs.held, .has_outliers = true,
+                               .low_rank =
+                                   !ptq_hessian_fits(width, ptq_memory_of(v->plan->options).layer)};
     ptq_fit fit = {.problem = {matrix.grid, NULL, PTQ_EXCERPT_ROWS, width, PTQ_EXCERPT_ROWS,
                                .taps = 1, .kernel_width = 1}};
     const ptq_rounding_task task = {

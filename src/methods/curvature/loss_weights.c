@@ -11,7 +11,7 @@
 /* The positions that a layer's output Hessian takes from each sample, and from all of them. */
 enum { MOST_ROWS = 256, ENOUGH_ROWS = 16384 };
 /* The blocks of all the Hessians together have at most so many values, or else are the least. */
-enum { LARGEST_BLOCK = 1024, LEAST_BLOCK = 64, MOST_VALUES = 1 << 26 };
+enum { LEAST_BLOCK = 64, MOST_VALUES = 1 << 26 };
 
 /* One probe's, for one layer. */
 typedef struct layer_sums {
@@ -199,11 +199,15 @@ static size_t count_values(const measuring *m, size_t most)
 
 static ptq_status make_hessians(const measuring *m, size_t *row_bytes, ptq_error *err)
 {
-    size_t most = LARGEST_BLOCK;
+    const size_t room = ptq_memory_of(m->plan->options).output_hessians;
+    size_t most = PTQ_LARGEST_OUTPUT_BLOCK;
 
     while (most > LEAST_BLOCK && count_values(m, most) > MOST_VALUES)
         most -= LEAST_BLOCK;
-    for (size_t i = 0; i < m->layers.count; i++) {
+    m->result->usual_bytes = count_values(m, most) * sizeof(float);
+    while (most && count_values(m, most) * sizeof(float) > room)
+        most -= LEAST_BLOCK;
+    for (size_t i = 0; most && i < m->layers.count; i++) {
         const ptq_layer *layer = &m->layers.items[i];
         ptq_output_hessian *hessian = &m->result->outputs[output_id(layer)];
 

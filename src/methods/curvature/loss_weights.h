@@ -6,6 +6,8 @@
 #include "methods/rounding.h"
 #include "methods/sequential/layer_pass.h"
 
+enum { PTQ_LARGEST_OUTPUT_BLOCK = 1024 };
+
 typedef struct ptq_token_weights {
     size_t count;
     float *roots; /* of the weights, which are about 1 */
@@ -21,6 +23,7 @@ typedef struct ptq_loss_weights {
     /* By the id of a tensor that matrices read, for each sample of the split; NULL for none. */
     ptq_token_weights **tokens;
     ptq_output_hessian *outputs; /* by the id of a layer's output */
+    size_t usual_bytes;          /* of those, given any amount of memory */
 } ptq_loss_weights;
 
 /* For the layers that the plan quantizes. Starts zeroed; free its arena whatever the status. */
