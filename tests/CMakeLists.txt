@@ -17,6 +17,10 @@ endforeach()
 add_executable(count_work bench/count_work.c)
 target_link_libraries(count_work PRIVATE test_support)
 
+add_executable(parallel_share bench/parallel_share.c)
+target_link_libraries(parallel_share PRIVATE test_support)
+target_link_options(parallel_share PRIVATE -Wl,--wrap=ptq_pool_run,--wrap=ptq_pool_size)
+
 foreach(name write_gradients write_text)
   add_executable(${name} conformance/${name}.c)
   target_link_libraries(${name} PRIVATE test_support)

@@ -98,6 +98,13 @@ ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice)
     return choice->weight_cache.folder ? &choice->weight_cache : NULL;
 }
 
+ptq_weight_cache *ptq_choice_rescaled_weights(ptq_choice *choice)
+{
+    if (choice->weight_cache.folder)
+        return &choice->weight_cache;
+    return choice->rescaled.file.path ? &choice->rescaled : NULL;
+}
+
 ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const ptq_calibrated *start,
                               int guided, ptq_choice *choice, ptq_candidate *candidate,
                               ptq_error *err)
@@ -118,6 +125,7 @@ ptq_status ptq_candidate_plan(const ptq_job *job, const ptq_data *data, const pt
             PTQ_TRY(ptq_plan_refuse_idle_rules(plan, err));
         PTQ_TRY(fold_scales(data, call, err));
         PTQ_TRY(transform(ptq_quarot, call, err));
+        call.cache = ptq_choice_rescaled_weights(choice);
         PTQ_TRY(smooth_and_clip(data, guided, call, candidate, err));
     }
     if (plan->target->integer_only)

@@ -1,5 +1,6 @@
 /* The higher efforts: steps beyond the first candidate. No step helps every model, so each is
  * kept only where the held samples score better with it. */
+#include "base/files/temporary.h"
 #include "config/tuning.h"
 #include "job/stages.h"
 #include "methods/sequential/sequential.h"
@@ -149,6 +150,7 @@ static ptq_status make_equalized_rival(refining *r, ptq_error *err)
     call.plan = &plan;
     call.probed = &r->data->split;
     call.arena = &start->arena;
+    call.cache = ptq_choice_rescaled_weights(r->choice);
 
     ptq_status status = ptq_plan_modes(&plan, source->graph, r->job->options,
                                        r->data->model->target, source->known, err);
@@ -346,6 +348,18 @@ static ptq_status warn_of_savings(const ptq_job *job, const ptq_plan *plan, ptq_
     return status;
 }
 
+/* Each candidate may have a float copy of the weights, of which a stage needs one layer at a time.
+ * They stay in memory where no file can be made. */
+static void open_rescaled_weights(const ptq_data *data, ptq_growing_file *file)
+{
+    enum { MOST_BYTES_IN_MEMORY = 16 << 20 };
+    ptq_error ignored;
+
+    if (ptq_model_bytes(data->model->model) > MOST_BYTES_IN_MEMORY &&
+        ptq_temporary_open(&file->descriptor, &ignored) == PTQ_OK)
+        file->path = ptq_scratch_folder();
+}
+
 ptq_status ptq_choose(const ptq_job *job, const ptq_data *data, const ptq_calibrated *calibrated,
                       ptq_choice *choice, ptq_error *err)
 {
@@ -353,6 +367,7 @@ ptq_status ptq_choose(const ptq_job *job, const ptq_data *data, const ptq_calibr
     ptq_weight_cache *cache = &choice->weight_cache;
 
     PTQ_TRY(ptq_resume_open(job, data, cache, err));
+    open_rescaled_weights(data, &choice->rescaled.file);
     PTQ_TRY(ptq_candidate_make(job, data, calibrated, 0, choice, &choice->best, err));
 
     const bool refines = data->split.held && !data->fits_once && !calibrated->qat;
@@ -371,6 +386,7 @@ void ptq_choice_free(ptq_choice *choice)
 {
     ptq_candidate_free(&choice->best);
     ptq_weight_cache_close(&choice->weight_cache, false);
+    ptq_weight_cache_close(&choice->rescaled, false);
     ptq_calibrated_free(&choice->transformed);
     ptq_arena_free(&choice->arena);
 }

@@ -114,6 +114,7 @@ typedef struct ptq_choice {
     ptq_calibrated transformed; /* the equalized candidates' start */
     ptq_candidate best;
     ptq_weight_cache weight_cache; /* without a folder, the rounded weights stay in memory */
+    ptq_weight_cache rescaled;     /* then a temporary file for float weights, if it is open */
 } ptq_choice;
 
 /* A written file, read back and run. */
@@ -244,6 +245,9 @@ void ptq_candidate_free(ptq_candidate *candidate);
 
 /* The cache for the next pass of rounding, or NULL. */
 ptq_weight_cache *ptq_choice_next_pass(ptq_choice *choice);
+
+/* Where equalization and smoothing put the weights that they rescale; NULL for in memory. */
+ptq_weight_cache *ptq_choice_rescaled_weights(ptq_choice *choice);
 
 /* Applies the plan in memory. Free the program whatever the status. */
 ptq_status ptq_plan_make_runnable(const ptq_job *job, const ptq_plan *plan, ptq_arena *arena,

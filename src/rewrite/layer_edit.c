@@ -56,12 +56,7 @@ static void multiply(const ptq_layer *layer, float *weights, const float *factor
 
 ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows, ptq_error *err)
 {
-    return ptq_layer_scale_in(layer, inputs, rows, layer->node->graph->arena, err);
-}
-
-ptq_status ptq_layer_scale_in(ptq_layer *layer, const float *inputs, const float *rows,
-                              ptq_arena *arena, ptq_error *err)
-{
+    ptq_arena *arena = layer->node->graph->arena;
     const ptq_tensor *old = layer->weights->constant;
     ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
 

@@ -16,10 +16,6 @@ ptq_status ptq_change_vector(ptq_node *node, size_t slot, ptq_basis_change chang
 ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows,
                            ptq_error *err);
 
-/* The same, with the new weights in `arena`. */
-ptq_status ptq_layer_scale_in(ptq_layer *layer, const float *inputs, const float *rows,
-                              ptq_arena *arena, ptq_error *err);
-
 /* Not for a MatMul, which has no bias. */
 ptq_status ptq_layer_set_bias(const ptq_layer *layer, const float *bias, ptq_error *err);
 

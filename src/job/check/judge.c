@@ -207,11 +207,12 @@ static ptq_status measure_outputs(const ptq_job *job, ptq_data *data, ptq_checke
     return report_tokens(job, comparison, err);
 }
 
-/* Equalized tensors are compared with their own float values, which takes a run of its own. */
+/* Equalized tensors are compared with their own float values, which takes a run of its own.
+ * Each sample gives a thousand values of each, so a few are enough. */
 static ptq_status compare_inside(const ptq_job *job, const ptq_data *data, const ptq_graph *graph,
                                  ptq_checked *checked, const ptq_measure **errors, ptq_error *err)
 {
-    enum { ENOUGH_SAMPLES = 32 };
+    enum { FEWEST_SAMPLES = 4, MOST_SAMPLES = 32 };
     ptq_comparison comparison = {0};
     ptq_program *program = NULL;
     ptq_graph *fused;
@@ -219,7 +220,8 @@ static ptq_status compare_inside(const ptq_job *job, const ptq_data *data, const
     PTQ_TRY(ptq_make_runnable(graph, data->model->target, job->engine, &checked->arena, &fused,
                               &program, err));
 
-    const size_t count = PTQ_MIN(data->trial.chosen_count, (size_t)ENOUGH_SAMPLES);
+    const size_t all = data->trial.chosen_count;
+    const size_t count = PTQ_MIN(PTQ_MAX(all / 4, FEWEST_SAMPLES), PTQ_MIN(all, MOST_SAMPLES));
     const ptq_trial trial = {{graph, fused, program},        ptq_loaded_runnable(&checked->loaded),
                              .samples = data->trial.samples, .chosen = data->trial.chosen,
                              .chosen_count = count,          .probed_count = count};

@@ -142,16 +142,17 @@ static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_err
     }
 
     const ptq_equalizing spec = {call->model.fused, &ties, plan->statistics, noise, loose};
-    PTQ_TRY(ptq_equalize_choose(&spec, scratch, &factors, err));
+    PTQ_TRY(ptq_equalize_choose(&spec, call->engine->pool, scratch, &factors, err));
     if (has_free_layer(&spec))
         PTQ_TRY(ptq_equalize_refine(&spec, call, scratch, factors, err));
 
+    const ptq_weight_scaler scaler = {call->engine->pool, call->cache};
     bool changed = false;
     for (size_t tie = 0; tie < ties.count; tie++)
         changed |= factors[tie] != 1;
     PTQ_TRY(ptq_graph_copy(graph, call->arena, &copy, err));
     if (changed)
-        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scratch, err));
+        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scaler, scratch, err));
     PTQ_TRY(spread_results(plan, &ties, copy, &changed, err));
     call->graph = changed ? copy : NULL;
     return PTQ_OK;

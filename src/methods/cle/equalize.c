@@ -4,7 +4,7 @@
 #include "rewrite/layer_edit.h"
 
 static ptq_status rescale_layer(ptq_layer *layer, const float *input, const float *output,
-                                ptq_arena *scratch, ptq_error *err)
+                                ptq_weight_scaler scaler, ptq_arena *scratch, ptq_error *err)
 {
     const size_t channels = input ? layer->groups * layer->group_inputs : 0;
     float *inverses;
@@ -12,7 +12,7 @@ static ptq_status rescale_layer(ptq_layer *layer, const float *input, const floa
     PTQ_NEW(inverses, scratch, channels, err);
     for (size_t c = 0; c < channels; c++)
         inverses[c] = 1 / input[c];
-    PTQ_TRY(ptq_layer_scale(layer, input ? inverses : NULL, output, err));
+    PTQ_TRY(ptq_scale_weights(scaler, layer, input ? inverses : NULL, output, err));
     if (!output || !ptq_node_input(layer->node, 2))
         return PTQ_OK;
     return ptq_layer_map_bias(layer, output, NULL, err);
@@ -53,7 +53,7 @@ static ptq_status factors_by_value(const ptq_equalizing *spec, const float *fact
 }
 
 ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, ptq_graph *graph,
-                              ptq_arena *scratch, ptq_error *err)
+                              ptq_weight_scaler scaler, ptq_arena *scratch, ptq_error *err)
 {
     ptq_value *const *values = graph->values.items, **scaled_inputs;
     const float **by_value;
@@ -72,7 +72,7 @@ ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, 
         if ((!input && !output) ||
             !ptq_layer_find(values[layer.weights->id]->uses.items[0].node, &layer))
             continue;
-        PTQ_TRY(rescale_layer(&layer, input, output, scratch, err));
+        PTQ_TRY(rescale_layer(&layer, input, output, scaler, scratch, err));
         if (input && spec->loose[in])
             PTQ_TRY(scale_before(&layer, input, &scaled_inputs[in], err));
     }

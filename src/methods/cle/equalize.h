@@ -6,6 +6,7 @@
 #include "calibration/statistics.h"
 #include "methods/cle/channel_ties.h"
 #include "methods/transform.h"
+#include "methods/weight_scaling.h"
 #include "ops/layer.h"
 
 /* The squares of the steps that a layer's input and weights will have, for ranges of 1. */
@@ -25,8 +26,8 @@ typedef struct ptq_equalizing {
 
 /* A factor for each tie. Each set of tensors that share ties takes the exponent that predicts the
  * least error in the layers that read them. */
-ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, float **factors,
-                               ptq_error *err);
+ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_pool *pool, ptq_arena *arena,
+                               float **factors, ptq_error *err);
 
 /* Moves those factors wherever the call's samples give gradients. */
 ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_call *call,
@@ -34,7 +35,7 @@ ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_c
 
 /* Edits a copy of the graph. */
 ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, ptq_graph *graph,
-                              ptq_arena *scratch, ptq_error *err);
+                              ptq_weight_scaler scaler, ptq_arena *scratch, ptq_error *err);
 
 /* Spreads `result`, the 8-bit output of the layer or of its Relu, if that is worth the two nodes,
  * and then sets `changed`. At an `exponent` of 1 all channels fill the range. Needs linking after.

@@ -1,5 +1,6 @@
 /* Choosing the factors of equalization, by the error that the statistics predict. */
 #include "config/tuning.h"
+#include "exec/tasks.h"
 #include "methods/cle/equalize.h"
 
 #include <math.h>
@@ -65,10 +66,11 @@ static double balance_log(const tie_facts *tie)
     return log(tie->pull / tie->push) / 4;
 }
 
-/* No factor lifts a channel over the widest, so no range grows and no Relu6 bites anew. */
-static float factor_for(tie_facts *facts, size_t tie, size_t choice)
+/* No factor lifts a channel over the widest, so no range grows and no Relu6 bites anew. Each
+ * tie has to point straight at its head. */
+static float factor_for(const tie_facts *facts, size_t tie, size_t choice)
 {
-    const tie_facts *own = &facts[tie], *set = set_of(facts, tie);
+    const tie_facts *own = &facts[tie], *set = &facts[own->set];
 
     if (tie == PTQ_PINNED || own->share == 0)
         return 1;
@@ -132,69 +134,113 @@ static double predict_error(const ptq_layer *layer, const columns *c, const floa
            c->signal;
 }
 
-typedef ptq_status (*layer_step)(const ptq_equalizing *spec, tie_facts *facts,
-                                 const ptq_layer *layer, const columns *c, ptq_arena *scratch,
-                                 ptq_error *err);
+/* A layer whose input has a tie that is not pinned. */
+typedef struct free_layer {
+    ptq_layer layer;
+    const size_t *ties;
+    const ptq_tensor_stats *input;
+    ptq_layer_noise noise;
+    double *pulls, *pushes; /* for each input channel */
+    double errors[CHOICES];
+} free_layer;
 
-/* Weight noise goes with (sum of squares / factor²) * (sum of variances * factor²). */
-static ptq_status add_balances(const ptq_equalizing *spec, tie_facts *facts, const ptq_layer *layer,
-                               const columns *c, ptq_arena *scratch, ptq_error *err)
-{
-    const size_t *ties = spec->ties->of[layer->node->inputs.items[0]->id],
-                 count = layer->groups * layer->group_inputs;
-    double squares = 1e-30, variances = 1e-30;
+typedef struct choosing {
+    tie_facts *facts;
+    PTQ_LIST(free_layer) layers;
+} choosing;
 
-    (void)scratch;
-    (void)err;
-    for (size_t i = 0; i < count; i++) {
-        squares += c->squares[i];
-        variances += c->variances[i];
-    }
-    for (size_t i = 0; layer->group_inputs > 1 && i < count; i++) {
-        facts[ties[i]].pull += c->squares[i] / squares + 1e-3 / (double)count;
-        facts[ties[i]].push += c->variances[i] / variances + 1e-3 / (double)count;
-    }
-    return PTQ_OK;
-}
-
-static ptq_status add_errors(const ptq_equalizing *spec, tie_facts *facts, const ptq_layer *layer,
-                             const columns *c, ptq_arena *scratch, ptq_error *err)
-{
-    const size_t id = layer->node->inputs.items[0]->id, *ties = spec->ties->of[id];
-    const ptq_tensor_stats *stats = spec->statistics->of[id];
-    size_t free_tie = PTQ_PINNED;
-    float *factors;
-
-    PTQ_NEW(factors, scratch, stats->channel_count, err);
-    for (size_t choice = 0; choice < CHOICES; choice++) {
-        for (size_t i = 0; i < stats->channel_count; i++) {
-            factors[i] = factor_for(facts, ties[i], choice);
-            free_tie = PTQ_MAX(free_tie, ties[i]);
-        }
-        set_of(facts, free_tie)->errors[choice] +=
-            predict_error(layer, c, factors, stats->histogram.max - stats->histogram.min,
-                          spec->noise[layer->weights->id]);
-    }
-    return PTQ_OK;
-}
-
-static ptq_status for_free_layers(const ptq_equalizing *spec, tie_facts *facts, layer_step step,
-                                  ptq_error *err)
+static ptq_status list_free_layers(const ptq_equalizing *spec, ptq_arena *arena, choosing *c,
+                                   ptq_error *err)
 {
     PTQ_EACH_NODE (node, spec->fused) {
-        ptq_arena scratch = {0};
-        ptq_layer layer;
-        columns c;
+        free_layer own = {0};
 
-        if (!ptq_layer_find(node, &layer) ||
+        if (!ptq_layer_find(node, &own.layer) ||
             ptq_channels_are_pinned(spec->ties, spec->statistics, node->inputs.items[0]))
             continue;
-        ptq_status status = read_columns(&layer, spec->statistics->of[node->inputs.items[0]->id],
-                                         &scratch, &c, err);
-        if (status == PTQ_OK)
-            status = step(spec, facts, &layer, &c, &scratch, err);
-        ptq_arena_free(&scratch);
-        PTQ_TRY(status);
+        own.ties = spec->ties->of[node->inputs.items[0]->id];
+        own.input = spec->statistics->of[node->inputs.items[0]->id];
+        own.noise = spec->noise[own.layer.weights->id];
+        PTQ_NEW(own.pulls, arena, own.input->channel_count, err);
+        PTQ_NEW(own.pushes, arena, own.input->channel_count, err);
+        PTQ_PUSH(c->layers, arena, err, own);
+    }
+    return PTQ_OK;
+}
+
+/* Weight noise goes with (sum of squares / factor²) * (sum of variances * factor²). */
+static ptq_status weigh_layer(const void *context, size_t index, ptq_arena *scratch, ptq_error *err)
+{
+    const free_layer *own = &((const choosing *)context)->layers.items[index];
+    const size_t count = own->input->channel_count;
+    double squares = 1e-30, variances = 1e-30;
+    columns c;
+
+    if (own->layer.group_inputs == 1)
+        return PTQ_OK;
+    PTQ_TRY(read_columns(&own->layer, own->input, scratch, &c, err));
+    for (size_t i = 0; i < count; i++) {
+        squares += c.squares[i];
+        variances += c.variances[i];
+    }
+    for (size_t i = 0; i < count; i++) {
+        own->pulls[i] = c.squares[i] / squares + 1e-3 / (double)count;
+        own->pushes[i] = c.variances[i] / variances + 1e-3 / (double)count;
+    }
+    return PTQ_OK;
+}
+
+static ptq_status add_balances(const choosing *c, size_t tie_count, ptq_pool *pool, ptq_error *err)
+{
+    tie_facts *facts = c->facts;
+
+    PTQ_TRY(ptq_run_tasks(pool, c->layers.count, (ptq_tasks){weigh_layer, c}, err));
+    for (size_t at = 0; at < c->layers.count; at++) {
+        const free_layer *own = &c->layers.items[at];
+
+        for (size_t i = 0; i < own->input->channel_count; i++) {
+            facts[own->ties[i]].pull += own->pulls[i];
+            facts[own->ties[i]].push += own->pushes[i];
+        }
+    }
+    for (size_t tie = 0; tie < tie_count; tie++)
+        if (facts[tie].pull > 0) {
+            set_of(facts, tie)->balance_logs += balance_log(&facts[tie]);
+            set_of(facts, tie)->balanced++;
+        }
+    return PTQ_OK;
+}
+
+static ptq_status try_choices(const void *context, size_t index, ptq_arena *scratch, ptq_error *err)
+{
+    const choosing *shared = context;
+    free_layer *own = &shared->layers.items[index];
+    const ptq_tensor_stats *stats = own->input;
+    float *factors;
+    columns c;
+
+    PTQ_TRY(read_columns(&own->layer, stats, scratch, &c, err));
+    PTQ_NEW(factors, scratch, stats->channel_count, err);
+    for (size_t choice = 0; choice < CHOICES; choice++) {
+        for (size_t i = 0; i < stats->channel_count; i++)
+            factors[i] = factor_for(shared->facts, own->ties[i], choice);
+        own->errors[choice] = predict_error(
+            &own->layer, &c, factors, stats->histogram.max - stats->histogram.min, own->noise);
+    }
+    return PTQ_OK;
+}
+
+static ptq_status add_errors(const choosing *c, ptq_pool *pool, ptq_error *err)
+{
+    PTQ_TRY(ptq_run_tasks(pool, c->layers.count, (ptq_tasks){try_choices, c}, err));
+    for (size_t at = 0; at < c->layers.count; at++) {
+        const free_layer *own = &c->layers.items[at];
+        size_t free_tie = PTQ_PINNED;
+
+        for (size_t i = 0; i < own->input->channel_count; i++)
+            free_tie = PTQ_MAX(free_tie, own->ties[i]);
+        for (size_t choice = 0; choice < CHOICES; choice++)
+            set_of(c->facts, free_tie)->errors[choice] += own->errors[choice];
     }
     return PTQ_OK;
 }
@@ -213,8 +259,8 @@ static size_t best_choice(const tie_facts *set)
     return best;
 }
 
-ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, float **factors,
-                               ptq_error *err)
+ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_pool *pool, ptq_arena *arena,
+                               float **factors, ptq_error *err)
 {
     const ptq_channel_ties *ties = spec->ties;
     tie_facts *facts;
@@ -230,13 +276,13 @@ ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_arena *arena, flo
             set_of(facts, ties->of[id][0])->costs_a_node = true;
     }
 
-    PTQ_TRY(for_free_layers(spec, facts, add_balances, err));
     for (size_t tie = 0; tie < ties->count; tie++)
-        if (facts[tie].pull > 0) {
-            set_of(facts, tie)->balance_logs += balance_log(&facts[tie]);
-            set_of(facts, tie)->balanced++;
-        }
-    PTQ_TRY(for_free_layers(spec, facts, add_errors, err));
+        facts[tie].set = set_of(facts, tie)->set;
+
+    choosing c = {.facts = facts};
+    PTQ_TRY(list_free_layers(spec, arena, &c, err));
+    PTQ_TRY(add_balances(&c, ties->count, pool, err));
+    PTQ_TRY(add_errors(&c, pool, err));
     for (size_t tie = 0; tie < ties->count; tie++)
         (*factors)[tie] = factor_for(facts, tie, best_choice(set_of(facts, tie)));
     return PTQ_OK;

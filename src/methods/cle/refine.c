@@ -194,7 +194,8 @@ static ptq_status add_layer(refining *r, const ptq_layer *layer, ptq_error *err)
 ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_call *call,
                                ptq_arena *arena, float *factors, ptq_error *err)
 {
-    refining r = {spec, call->plan, .model = {arena, .tie_count = spec->ties->count}};
+    refining r = {spec, call->plan,
+                  .model = {arena, call->engine->pool, .tie_count = spec->ties->count}};
     ptq_layer layer;
     ptq_least_noise least;
 

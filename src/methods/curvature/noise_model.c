@@ -3,10 +3,11 @@
 #include "methods/curvature/noise_model.h"
 
 #include "config/tuning.h"
+#include "exec/tasks.h"
 
 #include <math.h>
 
-enum { ROUNDS = 48, MOST_ROWS = 192, RANGE_POWER = 48 };
+enum { ROUNDS = 48, MOST_ROWS = 192, RANGE_POWER = 48, TIES_IN_A_TASK = 64 };
 /* The scale of a row of few codes clips its largest weights, and so goes by more of them. */
 enum { COARSE_POWER = 4, FINE_POWER = 8, FEWEST_FINE_STEPS = 16 };
 /* A factor stays this near its start, which keeps the powers of weights within float32. */
@@ -24,12 +25,18 @@ typedef struct ptq_noisy_matrix {
     double *variances;
 } ptq_noisy_matrix;
 
+/* One tensor's or matrix's part of the noise, and of the slopes for each of its channels. */
+typedef struct term {
+    double noise, usual;
+    double *fall, *rise;
+} term;
+
 typedef struct slopes {
+    const ptq_noise_model *model;
+    term *terms;         /* the tensors', and then the matrices' */
     double *moves;       /* the logarithm of each factor over its start */
     double *fall, *rise; /* of the noise, with those */
     double *usual;       /* the noise of an average channel beside it */
-    double *shares;      /* room for three runs of the longest tensor or matrix */
-    float *inverses, *sums;
     double noise;
 } slopes;
 
@@ -85,29 +92,45 @@ static float read_powers(const ptq_noise_model *model, const ptq_layer *layer, s
     return largest;
 }
 
+typedef struct row_reading {
+    const ptq_noise_model *model;
+    const ptq_noisy_layer *noisy;
+    size_t group;
+    const ptq_noisy_matrix *matrix;
+} row_reading;
+
+static ptq_status read_row(const void *context, size_t index, ptq_arena *scratch, ptq_error *err)
+{
+    const row_reading *r = context;
+    const ptq_noisy_layer *noisy = r->noisy;
+    const ptq_noisy_matrix *m = r->matrix;
+    const size_t outputs = noisy->layer->group_outputs, row = index * outputs / m->rows;
+    float *weights;
+
+    PTQ_NEW(weights, scratch, noisy->layer->columns, err);
+
+    const double step =
+        step_per_norm(noisy, m->power) * read_powers(r->model, noisy->layer, r->group, row, m,
+                                                     weights, m->powers + index * m->channels);
+    m->row_gains[index] = noisy->gains->outputs[r->group * outputs + row] * (double)outputs /
+                          (double)m->rows * noisy->share * step * step / 12;
+    return PTQ_OK;
+}
+
 static ptq_status add_group(ptq_noise_model *model, const ptq_noisy_layer *noisy, size_t group,
                             ptq_error *err)
 {
     const ptq_layer *layer = noisy->layer;
-    const size_t first = group * layer->group_inputs, outputs = layer->group_outputs;
+    const size_t first = group * layer->group_inputs;
     ptq_noisy_matrix m = {
-        PTQ_MIN(outputs, (size_t)MOST_ROWS), layer->group_inputs, noisy->ties + first,
+        PTQ_MIN(layer->group_outputs, (size_t)MOST_ROWS), layer->group_inputs, noisy->ties + first,
         .power = noisy->weight_steps < FEWEST_FINE_STEPS ? COARSE_POWER : FINE_POWER};
-    float *weights;
 
     PTQ_NEW(m.powers, model->arena, m.rows * m.channels, err);
     PTQ_NEW(m.row_gains, model->arena, m.rows, err);
     PTQ_NEW(m.variances, model->arena, m.channels, err);
-    PTQ_NEW(weights, model->arena, layer->columns, err);
-    for (size_t i = 0; i < m.rows; i++) {
-        const size_t row = i * outputs / m.rows;
-        const double step =
-            step_per_norm(noisy, m.power) *
-            read_powers(model, layer, group, row, &m, weights, m.powers + i * m.channels);
-
-        m.row_gains[i] = noisy->gains->outputs[group * outputs + row] * (double)outputs /
-                         (double)m.rows * noisy->share * step * step / 12;
-    }
+    PTQ_TRY(ptq_run_tasks(model->pool, m.rows,
+                          (ptq_tasks){read_row, &(row_reading){model, noisy, group, &m}}, err));
     for (size_t c = 0; c < m.channels; c++) {
         const double factor = model->ties[m.ties[c]].factor;
         const double plain = ptq_channel_variance(noisy->input, first + c);
@@ -135,20 +158,21 @@ ptq_status ptq_noise_model_add(ptq_noise_model *model, const ptq_noisy_layer *no
     return PTQ_OK;
 }
 
-static void add_matrix(const ptq_noisy_matrix *m, slopes *s)
+static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *moves, ptq_arena *scratch,
+                                 term *own, ptq_error *err)
 {
-    double steps = 0, energy = 0;
+    double steps = 0, energy = 0, row_shares[MOST_ROWS];
+    float *inverses, *sums;
 
+    PTQ_NEW(inverses, scratch, m->channels, err);
+    PTQ_NEW(sums, scratch, m->channels, err);
     for (size_t c = 0; c < m->channels; c++) {
-        s->inverses[c] = (float)exp(-m->power * s->moves[m->ties[c]]);
-        s->shares[c] = m->variances[c] * exp(2 * s->moves[m->ties[c]]);
-        s->sums[c] = 0;
-        energy += s->shares[c];
+        inverses[c] = (float)exp(-m->power * moves[m->ties[c]]);
+        own->rise[c] = m->variances[c] * exp(2 * moves[m->ties[c]]);
+        energy += own->rise[c];
     }
-
-    double *row_shares = s->shares + m->channels;
     for (size_t row = 0; row < m->rows; row++) {
-        const double sum = ptq_row_dot(m->powers + row * m->channels, s->inverses, m->channels);
+        const double sum = ptq_row_dot(m->powers + row * m->channels, inverses, m->channels);
         const double noise = m->row_gains[row] * pow(sum, 2 / m->power);
 
         steps += noise;
@@ -159,14 +183,15 @@ static void add_matrix(const ptq_noisy_matrix *m, slopes *s)
         const float *powers = m->powers + row * m->channels;
 
         for (size_t c = 0; c < m->channels; c++)
-            s->sums[c] += share * powers[c];
+            sums[c] += share * powers[c];
     }
+    own->noise = steps * energy;
+    own->usual = own->noise / (double)m->channels;
     for (size_t c = 0; c < m->channels; c++) {
-        s->fall[m->ties[c]] += steps * energy * s->sums[c] * s->inverses[c];
-        s->rise[m->ties[c]] += steps * s->shares[c];
-        s->usual[m->ties[c]] += steps * energy / (double)m->channels;
+        own->fall[c] = own->noise * sums[c] * inverses[c];
+        own->rise[c] *= steps;
     }
-    s->noise += steps * energy;
+    return PTQ_OK;
 }
 
 /* One end of the range. `shares` has each channel's own, and gets its part in that end. */
@@ -187,16 +212,18 @@ static double soft_end(double *shares, size_t count)
     return end;
 }
 
-static void add_tensor(const ptq_noise_model *model, const ptq_noisy_tensor *t, slopes *s)
+static ptq_status measure_tensor(const ptq_noisy_tensor *t, const slopes *s, ptq_arena *scratch,
+                                 term *own, ptq_error *err)
 {
     const ptq_noisy_channel *channels = t->channels.items;
     const size_t count = t->channels.count;
-    double *highs = s->shares, *lows = highs + count, *factors = lows + count, gain = 0;
+    double *highs = own->rise, *lows = own->fall, *factors, gain = 0;
 
+    PTQ_NEW(factors, scratch, count, err);
     for (size_t c = 0; c < count; c++) {
         const double reach = fmaxf(channels[c].high, -channels[c].low);
 
-        factors[c] = model->ties[channels[c].tie].factor * exp(s->moves[channels[c].tie]);
+        factors[c] = s->model->ties[channels[c].tie].factor * exp(s->moves[channels[c].tie]);
         highs[c] = factors[c] * (t->symmetric ? reach : channels[c].high);
         lows[c] = factors[c] * (t->symmetric ? reach : -channels[c].low);
         gain += channels[c].gain / (factors[c] * factors[c]);
@@ -204,40 +231,78 @@ static void add_tensor(const ptq_noise_model *model, const ptq_noisy_tensor *t, 
 
     const double range = soft_end(highs, count) + soft_end(lows, count) + 1e-30;
     const double noise = range * range / (12 * t->steps * t->steps);
+    own->noise = noise * gain;
+    own->usual = own->noise / (double)count;
     for (size_t c = 0; c < count; c++) {
-        s->fall[channels[c].tie] += noise * channels[c].gain / (factors[c] * factors[c]);
-        s->rise[channels[c].tie] += noise * gain * (highs[c] + lows[c]) / range;
-        s->usual[channels[c].tie] += noise * gain / (double)count;
+        own->rise[c] = own->noise * (highs[c] + lows[c]) / range;
+        own->fall[c] = noise * channels[c].gain / (factors[c] * factors[c]);
     }
-    s->noise += noise * gain;
+    return PTQ_OK;
 }
 
-static void find_slopes(const ptq_noise_model *model, slopes *s)
+static ptq_status measure_term(const void *context, size_t index, ptq_arena *scratch,
+                               ptq_error *err)
 {
+    const slopes *s = context;
+    const size_t tensors = s->model->tensors.count;
+
+    return index < tensors
+               ? measure_tensor(&s->model->tensors.items[index], s, scratch, &s->terms[index], err)
+               : measure_matrix(&s->model->matrices.items[index - tensors], s->moves, scratch,
+                                &s->terms[index], err);
+}
+
+static size_t count_terms(const ptq_noise_model *model)
+{
+    return model->tensors.count + model->matrices.count;
+}
+
+static size_t count_channels(const ptq_noise_model *model, size_t index)
+{
+    return index < model->tensors.count
+               ? model->tensors.items[index].channels.count
+               : model->matrices.items[index - model->tensors.count].channels;
+}
+
+static size_t tie_of(const ptq_noise_model *model, size_t index, size_t channel)
+{
+    return index < model->tensors.count
+               ? model->tensors.items[index].channels.items[channel].tie
+               : model->matrices.items[index - model->tensors.count].ties[channel];
+}
+
+static ptq_status find_slopes(slopes *s, ptq_error *err)
+{
+    const ptq_noise_model *model = s->model;
+
+    PTQ_TRY(ptq_run_tasks(model->pool, count_terms(model), (ptq_tasks){measure_term, s}, err));
     s->noise = 0;
     for (size_t tie = 0; tie < model->tie_count; tie++)
         s->fall[tie] = s->rise[tie] = s->usual[tie] = 1e-200;
-    for (size_t i = 0; i < model->tensors.count; i++)
-        add_tensor(model, &model->tensors.items[i], s);
-    for (size_t i = 0; i < model->matrices.count; i++)
-        add_matrix(&model->matrices.items[i], s);
+    for (size_t i = 0; i < count_terms(model); i++) {
+        for (size_t c = 0, count = count_channels(model, i); c < count; c++) {
+            const size_t tie = tie_of(model, i, c);
+
+            s->fall[tie] += s->terms[i].fall[c];
+            s->rise[tie] += s->terms[i].rise[c];
+            s->usual[tie] += s->terms[i].usual;
+        }
+        s->noise += s->terms[i].noise;
+    }
+    return PTQ_OK;
 }
 
 static ptq_status make_room(const ptq_noise_model *model, slopes *s, ptq_error *err)
 {
-    size_t longest = MOST_ROWS;
-
-    for (size_t i = 0; i < model->tensors.count; i++)
-        longest = PTQ_MAX(longest, model->tensors.items[i].channels.count);
-    for (size_t i = 0; i < model->matrices.count; i++)
-        longest = PTQ_MAX(longest, model->matrices.items[i].channels);
     PTQ_NEW(s->moves, model->arena, model->tie_count, err);
     PTQ_NEW(s->fall, model->arena, model->tie_count, err);
     PTQ_NEW(s->rise, model->arena, model->tie_count, err);
     PTQ_NEW(s->usual, model->arena, model->tie_count, err);
-    PTQ_NEW(s->shares, model->arena, 3 * longest, err);
-    PTQ_NEW(s->inverses, model->arena, longest, err);
-    PTQ_NEW(s->sums, model->arena, longest, err);
+    PTQ_NEW(s->terms, model->arena, count_terms(model), err);
+    for (size_t i = 0; i < count_terms(model); i++) {
+        PTQ_NEW(s->terms[i].fall, model->arena, count_channels(model, i), err);
+        PTQ_NEW(s->terms[i].rise, model->arena, count_channels(model, i), err);
+    }
     return PTQ_OK;
 }
 
@@ -250,25 +315,38 @@ static double pull_on(const slopes *s, size_t tie)
     return log((s->fall[tie] + friction * (1 - side)) / (s->rise[tie] + friction * (1 + side)));
 }
 
-ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *result, ptq_error *err)
+static ptq_status move_factors(void *context, size_t index, size_t worker, ptq_error *err)
 {
+    const slopes *s = context;
+    const ptq_noise_model *model = s->model;
+    const size_t end = PTQ_MIN((index + 1) * TIES_IN_A_TASK, model->tie_count);
     /* No longer step is sure to descend. */
     const double rate = 1.0 / (2 + (model->tensors.count ? RANGE_POWER : FINE_POWER));
-    slopes s = {0};
+
+    (void)worker;
+    (void)err;
+    for (size_t i = index * TIES_IN_A_TASK; i < end; i++) {
+        const ptq_tie *tie = &model->ties[i];
+        const double least = logf(fmaxf(tie->least / tie->factor, 1 / longest_move));
+        const double most = logf(fminf(tie->most / tie->factor, longest_move));
+
+        s->moves[i] = fmin(fmax(s->moves[i] + rate * pull_on(s, i), least), most);
+    }
+    return PTQ_OK;
+}
+
+ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *result, ptq_error *err)
+{
+    slopes s = {.model = model};
 
     PTQ_TRY(make_room(model, &s, err));
-    find_slopes(model, &s);
+    PTQ_TRY(find_slopes(&s, err));
 
     const double before = s.noise;
     for (int round = 0; round < ROUNDS; round++) {
-        for (size_t i = 0; i < model->tie_count; i++) {
-            const ptq_tie *tie = &model->ties[i];
-            const double least = logf(fmaxf(tie->least / tie->factor, 1 / longest_move));
-            const double most = logf(fminf(tie->most / tie->factor, longest_move));
-
-            s.moves[i] = fmin(fmax(s.moves[i] + rate * pull_on(&s, i), least), most);
-        }
-        find_slopes(model, &s);
+        PTQ_TRY(ptq_pool_run(model->pool, ptq_divide_up(model->tie_count, TIES_IN_A_TASK),
+                             move_factors, &s, err));
+        PTQ_TRY(find_slopes(&s, err));
     }
     const bool gained = s.noise < before;
     *result = (ptq_least_noise){.noise = gained ? s.noise : before, .start_noise = before};

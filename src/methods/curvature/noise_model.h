@@ -30,7 +30,8 @@ ptq_tie ptq_tie_for_channel(ptq_tie tie, const ptq_tensor_stats *stats, size_t c
 
 typedef struct ptq_noise_model {
     ptq_arena *arena;
-    ptq_tie *ties; /* with the factors to start from, before any layer is added */
+    ptq_pool *pool; /* may be NULL */
+    ptq_tie *ties;  /* with the factors to start from, before any layer is added */
     size_t tie_count;
     PTQ_LIST(ptq_noisy_tensor) tensors;
     PTQ_LIST(struct ptq_noisy_matrix) matrices;

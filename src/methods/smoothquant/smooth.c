@@ -1,5 +1,6 @@
 #include "methods/smoothquant/smooth.h"
 
+#include "exec/tasks.h"
 #include "graph/edit.h"
 #include "rewrite/layer_edit.h"
 
@@ -9,8 +10,13 @@ typedef struct group {
     ptq_value *input;
     size_t channels;
     PTQ_LIST(ptq_smooth_layer) layers;
+    const ptq_tensor_stats *stats;
+    ptq_channel_map map; /* without factors where the tensor stays as it is */
+    bool folds;
     ptq_arena scratch;
 } group;
+
+typedef PTQ_LIST(group) group_list;
 
 /* Where a node can take a map of its output's channels. Slots are -1 for none. */
 typedef struct intake {
@@ -111,15 +117,6 @@ static ptq_status map_constant(const group *g, ptq_node *node, size_t slot, ptq_
     return ptq_replace_constant(node, slot, &mapped, err);
 }
 
-static ptq_status scale_layer(group *g, ptq_layer *layer, const float *inputs, const float *rows,
-                              ptq_error *err)
-{
-    if (!g->settings->cache)
-        return ptq_layer_scale(layer, inputs, rows, err);
-    PTQ_TRY(ptq_layer_scale_in(layer, inputs, rows, &g->scratch, err));
-    return ptq_weight_cache_spill(g->settings->cache, (ptq_tensor *)layer->weights->constant, err);
-}
-
 /* Makes the nodes before `*value` give it mapped. */
 static ptq_status fold_map(group *g, ptq_value **value, ptq_channel_map map, ptq_error *err)
 {
@@ -130,7 +127,7 @@ static ptq_status fold_map(group *g, ptq_value **value, ptq_channel_map map, ptq
 
     find_intake(g, *value, &place);
     if (place.is_layer && ptq_layer_find(node, &layer)) {
-        PTQ_TRY(scale_layer(g, &layer, NULL, map.factors, err));
+        PTQ_TRY(ptq_scale_weights(g->settings->scaler, &layer, NULL, map.factors, err));
         place.offset = ptq_node_input(node, 2) ? 2 : -1;
     }
     if (place.gain >= 0)
@@ -187,7 +184,7 @@ static ptq_status undo_map(group *g, ptq_smooth_layer *target, ptq_channel_map m
     PTQ_NEW(reciprocals, &g->scratch, g->channels, err);
     for (size_t i = 0; i < g->channels; i++)
         reciprocals[i] = 1 / map.factors[i];
-    return scale_layer(g, &target->layer, reciprocals, NULL, err);
+    return ptq_scale_weights(g->settings->scaler, &target->layer, reciprocals, NULL, err);
 }
 
 static bool has_no_other_reader(const group *g)
@@ -199,39 +196,52 @@ static bool has_no_other_reader(const group *g)
     return readers == g->layers.count;
 }
 
-static ptq_status smooth_group(group *g, ptq_statistics *statistics, bool *changed, ptq_error *err)
+static ptq_status keep_vector(group *g, const float *found, float **kept, ptq_error *err)
 {
-    ptq_smooth_problem problem = {g->settings, ptq_statistics_of(statistics, g->input),
-                                  g->layers.items, .layer_count = g->layers.count};
-    ptq_value *smoothed = g->input;
+    if (found)
+        PTQ_TRY_MEMORY(*kept = ptq_arena_copy(&g->scratch, found, g->channels * sizeof *found),
+                       err);
+    return PTQ_OK;
+}
+
+/* The edits for one group leave the inputs and weights of later ones alone, so all choose first. */
+static ptq_status choose_map(const void *groups, size_t index, ptq_arena *scratch, ptq_error *err)
+{
+    group *g = &((const group_list *)groups)->items[index];
+    ptq_smooth_problem problem = {g->settings, g->stats, g->layers.items,
+                                  .layer_count = g->layers.count};
     ptq_channel_map map;
     intake place;
 
-    if (!problem.stats || problem.stats->unbounded || problem.stats->channel_axis != -1 ||
-        problem.stats->channel_count != g->channels)
+    if (!g->stats || g->stats->unbounded || g->stats->channel_axis != -1 ||
+        g->stats->channel_count != g->channels)
         return PTQ_OK;
-    const bool folds = has_no_other_reader(g) && find_intake(g, g->input, &place);
-    if (!folds && g->settings->only_folds)
+    problem.folds = g->folds = has_no_other_reader(g) && find_intake(g, g->input, &place);
+    if (!problem.folds && g->settings->only_folds)
         return PTQ_OK;
-    problem.folds = folds;
-    problem.may_shift = !folds || place.offset >= 0;
+    problem.may_shift = !problem.folds || place.offset >= 0;
     for (size_t i = 0; i < g->layers.count; i++)
         problem.may_shift &= g->layers.items[i].bias.node != NULL;
-    PTQ_TRY(ptq_smooth_choose(&problem, &g->scratch, &map, err));
-    PTQ_TRY(ptq_smooth_refine(&problem, &g->scratch, &map, err));
-    if (!map.factors)
-        return PTQ_OK;
+    PTQ_TRY(ptq_smooth_choose(&problem, scratch, &map, err));
+    PTQ_TRY(ptq_smooth_refine(&problem, scratch, &map, err));
+    PTQ_TRY(keep_vector(g, map.factors, &g->map.factors, err));
+    return keep_vector(g, map.shifts, &g->map.shifts, err);
+}
 
-    if (!folds && map.shifts)
+static ptq_status apply_map(group *g, ptq_statistics *statistics, ptq_error *err)
+{
+    const ptq_channel_map map = g->map;
+    ptq_value *smoothed = g->input;
+
+    if (!g->folds && map.shifts)
         PTQ_TRY(insert_step(g, "Sub", "_centred", map.shifts, &smoothed, err));
-    PTQ_TRY(folds ? fold_map(g, &smoothed, map, err)
-                  : insert_step(g, "Mul", "_smooth", map.factors, &smoothed, err));
+    PTQ_TRY(g->folds ? fold_map(g, &smoothed, map, err)
+                     : insert_step(g, "Mul", "_smooth", map.factors, &smoothed, err));
     for (size_t i = 0; i < g->layers.count; i++) {
         PTQ_TRY(ptq_node_set_input(g->layers.items[i].layer.node, 0, smoothed, err));
         PTQ_TRY(undo_map(g, &g->layers.items[i], map, err));
     }
-    *changed = true;
-    return ptq_statistics_derive(statistics, smoothed, problem.stats, map, err);
+    return ptq_statistics_derive(statistics, smoothed, g->stats, map, err);
 }
 
 /* Takes the layers from `first` on that read its input, in the same graph. */
@@ -254,25 +264,43 @@ static ptq_status gather_group(group *g, size_t first, bool *taken, ptq_error *e
     return PTQ_OK;
 }
 
-ptq_status ptq_smooth(ptq_graph *graph, const ptq_smoothing *settings, ptq_statistics *statistics,
-                      bool *changed, ptq_error *err)
+static ptq_status smooth_groups(ptq_graph *graph, const ptq_smoothing *settings,
+                                ptq_statistics *statistics, group_list *groups, bool *changed,
+                                ptq_error *err)
 {
     bool *taken;
 
-    *changed = false;
     PTQ_NEW(taken, graph->arena, settings->layers.count, err);
     for (size_t i = 0; i < settings->layers.count; i++) {
-        group g = {.settings = settings};
-
         if (taken[i] || !settings->layers.items[i].smooths_input)
             continue;
-        PTQ_TRY(ptq_pool_poll(settings->pool, err));
+        PTQ_PUSH(*groups, graph->arena, err, (group){.settings = settings});
 
-        ptq_status status = gather_group(&g, i, taken, err);
-        if (status == PTQ_OK)
-            status = smooth_group(&g, statistics, changed, err);
-        ptq_arena_free(&g.scratch);
-        PTQ_TRY(status);
+        group *g = &groups->items[groups->count - 1];
+        PTQ_TRY(gather_group(g, i, taken, err));
+        g->stats = ptq_statistics_of(statistics, g->input);
+    }
+    PTQ_TRY(
+        ptq_run_tasks(settings->scaler.pool, groups->count, (ptq_tasks){choose_map, groups}, err));
+    for (size_t i = 0; i < groups->count; i++) {
+        if (!groups->items[i].map.factors)
+            continue;
+        PTQ_TRY(apply_map(&groups->items[i], statistics, err));
+        ptq_arena_free(&groups->items[i].scratch);
+        *changed = true;
     }
     return ptq_graph_prune(graph, err);
+}
+
+ptq_status ptq_smooth(ptq_graph *graph, const ptq_smoothing *settings, ptq_statistics *statistics,
+                      bool *changed, ptq_error *err)
+{
+    group_list groups = {0};
+
+    *changed = false;
+
+    const ptq_status status = smooth_groups(graph, settings, statistics, &groups, changed, err);
+    for (size_t i = 0; i < groups.count; i++)
+        ptq_arena_free(&groups.items[i].scratch);
+    return status;
 }

@@ -3,11 +3,9 @@
 #ifndef PTQ_METHODS_SMOOTHQUANT_SMOOTH_H
 #define PTQ_METHODS_SMOOTHQUANT_SMOOTH_H
 
-#include "base/pool.h"
 #include "calibration/statistics.h"
 #include "methods/curvature/noise_model.h"
-#include "ops/layer.h"
-#include "plan/weight_cache.h"
+#include "methods/weight_scaling.h"
 
 /* A plain float32 MatMul or Gemm with weights of its own. */
 typedef struct ptq_smooth_layer {
@@ -26,8 +24,7 @@ typedef struct ptq_smoothing {
     bool keeps_results;                /* of layers, which are rounded and need their statistics */
     bool only_folds;                   /* the file has no graph, so no node can be added */
     double weight_share;               /* of the weights' error that the solver will leave */
-    ptq_pool *pool;                    /* only to learn of a cancellation; may be NULL */
-    ptq_weight_cache *cache;           /* for the new weights; may be NULL */
+    ptq_weight_scaler scaler;          /* its pool serves the search too */
 } ptq_smoothing;
 
 /* Edits a linked graph and leaves it pruned. A tensor whose values change is a new value, and the

@@ -135,8 +135,7 @@ ptq_status ptq_smoothquant(ptq_transform_call *call, ptq_error *err)
                                .keeps_results = plan->target->prefers_integers,
                                .only_folds = plan->target->choose_modes,
                                .weight_share = fast ? 1 : ptq_solved_weight_share,
-                               .pool = call->engine->pool,
-                               .cache = call->cache};
+                               .scaler = {call->engine->pool, call->cache}};
     ptq_statistics *derived;
     ptq_graph *copy;
     bool changed = false;
