@@ -33,19 +33,19 @@ def run_peer(peer: str) -> None:
 
 
 def table() -> Iterator[list[str]]:
-    yield ["Model, int8", "Samples", "Quantizer", "Seconds", "MiB", "Over `fast`"]
+    yield ["Model, int8", "Samples", "Quantizer", "Seconds", "MiB", "Over `standard`"]
     for model in (resnet50(), minilm(), mobilenet(), fashion()):
         out, costs = FOLDER / f"ours{model.path.suffix}", {}
-        for effort in ("fast", "standard"):
+        for effort in ("standard", "fast"):
             costs[f"ptq, `{effort}`"] = cost(ours.job(model, "int8", effort, out))
         (FOLDER / "model.pickle").write_bytes(pickle.dumps(model))
         for peer in peers_for(model, "int8"):
             mib = cost([sys.executable, __file__, peer])[1]
             costs[peer] = float((FOLDER / "seconds").read_text()), mib
         label = [model.name, str(len(next(iter(model.calibration.values()))))]
-        fast_seconds, fast_mib = costs["ptq, `fast`"]
+        own_seconds, own_mib = costs["ptq, `standard`"]
         for name, (seconds, mib) in costs.items():
-            ratios = f"{seconds / fast_seconds:.1f} in time, {mib / fast_mib:.1f} in memory"
+            ratios = f"{seconds / own_seconds:.2f} in time, {mib / own_mib:.2f} in memory"
             yield [*label, name, f"{seconds:.2f}", f"{mib:.0f}", "" if label[0] else ratios]
             label = ["", ""]
 
