@@ -411,8 +411,8 @@ ptq_status ptq_guard_sweep(const ptq_guard *guard, ptq_names *swept, ptq_arena *
 
         PTQ_TRY(
             sweep_once(ptq_arena_printf(arena, "%.*s.", length, write->path), swept, arena, err));
-        if (write->kind == WRITES_FOLDER)
-            PTQ_TRY(sweep_once(write->path, swept, arena, err));
+        if (write->kind == WRITES_FOLDER) /* a copy, since `swept` outlives the guard */
+            PTQ_TRY(sweep_once(ptq_arena_printf(arena, "%s", write->path), swept, arena, err));
     }
     return PTQ_OK;
 }
