@@ -128,6 +128,24 @@ def test_arithmetic_on_shapes_is_folded_away(quantize, tmp_path):
     judge(job, 25)
 
 
+def test_a_16_bit_concat_gets_its_inputs_in_its_own_scale(quantize, tmp_path):
+    """Otherwise the compiler runs out of memory on a ShuffleNet with a feature pyramid."""
+    net = Network(4, 6, 6)
+    inner = net("Concat", net.conv("x", 4, 4), net.conv("x", 4, 4), axis=1)
+    outer = net("Concat", inner, net("Mul", net.conv(inner, 8, 8), 5.0), axis=1)
+    net.conv(outer, 16, 4, 1)
+    job = Job(quantize, tmp_path, "qnn", "weights.type=int8", "activations.type=int16", network=net)
+    scales = {}
+    for node in job.conversions():
+        real = node.input[0] if node.op_type == "QuantizeLinear" else node.output[0]
+        scales[real] = job.values(node.input[1]).tobytes()
+    joins = [node for node in job.graph.node if node.op_type == "Concat"]
+    assert len({scales[join.output[0]] for join in joins}) == 2
+    for join in joins:
+        assert {scales[name] for name in join.input} == {scales[join.output[0]]}
+    judge(job, 30)
+
+
 def test_a_budget_gives_16_bit_activations(quantize, tmp_path):
     job = Job(quantize, tmp_path, "qnn", "budget.bits_per_weight=6.5", network=residual_blocks())
     assert job.report["size"]["bits_per_weight"] <= 6.5

@@ -153,6 +153,34 @@ static ptq_status keep_in_float(ptq_applying *a, ptq_node *planned, ptq_node *no
     return ptq_node_set_input(node, 0, input, err);
 }
 
+/* Left to rescale the inputs of a 16-bit Concat, its compiler may run until memory is full. */
+static ptq_status rescale_parts(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
+{
+    const ptq_node_plan *chosen = ptq_plan_of(a->plan, planned);
+    const ptq_qtype *type = a->plan->stored[ptq_plan_result(a->plan, planned, 0)->id];
+    ptq_conversion conversion;
+
+    if (chosen->mode != PTQ_STATIC || !type || ptq_dtypes[type->storage].bits != 16)
+        return PTQ_OK;
+    PTQ_TRY(ptq_conversion_create(a->graph, ptq_node_label(node), type, &conversion, err));
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const ptq_qtype *own = chosen->inputs[slot];
+        ptq_value *part = node->inputs.items[slot];
+
+        if (!own || planned->inputs.items[slot]->constant || ptq_qtype_equal(own, type))
+            continue;
+        PTQ_TRY(convert(node, PTQ_QUANTIZE, &conversion, &part, err));
+        PTQ_TRY(convert(node, PTQ_DEQUANTIZE, &conversion, &part, err));
+        PTQ_TRY(ptq_node_set_input(node, slot, part, err));
+    }
+    return PTQ_OK;
+}
+
+static ptq_status lower_node(ptq_applying *a, ptq_node *planned, ptq_node *node, ptq_error *err)
+{
+    return (ptq_node_is(node, "Concat") ? rescale_parts : keep_in_float)(a, planned, node, err);
+}
+
 const ptq_target ptq_target_qnn = {
     .name = "qnn",
     .format = PTQ_FORMAT_ONNX,
@@ -169,7 +197,7 @@ const ptq_target ptq_target_qnn = {
     .fuses_clamp = ptq_qtype_implies,
     .rewrite = ptq_qnn_rewrite,
     .choose_scales = ptq_qnn_refuse_overflows,
-    .lower_node = keep_in_float,
+    .lower_node = lower_node,
     .fit_layer = fit_layer,
     .lower_table = lower_table,
     .finish_plan = ptq_qnn_note_what_the_cpu_runs,
