@@ -41,12 +41,6 @@ static float fit_power(double mean_square, double farthest)
     return (float)low;
 }
 
-static void count_value(ptq_histogram *histogram, float value, uint64_t weight)
-{
-    if (isfinite(value) && ptq_bin_of(value) >= 0)
-        histogram->counts[value < 0][ptq_bin_of(value)] += weight;
-}
-
 static void estimate(ptq_tensor_stats *stats, size_t samples)
 {
     const double on_each_side = fmax((double)stats->positions / 2, 2);
@@ -64,13 +58,13 @@ static void estimate(ptq_tensor_stats *stats, size_t samples)
         const uint64_t recurring =
             (uint64_t)fmin((double)samples / 2, on_each_side * mean_square / 4);
 
-        count_value(&stats->histogram, stats->channels[c].min, recurring);
-        count_value(&stats->histogram, stats->channels[c].max, recurring);
+        ptq_histogram_count(&stats->histogram, stats->channels[c].min, recurring);
+        ptq_histogram_count(&stats->histogram, stats->channels[c].max, recurring);
         for (size_t i = 0; i < STEPS; i++) {
             const float reach = expf(power * s.log_depth[i]);
 
-            count_value(&stats->histogram, mean + above * reach, s.weight[i]);
-            count_value(&stats->histogram, mean - below * reach, s.weight[i]);
+            ptq_histogram_count(&stats->histogram, mean + above * reach, s.weight[i]);
+            ptq_histogram_count(&stats->histogram, mean - below * reach, s.weight[i]);
         }
     }
     stats->extremes_only = false;

@@ -91,6 +91,15 @@ void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *k
         count_all(histogram, kernels, x, count);
 }
 
+void ptq_histogram_count(ptq_histogram *histogram, float value, uint64_t times)
+{
+    if (!isfinite(value) || ptq_bin_of(value) < 0)
+        return;
+    histogram->min = fminf(histogram->min, value);
+    histogram->max = fmaxf(histogram->max, value);
+    histogram->counts[value < 0][ptq_bin_of(value)] += times;
+}
+
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other)
 {
     histogram->min = fminf(histogram->min, other->min);

@@ -23,6 +23,9 @@ float ptq_histogram_edge(size_t bin);
 void ptq_histogram_add(ptq_histogram *histogram, const ptq_statistics_kernels *kernels,
                        const float *x, size_t count, float min, float max, uint64_t sample);
 
+/* Counts one value so many times, if it is finite. */
+void ptq_histogram_count(ptq_histogram *histogram, float value, uint64_t times);
+
 void ptq_histogram_merge(ptq_histogram *histogram, const ptq_histogram *other);
 
 /* The share of the values, or `by_sum` of their magnitudes' sum, that lies under a magnitude. */

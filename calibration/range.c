@@ -163,7 +163,8 @@ static void cost_side(const ptq_histogram *histogram, ptq_side side, const ptq_r
 
     *costs = (side_costs){{0}, {0}, 0};
     for (size_t i = 0; i < ENDS; i++) {
-        costs->end[i] = extent(histogram, side) * pow(ratio, (double)i - ends_beyond);
+        costs->end[i] =
+            i ? costs->end[i - 1] * ratio : extent(histogram, side) * pow(ratio, -ends_beyond);
         at_end[i] = respond(response, sign * costs->end[i]);
     }
     for (size_t bin = 0; bin < PTQ_HISTOGRAM_BINS; bin++) {
@@ -192,8 +193,9 @@ static ptq_interval least_error(const ptq_histogram *histogram, ptq_levels level
 
     cost_side(histogram, PTQ_NEGATIVE, response, care, &low);
     cost_side(histogram, PTQ_POSITIVE, response, care, &high);
-    for (size_t i = 0; i < ENDS; i++)
-        for (size_t j = 0; j < ENDS; j++) {
+    /* Clipping only grows as an end comes in. */
+    for (size_t i = 0; i < (histogram->min < 0 ? ENDS : 1) && low.clipping[i] < least; i++)
+        for (size_t j = 0; j < ENDS && low.clipping[i] + high.clipping[j] < least; j++) {
             const ptq_interval range = {-low.end[i], high.end[j]};
             const double step = ptq_interval_step(range, levels);
             const double error =
@@ -215,11 +217,18 @@ ptq_interval ptq_range_mse(const ptq_histogram *histogram, ptq_levels levels,
 
 static double median_magnitude(const ptq_histogram *histogram)
 {
+    const uint64_t *positive = histogram->counts[PTQ_POSITIVE],
+                   *negative = histogram->counts[PTQ_NEGATIVE];
+    uint64_t total = 0, under = 0;
     size_t bin = 0;
 
-    for (size_t half = PTQ_HISTOGRAM_BINS / 2; half; half /= 2)
-        if (ptq_histogram_share_under(histogram, ptq_histogram_edge(bin + half), false) < 0.5)
-            bin += half;
+    for (size_t i = 0; i < PTQ_HISTOGRAM_BINS; i++)
+        total += positive[i] + negative[i];
+    for (; bin + 1 < PTQ_HISTOGRAM_BINS; bin++) {
+        under += positive[bin] + negative[bin];
+        if (total && 2 * under >= total)
+            break;
+    }
     return ptq_histogram_edge(bin);
 }
 

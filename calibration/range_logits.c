@@ -5,53 +5,67 @@
 
 enum { LOW_ENDS = 16, HIGH_ENDS = 8 };
 
-/* Sums over a row's exponentials u, their clipped forms v, and their products. */
+/* Sums over a row's exponentials u and their clipped forms v. */
 typedef struct moments {
-    double u, uu, uuu, v, vv, uv;
+    double v, vv, uv;
 } moments;
 
+/* `raised` has what each low end adds to the sums, and `lowered` those under each high end. */
+typedef struct row_sums {
+    double u, uu, uuu;
+    double least[LOW_ENDS], most[HIGH_ENDS];
+    moments raised[LOW_ENDS], lowered[HIGH_ENDS];
+} row_sums;
+
+static void add_terms(moments *sums, double v, double vv, double uv)
+{
+    *sums = (moments){sums->v + v, sums->vv + vv, sums->uv + uv};
+}
+
+static void add_logit(row_sums *s, double u)
+{
+    s->u += u;
+    s->uu += u * u;
+    s->uuu += u * u * u;
+    for (size_t low = 0; low < LOW_ENDS; low++) {
+        const double gap = PTQ_MAX(s->least[low] - u, 0);
+
+        add_terms(&s->raised[low], gap, gap * (gap + 2 * u), u * gap);
+    }
+    for (size_t high = 0; high < HIGH_ENDS; high++) {
+        const double v = PTQ_MIN(u, s->most[high]);
+
+        add_terms(&s->lowered[high], v, v * v, u * v);
+    }
+}
+
 /* The squared error of one row's probabilities: from clipping, and from rounding with a step of 1.
- * Exponentials are taken once for the row; clipping a logit is clipping its exponential. */
+ * Clipping a logit is clipping its exponential. No value meets both ends, so their changes to the
+ * sums add up. */
 static void add_row_costs(const float *row, size_t width, ptq_interval ranges[][HIGH_ENDS],
                           double clipping[][HIGH_ENDS], double *rounding)
 {
-    enum { CHUNK = 256 };
-    moments m[LOW_ENDS][HIGH_ENDS] = {0};
+    row_sums s = {0};
     float top = row[0];
 
     for (size_t i = 1; i < width; i++)
-        top = fmaxf(top, row[i]);
-    for (size_t first = 0; first < width; first += CHUNK) {
-        const size_t count = PTQ_MIN(width - first, (size_t)CHUNK);
-        double u[CHUNK];
+        top = PTQ_MAX(top, row[i]);
+    for (size_t low = 0; low < LOW_ENDS; low++)
+        s.least[low] = exp(fmin(ranges[low]->low - top, 100));
+    for (size_t high = 0; high < HIGH_ENDS; high++)
+        s.most[high] = exp(fmax(ranges[0][high].high - top, -100));
+    for (size_t i = 0; i < width; i++)
+        add_logit(&s, exp((double)row[i] - top));
 
-        for (size_t i = 0; i < count; i++)
-            u[i] = exp((double)row[first + i] - top);
-        for (size_t low = 0; low < LOW_ENDS; low++)
-            for (size_t high = 0; high < HIGH_ENDS; high++) {
-                const double least = exp(fmin(ranges[low][high].low - top, 100));
-                const double most = exp(fmax(ranges[low][high].high - top, -100));
-                moments sums = m[low][high];
-
-                for (size_t i = 0; i < count; i++) {
-                    const double v = PTQ_MIN(PTQ_MAX(u[i], least), most);
-
-                    sums = (moments){
-                        sums.u + u[i], sums.uu + u[i] * u[i], sums.uuu + u[i] * u[i] * u[i],
-                        sums.v + v,    sums.vv + v * v,       sums.uv + u[i] * v};
-                }
-                m[low][high] = sums;
-            }
-    }
-
-    const double total = m[0][0].u, p2 = m[0][0].uu / (total * total);
+    const double p2 = s.uu / (s.u * s.u);
     /* The squared norm of the Jacobian, diag(p) - p pᵀ. */
-    *rounding += (p2 - 2 * m[0][0].uuu / (total * total * total) + p2 * p2) / 12;
+    *rounding += (p2 - 2 * s.uuu / (s.u * s.u * s.u) + p2 * p2) / 12;
     for (size_t low = 0; low < LOW_ENDS; low++)
         for (size_t high = 0; high < HIGH_ENDS; high++) {
-            const moments *s = &m[low][high];
+            const moments a = s.raised[low], b = s.lowered[high];
+            const double v = a.v + b.v, vv = a.vv + b.vv, uv = a.uv + b.uv;
 
-            clipping[low][high] += p2 - 2 * s->uv / (total * s->v) + s->vv / (s->v * s->v);
+            clipping[low][high] += p2 - 2 * uv / (s.u * v) + vv / (v * v);
         }
 }
 

@@ -2,12 +2,15 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 static const double poll_seconds = 0.02;
+/* Waking a thread takes longer than many a task, so one stays awake this long for the next. */
+static const double spin_seconds = 2e-4;
 
 typedef struct worker {
     ptq_pool *pool;
@@ -19,6 +22,7 @@ struct ptq_pool {
     pthread_t watcher; /* the one thread that asks it */
     double next_poll;
     atomic_bool cancelled;
+    atomic_uint changes; /* counts the broadcasts */
 
     pthread_mutex_t lock; /* guards everything below */
     pthread_cond_t changed;
@@ -77,6 +81,25 @@ static ptq_status run_task(ptq_pool *pool, ptq_task task, void *context, size_t 
     return status;
 }
 
+static void announce(ptq_pool *pool)
+{
+    pool->changes++;
+    pthread_cond_broadcast(&pool->changed);
+}
+
+/* Whether an announcement came within a moment. Called, and returns, with the lock held. */
+static bool spin_for_change(ptq_pool *pool)
+{
+    const unsigned seen = pool->changes;
+    const double until = ptq_seconds() + spin_seconds;
+
+    pthread_mutex_unlock(&pool->lock);
+    while (pool->changes == seen && ptq_seconds() < until)
+        sched_yield();
+    pthread_mutex_lock(&pool->lock);
+    return pool->changes != seen;
+}
+
 /* Takes tasks until none is left. Called, and returns, with the lock held. */
 static void drain(ptq_pool *pool, size_t worker_index)
 {
@@ -97,7 +120,7 @@ static void drain(ptq_pool *pool, size_t worker_index)
             pool->next = pool->count;
         }
         if (pool->next == pool->count && !pool->running)
-            pthread_cond_broadcast(&pool->changed);
+            announce(pool);
     }
 }
 
@@ -110,7 +133,7 @@ static void *serve(void *argument)
     while (!pool->closing) {
         if (pool->next < pool->count)
             drain(pool, (size_t)(self - pool->workers));
-        else
+        else if (!spin_for_change(pool))
             pthread_cond_wait(&pool->changed, &pool->lock);
     }
     pthread_mutex_unlock(&pool->lock);
@@ -129,7 +152,7 @@ ptq_status ptq_pool_create(size_t threads, ptq_pool **pool, ptq_error *err)
     ptq_pool *made = calloc(1, sizeof *made + threads * sizeof(worker));
     if (!made)
         return ptq_no_memory(err);
-    pthread_mutex_init(&made->lock, NULL);
+    made->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     pthread_cond_init(&made->changed, NULL);
     for (made->size = 1; made->size < threads; made->size++) {
         worker *next = &made->workers[made->size];
@@ -152,7 +175,7 @@ void ptq_pool_free(ptq_pool *pool)
         return;
     pthread_mutex_lock(&pool->lock);
     pool->closing = true;
-    pthread_cond_broadcast(&pool->changed);
+    announce(pool);
     pthread_mutex_unlock(&pool->lock);
     for (size_t i = 1; i < pool->size; i++)
         pthread_join(pool->workers[i].thread, NULL);
@@ -169,6 +192,8 @@ size_t ptq_pool_size(const ptq_pool *pool)
 /* Called, and returns, with the lock held. */
 static void await_tasks(ptq_pool *pool)
 {
+    if (pool->running)
+        spin_for_change(pool);
     while (pool->running) {
         const double until = ptq_seconds() + poll_seconds;
         const struct timespec deadline = {(time_t)until, (long)(fmod(until, 1) * 1e9)};
@@ -197,7 +222,7 @@ ptq_status ptq_pool_run(ptq_pool *pool, size_t count, ptq_task task, void *conte
     pool->count = pool->failed_index = count;
     pool->status = PTQ_OK;
     pool->err = err;
-    pthread_cond_broadcast(&pool->changed);
+    announce(pool);
     drain(pool, 0);
     await_tasks(pool);
     pthread_mutex_unlock(&pool->lock);

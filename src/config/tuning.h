@@ -54,6 +54,11 @@ static const double ptq_cle_error_share = 0.88;
 /* A node more has to save 2 dB, of a noise that is within 45 dB of the signal. */
 static const double ptq_cle_node_error_share = 0.63, ptq_cle_node_gain = 1.6;
 static const double ptq_cle_least_noise = 3e-5;
+/* Gradients move the factors only where over this share of the layers have inputs to scale. */
+static const double ptq_least_free_share = 0.1;
+/* At effort standard, the equalized graph's histograms come from about so many samples, and from at
+ * least one in so many. A channel's extreme among pixels or tokens stands for a few values. */
+enum { PTQ_RECALIBRATED_SAMPLES = 16, PTQ_MOST_THINNING = 16, PTQ_VALUES_AT_A_PEAK = 2 };
 
 /* GPTQ. The damping grows with the inputs for each row, since few rows give unreliable
  * correlations. */
@@ -93,15 +98,16 @@ enum { PTQ_LIGHT_REFIT_VALUES = 5 << 18, PTQ_LIGHT_VALUES = 8 << 20 };
  * than these, from down to the fewest. A model without a refit is large, and can spare more. */
 enum { PTQ_LIGHT_SAMPLES = 32, PTQ_FEWEST_LIGHT_SAMPLES = 8 };
 enum { PTQ_LIGHT_REFIT_PASS_VALUES = 4000000, PTQ_LIGHT_PASS_VALUES = 16000000 };
-/* Without a refit, more samples than these gain little once each layer has enough rows. */
-enum { PTQ_SAMPLES_WITHOUT_REFIT = 48 };
+/* More samples than these gain little once each layer has enough rows, or with a refit even where
+ * one has too few. */
+enum { PTQ_MOST_LIGHT_SAMPLES = 48, PTQ_MOST_LIGHT_REFIT_SAMPLES = 64 };
 /* A wider Hessian is cut into parts, or one half as wide with a refit, whose rows take twice the
  * memory. A narrower one does not repay rounding its rows. */
 enum { PTQ_WIDEST_LIGHT_HESSIAN = 1536, PTQ_NARROWEST_INTEGER_HESSIAN = 128 };
 
 /* Gradients. The samples that show each channel's gain, at efforts standard and best, and those
  * that show what clipping costs, which falls on few of them. */
-static const size_t ptq_gain_samples[] = {16, 64}, ptq_clipping_samples = 128;
+static const size_t ptq_gain_samples[] = {8, 64}, ptq_clipping_samples = 128;
 /* Clipping counts this many times what those samples show. */
 static const double ptq_measured_clipping_weight = 2;
 /* A tensor whose extremes need more than this margin has too few positions to show its tails. If

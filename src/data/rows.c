@@ -132,7 +132,7 @@ static ptq_status read_values(const ptq_array *array, size_t first, ptq_arena *a
     const runs all = {
         .start = first * row_bytes(array), .count = 1, .size = ptq_tensor_bytes(&stored)};
 
-    PTQ_TRY(ptq_tensor_alloc(&stored, arena, err));
+    PTQ_TRY_MEMORY(stored.data = ptq_arena_reserve(arena, all.size, 1), err);
     PTQ_TRY(read_runs(array, all, stored.data, err));
     if (array->header.big_endian)
         swap_bytes(stored.data, ptq_tensor_count(&stored), ptq_dtype_size(stored.type));

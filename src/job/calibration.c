@@ -1,8 +1,11 @@
 /* Where a job's statistics come from: its samples, a file or the cache. */
 #include "calibration/collect.h"
 #include "calibration/merge.h"
+#include "calibration/rescale.h"
 #include "check/probes.h"
 #include "config/fingerprint.h"
+#include "config/tuning.h"
+#include "graph/subgraphs.h"
 #include "job/cache_hooks.h"
 #include "job/importance/importance.h"
 #include "plan/branches.h"
@@ -254,26 +257,58 @@ static ptq_status observe_transformed(const ptq_job *job, const ptq_float_pass *
     return status;
 }
 
-ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_calibrated *calibrated,
-                               ptq_error *err)
+/* One in so many samples is run again. A named method's ranges are by its definition, which takes
+ * them all, and a few might miss a branch. */
+static size_t thinning_for(const ptq_job *job, const ptq_graph *graph, size_t samples)
+{
+    if (job->options->effort != PTQ_EFFORT_STANDARD ||
+        job->options->calibration.method != PTQ_RANGE_AUTO)
+        return 1;
+    PTQ_EACH_NODE (node, graph)
+        if (ptq_node_has_subgraphs(node))
+            return 1;
+    return PTQ_MIN(PTQ_MAX(samples / PTQ_RECALIBRATED_SAMPLES, 1), (size_t)PTQ_MOST_THINNING);
+}
+
+static ptq_status observe_again(const ptq_job *job, const ptq_data *data,
+                                const ptq_statistics *carried, ptq_calibrated *calibrated,
+                                ptq_arena *scratch, ptq_program **program, ptq_error *err)
 {
     const ptq_graph *graph = calibrated->graph;
+    ptq_statistics *statistics = &calibrated->statistics;
+    ptq_graph *fused;
+    const size_t samples = ptq_samples_count(data->calibration);
+    const size_t share = thinning_for(job, graph, samples);
+    bool *wanted, *skipped;
+
+    PTQ_NEW(skipped, scratch, samples, err);
+    for (size_t i = 0, counted = 0; i < samples; i++)
+        skipped[i] = data->skipped[i] || counted++ % share;
+    PTQ_TRY(create_statistics(job, data->model->target, calibrated, &wanted, err));
+    for (size_t id = 0; share > 1 && id < graph->values.count; id++)
+        if (ptq_statistics_carry_whole(carried, graph->values.items[id]))
+            statistics->of[id] = NULL;
+    PTQ_TRY(
+        ptq_make_runnable(graph, data->model->target, job->engine, scratch, &fused, program, err));
+
+    ptq_float_pass pass = {{graph, *program, data->calibration, skipped, NULL},
+                           fused,
+                           job->engine,
+                           .is_transformed = true};
+    ptq_digest_add(&pass.variant, skipped, samples);
+    PTQ_TRY(observe_transformed(job, &pass, calibrated, err));
+    return share > 1 ? ptq_statistics_complete(statistics, carried, graph, share, err) : PTQ_OK;
+}
+
+ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data,
+                               const ptq_statistics *carried, ptq_calibrated *calibrated,
+                               ptq_error *err)
+{
     ptq_arena scratch = {0};
     ptq_program *program = NULL;
-    ptq_graph *fused;
-    bool *wanted;
+    const ptq_status status =
+        observe_again(job, data, carried, calibrated, &scratch, &program, err);
 
-    PTQ_TRY(create_statistics(job, data->model->target, calibrated, &wanted, err));
-
-    ptq_status status =
-        ptq_make_runnable(graph, data->model->target, job->engine, &scratch, &fused, &program, err);
-    if (status == PTQ_OK) {
-        const ptq_collection collection = {graph, program, data->calibration, data->skipped, NULL};
-
-        status = observe_transformed(
-            job, &(ptq_float_pass){collection, fused, job->engine, .is_transformed = true},
-            calibrated, err);
-    }
     ptq_program_free(program);
     ptq_arena_free(&scratch);
     PTQ_TRY_AT(status, err, "calibrating on %s", data->calibration_path);

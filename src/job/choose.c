@@ -160,10 +160,8 @@ static ptq_status make_equalized_rival(refining *r, ptq_error *err)
     if (status != PTQ_OK || !call.graph)
         return status;
     start->graph = call.graph;
-    start->known = call.statistics;
     start->transformed = true;
-    if (!start->known)
-        PTQ_TRY(ptq_calibrate_again(r->job, r->data, start, err));
+    PTQ_TRY(ptq_calibrate_again(r->job, r->data, call.statistics, start, err));
     return ptq_candidate_make(r->job, r->data, start, 0, r->choice, &r->rival, err);
 }
 

@@ -220,8 +220,9 @@ ptq_status ptq_observe_all(const ptq_job *job, const ptq_source *source, ptq_dat
 ptq_status ptq_calibrated_fill(ptq_calibrated *calibrated, const ptq_named_statistics *named,
                                ptq_error *err);
 
-/* Runs the samples through a transformed graph. */
-ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data, ptq_calibrated *calibrated,
+/* Runs samples through an equalized graph, for what `carried` lacks. */
+ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data,
+                               const ptq_statistics *carried, ptq_calibrated *calibrated,
                                ptq_error *err);
 
 /* Of the settings that change how the model runs. Files store it, so a new setting may enter it

@@ -28,6 +28,9 @@ typedef struct ptq_layer_inputs {
     /* All the layers that see these rows have more outputs than inputs. A method must go by this
      * and not by the task, which may lack layers that an earlier run finished. */
     bool many_outputs;
+    /* Each group has one channel and one output, and one matrix serves them all. A row of it has
+     * the groups side by side, for each tap. */
+    bool is_depthwise;
     bool low_rank; /* the rows are so few that they are to stand for their Hessian */
 } ptq_layer_inputs;
 

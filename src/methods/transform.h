@@ -18,12 +18,15 @@ typedef struct ptq_transform_call {
     ptq_weight_cache *cache; /* where set, it may take new float weights instead */
 
     const ptq_graph *graph;           /* stays NULL where nothing is worth changing */
-    const ptq_statistics *statistics; /* stays NULL where the samples have to run again */
+    const ptq_statistics *statistics; /* of that graph */
 } ptq_transform_call;
 
 typedef ptq_status ptq_transform(ptq_transform_call *call, ptq_error *err);
 
-ptq_transform ptq_awq, ptq_cle, ptq_quarot, ptq_smoothquant, ptq_scale_outputs;
+ptq_transform ptq_awq, ptq_quarot, ptq_smoothquant, ptq_scale_outputs;
+
+/* Its statistics are only what carries over, for ptq_statistics_complete. */
+ptq_transform ptq_cle;
 
 /* Changes no graph, and adds to the statistics what clipping costs. It needs `probed`, as CLE does.
  */

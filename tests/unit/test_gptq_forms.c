@@ -117,7 +117,6 @@ static void less_memory_gives_narrower_parts_and_then_no_fit(void **state)
                                   4096,
                                   .refits = true,
                                   .has_targets = true,
-                                  .rounds_columns = true,
                                   .grids = {{.block = 128}},
                                   .grid_count = 1};
     const size_t usual = ptq_gptq_bytes(&sizes, ptq_gptq_usual_form(&sizes));

@@ -69,8 +69,10 @@ static ptq_status loosen_inputs(const ptq_plan *plan, ptq_channel_ties *ties, bo
 
 /* The results that equalization has had to leave as they were. */
 static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *ties,
-                                 ptq_graph *copy, bool *changed, ptq_error *err)
+                                 ptq_equalized *copy, ptq_error *err)
 {
+    const ptq_values *values = &copy->graph->values;
+
     PTQ_EACH_NODE (node, plan->graph) {
         const ptq_value *result = ptq_plan_result(plan, node, 0);
         ptq_layer layer;
@@ -80,22 +82,26 @@ static ptq_status spread_results(const ptq_plan *plan, const ptq_channel_ties *t
             !ptq_channels_are_pinned(ties, plan->statistics, result) ||
             !feeds_floats_alone(plan, result) ||
             !ptq_layer_can_scale(&layer, plan->statistics, result, false) ||
-            !ptq_layer_find(copy->values.items[node->outputs.items[0]->id]->producer, &layer))
+            !ptq_layer_find(values->items[node->outputs.items[0]->id]->producer, &layer))
             continue;
-        PTQ_TRY(ptq_spread_result(&layer, copy->values.items[result->id],
-                                  ptq_statistics_of(plan->statistics, result),
-                                  ptq_strongest_equalization, changed, err));
+        PTQ_TRY(ptq_spread_result(copy, &layer, values->items[result->id], err));
     }
-    return ptq_graph_link(copy, err);
+    return ptq_graph_link(copy->graph, err);
 }
 
-static bool has_free_layer(const ptq_equalizing *spec)
+/* A transformer has free channels only in its first layer or its head, and they do not repay a
+ * backward pass through all the rest. */
+static bool has_many_free_layers(const ptq_equalizing *spec)
 {
+    size_t layers = 0, free_layers = 0;
+
     PTQ_EACH_NODE (node, spec->fused)
-        if (ptq_layer_use(node) &&
-            !ptq_channels_are_pinned(spec->ties, spec->statistics, node->inputs.items[0]))
-            return true;
-    return false;
+        if (ptq_layer_use(node)) {
+            layers++;
+            free_layers +=
+                !ptq_channels_are_pinned(spec->ties, spec->statistics, node->inputs.items[0]);
+        }
+    return (double)free_layers > ptq_least_free_share * (double)layers;
 }
 
 /* The job may have freed the float model's program, which is as large as its weights. */
@@ -119,13 +125,26 @@ static ptq_status find_ties(const ptq_transform_call *call, ptq_arena *scratch,
     return status;
 }
 
+static ptq_status rewrite(ptq_transform_call *call, const ptq_equalizing *spec, const float *factors,
+                          ptq_equalized *copy, ptq_arena *scratch, ptq_error *err)
+{
+    for (size_t tie = 0; tie < spec->ties->count; tie++)
+        copy->changed |= factors[tie] != 1;
+    PTQ_TRY(ptq_graph_copy(call->plan->graph, call->arena, &copy->graph, err));
+    PTQ_TRY(ptq_statistics_borrow(copy->statistics, spec->statistics, err));
+    if (copy->changed)
+        PTQ_TRY(ptq_equalize_apply(spec, factors, copy, scratch, err));
+    PTQ_TRY(spread_results(call->plan, spec->ties, copy, err));
+    call->graph = copy->changed ? copy->graph : NULL;
+    call->statistics = copy->statistics;
+    return PTQ_OK;
+}
+
 static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_error *err)
 {
     const ptq_plan *plan = call->plan;
-    const ptq_graph *graph = plan->graph;
     ptq_layer_noise *noise;
     ptq_channel_ties ties;
-    ptq_graph *copy;
     float *factors;
     bool *loose;
 
@@ -143,22 +162,17 @@ static ptq_status equalize(ptq_transform_call *call, ptq_arena *scratch, ptq_err
 
     const ptq_equalizing spec = {call->model.fused, &ties, plan->statistics, noise, loose};
     PTQ_TRY(ptq_equalize_choose(&spec, call->engine->pool, scratch, &factors, err));
-    if (has_free_layer(&spec))
+    if (has_many_free_layers(&spec))
         PTQ_TRY(ptq_equalize_refine(&spec, call, scratch, factors, err));
 
-    const ptq_weight_scaler scaler = {call->engine->pool, call->cache};
-    bool changed = false;
-    for (size_t tie = 0; tie < ties.count; tie++)
-        changed |= factors[tie] != 1;
-    PTQ_TRY(ptq_graph_copy(graph, call->arena, &copy, err));
-    if (changed)
-        PTQ_TRY(ptq_equalize_apply(&spec, factors, copy, scaler, scratch, err));
-    PTQ_TRY(spread_results(plan, &ties, copy, &changed, err));
-    call->graph = changed ? copy : NULL;
-    return PTQ_OK;
+    ptq_equalized copy = {.scaler = {call->engine->pool, call->cache}};
+    PTQ_NEW(copy.statistics, call->arena, 1, err);
+
+    const ptq_status status = rewrite(call, &spec, factors, &copy, scratch, err);
+    ptq_arena_adopt(call->arena, &copy.statistics->arena);
+    return status;
 }
 
-/* A histogram cannot be rescaled channel by channel, so it gives no statistics. */
 ptq_status ptq_cle(ptq_transform_call *call, ptq_error *err)
 {
     ptq_arena scratch = {0};

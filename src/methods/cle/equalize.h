@@ -33,14 +33,20 @@ ptq_status ptq_equalize_choose(const ptq_equalizing *spec, ptq_pool *pool, ptq_a
 ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_call *call,
                                ptq_arena *arena, float *factors, ptq_error *err);
 
-/* Edits a copy of the graph. */
-ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, ptq_graph *graph,
-                              ptq_weight_scaler scaler, ptq_arena *scratch, ptq_error *err);
+/* A copy of the graph, and borrowed statistics that follow its changes. */
+typedef struct ptq_equalized {
+    ptq_graph *graph;
+    ptq_statistics *statistics;
+    ptq_weight_scaler scaler;
+    bool changed;
+} ptq_equalized;
 
-/* Spreads `result`, the 8-bit output of the layer or of its Relu, if that is worth the two nodes,
- * and then sets `changed`. At an `exponent` of 1 all channels fill the range. Needs linking after.
- */
-ptq_status ptq_spread_result(ptq_layer *layer, ptq_value *result, const ptq_tensor_stats *stats,
-                             float exponent, bool *changed, ptq_error *err);
+ptq_status ptq_equalize_apply(const ptq_equalizing *spec, const float *factors, ptq_equalized *copy,
+                              ptq_arena *scratch, ptq_error *err);
+
+/* Spreads `result`, the 8-bit output of the layer or of its Relu, if that is worth the two nodes.
+ * Needs linking after. */
+ptq_status ptq_spread_result(ptq_equalized *copy, ptq_layer *layer, ptq_value *result,
+                             ptq_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include "methods/cle/equalize.h"
 
 #include "calibration/gate.h"
+#include "calibration/rescale.h"
 #include "config/tuning.h"
 #include "graph/edit.h"
 #include "rewrite/layer_edit.h"
@@ -17,7 +18,7 @@ typedef struct spreading {
 } spreading;
 
 /* Fills in the lows and factors, and says whether they save 2 dB of a noise that counts. */
-static bool choose(const spreading *s, const ptq_tensor_stats *stats, float exponent)
+static bool choose(const spreading *s, const ptq_tensor_stats *stats)
 {
     const double step = (stats->histogram.max - fmaxf(stats->histogram.min, s->floor)) / 255;
     const double before = step * step / 12 * (double)stats->channel_count;
@@ -34,15 +35,15 @@ static bool choose(const spreading *s, const ptq_tensor_stats *stats, float expo
     }
     for (size_t c = 0; c < stats->channel_count; c++) {
         s->factors[c] =
-            powf(fmaxf((stats->channels[c].max - s->lows[c]) / widest, 1.0F / 32), -exponent);
+            powf(fmaxf((stats->channels[c].max - s->lows[c]) / widest, 1.0F / 32), -ptq_strongest_equalization);
         after += pow(widest / s->factors[c] / 255, 2) / 12;
         signal += ptq_channel_variance(stats, c);
     }
     return before > ptq_cle_node_gain * after && before > ptq_cle_least_noise * signal;
 }
 
-static ptq_status put_back(const ptq_layer *layer, const spreading *s, ptq_value *result,
-                           ptq_error *err)
+static ptq_status put_back(const ptq_equalized *copy, const ptq_layer *layer, const spreading *s,
+                           ptq_value *result, ptq_error *err)
 {
     ptq_node *producer = result->producer, *next = producer->next;
     ptq_graph *graph = producer->graph;
@@ -56,6 +57,10 @@ static ptq_status put_back(const ptq_layer *layer, const spreading *s, ptq_value
         PTQ_TRY(ptq_value_derive(graph, result->name, "_r", &spread, err));
         PTQ_TRY(ptq_node_insert_call(graph, next, "Relu", &unclamped, 1, spread, NULL, err));
     }
+    PTQ_TRY(ptq_statistics_rescale(copy->statistics, spread,
+                                   ptq_statistics_of(copy->statistics, result),
+                                   (ptq_channel_map){s->factors, s->lows},
+                                   isfinite(s->floor) ? 0 : -INFINITY, err));
     for (size_t row = 0; row < layer->rows; row++)
         s->factors[row] = 1 / s->factors[row];
     if (s->shifts)
@@ -68,8 +73,8 @@ static ptq_status put_back(const ptq_layer *layer, const spreading *s, ptq_value
     return PTQ_OK;
 }
 
-ptq_status ptq_spread_result(ptq_layer *layer, ptq_value *result, const ptq_tensor_stats *stats,
-                             float exponent, bool *changed, ptq_error *err)
+ptq_status ptq_spread_result(ptq_equalized *copy, ptq_layer *layer, ptq_value *result,
+                             ptq_error *err)
 {
     const bool clamped = result->producer != layer->node;
     spreading s = {.floor = clamped ? -INFINITY : ptq_gate_floor(result), .shifts = !clamped};
@@ -79,10 +84,10 @@ ptq_status ptq_spread_result(ptq_layer *layer, ptq_value *result, const ptq_tens
         return PTQ_OK;
     PTQ_NEW(s.lows, layer->node->graph->arena, layer->rows, err);
     PTQ_NEW(s.factors, layer->node->graph->arena, layer->rows, err);
-    if (!choose(&s, stats, exponent))
+    if (!choose(&s, ptq_statistics_of(copy->statistics, result)))
         return PTQ_OK;
-    *changed = true;
+    copy->changed = true;
     PTQ_TRY(ptq_layer_scale(layer, NULL, s.factors, err));
     PTQ_TRY(ptq_layer_map_bias(layer, s.factors, s.lows, err));
-    return put_back(layer, &s, result, err);
+    return put_back(copy, layer, &s, result, err);
 }

@@ -34,7 +34,7 @@ typedef struct term {
 typedef struct slopes {
     const ptq_noise_model *model;
     term *terms;         /* the tensors', and then the matrices' */
-    double *moves;       /* the logarithm of each factor over its start */
+    double *growths;     /* of each factor over its start */
     double *fall, *rise; /* of the noise, with those */
     double *usual;       /* the noise of an average channel beside it */
     double noise;
@@ -64,6 +64,16 @@ static double step_per_norm(const ptq_noisy_layer *noisy, double power)
     const double deviations = fmin(sqrt(2 * log(2 * columns)), power == FINE_POWER ? INFINITY : 3);
 
     return deviations / noisy->weight_steps / pow(moment * columns, 1 / power);
+}
+
+/* A call of pow for each channel in each round would be most of the time. */
+static double raised(double x, unsigned power)
+{
+    double result = 1;
+
+    for (; power; power /= 2, x *= x)
+        result *= power % 2 ? x : 1;
+    return result;
 }
 
 /* Gives the largest weight. */
@@ -158,7 +168,7 @@ ptq_status ptq_noise_model_add(ptq_noise_model *model, const ptq_noisy_layer *no
     return PTQ_OK;
 }
 
-static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *moves, ptq_arena *scratch,
+static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *growths, ptq_arena *scratch,
                                  term *own, ptq_error *err)
 {
     double steps = 0, energy = 0, row_shares[MOST_ROWS];
@@ -167,13 +177,15 @@ static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *moves,
     PTQ_NEW(inverses, scratch, m->channels, err);
     PTQ_NEW(sums, scratch, m->channels, err);
     for (size_t c = 0; c < m->channels; c++) {
-        inverses[c] = (float)exp(-m->power * moves[m->ties[c]]);
-        own->rise[c] = m->variances[c] * exp(2 * moves[m->ties[c]]);
+        const double square = growths[m->ties[c]] * growths[m->ties[c]], fourth = square * square;
+
+        inverses[c] = (float)(1 / (m->power == FINE_POWER ? fourth * fourth : fourth));
+        own->rise[c] = m->variances[c] * square;
         energy += own->rise[c];
     }
     for (size_t row = 0; row < m->rows; row++) {
         const double sum = ptq_row_dot(m->powers + row * m->channels, inverses, m->channels);
-        const double noise = m->row_gains[row] * pow(sum, 2 / m->power);
+        const double noise = m->row_gains[row] * sqrt(m->power == FINE_POWER ? sqrt(sum) : sum);
 
         steps += noise;
         row_shares[row] = noise / sum;
@@ -200,9 +212,9 @@ static double soft_end(double *shares, size_t count)
     double largest = 1e-30, sum = 1e-30;
 
     for (size_t c = 0; c < count; c++)
-        largest = fmax(largest, shares[c]);
+        largest = PTQ_MAX(largest, shares[c]);
     for (size_t c = 0; c < count; c++) {
-        shares[c] = shares[c] > 1e-4 * largest ? pow(shares[c] / largest, RANGE_POWER) : 0;
+        shares[c] = shares[c] > 1e-4 * largest ? raised(shares[c] / largest, RANGE_POWER) : 0;
         sum += shares[c];
     }
 
@@ -221,9 +233,9 @@ static ptq_status measure_tensor(const ptq_noisy_tensor *t, const slopes *s, ptq
 
     PTQ_NEW(factors, scratch, count, err);
     for (size_t c = 0; c < count; c++) {
-        const double reach = fmaxf(channels[c].high, -channels[c].low);
+        const double reach = PTQ_MAX(channels[c].high, -channels[c].low);
 
-        factors[c] = s->model->ties[channels[c].tie].factor * exp(s->moves[channels[c].tie]);
+        factors[c] = s->model->ties[channels[c].tie].factor * s->growths[channels[c].tie];
         highs[c] = factors[c] * (t->symmetric ? reach : channels[c].high);
         lows[c] = factors[c] * (t->symmetric ? reach : -channels[c].low);
         gain += channels[c].gain / (factors[c] * factors[c]);
@@ -248,7 +260,7 @@ static ptq_status measure_term(const void *context, size_t index, ptq_arena *scr
 
     return index < tensors
                ? measure_tensor(&s->model->tensors.items[index], s, scratch, &s->terms[index], err)
-               : measure_matrix(&s->model->matrices.items[index - tensors], s->moves, scratch,
+               : measure_matrix(&s->model->matrices.items[index - tensors], s->growths, scratch,
                                 &s->terms[index], err);
 }
 
@@ -294,7 +306,9 @@ static ptq_status find_slopes(slopes *s, ptq_error *err)
 
 static ptq_status make_room(const ptq_noise_model *model, slopes *s, ptq_error *err)
 {
-    PTQ_NEW(s->moves, model->arena, model->tie_count, err);
+    PTQ_NEW(s->growths, model->arena, model->tie_count, err);
+    for (size_t tie = 0; tie < model->tie_count; tie++)
+        s->growths[tie] = 1;
     PTQ_NEW(s->fall, model->arena, model->tie_count, err);
     PTQ_NEW(s->rise, model->arena, model->tie_count, err);
     PTQ_NEW(s->usual, model->arena, model->tie_count, err);
@@ -310,9 +324,9 @@ static ptq_status make_room(const ptq_noise_model *model, slopes *s, ptq_error *
 static double pull_on(const slopes *s, size_t tie)
 {
     const double friction = ptq_least_noise_to_move * s->usual[tie];
-    const double side = tanh(4 * s->moves[tie]);
+    const double side = 1 - 2 / (raised(s->growths[tie], 8) + 1); /* tanh(4 ln growth) */
 
-    return log((s->fall[tie] + friction * (1 - side)) / (s->rise[tie] + friction * (1 + side)));
+    return (s->fall[tie] + friction * (1 - side)) / (s->rise[tie] + friction * (1 + side));
 }
 
 static ptq_status move_factors(void *context, size_t index, size_t worker, ptq_error *err)
@@ -327,10 +341,10 @@ static ptq_status move_factors(void *context, size_t index, size_t worker, ptq_e
     (void)err;
     for (size_t i = index * TIES_IN_A_TASK; i < end; i++) {
         const ptq_tie *tie = &model->ties[i];
-        const double least = logf(fmaxf(tie->least / tie->factor, 1 / longest_move));
-        const double most = logf(fminf(tie->most / tie->factor, longest_move));
+        const double least = PTQ_MAX(tie->least / tie->factor, 1 / longest_move);
+        const double most = PTQ_MIN(tie->most / tie->factor, longest_move);
 
-        s->moves[i] = fmin(fmax(s->moves[i] + rate * pull_on(s, i), least), most);
+        s->growths[i] = fmin(fmax(s->growths[i] * pow(pull_on(s, i), rate), least), most);
     }
     return PTQ_OK;
 }
@@ -352,6 +366,6 @@ ptq_status ptq_noise_model_minimize(ptq_noise_model *model, ptq_least_noise *res
     *result = (ptq_least_noise){.noise = gained ? s.noise : before, .start_noise = before};
     PTQ_NEW(result->factors, model->arena, model->tie_count, err);
     for (size_t i = 0; i < model->tie_count; i++)
-        result->factors[i] = model->ties[i].factor * (gained ? (float)exp(s.moves[i]) : 1);
+        result->factors[i] = model->ties[i].factor * (gained ? (float)s.growths[i] : 1);
     return PTQ_OK;
 }

@@ -6,18 +6,11 @@
 #include <math.h>
 #include <string.h>
 
-/* A mean over sampled rows is uncertain, and a wrong one would shift every position alike. So each
- * is believed as far as it stands out of its standard error. */
-static void temper_means(size_t count, const float *centred, size_t width, float *means)
+float ptq_tempered_mean(float mean, double squares, size_t count)
 {
-    for (size_t i = 0; i < width; i++) {
-        const double squares =
-            cblas_sdot((int)count, centred + i, (int)width, centred + i, (int)width);
-        const double doubt = 4 * squares / ((double)count * (double)count),
-                     size = (double)means[i] * means[i];
+    const double doubt = 4 * squares / ((double)count * (double)count), size = (double)mean * mean;
 
-        means[i] = size > 0 ? (float)(means[i] * size / (size + doubt)) : 0;
-    }
+    return size > 0 ? (float)(mean * size / (size + doubt)) : 0;
 }
 
 /* What is held of the outputs' drift goes to the slice, and inputsᵀ times the rest to
@@ -30,7 +23,7 @@ static ptq_status correlate_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_ar
     const size_t count = inputs->fitted + inputs->held;
     float *drift;
 
-    PTQ_NEW(drift, scratch, count * rows, err);
+    PTQ_RESERVE(drift, scratch, count * rows, err);
     PTQ_TRY(ptq_multiply_rows(g, g->drift, count, s->problem.weights, rows, drift, err));
     PTQ_TRY(ptq_centre_inputs(inputs, drift, rows, NULL, &s->arena, &s->mean_drift, err));
     PTQ_TRY(ptq_multiply_strided(
@@ -39,8 +32,11 @@ static ptq_status correlate_outputs(const ptq_group_fit *g, ptq_slice *s, ptq_ar
                               ptq_rows_at(drift, rows), .out = correlation},
         err));
     memcpy(s->held_drift, drift + inputs->fitted * rows, inputs->held * rows * sizeof(float));
-    if (inputs->has_bias)
-        temper_means(inputs->fitted, drift, rows, s->mean_drift);
+    for (size_t i = 0; inputs->has_bias && i < rows; i++)
+        s->mean_drift[i] = ptq_tempered_mean(
+            s->mean_drift[i],
+            cblas_sdot((int)inputs->fitted, drift + i, (int)rows, drift + i, (int)rows),
+            inputs->fitted);
     return PTQ_OK;
 }
 
@@ -111,22 +107,26 @@ ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *sc
 {
     const ptq_layer_inputs *inputs = g->task->inputs;
     const size_t rows = s->problem.rows, columns = s->problem.columns;
-    float *correlation;
+    float *correlation = g->output_drift.correlation;
 
     PTQ_NEW(s->mean_drift, &s->arena, rows, err);
     PTQ_NEW(s->held_drift, &s->arena, inputs->held * rows, err);
-    if (!g->drift && !inputs->targets)
+    if (!inputs->drift && !inputs->targets)
         return PTQ_OK;
     PTQ_NEW(s->correlation, &s->arena, columns * rows, err);
     if (inputs->targets)
         return correlate_targets(g, s, err);
-    PTQ_NEW(correlation, scratch, columns * rows, err);
-    if (g->cross) {
+    if (correlation) {
+        *s->mean_drift = g->output_drift.mean;
+        s->held_drift = g->output_drift.held;
+    } else if (g->cross) {
+        PTQ_NEW(correlation, scratch, columns * rows, err);
         PTQ_TRY(
             ptq_multiply_rows(g, g->cross, columns, s->problem.weights, rows, correlation, err));
         PTQ_TRY(ptq_multiply_rows(g, g->drift + inputs->fitted * columns, inputs->held,
                                   s->problem.weights, rows, s->held_drift, err));
     } else {
+        PTQ_NEW(correlation, scratch, columns * rows, err);
         PTQ_TRY(correlate_outputs(g, s, scratch, correlation, err));
     }
     for (size_t column = 0; column < columns; column++)
@@ -166,8 +166,8 @@ ptq_status ptq_drift_refit(const ptq_group_fit *g, const ptq_slice *s, ptq_arena
     const size_t rows = s->problem.rows, columns = s->problem.columns, held = g->task->inputs->held;
     float *step, *effect;
 
-    PTQ_NEW(step, scratch, rows * columns, err);
-    PTQ_NEW(effect, scratch, held * rows, err);
+    PTQ_RESERVE(step, scratch, rows * columns, err);
+    PTQ_RESERVE(effect, scratch, held * rows, err);
     PTQ_TRY(find_step(g, s, scratch, step, err));
     PTQ_TRY(ptq_multiply_rows(g, g->held_inputs, held, step, rows, effect, err));
 

@@ -35,8 +35,8 @@ static ptq_status offer(const ptq_group_fit *g, ptq_slice *s, const ptq_rounded 
     const size_t rows = s->problem.rows, columns = s->problem.columns, held = g->task->inputs->held;
     float *misses, *errors;
 
-    PTQ_NEW(errors, scratch, held * rows, err);
-    PTQ_NEW(misses, scratch, rows * columns, err);
+    PTQ_RESERVE(errors, scratch, held * rows, err);
+    PTQ_RESERVE(misses, scratch, rows * columns, err);
     for (size_t row = 0; row < rows; row++)
         ptq_rounding_errors(&s->problem, candidate, row, misses + row * columns);
     PTQ_TRY(ptq_multiply_rows(g, g->held_inputs, held, misses, rows, errors, err));
@@ -156,12 +156,21 @@ static ptq_status start_slice(const void *context, size_t index, ptq_arena *scra
     return ptq_drift_measure(g, &g->slices.items[index], scratch, err);
 }
 
+/* Taller slices are quicker to solve, and shorter ones keep more threads busy. */
+static size_t slice_rows(const ptq_rounding_task *task, size_t rows)
+{
+    if (rows > 2 * PTQ_TALLEST_SLICE)
+        return PTQ_TALLEST_SLICE;
+    return PTQ_TALLEST_SLICE /
+           (rows <= PTQ_TALLEST_SLICE && task->breadth == PTQ_SEARCH_LIGHT ? 4 : 2);
+}
+
 static ptq_status cut_slices(ptq_group_fit *g, size_t index, size_t group, ptq_arena *arena,
                              ptq_error *err)
 {
     const ptq_fit *fit = &g->task->fits[index];
     const ptq_problem *whole = &fit->problem;
-    const size_t most = whole->group_rows > 256 ? 128 : 64, blocks = fit->rounded.blocks;
+    const size_t most = slice_rows(g->task, whole->group_rows), blocks = fit->rounded.blocks;
 
     for (size_t done = 0; done < whole->group_rows; done += most) {
         const size_t first = group * whole->group_rows + done;
@@ -189,9 +198,7 @@ static dampings dampings_for(const ptq_rounding_task *task)
 {
     if (task->breadth == PTQ_SEARCH_THOROUGH)
         return thorough_dampings;
-    /* More damping helps where rows are few. */
-    if (task->breadth == PTQ_SEARCH_LIGHT &&
-        2 * task->inputs->fitted > PTQ_LIGHT_ROWS_FOR_EACH_INPUT * task->fits->problem.columns)
+    if (task->breadth == PTQ_SEARCH_LIGHT)
         return usual_dampings;
     if (task->fits->problem.columns <= PTQ_NARROW_LAYER && !takes_first_try(task))
         return narrow_dampings;
@@ -224,6 +231,18 @@ static ptq_status try_dampings(ptq_group_fit *g, float usual, ptq_arena *arena, 
     return PTQ_OK;
 }
 
+/* The damping of these is large beside the errors of 8 bits. */
+static bool sums_on_integers(const ptq_rounding_task *task)
+{
+    const size_t columns = task->fits->problem.columns;
+    const bool has_few_rows = task->inputs->fitted < PTQ_LIGHT_ROWS_FOR_EACH_INPUT * columns;
+
+    return task->inputs->has_outliers ||
+           (columns >= PTQ_NARROWEST_INTEGER_HESSIAN &&
+            (task->breadth == PTQ_SEARCH_LIGHT ||
+             (task->breadth == PTQ_SEARCH_USUAL && has_few_rows)));
+}
+
 static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
 {
     const ptq_rounding_task *task = g->task;
@@ -234,9 +253,7 @@ static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *e
     g->hessian = (ptq_hessian){task->kernels, .size = columns};
     if (inputs->low_rank)
         return ptq_low_rank_build(&g->hessian, g->inputs, inputs->fitted, runs, arena, err);
-    /* The damping of these is large beside the errors of 8 bits. */
-    if (inputs->has_outliers ||
-        (task->breadth == PTQ_SEARCH_LIGHT && columns >= PTQ_NARROWEST_INTEGER_HESSIAN)) {
+    if (sums_on_integers(task)) {
         g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
         PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
                                   err));
@@ -250,19 +267,12 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     const ptq_rounding_task *task = g->task;
     const ptq_layer_inputs *inputs = task->inputs;
     const size_t columns = task->fits->problem.columns;
-    const size_t offset = group * (inputs->fitted + inputs->held) * columns;
     const dampings refits =
         task->breadth == PTQ_SEARCH_THOROUGH ? thorough_refit_dampings : usual_dampings;
     const bool refits_first = inputs->has_outliers || task->breadth == PTQ_SEARCH_THOROUGH;
     float damping =
         ptq_least_damping + ptq_damping_per_input * (float)columns / (float)inputs->fitted;
 
-    g->inputs = inputs->inputs + offset;
-    g->held_inputs = g->inputs + inputs->fitted * columns;
-    g->drift = inputs->drift ? inputs->drift + offset : NULL;
-    PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, task->pool, arena,
-                              &g->means, err));
-    PTQ_TRY(build_hessian(g, arena, err));
     if (inputs->has_outliers)
         damping *= g->hessian.typical_energy / g->hessian.mean_energy;
     for (size_t i = 0; i < task->count; i++)
@@ -275,14 +285,29 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
     return try_dampings(g, damping, arena, err);
 }
 
+ptq_status ptq_fit_to_hessian(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+{
+    const ptq_status status = solve_group(g, group, arena, err);
+
+    for (size_t i = 0; i < g->slices.count; i++)
+        ptq_arena_free(&g->slices.items[i].arena);
+    return status;
+}
+
 ptq_status ptq_fit_group(const void *task, size_t group, ptq_arena *scratch, ptq_error *err)
 {
     ptq_group_fit g = {.task = task};
-    const ptq_status status = solve_group(&g, group, scratch, err);
+    const ptq_layer_inputs *inputs = g.task->inputs;
+    const size_t columns = g.task->fits->problem.columns;
+    const size_t offset = group * (inputs->fitted + inputs->held) * columns;
 
-    for (size_t i = 0; i < g.slices.count; i++)
-        ptq_arena_free(&g.slices.items[i].arena);
-    return status;
+    g.inputs = inputs->inputs + offset;
+    g.held_inputs = g.inputs + inputs->fitted * columns;
+    g.drift = inputs->drift ? inputs->drift + offset : NULL;
+    PTQ_TRY(ptq_centre_inputs(inputs, inputs->inputs + offset, columns, g.task->pool, scratch,
+                              &g.means, err));
+    PTQ_TRY(build_hessian(&g, scratch, err));
+    return ptq_fit_to_hessian(&g, group, scratch, err);
 }
 
 /* Each slice makes its own first solution, unless they or the parts must agree on scales. */
@@ -306,6 +331,8 @@ ptq_status ptq_round_gptq(const ptq_rounding_task *task, ptq_arena *arena, ptq_e
         PTQ_TRY(make_room(&task->fits[i], task->inputs->parts > 1, arena, err));
     if (task->inputs->parts > 1)
         return ptq_fit_parts(task, err);
+    if (task->inputs->is_depthwise)
+        return ptq_fit_depthwise(task, err);
     return ptq_run_tasks(groups == 1 ? NULL : task->pool, groups, (ptq_tasks){ptq_fit_group, &each},
                          err);
 }

@@ -9,6 +9,8 @@
 
 #include <cblas.h>
 
+enum { PTQ_TALLEST_SLICE = 128 };
+
 /* A few rows of weights, which one thread solves. */
 typedef struct ptq_slice {
     ptq_problem problem;
@@ -27,6 +29,12 @@ typedef struct ptq_slice {
     ptq_arena arena;
 } ptq_slice;
 
+/* Of a group with one output, as its slice has it. */
+typedef struct ptq_output_drift {
+    float mean, *held;
+    float *correlation; /* by input; NULL where the slice has to measure all this */
+} ptq_output_drift;
+
 typedef struct ptq_group_fit {
     const ptq_rounding_task *task; /* without a pool where the groups run in parallel */
     const float *inputs, *held_inputs, *drift;
@@ -34,6 +42,7 @@ typedef struct ptq_group_fit {
     float *means; /* that were taken from the inputs */
     ptq_rounded_columns rounded; /* the fitted inputs, where the Hessian points at this */
     ptq_hessian hessian;
+    ptq_output_drift output_drift;
     PTQ_LIST(ptq_slice) slices;
 } ptq_group_fit;
 
@@ -58,6 +67,12 @@ static inline double ptq_dot(const float *a, const float *b, size_t count)
 /* One group of a ptq_rounding_task, whose fits have room for their results. */
 ptq_status ptq_fit_group(const void *task, size_t group, ptq_arena *scratch, ptq_error *err);
 
+/* The same from a group's Hessian, means, held inputs and drift. */
+ptq_status ptq_fit_to_hessian(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err);
+
+/* All the groups, for depthwise inputs. */
+ptq_status ptq_fit_depthwise(const ptq_rounding_task *task, ptq_error *err);
+
 /* For inputs in parts, and fits that hold the nearest rounding. */
 ptq_status ptq_fit_parts(const ptq_rounding_task *task, ptq_error *err);
 
@@ -68,6 +83,10 @@ ptq_status ptq_centre_inputs(const ptq_layer_inputs *inputs, float *rows, size_t
 /* Makes the group's `cross` from its targets, or from its drift where no bias needs that of the
  * outputs, and there are many of those. */
 ptq_status ptq_drift_find_cross(ptq_group_fit *g, ptq_arena *arena, ptq_error *err);
+
+/* A mean over sampled rows is uncertain, and a wrong one would shift every position alike. So it is
+ * believed as far as it stands out of its standard error. `squares` sums the centred rows. */
+float ptq_tempered_mean(float mean, double squares, size_t count);
 
 /* Measures how far the layers before have moved the slice's outputs. */
 ptq_status ptq_drift_measure(const ptq_group_fit *g, ptq_slice *s, ptq_arena *scratch,

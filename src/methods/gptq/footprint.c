@@ -1,13 +1,15 @@
 #include "methods/gptq/footprint.h"
 
+#include "methods/gptq/fit.h"
+
 /* With fewer rows, or fewer inputs in a part, a fit gains next to nothing. */
 enum { FEWEST_ROWS = 32, NARROWEST_PART = 32 };
 /* A wider Hessian and its factor pass 512 MiB, which is not worth spending on a few rows. */
 enum { WIDEST_WHOLE_HESSIAN = 8192 };
 /* With so many inputs for each row, the low-rank form is also the quicker. */
 enum { INPUTS_FOR_EACH_ROW = 4 };
-/* The most that a slice of fit.c and a tile of a low-rank Hessian have. */
-enum { SLICE_ROWS = 128, TILE = 128 };
+/* The most that a tile of a low-rank Hessian has. */
+enum { TILE = 128 };
 /* For each weight of a slice: three for each of four trials, and four for its refit and errors. */
 enum { VALUES_IN_A_SLICE = 16 };
 
@@ -38,18 +40,19 @@ static size_t values_of_rows(const ptq_gptq_sizes *s, ptq_gptq_form form)
     const size_t drift = takes_targets(s, form) ? s->outputs : s->refits * inputs;
     const size_t held_drift = ptq_divide_up(s->outputs, 4); /* a quarter of the rows may be held */
 
-    return form.rows * (inputs + drift + held_drift + SLICE_ROWS + s->other_values);
+    return form.rows * (inputs + drift + held_drift + PTQ_TALLEST_SLICE + s->other_values);
 }
 
 static size_t values_of_hessian(const ptq_gptq_sizes *s, ptq_gptq_form form)
 {
     const size_t width = s->columns / form.parts, square = width * width;
-    const size_t partial_sums = width <= 768 ? 4 * square : 0;
+    const size_t partial_sums = width <= PTQ_WIDEST_HESSIAN_IN_PARTS ? PTQ_HESSIAN_PARTS * square : 0;
     const size_t cross = takes_targets(s, form) ? width * s->outputs : 0;
 
     if (form.low_rank)
         return 2 * width * (form.rows + TILE) + form.rows * form.rows + cross;
-    return 2 * square + partial_sums + s->rounds_columns * form.rows * width +
+    /* The rows may be rounded to 8 bits, in several layouts. */
+    return 2 * square + partial_sums + form.rows * width +
            (cross || !s->refits || !s->many_outputs ? cross : square);
 }
 
@@ -59,7 +62,7 @@ static size_t values_of_weights(const ptq_gptq_sizes *s, ptq_gptq_form form)
     const bool thorough = s->breadth == PTQ_SEARCH_THOROUGH;
     /* A part's weights and codes; the correlation; and the last round's three copies. */
     const size_t copies = 2 * (form.parts > 1) + s->refits + 3 * thorough;
-    const size_t slice = PTQ_MIN(s->outputs, (size_t)SLICE_ROWS) * width * VALUES_IN_A_SLICE;
+    const size_t slice = PTQ_MIN(s->outputs, (size_t)PTQ_TALLEST_SLICE) * width * VALUES_IN_A_SLICE;
 
     return copies * width * s->outputs + (1 + thorough) * slice + 2 * s->output_hessian_values;
 }

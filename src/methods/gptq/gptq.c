@@ -10,7 +10,7 @@ static ptq_status panel_create(ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t count = p->hessian->size * p->width;
 
-    PTQ_NEW(p->weights, arena, count, err);
+    PTQ_RESERVE(p->weights, arena, count, err);
     PTQ_NEW(p->codes, arena, count, err);
     PTQ_NEW(p->errors, arena, count, err);
     PTQ_NEW(p->scales, arena, p->blocks * p->width, err);
@@ -234,7 +234,7 @@ static ptq_status refit_scales(const ptq_panel *p, ptq_arena *arena, ptq_error *
     const ptq_places all = {0, size};
     float *weighted;
 
-    PTQ_NEW(weighted, arena, size * width, err);
+    PTQ_RESERVE(weighted, arena, size * width, err);
     if (p->sums)
         PTQ_TRY(ptq_low_rank_project(&codes, all, PTQ_OVERWRITE, err));
     PTQ_TRY(multiply_matrix(&codes, p, all, weighted, err));

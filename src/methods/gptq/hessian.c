@@ -49,17 +49,14 @@ static ptq_status add_tiles(triangle t, ptq_pool *pool, ptq_error *err)
     return ptq_pool_run(pool, tiles * tiles, add_tile, &t, err);
 }
 
-/* A matrix of few tiles would leave threads idle, so its depth is cut into parts instead. */
-enum { PARTS = 4 };
-
 static ptq_status add_part(void *context, size_t part, size_t worker, ptq_error *err)
 {
     const triangle *t = context;
     ptq_strided_product p = t->product;
-    const size_t first = part * p.depth / PARTS;
+    const size_t first = part * p.depth / PTQ_HESSIAN_PARTS;
 
     (void)worker;
-    p.depth = (part + 1) * p.depth / PARTS - first;
+    p.depth = (part + 1) * p.depth / PTQ_HESSIAN_PARTS - first;
     p.left.data = p.right.data += first * p.rows;
     p.out += part * p.rows * p.rows;
     return ptq_multiply_strided(t->kernels, p, err);
@@ -76,11 +73,11 @@ static ptq_status sum_rows(const ptq_hessian *h, const float *x, size_t count, p
 
     if (h->rounded)
         return ptq_multiply_columns(h->rounded, h->rounded, h->lower, pool, err);
-    if (size > 2 * TILE || size < 32)
+    if (size > PTQ_WIDEST_HESSIAN_IN_PARTS || size < 32)
         return add_tiles(t, pool, err);
-    PTQ_NEW(t.product.out, scratch, PARTS * size * size, err);
-    PTQ_TRY(ptq_pool_run(pool, PARTS, add_part, &t, err));
-    for (size_t part = 0; part < PARTS; part++)
+    PTQ_NEW(t.product.out, scratch, PTQ_HESSIAN_PARTS * size * size, err);
+    PTQ_TRY(ptq_pool_run(pool, PTQ_HESSIAN_PARTS, add_part, &t, err));
+    for (size_t part = 0; part < PTQ_HESSIAN_PARTS; part++)
         for (size_t i = 0; i < size * size; i++)
             h->lower[i] += t.product.out[part * size * size + i];
     return PTQ_OK;
@@ -167,7 +164,7 @@ ptq_status ptq_hessian_create(ptq_hessian *h, ptq_arena *arena, ptq_error *err)
 {
     h->stride = h->size;
     PTQ_NEW(h->energy, arena, h->size, err);
-    PTQ_NEW(h->matrix, arena, h->size * h->size, err);
+    PTQ_RESERVE(h->matrix, arena, h->size * h->size, err);
     PTQ_NEW(h->lower, arena, h->size * h->size, err);
     return PTQ_OK;
 }

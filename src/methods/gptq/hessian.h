@@ -7,6 +7,9 @@
 #include "ops/dense/rounded_columns.h"
 #include "ops/dense/strided_product.h"
 
+/* A matrix of few tiles would leave threads idle, so its rows are summed in parts instead. */
+enum { PTQ_WIDEST_HESSIAN_IN_PARTS = 768, PTQ_HESSIAN_PARTS = 4 };
+
 /* Both matrices are row-major and in the order of a rising diagonal. Rounding starts from the last
  * place, so the inputs that matter most go first, while all the others can still make up for them.
  */

@@ -20,10 +20,20 @@ static const scale_span int4_spans[] = {
     {SHORT_ROW, 24, 0.75F, 1.45F}, {PTQ_NARROW_LAYER, 8, 0.95F, 1.45F}, {SIZE_MAX, 4, 1, 1.4F}};
 static const scale_span block_spans[] = {{SIZE_MAX, 1, 1.06F, 1}};
 
+/* A light search halves the scales and the sweeps of all but short rows. Where the sampled rows are
+ * fewer than the inputs, more than one try would only fit their noise. */
+static size_t halves_of_search(const ptq_problem *problem, const ptq_rounding_task *task)
+{
+    if (task->breadth != PTQ_SEARCH_LIGHT || problem->columns <= SHORT_ROW)
+        return 2;
+    return task->inputs->fitted >= problem->columns;
+}
+
 ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *task, bool is_last,
                           float *widenings)
 {
     const ptq_breadth breadth = task->breadth;
+    const size_t halves = halves_of_search(problem, task);
     const bool few_codes = problem->grid.max - problem->grid.min < 16;
     const bool in_blocks = problem->grid.block < problem->columns;
     const bool thorough = breadth == PTQ_SEARCH_THOROUGH && is_last;
@@ -35,9 +45,10 @@ ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *t
     while (problem->columns > s->longest_row)
         s++;
     const bool chooses = ptq_can_choose_steps(&problem->grid, problem->columns);
-    const size_t count = problem->one_scale || problem->grid.joint || chooses
-                             ? 1
-                             : s->count * (thorough ? THOROUGH_FACTOR : 1);
+    const size_t count =
+        problem->one_scale || problem->grid.joint || chooses
+            ? 1
+            : PTQ_MAX(s->count * halves / 2, 1) * (thorough ? THOROUGH_FACTOR : 1);
     for (size_t i = 0; i < count; i++)
         widenings[i] =
             count == 1 ? 1
@@ -46,7 +57,7 @@ ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *t
     const bool has_beam = thorough && few_codes && is_plain && !in_blocks && !problem->one_scale &&
                           !task->inputs->low_rank;
     const bool polishes = thorough || (chooses && task->inputs->is_fine && is_last);
-    return (ptq_search){widenings, count,    2 * is_last * (sweeps + polishes),
+    return (ptq_search){widenings, count,    (int)halves * is_last * (sweeps + polishes),
                         chooses,   polishes, has_beam};
 }
 

@@ -25,6 +25,7 @@ typedef struct gathering {
     const ptq_layer *layer;
     size_t index;
     bool transposed;
+    bool splits_groups;
     bool gives_keys;           /* and values, in a decoder */
     geometry *geometries;      /* for each sample */
     size_t *first_rows;        /* for each sample, and one more */
@@ -202,8 +203,8 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
     if (g->gives_keys)
         positions[0] = 0;
     for (ptq_model_copy copy = g->first_copy; copy < g->pass->copies; copy++) {
-        patches[copy] = g->rows[copy] + first * layer->columns;
-        if (layer->groups > 1)
+        patches[copy] = g->rows[copy] + first * width;
+        if (g->splits_groups)
             PTQ_RESERVE(patches[copy], scratch, size, err);
         PTQ_TRY(copy_patches(g, sample, copy, positions, patches[copy], scratch, err));
     }
@@ -216,7 +217,7 @@ static ptq_status gather_sample(const void *context, size_t sample, ptq_arena *s
         for (ptq_model_copy copy = g->first_copy; !g->targets && copy < g->pass->copies; copy++)
             cblas_sscal((int)width, g->roots[row], patches[copy] + (row - first) * width, 1);
     }
-    for (ptq_model_copy copy = g->first_copy; layer->groups > 1 && copy < g->pass->copies; copy++)
+    for (ptq_model_copy copy = g->first_copy; g->splits_groups && copy < g->pass->copies; copy++)
         split_groups(g, sample, patches[copy], g->rows[copy]);
     if (!g->targets)
         return PTQ_OK;
@@ -316,10 +317,13 @@ static ptq_status share_out_rows(gathering *g, const ptq_layer *layer, ptq_fitti
     const ptq_layer usual = in_parts(*layer, count_parts(layer, fitting));
     const size_t id = layer->node->inputs.items[0]->id;
     const size_t samples = pass->store.samples;
-    size_t present = 1; /* the first is in any share */
+    size_t present = 1, present_held = 0; /* the first is in any share */
 
     for (size_t sample = 1; sample < samples; sample++)
-        present += ptq_layer_pass_has_sample(pass, sample);
+        if (ptq_layer_pass_has_sample(pass, sample)) {
+            present++;
+            present_held += sample >= pass->split->fitted;
+        }
 
     size_t quota = ptq_divide_up(ptq_rows_wanted(&usual, fitting), present);
     PTQ_NEW(g->geometries, arena, samples, err);
@@ -331,8 +335,8 @@ static ptq_status share_out_rows(gathering *g, const ptq_layer *layer, ptq_fitti
         g->first_rows[sample + 1] = g->first_rows[sample];
         if (!ptq_layer_pass_has_sample(pass, sample))
             continue;
-        if (sample == pass->split->fitted && fitting.breadth == PTQ_SEARCH_BRIEF)
-            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, pass->split->held));
+        if (sample == pass->split->fitted && fitting.breadth <= PTQ_SEARCH_LIGHT)
+            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, present_held));
         PTQ_TRY(read_geometry(layer, shape, &g->geometries[sample], err));
         if (pass->padding.count && !layer->convolves)
             PTQ_TRY(skip_padding(pass, sample, shape, arena, &g->geometries[sample], err));
@@ -371,7 +375,6 @@ ptq_status ptq_layer_sizes(const ptq_layer_pass *pass, const ptq_readers *layers
         .breadth = fitting.breadth,
         .refits = fitting.refits,
         .has_targets = fitting.decoder && ptq_ends_residual_branch(pass, first),
-        .rounds_columns = fitting.breadth != PTQ_SEARCH_USUAL,
         .grid_count = layers->count,
     };
     for (size_t i = 0; i < layers->count; i++) {
@@ -400,9 +403,14 @@ ptq_status ptq_gather_in_form(ptq_layer_pass *pass, size_t index, const ptq_laye
                               ptq_fitting fitting, ptq_gptq_form form, ptq_arena *arena,
                               ptq_layer_inputs *layer_inputs, ptq_error *err)
 {
+    enum { MOST_DEPTHWISE_TAPS = 64 }; /* with more, a matrix product for each group is quicker */
     const ptq_layer grouped = in_parts(*layer, form.parts);
+    const bool is_depthwise = layer->groups > 1 && layer->group_inputs == 1 &&
+                              layer->group_outputs == 1 && layer->taps <= MOST_DEPTHWISE_TAPS &&
+                              !form.low_rank;
     gathering g = {
         pass, &grouped, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
+        .splits_groups = grouped.groups > 1 && !is_depthwise,
         .gives_keys = fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
 
     PTQ_TRY(share_out_rows(&g, layer, fitting, arena, err));
@@ -433,6 +441,7 @@ ptq_status ptq_gather_in_form(ptq_layer_pass *pass, size_t index, const ptq_laye
         .held = rows - fitted,
         .parts = form.parts,
         .part_channels = grouped.group_inputs,
+        .is_depthwise = is_depthwise,
         .low_rank = form.low_rank,
         .inputs = g.rows[pass->copies - 1],
         .drift = takes_drift(&g) ? g.rows[PTQ_FLOAT_COPY] : NULL,

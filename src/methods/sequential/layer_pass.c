@@ -48,6 +48,31 @@ static const ptq_qtype *compressed_type(const ptq_layer_pass *pass, size_t id)
     return pass->is_light && type && ptq_dtypes[type->storage].bits == 8 ? type : NULL;
 }
 
+static ptq_coding coding_of(const ptq_qtype *type)
+{
+    return (ptq_coding){type->scales[0], type->zeros[0] - (int32_t)type->min,
+                        .max = (uint8_t)(type->max - type->min)};
+}
+
+static void fake_quantize(const ptq_layer_pass *pass, float *to, const float *from, size_t count,
+                          const ptq_qtype *type)
+{
+    const ptq_vector_kernels *kernels = &pass->engine->kernels.vector;
+    const ptq_coding coding = coding_of(type);
+    uint8_t codes[2048];
+
+    if (ptq_dtypes[type->storage].bits != 8) {
+        ptq_fake_quantize_values(to, from, count, type);
+        return;
+    }
+    for (size_t done = 0; done < count; done += sizeof codes) {
+        const size_t piece = PTQ_MIN(count - done, sizeof codes);
+
+        kernels->quantize_by(codes, from + done, piece, 1 / coding.scale, &coding);
+        kernels->dequantize(to + done, codes, piece, &coding);
+    }
+}
+
 static ptq_status make_live(ptq_layer_pass *pass, ptq_model_copy copy, size_t id, ptq_error *err)
 {
     const ptq_qtype *type = compressed_type(pass, id);
@@ -60,8 +85,7 @@ static ptq_status make_live(ptq_layer_pass *pass, ptq_model_copy copy, size_t id
     if (!type || (copy == PTQ_FLOAT_COPY && pass->padding.count))
         return PTQ_OK;
 
-    const ptq_coding coding = {type->scales[0], type->zeros[0] - (int32_t)type->min,
-                               .max = (uint8_t)(type->max - type->min)};
+    const ptq_coding coding = coding_of(type);
     ptq_activations_compress(pass->activations[copy][id], &pass->engine->kernels.vector,
                              copy == PTQ_FAKE_QUANT_COPY ? &coding : NULL);
     return PTQ_OK;
@@ -103,7 +127,7 @@ ptq_status ptq_layer_pass_input(const ptq_layer_pass *pass, size_t index, ptq_mo
     const size_t count = ptq_tensor_count(input);
     PTQ_RESERVE(rounded, arena, count, err);
     if (chosen->mode == PTQ_STATIC)
-        ptq_fake_quantize_values(rounded, input->data, count, chosen->inputs[0]);
+        fake_quantize(pass, rounded, input->data, count, chosen->inputs[0]);
     else if (chosen->input.type)
         ptq_round_input(&chosen->input, input->data, count,
                         (size_t)input->shape.dims[input->shape.rank - 1], rounded);
@@ -140,7 +164,7 @@ static ptq_status round_result(void *user, const ptq_node *node, const ptq_tenso
 
     (void)err;
     if (result && pass->rounded_to[result->id] && outputs->type == PTQ_F32)
-        ptq_fake_quantize_values(outputs->data, outputs->data, ptq_tensor_count(outputs),
+        fake_quantize(pass, outputs->data, outputs->data, ptq_tensor_count(outputs),
                                  pass->rounded_to[result->id]);
     return PTQ_OK;
 }

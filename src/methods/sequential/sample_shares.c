@@ -31,8 +31,9 @@ static demand demand_of(const ptq_layer_pass *pass, size_t index, ptq_fitting fi
     /* One row for each sample, as after a global pool, is not worth keeping large tensors for. */
     if (input->positions <= statistics->samples)
         d.least = 0;
-    if (!fitting.refits)
-        d.wanted = PTQ_MIN(d.wanted, (size_t)PTQ_SAMPLES_WITHOUT_REFIT);
+    if (fitting.refits)
+        d.least = PTQ_MIN(d.least, (size_t)PTQ_MOST_LIGHT_REFIT_SAMPLES);
+    d.wanted = PTQ_MIN(d.wanted, (size_t)PTQ_MOST_LIGHT_SAMPLES);
     return d;
 }
 

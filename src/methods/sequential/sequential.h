@@ -8,7 +8,7 @@
 #include "methods/sequential/layer_pass.h"
 #include "plan/weight_cache.h"
 
-/* Enough for the few choices of a brief search. */
+/* Enough for the few choices of a brief or a light search. */
 enum { PTQ_BRIEF_HELD_ROWS = 256 };
 
 typedef struct ptq_fitting {

@@ -1,0 +1,159 @@
+#include "calibration/rescale.h"
+
+#include "config/tuning.h"
+
+#include <math.h>
+
+static float reach_of(const ptq_channel_stats *channel)
+{
+    return fmaxf(channel->max, -channel->min);
+}
+
+ptq_status ptq_statistics_rescale(ptq_statistics *statistics, const ptq_value *value,
+                                  const ptq_tensor_stats *source, ptq_channel_map map, float floor,
+                                  ptq_error *err)
+{
+    PTQ_TRY(ptq_statistics_derive(statistics, value, source, map, err));
+
+    ptq_tensor_stats *stats = statistics->of[value->id];
+    stats->histogram.min = stats->histogram.max = 0;
+    for (size_t c = 0; c < stats->channel_count; c++) {
+        const ptq_channel_stats *old = &source->channels[c];
+        const float shift = map.shifts ? map.shifts[c] : 0;
+        const float a = (old->min - shift) * map.factors[c], b = (old->max - shift) * map.factors[c];
+        ptq_channel_stats *channel = &stats->channels[c];
+
+        channel->min = fmaxf(fminf(a, b), floor);
+        channel->max = fmaxf(fmaxf(a, b), floor);
+        for (size_t half = 0; half < 2 && reach_of(old) > 0; half++)
+            channel->halves[half] = old->halves[half] / reach_of(old) * reach_of(channel);
+        stats->histogram.min = fminf(stats->histogram.min, channel->min);
+        stats->histogram.max = fmaxf(stats->histogram.max, channel->max);
+    }
+    return PTQ_OK;
+}
+
+bool ptq_statistics_carry_whole(const ptq_statistics *carried, const ptq_value *value)
+{
+    const ptq_tensor_stats *stats = ptq_statistics_of(carried, value);
+
+    return stats && !stats->extremes_only;
+}
+
+/* Of the extremes in all the samples over those in the few, by ptq_side. */
+typedef struct stretch {
+    float of[2];
+} stretch;
+
+static float extreme_of(const ptq_histogram *histogram, ptq_side side)
+{
+    return side == PTQ_POSITIVE ? histogram->max : histogram->min;
+}
+
+static float ratio_of(const ptq_histogram *over, const ptq_histogram *under, ptq_side side)
+{
+    return extreme_of(under, side) != 0 ? extreme_of(over, side) / extreme_of(under, side) : 1;
+}
+
+/* Above any magnitude there are then at least as many values as `peaks` has. */
+static void raise_tails(ptq_histogram *histogram, const ptq_histogram *peaks, size_t share)
+{
+    histogram->min = fminf(histogram->min, peaks->min);
+    histogram->max = fmaxf(histogram->max, peaks->max);
+    for (int side = 0; side < 2; side++) {
+        uint64_t seen = 0, known = 0, given = 0;
+
+        for (size_t bin = PTQ_HISTOGRAM_BINS; bin-- > 0;) {
+            seen += histogram->counts[side][bin] * share;
+            known += peaks->counts[side][bin];
+            histogram->counts[side][bin] = PTQ_MAX(seen, known) - given;
+            given = PTQ_MAX(seen, known);
+        }
+    }
+}
+
+/* The channels' extremes, each times the factor for its side. */
+static void list_peaks(const ptq_tensor_stats *stats, stretch factors, ptq_histogram *peaks)
+{
+    const uint64_t weight = stats->has_tokens ? PTQ_VALUES_AT_A_PEAK : 1;
+
+    *peaks = (ptq_histogram){0};
+    for (size_t c = 0; c < stats->channel_count; c++) {
+        const ptq_channel_stats *channel = &stats->channels[c];
+
+        ptq_histogram_count(peaks, fmaxf(channel->max, 0) * factors.of[PTQ_POSITIVE], weight);
+        ptq_histogram_count(peaks, fminf(channel->min, 0) * factors.of[PTQ_NEGATIVE], weight);
+    }
+}
+
+/* A tensor that was observed as one channel is taken to go as much further as its inputs do. */
+static void stretch_channels(ptq_tensor_stats *stats, stretch by, size_t share)
+{
+    stats->positions *= share;
+    for (ptq_channel_stats *c = stats->channels; c < stats->channels + stats->channel_count; c++) {
+        c->min *= c->min < 0 ? by.of[PTQ_NEGATIVE] : 1;
+        c->max *= c->max > 0 ? by.of[PTQ_POSITIVE] : 1;
+        for (size_t i = 0; i < PTQ_COUNT(c->sum.limbs); i++) {
+            c->sum.limbs[i] *= (int64_t)share;
+            c->squares.limbs[i] *= (int64_t)share;
+        }
+    }
+}
+
+/* `further` comes from the inputs, and becomes the tensor's own. */
+static void complete(ptq_tensor_stats *stats, const ptq_tensor_stats *carried, size_t share,
+                     stretch *further)
+{
+    ptq_histogram peaks;
+
+    if (carried && carried->channel_count == stats->channel_count &&
+        carried->channel_axis == stats->channel_axis) {
+        stats->channels = carried->channels;
+        stats->positions = carried->positions;
+        stats->unbounded |= carried->unbounded;
+        stats->not_finite |= carried->not_finite;
+    } else {
+        stretch_channels(stats, *further, share);
+    }
+    if (stats->effective) {
+        list_peaks(stats,
+                   (stretch){{ratio_of(stats->effective, &stats->histogram, PTQ_POSITIVE),
+                              ratio_of(stats->effective, &stats->histogram, PTQ_NEGATIVE)}},
+                   &peaks);
+        raise_tails(stats->effective, &peaks, share);
+    }
+    list_peaks(stats, (stretch){{1, 1}}, &peaks);
+    for (ptq_side side = 0; side < 2; side++)
+        further->of[side] = fmaxf(ratio_of(&peaks, &stats->histogram, side), 1);
+    raise_tails(&stats->histogram, &peaks, share);
+}
+
+ptq_status ptq_statistics_complete(ptq_statistics *few, const ptq_statistics *carried,
+                                   const ptq_graph *graph, size_t share, ptq_error *err)
+{
+    stretch *stretches;
+
+    PTQ_NEW(stretches, &few->arena, graph->values.count, err);
+    for (size_t id = 0; id < graph->values.count; id++)
+        if (ptq_statistics_carry_whole(carried, graph->values.items[id]))
+            few->of[id] = carried->of[id];
+    PTQ_EACH_NODE (node, graph)
+        for (size_t slot = 0; slot < node->outputs.count; slot++) {
+            const ptq_value *value = node->outputs.items[slot];
+
+            if (!value || ptq_statistics_carry_whole(carried, value))
+                continue;
+
+            stretch *own = &stretches[value->id];
+            *own = (stretch){{1, 1}};
+            for (size_t i = 0; i < node->inputs.count; i++)
+                for (ptq_side side = 0; node->inputs.items[i] && side < 2; side++)
+                    own->of[side] =
+                        fmaxf(own->of[side], stretches[node->inputs.items[i]->id].of[side]);
+            if (ptq_statistics_of(few, value))
+                complete(few->of[value->id], ptq_statistics_of(carried, value), share, own);
+            else if (ptq_statistics_of(carried, value)) /* it was empty in the few */
+                few->of[value->id] = carried->of[value->id];
+        }
+    return PTQ_OK;
+}
