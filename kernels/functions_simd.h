@@ -100,15 +100,17 @@ INLINE floats erfc_lanes(floats x)
     return polynomial(t, fit, 9) * t * bounded_exp(-x * x);
 }
 
-/* Below 1, a least-squares fit of erf(x) / x in x^2, to 1e-7. */
+/* A rational fit of erf(x) / x in x^2, to 2e-8, as far as where a float's erf becomes 1. */
 INLINE floats erf_lanes(floats x)
 {
-    static const float fit[] = {-0.000566787727F, 0.00492739445F, -0.0267208759F,
-                                0.112805784F,     -0.376123905F,  1.12837911F};
-    const floats size = smaller(splat(4), magnitude(x));
-    const floats near = polynomial(size * size, fit, 6) * size;
+    static const float above[] = {2.05008837e-06F, 0.000284883048F, 0.00376562378F,
+                                  0.0527487472F,   0.190406606F,    1.12837911F};
+    static const float below[] = {3.80917409e-05F, 0.00116253749F, 0.0149692306F,
+                                  0.114109173F,    0.502076209F,   1};
+    const floats size = smaller(splat(3.92F), magnitude(x)), square = size * size;
+    const floats ratio = size * polynomial(square, above, 6) / polynomial(square, below, 6);
 
-    return with_sign_of(x, if_below(size, splat(1), near, 1 - erfc_lanes(size)));
+    return with_sign_of(x, smaller(splat(1), ratio));
 }
 
 INLINE floats gelu_lanes(floats x)

@@ -85,12 +85,18 @@ static void binary(float *y, const float *a, const float *b, size_t count, ptq_b
                    ptq_bounds bounds)
 {
     const size_t whole = count - count % LANES;
+    const bool clamps = bounds.min > -INFINITY || bounds.max < INFINITY;
 
 #pragma GCC unroll 32
     for (ptq_binary kind = 0; kind < PTQ_BINARY_COUNT; kind++) {
         if (kind != wanted)
             continue;
-        for (size_t i = 0; i < whole; i += LANES)
+#pragma GCC unroll 4
+        for (size_t i = 0; !clamps && i < whole; i += LANES)
+            store_floats(y + i,
+                         binary_lanes(load_floats(a + i, LANES), load_floats(b + i, LANES), kind),
+                         LANES);
+        for (size_t i = 0; clamps && i < whole; i += LANES)
             binary_step(y + i, a + i, b + i, LANES, kind, bounds);
         if (whole < count)
             binary_step(y + whole, a + whole, b + whole, count % LANES, kind, bounds);

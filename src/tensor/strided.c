@@ -175,7 +175,8 @@ __attribute__((always_inline)) static inline void copy_plane(uint8_t *to, const 
 {
     if (p.to_column == 1 && p.from_column == 1) {
         for (int64_t row = 0; row < p.rows; row++)
-            memcpy(to + row * p.to_row * size, from + row * p.from_row * size, p.columns * size);
+            ptq_copy_run(to + row * p.to_row * size, from + row * p.from_row * size,
+                         (size_t)(p.columns * size));
         return;
     }
     if ((size == 1 || size == 4) && p.to_column == 1 && p.from_row == 1 &&

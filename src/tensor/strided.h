@@ -4,6 +4,8 @@
 
 #include "tensor/tensor.h"
 
+#include <string.h>
+
 /* Steps between neighbours along each axis, in elements. 0 repeats; a negative one reverses. */
 typedef struct ptq_strides {
     int64_t of[PTQ_MAX_RANK];
@@ -58,5 +60,22 @@ void ptq_copy_strided(void *to, const ptq_strides *to_strides, const void *from,
 
 /* Copies between tensors of one type and shape, in any layouts. */
 void ptq_tensor_copy(const ptq_tensor *to, const ptq_tensor *from);
+
+/* As memcpy, whose call costs more than a short run does. The last piece overlaps the one before.
+ */
+static inline void ptq_copy_run(void *to, const void *from, size_t bytes)
+{
+    enum { PIECE = 16, LONGEST = 256 };
+
+    if (bytes < PIECE || bytes > LONGEST) {
+        memcpy(to, from, bytes);
+        return;
+    }
+    for (size_t done = 0; done < bytes; done += PIECE) {
+        const size_t at = PTQ_MIN(done, bytes - PIECE);
+
+        memcpy((char *)to + at, (const char *)from + at, PIECE);
+    }
+}
 
 #endif

@@ -1,6 +1,7 @@
-/* MatMul and Gemm. Codes and constant weights go to our kernels, and the rest to OpenBLAS. */
+/* MatMul and Gemm. Constant weights are packed once, and any others on each run. */
 #include "ops/arguments.h"
 #include "ops/dense/matrix.h"
+#include "ops/dense/strided_product.h"
 #include "ops/encodings.h"
 #include "ops/families.h"
 #include "tensor/strided.h"
@@ -108,7 +109,7 @@ static ptq_status product_pack(ptq_call *call, ptq_error *err)
 
     PTQ_TRY(check_inputs(call, &output, err));
     if (!ptq_product_is_constant(call) || !can_pack(call))
-        return ptq_prepare_blas(call, err);
+        return PTQ_OK;
     PTQ_NEW(weights, call->arena, 1, err);
     call->packed = weights;
     call->absorbed = PTQ_INPUTS_FROM(PTQ_LAYER_WEIGHTS);
@@ -216,12 +217,11 @@ static ptq_status product_infer(ptq_call *call, ptq_error *err)
     }
     plan->strides[0] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->a.stack}, &plan->stack);
     plan->strides[1] = ptq_broadcast_strides(&(ptq_tensor){.shape = plan->b.stack}, &plan->stack);
-    if (call->node->fusion.inputs && !is_wide_pair(call))
-        return plan_rows(call, plan, err);
-    if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX ||
-        PTQ_MAX(row_stride(&plan->a), row_stride(&plan->b)) > INT_MAX)
+    if (!is_wide_pair(call))
+        return call->node->fusion.inputs ? plan_rows(call, plan, err) : PTQ_OK;
+    if (PTQ_MAX(PTQ_MAX(plan->a.rows, plan->a.columns), plan->b.columns) > INT_MAX)
         return ptq_fail(err, PTQ_ERR_MODEL, "its matrices are too large");
-    return is_wide_pair(call) ? plan_pair(call, plan, err) : PTQ_OK;
+    return plan_pair(call, plan, err);
 }
 
 /* Which matrix of one side goes into matrix `index` of the result. */
@@ -278,30 +278,52 @@ static ptq_status multiply_codes(const ptq_call *call, ptq_error *err)
     return status;
 }
 
-static void multiply_floats(const ptq_call *call)
+static ptq_operand matrix_at(const ptq_call *call, size_t slot, size_t index)
+{
+    const product_plan *plan = call->state;
+    const operand *side = slot == PTQ_LAYER_INPUT ? &plan->a : &plan->b;
+    const float *stack = call->in[slot]->data;
+
+    return (ptq_operand){stack + matrix_of(plan, slot, index) * matrix_stride(side),
+                         row_stride(side), side->transposed};
+}
+
+/* result = alpha * result + beta * bias */
+static void scale_and_shift(const ptq_call *call)
+{
+    const float alpha = ptq_attr_float(call->node, "alpha", 1);
+    const float beta = ptq_attr_float(call->node, "beta", 1);
+    const ptq_tensor *bias = ptq_call_input(call, PTQ_LAYER_BIAS), *out = call->out;
+    float *y = out->data;
+
+    if (alpha != 1)
+        call->kernels->vector.unary(y, y, ptq_tensor_count(out),
+                                    (ptq_function){PTQ_UNARY_RESCALE, .beta = alpha});
+    if (!bias || beta == 0)
+        return;
+
+    const ptq_strides views[] = {ptq_tensor_strides(out), ptq_broadcast_strides(bias, &out->shape)};
+    const float *offsets = bias->data;
+    for (ptq_walk w = ptq_walk_start(&out->shape, views, 2); !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++)
+            y[w.offset[0] + i] += beta * offsets[w.offset[1] + i * w.step[1]];
+}
+
+static ptq_status multiply_floats(const ptq_call *call, ptq_error *err)
 {
     const product_plan *plan = call->state;
     const size_t m = plan->a.rows, k = plan->a.columns, n = plan->b.columns;
-    const size_t count = ptq_shape_count(&plan->stack);
-    const float *a = call->in[PTQ_LAYER_INPUT]->data, *b = call->in[PTQ_LAYER_WEIGHTS]->data;
-    const ptq_tensor *bias = ptq_call_input(call, PTQ_LAYER_BIAS), *out = call->out;
 
-    if (bias) {
-        const ptq_strides to = ptq_tensor_strides(out);
-        const ptq_strides from = ptq_broadcast_strides(bias, &out->shape);
-
-        ptq_copy_strided(out->data, &to, bias->data, &from, &out->shape, sizeof(float));
-    }
-    for (size_t i = 0; i < count; i++)
-        cblas_sgemm(CblasRowMajor, plan->a.transposed ? CblasTrans : CblasNoTrans,
-                    plan->b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k,
-                    ptq_attr_float(call->node, "alpha", 1),
-                    a + matrix_of(plan, PTQ_LAYER_INPUT, i) * matrix_stride(&plan->a),
-                    (int)row_stride(&plan->a),
-                    b + matrix_of(plan, PTQ_LAYER_WEIGHTS, i) * matrix_stride(&plan->b),
-                    (int)row_stride(&plan->b), bias ? ptq_attr_float(call->node, "beta", 1) : 0,
-                    (float *)out->data + i * m * n, (int)n);
+    for (size_t i = 0; i < ptq_shape_count(&plan->stack); i++)
+        PTQ_TRY(ptq_multiply_strided(call->kernels,
+                                     (ptq_strided_product){m, n, k,
+                                                           matrix_at(call, PTQ_LAYER_INPUT, i),
+                                                           matrix_at(call, PTQ_LAYER_WEIGHTS, i),
+                                                           .out = (float *)call->out->data + i * m * n},
+                                     err));
+    scale_and_shift(call);
     ptq_clamp_output(call);
+    return PTQ_OK;
 }
 
 static ptq_status product_run(ptq_call *call, ptq_error *err)
@@ -312,10 +334,8 @@ static ptq_status product_run(ptq_call *call, ptq_error *err)
     if (weights)
         ptq_multiply(&weights->matrix, &weights->finish, &plan->rows, readable_rows(call),
                      call->out->data, call->scratch);
-    else if (call->node->fusion.inputs)
-        return multiply_codes(call, err);
     else
-        multiply_floats(call);
+        return (call->node->fusion.inputs ? multiply_codes : multiply_floats)(call, err);
     return PTQ_OK;
 }
 

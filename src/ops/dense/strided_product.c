@@ -25,22 +25,6 @@ static inline void fetch(const float *values, size_t count)
         __builtin_prefetch(values + i);
 }
 
-/* A call of memcpy costs more than a run this short. The last piece overlaps the one before. */
-static inline void copy_run(float *to, const float *from, size_t count)
-{
-    enum { PIECE = 8 };
-
-    if (count < PIECE) {
-        memcpy(to, from, count * sizeof *to);
-        return;
-    }
-    for (size_t i = 0; i < count; i += PIECE) {
-        const size_t at = PTQ_MIN(i, count - PIECE);
-
-        memcpy(to + at, from + at, PIECE * sizeof *to);
-    }
-}
-
 /* Steps that lie a power of two apart would evict each other from the cache, so they are copied. */
 static void place_left(ptq_operand left, size_t row, size_t step, workspace *w,
                        ptq_gemm_block *block)
@@ -57,7 +41,7 @@ static void place_left(ptq_operand left, size_t row, size_t step, workspace *w,
         for (; r + ROW_UNIT <= rows; r += ROW_UNIT)
             memcpy(to + r * steps, from + r, ROW_UNIT * sizeof *to);
         if (r < rows)
-            copy_run(to + r * steps, from + r, rows - r);
+            ptq_copy_run(to + r * steps, from + r, (rows - r) * sizeof *to);
     }
     for (size_t r = 0; r < rows; r++)
         w->rows[r] =
@@ -88,7 +72,7 @@ static void pack_right(const ptq_strided_product *p, size_t step, size_t column,
 
         if (s + FETCHED_AHEAD < steps)
             fetch(from + FETCHED_AHEAD * right.stride, columns);
-        copy_run(panel + s * width, from, columns);
+        ptq_copy_run(panel + s * width, from, columns * sizeof *from);
     }
     for (size_t i = 0; p->accumulation == PTQ_SUBTRACT_FROM && i < steps * width; i++)
         panel[i] = -panel[i];
