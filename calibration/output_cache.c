@@ -84,14 +84,14 @@ void ptq_output_cache_keep(ptq_output_cache *cache, size_t sample, const ptq_flo
     cache->seconds[place] = PTQ_MAX(run->seconds, DBL_MIN);
 }
 
-ptq_status ptq_output_cache_get(const ptq_output_cache *cache, size_t sample, ptq_arena *arena,
-                                ptq_float_run *run, ptq_error *err)
+ptq_status ptq_output_cache_get(const ptq_output_cache *cache, size_t sample, bool with_excerpts,
+                                ptq_arena *arena, ptq_float_run *run, ptq_error *err)
 {
     const size_t place = place_of(cache, sample);
     ptq_tensor *tensors;
 
     PTQ_NEW(tensors, arena, cache->output_count + 1, err);
-    for (size_t i = 0; i <= cache->output_count; i++)
+    for (size_t i = 0; i < cache->output_count + with_excerpts; i++)
         PTQ_TRY(ptq_activations_get(cache->activations[i], place, arena, &tensors[i], err));
     *run = (ptq_float_run){tensors, tensors[cache->output_count].data, cache->seconds[place]};
     return PTQ_OK;

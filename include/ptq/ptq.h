@@ -19,6 +19,7 @@
 #include <ptq/shards.h>
 #include <ptq/specs.h>
 #include <ptq/status.h>
+#include <ptq/team.h>
 #include <ptq/tensors.h>
 #include <ptq/tokenizer.h>
 #include <ptq/view.h>

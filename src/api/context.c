@@ -88,6 +88,18 @@ void ptq_context_set_log(ptq_context *context, ptq_log_callback callback, void *
     context->log_user = user;
 }
 
+ptq_status ptq_context_set_team(ptq_context *context, size_t member, size_t members,
+                                ptq_claim_callback claim, ptq_publish_callback publish, void *user)
+{
+    PTQ_NEED(context, members < 2 || (claim && publish));
+    if (member >= members)
+        return ptq_api_end(context,
+                           ptq_fail(&context->err, PTQ_ERR_USAGE,
+                                    "there is no member %zu of %zu; count from 0", member, members));
+    context->engine.team = (ptq_team){member, members, claim, publish, user};
+    return PTQ_OK;
+}
+
 void ptq_text_free(char *text)
 {
     free(text);

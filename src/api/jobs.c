@@ -115,6 +115,7 @@ static ptq_status make_report(ptq_context *context, job_call call, const ptq_job
 {
     ptq_status status = read_call(&call, options, &context->err);
 
+    call.dry_run |= context->engine.team.member > 0;
     if (status == PTQ_OK)
         status = perform(context, &call);
     ptq_api_end(context, status);

@@ -10,7 +10,8 @@
 
 /* Under the sanitizer every allocation gets a block to itself, so that an overrun shows. */
 enum { BLOCK_BYTES = PTQ_ASAN ? 0 : 32 * 1024 };
-/* Each step of a program has an arena, and most of those hold next to nothing. */
+/* Each step of a program has an arena, and most of those hold next to nothing. So blocks start
+ * small, and double. */
 enum { FIRST_BLOCK_BYTES = 1024 };
 
 struct ptq_arena_block {
@@ -67,8 +68,9 @@ static void *allocate(ptq_arena *arena, size_t count, size_t size, bool zeroed)
         return memory;
 
     const bool alone = bytes + 1 > BLOCK_BYTES / 4;
-    const size_t shared = arena->blocks ? BLOCK_BYTES : PTQ_MAX(bytes, (size_t)FIRST_BLOCK_BYTES);
-    struct ptq_arena_block *block = new_block(alone ? bytes : shared, zeroed || !alone);
+    const size_t last = arena->blocks ? (size_t)(arena->blocks->end - (uint8_t *)arena->blocks) : 0;
+    const size_t shared = PTQ_MIN(PTQ_MAX(2 * last, (size_t)FIRST_BLOCK_BYTES), (size_t)BLOCK_BYTES);
+    struct ptq_arena_block *block = new_block(alone ? bytes : PTQ_MAX(bytes, shared), zeroed || !alone);
     if (!block)
         return NULL;
     /* A large allocation goes behind the first block, whose free room stays in use. */

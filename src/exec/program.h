@@ -3,6 +3,7 @@
 #define PTQ_EXEC_PROGRAM_H
 
 #include "base/progress.h"
+#include "base/team.h"
 #include "ops/op.h"
 
 /* What all the work of one context shares. */
@@ -10,6 +11,7 @@ typedef struct ptq_engine {
     ptq_kernels kernels;
     ptq_pool *pool;
     ptq_progress progress;
+    ptq_team team;
 } ptq_engine;
 
 typedef struct ptq_program ptq_program;

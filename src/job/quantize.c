@@ -114,7 +114,7 @@ static ptq_status choose(ptq_pipeline *p, ptq_error *err)
 }
 
 /* Only running the job shows what it would choose, so a dry run does that in the folder for
- * temporary files, and keeps the size, the types and the rules. */
+ * temporary files, and keeps the size, the types and the rules. So do a team's later members. */
 static ptq_status rehearse(ptq_pipeline *p, ptq_error *err)
 {
     ptq_options options = *p->job.options;
@@ -145,7 +145,7 @@ static ptq_status rehearse(ptq_pipeline *p, ptq_error *err)
 
 static ptq_status run_dry(ptq_pipeline *p, ptq_error *err)
 {
-    if (p->data.chooses || ptq_options_have_budget(p->job.options))
+    if (p->data.chooses || ptq_options_have_budget(p->job.options) || p->job.engine->team.member)
         return rehearse(p, err);
     if (p->job.options->calibration.statistics)
         PTQ_TRY(ptq_pipeline_calibrate(p, err));

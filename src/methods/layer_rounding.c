@@ -105,7 +105,7 @@ static ptq_status round_band(const void *context, size_t index, ptq_arena *scrat
     ptq_fit fits[PTQ_MOST_ROUNDED_TOGETHER] = {0};
     const size_t first = index * w->band_rows;
     const ptq_rounding_task task = {
-        fits, w->count, r->inputs, r->breadth, r->inputs ? r->pool : NULL, r->kernels};
+        fits, w->count, r->inputs, r->breadth, r->inputs ? r->pool : NULL, r->kernels, r->team};
 
     for (size_t i = 0; i < w->count; i++) {
         const matrix_work *m = &w->matrices[i];

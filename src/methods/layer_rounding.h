@@ -22,6 +22,7 @@ typedef struct ptq_rounder {
     ptq_breadth breadth;
     const ptq_kernels *kernels;                /* may be NULL without inputs */
     const ptq_output_hessian *output_hessians; /* by the id of a layer's output; may be NULL */
+    const ptq_team *team;                      /* likewise */
 } ptq_rounder;
 
 /* Gives the readers their weights and biases, if an earlier run of the job left them in the cache.

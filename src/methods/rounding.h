@@ -2,7 +2,7 @@
 #ifndef PTQ_METHODS_ROUNDING_H
 #define PTQ_METHODS_ROUNDING_H
 
-#include "base/pool.h"
+#include "base/team.h"
 #include "kernels/kernels.h"
 #include "storage/rounding.h"
 
@@ -76,6 +76,7 @@ typedef struct ptq_rounding_task {
     ptq_breadth breadth;
     ptq_pool *pool;             /* may be NULL */
     const ptq_kernels *kernels; /* with inputs */
+    const ptq_team *team;       /* may be NULL */
 } ptq_rounding_task;
 
 /* Solves each fit's problem, with the results in `arena`. */

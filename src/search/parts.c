@@ -302,3 +302,28 @@ ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_
     }
     return PTQ_OK;
 }
+
+ptq_digest ptq_parts_digest(const ptq_parts *parts, const ptq_trial *trial)
+{
+    ptq_digest digest = {0};
+    bool has_layers = false;
+
+    ptq_digest_add(&digest, trial->chosen, trial->chosen_count * sizeof *trial->chosen);
+    for (const ptq_part *part = parts->list.items; part < parts->list.items + parts->list.count;
+         part++) {
+        const ptq_qtype *type = part->result.type;
+
+        ptq_digest_add_number(&digest, part->result.original->id);
+        ptq_digest_add(&digest, type ? type->scales : NULL, type ? sizeof *type->scales : 0);
+        ptq_digest_add_number(&digest, type ? (uint64_t)type->zeros[0] : 0);
+        has_layers |= part->program != NULL;
+    }
+    for (size_t id = 0; has_layers && id < trial->quantized.graph->values.count; id++) {
+        const ptq_tensor *constant = trial->quantized.graph->values.items[id]->constant;
+
+        if (constant && constant->data)
+            ptq_digest_add_file(&digest, (ptq_bytes){constant->data, ptq_tensor_bytes(constant)},
+                                constant->mapped);
+    }
+    return digest;
+}

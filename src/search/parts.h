@@ -40,6 +40,9 @@ ptq_status ptq_parts_start(const ptq_trial *trial, ptq_arena *arena, ptq_parts *
 ptq_status ptq_parts_add_activation(ptq_parts *parts, const ptq_value *value, const ptq_qtype *type,
                                     size_t layer, ptq_arena *arena, ptq_error *err);
 
+/* Tells the parts and the samples from any others of the same job. */
+ptq_digest ptq_parts_digest(const ptq_parts *parts, const ptq_trial *trial);
+
 /* Of the reference, on the trial's first sample, and for other branches on a few more. */
 ptq_status ptq_run_sizes_of_trial(const ptq_trial *trial, ptq_arena *arena, ptq_run_sizes *sizes,
                                   ptq_error *err);

@@ -37,7 +37,8 @@ typedef struct study {
     size_t pick_count, frames;
     group *groups;
     size_t group_count, shares; /* a task takes one share of the groups, for one pick */
-    ptq_energy *energies;       /* by group, pick and measure */
+    ptq_energy *energies;       /* by pick, group and measure */
+    size_t first_run, end_run;  /* those of this machine, counted by pick and group */
 } study;
 
 /* Systematic sampling. Half of a sample's chance is its share of the interest, and its weight makes
@@ -107,18 +108,20 @@ static ptq_status measure_own_errors(study *s, ptq_sensitivity *found, ptq_error
 
 static ptq_energy *energies_of(const study *s, size_t group_index, size_t pick_index)
 {
-    return &s->energies[(group_index * s->pick_count + pick_index) * s->task->measure_count];
+    return &s->energies[(pick_index * s->group_count + group_index) * s->task->measure_count];
 }
 
 static ptq_status try_share(study *s, size_t index, size_t worker, ptq_replay *replay,
                             ptq_error *err)
 {
-    const size_t turn = index / s->shares;
+    const size_t turn = s->first_run / s->group_count + index / s->shares;
+    const size_t before = turn * s->group_count;
     ptq_output_noise *outputs;
 
     PTQ_TRY(start_replay(s, worker, &s->picks[turn], NULL, replay, err));
     PTQ_NEW(outputs, &replay->arena, s->task->trial->reference.graph->outputs.count, err);
-    for (size_t g = index % s->shares; g < s->group_count; g += s->shares) {
+    for (size_t g = PTQ_MAX(s->first_run, before) - before + index % s->shares;
+         g < PTQ_MIN(s->group_count, s->end_run - before); g += s->shares) {
         PTQ_TRY(ptq_replay_run(replay, s->groups[g].first, s->groups[g].end, outputs, err));
         for (size_t m = 0; m < s->task->measure_count; m++) {
             const ptq_noise_measure *measure = &s->task->measures[m];
@@ -160,12 +163,48 @@ static double own_noise(const ptq_sensitivity *part)
     return fmin(fmax(pow(10, -part->own_db / 10), 1e-30), 1e30);
 }
 
+static ptq_status do_runs(void *context, size_t first, size_t end, ptq_error *err)
+{
+    study *s = context;
+    const size_t picks = ptq_divide_up(end, s->group_count) - first / s->group_count;
+
+    s->first_run = first;
+    s->end_run = end;
+    s->shares = PTQ_MIN(ptq_divide_up(ptq_pool_size(s->engine->pool), picks),
+                        PTQ_MIN(s->group_count, end - first));
+    return ptq_progress_run(&s->engine->progress, "trying each layer", s->engine->pool,
+                            s->shares * picks, try_groups, s, err);
+}
+
+static ptq_task_results results_of_run(void *context, size_t index)
+{
+    const study *s = context;
+    const size_t count = s->task->measure_count;
+
+    return (ptq_task_results){{{s->energies + index * count, count * sizeof *s->energies}}};
+}
+
+static ptq_digest key_of_runs(void *context)
+{
+    const study *s = context;
+    ptq_digest key = ptq_parts_digest(s->task->parts, s->task->trial);
+
+    ptq_digest_add(&key, s->groups, s->group_count * sizeof *s->groups);
+    ptq_digest_add_number(&key, s->frames);
+    for (size_t i = 0; i < s->pick_count; i++)
+        ptq_digest_add_number(&key, s->picks[i].sample);
+    for (size_t m = 0; m < s->task->measure_count; m++)
+        ptq_digest_add_number(&key,
+                              2 * s->task->measures[m].output + s->task->measures[m].of_task);
+    return key;
+}
+
 static ptq_status measure_groups(study *s, ptq_sensitivity *found, ptq_error *err)
 {
-    s->shares =
-        PTQ_MIN(ptq_divide_up(ptq_pool_size(s->engine->pool), s->pick_count), s->group_count);
-    PTQ_TRY(ptq_progress_run(&s->engine->progress, "trying each layer", s->engine->pool,
-                             s->shares * s->pick_count, try_groups, s, err));
+    const ptq_team_tasks runs = {s->pick_count * s->group_count, do_runs, results_of_run,
+                                 key_of_runs, s};
+
+    PTQ_TRY(ptq_team_run(&s->engine->team, s->engine->pool, &runs, err));
     for (size_t g = 0; g < s->group_count; g++) {
         const group *own = &s->groups[g];
         double all = 0;

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import ptq
+from networks import save_wide_perceptron
 
 DEMO = Path(__file__).resolve().parents[2] / "configs/demo"
 JOB = {"model": "m.onnx", "calibration.data": "d.npz", "effort": "fast", "weights.type": "int8"}
@@ -83,6 +84,33 @@ def halting_on(node, task, sign):
     return run
 
 
+def halting_at_a_result(sign):
+    """A helper that has claimed a part, and leaves its PID at `sign` in place of the result."""
+
+    def halt(*_):
+        sign.symlink_to(str(os.getpid()))
+        threading.Event().wait()
+
+    def run(*arguments):
+        from ptq import ray as on_ray
+
+        with mock.patch.object(on_ray.Member, "publish", halt):
+            on_ray._help(*arguments)
+
+    return run
+
+
+def waiting_for(sign):
+    """A progress callback that holds its job back."""
+
+    def wait(*_):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not sign.is_symlink() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    return wait
+
+
 def halted_worker(sign, work):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not sign.is_symlink():
@@ -107,6 +135,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
     ptq.calibrate(JOB, output="here.stats")
     here = ptq.run_batch(several, config, cache=False)
     os.rename("out", "here")
+    np.savez("wide.npz", x=save_wide_perceptron("wide.onnx").samples(64))
+    wide = {"model": "wide.onnx", "calibration.data": "wide.npz", "weights.type": "int4"}
+    alone = ptq.run(wide).model
 
     # The cluster ends first, which frees a driver that still waits for it.
     with ThreadPoolExecutor(1) as driver, two_nodes() as (cluster, second):
@@ -120,6 +151,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
         os.kill(halted_worker(tmp_path / "_calibrate_shard", work), signal.SIGKILL)
         work.result(timeout=PATIENCE_SECONDS)
         assert Path("there.stats").read_bytes() == Path("here.stats").read_bytes()
+
+        assert on_ray.run(wide, threads=1, helpers=2).model == alone
+        sign = tmp_path / "_help"
+        monkeypatch.setattr(on_ray, "_help", halting_at_a_result(sign))
+        work = driver.submit(on_ray.run, wide, threads=1, helpers=1, progress=waiting_for(sign))
+        os.kill(halted_worker(sign, work), signal.SIGKILL)
+        assert work.result(timeout=PATIENCE_SECONDS).model == alone
 
         work = driver.submit(on_ray.run_batch, several, config, junit="junit.xml", cache=False)
         os.kill(halted_worker(tmp_path / "_run_job", work), signal.SIGKILL)

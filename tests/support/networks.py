@@ -66,6 +66,15 @@ class Network:
         return np.random.default_rng(8).standard_normal((count, *self.shape)).astype(self.dtype)
 
 
+def save_wide_perceptron(path):
+    """Its first layer is large enough for a team to share, and it has enough for gradients."""
+    n, x = Network(512), "x"
+    for inputs, outputs in [(512, 192), (192, 48), *[(48, 48)] * 7]:
+        x = n("Tanh", n("Gemm", x, n.normal(inputs, outputs) / np.sqrt(inputs), n.normal(outputs) / 4))
+    n.save(path)
+    return n
+
+
 def session(path, optimized=None, **entries):
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1

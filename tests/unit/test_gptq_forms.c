@@ -107,6 +107,55 @@ static void each_form_fits_the_types_of_gguf(void **state)
     }
 }
 
+enum { GROUPS = 11, TAPS = 9, VALUES = POSITIONS * TAPS * GROUPS };
+
+static ptq_fit fit_filters(bool is_depthwise, bool drifts, ptq_arena *arena)
+{
+    static float weights[GROUPS * TAPS], inputs[VALUES], drift[VALUES];
+    const ptq_kernels kernels = ptq_kernels_for(PTQ_ISA_COUNT);
+    const ptq_layer_inputs samples = {FITTED,
+                                      POSITIONS - FITTED,
+                                      inputs,
+                                      drifts ? drift : NULL,
+                                      .parts = 1,
+                                      .has_bias = true,
+                                      .is_depthwise = is_depthwise};
+    const ptq_grid grid = {.min = -8, .max = 7, .block = TAPS};
+    ptq_fit fit = {.problem = {grid, weights, GROUPS, TAPS, 1, .taps = TAPS, .kernel_width = 3}};
+
+    for (size_t i = 0; i < PTQ_COUNT(weights); i++)
+        weights[i] = noise(1, i);
+    for (size_t i = 0; i < VALUES; i++) {
+        const size_t group = i / TAPS / POSITIONS, row = i / TAPS % POSITIONS, tap = i % TAPS;
+        const size_t at = is_depthwise ? (row * TAPS + tap) * GROUPS + group : i;
+
+        inputs[at] = 1 + input_at(row, 16 * tap + group);
+        drift[at] = inputs[at] / 8 + noise(4, i) / 64;
+    }
+    assert_ok(ptq_round_gptq(
+        &(ptq_rounding_task){&fit, 1, &samples, PTQ_SEARCH_USUAL, .kernels = &kernels}, arena, err));
+    return fit;
+}
+
+static void a_depthwise_layer_gets_what_its_groups_get_apart(void **state)
+{
+    ptq_arena arena = {0};
+
+    (void)state;
+    for (int drifts = 0; drifts < 2; drifts++) {
+        const ptq_fit together = fit_filters(true, drifts, &arena);
+        const ptq_fit apart = fit_filters(false, drifts, &arena);
+
+        assert_memory_equal(together.rounded.codes, apart.rounded.codes, GROUPS * TAPS);
+        for (size_t group = 0; group < GROUPS; group++) {
+            assert_float_equal(together.rounded.steps[group].scale,
+                               apart.rounded.steps[group].scale, 1e-4);
+            assert_float_equal(together.shifts[group], apart.shifts[group], 1e-3);
+        }
+    }
+    ptq_arena_free(&arena);
+}
+
 static void less_memory_gives_narrower_parts_and_then_no_fit(void **state)
 {
     const ptq_gptq_sizes sizes = {3 * 14336,
@@ -117,6 +166,7 @@ static void less_memory_gives_narrower_parts_and_then_no_fit(void **state)
                                   4096,
                                   .refits = true,
                                   .has_targets = true,
+                                  .rounds_columns = true,
                                   .grids = {{.block = 128}},
                                   .grid_count = 1};
     const size_t usual = ptq_gptq_bytes(&sizes, ptq_gptq_usual_form(&sizes));
@@ -138,6 +188,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_form_fits_uniform_grids),
+        cmocka_unit_test(a_depthwise_layer_gets_what_its_groups_get_apart),
         cmocka_unit_test(each_form_fits_the_types_of_gguf),
         cmocka_unit_test(less_memory_gives_narrower_parts_and_then_no_fit),
     };

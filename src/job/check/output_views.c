@@ -76,18 +76,22 @@ static ptq_status keep_output(viewer *v, size_t index, const ptq_tensor *inputs,
 
 static ptq_status add_sample(viewer *v, size_t sample, ptq_error *err)
 {
+    enum { FIRST_TOKENS = 8 };
     const ptq_trial *trial = v->trial;
     ptq_float_run run;
     ptq_tensor *inputs;
 
     PTQ_NEW(inputs, &v->arena, v->graph->inputs.count, err);
     PTQ_TRY(ptq_samples_read_finite(trial->samples, sample, &v->arena, inputs, err));
+    /* A language model's first tokens show what it predicts, and this run has only one thread. */
+    if (ptq_model_predicts_tokens(v->data->model->model) && !trial->labels)
+        inputs->shape = (ptq_shape){2, {1, PTQ_MIN(inputs->shape.dims[1], FIRST_TOKENS)}};
     if (v->runner) {
         PTQ_TRY_AT(ptq_runner_run(v->runner, inputs, NULL, err), err, "sample %zu (%s)", sample,
                    ptq_samples_place(trial->samples, sample).text);
         run.outputs = ptq_runner_outputs(v->runner);
     } else {
-        PTQ_TRY(ptq_output_cache_get(trial->output_cache, sample, &v->arena, &run, err));
+        PTQ_TRY(ptq_output_cache_get(trial->output_cache, sample, false, &v->arena, &run, err));
     }
     for (size_t i = 0; i < v->graph->outputs.count; i++)
         PTQ_TRY(keep_output(v, i, inputs, &run.outputs[i], err));

@@ -25,7 +25,7 @@ ptq_status ptq_data_generate(const ptq_job *job, ptq_source *source, ptq_data *d
     ptq_markers markers;
 
     if (data->calibration || options->effort == PTQ_EFFORT_FAST || !ptq_model_is_decoder(model) ||
-        (job->report->dry_run && !ptq_options_have_budget(options)))
+        (job->report->dry_run && !ptq_options_have_budget(options) && !job->engine->team.member))
         return PTQ_OK;
 
     const size_t rows = ptq_rows_to_fit(&source->outline);

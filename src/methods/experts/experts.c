@@ -213,7 +213,8 @@ static ptq_gptq_form choose_form(const mixture *m, const expert *e, const ptq_re
         .other_values = is_down ? PTQ_COPIES * e->layers[GATE].columns : 0,
         .breadth = m->fitting.breadth,
         .refits = true,
-        .many_outputs = true};
+        .many_outputs = true,
+        .rounds_columns = true};
     const ptq_gptq_form form = ptq_gptq_form_within(&sizes, ptq_memory_of(options).layer / 2);
     const size_t usual_bytes = ptq_gptq_bytes(&sizes, ptq_gptq_usual_form(&sizes));
 

@@ -144,11 +144,8 @@ static ptq_status fit_bundle(const void *context, size_t index, ptq_arena *scrat
     return ptq_run_tasks(NULL, b.count, (ptq_tasks){fit_lane, &b}, err);
 }
 
-ptq_status ptq_fit_depthwise(const ptq_rounding_task *task, ptq_error *err)
+ptq_status ptq_fit_depthwise(const ptq_rounding_task *task, ptq_pool *pool, ptq_error *err)
 {
-    ptq_rounding_task each = *task;
-
-    each.pool = NULL;
-    return ptq_run_tasks(task->pool, ptq_divide_up(task->fits->problem.rows, LANES),
-                         (ptq_tasks){fit_bundle, &each}, err);
+    return ptq_run_tasks(pool, ptq_divide_up(task->fits->problem.rows, LANES),
+                         (ptq_tasks){fit_bundle, task}, err);
 }

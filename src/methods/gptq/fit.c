@@ -231,18 +231,6 @@ static ptq_status try_dampings(ptq_group_fit *g, float usual, ptq_arena *arena, 
     return PTQ_OK;
 }
 
-/* The damping of these is large beside the errors of 8 bits. */
-static bool sums_on_integers(const ptq_rounding_task *task)
-{
-    const size_t columns = task->fits->problem.columns;
-    const bool has_few_rows = task->inputs->fitted < PTQ_LIGHT_ROWS_FOR_EACH_INPUT * columns;
-
-    return task->inputs->has_outliers ||
-           (columns >= PTQ_NARROWEST_INTEGER_HESSIAN &&
-            (task->breadth == PTQ_SEARCH_LIGHT ||
-             (task->breadth == PTQ_SEARCH_USUAL && has_few_rows)));
-}
-
 static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
 {
     const ptq_rounding_task *task = g->task;
@@ -253,7 +241,9 @@ static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *e
     g->hessian = (ptq_hessian){task->kernels, .size = columns};
     if (inputs->low_rank)
         return ptq_low_rank_build(&g->hessian, g->inputs, inputs->fitted, runs, arena, err);
-    if (sums_on_integers(task)) {
+    /* The damping of these is large beside the errors of 8 bits. */
+    if (inputs->has_outliers ||
+        (task->breadth == PTQ_SEARCH_LIGHT && columns >= PTQ_NARROWEST_INTEGER_HESSIAN)) {
         g->rounded = (ptq_rounded_columns){&task->kernels->blocks, .count = columns};
         PTQ_TRY(ptq_round_columns(&g->rounded, g->inputs, inputs->fitted, true, task->pool, arena,
                                   err));
@@ -262,7 +252,7 @@ static ptq_status build_hessian(ptq_group_fit *g, ptq_arena *arena, ptq_error *e
     return ptq_hessian_build(&g->hessian, g->inputs, inputs->fitted, runs, task->pool, arena, err);
 }
 
-static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+static ptq_status solve_slices(ptq_group_fit *g, ptq_arena *arena, ptq_error *err)
 {
     const ptq_rounding_task *task = g->task;
     const ptq_layer_inputs *inputs = task->inputs;
@@ -275,14 +265,19 @@ static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, 
 
     if (inputs->has_outliers)
         damping *= g->hessian.typical_energy / g->hessian.mean_energy;
-    for (size_t i = 0; i < task->count; i++)
-        PTQ_TRY(cut_slices(g, i, group, arena, err));
-    PTQ_TRY(ptq_drift_find_cross(g, arena, err));
     PTQ_TRY(ptq_run_tasks(task->pool, g->slices.count, (ptq_tasks){start_slice, g}, err));
     for (size_t i = 0; refits_first && g->slices.items->correlation && i < refits.count; i++)
         PTQ_TRY(factor_and_run(g, damping * ptq_refit_damping * refits.multiples[i],
                                (ptq_tasks){refit_slice, g}, err));
     return try_dampings(g, damping, arena, err);
+}
+
+static ptq_status solve_group(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
+{
+    for (size_t i = 0; i < g->task->count; i++)
+        PTQ_TRY(cut_slices(g, i, group, arena, err));
+    PTQ_TRY(ptq_drift_find_cross(g, arena, err));
+    return ptq_share_slices(g, solve_slices, arena, err);
 }
 
 ptq_status ptq_fit_to_hessian(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err)
@@ -325,14 +320,15 @@ ptq_status ptq_round_gptq(const ptq_rounding_task *task, ptq_arena *arena, ptq_e
     const size_t groups = task->fits->problem.rows / task->fits->problem.group_rows;
     ptq_rounding_task each = *task;
 
-    each.pool = groups == 1 ? task->pool : NULL;
+    each.pool = NULL;
+    each.team = NULL;
     ptq_blas_use_one_thread();
     for (size_t i = 0; i < task->count; i++)
         PTQ_TRY(make_room(&task->fits[i], task->inputs->parts > 1, arena, err));
     if (task->inputs->parts > 1)
         return ptq_fit_parts(task, err);
     if (task->inputs->is_depthwise)
-        return ptq_fit_depthwise(task, err);
-    return ptq_run_tasks(groups == 1 ? NULL : task->pool, groups, (ptq_tasks){ptq_fit_group, &each},
-                         err);
+        return ptq_fit_depthwise(&each, task->pool, err);
+    return ptq_run_tasks(groups == 1 ? NULL : task->pool, groups,
+                         (ptq_tasks){ptq_fit_group, groups == 1 ? task : &each}, err);
 }

@@ -36,7 +36,7 @@ typedef struct ptq_output_drift {
 } ptq_output_drift;
 
 typedef struct ptq_group_fit {
-    const ptq_rounding_task *task; /* without a pool where the groups run in parallel */
+    const ptq_rounding_task *task; /* without a pool or a team where groups run in parallel */
     const float *inputs, *held_inputs, *drift;
     float *cross; /* inputsᵀ times the targets, or the drift where that is cheaper */
     float *means; /* that were taken from the inputs */
@@ -70,8 +70,13 @@ ptq_status ptq_fit_group(const void *task, size_t group, ptq_arena *scratch, ptq
 /* The same from a group's Hessian, means, held inputs and drift. */
 ptq_status ptq_fit_to_hessian(ptq_group_fit *g, size_t group, ptq_arena *arena, ptq_error *err);
 
+/* Has the task's team call `solve` on some of the slices each. */
+typedef ptq_status ptq_slices_solver(ptq_group_fit *g, ptq_arena *arena, ptq_error *err);
+ptq_status ptq_share_slices(const ptq_group_fit *g, ptq_slices_solver *solve, ptq_arena *arena,
+                            ptq_error *err);
+
 /* All the groups, for depthwise inputs. */
-ptq_status ptq_fit_depthwise(const ptq_rounding_task *task, ptq_error *err);
+ptq_status ptq_fit_depthwise(const ptq_rounding_task *task, ptq_pool *pool, ptq_error *err);
 
 /* For inputs in parts, and fits that hold the nearest rounding. */
 ptq_status ptq_fit_parts(const ptq_rounding_task *task, ptq_error *err);

@@ -51,8 +51,7 @@ static size_t values_of_hessian(const ptq_gptq_sizes *s, ptq_gptq_form form)
 
     if (form.low_rank)
         return 2 * width * (form.rows + TILE) + form.rows * form.rows + cross;
-    /* The rows may be rounded to 8 bits, in several layouts. */
-    return 2 * square + partial_sums + form.rows * width +
+    return 2 * square + partial_sums + s->rounds_columns * form.rows * width +
            (cross || !s->refits || !s->many_outputs ? cross : square);
 }
 

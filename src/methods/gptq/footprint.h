@@ -15,6 +15,7 @@ typedef struct ptq_gptq_sizes {
     ptq_breadth breadth;
     bool refits, many_outputs;
     bool has_targets;    /* in place of a drift, unless it is in parts */
+    bool rounds_columns; /* to 8 bits, to sum the Hessian */
     ptq_grid grids[PTQ_MOST_ROUNDED_TOGETHER];
     size_t grid_count; /* 0 where the caller cannot give the rows in more parts */
 } ptq_gptq_sizes;

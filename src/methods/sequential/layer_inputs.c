@@ -375,6 +375,7 @@ ptq_status ptq_layer_sizes(const ptq_layer_pass *pass, const ptq_readers *layers
         .breadth = fitting.breadth,
         .refits = fitting.refits,
         .has_targets = fitting.decoder && ptq_ends_residual_branch(pass, first),
+        .rounds_columns = fitting.breadth != PTQ_SEARCH_USUAL,
         .grid_count = layers->count,
     };
     for (size_t i = 0; i < layers->count; i++) {

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
-from . import _metric
+from . import _metric, _team
 from ._errors import BY_STATUS, Error, OutOfMemory, QuantizationWarning, UsageError
 from ._metric import Metric
 from ._native import Handle, encode, fallible, function
 from ._progress import Display, Progress, progress_callback
+from ._team import Team
 
 _ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_char_p, c_size_t, c_size_t)
 _CancelCallback = ctypes.CFUNCTYPE(c_bool, c_void_p)
@@ -76,10 +77,11 @@ def work(
     threads: int = 0,
     progress: Progress = False,
     metric: Metric = None,
+    team: Team | None = None,
 ) -> None:
     """Makes a long call, which shows its progress and its warnings and stops on Ctrl-C."""
     with _Context(threads) as context, progress_callback(progress) as tell:
-        running = _Work(context, tell, metric)
+        running = _Work(context, tell, metric, team)
         context.check(running.run(lambda: job(context, *arguments)))
     for message in running.warnings:
         warnings.warn(message, QuantizationWarning, stacklevel=_frames_to_the_caller())
@@ -93,12 +95,17 @@ class _Work:
     """
 
     def __init__(
-        self, context: _Context, progress: Callable[[str, int, int], object], metric: Metric
+        self,
+        context: _Context,
+        progress: Callable[[str, int, int], object],
+        metric: Metric,
+        team: Team | None,
     ) -> None:
         self.warnings: list[str] = []
         self._context = context
         self._progress = progress
         self._metric = metric
+        self._team = team
         self._failure: BaseException | None = None
         self._status = 0
         self._done = threading.Event()
@@ -122,6 +129,7 @@ class _Work:
         progress, log = _ProgressCallback(self._on_progress), _LogCallback(self._on_log)
         cancel = _CancelCallback(self._on_poll)
         metric = _metric.Callback(self._on_metric)
+        sharing = _team.ClaimCallback(self._on_claim), _team.PublishCallback(self._on_publish)
         try:
             _set_progress(self._context, progress, None)
             _set_cancel(self._context, cancel, None)
@@ -129,6 +137,10 @@ class _Work:
             if self._metric is not None:
                 self._context.check(
                     _metric.set_metric(self._context, metric, None, _metric.AS_FILE)
+                )
+            if team := self._team:
+                self._context.check(
+                    _team.set_team(self._context, team.member, team.members, *sharing, None)
                 )
             if self._failure is None:
                 self._status = call()
@@ -160,6 +172,20 @@ class _Work:
             result.contents.message = repr(failure).encode(errors="replace")[:900]
             return _metric.FAILED
         return 0
+
+    def _on_claim(self, _: None, key: bytes, result: int, size: int) -> int:
+        try:
+            return _team.claim(self._team, key, result, size) if self._team else _team.GRANTED
+        except BaseException as failure:
+            self._failure = failure
+            return _team.GRANTED
+
+    def _on_publish(self, _: None, key: bytes, result: int, size: int) -> None:
+        try:
+            if self._team:
+                self._team.publish(key, ctypes.string_at(result, size))
+        except BaseException as failure:
+            self._failure = failure
 
     def _on_log(self, _: None, level: int, message: bytes) -> None:
         self.warnings.append(message.decode())

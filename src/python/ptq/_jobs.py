@@ -21,6 +21,7 @@ from ._native import JobOptions, StrPath, encode, fallible, take_text
 from ._progress import Progress
 from ._report import JSON, Report, run_job
 from ._session import Batch, Session
+from ._team import Team
 from ._text import is_text, save_texts
 
 _run = fallible("ptq_run", c_void_p, c_void_p, c_void_p)
@@ -114,6 +115,22 @@ def run(
         return run_job(
             _run, job, JobOptions(dry_run, not job.has_output), threads, progress, metric
         )
+
+
+def run_in_team(
+    config: ConfigSource,
+    settings: Mapping[str, Any],
+    team: Team,
+    threads: int,
+    progress: Progress,
+    metric: Metric = None,
+) -> Report:
+    """As `run`, on samples in files."""
+    with reporting_failure(_as_batch(config, settings, {}), dry_run=team.member > 0):
+        job = Config(config, **settings)
+    with job:
+        options = JobOptions(output_bytes=not job.has_output)
+        return run_job(_run, job, options, threads, progress, metric, team)
 
 
 def check(

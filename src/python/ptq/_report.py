@@ -11,6 +11,7 @@ from ._context import create, work
 from ._metric import Metric
 from ._native import Handle, JobOptions, fallible, function, take_text
 from ._progress import Progress
+from ._team import Team
 
 _model = function("ptq_report_model", c_void_p, c_void_p, c_void_p)
 _render = fallible("ptq_report_render", c_void_p, c_int, c_void_p)
@@ -97,6 +98,7 @@ def run_job(
     threads: int,
     progress: Progress,
     metric: Metric,
+    team: Team | None = None,
 ) -> Report:
     """Runs a job of the C API on a config or a session."""
     report = c_void_p()
@@ -109,5 +111,6 @@ def run_job(
             threads=threads,
             progress=progress,
             metric=metric,
+            team=team,
         )
         return Report(report)

@@ -1,4 +1,4 @@
-"""Shards and batches on a Ray cluster, which the caller has joined with `ray.init`.
+"""Shards, jobs and batches on a Ray cluster, which the caller has joined with `ray.init`.
 
 Every node needs this package, and must see the working folder and the files under the same paths.
 Ray runs a task again when its worker dies, and a task gives the same bytes wherever it runs.
@@ -13,15 +13,19 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import _shards
+from . import _jobs, _shards
 from ._batch import BatchReport, BatchSource, Jobs, Recipe, reporting_failure
 from ._config import ConfigSource
 from ._errors import Error, FileError, UsageError
 from ._metric import Metric
 from ._native import StrPath
+from ._progress import Progress
+from ._ray_team import Exchange, Member
+from ._report import Report
 
-__all__ = ["calibrate", "run_batch"]
+__all__ = ["calibrate", "run", "run_batch"]
 
 
 def _calibrate_shard(
@@ -38,6 +42,13 @@ def _run_job(folder: str, threads: int, index: int, recipe: Recipe) -> bytes:
     with contextlib.chdir(folder), Jobs(recipe) as jobs:
         jobs.prepare()
         return jobs.run_one(index, threads)
+
+
+def _help(
+    folder: str, threads: int, member: Member, config: ConfigSource, keys: dict[str, Any]
+) -> None:
+    with contextlib.chdir(folder):
+        _jobs.run_in_team(config, keys, member, threads, progress=False)
 
 
 def _places(threads: int) -> int:
@@ -103,6 +114,43 @@ def calibrate(
                 raise result
             Path(scratch, f"shard {index}").write_bytes(result)
         _shards.merge(sorted(Path(scratch).iterdir()), output=output)
+
+
+def run(
+    config: ConfigSource = None,
+    /,
+    *,
+    threads: int,
+    helpers: int | None = None,
+    metric: Metric = None,
+    progress: Progress = None,
+    **settings: Any,
+) -> Report:
+    """As `ptq.run`, with the layers' solves and the sensitivity runs divided among this process
+    and `helpers` tasks, of `threads` CPUs each.
+
+    By default there is one helper fewer than the cluster runs at once.
+    """
+    places = _places(threads)
+    members = max(places, 1) if helpers is None else helpers + 1
+    if members < 1:
+        raise UsageError(f"helpers is {helpers}; pass a count, from 0")
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    exchange: Any = ray.remote(Exchange).options(num_cpus=0, scheduling_strategy=here).remote()
+    # One that started again would be too far behind to help, so the others take over its parts.
+    remote = ray.remote(num_cpus=threads, max_retries=0)(_help)
+    tasks = {
+        i: remote.remote(os.getcwd(), threads, Member(exchange, i, members), config, settings)
+        for i in range(1, members)
+    }
+    try:
+        exchange.watch.remote(tasks)
+        first = Member(exchange, 0, members)
+        return _jobs.run_in_team(config, settings, first, threads, progress, metric)
+    finally:
+        for task in tasks.values():
+            ray.cancel(task)
+        ray.kill(exchange)
 
 
 def run_batch(

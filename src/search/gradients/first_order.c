@@ -26,6 +26,7 @@ typedef struct prediction {
     ptq_runner **runners; /* for each worker */
     bool *watched;        /* by value id */
     size_t samples, probes;
+    size_t first_turn; /* of the samples that this machine probes */
     double *signals; /* by sample and output */
     float *scales;   /* by output */
     double *squares; /* by sample and part; NaN without a gradient */
@@ -192,14 +193,41 @@ static ptq_status run_both_ways(sample_run *r, size_t worker, ptq_error *err)
     return ptq_backward_run(&backward, r->replay.frames->inputs, err);
 }
 
-static ptq_status probe_sample(void *context, size_t turn, size_t worker, ptq_error *err)
+static ptq_status probe_sample(void *context, size_t index, size_t worker, ptq_error *err)
 {
-    sample_run r = start_sample(context, turn);
+    const prediction *p = context;
+    sample_run r = start_sample(p, p->first_turn + index);
     const ptq_status status = run_both_ways(&r, worker, err);
 
     ptq_activations_free(r.replay.errors);
     ptq_replay_free(&r.replay);
     return status;
+}
+
+static ptq_status probe_samples(void *context, size_t first, size_t end, ptq_error *err)
+{
+    prediction *p = context;
+
+    p->first_turn = first;
+    return ptq_progress_run(&p->engine->progress, "measuring sensitivity", p->engine->pool,
+                            end - first, probe_sample, p, err);
+}
+
+static ptq_task_results squares_of(void *context, size_t turn)
+{
+    const prediction *p = context;
+    const size_t parts = p->task->parts->list.count;
+
+    return (ptq_task_results){{{p->squares + turn * parts, parts * sizeof *p->squares}}};
+}
+
+static ptq_digest key_of(void *context)
+{
+    const prediction *p = context;
+    ptq_digest key = ptq_parts_digest(p->task->parts, p->task->trial);
+
+    ptq_digest_add(&key, p->signals, p->samples * p->graph->outputs.count * sizeof *p->signals);
+    return key;
 }
 
 static ptq_status prepare(prediction *p, ptq_error *err)
@@ -235,8 +263,8 @@ static ptq_status predict(prediction *p, double *noise, ptq_error *err)
     PTQ_TRY(prepare(p, err));
     PTQ_TRY(ptq_pool_run(engine->pool, p->samples, find_signals, p, err));
     find_scales(p);
-    PTQ_TRY(ptq_progress_run(&engine->progress, "measuring sensitivity", engine->pool, p->samples,
-                             probe_sample, p, err));
+    PTQ_TRY(ptq_team_run(&engine->team, engine->pool,
+                         &(ptq_team_tasks){p->samples, probe_samples, squares_of, key_of, p}, err));
     for (size_t part = 0; part < parts; part++) {
         double mean = 0;
 
