@@ -1,6 +1,7 @@
 #include "calibration/rescale.h"
 
 #include "config/tuning.h"
+#include "graph/subgraphs.h"
 
 #include <math.h>
 
@@ -73,9 +74,10 @@ static void raise_tails(ptq_histogram *histogram, const ptq_histogram *peaks, si
 }
 
 /* The channels' extremes, each times the factor for its side. */
-static void list_peaks(const ptq_tensor_stats *stats, stretch factors, ptq_histogram *peaks)
+static void list_peaks(const ptq_tensor_stats *stats, stretch factors, size_t share,
+                       ptq_histogram *peaks)
 {
-    const uint64_t weight = stats->has_tokens ? PTQ_VALUES_AT_A_PEAK : 1;
+    const uint64_t weight = stats->has_tokens ? PTQ_MIN(share, (size_t)PTQ_VALUES_AT_A_PEAK) : 1;
 
     *peaks = (ptq_histogram){0};
     for (size_t c = 0; c < stats->channel_count; c++) {
@@ -115,14 +117,14 @@ static void complete(ptq_tensor_stats *stats, const ptq_tensor_stats *carried, s
     } else {
         stretch_channels(stats, *further, share);
     }
-    if (stats->effective) {
+    if (stats->effective && share > 1) {
         list_peaks(stats,
                    (stretch){{ratio_of(stats->effective, &stats->histogram, PTQ_POSITIVE),
                               ratio_of(stats->effective, &stats->histogram, PTQ_NEGATIVE)}},
-                   &peaks);
+                   share, &peaks);
         raise_tails(stats->effective, &peaks, share);
     }
-    list_peaks(stats, (stretch){{1, 1}}, &peaks);
+    list_peaks(stats, (stretch){{1, 1}}, share, &peaks);
     for (ptq_side side = 0; side < 2; side++)
         further->of[side] = fmaxf(ratio_of(&peaks, &stats->histogram, side), 1);
     raise_tails(&stats->histogram, &peaks, share);
@@ -133,11 +135,14 @@ ptq_status ptq_statistics_complete(ptq_statistics *few, const ptq_statistics *ca
 {
     stretch *stretches;
 
+    /* A statistics file may be of more samples than the job has. */
+    share = PTQ_MAX(share * carried->samples / few->samples, share);
+    few->samples = carried->samples;
     PTQ_NEW(stretches, &few->arena, graph->values.count, err);
     for (size_t id = 0; id < graph->values.count; id++)
         if (ptq_statistics_carry_whole(carried, graph->values.items[id]))
             few->of[id] = carried->of[id];
-    PTQ_EACH_NODE (node, graph)
+    PTQ_EACH_NODE_DEEP (node, graph)
         for (size_t slot = 0; slot < node->outputs.count; slot++) {
             const ptq_value *value = node->outputs.items[slot];
 

@@ -285,7 +285,7 @@ static ptq_status observe_again(const ptq_job *job, const ptq_data *data,
     for (size_t i = 0, counted = 0; i < samples; i++)
         skipped[i] = data->skipped[i] || counted++ % share;
     PTQ_TRY(create_statistics(job, data->model->target, calibrated, &wanted, err));
-    for (size_t id = 0; share > 1 && id < graph->values.count; id++)
+    for (size_t id = 0; id < graph->values.count; id++)
         if (ptq_statistics_carry_whole(carried, graph->values.items[id]))
             statistics->of[id] = NULL;
     PTQ_TRY(
@@ -297,7 +297,7 @@ static ptq_status observe_again(const ptq_job *job, const ptq_data *data,
                            .is_transformed = true};
     ptq_digest_add(&pass.variant, skipped, samples);
     PTQ_TRY(observe_transformed(job, &pass, calibrated, err));
-    return share > 1 ? ptq_statistics_complete(statistics, carried, graph, share, err) : PTQ_OK;
+    return ptq_statistics_complete(statistics, carried, graph, share, err);
 }
 
 ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data,
