@@ -10,7 +10,8 @@
 /* A block's length is a power of two between these. Sums over the longest stay exact in a float. */
 enum { PTQ_SHORTEST_BLOCK = 16, PTQ_LONGEST_BLOCK = 256 };
 
-/* Codes have 4, 5, 6 or 8 bits. The fewer, the more of their products add up in 16 bits. */
+/* Codes have 4 to 8 bits. The fewer, the more of their products add up in 16 bits. With 7 that is
+ * two, so codes may be larger where the activations are as much smaller. */
 typedef struct ptq_block_format {
     size_t bits, length;
 } ptq_block_format;

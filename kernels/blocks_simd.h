@@ -1,9 +1,9 @@
 /* The block products, written once for any vector width.
  *
  * The file that includes this has included its code_lanes.h. It supplies the tile's size in ROWS
- * and VECTORS, and two multiplications. `add_products` gives `partials` a run of weights of up to
+ * and VECTORS, and three multiplications. `add_products` gives `partials` a run of weights of up to
  * 6 bits before `widen` makes ints of them, and RUN is that run's length at 4 bits.
- * `add_byte_products` takes weights of 8 bits, less CENTRE. */
+ * `add_pairs` takes weights of 7 bits, and `add_byte_products` those of 8, less CENTRE. */
 #ifndef PTQ_KERNELS_BLOCKS_SIMD_H
 #define PTQ_KERNELS_BLOCKS_SIMD_H
 
@@ -66,7 +66,7 @@ INLINE void add_run(ints totals[ROWS][VECTORS], const uint32_t *codes, const int
 }
 
 INLINE void add_bytes(ints totals[ROWS][VECTORS], const uint32_t *codes, const int8_t *input,
-                      size_t length, size_t stride, int rows)
+                      size_t length, size_t stride, int rows, int bits)
 {
     const int8_t *end = input + length;
 
@@ -77,10 +77,13 @@ INLINE void add_bytes(ints totals[ROWS][VECTORS], const uint32_t *codes, const i
         fetch_ahead(codes);
         UNROLLED
         for (int v = 0; v < VECTORS; v++)
-            weights[v] = load(codes, v) ^ CENTRE * 0x01010101U;
-        EACH_IN_TILE (r, v, rows)
-            totals[r][v] =
-                add_byte_products(totals[r][v], weights[v], splat_word(input + r * stride));
+            weights[v] = load(codes, v) ^ (bits == 8 ? CENTRE * 0x01010101U : 0);
+        EACH_IN_TILE (r, v, rows) {
+            const words inputs = splat_word(input + r * stride);
+
+            totals[r][v] = bits == 8 ? add_byte_products(totals[r][v], weights[v], inputs)
+                                     : add_pairs(totals[r][v], weights[v], inputs);
+        }
         codes += COLUMNS;
         input += 4;
     } while (input < end);
@@ -91,8 +94,8 @@ INLINE void add_block(ints totals[ROWS][VECTORS], const uint32_t *codes, const i
 {
     const size_t run = one_run ? length : (size_t)RUN >> (bits - 4);
 
-    if (bits == 8) {
-        add_bytes(totals, codes, input, length, stride, rows);
+    if (bits >= 7) {
+        add_bytes(totals, codes, input, length, stride, rows, bits);
         return;
     }
     add_run(totals, codes, input, run, stride, rows, bits);
@@ -158,8 +161,10 @@ static void multiply(const ptq_block_product *product)
         multiply_tiles(*product, 4, false);
     else if (format.bits == 5)
         multiply_tiles(*product, 5, false);
-    else
+    else if (format.bits == 6)
         multiply_tiles(*product, 6, false);
+    else
+        multiply_tiles(*product, 7, false);
 }
 
 /* A code is masked where it lies in its half of a word, so its sum is a power of two too large. */

@@ -15,6 +15,7 @@ INLINE ints widen(partials sums)
     return sums;
 }
 
+#define add_pairs add_products
 #define add_byte_products add_products
 
 #include "kernels/blocks_simd.h"

@@ -153,15 +153,15 @@ static void check_near_float(const problem *p, const float *out)
 
 static void every_instruction_set_gives_the_same_bits(void **state)
 {
-    static const size_t widths[] = {4, 5, 6, 8};
+    static const size_t widths[] = {4, 5, 6, 7, 8};
     problem *p = allocate(1, sizeof *p);
     uint64_t seed = 0;
 
     (void)state;
-    for (int round = 0; round < 80; round++) {
+    for (int round = 0; round < 100; round++) {
         float out[PTQ_ISA_COUNT][(MOST_ROWS + 1) * STRIDE] = {{0}};
 
-        fill(p, &seed, widths[round / 4 % 4], round % 4 == 0);
+        fill(p, &seed, widths[round / 4 % PTQ_COUNT(widths)], round % 4 == 0);
         for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
             const ptq_block_kernels kernels = ptq_kernels_for(isa).blocks;
 

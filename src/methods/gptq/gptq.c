@@ -6,6 +6,11 @@
 #include <math.h>
 #include <string.h>
 
+static size_t span_of(const ptq_panel *p)
+{
+    return PTQ_MIN(ptq_round_up(PTQ_PANEL_SPAN, p->batch), p->hessian->size);
+}
+
 static ptq_status panel_create(ptq_panel *p, ptq_arena *arena, ptq_error *err)
 {
     const size_t count = p->hessian->size * p->width;
@@ -17,6 +22,7 @@ static ptq_status panel_create(ptq_panel *p, ptq_arena *arena, ptq_error *err)
     PTQ_NEW(p->zeros, arena, p->blocks * p->width, err);
     PTQ_NEW(p->feedback, arena, p->batch * p->width, err);
     PTQ_NEW(p->targets, arena, p->batch * p->width, err);
+    PTQ_RESERVE(p->far_feedback, arena, span_of(p) * p->width, err);
     PTQ_NEW(p->losses, arena, p->width, err);
     PTQ_NEW(p->none, arena, p->width, err);
     if (p->hessian->low_rank)
@@ -115,17 +121,6 @@ static void round_run(const ptq_panel *p, size_t first, const float *feedback)
     }
 }
 
-/* out = left · runs, where `left` has that many rows, and a column for each run from `first` on. */
-static ptq_status multiply_runs(const ptq_panel *p, ptq_operand left, size_t rows,
-                                const float *runs, size_t first, float *out, ptq_error *err)
-{
-    return ptq_multiply_strided(
-        p->hessian->kernels,
-        (ptq_strided_product){rows, p->width, p->hessian->size - first, left,
-                              ptq_rows_at(runs + first * p->width, p->width), .out = out},
-        err);
-}
-
 /* Keeps the sums of a low-rank Hessian in step with the errors. */
 static ptq_status project_errors(const ptq_panel *p, size_t first, size_t end, ptq_accumulation how,
                                  ptq_error *err)
@@ -136,19 +131,39 @@ static ptq_status project_errors(const ptq_panel *p, size_t first, size_t end, p
                    : PTQ_OK;
 }
 
-/* For a batch: lowerᵀ times the errors of all the later places. */
+/* For the places of `to`: lowerᵀ times the errors of the later places `from`. */
+static ptq_status pass_errors(const ptq_panel *p, ptq_places to, ptq_places from,
+                              ptq_accumulation how, float *out, ptq_error *err)
+{
+    const size_t size = p->hessian->size, first = from.count ? from.first : 0;
+
+    return ptq_multiply_strided(
+        p->hessian->kernels,
+        (ptq_strided_product){to.count, p->width, from.count,
+                              ptq_columns_at(p->hessian->lower + first * size + to.first, size),
+                              ptq_rows_at(p->errors + first * p->width, p->width), out,
+                              .accumulation = how},
+        err);
+}
+
+/* For a batch: lowerᵀ times the errors of all the later places. Spans count from the last place. */
 static ptq_status find_feedback(const ptq_panel *p, size_t first, size_t end, ptq_error *err)
 {
-    const size_t size = p->hessian->size;
+    const size_t size = p->hessian->size, span = span_of(p), near = (size - end) % span;
+    const size_t span_end = end + near, span_first = span_end - PTQ_MIN(span_end, span);
     const ptq_projection errors = {p->hessian, p->width, p->errors, p->sums};
+    const ptq_places batch = {first, end - first};
 
-    memset(p->feedback, 0, p->batch * p->width * sizeof(float));
-    if (end == size)
-        return PTQ_OK;
-    if (p->sums)
-        return ptq_low_rank_feedback(&errors, (ptq_places){first, end - first}, p->feedback, err);
-    return multiply_runs(p, ptq_columns_at(p->hessian->lower + end * size + first, size),
-                         end - first, p->errors, end, p->feedback, err);
+    if (p->sums) {
+        memset(p->feedback, 0, p->batch * p->width * sizeof(float));
+        return end < size ? ptq_low_rank_feedback(&errors, batch, p->feedback, err) : PTQ_OK;
+    }
+    if (!near)
+        PTQ_TRY(pass_errors(p, (ptq_places){span_first, end - span_first},
+                            (ptq_places){end, size - end}, PTQ_OVERWRITE, p->far_feedback, err));
+    memcpy(p->feedback, p->far_feedback + (first - span_first) * p->width,
+           batch.count * p->width * sizeof(float));
+    return pass_errors(p, batch, (ptq_places){end, near}, PTQ_ADD_TO, p->feedback, err);
 }
 
 /* out = those rows of the matrix, times the runs. */
@@ -159,8 +174,12 @@ static ptq_status multiply_matrix(const ptq_projection *runs, const ptq_panel *p
 
     if (p->sums)
         return ptq_low_rank_multiply(runs, places, out, err);
-    return multiply_runs(p, ptq_rows_at(p->hessian->matrix + places.first * size, size),
-                         places.count, runs->runs, 0, out, err);
+    return ptq_multiply_strided(
+        p->hessian->kernels,
+        (ptq_strided_product){places.count, p->width, size,
+                              ptq_rows_at(p->hessian->matrix + places.first * size, size),
+                              ptq_rows_at(runs->runs, p->width), .out = out},
+        err);
 }
 
 /* The loss is |lowerᵀ · errors|². From the last place down, each code makes one term smallest. */

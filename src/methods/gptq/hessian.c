@@ -277,42 +277,64 @@ ptq_status ptq_hessian_factor(ptq_hessian *hessian, float damping, ptq_pool *poo
     return PTQ_OK;
 }
 
-/* One block of `right`'s rows in a solution with `lower` or its transpose, given those before or
- * after it. */
-static ptq_status solve_block(const ptq_hessian *h, size_t first, bool transposed, float *right,
-                              size_t width, ptq_error *err)
-{
-    const size_t size = h->size, end = PTQ_MIN(first + BLOCK, size);
-    ptq_strided_product known = {end - first,
-                                 width,
-                                 first,
-                                 ptq_rows_at(h->lower + first * size, size),
-                                 ptq_rows_at(right, width),
-                                 right + first * width,
-                                 .accumulation = PTQ_SUBTRACT_FROM};
+/* A solution with `lower`, from the first row on, or with its transpose, from the last. */
+typedef struct substitution {
+    const ptq_hessian *hessian;
+    bool transposed;
+    float *right;
+    size_t width;
+} substitution;
 
-    if (transposed) {
-        known.depth = size - end;
-        known.left = ptq_columns_at(h->lower + (known.depth ? end * size + first : 0), size);
-        known.right.data += end * width;
+/* Takes what the solved rows `known` contribute from the rows `open`. */
+static ptq_status subtract_known(const substitution *s, ptq_places open, ptq_places known,
+                                 ptq_error *err)
+{
+    const size_t size = s->hessian->size;
+    const float *lower = s->hessian->lower;
+
+    if (!known.count)
+        return PTQ_OK;
+    return ptq_multiply_strided(
+        s->hessian->kernels,
+        (ptq_strided_product){open.count, s->width, known.count,
+                              s->transposed
+                                  ? ptq_columns_at(lower + known.first * size + open.first, size)
+                                  : ptq_rows_at(lower + open.first * size + known.first, size),
+                              ptq_rows_at(s->right + known.first * s->width, s->width),
+                              s->right + open.first * s->width, .accumulation = PTQ_SUBTRACT_FROM},
+        err);
+}
+
+/* Solves the rows in steps of a tile, and each tile in steps of a block. */
+static ptq_status substitute(const substitution *s, ptq_places rows, size_t step, ptq_error *err)
+{
+    const size_t size = s->hessian->size;
+
+    for (size_t done = 0; done < rows.count; done += step) {
+        const size_t count = PTQ_MIN(step, rows.count - done);
+        const size_t first = rows.first + (s->transposed ? rows.count - done - count : done);
+        const ptq_places open = {first, count};
+
+        PTQ_TRY(subtract_known(s, open,
+                               (ptq_places){s->transposed ? first + count : rows.first, done}, err));
+        if (step > BLOCK)
+            PTQ_TRY(substitute(s, open, BLOCK, err));
+        else
+            cblas_strsm(CblasRowMajor, CblasLeft, CblasLower,
+                        s->transposed ? CblasTrans : CblasNoTrans, CblasNonUnit, (int)count,
+                        (int)s->width, 1, s->hessian->lower + first * size + first, (int)size,
+                        s->right + first * s->width, (int)s->width);
     }
-    PTQ_TRY(ptq_multiply_strided(h->kernels, known, err));
-    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, transposed ? CblasTrans : CblasNoTrans,
-                CblasNonUnit, (int)known.rows, (int)width, 1, h->lower + first * size + first,
-                (int)size, known.out, (int)width);
     return PTQ_OK;
 }
 
 ptq_status ptq_hessian_solve(const ptq_hessian *hessian, float *right, size_t width,
                              ptq_arena *scratch, ptq_error *err)
 {
-    const size_t blocks = ptq_divide_up(hessian->size, BLOCK);
+    const ptq_places all = {0, hessian->size};
 
     if (hessian->low_rank)
         return ptq_low_rank_solve(hessian, right, width, scratch, err);
-    for (size_t block = 0; block < blocks; block++)
-        PTQ_TRY(solve_block(hessian, block * BLOCK, false, right, width, err));
-    for (size_t block = blocks; block-- > 0;)
-        PTQ_TRY(solve_block(hessian, block * BLOCK, true, right, width, err));
-    return PTQ_OK;
+    PTQ_TRY(substitute(&(substitution){hessian, false, right, width}, all, TILE, err));
+    return substitute(&(substitution){hessian, true, right, width}, all, TILE, err);
 }

@@ -4,8 +4,9 @@
 
 #include "methods/gptq/block_steps.h"
 
-/* Places whose errors reach each other directly; earlier ones arrive through one GEMM. */
-enum { PTQ_PANEL_BATCH = 32 };
+/* Places whose errors reach each other directly; earlier ones arrive through a GEMM. That is
+ * quicker on more rows, so one serves a whole span of batches for the places outside it. */
+enum { PTQ_PANEL_BATCH = 32, PTQ_PANEL_SPAN = 384 };
 
 /* Rows of weights side by side, each with one widening, as trials that are rounded together. Each
  * array has a run of `width` for each place of the Hessian's order, or for each block of the grid.
@@ -20,6 +21,7 @@ typedef struct ptq_panel {
     float *codes; /* as their levels */
     float *scales, *zeros;
     float *feedback, *targets; /* for one batch */
+    float *far_feedback;       /* for one span */
     float *losses;             /* one run */
     float *none;               /* one run of zeros */
     float *sums;               /* for a low-rank Hessian: a run for each of its rows */

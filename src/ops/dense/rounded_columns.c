@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum { LENGTH = PTQ_LONGEST_BLOCK, PER_WORD = 4, WORDS = LENGTH / PER_WORD, WIDEST_PANEL = 64 };
-enum { ZERO = 128, BLOCK_ROWS = PTQ_FIRST_CODE_ROW + WORDS };
+/* Two products of a signed code and an unsigned one then fit in 16 bits, which saves x86 without
+ * VNNI a third of its instructions. */
+enum { MOST_CODE = 90, ZERO = MOST_CODE, BLOCK_ROWS = PTQ_FIRST_CODE_ROW + WORDS };
 
 static const float no_values[WIDEST_PANEL];
 
@@ -32,7 +34,7 @@ static void round_tile(tile *restrict t, uint32_t *restrict words, size_t stride
         for (size_t i = 0; i < t->width; i++)
             factors[i] = PTQ_MAX(factors[i], fabsf(t->rows[row][i]));
     for (size_t i = 0; i < t->width; i++) {
-        t->scales[i] = PTQ_MAX(factors[i], 1e-30F) / INT8_MAX;
+        t->scales[i] = PTQ_MAX(factors[i], 1e-30F) / MOST_CODE;
         factors[i] = 1 / t->scales[i];
         t->sums[i] = 0;
     }
@@ -65,7 +67,7 @@ static void transpose_tile(const ptq_rounded_columns *c, const tile *t, const ui
                      &(ptq_shape){2, {(int64_t)t->width, WORDS}}, sizeof *words);
     for (size_t i = 0; i < t->width; i++, codes += c->blocks * LENGTH) {
         for (size_t j = 0; j < LENGTH; j++)
-            codes[j] ^= INT8_MIN;
+            codes[j] = (int8_t)((uint8_t)codes[j] - ZERO);
         c->codes.summaries[(first + i) * c->blocks + block] =
             (ptq_block_summary){t->scales[i], (float)t->sums[i] - ZERO * LENGTH};
     }
@@ -111,25 +113,37 @@ ptq_status ptq_round_columns(ptq_rounded_columns *c, const float *rows, size_t r
 typedef struct product {
     const ptq_rounded_columns *left, *right;
     float *out;
+    size_t task_columns;
 } product;
 
-static ptq_status multiply_panel(void *context, size_t panel, size_t worker, ptq_error *err)
+static void multiply_band(const product *p, size_t row, size_t end, size_t column)
 {
-    const product *p = context;
-    const size_t blocks = p->left->blocks, width = p->right->kernels->columns;
-    const size_t column = panel * width, row = p->left == p->right ? column : 0;
+    const size_t blocks = p->left->blocks;
 
-    (void)worker, (void)err;
     p->right->kernels->multiply(&(ptq_block_product){
-        {8, LENGTH},
+        {7, LENGTH},
         blocks,
-        p->left->count - row,
-        PTQ_MIN(width, p->right->count - column),
+        end - row,
+        PTQ_MIN(p->right->kernels->columns, p->right->count - column),
         {p->left->codes.codes + row * blocks * LENGTH, p->left->codes.summaries + row * blocks},
         p->right->panels + column * blocks * BLOCK_ROWS,
         no_values,
         p->out + row * p->right->count + column,
         p->right->count});
+}
+
+/* A band of the left side meets several panels while it is in the cache. */
+static ptq_status multiply_panels(void *context, size_t index, size_t worker, ptq_error *err)
+{
+    enum { BAND = 32 };
+    const product *p = context;
+    const size_t first = index * p->task_columns;
+    const size_t end = PTQ_MIN(first + p->task_columns, p->right->count);
+
+    (void)worker, (void)err;
+    for (size_t row = p->left == p->right ? first : 0; row < p->left->count; row += BAND)
+        for (size_t column = first; column < end; column += p->right->kernels->columns)
+            multiply_band(p, row, PTQ_MIN(row + BAND, p->left->count), column);
     return PTQ_OK;
 }
 
@@ -137,8 +151,9 @@ static ptq_status multiply_panel(void *context, size_t panel, size_t worker, ptq
 ptq_status ptq_multiply_columns(const ptq_rounded_columns *left, const ptq_rounded_columns *right,
                                 float *out, ptq_pool *pool, ptq_error *err)
 {
-    product p = {left, right, out};
+    enum { WIDE_MATRIX = 2048 };
+    product p = {left, right, out,
+                 right->count < WIDE_MATRIX ? right->kernels->columns : WIDEST_PANEL};
 
-    return ptq_pool_run(pool, ptq_divide_up(right->count, right->kernels->columns), multiply_panel,
-                        &p, err);
+    return ptq_pool_run(pool, ptq_divide_up(right->count, p.task_columns), multiply_panels, &p, err);
 }

@@ -1,5 +1,5 @@
-/* Products of the columns of tall matrices, on the integer kernels. Each column is rounded to 8
- * bits in blocks of rows, which leaves an error far below that of sampling the rows. */
+/* Products of the columns of tall matrices, on the integer kernels. Each column is rounded to
+ * 181 levels in blocks of rows, which leaves an error far below that of sampling the rows. */
 #ifndef PTQ_OPS_DENSE_ROUNDED_COLUMNS_H
 #define PTQ_OPS_DENSE_ROUNDED_COLUMNS_H
 

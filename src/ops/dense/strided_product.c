@@ -14,7 +14,7 @@ enum { MOST_ROWS = 384, ROW_UNIT = 24, MOST_STEPS = 256, WIDEST_PANEL = 64 };
 typedef struct workspace {
     float panel[MOST_STEPS * WIDEST_PANEL], zeros[WIDEST_PANEL];
     ptrdiff_t rows[MOST_ROWS], steps[MOST_STEPS];
-    float left[]; /* of a transposed matrix: groups of ROW_UNIT rows, each by step */
+    float left[]; /* a copy; of a transposed matrix, in groups of ROW_UNIT rows, each by step */
 } workspace;
 
 /* The CPU does not foresee reads that are a page apart. */
@@ -25,12 +25,27 @@ static inline void fetch(const float *values, size_t count)
         __builtin_prefetch(values + i);
 }
 
-/* Steps that lie a power of two apart would evict each other from the cache, so they are copied. */
+/* Lines that lie a power of two apart would evict each other from the cache, so they are copied. */
+static bool copies_left(ptq_operand left)
+{
+    enum { PAGE_FLOATS = 1024 };
+
+    return left.transposed || left.stride % PAGE_FLOATS == 0;
+}
+
 static void place_left(ptq_operand left, size_t row, size_t step, workspace *w,
                        ptq_gemm_block *block)
 {
     const size_t rows = block->row_count, steps = block->step_count;
+    const bool copies = copies_left(left);
 
+    for (size_t r = 0; copies && !left.transposed && r < rows; r++) {
+        const float *from = left.data + (row + r) * left.stride + step;
+
+        if (r + 1 < rows)
+            fetch(from + left.stride, steps);
+        memcpy(w->left + r * steps, from, steps * sizeof *from);
+    }
     for (size_t s = 0; left.transposed && s < steps; s++) {
         const float *from = left.data + (step + s) * left.stride + row;
         float *to = w->left + s * ROW_UNIT;
@@ -46,11 +61,11 @@ static void place_left(ptq_operand left, size_t row, size_t step, workspace *w,
     for (size_t r = 0; r < rows; r++)
         w->rows[r] =
             (ptrdiff_t)(sizeof(float) * (left.transposed ? (r - r % ROW_UNIT) * steps + r % ROW_UNIT
-                                                         : r * left.stride));
+                                                         : r * (copies ? steps : left.stride)));
     for (size_t s = 0; s < steps; s++)
         w->steps[s] = (ptrdiff_t)(sizeof(float) * s * (left.transposed ? ROW_UNIT : 1));
     block->input =
-        (const uint8_t *)(left.transposed ? w->left : left.data + row * left.stride + step);
+        (const uint8_t *)(copies ? w->left : left.data + row * left.stride + step);
     block->in_fours = !left.transposed;
 }
 
@@ -104,7 +119,7 @@ ptq_status ptq_multiply_strided(const ptq_kernels *kernels, ptq_strided_product 
 {
     const size_t rows = ptq_even_part(p.rows, MOST_ROWS, ROW_UNIT);
     const size_t steps = ptq_even_part(p.depth, MOST_STEPS, 4);
-    const size_t bytes = sizeof(workspace) + (p.left.transposed ? rows * steps * sizeof(float) : 0);
+    const size_t bytes = sizeof(workspace) + (copies_left(p.left) ? rows * steps * sizeof(float) : 0);
     char *memory = malloc(bytes + PTQ_ALIGNMENT); /* an arena would zero it */
 
     PTQ_TRY_MEMORY(memory, err);
