@@ -147,6 +147,11 @@ float ptq_tensor_doubt(const ptq_tensor_stats *stats)
     return expf(logs / (float)stats->channel_count);
 }
 
+float ptq_tensor_reach(const ptq_tensor_stats *stats)
+{
+    return fmaxf(stats->histogram.max, -stats->histogram.min);
+}
+
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel)
 {
     return ptq_exact_sum_value(&stats->channels[channel].sum) / (double)stats->positions;

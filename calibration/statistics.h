@@ -87,6 +87,9 @@ float ptq_tensor_doubt(const ptq_tensor_stats *stats);
 ptq_status ptq_statistics_add_headroom(ptq_statistics *statistics, const ptq_value *value,
                                        ptq_error *err);
 
+/* The largest magnitude seen. */
+float ptq_tensor_reach(const ptq_tensor_stats *stats);
+
 double ptq_channel_mean(const ptq_tensor_stats *stats, size_t channel);
 double ptq_channel_variance(const ptq_tensor_stats *stats, size_t channel);
 

@@ -22,7 +22,7 @@ static const ptq_target *const targets[] = {
 ptq_status ptq_target_choose(ptq_target_name name, ptq_format format, const ptq_target **target,
                              ptq_error *err)
 {
-    const char *word = ptq_key_find("target", false)->choices[name];
+    const char *word = ptq_target_word(name);
     const ptq_target *usual = NULL, *chosen = NULL;
 
     for (size_t i = PTQ_COUNT(targets); i-- > 0;) {
@@ -49,7 +49,7 @@ ptq_target_name ptq_target_asked(const ptq_options *options)
 
 ptq_status ptq_target_settle_options(ptq_options *options, ptq_error *err)
 {
-    const char *word = ptq_key_find("target", false)->choices[options->target];
+    const char *word = ptq_target_word(options->target);
 
     for (size_t i = 0; i < PTQ_COUNT(targets); i++)
         if (strcmp(targets[i]->name, word) == 0 && targets[i]->settle_options)

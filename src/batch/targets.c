@@ -8,11 +8,6 @@
 
 static const char placeholder[] = "{target}";
 
-const char *ptq_target_word(ptq_target_name target)
-{
-    return ptq_key_find("target", false)->choices[target];
-}
-
 size_t ptq_options_target_count(const ptq_options *options)
 {
     return 1 + options->more_targets.count;

@@ -2,10 +2,7 @@
 #ifndef PTQ_BATCH_TARGETS_H
 #define PTQ_BATCH_TARGETS_H
 
-#include "config/options.h"
-
-/* As the key `target` spells it. */
-const char *ptq_target_word(ptq_target_name target);
+#include "config/keys.h"
 
 /* How many jobs the options make: 1, unless `target` is a list. */
 size_t ptq_options_target_count(const ptq_options *options);

@@ -322,3 +322,8 @@ void ptq_key_copy(const ptq_key *key, void *to, const void *from)
 {
     memcpy((char *)to + key->offset, (const char *)from + key->offset, key->size);
 }
+
+const char *ptq_target_word(ptq_target_name target)
+{
+    return ptq_key_find("target", false)->choices[target];
+}

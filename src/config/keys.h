@@ -74,4 +74,7 @@ bool ptq_key_is_written(const ptq_key *key);
 /* Copies the key's field between two of its owners. */
 void ptq_key_copy(const ptq_key *key, void *to, const void *from);
 
+/* As a config spells it. */
+const char *ptq_target_word(ptq_target_name target);
+
 #endif

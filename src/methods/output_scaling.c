@@ -11,7 +11,7 @@
 /* A channel that is next to nothing stays so, or its bias would outgrow the sums. */
 static void choose_factors(const ptq_tensor_stats *stats, float *factors)
 {
-    const float widest = fmaxf(stats->histogram.max, -stats->histogram.min);
+    const float widest = ptq_tensor_reach(stats);
     const double margin = ptq_tensor_margin(stats);
 
     for (size_t c = 0; c < stats->channel_count; c++) {
@@ -35,7 +35,7 @@ static ptq_status scale_result(ptq_layer *layer, ptq_statistics *statistics, ptq
     choose_factors(stats, factors);
     for (size_t row = 0; row < layer->rows; row++)
         inverses[row] = 1 / factors[row];
-    PTQ_TRY(ptq_layer_scale(layer, NULL, factors, err));
+    PTQ_TRY(ptq_layer_scale_rows(layer, factors, err));
     PTQ_TRY(ptq_layer_map_bias(layer, factors, NULL, err));
 
     PTQ_TRY(ptq_value_derive(node->graph, result->name, "_e", &scaled, err));

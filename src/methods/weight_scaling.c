@@ -64,9 +64,7 @@ ptq_status ptq_scale_weights(ptq_weight_scaler scaler, ptq_layer *layer, const f
     scaling s = {layer,
                  inputs,
                  rows,
-                 .shape = {4,
-                           {(int64_t)layer->groups, (int64_t)layer->group_outputs,
-                            (int64_t)layer->taps, (int64_t)layer->group_inputs}},
+                 .shape = ptq_layer_parts(layer),
                  .scaled = {.type = old->type, .shape = old->shape},
                  .cache = scaler.cache};
     int64_t step = 0;

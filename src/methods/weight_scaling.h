@@ -12,7 +12,7 @@ typedef struct ptq_weight_scaler {
     ptq_weight_cache *cache;
 } ptq_weight_scaler;
 
-/* As ptq_layer_scale. */
+/* By a factor for each input channel and for each row. NULL leaves those. */
 ptq_status ptq_scale_weights(ptq_weight_scaler scaler, ptq_layer *layer, const float *inputs,
                              const float *rows, ptq_error *err);
 

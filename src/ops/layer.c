@@ -107,9 +107,7 @@ ptq_status ptq_layer_window(const ptq_layer *layer, const ptq_shape *input, ptq_
 
 static ptq_tensor rows_view(const ptq_layer *layer)
 {
-    return (ptq_tensor){.shape = {4,
-                                  {(int64_t)layer->groups, (int64_t)layer->group_outputs,
-                                   (int64_t)layer->taps, (int64_t)layer->group_inputs}}};
+    return (ptq_tensor){.shape = ptq_layer_parts(layer)};
 }
 
 void ptq_layer_copy_rows(const ptq_layer *layer, const ptq_tensor *weights, void *rows)

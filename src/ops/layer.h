@@ -20,6 +20,14 @@ typedef struct ptq_layer {
     bool convolves;
 } ptq_layer;
 
+/* The axes that `strides` go along. */
+static inline ptq_shape ptq_layer_parts(const ptq_layer *layer)
+{
+    return (ptq_shape){4,
+                       {(int64_t)layer->groups, (int64_t)layer->group_outputs,
+                        (int64_t)layer->taps, (int64_t)layer->group_inputs}};
+}
+
 /* Whether the node is a Conv, ConvTranspose, Gemm or MatMul with a constant, non-empty filter or
  * matrix as its second input. */
 bool ptq_layer_find(ptq_node *node, ptq_layer *layer);

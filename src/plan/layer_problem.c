@@ -21,9 +21,7 @@ ptq_qmatrix ptq_layer_storage(const ptq_plan *plan, const ptq_layer *layer)
     const ptq_node_plan *chosen = ptq_plan_of(plan, layer->node);
     const ptq_scheme *scheme = &chosen->scheme;
     const ptq_tensor *weights = layer->weights->constant;
-    const ptq_shape parts = {4,
-                             {(int64_t)layer->groups, (int64_t)layer->group_outputs,
-                              (int64_t)layer->taps, (int64_t)layer->group_inputs}};
+    const ptq_shape parts = ptq_layer_parts(layer);
     ptq_qmatrix matrix = {
         ptq_storage_named(ptq_weight_type_name(scheme->weights.type)),
         layer->rows,

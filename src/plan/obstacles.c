@@ -114,7 +114,7 @@ static ptq_status find_growing_states(ptq_plan *plan, ptq_error *err)
             ptq_state_find(plan, i, &state) ? stats_of(plan, state.input) : NULL;
 
         /* Within ±1 it is a blend of bounded values, as a GRU's is. */
-        if (!stats || fmaxf(stats->histogram.max, -stats->histogram.min) <= 1)
+        if (!stats || ptq_tensor_reach(stats) <= 1)
             continue;
         flags[state.input->id] |= FROM_STATE;
         flags[state.output->id] |= TO_STATE;

@@ -139,7 +139,7 @@ static ptq_status scale_rows(ptq_layer *layer, const float *factors, ptq_error *
     ptq_arena *arena = layer->node->graph->arena;
     ptq_qtype *scaled;
 
-    PTQ_TRY(ptq_layer_scale(layer, NULL, factors, err));
+    PTQ_TRY(ptq_layer_scale_rows(layer, factors, err));
     layer->weights->learned = learned;
     if (!learned || (learned->count != 1 && learned->count != layer->rows))
         return PTQ_OK;

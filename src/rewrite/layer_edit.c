@@ -40,32 +40,20 @@ static ptq_status store(const ptq_layer *layer, size_t slot, ptq_tensor values, 
     return ptq_replace_constant(layer->node, slot, &values, err);
 }
 
-/* `strides` lead from group, output, tap and input to a factor. */
-static void multiply(const ptq_layer *layer, float *weights, const float *factors,
-                     ptq_strides strides)
-{
-    const ptq_shape shape = {4,
-                             {(int64_t)layer->groups, (int64_t)layer->group_outputs,
-                              (int64_t)layer->taps, (int64_t)layer->group_inputs}};
-    const ptq_strides views[] = {layer->strides, strides};
-
-    for (ptq_walk w = ptq_walk_start(&shape, views, 2); factors && !w.done; ptq_walk_next(&w))
-        for (int64_t i = 0; i < w.length; i++)
-            weights[w.offset[0] + i] *= factors[w.offset[1] + i * w.step[1]];
-}
-
-ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows, ptq_error *err)
+ptq_status ptq_layer_scale_rows(ptq_layer *layer, const float *factors, ptq_error *err)
 {
     ptq_arena *arena = layer->node->graph->arena;
     const ptq_tensor *old = layer->weights->constant;
+    const ptq_shape shape = ptq_layer_parts(layer);
+    const ptq_strides views[] = {layer->strides, {{(int64_t)layer->group_outputs, 1}}};
     ptq_tensor scaled = {.type = PTQ_F32, .shape = old->shape};
 
     PTQ_TRY(ptq_tensor_alloc(&scaled, arena, err));
     ptq_convert(scaled.data, PTQ_F32, old->data, old->type, ptq_tensor_count(old));
     ptq_tensor_release(old);
-
-    multiply(layer, scaled.data, inputs, (ptq_strides){{(int64_t)layer->group_inputs, 0, 0, 1}});
-    multiply(layer, scaled.data, rows, (ptq_strides){{(int64_t)layer->group_outputs, 1}});
+    for (ptq_walk w = ptq_walk_start(&shape, views, 2); !w.done; ptq_walk_next(&w))
+        for (int64_t i = 0; i < w.length; i++)
+            ((float *)scaled.data)[w.offset[0] + i] *= factors[w.offset[1] + i * w.step[1]];
     PTQ_TRY(store(layer, 1, scaled, arena, err));
     layer->weights = layer->node->inputs.items[1];
     return PTQ_OK;

@@ -12,9 +12,7 @@ ptq_status ptq_replace_constant(ptq_node *node, size_t slot, const ptq_tensor *t
 /* Changes the basis of a float32 gain or bias, where the node has one. */
 ptq_status ptq_change_vector(ptq_node *node, size_t slot, ptq_basis_change change, ptq_error *err);
 
-/* Multiplies the weights by a factor for each input channel and for each row. NULL leaves those. */
-ptq_status ptq_layer_scale(ptq_layer *layer, const float *inputs, const float *rows,
-                           ptq_error *err);
+ptq_status ptq_layer_scale_rows(ptq_layer *layer, const float *factors, ptq_error *err);
 
 /* Not for a MatMul, which has no bias. */
 ptq_status ptq_layer_set_bias(const ptq_layer *layer, const float *bias, ptq_error *err);

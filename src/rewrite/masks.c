@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static const float shallow = -10000, least_half = -65504;
+static const float shallow = -10000, least_half = -PTQ_LARGEST_HALF;
 
 /* A value of 0 stays so, and a very low one stays very low. */
 static bool carries_mask(const ptq_node *node, size_t slot)

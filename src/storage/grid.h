@@ -86,7 +86,7 @@ static inline float ptq_round_to_half(float size, float least)
     const word nearest = {.bits = (subnormal.bits & is_small) | (normal & ~is_small)};
     const float above = PTQ_MAX(nearest.real, least);
 
-    return PTQ_MIN(above, 65504);
+    return PTQ_MIN(above, PTQ_LARGEST_HALF);
 }
 
 static inline float ptq_grid_level(const ptq_grid *grid, int code)

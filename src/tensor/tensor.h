@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+#define PTQ_LARGEST_HALF 65504.0F /* of float16 */
+
 typedef enum ptq_dtype {
     PTQ_NO_TYPE, /* not stated, or one that we cannot hold, such as strings */
     PTQ_F32,

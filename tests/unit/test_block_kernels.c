@@ -161,7 +161,7 @@ static void every_instruction_set_gives_the_same_bits(void **state)
     for (int round = 0; round < 100; round++) {
         float out[PTQ_ISA_COUNT][(MOST_ROWS + 1) * STRIDE] = {{0}};
 
-        fill(p, &seed, widths[round / 4 % PTQ_COUNT(widths)], round % 4 == 0);
+        fill(p, &seed, widths[round / 4 % 5], round % 4 == 0);
         for (ptq_isa isa = 0; isa < PTQ_ISA_COUNT; isa = ptq_isa_next(isa)) {
             const ptq_block_kernels kernels = ptq_kernels_for(isa).blocks;
 

@@ -18,13 +18,7 @@ static ptq_status add_value(const ptq_node *node, const char *suffix, const ptq_
 static ptq_status replace(ptq_node *node, const char *op, ptq_value *left, ptq_value *right,
                           ptq_error *err)
 {
-    ptq_node *made;
-
-    PTQ_TRY(ptq_node_insert_call(node->graph, node, op, (ptq_value *[]){left, right}, 2,
-                                 node->outputs.items[0], &made, err));
-    made->name = node->name;
-    ptq_node_remove(node);
-    return PTQ_OK;
+    return ptq_node_become(node, op, (ptq_value *[]){left, right}, 2, err);
 }
 
 static ptq_status replace_by_product(ptq_node *node, ptq_value *input, double factor,

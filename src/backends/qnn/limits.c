@@ -118,7 +118,7 @@ static float reach_of(const ptq_plan *plan, const ptq_values *values)
         const ptq_tensor_stats *stats = value ? ptq_statistics_of(plan->statistics, value) : NULL;
 
         if (stats)
-            reach = fmaxf(reach, fmaxf(stats->histogram.max, -stats->histogram.min));
+            reach = fmaxf(reach, ptq_tensor_reach(stats));
     }
     return reach;
 }
@@ -126,14 +126,13 @@ static float reach_of(const ptq_plan *plan, const ptq_values *values)
 /* The check computes in float32, and would not show it. */
 ptq_status ptq_qnn_refuse_overflows(ptq_plan *plan, ptq_error *err)
 {
-    const float largest_half = 65504;
 
     PTQ_EACH_NODE (node, plan->graph) {
         if (!plan->statistics || ptq_plan_of(plan, node)->mode != PTQ_LEFT_FLOAT ||
             !has_operator(plan, node))
             continue;
         const float reach = fmaxf(reach_of(plan, &node->inputs), reach_of(plan, &node->outputs));
-        if (reach > largest_half)
+        if (reach > PTQ_LARGEST_HALF)
             return ptq_fail(err, PTQ_ERR_MODEL,
                             "%s: %s node '%s' would run in float16 on the HTP, and its values "
                             "reach %.3g; scale them down, or do that step in your program",

@@ -7,8 +7,8 @@
 #include <string.h>
 
 /* The first leaves room for new samples. Under the second, most values would be subnormal. */
-static const float largest_activation = 65504.0F / 4, smallest_activation = 0x1p-8F;
-static const float largest_half = 65504, smallest_half = 0x1p-24F, largest_code = 448;
+static const float largest_activation = PTQ_LARGEST_HALF / 4, smallest_activation = 0x1p-8F;
+static const float smallest_half = 0x1p-24F, largest_code = 448;
 
 typedef struct narrowing {
     const ptq_plan *plan;
@@ -60,7 +60,7 @@ static bool constant_fits(const ptq_tensor *constant, float headroom)
         return false;
     for (size_t i = 0, count = ptq_tensor_count(constant); i < count; i++)
         largest = fmax(largest, fabs(ptq_tensor_real(constant, i)));
-    return largest == 0 || (largest >= 0x1p-14 && largest * headroom <= largest_half);
+    return largest == 0 || (largest >= 0x1p-14 && largest * headroom <= PTQ_LARGEST_HALF);
 }
 
 static bool needs_float32(ptq_obstacle obstacle)
@@ -85,7 +85,7 @@ static bool fits(const narrowing *n, const ptq_value *value)
                (ptq_node_has(reader, PTQ_OP_QUANTIZES) ||
                 (ptq_node_has(reader, PTQ_OP_CLAMPS) && fits(n, reader->outputs.items[0])));
 
-    const float reach = fmaxf(stats->histogram.max, -stats->histogram.min);
+    const float reach = ptq_tensor_reach(stats);
     return !stats->unbounded && !needs_float32(plan->obstacles[value->id]) &&
            reach <= largest_activation && (reach >= smallest_activation || reach == 0);
 }

@@ -1,5 +1,5 @@
 /* Moves equalization's factors to the least noise at the model's outputs. */
-#include "base/hash.h"
+#include "base/pointer_map.h"
 #include "config/tuning.h"
 #include "methods/cle/equalize.h"
 #include "methods/curvature/noise_model.h"
@@ -8,20 +8,13 @@
 
 static const float largest_factor = 64;
 
-/* Finds one of the model's tensors by its type, or by its one value. */
-typedef struct entry {
-    const void *key;
-    size_t tensor;
-} entry;
-
 typedef struct refining {
     const ptq_equalizing *spec;
     const ptq_plan *plan;
     ptq_gains gains;
     ptq_noise_model model;
     bool *flipped; /* for each tie: its factor is to be negative */
-    entry *slots;
-    size_t slot_count;
+    ptq_pointer_map places; /* of the model's tensors, by their type or their one value */
 } refining;
 
 static size_t tie_of(const refining *r, const ptq_value *value, size_t channel)
@@ -107,17 +100,17 @@ static ptq_status find_tensor(refining *r, const void *key, const ptq_scheme *sc
                               ptq_noisy_tensor **tensor, ptq_error *err)
 {
     const bool is_wide = scheme->activations.type == PTQ_ACTIVATIONS_INT16;
-    size_t at = ptq_hash_pair((uintptr_t)key, 0) % r->slot_count;
+    size_t *place = ptq_pointer_map_get(&r->places, key);
 
-    while (r->slots[at].key && r->slots[at].key != key)
-        at = (at + 1) % r->slot_count;
-    if (!r->slots[at].key) {
-        r->slots[at] = (entry){key, r->model.tensors.count};
+    if (!place) {
+        PTQ_NEW(place, r->model.arena, 1, err);
+        *place = r->model.tensors.count;
+        PTQ_TRY(ptq_pointer_map_set(&r->places, r->model.arena, key, place, err));
         PTQ_PUSH(r->model.tensors, r->model.arena, err,
                  (ptq_noisy_tensor){is_wide ? 65535 : 255,
                                     .symmetric = is_wide || scheme->activations.symmetric});
     }
-    *tensor = &r->model.tensors.items[r->slots[at].tensor];
+    *tensor = &r->model.tensors.items[*place];
     return PTQ_OK;
 }
 
@@ -200,8 +193,6 @@ ptq_status ptq_equalize_refine(const ptq_equalizing *spec, const ptq_transform_c
     ptq_least_noise least;
 
     PTQ_TRY(ptq_gains_measure(r.plan, call->probed, call->engine, arena, &r.gains, err));
-    r.slot_count = 4 * r.plan->graph->values.count;
-    PTQ_NEW(r.slots, arena, r.slot_count, err);
     PTQ_NEW(r.flipped, arena, r.model.tie_count, err);
     PTQ_NEW(r.model.ties, arena, r.model.tie_count, err);
     for (size_t tie = 0; tie < r.model.tie_count; tie++)

@@ -87,7 +87,7 @@ ptq_status ptq_spread_result(ptq_equalized *copy, ptq_layer *layer, ptq_value *r
     if (!choose(&s, ptq_statistics_of(copy->statistics, result)))
         return PTQ_OK;
     copy->changed = true;
-    PTQ_TRY(ptq_layer_scale(layer, NULL, s.factors, err));
+    PTQ_TRY(ptq_layer_scale_rows(layer, s.factors, err));
     PTQ_TRY(ptq_layer_map_bias(layer, s.factors, s.lows, err));
     return put_back(copy, layer, &s, result, err);
 }

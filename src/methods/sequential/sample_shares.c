@@ -55,9 +55,12 @@ ptq_status ptq_sample_shares(const ptq_layer_pass *pass, ptq_fitting fitting, pt
     }
     for (size_t i = 0; i < count; i++) {
         const size_t least = demand_of(pass, i, fitting).least;
+        const size_t affordable = PTQ_MIN(room / largest[i], wanted);
 
         taken = PTQ_MAX(taken, least);
-        taken = PTQ_MAX(taken, PTQ_MIN(room / largest[i], wanted));
+        /* New samples run from the start, beside all that are kept, which a few do not repay. */
+        if (!i || 4 * affordable >= 5 * taken)
+            taken = PTQ_MAX(taken, affordable);
         (*shares)[i] = (double)PTQ_MIN(taken, samples) / (double)samples;
     }
     return PTQ_OK;

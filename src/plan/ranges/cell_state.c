@@ -67,7 +67,7 @@ static bool holds_cells(const ptq_plan *plan, const ptq_value *value)
 static double reach_of(walk *w, const ptq_value *value, bool in_earlier_run)
 {
     const ptq_tensor_stats *stats = ptq_statistics_of(w->plan->statistics, value);
-    const double seen = stats ? fmaxf(-stats->histogram.min, stats->histogram.max) : INFINITY;
+    const double seen = stats ? ptq_tensor_reach(stats) : INFINITY;
     const ptq_value *fed_by = in_earlier_run ? NULL : state_behind(w->plan, value);
     const ptq_node *mover = ptq_producer_with(value, PTQ_OP_MOVES | PTQ_OP_JOINS);
     double reach = 0;
