@@ -38,7 +38,7 @@ bool ptq_output_cache_holds(const ptq_output_cache *cache, const size_t *samples
 void ptq_output_cache_keep(ptq_output_cache *cache, size_t sample, const ptq_float_run *run);
 
 /* A sample that it holds. What had gone to disk is read into `arena`. */
-ptq_status ptq_output_cache_get(const ptq_output_cache *cache, size_t sample, bool with_excerpts, ptq_arena *arena,
-                                ptq_float_run *run, ptq_error *err);
+ptq_status ptq_output_cache_get(const ptq_output_cache *cache, size_t sample, bool with_excerpts,
+                                ptq_arena *arena, ptq_float_run *run, ptq_error *err);
 
 #endif

@@ -21,7 +21,8 @@ ptq_status ptq_statistics_rescale(ptq_statistics *statistics, const ptq_value *v
     for (size_t c = 0; c < stats->channel_count; c++) {
         const ptq_channel_stats *old = &source->channels[c];
         const float shift = map.shifts ? map.shifts[c] : 0;
-        const float a = (old->min - shift) * map.factors[c], b = (old->max - shift) * map.factors[c];
+        const float a = (old->min - shift) * map.factors[c],
+                    b = (old->max - shift) * map.factors[c];
         ptq_channel_stats *channel = &stats->channels[c];
 
         channel->min = fmaxf(fminf(a, b), floor);

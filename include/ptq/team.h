@@ -17,7 +17,8 @@ typedef enum ptq_claim_answer {
 
 /* `key` is 32 characters that stand for a part and all that it depends on. Each runs on the thread
  * that called the job, and must not use the context. */
-typedef ptq_claim_answer (*ptq_claim_callback)(void *user, const char *key, void *result, size_t size);
+typedef ptq_claim_answer (*ptq_claim_callback)(void *user, const char *key, void *result,
+                                               size_t size);
 typedef void (*ptq_publish_callback)(void *user, const char *key, const void *result, size_t size);
 
 /* Makes the context's jobs `member` of `members`, counted from 0. Only member 0 writes anything:

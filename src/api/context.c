@@ -93,9 +93,9 @@ ptq_status ptq_context_set_team(ptq_context *context, size_t member, size_t memb
 {
     PTQ_NEED(context, members < 2 || (claim && publish));
     if (member >= members)
-        return ptq_api_end(context,
-                           ptq_fail(&context->err, PTQ_ERR_USAGE,
-                                    "there is no member %zu of %zu; count from 0", member, members));
+        return ptq_api_end(context, ptq_fail(&context->err, PTQ_ERR_USAGE,
+                                             "there is no member %zu of %zu; count from 0", member,
+                                             members));
     context->engine.team = (ptq_team){member, members, claim, publish, user};
     return PTQ_OK;
 }

@@ -69,8 +69,10 @@ static void *allocate(ptq_arena *arena, size_t count, size_t size, bool zeroed)
 
     const bool alone = bytes + 1 > BLOCK_BYTES / 4;
     const size_t last = arena->blocks ? (size_t)(arena->blocks->end - (uint8_t *)arena->blocks) : 0;
-    const size_t shared = PTQ_MIN(PTQ_MAX(2 * last, (size_t)FIRST_BLOCK_BYTES), (size_t)BLOCK_BYTES);
-    struct ptq_arena_block *block = new_block(alone ? bytes : PTQ_MAX(bytes, shared), zeroed || !alone);
+    const size_t shared =
+        PTQ_MIN(PTQ_MAX(2 * last, (size_t)FIRST_BLOCK_BYTES), (size_t)BLOCK_BYTES);
+    struct ptq_arena_block *block =
+        new_block(alone ? bytes : PTQ_MAX(bytes, shared), zeroed || !alone);
     if (!block)
         return NULL;
     /* A large allocation goes behind the first block, whose free room stays in use. */

@@ -157,8 +157,8 @@ static ptq_status run_reference(const comparer *c, worker *self, size_t sample,
 
     self->readings.watch = c->uses_cache ? &c->trial->output_cache->watch : watch;
     if (c->uses_cache)
-        return ptq_output_cache_get(c->trial->output_cache, sample, self->probes, &self->sample_arena,
-                                    &self->float_run, err);
+        return ptq_output_cache_get(c->trial->output_cache, sample, self->probes,
+                                    &self->sample_arena, &self->float_run, err);
     ptq_excerpts_clear(watch, self->excerpts);
     for (size_t i = 0; i < values->count; i++)
         ptq_excerpts_keep(watch, self->excerpts, sample, values->items[i], &inputs[i]);

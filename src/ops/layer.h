@@ -24,8 +24,8 @@ typedef struct ptq_layer {
 static inline ptq_shape ptq_layer_parts(const ptq_layer *layer)
 {
     return (ptq_shape){4,
-                       {(int64_t)layer->groups, (int64_t)layer->group_outputs,
-                        (int64_t)layer->taps, (int64_t)layer->group_inputs}};
+                       {(int64_t)layer->groups, (int64_t)layer->group_outputs, (int64_t)layer->taps,
+                        (int64_t)layer->group_inputs}};
 }
 
 /* Whether the node is a Conv, ConvTranspose, Gemm or MatMul with a constant, non-empty filter or

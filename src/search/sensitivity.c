@@ -194,8 +194,7 @@ static ptq_digest key_of_runs(void *context)
     for (size_t i = 0; i < s->pick_count; i++)
         ptq_digest_add_number(&key, s->picks[i].sample);
     for (size_t m = 0; m < s->task->measure_count; m++)
-        ptq_digest_add_number(&key,
-                              2 * s->task->measures[m].output + s->task->measures[m].of_task);
+        ptq_digest_add_number(&key, 2 * s->task->measures[m].output + s->task->measures[m].of_task);
     return key;
 }
 

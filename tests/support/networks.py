@@ -70,7 +70,9 @@ def save_wide_perceptron(path):
     """Its first layer is large enough for a team to share, and it has enough for gradients."""
     n, x = Network(512), "x"
     for inputs, outputs in [(512, 192), (192, 48), *[(48, 48)] * 7]:
-        x = n("Tanh", n("Gemm", x, n.normal(inputs, outputs) / np.sqrt(inputs), n.normal(outputs) / 4))
+        x = n(
+            "Tanh", n("Gemm", x, n.normal(inputs, outputs) / np.sqrt(inputs), n.normal(outputs) / 4)
+        )
     n.save(path)
     return n
 

@@ -113,13 +113,9 @@ static ptq_fit fit_filters(bool is_depthwise, bool drifts, ptq_arena *arena)
 {
     static float weights[GROUPS * TAPS], inputs[VALUES], drift[VALUES];
     const ptq_kernels kernels = ptq_kernels_for(PTQ_ISA_COUNT);
-    const ptq_layer_inputs samples = {FITTED,
-                                      POSITIONS - FITTED,
-                                      inputs,
-                                      drifts ? drift : NULL,
-                                      .parts = 1,
-                                      .has_bias = true,
-                                      .is_depthwise = is_depthwise};
+    const ptq_layer_inputs samples = {
+        FITTED,           POSITIONS - FITTED,          inputs, drifts ? drift : NULL, .parts = 1,
+        .has_bias = true, .is_depthwise = is_depthwise};
     const ptq_grid grid = {.min = -8, .max = 7, .block = TAPS};
     ptq_fit fit = {.problem = {grid, weights, GROUPS, TAPS, 1, .taps = TAPS, .kernel_width = 3}};
 
@@ -133,7 +129,8 @@ static ptq_fit fit_filters(bool is_depthwise, bool drifts, ptq_arena *arena)
         drift[at] = inputs[at] / 8 + noise(4, i) / 64;
     }
     assert_ok(ptq_round_gptq(
-        &(ptq_rounding_task){&fit, 1, &samples, PTQ_SEARCH_USUAL, .kernels = &kernels}, arena, err));
+        &(ptq_rounding_task){&fit, 1, &samples, PTQ_SEARCH_USUAL, .kernels = &kernels}, arena,
+        err));
     return fit;
 }
 

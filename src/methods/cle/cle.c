@@ -125,8 +125,9 @@ static ptq_status find_ties(const ptq_transform_call *call, ptq_arena *scratch,
     return status;
 }
 
-static ptq_status rewrite(ptq_transform_call *call, const ptq_equalizing *spec, const float *factors,
-                          ptq_equalized *copy, ptq_arena *scratch, ptq_error *err)
+static ptq_status rewrite(ptq_transform_call *call, const ptq_equalizing *spec,
+                          const float *factors, ptq_equalized *copy, ptq_arena *scratch,
+                          ptq_error *err)
 {
     for (size_t tie = 0; tie < spec->ties->count; tie++)
         copy->changed |= factors[tie] != 1;

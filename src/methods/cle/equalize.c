@@ -76,7 +76,8 @@ static ptq_status rescale_statistics(const ptq_equalizing *spec, float *const *b
 
             if (!value || spec->loose[value->id])
                 continue;
-            changes[value->id] = spec->ties->of[value->id] ? by_value[value->id] != NULL : passes_on;
+            changes[value->id] =
+                spec->ties->of[value->id] ? by_value[value->id] != NULL : passes_on;
             if (by_value[value->id])
                 PTQ_TRY(ptq_statistics_rescale(statistics, value, statistics->of[value->id],
                                                (ptq_channel_map){by_value[value->id], NULL},

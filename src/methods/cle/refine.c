@@ -13,7 +13,7 @@ typedef struct refining {
     const ptq_plan *plan;
     ptq_gains gains;
     ptq_noise_model model;
-    bool *flipped; /* for each tie: its factor is to be negative */
+    bool *flipped;          /* for each tie: its factor is to be negative */
     ptq_pointer_map places; /* of the model's tensors, by their type or their one value */
 } refining;
 

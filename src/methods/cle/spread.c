@@ -34,8 +34,8 @@ static bool choose(const spreading *s, const ptq_tensor_stats *stats)
         widest = fmaxf(widest, channel->max - s->lows[c]);
     }
     for (size_t c = 0; c < stats->channel_count; c++) {
-        s->factors[c] =
-            powf(fmaxf((stats->channels[c].max - s->lows[c]) / widest, 1.0F / 32), -ptq_strongest_equalization);
+        s->factors[c] = powf(fmaxf((stats->channels[c].max - s->lows[c]) / widest, 1.0F / 32),
+                             -ptq_strongest_equalization);
         after += pow(widest / s->factors[c] / 255, 2) / 12;
         signal += ptq_channel_variance(stats, c);
     }
@@ -57,10 +57,9 @@ static ptq_status put_back(const ptq_equalized *copy, const ptq_layer *layer, co
         PTQ_TRY(ptq_value_derive(graph, result->name, "_r", &spread, err));
         PTQ_TRY(ptq_node_insert_call(graph, next, "Relu", &unclamped, 1, spread, NULL, err));
     }
-    PTQ_TRY(ptq_statistics_rescale(copy->statistics, spread,
-                                   ptq_statistics_of(copy->statistics, result),
-                                   (ptq_channel_map){s->factors, s->lows},
-                                   isfinite(s->floor) ? 0 : -INFINITY, err));
+    PTQ_TRY(ptq_statistics_rescale(
+        copy->statistics, spread, ptq_statistics_of(copy->statistics, result),
+        (ptq_channel_map){s->factors, s->lows}, isfinite(s->floor) ? 0 : -INFINITY, err));
     for (size_t row = 0; row < layer->rows; row++)
         s->factors[row] = 1 / s->factors[row];
     if (s->shifts)

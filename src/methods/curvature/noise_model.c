@@ -168,8 +168,8 @@ ptq_status ptq_noise_model_add(ptq_noise_model *model, const ptq_noisy_layer *no
     return PTQ_OK;
 }
 
-static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *growths, ptq_arena *scratch,
-                                 term *own, ptq_error *err)
+static ptq_status measure_matrix(const ptq_noisy_matrix *m, const double *growths,
+                                 ptq_arena *scratch, term *own, ptq_error *err)
 {
     double steps = 0, energy = 0, row_shares[MOST_ROWS];
     float *inverses, *sums;

@@ -46,7 +46,8 @@ static size_t values_of_rows(const ptq_gptq_sizes *s, ptq_gptq_form form)
 static size_t values_of_hessian(const ptq_gptq_sizes *s, ptq_gptq_form form)
 {
     const size_t width = s->columns / form.parts, square = width * width;
-    const size_t partial_sums = width <= PTQ_WIDEST_HESSIAN_IN_PARTS ? PTQ_HESSIAN_PARTS * square : 0;
+    const size_t partial_sums =
+        width <= PTQ_WIDEST_HESSIAN_IN_PARTS ? PTQ_HESSIAN_PARTS * square : 0;
     const size_t cross = takes_targets(s, form) ? width * s->outputs : 0;
 
     if (form.low_rank)

@@ -315,8 +315,8 @@ static ptq_status substitute(const substitution *s, ptq_places rows, size_t step
         const size_t first = rows.first + (s->transposed ? rows.count - done - count : done);
         const ptq_places open = {first, count};
 
-        PTQ_TRY(subtract_known(s, open,
-                               (ptq_places){s->transposed ? first + count : rows.first, done}, err));
+        PTQ_TRY(subtract_known(
+            s, open, (ptq_places){s->transposed ? first + count : rows.first, done}, err));
         if (step > BLOCK)
             PTQ_TRY(substitute(s, open, BLOCK, err));
         else

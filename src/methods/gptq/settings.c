@@ -45,10 +45,9 @@ ptq_search ptq_search_for(const ptq_problem *problem, const ptq_rounding_task *t
     while (problem->columns > s->longest_row)
         s++;
     const bool chooses = ptq_can_choose_steps(&problem->grid, problem->columns);
-    const size_t count =
-        problem->one_scale || problem->grid.joint || chooses
-            ? 1
-            : PTQ_MAX(s->count * halves / 2, 1) * (thorough ? THOROUGH_FACTOR : 1);
+    const size_t count = problem->one_scale || problem->grid.joint || chooses
+                             ? 1
+                             : PTQ_MAX(s->count * halves / 2, 1) * (thorough ? THOROUGH_FACTOR : 1);
     for (size_t i = 0; i < count; i++)
         widenings[i] =
             count == 1 ? 1

@@ -41,10 +41,14 @@ static void add_slice(ptq_digest *key, const ptq_slice *s)
 {
     const ptq_problem *p = &s->problem;
     const ptq_grid *grid = &p->grid;
-    const int64_t form[] = {grid->min,           grid->max,
-                            (int64_t)grid->block, grid->asymmetric,
-                            grid->pair_limit,    grid->scale_type,
-                            p->one_scale,        grid->joint ? grid->joint->ggml_type : 0};
+    const int64_t form[] = {grid->min,
+                            grid->max,
+                            (int64_t)grid->block,
+                            grid->asymmetric,
+                            grid->pair_limit,
+                            grid->scale_type,
+                            p->one_scale,
+                            grid->joint ? grid->joint->ggml_type : 0};
 
     ptq_digest_add(key, form, sizeof form);
     add_floats(key, grid->levels, (size_t)(grid->max - grid->min) + 1);

@@ -409,10 +409,13 @@ ptq_status ptq_gather_in_form(ptq_layer_pass *pass, size_t index, const ptq_laye
     const bool is_depthwise = layer->groups > 1 && layer->group_inputs == 1 &&
                               layer->group_outputs == 1 && layer->taps <= MOST_DEPTHWISE_TAPS &&
                               !form.low_rank;
-    gathering g = {
-        pass, &grouped, index, .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
-        .splits_groups = grouped.groups > 1 && !is_depthwise,
-        .gives_keys = fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
+    gathering g = {pass,
+                   &grouped,
+                   index,
+                   .transposed = ptq_layer_use(layer->node) == PTQ_AS_TRANSPOSED_FILTER,
+                   .splits_groups = grouped.groups > 1 && !is_depthwise,
+                   .gives_keys =
+                       fitting.decoder && ptq_module_feeds_attention(layer->node->source)};
 
     PTQ_TRY(share_out_rows(&g, layer, fitting, arena, err));
     thin_rows(&g, form.rows);

@@ -165,7 +165,7 @@ static ptq_status round_result(void *user, const ptq_node *node, const ptq_tenso
     (void)err;
     if (result && pass->rounded_to[result->id] && outputs->type == PTQ_F32)
         fake_quantize(pass, outputs->data, outputs->data, ptq_tensor_count(outputs),
-                                 pass->rounded_to[result->id]);
+                      pass->rounded_to[result->id]);
     return PTQ_OK;
 }
 

@@ -388,9 +388,15 @@ ptq_status ptq_plan_sequentially(ptq_plan *plan, const ptq_split *split, ptq_fit
     sequence s = {
         .plan = plan, .fitting = fitting, .pass = {.copies = fitting.refits ? PTQ_COPIES : 1}};
 
-    s.rounder = (ptq_rounder){
-        plan,      &plan->arena,    fitting.weight_cache, engine->pool, .method = fitting.method,
-        &s.inputs, fitting.breadth, &engine->kernels, .team = &engine->team};
+    s.rounder = (ptq_rounder){plan,
+                              &plan->arena,
+                              fitting.weight_cache,
+                              engine->pool,
+                              .method = fitting.method,
+                              &s.inputs,
+                              fitting.breadth,
+                              &engine->kernels,
+                              .team = &engine->team};
 
     const ptq_status status = fit_all(&s, split, engine, err);
     ptq_arena_free(&s.fake_quant_weights);

@@ -315,12 +315,12 @@ static ptq_status multiply_floats(const ptq_call *call, ptq_error *err)
     const size_t m = plan->a.rows, k = plan->a.columns, n = plan->b.columns;
 
     for (size_t i = 0; i < ptq_shape_count(&plan->stack); i++)
-        PTQ_TRY(ptq_multiply_strided(call->kernels,
-                                     (ptq_strided_product){m, n, k,
-                                                           matrix_at(call, PTQ_LAYER_INPUT, i),
-                                                           matrix_at(call, PTQ_LAYER_WEIGHTS, i),
-                                                           .out = (float *)call->out->data + i * m * n},
-                                     err));
+        PTQ_TRY(
+            ptq_multiply_strided(call->kernels,
+                                 (ptq_strided_product){m, n, k, matrix_at(call, PTQ_LAYER_INPUT, i),
+                                                       matrix_at(call, PTQ_LAYER_WEIGHTS, i),
+                                                       .out = (float *)call->out->data + i * m * n},
+                                 err));
     scale_and_shift(call);
     ptq_clamp_output(call);
     return PTQ_OK;

@@ -155,5 +155,6 @@ ptq_status ptq_multiply_columns(const ptq_rounded_columns *left, const ptq_round
     product p = {left, right, out,
                  right->count < WIDE_MATRIX ? right->kernels->columns : WIDEST_PANEL};
 
-    return ptq_pool_run(pool, ptq_divide_up(right->count, p.task_columns), multiply_panels, &p, err);
+    return ptq_pool_run(pool, ptq_divide_up(right->count, p.task_columns), multiply_panels, &p,
+                        err);
 }

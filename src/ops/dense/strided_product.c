@@ -64,8 +64,7 @@ static void place_left(ptq_operand left, size_t row, size_t step, workspace *w,
                                                          : r * (copies ? steps : left.stride)));
     for (size_t s = 0; s < steps; s++)
         w->steps[s] = (ptrdiff_t)(sizeof(float) * s * (left.transposed ? ROW_UNIT : 1));
-    block->input =
-        (const uint8_t *)(copies ? w->left : left.data + row * left.stride + step);
+    block->input = (const uint8_t *)(copies ? w->left : left.data + row * left.stride + step);
     block->in_fours = !left.transposed;
 }
 
@@ -119,7 +118,8 @@ ptq_status ptq_multiply_strided(const ptq_kernels *kernels, ptq_strided_product 
 {
     const size_t rows = ptq_even_part(p.rows, MOST_ROWS, ROW_UNIT);
     const size_t steps = ptq_even_part(p.depth, MOST_STEPS, 4);
-    const size_t bytes = sizeof(workspace) + (copies_left(p.left) ? rows * steps * sizeof(float) : 0);
+    const size_t bytes =
+        sizeof(workspace) + (copies_left(p.left) ? rows * steps * sizeof(float) : 0);
     char *memory = malloc(bytes + PTQ_ALIGNMENT); /* an arena would zero it */
 
     PTQ_TRY_MEMORY(memory, err);

@@ -27,9 +27,9 @@ typedef struct prediction {
     bool *watched;        /* by value id */
     size_t samples, probes;
     size_t first_turn; /* of the samples that this machine probes */
-    double *signals; /* by sample and output */
-    float *scales;   /* by output */
-    double *squares; /* by sample and part; NaN without a gradient */
+    double *signals;   /* by sample and output */
+    float *scales;     /* by output */
+    double *squares;   /* by sample and part; NaN without a gradient */
 } prediction;
 
 typedef struct sample_run {
