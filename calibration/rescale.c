@@ -3,6 +3,7 @@
 #include "config/tuning.h"
 #include "graph/subgraphs.h"
 
+#include <float.h>
 #include <math.h>
 
 static float reach_of(const ptq_channel_stats *channel)
@@ -42,19 +43,25 @@ bool ptq_statistics_carry_whole(const ptq_statistics *carried, const ptq_value *
     return stats && !stats->extremes_only;
 }
 
-/* Of the extremes in all the samples over those in the few, by ptq_side. */
-typedef struct stretch {
+/* A number for each ptq_side. */
+typedef struct sides {
     float of[2];
-} stretch;
+} sides;
 
-static float extreme_of(const ptq_histogram *histogram, ptq_side side)
+/* How far a tensor, or the inputs of a node, reach in the few samples and in all of them. */
+typedef struct reaches {
+    sides in_few, in_all;
+} reaches;
+
+static sides extents_of(const ptq_histogram *histogram)
 {
-    return side == PTQ_POSITIVE ? histogram->max : histogram->min;
+    return (sides){{[PTQ_POSITIVE] = histogram->max, [PTQ_NEGATIVE] = -histogram->min}};
 }
 
-static float ratio_of(const ptq_histogram *over, const ptq_histogram *under, ptq_side side)
+static void widen(sides *hull, sides other)
 {
-    return extreme_of(under, side) != 0 ? extreme_of(over, side) / extreme_of(under, side) : 1;
+    for (ptq_side side = 0; side < 2; side++)
+        hull->of[side] = fmaxf(hull->of[side], other.of[side]);
 }
 
 /* Above any magnitude there are then at least as many values as `peaks` has. */
@@ -75,7 +82,7 @@ static void raise_tails(ptq_histogram *histogram, const ptq_histogram *peaks, si
 }
 
 /* The channels' extremes, each times the factor for its side. */
-static void list_peaks(const ptq_tensor_stats *stats, stretch factors, size_t share,
+static void list_peaks(const ptq_tensor_stats *stats, sides factors, size_t share,
                        ptq_histogram *peaks)
 {
     const uint64_t weight = stats->has_tokens ? PTQ_MIN(share, (size_t)PTQ_VALUES_AT_A_PEAK) : 1;
@@ -89,9 +96,15 @@ static void list_peaks(const ptq_tensor_stats *stats, stretch factors, size_t sh
     }
 }
 
-/* A tensor that was observed as one channel is taken to go as much further as its inputs do. */
-static void stretch_channels(ptq_tensor_stats *stats, stretch by, size_t share)
+/* A tensor that was observed as one channel is taken to go as much further as its inputs do. A side
+ * that the few hardly reached would say too much. */
+static void stretch_channels(ptq_tensor_stats *stats, reaches inputs, size_t share)
 {
+    const float least = fmaxf(fmaxf(inputs.in_few.of[0], inputs.in_few.of[1]) / 8, FLT_MIN);
+    sides by;
+
+    for (ptq_side side = 0; side < 2; side++)
+        by.of[side] = fmaxf(inputs.in_all.of[side] / fmaxf(inputs.in_few.of[side], least), 1);
     stats->positions *= share;
     for (ptq_channel_stats *c = stats->channels; c < stats->channels + stats->channel_count; c++) {
         c->min *= c->min < 0 ? by.of[PTQ_NEGATIVE] : 1;
@@ -103,10 +116,23 @@ static void stretch_channels(ptq_tensor_stats *stats, stretch by, size_t share)
     }
 }
 
-/* `further` comes from the inputs, and becomes the tensor's own. */
-static void complete(ptq_tensor_stats *stats, const ptq_tensor_stats *carried, size_t share,
-                     stretch *further)
+/* What the clamp leaves of each side in the few samples, it is taken to leave in all. */
+static void complete_effective(const ptq_tensor_stats *stats, size_t share)
 {
+    const sides whole = extents_of(&stats->histogram);
+    sides kept = extents_of(stats->effective);
+    ptq_histogram peaks;
+
+    for (ptq_side side = 0; side < 2; side++)
+        kept.of[side] = kept.of[side] < whole.of[side] ? kept.of[side] / whole.of[side] : 1;
+    list_peaks(stats, kept, share, &peaks);
+    raise_tails(stats->effective, &peaks, share);
+}
+
+static reaches complete(ptq_tensor_stats *stats, const ptq_tensor_stats *carried, reaches inputs,
+                        size_t share)
+{
+    const sides in_few = extents_of(&stats->histogram);
     ptq_histogram peaks;
 
     if (carried && carried->channel_count == stats->channel_count &&
@@ -116,30 +142,36 @@ static void complete(ptq_tensor_stats *stats, const ptq_tensor_stats *carried, s
         stats->unbounded |= carried->unbounded;
         stats->not_finite |= carried->not_finite;
     } else {
-        stretch_channels(stats, *further, share);
+        stretch_channels(stats, inputs, share);
     }
-    if (stats->effective && share > 1) {
-        list_peaks(stats,
-                   (stretch){{ratio_of(stats->effective, &stats->histogram, PTQ_POSITIVE),
-                              ratio_of(stats->effective, &stats->histogram, PTQ_NEGATIVE)}},
-                   share, &peaks);
-        raise_tails(stats->effective, &peaks, share);
-    }
-    list_peaks(stats, (stretch){{1, 1}}, share, &peaks);
-    for (ptq_side side = 0; side < 2; side++)
-        further->of[side] = fmaxf(ratio_of(&peaks, &stats->histogram, side), 1);
+    if (stats->effective && share > 1)
+        complete_effective(stats, share);
+    list_peaks(stats, (sides){{1, 1}}, share, &peaks);
     raise_tails(&stats->histogram, &peaks, share);
+    return (reaches){in_few, extents_of(&stats->histogram)};
+}
+
+static reaches of_inputs(const ptq_node *node, const reaches *by_value)
+{
+    reaches hull = {0};
+
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        if (node->inputs.items[slot]) {
+            widen(&hull.in_few, by_value[node->inputs.items[slot]->id].in_few);
+            widen(&hull.in_all, by_value[node->inputs.items[slot]->id].in_all);
+        }
+    return hull;
 }
 
 ptq_status ptq_statistics_complete(ptq_statistics *few, const ptq_statistics *carried,
                                    const ptq_graph *graph, size_t share, ptq_error *err)
 {
-    stretch *stretches;
+    reaches *by_value;
 
     /* A statistics file may be of more samples than the job has. */
     share = PTQ_MAX(share * carried->samples / few->samples, share);
     few->samples = carried->samples;
-    PTQ_NEW(stretches, &few->arena, graph->values.count, err);
+    PTQ_NEW(by_value, &few->arena, graph->values.count, err);
     for (size_t id = 0; id < graph->values.count; id++)
         if (ptq_statistics_carry_whole(carried, graph->values.items[id]))
             few->of[id] = carried->of[id];
@@ -149,15 +181,11 @@ ptq_status ptq_statistics_complete(ptq_statistics *few, const ptq_statistics *ca
 
             if (!value || ptq_statistics_carry_whole(carried, value))
                 continue;
-
-            stretch *own = &stretches[value->id];
-            *own = (stretch){{1, 1}};
-            for (size_t i = 0; i < node->inputs.count; i++)
-                for (ptq_side side = 0; node->inputs.items[i] && side < 2; side++)
-                    own->of[side] =
-                        fmaxf(own->of[side], stretches[node->inputs.items[i]->id].of[side]);
+            by_value[value->id] = of_inputs(node, by_value);
             if (ptq_statistics_of(few, value))
-                complete(few->of[value->id], ptq_statistics_of(carried, value), share, own);
+                by_value[value->id] =
+                    complete(few->of[value->id], ptq_statistics_of(carried, value),
+                             by_value[value->id], share);
             else if (ptq_statistics_of(carried, value)) /* it was empty in the few */
                 few->of[value->id] = carried->of[value->id];
         }
