@@ -21,9 +21,9 @@ typedef ptq_claim_answer (*ptq_claim_callback)(void *user, const char *key, void
                                                size_t size);
 typedef void (*ptq_publish_callback)(void *user, const char *key, const void *result, size_t size);
 
-/* Makes the context's jobs `member` of `members`, counted from 0. Only member 0 writes anything:
- * for the others ptq_run is a dry run, which may be cancelled once member 0 has ended. 0 of 1, the
- * default, needs no callbacks. */
+/* Makes the context's jobs `member` of `members`, counted from 0. Only member 0 writes the output
+ * and the reports. For the others a job is a dry run, which may be cancelled once member 0 has
+ * ended. 0 of 1, the default, needs no callbacks. */
 ptq_status ptq_context_set_team(ptq_context *context, size_t member, size_t members,
                                 ptq_claim_callback claim, ptq_publish_callback publish, void *user);
 

@@ -115,7 +115,8 @@ static ptq_status run_job(ptq_context *context, ptq_batch *batch, const ptq_job_
     PTQ_TRY(ptq_api_start_threads(context));
     PTQ_TRY(ptq_pool_poll(context->engine.pool, err));
     job->options.metric = context->metric;
-    PTQ_TRY(ptq_batch_perform(batch, job, &context->engine, dry_run, err));
+    PTQ_TRY(ptq_batch_perform(batch, job, &context->engine, dry_run || context->engine.team.member,
+                              err));
     if (!job->outcome.report)
         return PTQ_OK;
     PTQ_TRY(ptq_api_log(context, job->report.warnings.items, job->report.warnings.count));

@@ -156,8 +156,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_one_machine(tmp_path, 
         sign = tmp_path / "_help"
         monkeypatch.setattr(on_ray, "_help", halting_at_a_result(sign))
         work = driver.submit(on_ray.run, wide, threads=1, helpers=1, progress=waiting_for(sign))
-        os.kill(halted_worker(sign, work), signal.SIGKILL)
-        assert work.result(timeout=PATIENCE_SECONDS).model == alone
+        with pytest.warns(ptq.QuantizationWarning, match="went on without helper 1"):
+            os.kill(halted_worker(sign, work), signal.SIGKILL)
+            assert work.result(timeout=PATIENCE_SECONDS).model == alone
 
         work = driver.submit(on_ray.run_batch, several, config, junit="junit.xml", cache=False)
         os.kill(halted_worker(tmp_path / "_run_job", work), signal.SIGKILL)

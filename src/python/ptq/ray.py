@@ -7,6 +7,7 @@ Ray runs a task again when its worker dies, and a task gives the same bytes wher
 import contextlib
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from . import _jobs, _shards
 from ._batch import BatchReport, BatchSource, Jobs, Recipe, reporting_failure
 from ._config import ConfigSource
-from ._errors import Error, FileError, UsageError
+from ._errors import Error, FileError, QuantizationWarning, UsageError
 from ._metric import Metric
 from ._native import StrPath
 from ._progress import Progress
@@ -45,10 +46,16 @@ def _run_job(folder: str, threads: int, index: int, recipe: Recipe) -> bytes:
 
 
 def _help(
-    folder: str, threads: int, member: Member, config: ConfigSource, keys: dict[str, Any]
-) -> None:
+    folder: str,
+    threads: int,
+    member: Member,
+    config: ConfigSource,
+    keys: dict[str, Any],
+    metric: Metric,
+) -> bytes:
     with contextlib.chdir(folder):
-        _jobs.run_in_team(config, keys, member, threads, progress=False)
+        _jobs.run_in_team(config, keys, member, threads, False, metric)
+    return b""
 
 
 def _places(threads: int) -> int:
@@ -140,13 +147,20 @@ def run(
     # One that started again would be too far behind to help, so the others take over its parts.
     remote = ray.remote(num_cpus=threads, max_retries=0)(_help)
     tasks = {
-        i: remote.remote(os.getcwd(), threads, Member(exchange, i, members), config, settings)
+        i: remote.remote(
+            os.getcwd(), threads, Member(exchange, i, members), config, settings, metric
+        )
         for i in range(1, members)
     }
     try:
         exchange.watch.remote(tasks)
         first = Member(exchange, 0, members)
-        return _jobs.run_in_team(config, settings, first, threads, progress, metric)
+        report = _jobs.run_in_team(config, settings, first, threads, progress, metric)
+        for member, task in tasks.items():
+            if ray.wait([task], timeout=0)[0] and isinstance(failure := _result(task), Error):
+                message = f"the job went on without helper {member}: {failure}"
+                warnings.warn(message, QuantizationWarning, stacklevel=2)
+        return report
     finally:
         for task in tasks.values():
             ray.cancel(task)
