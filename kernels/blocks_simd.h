@@ -1,9 +1,9 @@
 /* The block products, written once for any vector width.
  *
  * The file that includes this has included its code_lanes.h. It supplies the tile's size in ROWS
- * and VECTORS, and three multiplications. `add_products` gives `partials` a run of weights of up to
+ * and VECTORS, and two multiplications. `add_products` gives `partials` a run of weights of up to
  * 6 bits before `widen` makes ints of them, and RUN is that run's length at 4 bits.
- * `add_pairs` takes weights of 7 bits, and `add_byte_products` those of 8, less CENTRE. */
+ * `add_byte_products` takes weights of 7 bits, or of 8 less CENTRE. */
 #ifndef PTQ_KERNELS_BLOCKS_SIMD_H
 #define PTQ_KERNELS_BLOCKS_SIMD_H
 
@@ -78,12 +78,9 @@ INLINE void add_bytes(ints totals[ROWS][VECTORS], const uint32_t *codes, const i
         UNROLLED
         for (int v = 0; v < VECTORS; v++)
             weights[v] = load(codes, v) ^ (bits == 8 ? CENTRE * 0x01010101U : 0);
-        EACH_IN_TILE (r, v, rows) {
-            const words inputs = splat_word(input + r * stride);
-
-            totals[r][v] = bits == 8 ? add_byte_products(totals[r][v], weights[v], inputs)
-                                     : add_pairs(totals[r][v], weights[v], inputs);
-        }
+        EACH_IN_TILE (r, v, rows)
+            totals[r][v] =
+                add_byte_products(totals[r][v], weights[v], splat_word(input + r * stride), bits);
         codes += COLUMNS;
         input += 4;
     } while (input < end);

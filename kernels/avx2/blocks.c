@@ -18,19 +18,16 @@ INLINE ints widen(partials sums)
     return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 
-INLINE ints add_pairs(ints sums, words weights, words inputs)
+/* At 8 bits the weights' signs move to the inputs, so that a pair of products fits in 16 bits. */
+INLINE ints add_byte_products(ints sums, words weights, words inputs, int bits)
 {
+    if (bits == 8) {
+        inputs = (words)_mm256_sign_epi8((__m256i)inputs, (__m256i)weights);
+        weights = (words)_mm256_abs_epi8((__m256i)weights);
+    }
     sums += widen((partials)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
     __asm__ volatile("" : "+v"(sums));
     return sums;
-}
-
-/* The weights' signs move to the inputs, so that a pair of products fits in 16 bits. */
-INLINE ints add_byte_products(ints sums, words weights, words inputs)
-{
-    const __m256i turned = _mm256_sign_epi8((__m256i)inputs, (__m256i)weights);
-
-    return add_pairs(sums, (words)_mm256_abs_epi8((__m256i)weights), (words)turned);
 }
 
 #include "kernels/blocks_simd.h"

@@ -18,21 +18,17 @@ INLINE ints widen(partials sums)
     return (ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
 }
 
-INLINE ints add_pairs(ints sums, words weights, words inputs)
+/* At 8 bits the weights' signs move to the inputs, so that a pair of products fits in 16 bits. */
+INLINE ints add_byte_products(ints sums, words weights, words inputs, int bits)
 {
+    if (bits == 8) {
+        inputs = (words)_mm512_mask_sub_epi8((__m512i)inputs, _mm512_movepi8_mask((__m512i)weights),
+                                             _mm512_setzero_si512(), (__m512i)inputs);
+        weights = (words)_mm512_abs_epi8((__m512i)weights);
+    }
     sums += widen((partials)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs));
     __asm__ volatile("" : "+v"(sums));
     return sums;
-}
-
-/* The weights' signs move to the inputs, so that a pair of products fits in 16 bits. */
-INLINE ints add_byte_products(ints sums, words weights, words inputs)
-{
-    const __m512i turned =
-        _mm512_mask_sub_epi8((__m512i)inputs, _mm512_movepi8_mask((__m512i)weights),
-                             _mm512_setzero_si512(), (__m512i)inputs);
-
-    return add_pairs(sums, (words)_mm512_abs_epi8((__m512i)weights), (words)turned);
 }
 
 #include "kernels/blocks_simd.h"

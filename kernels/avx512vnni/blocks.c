@@ -15,8 +15,7 @@ INLINE ints widen(partials sums)
     return sums;
 }
 
-#define add_pairs add_products
-#define add_byte_products add_products
+#define add_byte_products(sums, weights, inputs, bits) add_products(sums, weights, inputs)
 
 #include "kernels/blocks_simd.h"
 

@@ -336,7 +336,7 @@ static ptq_status share_out_rows(gathering *g, const ptq_layer *layer, ptq_fitti
         if (!ptq_layer_pass_has_sample(pass, sample))
             continue;
         if (sample == pass->split->fitted && fitting.breadth <= PTQ_SEARCH_LIGHT)
-            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, present_held));
+            quota = PTQ_MIN(quota, ptq_divide_up(PTQ_BRIEF_HELD_ROWS, PTQ_MAX(present_held, 1)));
         PTQ_TRY(read_geometry(layer, shape, &g->geometries[sample], err));
         if (pass->padding.count && !layer->convolves)
             PTQ_TRY(skip_padding(pass, sample, shape, arena, &g->geometries[sample], err));
