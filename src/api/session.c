@@ -23,7 +23,7 @@ static ptq_status start(ptq_context *context, const ptq_config *config, ptq_sess
 
     PTQ_TRY_MEMORY(session, &context->err);
     session->options = options;
-    session->room = ptq_memory_of(options).whole;
+    session->room = ptq_memory_whole(options);
     for (size_t i = 0; i < PTQ_COUNT(session->pushed); i++)
         session->pushed[i] =
             (ptq_pushed){names[i], &session->inputs, options->check.labels, .room = &session->room};

@@ -89,7 +89,7 @@ const ptq_key ptq_keys[] = {
      .help = "Allow gives full-range weights, which ONNX Runtime gets wrong on x86 without VNNI."},
     {"memory_mib", PTQ_KEY_COUNT, OPTION(memory_mib), .min = 1, .max = INT32_MAX,
      .zero_word = "auto", .example = "512",
-     .help = "A cap on what a job holds beside the model, even if a layer then gets a cheaper fit. "
+     .help = "A cap on the job's memory, even if a layer then gets a cheaper fit. "
              "Auto keeps 512 MiB of activations, and gives each layer what it needs."},
 
     {"calibration.data", PTQ_KEY_PATH, OPTION(calibration.data), .example = "calibration.npz",

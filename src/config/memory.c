@@ -1,5 +1,7 @@
 #include "config/memory.h"
 
+#include "config/tuning.h"
+
 #include <inttypes.h>
 
 enum { MIB = 1 << 20, AUTO_MIB = 512 };
@@ -13,14 +15,39 @@ static size_t quarters_for_layer(const ptq_options *options)
     return options->effort == PTQ_EFFORT_BEST ? 2 : 3;
 }
 
-ptq_memory ptq_memory_of(const ptq_options *options)
+ptq_memory ptq_memory_of(const ptq_options *options, size_t resident)
 {
-    const size_t cap = (size_t)options->memory_mib * MIB, usual = (size_t)AUTO_MIB * MIB;
-    const size_t quarter = PTQ_MAX(cap, (size_t)LEAST_FITTING_MIB * MIB) / 4;
+    const int64_t left = options->memory_mib - (int64_t)ptq_divide_up(resident, MIB);
+    const size_t quarter = (size_t)PTQ_MAX(left, LEAST_FITTING_MIB) * MIB / 4;
 
-    if (!cap)
-        return (ptq_memory){usual, usual, SIZE_MAX, SIZE_MAX};
-    return (ptq_memory){cap, cap / 4, quarter, quarters_for_layer(options) * quarter};
+    if (!options->memory_mib)
+        return (ptq_memory){(size_t)AUTO_MIB * MIB, SIZE_MAX, SIZE_MAX};
+    return (ptq_memory){(size_t)PTQ_MAX(left, 1) * MIB / 4, quarter,
+                        quarters_for_layer(options) * quarter};
+}
+
+size_t ptq_memory_whole(const ptq_options *options)
+{
+    return (size_t)(options->memory_mib ? options->memory_mib : AUTO_MIB) * MIB;
+}
+
+static size_t counted_cap(const ptq_options *options)
+{
+    return (size_t)PTQ_MAX(options->memory_mib, LEAST_FITTING_MIB) * MIB;
+}
+
+/* With their codes, weights of a third of a cap take half of it. */
+bool ptq_memory_streams(const ptq_options *options, uint64_t model_bytes)
+{
+    return model_bytes > PTQ_STREAMING_FACTOR * ptq_memory_whole(options) ||
+           (options->memory_mib && model_bytes > counted_cap(options) / 3);
+}
+
+size_t ptq_mib_for_model(const ptq_options *options, size_t resident)
+{
+    const size_t least = resident + PTQ_MIN(resident, (size_t)LEAST_FITTING_MIB * MIB);
+
+    return options->memory_mib && least > counted_cap(options) ? ptq_divide_up(least, MIB) : 0;
 }
 
 size_t ptq_mib_for_layer(const ptq_options *options, size_t bytes)
@@ -41,7 +68,8 @@ void ptq_savings_add(ptq_savings *savings, ptq_saving saving, const char *layer)
         savings->layers[saving].first[index] = layer;
 }
 
-void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, ptq_buffer *text)
+void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, size_t resident,
+                          ptq_buffer *text)
 {
     static const char *const outcomes[PTQ_SAVINGS] = {"got a low-rank Hessian",
                                                       "got a block-diagonal Hessian",
@@ -62,5 +90,6 @@ void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options
     }
     if (savings->has_smaller_output_hessians)
         ptq_buffer_printf(text, "the outputs' Hessians got smaller blocks or none; ");
-    ptq_buffer_printf(text, "memory_mib: %zu or auto avoids that", savings->enough_mib);
+    ptq_buffer_printf(text, "memory_mib: %zu or auto avoids that",
+                      savings->enough_mib + ptq_divide_up(resident, MIB));
 }

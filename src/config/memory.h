@@ -7,15 +7,25 @@
 
 /* In bytes. None depends on the threads or the machine. SIZE_MAX is no limit. */
 typedef struct ptq_memory {
-    size_t whole;       /* beyond which a model counts as large, and pushed samples spill */
     size_t activations; /* kept between layers, or for backward passes; the rest spill */
     size_t output_hessians;
     size_t layer; /* for the rows and Hessians of the layers being fitted */
 } ptq_memory;
 
-ptq_memory ptq_memory_of(const ptq_options *options);
+/* The shares of what the model's `resident` bytes leave. */
+ptq_memory ptq_memory_of(const ptq_options *options, size_t resident);
 
-/* The least `memory_mib` that gives a layer, or the output Hessians, so many bytes. */
+/* The bytes beyond which a model counts as large, and pushed samples spill. */
+size_t ptq_memory_whole(const ptq_options *options);
+
+/* Whether the float weights of a model of that size are to stay in their files. */
+bool ptq_memory_streams(const ptq_options *options, uint64_t model_bytes);
+
+/* The least `memory_mib` that the job would keep to, where the model leaves too little of the one
+ * that is set. Otherwise 0. */
+size_t ptq_mib_for_model(const ptq_options *options, size_t resident);
+
+/* The least MiB, beside the model, that give a layer or the output Hessians so many bytes. */
 size_t ptq_mib_for_layer(const ptq_options *options, size_t bytes);
 size_t ptq_mib_for_output_hessians(size_t bytes);
 
@@ -36,7 +46,7 @@ typedef struct ptq_savings {
         const char *first[PTQ_NAMED_LAYERS];
     } layers[PTQ_SAVINGS];
     bool has_smaller_output_hessians;
-    size_t enough_mib; /* to need none of them */
+    size_t enough_mib; /* beside the model, to need none of them */
 } ptq_savings;
 
 /* The name outlives `savings`. */
@@ -48,6 +58,7 @@ static inline void ptq_savings_need(ptq_savings *savings, size_t mib)
 }
 
 /* Appends a warning, or nothing where there are none. */
-void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, ptq_buffer *text);
+void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, size_t resident,
+                          ptq_buffer *text);
 
 #endif

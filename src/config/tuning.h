@@ -151,7 +151,7 @@ static const double ptq_clear_lead_db = 1, ptq_clear_lead_standard_errors = 2;
 static const double ptq_small_pass_products = 6e10;
 
 /* Streaming packs the weights anew for each sample, which makes effort fast take 1.4 times as long
- * on samples of 256 tokens. So only a model of over this many times `memory_mib` pays for it. */
+ * on samples of 256 tokens. So without a cap, only a model of this many times 512 MiB pays. */
 enum { PTQ_STREAMING_FACTOR = 4 };
 
 /* The floor of `auto`. A stream's quiet frames are held to less. */

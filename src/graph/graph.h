@@ -110,6 +110,7 @@ struct ptq_graph {
     ptq_values values;
     ptq_names taken_names;
     bool streams_weights; /* they stay in their files: see ops/streamed.h and plan/weight_cache.h */
+    size_t resident_bytes;  /* of `memory_mib`: see plan/resident.h */
     bool has_folded_scales; /* see formats/decoder/folded.h */
     const char *mix; /* the name of the types that its weights have, for a format that records it */
 };

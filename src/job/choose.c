@@ -337,7 +337,7 @@ static ptq_status warn_of_savings(const ptq_job *job, const ptq_plan *plan, ptq_
 {
     ptq_buffer text = {0};
 
-    ptq_savings_describe(&plan->savings, job->options, &text);
+    ptq_savings_describe(&plan->savings, job->options, plan->graph->resident_bytes, &text);
 
     ptq_status status = ptq_buffer_check(&text, err);
     if (status == PTQ_OK && text.size)

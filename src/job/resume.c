@@ -22,7 +22,7 @@ ptq_status ptq_resume_open(const ptq_job *job, const ptq_data *data, ptq_weight_
 {
     const ptq_options *options = job->options;
     const ptq_model *model = data->model->model;
-    const bool is_large = model->graph->streams_weights || ptq_exceeds_memory(job, model, 1);
+    const bool is_large = model->graph->streams_weights || ptq_exceeds_memory(job, model);
     ptq_bytes statistics;
 
     if (!is_large || ptq_path_in_memory(options->output))

@@ -1,19 +1,41 @@
 /* Reading the float model, and making it ready to quantize. */
 #include "base/files/memory_file.h"
-#include "config/tuning.h"
 #include "graph/subgraphs.h"
 #include "job/check/check.h"
 #include "job/check/user_metric.h"
 #include "job/importance/importance.h"
 #include "ops/recurrent/recurrent.h"
 #include "plan/layer_problem.h"
+#include "plan/resident.h"
 #include "rewrite/float32.h"
 #include "rewrite/global_pool.h"
 #include "rewrite/qat.h"
 #include "search/parts.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
+
+static void set_memory_aside(const ptq_options *options, const ptq_model *model)
+{
+    ptq_graph *graph = model->graph;
+    const bool is_checkpoint = graph->streams_weights;
+
+    graph->streams_weights |= ptq_memory_streams(options, ptq_model_bytes(model));
+    graph->resident_bytes = ptq_resident_bytes(graph, is_checkpoint);
+}
+
+static ptq_status warn_of_model_over_cap(const ptq_job *job, const ptq_graph *graph, ptq_error *err)
+{
+    const size_t least = ptq_mib_for_model(job->options, graph->resident_bytes);
+
+    if (!least)
+        return PTQ_OK;
+    return ptq_warn(job->report, true, err,
+                    "memory_mib: %" PRId64
+                    " is too little for this model, whose job takes about %zu MiB at the least",
+                    job->options->memory_mib, least);
+}
 
 ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *err)
 {
@@ -26,8 +48,7 @@ ptq_status ptq_source_read(const ptq_job *job, ptq_source *source, ptq_error *er
     PTQ_TRY(ptq_loaded_read_floats(loaded, job->engine, options->model,
                                    options->calibration.signature, ptq_target_asked(options), err));
     PTQ_TRY(ptq_progress_report(&job->engine->progress, "reading the model", 1, 1, err));
-    loaded->model->graph->streams_weights |=
-        ptq_exceeds_memory(job, loaded->model, PTQ_STREAMING_FACTOR);
+    set_memory_aside(options, loaded->model);
     report->model = ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->model));
     report->output = ptq_arena_printf(&report->arena, "%s", ptq_path_shown(options->output));
     PTQ_TRY_MEMORY(report->model && report->output, err);
@@ -249,6 +270,7 @@ ptq_status ptq_prepare(const ptq_job *job, ptq_source *source, ptq_data *data, p
                         "float model, or judge this one with `quantize check`",
                         options->model, loaded->totals.first_stored_as_codes);
     PTQ_TRY(refuse_subgraphs(loaded, err));
+    PTQ_TRY(warn_of_model_over_cap(job, loaded->model->graph, err));
     if (loaded->model->left_out)
         PTQ_TRY(ptq_warn(job->report, false, err, "%s", loaded->model->left_out));
     if (loaded->target->fixed_shapes)

@@ -25,10 +25,12 @@ static inline const char *ptq_config_name(const ptq_options *options)
     return options->source ? options->source : "the settings";
 }
 
-/* Whether the model's files are larger than that many times `memory_mib`. */
-static inline bool ptq_exceeds_memory(const ptq_job *job, const ptq_model *model, uint64_t times)
+/* Whether `memory_mib` has no room for a second copy of the model's weights. */
+static inline bool ptq_exceeds_memory(const ptq_job *job, const ptq_model *model)
 {
-    return ptq_model_bytes(model) > times * ptq_memory_of(job->options).whole;
+    const uint64_t bytes = ptq_model_bytes(model);
+
+    return bytes > ptq_memory_whole(job->options) || ptq_memory_streams(job->options, bytes);
 }
 
 /* The float model. */

@@ -61,6 +61,11 @@ typedef struct ptq_plan {
     ptq_savings savings;         /* of its last fit */
 } ptq_plan;
 
+static inline ptq_memory ptq_plan_memory(const ptq_plan *plan)
+{
+    return ptq_memory_of(plan->options, plan->graph->root->resident_bytes);
+}
+
 /* Starts a zeroed plan by choosing each node's mode. Without statistics it assumes the best of
  * every tensor, which shows what calibration has to observe, and refuses rules without effect. */
 ptq_status ptq_plan_modes(ptq_plan *plan, const ptq_graph *graph, const ptq_options *options,

@@ -10,6 +10,7 @@ import pytest
 from onnx import helper
 
 import tiny_checkpoints as tiny
+from networks import Network
 from peak_memory import peak_mib
 from stopped_jobs import stop_before_the_check
 from tiny_models import save_graph, tensor
@@ -62,6 +63,32 @@ def test_a_wide_layer_is_fitted_within_the_cap(quantize, unsanitized, inputs, fo
     first = Path("q.onnx").read_bytes()
     quantize("run", "job.yaml", "--threads", 3, *CAP)
     assert Path("q.onnx").read_bytes() == first
+
+
+def save_deep_job(layers, width=512):
+    n, x = Network(8, width), "x"
+    for _ in range(layers):
+        x = n("Tanh", n("MatMul", x, n.normal(width, width) / np.sqrt(width)))
+    n.save("m.onnx")
+    np.save("d.npy", n.samples(32))
+    job = {"model": "m.onnx", "output": "q.onnx", "calibration": {"data": "d.npy"}} | INT4
+    Path("job.yaml").write_text(json.dumps(job | {"report": {"json": "report.json"}}))
+
+
+def test_the_weights_count_towards_the_cap(unsanitized):
+    save_deep_job(96)
+    assert peak_mib([unsanitized, *RUN]) > 128
+    whole = Path("q.onnx").read_bytes()
+    assert peak_mib([unsanitized, *RUN, "--set", "memory_mib=128"]) <= 128
+    assert Path("q.onnx").read_bytes() == whole
+
+
+def test_a_cap_that_the_model_alone_would_pass_is_named(quantize):
+    save_deep_job(32)
+    quantize(*RUN, "--set", "effort=fast", "--set", "memory_mib=32")
+    said = re.search(r"memory_mib: 32 is too little .* about (\d+) MiB", str(report()["warnings"]))
+    quantize(*RUN, "--set", "effort=fast", "--set", f"memory_mib={said[1]}")
+    assert "memory_mib" not in str(report()["warnings"])
 
 
 def test_a_few_rows_need_no_whole_hessian_without_a_cap(unsanitized):

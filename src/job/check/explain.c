@@ -115,7 +115,7 @@ static ptq_status measure_layers(const ptq_job *job, const ptq_data *data,
     measuring m = {job, checked, .trial = checked->trial};
 
     /* Measuring holds the quantized weights once more, which a summary is not worth. */
-    if (!thorough && ptq_exceeds_memory(job, data->model->model, 1))
+    if (!thorough && ptq_exceeds_memory(job, data->model->model))
         return PTQ_OK;
     PTQ_TRY(list_layers(job, checked, err));
     if (!job->report->check_samples)

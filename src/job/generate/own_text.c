@@ -49,7 +49,7 @@ ptq_status ptq_data_generate(const ptq_job *job, ptq_source *source, ptq_data *d
                               : PTQ_MAX(PTQ_MIN(decoder->context, (size_t)USUAL_LENGTH), 2);
     const ptq_generation generation = {{model->graph, source->loaded.target, job->engine,
                                         .length = length,
-                                        .releases_weights = ptq_exceeds_memory(job, model, 1)},
+                                        .releases_weights = ptq_exceeds_memory(job, model)},
                                        &markers,
                                        count_samples(options, rows, length)};
     const ptq_samples_spec spec = {.path = "the model's own text",

@@ -325,9 +325,10 @@ static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, p
     ptq_node_precision list[MOST_BUDGETED];
     const size_t count = list_precisions(options, d->data->model->target, list);
     ptq_trial trial = d->data->evidence;
-    ptq_sensitivity_task task = {trial.samples ? &trial : NULL,
-                                 .most_work = ptq_sensitivity_work[options->effort],
-                                 .takes_many = true, .memory = ptq_memory_of(options).activations};
+    ptq_sensitivity_task task = {
+        trial.samples ? &trial : NULL, .most_work = ptq_sensitivity_work[options->effort],
+        .takes_many = true,
+        .memory = ptq_memory_of(options, d->data->model->model->graph->resident_bytes).activations};
 
     PTQ_TRY(list_measures(d, &task, err));
     if (trial.samples)

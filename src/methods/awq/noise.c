@@ -140,7 +140,7 @@ ptq_status ptq_noise_after_fit(const ptq_survey *v, ptq_basis_change change,
     const size_t width = v->width, rows = ptq_surveyed_rows(v->site->readers);
     ptq_layer_inputs inputs = {v->inputs.seen, v->inputs.held, .has_outliers = true,
                                .low_rank =
-                                   !ptq_hessian_fits(width, ptq_memory_of(v->plan->options).layer)};
+                                   !ptq_hessian_fits(width, ptq_plan_memory(v->plan).layer)};
     ptq_fit fit = {.problem = {matrix.grid, NULL, PTQ_EXCERPT_ROWS, width, PTQ_EXCERPT_ROWS,
                                .taps = 1, .kernel_width = 1}};
     const ptq_rounding_task task = {

@@ -199,7 +199,7 @@ static size_t count_values(const measuring *m, size_t most)
 
 static ptq_status make_hessians(const measuring *m, size_t *row_bytes, ptq_error *err)
 {
-    const size_t room = ptq_memory_of(m->plan->options).output_hessians;
+    const size_t room = ptq_plan_memory(m->plan).output_hessians;
     size_t most = PTQ_LARGEST_OUTPUT_BLOCK;
 
     while (most > LEAST_BLOCK && count_values(m, most) > MOST_VALUES)

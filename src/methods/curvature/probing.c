@@ -100,7 +100,7 @@ static ptq_status run_probe(void *context, size_t place, size_t worker, ptq_erro
     backward.graph = graph;
     backward.program = r->program;
     backward.kernels = &p->engine->kernels;
-    backward.memory = ptq_memory_of(p->plan->options).activations / ptq_pool_size(p->engine->pool);
+    backward.memory = ptq_plan_memory(p->plan).activations / ptq_pool_size(p->engine->pool);
     backward.seed = seed;
     backward.user = probe;
     return ptq_backward_run(&backward, inputs, err);
@@ -128,7 +128,7 @@ static ptq_status run_waves(probe_run *r, ptq_error *err)
     const ptq_probing *p = r->probing;
     const ptq_split *split = p->split;
     const size_t threads = ptq_pool_size(p->engine->pool);
-    const size_t room = ptq_memory_of(p->plan->options).activations / (p->sample_bytes + 1);
+    const size_t room = ptq_plan_memory(p->plan).activations / (p->sample_bytes + 1);
 
     r->count =
         p->most_samples ? PTQ_MIN(p->most_samples, split->fitted) : split->fitted + split->held;

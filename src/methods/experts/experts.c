@@ -215,7 +215,8 @@ static ptq_gptq_form choose_form(const mixture *m, const expert *e, const ptq_re
         .refits = true,
         .many_outputs = true,
         .rounds_columns = true};
-    const ptq_gptq_form form = ptq_gptq_form_within(&sizes, ptq_memory_of(options).layer / 2);
+    const ptq_gptq_form form =
+        ptq_gptq_form_within(&sizes, ptq_plan_memory(m->pass->plan).layer / 2);
     const size_t usual_bytes = ptq_gptq_bytes(&sizes, ptq_gptq_usual_form(&sizes));
 
     for (size_t i = 0; i < count; i++)

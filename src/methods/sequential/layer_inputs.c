@@ -392,7 +392,7 @@ ptq_status ptq_gather_layer_inputs(ptq_layer_pass *pass, size_t index, const ptq
                                    ptq_fitting fitting, ptq_arena *arena,
                                    ptq_layer_inputs *layer_inputs, ptq_error *err)
 {
-    const size_t limit = ptq_memory_of(pass->plan->options).layer;
+    const size_t limit = ptq_plan_memory(pass->plan).layer;
     const size_t row_bytes = pass->copies * layer->groups * layer->columns * sizeof(float);
     const ptq_gptq_form form = {limit / PTQ_SHARE_OF_COPIED_ROWS / row_bytes, 1,
                                 !ptq_hessian_fits(layer->columns, limit)};

@@ -468,7 +468,7 @@ ptq_status ptq_layer_pass_start(ptq_layer_pass *pass, const ptq_plan *plan, cons
     pass->engine = engine;
     pass->split = split;
     pass->store.samples = split->fitted + split->held;
-    pass->store.cap = ptq_memory_of(plan->options).activations;
+    pass->store.cap = ptq_plan_memory(plan).activations;
     PTQ_NEW(pass->last_segment, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->is_rounded, &pass->arena, graph->values.count, err);
     PTQ_NEW(pass->rounded_to, &pass->arena, graph->values.count, err);

@@ -118,7 +118,7 @@ static ptq_status choose_form(const sequence *s, const ptq_readers *layers, ptq_
 
     PTQ_TRY(ptq_layer_sizes(&s->pass, layers, s->fitting, scratch, sizes, err));
     sizes->output_hessian_values = output_hessian_values(s, layers, false);
-    *form = ptq_gptq_form_within(sizes, ptq_memory_of(options).layer);
+    *form = ptq_gptq_form_within(sizes, ptq_plan_memory(s->plan).layer);
 
     ptq_gptq_sizes usual = *sizes;
     bool saves = savings->has_smaller_output_hessians;
@@ -350,7 +350,7 @@ static ptq_status measure_loss_weights(sequence *s, const ptq_split *split,
 
     PTQ_TRY(ptq_loss_weights_measure(&s->loss_weights, s->plan, split, engine, err));
     savings->has_smaller_output_hessians =
-        s->loss_weights.usual_bytes > ptq_memory_of(s->plan->options).output_hessians;
+        s->loss_weights.usual_bytes > ptq_plan_memory(s->plan).output_hessians;
     if (savings->has_smaller_output_hessians)
         ptq_savings_need(savings, ptq_mib_for_output_hessians(s->loss_weights.usual_bytes));
     return PTQ_OK;
