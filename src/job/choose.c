@@ -118,9 +118,9 @@ static ptq_status try_rival(refining *r, const char *name, double bar, ptq_error
 }
 
 /* Fitting is most of the job's time. A rival that is well ahead without it stays ahead, so the
- * plain candidate need not be fitted. Before a light search, a rival only has to be worth keeping.
- */
-static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *err)
+ * plain candidate need not be fitted. A light search changes less: before it a rival only has to be
+ * worth keeping, and one that is well behind cannot win. */
+static ptq_status judge_before_fitting(refining *r, const char *name, ptq_error *err)
 {
     score s;
 
@@ -129,14 +129,13 @@ static ptq_status take_clear_winner(refining *r, const char *name, ptq_error *er
 
     PTQ_TRY(score_plan(r, &r->rival.plan, &s, err));
 
-    const double bar =
-        r->breadth == PTQ_SEARCH_LIGHT
-            ? ptq_usual_step_bar * s.standard_error
-            : fmax(ptq_clear_lead_db, ptq_clear_lead_standard_errors * s.standard_error);
-    if (!(s.gain > bar))
+    const bool light = r->breadth == PTQ_SEARCH_LIGHT;
+    const double clear = fmax(ptq_clear_lead_db, ptq_clear_lead_standard_errors * s.standard_error);
+    const bool won = s.gain > (light ? ptq_usual_step_bar * s.standard_error : clear);
+    if (!won && !(light && s.gain < -clear))
         return PTQ_OK;
-    dismiss_loser(r, true);
-    return record_step(r, name, &s, true, err);
+    dismiss_loser(r, won);
+    return record_step(r, name, &s, won, err);
 }
 
 /* Leaves no rival where equalization changes nothing. */
@@ -260,7 +259,7 @@ static ptq_status refine(refining *r, ptq_error *err)
     PTQ_TRY(judge_step(r, "statistics alone", &candidate->plan, 0, &kept, err));
     PTQ_TRY(make_equalized_rival(r, err));
     if (r->fits_each && !best)
-        PTQ_TRY(take_clear_winner(r, "equalization", err));
+        PTQ_TRY(judge_before_fitting(r, "equalization", err));
     if (r->fits_each)
         PTQ_TRY(try_fitting(r, "fitting layers", false, err));
     PTQ_TRY(try_rival(r, "equalization", ptq_usual_step_bar, err));

@@ -191,18 +191,32 @@ def test_int8_is_fitted_in_parts_where_a_layer_is_wide(job):
     assert 120 < np.abs(rows[:, ::2] + rows[:, 1::2]).max() <= 128
 
 
-def test_samples_join_the_fit_where_large_images_have_become_small(quantize, job, tmp_path):
-    """All the samples' first activations are too many to keep. The last layer needs each sample's
-    four rows, which come through a float node and a shortcut."""
+CLIPPING = {"method": "percentile", "percentile": 90}
+
+
+def shrinking_network():
     net = Network(4, 48, 48)
     wide = net("Conv", "x", net.normal(64, 4, 1, 1))
     small = net("Conv", wide, net.normal(16, 64, 1, 1) / 8, strides=[24, 24])
     gated = net("Softsign", small)
     joined = net("Add", gated, net("Conv", gated, net.normal(16, 16, 1, 1) / 4))
     net.conv(joined, 16, 8)
-    clipping = {"method": "percentile", "percentile": 90}  # gives the refit an error to undo
-    fast, _ = score(job, net, "fast", calibration=clipping)
-    standard, written = score(job, net, "standard", calibration=clipping)
+    return net
+
+
+def test_a_rival_that_is_clearly_behind_is_dropped_before_any_fit(job):
+    _, written = score(job, shrinking_network(), "standard", calibration=CLIPPING)
+    rival, fit = written.report["steps"][1:3]
+    assert (rival["name"], rival["kept"], fit["name"]) == ("equalization", False, "fitting layers")
+    assert rival["gain_db"] < -1
+
+
+def test_samples_join_the_fit_where_large_images_have_become_small(quantize, job, tmp_path):
+    """All the samples' first activations are too many to keep. The last layer needs each sample's
+    four rows, which come through a float node and a shortcut."""
+    net = shrinking_network()
+    fast, _ = score(job, net, "fast", calibration=CLIPPING)  # gives the refit an error to undo
+    standard, written = score(job, net, "standard", calibration=CLIPPING)
     assert steps_of(written)["fitting layers"]["gain_db"] > 1
     assert standard > fast + 1
     assert not written.report["notes"]  # 144 inputs, for which the first samples had too few rows
