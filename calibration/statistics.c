@@ -104,19 +104,30 @@ static ptq_status create_for(const ptq_value *value, ptq_arena *arena, ptq_tenso
     return PTQ_OK;
 }
 
+static bool is_wanted(const ptq_value *value, const bool *wanted)
+{
+    return value->is_input || (value->producer && (!wanted || wanted[value->id]));
+}
+
+/* Each sample visits every histogram. In one array they get huge pages, which spares the TLB. */
 ptq_status ptq_statistics_create(ptq_statistics *statistics, const ptq_graph *graph,
                                  const bool *wanted, ptq_error *err)
 {
     ptq_arena *arena = &statistics->arena;
+    ptq_tensor_stats *all;
+    size_t count = 0;
 
     statistics->value_count = graph->values.count;
+    for (size_t id = 0; id < statistics->value_count; id++)
+        count += is_wanted(graph->values.items[id], wanted);
     PTQ_NEW(statistics->of, arena, statistics->value_count, err);
+    PTQ_NEW(all, arena, count, err);
     for (size_t id = 0; id < statistics->value_count; id++) {
         const ptq_value *value = graph->values.items[id];
 
-        if (!value->is_input && (!value->producer || (wanted && !wanted[id])))
+        if (!is_wanted(value, wanted))
             continue;
-        PTQ_NEW(statistics->of[id], arena, 1, err);
+        statistics->of[id] = all++;
         PTQ_TRY(create_for(value, arena, statistics->of[id], err));
     }
     return PTQ_OK;
