@@ -198,6 +198,13 @@ static float softmax(float *y, const float *x, size_t count, float sink)
         most = larger(load_scores(x + i, count - i), most);
 
     const float max = largest_lane(most);
+    const float of_sink = sink > -INFINITY ? expf(sink - max) : 0;
+    if (count <= LANES) { /* to load what a masked store has just written would stall */
+        const floats powers = bounded_exp(load_scores(x, count) - max);
+
+        store_floats(y, powers * (1 / (sum_of_lanes(powers) + of_sink)), count);
+        return max;
+    }
     for (size_t i = 0; i < count; i += LANES) {
         const floats powers = bounded_exp(load_scores(x + i, count - i) - max);
 
@@ -205,7 +212,7 @@ static float softmax(float *y, const float *x, size_t count, float sink)
         store_floats(y + i, powers, count - i);
     }
 
-    const float factor = 1 / (sum_of_lanes(sums) + (sink > -INFINITY ? expf(sink - max) : 0));
+    const float factor = 1 / (sum_of_lanes(sums) + of_sink);
     for (size_t i = 0; i < count; i += LANES)
         store_floats(y + i, load_floats(y + i, count - i) * factor, count - i);
     return max;

@@ -1,19 +1,11 @@
 /* The dense kernels on 16 registers of 8 lanes. */
 #include "kernels/dense.h"
 
-#include <immintrin.h>
+#include "kernels/avx2/vector_lanes.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
-enum { LANES = 8, MOST_ROWS = 8, MOST_VECTORS = 2 };
+enum { MOST_ROWS = 8, MOST_VECTORS = 2 };
 
 typedef __m256 floats;
-
-INLINE __m256i first_lanes(size_t lanes)
-{
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)lanes),
-                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
 
 INLINE floats load(const void *from, size_t lanes)
 {
@@ -25,12 +17,7 @@ INLINE void store(void *to, floats value, size_t lanes)
     if (lanes == LANES)
         _mm256_storeu_ps(to, value);
     else
-        _mm256_maskstore_ps(to, first_lanes(lanes), value);
-}
-
-INLINE floats splat(float value)
-{
-    return _mm256_set1_ps(value);
+        store_first(to, value, lanes);
 }
 
 /* Each gives `b` where either is NaN. */

@@ -96,6 +96,7 @@ static void binary(float *y, const float *a, const float *b, size_t count, ptq_b
             store_floats(y + i,
                          binary_lanes(load_floats(a + i, LANES), load_floats(b + i, LANES), kind),
                          LANES);
+#pragma GCC unroll 4
         for (size_t i = 0; clamps && i < whole; i += LANES)
             binary_step(y + i, a + i, b + i, LANES, kind, bounds);
         if (whole < count)

@@ -101,11 +101,13 @@ typedef struct ptq_rows {
 /* Counts through the rows without dividing, which a small layer would feel. Zeroed, it is at the
  * first. */
 typedef struct ptq_row_cursor {
-    size_t index[PTQ_ROW_AXES], offset;
+    size_t index[PTQ_ROW_AXES], offset, placed;
 } ptq_row_cursor;
 
-void ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count,
-                         ptrdiff_t *offsets);
+/* Lists the offsets of the next rows, which are no more than the last time, and gives what to add
+ * to them all. Evenly spaced rows keep their first list. */
+size_t ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count,
+                           ptrdiff_t *offsets);
 
 /* The rows of a matrix whose depth is one run, `stride` bytes apart. */
 ptq_status ptq_rows_plain(const ptq_depth *depth, size_t count, size_t stride, ptq_arena *arena,

@@ -37,11 +37,25 @@ void ptq_multiply_reserve(ptq_call *call)
         call->node->fusion.inputs ? ptq_code_multiply_bytes() : MOST_ROWS * sizeof(ptrdiff_t);
 }
 
-void ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count, ptrdiff_t *offsets)
+static bool are_evenly_spaced(const ptq_rows *rows)
+{
+    size_t span = rows->strides[PTQ_ROW_AXES - 1];
+
+    for (int axis = PTQ_ROW_AXES - 1; axis >= 0; span *= rows->counts[axis--])
+        if (rows->counts[axis] > 1 && rows->strides[axis] != span)
+            return false;
+    return true;
+}
+
+size_t ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count,
+                           ptrdiff_t *offsets)
 {
     enum { LAST = PTQ_ROW_AXES - 1 };
-    const size_t stride = rows->strides[LAST];
+    const size_t stride = rows->strides[LAST], before = at->placed;
 
+    at->placed += count;
+    if (before && are_evenly_spaced(rows))
+        return before * stride;
     while (count) {
         const size_t run = PTQ_MIN(count, rows->counts[LAST] - at->index[LAST]);
         size_t offset = at->offset;
@@ -57,36 +71,42 @@ void ptq_rows_place_next(const ptq_rows *rows, ptq_row_cursor *at, size_t count,
             at->index[axis - 1]++;
         }
     }
+    return 0;
 }
 
 /* Takes a block, which says where its sums go and how they are clamped, through the whole depth. */
-static void sum_panel(const ptq_matrix *matrix, size_t index, const ptrdiff_t *steps,
-                      ptq_gemm_block block)
+static void sum_panel(const ptq_matrix *matrix, size_t index, const ptrdiff_t *steps, size_t part,
+                      ptq_gemm_block *block)
 {
     const ptq_panel *panel = &matrix->panels[index];
-    const ptq_panel *next = &matrix->panels[(index + 1) % matrix->panel_count];
-    const size_t step_bytes = ptq_round_up(panel->columns, matrix->kernel->lanes) * PTQ_STEP_BYTES;
-    const size_t part = ptq_even_part(matrix->step_count, matrix->kernel->steps, 4);
-    const float min = block.min, max = block.max;
+    const ptq_panel *next = index + 1 < matrix->panel_count ? panel + 1 : matrix->panels;
+    const size_t step_bytes = (panel->columns == matrix->kernel->columns
+                                   ? panel->columns
+                                   : ptq_round_up(panel->columns, matrix->kernel->lanes)) *
+                              PTQ_STEP_BYTES;
+    const uint8_t *input = block->input;
+    const float min = block->min, max = block->max;
     size_t done = 0;
 
-    block.input += panel->input_offset;
-    block.columns = panel->columns;
-    block.start = matrix->bias + panel->first_column;
+    block->input += panel->input_offset;
+    block->start_stride = 0;
+    block->columns = panel->columns;
+    block->start = matrix->bias + panel->first_column;
     do {
-        block.step_count = PTQ_MIN(part, matrix->step_count - done);
-        block.steps = steps + done;
-        block.weights = panel->weights + done * step_bytes;
+        block->step_count = PTQ_MIN(part, matrix->step_count - done);
+        block->steps = steps + done;
+        block->weights = panel->weights + done * step_bytes;
 
-        done += block.step_count;
+        done += block->step_count;
         const bool last = done == matrix->step_count;
-        block.upcoming = last ? next->weights : panel->weights + done * step_bytes;
-        block.min = last ? min : -INFINITY;
-        block.max = last ? max : INFINITY;
-        matrix->kernel->run(&block);
-        block.start = block.sums;
-        block.start_stride = block.sums_stride;
+        block->upcoming = last ? next->weights : panel->weights + done * step_bytes;
+        block->min = last ? min : -INFINITY;
+        block->max = last ? max : INFINITY;
+        matrix->kernel->run(block);
+        block->start = block->sums;
+        block->start_stride = block->sums_stride;
     } while (done < matrix->step_count);
+    block->input = input;
 }
 
 void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_rows *rows,
@@ -96,7 +116,6 @@ void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_
     const size_t part = ptq_even_part(total, MOST_ROWS, ROW_UNIT);
     ptq_row_cursor at = {0};
     ptq_gemm_block block = {
-        .input = input,
         .rows = scratch,
         .in_fours = rows->in_fours,
         .sums_stride = matrix->columns,
@@ -108,12 +127,14 @@ void ptq_multiply(const ptq_matrix *matrix, const ptq_finish *finish, const ptq_
         ptq_code_multiply(matrix->codes, finish, rows, input, out, scratch);
         return;
     }
+    const size_t depth_part = ptq_even_part(matrix->step_count, matrix->kernel->steps, 4);
     for (size_t first = 0; first < total; first += part) {
         block.row_count = PTQ_MIN(part, total - first);
-        ptq_rows_place_next(rows, &at, block.row_count, scratch);
+        block.input =
+            (const uint8_t *)input + ptq_rows_place_next(rows, &at, block.row_count, scratch);
         for (size_t i = 0; i < matrix->panel_count; i++) {
             block.sums = (float *)out + first * matrix->columns + matrix->panels[i].first_column;
-            sum_panel(matrix, i, rows->steps, block);
+            sum_panel(matrix, i, rows->steps, depth_part, &block);
         }
         ptq_hand_over(rows->follower, (first + block.row_count) * matrix->columns);
     }

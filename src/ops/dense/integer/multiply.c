@@ -67,13 +67,14 @@ void ptq_code_multiply(const ptq_code_matrix *matrix, const ptq_finish *finish,
     static const ptq_finish plain_sums = {.integer = true, .out_size = sizeof(int32_t)};
     const size_t total = rows->counts[0] * rows->counts[1] * rows->counts[2] * rows->counts[3];
     workspace *work = scratch;
-    ptq_code_block block = {.input = input, .rows = work->rows, .steps = rows->steps};
+    ptq_code_block block = {.rows = work->rows, .steps = rows->steps};
     ptq_row_cursor at = {0};
 
     finish = finish ? finish : &plain_sums;
     for (size_t first = 0, part = block_rows(matrix, finish, total); first < total; first += part) {
         block.row_count = PTQ_MIN(part, total - first);
-        ptq_rows_place_next(rows, &at, block.row_count, work->rows);
+        block.input =
+            (const uint8_t *)input + ptq_rows_place_next(rows, &at, block.row_count, work->rows);
         ptq_code_multiply_rows(matrix, finish, &block,
                                (uint8_t *)out + first * matrix->columns * finish->out_size,
                                work->sums);
