@@ -54,7 +54,7 @@ static void gemm_f32(const ptq_gemm_block *block)
 }
 
 const ptq_dense_kernels ptq_dense_avx2 = {
-    .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 256, .run = gemm_f32},
+    .gemm_f32 = {.lanes = LANES, .columns = MOST_VECTORS * LANES, .steps = 1024, .run = gemm_f32},
     .depthwise_f32 = depthwise_f32,
     .depthwise_line = depthwise_line,
     .winograd = winograd,
