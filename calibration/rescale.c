@@ -43,6 +43,25 @@ bool ptq_statistics_carry_whole(const ptq_statistics *carried, const ptq_value *
     return stats && !stats->extremes_only;
 }
 
+double ptq_statistics_reached(const ptq_statistics *few, const ptq_statistics *carried,
+                              const ptq_graph *graph)
+{
+    double logs = 0;
+    size_t count = 0;
+
+    for (size_t id = 0; id < graph->values.count; id++) {
+        const ptq_tensor_stats *seen = ptq_statistics_of(few, graph->values.items[id]);
+        const ptq_tensor_stats *all = ptq_statistics_of(carried, graph->values.items[id]);
+
+        if (seen && all && ptq_tensor_reach(all) > 0) {
+            /* One idle tensor should not speak for the rest. */
+            logs += log(fmax(ptq_tensor_reach(seen) / ptq_tensor_reach(all), 0.25));
+            count++;
+        }
+    }
+    return count ? exp(logs / (double)count) : 1;
+}
+
 /* A number for each ptq_side. */
 typedef struct sides {
     float of[2];
@@ -96,15 +115,19 @@ static void list_peaks(const ptq_tensor_stats *stats, sides factors, size_t shar
     }
 }
 
-/* A tensor that was observed as one channel is taken to go as much further as its inputs do. A side
- * that the few hardly reached would say too much. */
+/* A tensor that was observed as one channel is taken to go as much further as its inputs do. Over a
+ * tenth further is unsure, and gets a margin. A side that the few hardly reached would say too
+ * much. */
 static void stretch_channels(ptq_tensor_stats *stats, reaches inputs, size_t share)
 {
     const float least = fmaxf(fmaxf(inputs.in_few.of[0], inputs.in_few.of[1]) / 8, FLT_MIN);
     sides by;
 
-    for (ptq_side side = 0; side < 2; side++)
-        by.of[side] = fmaxf(inputs.in_all.of[side] / fmaxf(inputs.in_few.of[side], least), 1);
+    for (ptq_side side = 0; side < 2; side++) {
+        const float ratio = fmaxf(inputs.in_all.of[side] / fmaxf(inputs.in_few.of[side], least), 1);
+
+        by.of[side] = ratio * fminf(fmaxf(ratio / 1.1F, 1), 1.5F);
+    }
     stats->positions *= share;
     for (ptq_channel_stats *c = stats->channels; c < stats->channels + stats->channel_count; c++) {
         c->min *= c->min < 0 ? by.of[PTQ_NEGATIVE] : 1;

@@ -15,6 +15,10 @@ ptq_status ptq_statistics_rescale(ptq_statistics *statistics, const ptq_value *v
 /* Whether `carried` has all that calibration would find for the value. */
 bool ptq_statistics_carry_whole(const ptq_statistics *carried, const ptq_value *value);
 
+/* How far the rescaled tensors reach in `few`, over how far in all: the geometric mean. */
+double ptq_statistics_reached(const ptq_statistics *few, const ptq_statistics *carried,
+                              const ptq_graph *graph);
+
 /* Makes `few`, which saw one in `share` of the samples, stand for all of them. `carried` must
  * outlive it. */
 ptq_status ptq_statistics_complete(ptq_statistics *few, const ptq_statistics *carried,

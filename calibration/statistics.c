@@ -141,6 +141,21 @@ const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, cons
     return stats && stats->observed ? stats : NULL;
 }
 
+double ptq_pass_products(const ptq_graph *graph, const ptq_statistics *statistics)
+{
+    double products = 0;
+
+    PTQ_EACH_NODE (node, graph) {
+        ptq_layer layer;
+        const ptq_tensor_stats *input = ptq_layer_find(node, &layer)
+                                            ? ptq_statistics_of(statistics, node->inputs.items[0])
+                                            : NULL;
+
+        products += input ? (double)(layer.rows * layer.columns) * (double)input->positions : 0;
+    }
+    return products;
+}
+
 float ptq_channel_doubt(const ptq_channel_stats *channel)
 {
     const float higher = fmaxf(channel->halves[0], channel->halves[1]);

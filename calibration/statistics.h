@@ -77,6 +77,9 @@ const ptq_value *ptq_clamped_sum_of(const ptq_value *value);
 /* NULL for a value that was not observed. */
 const ptq_tensor_stats *ptq_statistics_of(const ptq_statistics *statistics, const ptq_value *value);
 
+/* Roughly, the multiplications of a pass over the samples that gave the statistics. */
+double ptq_pass_products(const ptq_graph *graph, const ptq_statistics *statistics);
+
 /* By what factor, up to 8, the two halves of the samples disagree on a channel's largest magnitude;
  * and the geometric mean of that over a tensor, for which 1.1 is usual. */
 float ptq_channel_doubt(const ptq_channel_stats *channel);

@@ -10,6 +10,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Rounds to nearest even where the magnitude is under 2^22, in a form that vectorizes. */
+static inline float ptq_round_small(float x)
+{
+    return (x + 0x1.8p23F) - 0x1.8p23F;
+}
+
 /* Functions of x and up to two parameters, good to about 1e-6 of the result. NaN stays NaN, and
  * an exponential too small for a normal float may be 0. */
 typedef enum ptq_unary {

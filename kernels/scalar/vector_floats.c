@@ -158,23 +158,17 @@ static void average_pool(float *y, const ptq_taps *taps, float divisor)
     }
 }
 
-/* To nearest even, in a form that vectorizes. */
-static float nearest_whole(float x)
-{
-    return (x + 0x1.8p23F) - 0x1.8p23F;
-}
-
 static inline float squared_miss(float weight, float per_scale, float part, ptq_bounds codes)
 {
     const float steps = weight * per_scale + part, above = steps > codes.min ? steps : codes.min;
-    const float miss = steps - nearest_whole(above < codes.max ? above : codes.max);
+    const float miss = steps - ptq_round_small(above < codes.max ? above : codes.max);
 
     return miss * miss;
 }
 
 static float step_error(const ptq_step_errors *e, float scale, float zero)
 {
-    const float whole = nearest_whole(zero), part = zero - whole, per_scale = 1 / scale;
+    const float whole = ptq_round_small(zero), part = zero - whole, per_scale = 1 / scale;
     const ptq_bounds codes = {e->codes.min - whole, e->codes.max - whole};
     const float *w = e->weights, *importance = e->importance;
     float partial[PTQ_ERROR_PARTS] = {0}, total = 0;

@@ -15,9 +15,31 @@ static size_t quarters_for_layer(const ptq_options *options)
     return options->effort == PTQ_EFFORT_BEST ? 2 : 3;
 }
 
-ptq_memory ptq_memory_of(const ptq_options *options, size_t resident)
+static size_t counted_mib(const ptq_options *options)
 {
-    const int64_t left = options->memory_mib - (int64_t)ptq_divide_up(resident, MIB);
+    return (size_t)PTQ_MAX(options->memory_mib, LEAST_FITTING_MIB);
+}
+
+/* Weights are held from a cap of three times their size. They start to count at twice, so that a
+ * higher cap never leaves less. */
+static int64_t mib_left(const ptq_options *options, ptq_resident resident)
+{
+    const size_t over =
+        counted_mib(options) - PTQ_MIN(counted_mib(options), 2 * resident.streamable);
+
+    return options->memory_mib - (int64_t)(resident.fixed + PTQ_MIN(over, resident.streamable));
+}
+
+static size_t cap_that_leaves(size_t mib, ptq_resident resident)
+{
+    const size_t streamed = mib + resident.fixed;
+
+    return streamed + (streamed > 2 * resident.streamable ? resident.streamable : 0);
+}
+
+ptq_memory ptq_memory_of(const ptq_options *options, ptq_resident resident)
+{
+    const int64_t left = mib_left(options, resident);
     const size_t quarter = (size_t)PTQ_MAX(left, LEAST_FITTING_MIB) * MIB / 4;
 
     if (!options->memory_mib)
@@ -31,23 +53,21 @@ size_t ptq_memory_whole(const ptq_options *options)
     return (size_t)(options->memory_mib ? options->memory_mib : AUTO_MIB) * MIB;
 }
 
-static size_t counted_cap(const ptq_options *options)
-{
-    return (size_t)PTQ_MAX(options->memory_mib, LEAST_FITTING_MIB) * MIB;
-}
-
 /* With their codes, weights of a third of a cap take half of it. */
 bool ptq_memory_streams(const ptq_options *options, uint64_t model_bytes)
 {
     return model_bytes > PTQ_STREAMING_FACTOR * ptq_memory_whole(options) ||
-           (options->memory_mib && model_bytes > counted_cap(options) / 3);
+           (options->memory_mib && model_bytes > counted_mib(options) * MIB / 3);
 }
 
-size_t ptq_mib_for_model(const ptq_options *options, size_t resident)
+size_t ptq_mib_for_model(const ptq_options *options, ptq_resident resident)
 {
-    const size_t least = resident + PTQ_MIN(resident, (size_t)LEAST_FITTING_MIB * MIB);
+    /* A small model's fits are small too. */
+    const size_t fits =
+        options->effort == PTQ_EFFORT_FAST ? 0 : PTQ_MIN(resident.fixed, (size_t)LEAST_FITTING_MIB);
+    const size_t least = cap_that_leaves(fits, resident);
 
-    return options->memory_mib && least > counted_cap(options) ? ptq_divide_up(least, MIB) : 0;
+    return options->memory_mib && least > counted_mib(options) ? least : 0;
 }
 
 size_t ptq_mib_for_layer(const ptq_options *options, size_t bytes)
@@ -68,8 +88,8 @@ void ptq_savings_add(ptq_savings *savings, ptq_saving saving, const char *layer)
         savings->layers[saving].first[index] = layer;
 }
 
-void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, size_t resident,
-                          ptq_buffer *text)
+void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options,
+                          ptq_resident resident, ptq_buffer *text)
 {
     static const char *const outcomes[PTQ_SAVINGS] = {"got a low-rank Hessian",
                                                       "got a block-diagonal Hessian",
@@ -91,5 +111,5 @@ void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options
     if (savings->has_smaller_output_hessians)
         ptq_buffer_printf(text, "the outputs' Hessians got smaller blocks or none; ");
     ptq_buffer_printf(text, "memory_mib: %zu or auto avoids that",
-                      savings->enough_mib + ptq_divide_up(resident, MIB));
+                      cap_that_leaves(savings->enough_mib, resident));
 }

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "config/options.h"
+#include "graph/graph.h"
 
 /* In bytes. None depends on the threads or the machine. SIZE_MAX is no limit. */
 typedef struct ptq_memory {
@@ -12,8 +13,8 @@ typedef struct ptq_memory {
     size_t layer; /* for the rows and Hessians of the layers being fitted */
 } ptq_memory;
 
-/* The shares of what the model's `resident` bytes leave. */
-ptq_memory ptq_memory_of(const ptq_options *options, size_t resident);
+/* The shares of what the model leaves. */
+ptq_memory ptq_memory_of(const ptq_options *options, ptq_resident resident);
 
 /* The bytes beyond which a model counts as large, and pushed samples spill. */
 size_t ptq_memory_whole(const ptq_options *options);
@@ -21,9 +22,9 @@ size_t ptq_memory_whole(const ptq_options *options);
 /* Whether the float weights of a model of that size are to stay in their files. */
 bool ptq_memory_streams(const ptq_options *options, uint64_t model_bytes);
 
-/* The least `memory_mib` that the job would keep to, where the model leaves too little of the one
- * that is set. Otherwise 0. */
-size_t ptq_mib_for_model(const ptq_options *options, size_t resident);
+/* A `memory_mib` that the job would keep to, where the model may leave too little of the one that
+ * is set. Otherwise 0. */
+size_t ptq_mib_for_model(const ptq_options *options, ptq_resident resident);
 
 /* The least MiB, beside the model, that give a layer or the output Hessians so many bytes. */
 size_t ptq_mib_for_layer(const ptq_options *options, size_t bytes);
@@ -58,7 +59,7 @@ static inline void ptq_savings_need(ptq_savings *savings, size_t mib)
 }
 
 /* Appends a warning, or nothing where there are none. */
-void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options, size_t resident,
-                          ptq_buffer *text);
+void ptq_savings_describe(const ptq_savings *savings, const ptq_options *options,
+                          ptq_resident resident, ptq_buffer *text);
 
 #endif

@@ -59,6 +59,10 @@ static const double ptq_least_free_share = 0.1;
 /* At effort standard, the equalized graph's histograms come from about so many samples, and from at
  * least one in so many. A channel's extreme among pixels or tokens stands for a few values. */
 enum { PTQ_RECALIBRATED_SAMPLES = 16, PTQ_MOST_THINNING = 16, PTQ_VALUES_AT_A_PEAK = 2 };
+/* All run again if those reach under this share as far, as among mostly silent samples. */
+static const double ptq_least_reached = 0.5;
+/* A pass of under so many products has few values in each sample, and little time to save. */
+static const double ptq_quick_pass_products = 4e9;
 
 /* GPTQ. The damping grows with the inputs for each row, since few rows give unreliable
  * correlations. */
@@ -105,9 +109,10 @@ enum { PTQ_MOST_LIGHT_SAMPLES = 48, PTQ_MOST_LIGHT_REFIT_SAMPLES = 64 };
  * memory. A narrower one does not repay rounding its rows. */
 enum { PTQ_WIDEST_LIGHT_HESSIAN = 1536, PTQ_NARROWEST_INTEGER_HESSIAN = 128 };
 
-/* Gradients. The samples that show each channel's gain, at efforts standard and best, and those
- * that show what clipping costs, which falls on few of them. */
-static const size_t ptq_gain_samples[] = {8, 64}, ptq_clipping_samples = 128;
+/* Gradients. The samples that show each channel's gain: usually, where a pass is quick, and at
+ * effort best. And those that show what clipping costs, which falls on few of them. */
+enum { PTQ_GAIN_SAMPLES = 8, PTQ_QUICK_GAIN_SAMPLES = 16, PTQ_BEST_GAIN_SAMPLES = 64 };
+static const size_t ptq_clipping_samples = 128;
 /* Clipping counts this many times what those samples show. */
 static const double ptq_measured_clipping_weight = 2;
 /* A tensor whose extremes need more than this margin has too few positions to show its tails. If

@@ -112,7 +112,7 @@ ptq_status ptq_graph_copy(const ptq_graph *graph, ptq_arena *arena, ptq_graph **
         value->uses.capacity = 0;
     }
     (*copy)->streams_weights = graph->streams_weights;
-    (*copy)->resident_bytes = graph->resident_bytes;
+    (*copy)->resident = graph->resident;
     (*copy)->has_folded_scales = graph->has_folded_scales;
     PTQ_TRY(copy_body(graph, *copy, err));
     return ptq_graph_link(*copy, err);

@@ -97,6 +97,12 @@ struct ptq_node {
     const char *advice; /* from the reader, on an operator that we lack; or NULL */
 };
 
+/* The MiB that a job holds of a model throughout, and those of its float weights that could stay in
+ * their files instead. */
+typedef struct ptq_resident {
+    size_t fixed, streamable;
+} ptq_resident;
+
 /* A subgraph's nodes point straight at the outer values that they use. */
 struct ptq_graph {
     ptq_arena *arena;
@@ -110,7 +116,7 @@ struct ptq_graph {
     ptq_values values;
     ptq_names taken_names;
     bool streams_weights; /* they stay in their files: see ops/streamed.h and plan/weight_cache.h */
-    size_t resident_bytes;  /* of `memory_mib`: see plan/resident.h */
+    ptq_resident resident;
     bool has_folded_scales; /* see formats/decoder/folded.h */
     const char *mix; /* the name of the types that its weights have, for a format that records it */
 };

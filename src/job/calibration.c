@@ -259,10 +259,12 @@ static ptq_status observe_transformed(const ptq_job *job, const ptq_float_pass *
 
 /* One in so many samples is run again. A named method's ranges are by its definition, which takes
  * them all, and a few might miss a branch. */
-static size_t thinning_for(const ptq_job *job, const ptq_graph *graph, size_t samples)
+static size_t thinning_for(const ptq_job *job, const ptq_graph *graph,
+                           const ptq_statistics *carried, size_t samples)
 {
     if (job->options->effort != PTQ_EFFORT_STANDARD ||
-        job->options->calibration.method != PTQ_RANGE_AUTO)
+        job->options->calibration.method != PTQ_RANGE_AUTO ||
+        ptq_pass_products(graph, carried) < ptq_quick_pass_products)
         return 1;
     PTQ_EACH_NODE (node, graph)
         if (ptq_node_has_subgraphs(node))
@@ -271,14 +273,14 @@ static size_t thinning_for(const ptq_job *job, const ptq_graph *graph, size_t sa
 }
 
 static ptq_status observe_again(const ptq_job *job, const ptq_data *data,
-                                const ptq_statistics *carried, ptq_calibrated *calibrated,
-                                ptq_arena *scratch, ptq_program **program, ptq_error *err)
+                                const ptq_statistics *carried, size_t share,
+                                ptq_calibrated *calibrated, ptq_arena *scratch,
+                                ptq_program **program, ptq_error *err)
 {
     const ptq_graph *graph = calibrated->graph;
     ptq_statistics *statistics = &calibrated->statistics;
-    ptq_graph *fused;
     const size_t samples = ptq_samples_count(data->calibration);
-    const size_t share = thinning_for(job, graph, samples);
+    ptq_graph *fused;
     bool *wanted, *skipped;
 
     PTQ_NEW(skipped, scratch, samples, err);
@@ -296,23 +298,40 @@ static ptq_status observe_again(const ptq_job *job, const ptq_data *data,
                            job->engine,
                            .is_transformed = true};
     ptq_digest_add(&pass.variant, skipped, samples);
-    PTQ_TRY(observe_transformed(job, &pass, calibrated, err));
-    return ptq_statistics_complete(statistics, carried, graph, share, err);
+    return observe_transformed(job, &pass, calibrated, err);
+}
+
+static ptq_status observe_share(const ptq_job *job, const ptq_data *data,
+                                const ptq_statistics *carried, size_t share,
+                                ptq_calibrated *calibrated, ptq_error *err)
+{
+    ptq_arena scratch = {0};
+    ptq_program *program = NULL;
+    const ptq_status status =
+        observe_again(job, data, carried, share, calibrated, &scratch, &program, err);
+
+    ptq_program_free(program);
+    ptq_arena_free(&scratch);
+    PTQ_TRY_AT(status, err, "calibrating on %s", data->calibration_path);
+    return PTQ_OK;
 }
 
 ptq_status ptq_calibrate_again(const ptq_job *job, const ptq_data *data,
                                const ptq_statistics *carried, ptq_calibrated *calibrated,
                                ptq_error *err)
 {
-    ptq_arena scratch = {0};
-    ptq_program *program = NULL;
-    const ptq_status status =
-        observe_again(job, data, carried, calibrated, &scratch, &program, err);
+    const ptq_graph *graph = calibrated->graph;
+    ptq_statistics *statistics = &calibrated->statistics;
+    size_t share = thinning_for(job, graph, carried, ptq_samples_count(data->calibration));
 
-    ptq_program_free(program);
-    ptq_arena_free(&scratch);
-    PTQ_TRY_AT(status, err, "calibrating on %s", data->calibration_path);
-    return PTQ_OK;
+    PTQ_TRY(observe_share(job, data, carried, share, calibrated, err));
+    if (share > 1 && ptq_statistics_reached(statistics, carried, graph) < ptq_least_reached) {
+        ptq_arena_free(&statistics->arena);
+        *statistics = (ptq_statistics){0};
+        share = 1;
+        PTQ_TRY(observe_share(job, data, carried, share, calibrated, err));
+    }
+    return ptq_statistics_complete(statistics, carried, graph, share, err);
 }
 
 void ptq_calibrated_free(ptq_calibrated *calibrated)

@@ -177,23 +177,6 @@ static ptq_status try_guided(refining *r, const char *name, int step, ptq_error 
     return try_rival(r, name, 0, err);
 }
 
-/* Whether a pass over the samples is short enough to fit the layers once for each rival. */
-static bool is_small(const ptq_plan *plan)
-{
-    double products = 0;
-
-    PTQ_EACH_NODE (node, plan->graph) {
-        ptq_layer layer;
-
-        if (ptq_layer_find(node, &layer) &&
-            ptq_statistics_of(plan->statistics, node->inputs.items[0]))
-            products +=
-                (double)(layer.rows * layer.columns) *
-                (double)ptq_statistics_of(plan->statistics, node->inputs.items[0])->positions;
-    }
-    return products < ptq_small_pass_products;
-}
-
 static bool has_int4(const ptq_plan *plan)
 {
     PTQ_EACH_NODE (node, plan->graph)
@@ -247,7 +230,8 @@ static ptq_status refine(refining *r, ptq_error *err)
 {
     const bool best = r->job->options->effort == PTQ_EFFORT_BEST;
     const ptq_candidate *candidate = &r->choice->best;
-    const bool small = is_small(&candidate->plan);
+    const bool small = ptq_pass_products(candidate->plan.graph, candidate->plan.statistics) <
+                       ptq_small_pass_products;
     bool kept;
 
     /* A large int8 model's errors are mostly the activations' noise, which no refit removes. */
@@ -336,7 +320,7 @@ static ptq_status warn_of_savings(const ptq_job *job, const ptq_plan *plan, ptq_
 {
     ptq_buffer text = {0};
 
-    ptq_savings_describe(&plan->savings, job->options, plan->graph->resident_bytes, &text);
+    ptq_savings_describe(&plan->savings, job->options, plan->graph->resident, &text);
 
     ptq_status status = ptq_buffer_check(&text, err);
     if (status == PTQ_OK && text.size)

@@ -19,21 +19,19 @@
 static void set_memory_aside(const ptq_options *options, const ptq_model *model)
 {
     ptq_graph *graph = model->graph;
-    const bool is_checkpoint = graph->streams_weights;
 
+    graph->resident = ptq_resident_estimate(graph);
     graph->streams_weights |= ptq_memory_streams(options, ptq_model_bytes(model));
-    graph->resident_bytes = ptq_resident_bytes(graph, is_checkpoint);
 }
 
 static ptq_status warn_of_model_over_cap(const ptq_job *job, const ptq_graph *graph, ptq_error *err)
 {
-    const size_t least = ptq_mib_for_model(job->options, graph->resident_bytes);
+    const size_t least = ptq_mib_for_model(job->options, graph->resident);
 
     if (!least)
         return PTQ_OK;
     return ptq_warn(job->report, true, err,
-                    "memory_mib: %" PRId64
-                    " is too little for this model, whose job takes about %zu MiB at the least",
+                    "the job may pass memory_mib: %" PRId64 ", since this model can need %zu MiB",
                     job->options->memory_mib, least);
 }
 

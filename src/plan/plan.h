@@ -63,7 +63,7 @@ typedef struct ptq_plan {
 
 static inline ptq_memory ptq_plan_memory(const ptq_plan *plan)
 {
-    return ptq_memory_of(plan->options, plan->graph->root->resident_bytes);
+    return ptq_memory_of(plan->options, plan->graph->root->resident);
 }
 
 /* Starts a zeroed plan by choosing each node's mode. Without statistics it assumes the best of

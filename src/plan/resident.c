@@ -8,11 +8,13 @@
 
 /* For each weight: its codes in two candidates, or in the output and packed for the check. */
 static const double code_bytes = 2.25;
-enum { PROGRAM_BYTES = 24 << 20 }; /* with its libraries */
+enum { MIB = 1 << 20, PROGRAM_BYTES = 24 * MIB };
 
-size_t ptq_resident_bytes(const ptq_graph *graph, bool is_checkpoint)
+ptq_resident ptq_resident_estimate(const ptq_graph *graph)
 {
-    size_t bytes = PROGRAM_BYTES, widest = 0;
+    /* Its weights, float or rounded, stay in files even while they are checked. */
+    const bool is_checkpoint = graph->streams_weights;
+    size_t bytes = PROGRAM_BYTES, streamable = 0, widest = 0;
 
     PTQ_EACH_NODE_DEEP (node, graph) {
         ptq_layer layer;
@@ -27,8 +29,11 @@ size_t ptq_resident_bytes(const ptq_graph *graph, bool is_checkpoint)
         widest = PTQ_MAX(widest, weights);
         if (!is_checkpoint)
             bytes += (size_t)(code_bytes * (double)weights);
-        if (!graph->streams_weights || !ptq_product_can_stream(node))
+        if (!ptq_product_can_stream(node))
             bytes += weights * sizeof(float);
+        else if (!is_checkpoint)
+            streamable += weights * sizeof(float);
     }
-    return bytes + widest * sizeof(float); /* a layer is rounded from a float copy */
+    bytes += widest * sizeof(float); /* a layer is rounded from a float copy */
+    return (ptq_resident){ptq_divide_up(bytes, MIB), ptq_divide_up(streamable, MIB)};
 }

@@ -4,8 +4,7 @@
 
 #include "graph/graph.h"
 
-/* An estimate, for a graph that streams its weights or not. A checkpoint's rounded layers stay in
- * files even while they are checked. */
-size_t ptq_resident_bytes(const ptq_graph *graph, bool is_checkpoint);
+/* For a graph as it was read. It errs on the high side. */
+ptq_resident ptq_resident_estimate(const ptq_graph *graph);
 
 #endif

@@ -67,12 +67,6 @@ void ptq_grid_join(const ptq_grid *grid, ptq_grid_step *steps, size_t count);
 void ptq_grid_refine_joint(const ptq_grid *grid, const float *weights, const float *importance,
                            ptq_grid_step *steps);
 
-/* Rounds to nearest even where the magnitude is under 2^22, in a form that vectorizes. */
-static inline float ptq_round_small(float x)
-{
-    return (x + 0x1.8p23F) - 0x1.8p23F;
-}
-
 /* The nearest finite float16 to a magnitude, from `least` up. With no branch, it vectorizes. */
 static inline float ptq_round_to_half(float size, float least)
 {

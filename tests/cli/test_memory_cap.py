@@ -65,14 +65,14 @@ def test_a_wide_layer_is_fitted_within_the_cap(quantize, unsanitized, inputs, fo
     assert Path("q.onnx").read_bytes() == first
 
 
-def save_deep_job(layers, width=512):
+def save_deep_job(layers, width=512, **keys):
     n, x = Network(8, width), "x"
     for _ in range(layers):
         x = n("Tanh", n("MatMul", x, n.normal(width, width) / np.sqrt(width)))
     n.save("m.onnx")
     np.save("d.npy", n.samples(32))
     job = {"model": "m.onnx", "output": "q.onnx", "calibration": {"data": "d.npy"}} | INT4
-    Path("job.yaml").write_text(json.dumps(job | {"report": {"json": "report.json"}}))
+    Path("job.yaml").write_text(json.dumps(job | {"report": {"json": "report.json"}} | keys))
 
 
 def test_the_weights_count_towards_the_cap(unsanitized):
@@ -83,11 +83,19 @@ def test_the_weights_count_towards_the_cap(unsanitized):
     assert Path("q.onnx").read_bytes() == whole
 
 
-def test_a_cap_that_the_model_alone_would_pass_is_named(quantize):
-    save_deep_job(32)
-    quantize(*RUN, "--set", "effort=fast", "--set", "memory_mib=32")
-    said = re.search(r"memory_mib: 32 is too little .* about (\d+) MiB", str(report()["warnings"]))
-    quantize(*RUN, "--set", "effort=fast", "--set", f"memory_mib={said[1]}")
+@pytest.mark.parametrize(("layers", "effort"), [(24, "standard"), (96, "fast")])
+def test_a_cap_that_the_model_alone_may_pass_is_named(quantize, layers, effort):
+    save_deep_job(layers, effort=effort)
+    quantize(*RUN, "--set", "memory_mib=32")
+    said = re.search(r"may pass memory_mib: 32, .* need (\d+) MiB", str(report()["warnings"]))
+    quantize(*RUN, "--set", f"memory_mib={said[1]}")
+    assert "memory_mib" not in str(report()["warnings"])
+
+
+def test_the_named_cap_is_enough_although_it_ends_the_streaming(quantize):
+    save_job(2560, 64, outputs=2560)
+    quantize(*RUN, *CAP)
+    quantize(*RUN, "--set", f"memory_mib={enough_mib()}")
     assert "memory_mib" not in str(report()["warnings"])
 
 

@@ -328,7 +328,7 @@ static ptq_status measure_budgeted(describing *d, const ptq_calibrated *start, p
     ptq_sensitivity_task task = {
         trial.samples ? &trial : NULL, .most_work = ptq_sensitivity_work[options->effort],
         .takes_many = true,
-        .memory = ptq_memory_of(options, d->data->model->model->graph->resident_bytes).activations};
+        .memory = ptq_memory_of(options, d->data->model->model->graph->resident).activations};
 
     PTQ_TRY(list_measures(d, &task, err));
     if (trial.samples)

@@ -133,6 +133,16 @@ static ptq_layer_gains conclude_layer(const ptq_plan *plan, const ptq_layer *lay
     return (ptq_layer_gains){sums + PASSED * width, outputs, layer->convolves ? NULL : variances};
 }
 
+static size_t count_samples(const ptq_plan *plan)
+{
+    if (plan->options->effort == PTQ_EFFORT_BEST)
+        return PTQ_BEST_GAIN_SAMPLES;
+
+    const double products = ptq_pass_products(plan->graph, plan->statistics); /* 0 if unknown */
+    return products > 0 && products < ptq_quick_pass_products ? PTQ_QUICK_GAIN_SAMPLES
+                                                              : PTQ_GAIN_SAMPLES;
+}
+
 ptq_status ptq_gains_measure(const ptq_plan *plan, const ptq_split *split, const ptq_engine *engine,
                              ptq_arena *arena, ptq_gains *gains, ptq_error *err)
 {
@@ -159,7 +169,7 @@ ptq_status ptq_gains_measure(const ptq_plan *plan, const ptq_split *split, const
     const ptq_probing probing = {plan,
                                  split,
                                  engine,
-                                 ptq_gain_samples[plan->options->effort == PTQ_EFFORT_BEST],
+                                 count_samples(plan),
                                  .backward = {.passes_inputs = true,
                                               .watched = watched,
                                               .visit_layer = visit_layer,
