@@ -70,7 +70,7 @@ def save_deep_job(layers, width=512, **keys):
     for _ in range(layers):
         x = n("Tanh", n("MatMul", x, n.normal(width, width) / np.sqrt(width)))
     n.save("m.onnx")
-    np.save("d.npy", n.samples(32))
+    np.save("d.npy", n.samples(8))
     job = {"model": "m.onnx", "output": "q.onnx", "calibration": {"data": "d.npy"}} | INT4
     Path("job.yaml").write_text(json.dumps(job | {"report": {"json": "report.json"}} | keys))
 
