@@ -101,6 +101,16 @@ def test_gptq_lowers_the_error_on_other_inputs(scheme):
     assert quality(inputs=seen) > quality() + 3
 
 
+@pytest.mark.parametrize(("thorough", "least_db"), [(False, 34.5), (True, 36.5)])
+def test_gptq_searches_as_far_as_standard_and_best_do(thorough, least_db):
+    """The next lesser search gives about 2 dB less."""
+    weights = normal(96, 64)
+    inputs = normal(1200, 12, seed=1) @ normal(12, 64, seed=2) + 0.2 * normal(1200, 64, seed=3)
+    seen, unseen = inputs[:1000], inputs[1000:]
+    rounded = ptq.quantize(weights, bits=4, inputs=seen, thorough=thorough).dequantize()
+    assert ptq.compare(unseen @ weights.T, unseen @ rounded.T).sqnr_db > least_db
+
+
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_the_product_matches_numpy(scheme):
     weights = ptq.quantize(normal(70, 19), axis=1, **scheme)

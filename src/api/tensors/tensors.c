@@ -111,13 +111,14 @@ static ptq_status gather(const ptq_view *view, size_t columns, ptq_arena *arena,
 static ptq_status fit_to_inputs(ptq_context *context, ptq_fit *fit,
                                 const ptq_quantize_options *options, ptq_arena *arena)
 {
+    const ptq_breadth breadth =
+        options->flags & PTQ_QUANTIZE_THOROUGH ? PTQ_SEARCH_THOROUGH : PTQ_SEARCH_USUAL;
     ptq_layer_inputs evidence;
 
     PTQ_TRY(gather(options->inputs, fit->problem.columns, arena, &evidence, &context->err));
     PTQ_TRY(ptq_api_start_threads(context));
-    return ptq_round_gptq(&(ptq_rounding_task){fit, 1, &evidence,
-                                               options->flags & PTQ_QUANTIZE_THOROUGH,
-                                               context->engine.pool, &context->engine.kernels},
+    return ptq_round_gptq(&(ptq_rounding_task){fit, 1, &evidence, breadth, context->engine.pool,
+                                               .kernels = &context->engine.kernels},
                           arena, &context->err);
 }
 

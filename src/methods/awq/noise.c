@@ -144,7 +144,7 @@ ptq_status ptq_noise_after_fit(const ptq_survey *v, ptq_basis_change change,
     ptq_fit fit = {.problem = {matrix.grid, NULL, PTQ_EXCERPT_ROWS, width, PTQ_EXCERPT_ROWS,
                                .taps = 1, .kernel_width = 1}};
     const ptq_rounding_task task = {
-        &fit, 1, &inputs, PTQ_SEARCH_BRIEF, engine->pool, &engine->kernels};
+        &fit, 1, &inputs, PTQ_SEARCH_BRIEF, engine->pool, .kernels = &engine->kernels};
     float *weights, *row;
 
     PTQ_NEW(weights, scratch, PTQ_EXCERPT_ROWS * width, err);
