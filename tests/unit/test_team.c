@@ -94,16 +94,17 @@ static bool always(void *user)
 static void a_member_that_waits_can_be_cancelled(void **state)
 {
     exchange e = {.busy_answers = INT32_MAX};
+    squares s = {0};
     ptq_pool *pool;
     ptq_error failure;
 
     (void)state;
     assert_ok(ptq_pool_create(1, &pool, err));
     ptq_pool_watch(pool, (ptq_cancel){always, NULL});
-    assert_int_equal(
-        ptq_team_run(&(ptq_team){0, MEMBERS, claim, publish, &e}, pool,
-                     &(ptq_team_tasks){TASKS, square, result_of, key_of, &(squares){0}}, &failure),
-        PTQ_ERR_CANCELLED);
+    assert_int_equal(ptq_team_run(&(ptq_team){0, MEMBERS, claim, publish, &e}, pool,
+                                  &(ptq_team_tasks){TASKS, square, result_of, key_of, &s},
+                                  &failure),
+                     PTQ_ERR_CANCELLED);
     ptq_pool_free(pool);
 }
 
