@@ -175,6 +175,14 @@ def test_axes(m, compare, channels_last):
     compare()
 
 
+def test_a_sum_of_rows_rounds_as_the_runtimes_does(m, compare):
+    """Equal terms round the same way each time, which leaves the sum 1e-4 off the exact one."""
+    rows = m.input(np.tile(m.floats(12), (20_000, 1)))
+    m.check("ReduceSum", rows, np.int64([0]))
+    m.check("ReduceMean", rows, np.int64([0]))
+    compare()
+
+
 @both_layouts
 def test_normalizations(m, compare, channels_last):
     x = m.image(SHAPE, channels_last, low=-1)

@@ -1,5 +1,5 @@
 /* Reductions over a set of axes, and the global pools, which reduce the spatial ones.
- * Floats are folded as doubles, and integers as 64 bits that wrap. */
+ * Floats are folded as doubles, except by `add_rows`, and integers as 64 bits that wrap. */
 #include "ops/families.h"
 #include "ops/math/common.h"
 #include "tensor/convert.h"
@@ -19,6 +19,7 @@ typedef struct plan {
     reduction reduction;
     ptq_strides views[2]; /* the input, and the output stretched over it */
     size_t folded;        /* elements in each total */
+    bool adds_rows;       /* a sum of float32 that keeps the last axis */
 } plan;
 
 static ptq_status read_axes(ptq_call *call, const reduction *r, uint32_t *axes, ptq_error *err)
@@ -60,6 +61,9 @@ static ptq_status infer(ptq_call *call, ptq_error *err)
         if (keeps || !(axes & 1U << axis))
             shape.dims[shape.rank++] = kept.shape.dims[axis];
     }
+    p->adds_rows = p->reduction.fold == SUM && !p->reduction.finish && x->type == PTQ_F32 &&
+                   x->layout == PTQ_PLAIN && kept.shape.rank &&
+                   kept.shape.dims[kept.shape.rank - 1] > 1;
     p->views[0] = ptq_tensor_strides(x);
     p->views[1] = ptq_broadcast_strides(&kept, &x->shape);
     call->out[0] = (ptq_tensor){x->type, shape, .layout = kept.layout};
@@ -138,6 +142,22 @@ static void reduce_reals(const ptq_call *call, const plan *p)
     }
 }
 
+/* In order and in float32, as ONNX Runtime does. A variance written as the mean square less the
+ * squared mean magnifies that rounding, so an exact sum would not predict the runtime. */
+static void add_rows(const ptq_call *call, const plan *p)
+{
+    const ptq_tensor *x = call->in[0];
+    const size_t count = ptq_tensor_count(call->out);
+    float *totals = memset(call->out->data, 0, count * sizeof *totals);
+
+    for (ptq_walk w = ptq_walk_start(&x->shape, p->views, 2); !w.done; ptq_walk_next(&w))
+        call->kernels->vector.binary(totals + w.offset[1], totals + w.offset[1],
+                                     (const float *)x->data + w.offset[0], w.length, PTQ_BINARY_ADD,
+                                     PTQ_UNBOUNDED);
+    for (size_t i = 0; p->reduction.averages && i < count; i++)
+        totals[i] /= (float)p->folded;
+}
+
 static uint64_t fold_integer(fold f, uint64_t total, uint64_t x, bool is_signed)
 {
     const bool less = is_signed ? (int64_t)x < (int64_t)total : x < total;
@@ -197,8 +217,10 @@ static ptq_status run(ptq_call *call, ptq_error *err)
     const plan *p = call->state;
 
     (void)err;
-    if (ptq_dtypes[call->out->type].is_float || p->reduction.finish ||
-        p->reduction.fold == LOG_SUM_EXP)
+    if (p->adds_rows)
+        add_rows(call, p);
+    else if (ptq_dtypes[call->out->type].is_float || p->reduction.finish ||
+             p->reduction.fold == LOG_SUM_EXP)
         reduce_reals(call, p);
     else
         reduce_integers(call, p);
