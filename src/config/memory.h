@@ -4,7 +4,12 @@
 
 #include "base/buffer.h"
 #include "config/options.h"
-#include "graph/graph.h"
+
+/* The MiB that a job holds of a model throughout, and those of its float weights that could stay in
+ * their files instead. */
+typedef struct ptq_resident {
+    size_t fixed, streamable;
+} ptq_resident;
 
 /* In bytes. None depends on the threads or the machine. SIZE_MAX is no limit. */
 typedef struct ptq_memory {

@@ -7,6 +7,7 @@
 #define PTQ_GRAPH_GRAPH_H
 
 #include "base/names.h"
+#include "config/memory.h"
 #include "storage/qtype.h"
 
 typedef struct ptq_graph ptq_graph;
@@ -96,12 +97,6 @@ struct ptq_node {
     const struct ptq_basis_changes *basis; /* of its weights, or NULL: see ops/basis_change.h */
     const char *advice; /* from the reader, on an operator that we lack; or NULL */
 };
-
-/* The MiB that a job holds of a model throughout, and those of its float weights that could stay in
- * their files instead. */
-typedef struct ptq_resident {
-    size_t fixed, streamable;
-} ptq_resident;
 
 /* A subgraph's nodes point straight at the outer values that they use. */
 struct ptq_graph {
