@@ -199,7 +199,7 @@ static float softmax(float *y, const float *x, size_t count, float sink)
 
     const float max = largest_lane(most);
     const float of_sink = sink > -INFINITY ? expf(sink - max) : 0;
-    if (count <= LANES) { /* to load what a masked store has just written would stall */
+    if (count <= LANES) { /* to load what a partial store has just written would stall */
         const floats powers = bounded_exp(load_scores(x, count) - max);
 
         store_floats(y, powers * (1 / (sum_of_lanes(powers) + of_sink)), count);

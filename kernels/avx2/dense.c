@@ -9,15 +9,12 @@ typedef __m256 floats;
 
 INLINE floats load(const void *from, size_t lanes)
 {
-    return lanes == LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(lanes));
+    return load_floats(from, lanes);
 }
 
 INLINE void store(void *to, floats value, size_t lanes)
 {
-    if (lanes == LANES)
-        _mm256_storeu_ps(to, value);
-    else
-        store_first(to, value, lanes);
+    store_floats(to, value, lanes);
 }
 
 /* Each gives `b` where either is NaN. */

@@ -67,7 +67,7 @@ static ptq_status infer(ptq_call *call, ptq_error *err)
     p->views[0] = ptq_tensor_strides(x);
     p->views[1] = ptq_broadcast_strides(&kept, &x->shape);
     call->out[0] = (ptq_tensor){x->type, shape, .layout = kept.layout};
-    call->scratch_bytes = ptq_shape_count(&shape) * sizeof(double);
+    call->scratch_bytes = p->adds_rows ? 0 : ptq_shape_count(&shape) * sizeof(double);
     return PTQ_OK;
 }
 
